@@ -1,0 +1,1 @@
+"""How a configuration becomes real: one enforcer for each kind of target."""

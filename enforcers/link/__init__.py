@@ -1,0 +1,1 @@
+"""Link policy, and the agent that holds it with Linux tc."""

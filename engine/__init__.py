@@ -1,0 +1,1 @@
+"""How tokens are served: gateway, scheduler, KV cache, transfer, models and kernels."""

@@ -1,0 +1,70 @@
+"""What the gateway and a worker say to each other about requests. Both sides speak in token ids."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Sampling(Struct, frozen=True):
+    """How one sequence picks its tokens. Stop strings are the gateway's business: it aborts when it sees one."""
+
+    max_tokens: int = 16
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    seed: int | None = None
+    stop_tokens: tuple[int, ...] = ()  # the model's end tokens too, unless the client ignores them
+    logprobs: int | None = None  # how many alternatives to report beside the chosen token
+    json_schema: str | None = None
+
+
+class Submit(Struct, tag=True):
+    """Serve a request. With separate roles, both workers get one under the same id.
+
+    The prefill worker computes all of the prompt but its last token and sends the KV to `send_to`. The decode worker
+    `awaits_kv`, then computes what is missing, so every token comes from it and a lost transfer costs only time.
+    """
+
+    id: str
+    prompt: list[int]
+    sampling: Sampling
+    traffic_class: str = "default"
+    tenant: str = ""  # cached prefixes are never shared between tenants
+    send_to: tuple[str, int] | None = None
+    awaits_kv: bool = False
+
+
+class Abort(Struct, tag=True):
+    """Drop a request wherever it is. An unknown id is ignored, and nothing is answered."""
+
+    id: str
+
+
+class Recompute(Struct, tag=True):
+    """To a decode worker: the KV is not coming."""
+
+    id: str
+
+
+Command = Submit | Abort | Recompute
+
+
+class Logprob(Struct, array_like=True):
+    logprob: float
+    top: list[tuple[int, float]]
+
+
+class Output(Struct, omit_defaults=True):
+    """News of one request. A worker sends one frame with a list of these for each step."""
+
+    id: str
+    tokens: list[int] = []  # a stop token is included, as the last
+    logprobs: list[Logprob] | None = None
+    finish: Literal["stop", "length", "sent", "refused", "error"] | None = None  # refused: the request's own fault
+    error: str | None = None
+    cached_tokens: int | None = None  # prompt tokens that the prefix cache spared; on a request's first output
+    transfer_s: float | None = None  # with "sent": from the first byte offered to the receiver's acknowledgement
+    transfer_bytes: int = 0

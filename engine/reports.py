@@ -1,0 +1,108 @@
+"""What workers and the gateway tell the control plane. A report holds what happened since the last one."""
+
+from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct
+
+Role = Literal["both", "prefill", "decode"]
+Latency = Literal["ttft", "itl", "tpot", "e2e", "kv_transfer_time"]
+
+
+class StepSample(NamedTuple):
+    """One step's size, and its wall time with scheduling and sampling."""
+
+    sequences: int
+    tokens: int
+    attended: int  # pairs of a new token and a position that it attends to
+    seconds: float
+
+
+class FormatProfile(Struct):
+    """One combination of formats, as measured on this worker's machine and model."""
+
+    formats: dict[str, Any]  # the fields of knobs.Formats
+    quality_loss: float  # perplexity increase over the unquantized model, 0..1, never below 0
+    kl: float
+    weight_bytes: int
+    kv_bytes_per_token: int
+    steps: list[StepSample]
+
+
+class WorkerInfo(Struct):
+    """What does not change while a worker runs."""
+
+    model: str
+    role: Role
+    device: str
+    backend: str
+    context_tokens: int  # the longest request, prompt and output, that can ever fit
+    device_blocks: int
+    kv_address: tuple[str, int] | None
+    profiles: list[FormatProfile]
+    notes: list[str] = []  # what an operator should know, such as a missing C compiler
+
+
+class ClassLoad(Struct):
+    """One class on one worker."""
+
+    waiting: int = 0
+    running: int = 0
+    kv_bytes: int = 0  # held by its requests now
+    busy_s: float = 0.0  # its share of the steps' time, by tokens
+
+
+class WorkerReport(Struct):
+    formats_key: str  # of the formats that ran all of `steps`
+    steps: list[StepSample]
+    classes: dict[str, ClassLoad]
+    memory_bytes: int  # weights and all tiers
+    free_blocks: int  # not held by a request; cached ones count as free
+    evicted_blocks: int = 0  # cached blocks that were lost from every tier
+    preemptions: int = 0
+    drafted_tokens: int = 0
+    accepted_tokens: int = 0
+
+
+class RequestShape(NamedTuple):
+    """A request without its text."""
+
+    prompt_tokens: int
+    cached_tokens: int
+    output_tokens: int  # max_tokens while it is in flight
+
+
+class ClassSecond(Struct):
+    """What one class added, since the last report, to one second of the gateway's monotonic clock.
+
+    A request's latencies, prompt counts and fate belong to the second in which it arrived, so that a change of plan
+    is not judged by requests that came before it. Gaps and output tokens belong to the second in which they happened.
+    """
+
+    traffic_class: str
+    second: int
+    latencies: dict[Latency, dict[int, int]] = {}  # the buckets of a sketch.Sketch
+    arrived: int = 0  # valid requests, also those refused for load or rate
+    completed: int = 0
+    failed: int = 0  # by a fault of ours
+    shed: int = 0  # for load
+    limited: int = 0  # by a rate limit that an intent stated
+    unanswered: int = 0  # of the failed and the shed, those that never got a first token
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    transfer_bytes: int = 0
+    shapes: list[RequestShape] = []  # of at most 32 completed requests
+
+
+class InFlight(NamedTuple):
+    traffic_class: str
+    arrived_at: float
+    last_token_at: float | None
+    shape: RequestShape
+
+
+class GatewayReport(Struct):
+    now: float  # on the same clock as the seconds
+    seconds: list[ClassSecond]
+    in_flight: list[InFlight]
+    unclaimed: list[str]  # at most 32 class names that were seen lately and served as `default`

@@ -1,0 +1,1 @@
+"""What is wanted: intents, the cluster file, units, conflicts, statuses and plain language."""

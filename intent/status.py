@@ -1,0 +1,78 @@
+"""How an intent is doing, as the API reports it."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+State = Literal["met", "violated", "unknown", "infeasible"]
+
+
+class ObjectiveStatus(BaseModel):
+    """A canonical objective, and what was measured against it."""
+
+    metric: str
+    stat: str | None
+    op: Literal["<=", ">="]
+    value: float
+    observed: float | None = None
+    samples: int = 0
+    state: State = "unknown"
+    reason: str = ""
+    achievable: float | None = Field(default=None, exclude_if=lambda value: value is None)
+
+
+class Condition(BaseModel):
+    """As in Kubernetes: one aspect of an intent's health."""
+
+    type: Literal["Active", "Applied", "Met"]
+    status: Literal["True", "False", "Unknown"]
+    message: str = ""
+
+
+class IntentStatus(BaseModel):
+    """A canonical intent, and its state."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    name: str
+    traffic_class: str = Field(alias="class")
+    priority: str
+    match: dict[str, int | str] | None
+    when: str | None
+    objectives: list[ObjectiveStatus]
+    state: State
+    reason: str
+    generation: int
+    observed_generation: int = Field(alias="observedGeneration")
+    conditions: list[Condition]
+
+
+class Status(BaseModel):
+    """Every intent, and what an operator should know beside them."""
+
+    intents: list[IntentStatus]
+    unclaimed: list[str] = []
+    mode: str = "auto"
+    planner: str = ""  # what the planner is doing now
+    notes: list[str] = []
+
+
+class Point(BaseModel):
+    """An objective at one moment. `observed` is over its window, and `recent` over the last few seconds."""
+
+    at: datetime
+    observed: float | None
+    recent: float | None
+    state: State
+
+
+class Series(BaseModel):
+    """An objective's last minutes, a point a second."""
+
+    intent: str
+    metric: str
+    stat: str | None
+    op: Literal["<=", ">="]
+    value: float
+    points: list[Point]

@@ -1,0 +1,1 @@
+"""What should change: assurance, the twin, and the loop that plans."""

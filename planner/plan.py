@@ -1,0 +1,44 @@
+"""A plan: one change of configuration, with why it was made and what came of it."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+Trigger = Literal["intent", "drift", "schedule", "optimize", "operator"]
+Proposer = Literal["llm", "memory", "search", "stated"]
+Outcome = Literal["pending", "probation", "confirmed", "rolled_back", "rejected"]
+
+
+class Change(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    target: str  # gateway, worker/NAME or link/NAME
+    knob: str
+    before: JsonValue = Field(alias="from")
+    after: JsonValue = Field(alias="to")
+
+
+class Round(BaseModel):
+    """One question to the model, and the critic's answer to its choice."""
+
+    offered: list[str]
+    answer: str  # raw
+    objection: str | None = None
+
+
+class Plan(BaseModel):
+    id: int = 0
+    created_at: datetime
+    trigger: Trigger
+    proposed_by: Proposer
+    changes: list[Change]
+    rationale: str
+    diagnosis: str = ""
+    remedies: list[str] = []
+    rounds: list[Round] = []
+    predicted: dict[str, float] = {}  # in base units, by "CLASS METRIC [STAT]", such as "chat ttft p95"
+    measured: dict[str, float] = {}
+    outcome: Outcome = "pending"
+    verdict: str = ""  # why it was confirmed, rolled back or rejected
+    commands: list[str] = []  # the tc commands that equal its changes to links

@@ -1,0 +1,1 @@
+"""Setpoint: a control plane for LLM serving."""
