@@ -1,0 +1,1 @@
+"""Recorded and generated traffic, and the clients that send it."""

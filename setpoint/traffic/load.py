@@ -1,0 +1,162 @@
+"""Sends streaming completions, and times them as their user would."""
+
+import asyncio
+import json
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import aiohttp
+
+from setpoint.traffic.prompts import Call
+
+CLASS_HEADER = "X-Setpoint-Class"
+REQUEST_TIMEOUT_S = 300.0
+MAX_IN_FLIGHT = 512
+PAUSE_AFTER_FAILURE_S = 0.25  # or a closed loop would spin on a server that refuses
+
+
+@dataclass
+class Result:
+    started: float  # by time.monotonic
+    status: int = 0  # of HTTP; 0 if there was no answer
+    error: str | None = None
+    ttft_s: float | None = None
+    e2e_s: float = 0.0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
+
+
+OnResult = Callable[[Result], None]
+
+
+def open_session(api_key: str | None = None) -> aiohttp.ClientSession:
+    """A session with no pool limit, since waiting for a connection would count as the server's latency."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_S),
+        headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
+    )
+
+
+async def send(
+    session: aiohttp.ClientSession, url: str, traffic_class: str, prompt: list[int] | str, max_tokens: int
+) -> Result:
+    """One completion of exactly `max_tokens` from the gateway at `url`. A failure is a result, not an exception."""
+    body = {
+        "prompt": prompt,
+        "max_tokens": max_tokens,
+        "temperature": 0,
+        "ignore_eos": True,
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    result = Result(time.monotonic())
+    try:
+        async with session.post(f"{url}/v1/completions", json=body, headers={CLASS_HEADER: traffic_class}) as response:
+            result.status = response.status
+            if response.status == 200:
+                await _read_stream(response, result)
+            else:
+                result.error = f"HTTP {response.status}: {_message(await response.content.read(2000))}"
+    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+        result.error = str(error) or type(error).__name__
+    result.e2e_s = time.monotonic() - result.started
+    return result
+
+
+async def open_loop(
+    session: aiohttp.ClientSession,
+    url: str,
+    traffic_class: str,
+    calls: Iterable[Call],
+    duration_s: float,
+    speed: float = 1.0,
+    on_result: OnResult = lambda result: None,
+) -> list[Result]:
+    """Send each call at `arrival_s / speed`, however the server fares, for `duration_s`; then await the answers.
+
+    Cancelling it hangs up on every open request. `on_result` has by then seen the finished ones.
+    """
+    results: list[Result] = []
+    slots = asyncio.Semaphore(MAX_IN_FLIGHT)
+
+    async def one(call: Call) -> None:
+        if slots.locked():
+            result = Result(time.monotonic(), error=f"not sent: {MAX_IN_FLIGHT} requests were still open")
+        else:
+            async with slots:
+                result = await send(session, url, traffic_class, call.prompt, call.max_tokens)
+        results.append(result)
+        on_result(result)
+
+    start = time.monotonic()
+    async with asyncio.TaskGroup() as group:
+        for call in calls:
+            due_s = call.arrival_s / speed
+            if due_s > duration_s:
+                break
+            await asyncio.sleep(start + due_s - time.monotonic())
+            group.create_task(one(call))
+    return results
+
+
+async def closed_loop(
+    session: aiohttp.ClientSession,
+    url: str,
+    traffic_class: str,
+    calls: Iterable[Call],
+    duration_s: float,
+    clients: int,
+    on_result: OnResult = lambda result: None,
+) -> list[Result]:
+    """Each client takes the next call when its last is answered, for `duration_s`. It cancels as `open_loop` does."""
+    results: list[Result] = []
+    remaining = iter(calls)
+    end = time.monotonic() + duration_s
+
+    async def client() -> None:
+        while time.monotonic() < end and (call := next(remaining, None)):
+            result = await send(session, url, traffic_class, call.prompt, call.max_tokens)
+            results.append(result)
+            on_result(result)
+            if not result.ok:
+                await asyncio.sleep(PAUSE_AFTER_FAILURE_S)
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(clients):
+            group.create_task(client())
+    return results
+
+
+async def _read_stream(response: aiohttp.ClientResponse, result: Result) -> None:
+    async for line in response.content:
+        if not line.startswith(b"data:"):
+            continue
+        data = line.removeprefix(b"data:").strip()
+        if data == b"[DONE]":
+            await response.read()  # to its end, so that the connection is used again
+            return
+        event = json.loads(data)
+        if "error" in event:
+            result.error = _message(data)
+            return
+        if event.get("choices") and result.ttft_s is None:
+            result.ttft_s = time.monotonic() - result.started
+        if usage := event.get("usage"):
+            result.prompt_tokens = usage.get("prompt_tokens", 0)
+            result.output_tokens = usage.get("completion_tokens", 0)
+            result.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens", 0)
+    result.error = "the stream ended early"
+
+
+def _message(body: bytes) -> str:
+    try:
+        return str(json.loads(body)["error"]["message"])
+    except (ValueError, LookupError, TypeError):
+        return body.decode(errors="replace")[:200]
