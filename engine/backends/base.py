@@ -1,0 +1,127 @@
+"""What a device must offer for the forward pass to run on it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from engine.knobs import ActivationFormat, Formats, KVFormat, WeightFormat
+from engine.model.architecture import Activation, Architecture
+from engine.model.span import Span
+
+
+class Norm(NamedTuple):
+    """x * rsqrt(mean(x^2) + eps) * weight, over the last axis."""
+
+    weight: Tensor  # fp32
+    eps: float
+
+
+class Attention(NamedTuple):
+    """One layer's attention. Tensors are fp32, contiguous and on the device."""
+
+    layer: int
+    angles: Tensor  # [context, head_dim] as [cos | sin]; element d of a head rotates with element d + head_dim / 2
+    q_norm: Norm | None  # over each head, before RoPE
+    k_norm: Norm | None
+    window: int  # a token sees this many positions, its own included; 0 is all
+    scale: float  # of q . k
+
+
+class Packed(Protocol):
+    """A matrix in a backend's own layout."""
+
+    @property
+    def nbytes(self) -> int: ...
+
+
+class Cache(Protocol):
+    """The KV of `blocks` blocks of BLOCK_TOKENS tokens. Cells that a sequence has not written may hold NaN."""
+
+    @property
+    def blocks(self) -> int: ...
+
+    @property
+    def block_bytes(self) -> int: ...
+
+    def read(self, ids: Sequence[int]) -> Tensor:
+        """A copy of these blocks on the host, as uint8 [len(ids), block_bytes]."""
+
+    def write(self, ids: Sequence[int], data: Tensor) -> None:
+        """The inverse of `read`."""
+
+    def converted(self, kv_format: KVFormat) -> "Cache":
+        """The same blocks and content in another format. This cache is not used afterwards."""
+
+
+W = TypeVar("W", bound=Packed)
+C = TypeVar("C", bound=Cache)
+B = TypeVar("B")  # one step's spans, packed, with their cache and activation format
+B_contra = TypeVar("B_contra", contravariant=True)
+
+
+class Forward(Protocol[B_contra]):
+    """The model in one format. It only calls the backend's operations, the same ones in the same order for every
+    batch, and never looks into their results, so a backend may record it once and replay it. It is hashable."""
+
+    @property
+    def activations(self) -> ActivationFormat: ...
+
+    def __call__(self, batch: B_contra, /) -> Tensor: ...
+
+
+class Backend(Protocol[W, C, B]):
+    """Activations are [tokens, width], their rows in an order of the backend's choice."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes with the kernels and the hardware that they were chosen for; measurements are cached under it."""
+
+    def candidate_formats(self) -> list[Formats]:
+        """What is worth measuring here, the exact one first."""
+
+    def check(self, architecture: Architecture, formats: Formats) -> None:
+        """Raise ModelError if this model can't run in these formats."""
+
+    def pack(self, weight: Tensor, fmt: WeightFormat, gated: bool = False) -> W:
+        """From [out, in] on the host, in fp32, fp16 or bf16. A gated one is [gate; up]. `weight` may be kept."""
+
+    def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> W:
+        """[vocab, hidden] for `embed`, for `head`, or for both when they are tied. It may be finer than `fmt`."""
+
+    def new_cache(self, architecture: Architecture, blocks: int, kv_format: KVFormat) -> C: ...
+
+    def reset(self) -> None:
+        """Weights or the cache are about to go: drop whatever was recorded with them."""
+
+    def run(self, forward: Forward[B], spans: Sequence[Span], cache: C) -> Tensor:
+        """Pack the spans and run `forward`: logits as [sum(span.logits), vocab], valid until the next run."""
+
+    def embed(self, batch: B, table: W, scale: float) -> tuple[Tensor, Tensor]:
+        """The tokens' rows of the table times `scale`, and a residual of zeros in the same shape."""
+
+    def project(self, batch: B, x: Tensor, weight: W, bias: Tensor | None) -> Tensor:
+        """x @ weight^T + bias. A bias is fp32."""
+
+    def norm_project(self, batch: B, x: Tensor, residual: Tensor, norm: Norm, weight: W, bias: Tensor | None) -> Tensor:
+        """residual += x; then norm(residual) @ weight^T + bias."""
+
+    def norm_project_gated(
+        self, batch: B, x: Tensor, residual: Tensor, norm: Norm, weight: W, activation: Activation
+    ) -> Tensor:
+        """residual += x; then, with h = norm(residual), activation(h @ gate^T) * (h @ up^T)."""
+
+    def attend(self, batch: B, qkv: Tensor, attention: Attention) -> Tensor:
+        """For rows of [q | k | v]: norm and rotate q and k, cache k and v, and attend causally through the cache."""
+
+    def rmsnorm(self, batch: B, x: Tensor, norm: Norm) -> Tensor: ...
+
+    def head(self, batch: B, x: Tensor, residual: Tensor, norm: Norm, weight: W) -> Tensor:
+        """norm(residual + x) @ weight^T for the rows that want logits, in the spans' order. There may be none."""

@@ -1,0 +1,82 @@
+"""A paged KV cache in plain tensors, for any backend that reads this layout."""
+
+import math
+import mmap
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from engine.knobs import BLOCK_TOKENS, KVFormat
+from engine.model.architecture import Architecture
+
+_CONVERTED_AT_ONCE = 1024  # blocks of one layer
+
+
+class LayerKV(NamedTuple):
+    """k and v are [blocks, kv_heads, BLOCK_TOKENS, head_dim]; int8 adds an fp32 scale for each token and head."""
+
+    k: Tensor
+    v: Tensor
+    k_scale: Tensor | None = None
+    v_scale: Tensor | None = None
+
+
+def to_int8(x: Tensor) -> tuple[Tensor, Tensor]:
+    scale = x.abs().amax(-1).float().clamp_min(1e-12) / 127
+    return (x / scale[..., None]).round_().to(torch.int8), scale
+
+
+class PagedCache:
+    """`dtype` is what the format `full` means."""
+
+    def __init__(
+        self, architecture: Architecture, blocks: int, kv_format: KVFormat, dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self.architecture, self.blocks, self.kv_format = architecture, blocks, kv_format
+        self.dtype, self.device = dtype, device
+        shape = (architecture.layers, 2, blocks, architecture.kv_heads, BLOCK_TOKENS)
+        self.data = _zeros((*shape, architecture.head_dim), torch.int8 if kv_format == "int8" else dtype, device)
+        self.scales = _zeros(shape, torch.float32, device) if kv_format == "int8" else None
+        parts = [self.data] if self.scales is None else [self.data, self.scales]
+        self.layers = [LayerKV(*(half for part in parts for half in part[i])) for i in range(architecture.layers)]
+        self.block_bytes = sum(part.nbytes for part in parts) // blocks
+        # Indexing is paid for each element, so blocks move as 8-byte words.
+        self._words = [part.flatten(3).view(torch.int64).movedim(2, 0) for part in parts]
+
+    def read(self, ids: Sequence[int]) -> Tensor:
+        index = torch.tensor(ids, dtype=torch.int64, device=self.device)
+        parts = [words[index].flatten(1) for words in self._words]
+        gathered = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+        if gathered.is_cuda:
+            gathered = torch.empty(gathered.shape, dtype=torch.int64, pin_memory=True).copy_(gathered)
+        return gathered.view(torch.uint8)
+
+    def write(self, ids: Sequence[int], data: Tensor) -> None:
+        index = torch.tensor(ids, dtype=torch.int64, device=self.device)
+        parts = data.to(self.device).view(torch.int64).split([words[0].numel() for words in self._words], 1)
+        for words, part in zip(self._words, parts, strict=True):
+            words.index_copy_(0, index, part.unflatten(1, words.shape[1:]))
+
+    def converted(self, kv_format: KVFormat) -> "PagedCache":
+        new = PagedCache(self.architecture, self.blocks, kv_format, self.dtype, self.device)
+        # Blocks that were never written stay untouched, so that they still take no memory on the host.
+        written = self._words[0][:, 0, 0].ne(0).any(1).nonzero()[:, 0]
+        for layer in range(self.architecture.layers):
+            for ids in written.split(_CONVERTED_AT_ONCE):
+                values = self.data[layer][:, ids].float()
+                if self.scales is not None:
+                    values *= self.scales[layer][:, ids, ..., None]
+                if new.scales is not None:
+                    values, new.scales[layer][:, ids] = to_int8(values)
+                new.data[layer][:, ids] = values.to(new.data.dtype)
+        return new
+
+
+def _zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """On the host, pages take memory only once written, and go back to the system with the tensor."""
+    if device.type != "cpu":
+        return torch.zeros(shape, dtype=dtype, device=device)
+    pages = mmap.mmap(-1, math.prod(shape) * dtype.itemsize, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    return torch.frombuffer(pages, dtype=dtype).view(shape)

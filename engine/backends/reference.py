@@ -1,0 +1,176 @@
+"""Every operation in plain fp32 torch: what the other backends are tested against, and the last resort on a CPU."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from engine.backends.base import Attention, Forward, Norm
+from engine.backends.paged import PagedCache, to_int8
+from engine.checkpoint import ModelError
+from engine.knobs import BLOCK_TOKENS, Formats, KVFormat, WeightFormat
+from engine.model.architecture import Activation, Architecture
+from engine.model.span import Span
+
+GROUP = 32  # values that share a scale, in weights and in activations
+_ROWS_AT_ONCE = 2048  # bounds the fp32 copy of a narrower matrix
+
+
+class Weight(NamedTuple):
+    """Integers are [out, groups, GROUP] with scales [out, groups, 1]; int4 holds two values, plus 8, in a byte."""
+
+    data: Tensor
+    scale: Tensor | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes + (0 if self.scale is None else self.scale.nbytes)
+
+    def rows(self, index: Tensor | slice) -> Tensor:
+        data = self.data[index]
+        if self.scale is None:
+            return data.float()
+        if data.dtype == torch.uint8:
+            data = torch.cat([data & 15, data >> 4], -1).view(torch.int8) - 8
+        return data.float().mul_(self.scale[index]).flatten(1)
+
+
+class Batch(NamedTuple):
+    """Rows follow the spans' order."""
+
+    spans: Sequence[Span]
+    cache: PagedCache
+    int8_activations: bool
+    tokens: Tensor
+    positions: Tensor
+    blocks: Tensor  # of each token
+    wanted: Tensor  # the rows that want logits
+
+
+class ReferenceBackend:
+    name = "reference"
+    device = torch.device("cpu")
+    fingerprint = f"torch {torch.__version__}"
+
+    def candidate_formats(self) -> list[Formats]:
+        """Narrow weights save memory here but no time, so one of them is enough."""
+        return [Formats(weights="fp32"), Formats(weights="int8")]
+
+    def check(self, architecture: Architecture, formats: Formats) -> None:
+        used = {formats.weights, formats.prefill_weights}
+        if "fp8" in used:
+            raise ModelError("fp8 weights need a GPU that has fp8; use int8 on a CPU")
+        widths = (architecture.hidden, architecture.intermediate, architecture.heads * architecture.head_dim)
+        grouped = {*used, formats.activations, formats.prefill_activations} & {"int8", "int4"}
+        if grouped and any(width % GROUP for width in widths):
+            raise ModelError(f"{min(grouped)} needs widths that are multiples of {GROUP}; this model has {widths}")
+
+    def pack(self, weight: Tensor, fmt: WeightFormat, gated: bool = False) -> Weight:
+        if fmt in ("fp32", "bf16"):
+            return Weight(weight.to(torch.float32 if fmt == "fp32" else torch.bfloat16))
+        if fmt == "int8":
+            return Weight(*_grouped_int8(weight))
+        groups = weight.float().unflatten(1, (-1, GROUP))
+        # The largest value maps to -8, so that all 16 levels are used.
+        scale = groups.gather(-1, groups.abs().argmax(-1, keepdim=True)) / -8
+        low, high = (groups / scale).nan_to_num_().round_().clamp_(-8, 7).add_(8).to(torch.uint8).chunk(2, -1)
+        return Weight(low | high << 4, scale)
+
+    def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> Weight:
+        return self.pack(weight, "int8" if fmt == "int4" else fmt)
+
+    def new_cache(self, architecture: Architecture, blocks: int, kv_format: KVFormat) -> PagedCache:
+        return PagedCache(architecture, blocks, kv_format, torch.float32, self.device)
+
+    def reset(self) -> None:
+        """Nothing is recorded."""
+
+    def run(self, forward: Forward[Batch], spans: Sequence[Span], cache: PagedCache) -> Tensor:
+        rows: list[tuple[int, int, int]] = []
+        wanted: list[int] = []
+        for span in spans:
+            rows += [(token, at, span.blocks[at // BLOCK_TOKENS]) for at, token in enumerate(span.tokens, span.cached)]
+            wanted += range(len(rows) - span.logits, len(rows))
+        tokens, positions, blocks = torch.tensor(rows).T
+        int8 = forward.activations == "int8"
+        return forward(Batch(spans, cache, int8, tokens, positions, blocks, torch.tensor(wanted, dtype=torch.int64)))
+
+    def embed(self, batch: Batch, table: Weight, scale: float) -> tuple[Tensor, Tensor]:
+        x = table.rows(batch.tokens) * scale
+        return x, torch.zeros_like(x)
+
+    def project(self, batch: Batch, x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
+        if batch.int8_activations:
+            x = Weight(*_grouped_int8(x)).rows(slice(None))
+        starts = range(0, len(weight.data), _ROWS_AT_ONCE)
+        y = torch.cat([x @ weight.rows(slice(start, start + _ROWS_AT_ONCE)).T for start in starts], 1)
+        return y if bias is None else y + bias
+
+    def norm_project(
+        self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight, bias: Tensor | None
+    ) -> Tensor:
+        return self.project(batch, _normed(residual.add_(x), norm), weight, bias)
+
+    def norm_project_gated(
+        self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight, activation: Activation
+    ) -> Tensor:
+        gate, up = self.norm_project(batch, x, residual, norm, weight, None).chunk(2, -1)
+        return (functional.silu(gate) if activation == "silu" else functional.gelu(gate, approximate="tanh")) * up
+
+    def attend(self, batch: Batch, qkv: Tensor, attention: Attention) -> Tensor:
+        shape, kv = batch.cache.architecture, batch.cache.layers[attention.layer]
+        q, k, v = qkv.unflatten(1, (-1, shape.head_dim)).split([shape.heads, shape.kv_heads, shape.kv_heads], 1)
+        angles = attention.angles[batch.positions, None]
+        q, k = _rotated(_normed(q, attention.q_norm), angles), _rotated(_normed(k, attention.k_norm), angles)
+        _store(kv.k, kv.k_scale, batch, k)
+        _store(kv.v, kv.v_scale, batch, v)
+        outputs = []
+        for span, queries in zip(batch.spans, q.split([len(span.tokens) for span in batch.spans]), strict=True):
+            first = max(0, span.cached - attention.window + 1) if attention.window else 0
+            seen = torch.arange(first, span.cached + len(span.tokens))
+            blocks = torch.tensor(span.blocks)[seen // BLOCK_TOKENS]
+            keys, values = _load(kv.k, kv.k_scale, blocks, seen), _load(kv.v, kv.v_scale, blocks, seen)
+            age = seen[-len(span.tokens) :, None] - seen
+            mask = (age >= 0) & (age < (attention.window or len(seen)))
+            by_head = [tensor.transpose(0, 1)[None] for tensor in (queries, keys, values)]
+            output = functional.scaled_dot_product_attention(
+                by_head[0], by_head[1], by_head[2], mask, scale=attention.scale, enable_gqa=True
+            )
+            outputs.append(output[0].transpose(0, 1).flatten(1))
+        return torch.cat(outputs)
+
+    def rmsnorm(self, batch: Batch, x: Tensor, norm: Norm) -> Tensor:
+        return _normed(x, norm)
+
+    def head(self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight) -> Tensor:
+        if not len(batch.wanted):
+            return x.new_empty(0, len(weight.data))
+        return self.norm_project(batch, x[batch.wanted], residual[batch.wanted], norm, weight, None)
+
+
+def _grouped_int8(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    values, scale = to_int8(matrix.float().unflatten(1, (-1, GROUP)))
+    return values, scale[..., None]
+
+
+def _normed(x: Tensor, norm: Norm | None) -> Tensor:
+    return x if norm is None else functional.rms_norm(x, norm.weight.shape, norm.weight, norm.eps)
+
+
+def _rotated(x: Tensor, angles: Tensor) -> Tensor:
+    (cos, sin), (first, second) = angles.chunk(2, -1), x.chunk(2, -1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
+def _store(cache: Tensor, scales: Tensor | None, batch: Batch, x: Tensor) -> None:
+    cells = batch.positions % BLOCK_TOKENS
+    if scales is not None:
+        x, scales[batch.blocks, :, cells] = to_int8(x)
+    cache[batch.blocks, :, cells] = x
+
+
+def _load(cache: Tensor, scales: Tensor | None, blocks: Tensor, positions: Tensor) -> Tensor:
+    cells = positions % BLOCK_TOKENS
+    return cache[blocks, :, cells] if scales is None else cache[blocks, :, cells] * scales[blocks, :, cells, None]

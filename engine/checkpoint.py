@@ -1,0 +1,117 @@
+"""Finds a model's files, and reads from them what needs no tensors: the tokenizer and the chat format."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tokenizers import Tokenizer
+
+WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
+_WANTED = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "model*.safetensors",
+    WEIGHTS_INDEX,
+]
+
+
+class ModelError(Exception):
+    """A model that can't be found, read or run as asked. The message is written for the operator."""
+
+
+class ChatFormat(NamedTuple):
+    template: str | None  # Jinja; a base model has none
+    special_tokens: dict[str, str]  # the template's variables, such as bos_token
+    end_ids: frozenset[int]
+
+
+def fetch(model: str) -> Path:
+    """The folder or GGUF file of a hub name or a path. A complete local copy needs no network."""
+    path = Path(model).expanduser()
+    if path.is_file() and path.suffix == ".gguf":
+        return path
+    if not path.is_dir():
+        if path.exists() or model.startswith(("/", ".", "~")) or path.suffix == ".gguf":
+            raise ModelError(f"model {model!r} is neither a folder nor a .gguf file")
+        path = _from_hub(model)
+    if missing := _missing(path):
+        raise ModelError(f"model {model!r} lacks {', '.join(missing)}")
+    return path
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise ModelError(f"can't read {path}: {error}") from error
+    if not isinstance(content, dict):
+        raise ModelError(f"{path} must hold a JSON object")
+    return content
+
+
+def weight_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not (path / WEIGHTS_INDEX).exists():
+        return [path / WEIGHTS]
+    return [path / name for name in sorted(set(read_json(path / WEIGHTS_INDEX).get("weight_map", {}).values()))]
+
+
+def load_tokenizer(path: Path) -> Tokenizer:
+    try:
+        tokenizer = Tokenizer.from_file(str(path / "tokenizer.json"))
+    except Exception as error:  # the library raises nothing narrower
+        raise ModelError(f"can't read {path / 'tokenizer.json'}: {error}") from error
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def read_chat_format(path: Path) -> ChatFormat:
+    settings = _optional_json(path / "special_tokens_map.json") | _optional_json(path / "tokenizer_config.json")
+    template = settings.get("chat_template")
+    if (path / "chat_template.jinja").exists():
+        template = (path / "chat_template.jinja").read_text(encoding="utf-8")
+    elif isinstance(template, list):
+        template = next((named["template"] for named in template if named["name"] == "default"), None)
+    special = {
+        name: token["content"] if isinstance(token, dict) else token
+        for name, token in settings.items()
+        if name.endswith("_token") and isinstance(token, str | dict)
+    }
+    ends = set()
+    for name in ("config.json", "generation_config.json"):
+        stated = _optional_json(path / name).get("eos_token_id")
+        ends.update(stated if isinstance(stated, list) else [stated])
+    if "eos_token" in special:
+        ends.add(load_tokenizer(path).token_to_id(special["eos_token"]))
+    return ChatFormat(template, special, frozenset(ends - {None}))
+
+
+def _optional_json(path: Path) -> dict[str, Any]:
+    return read_json(path) if path.exists() else {}
+
+
+def _missing(folder: Path) -> list[str]:
+    needed = [folder / "config.json", folder / "tokenizer.json", *weight_files(folder)]
+    return [file.name for file in needed if not file.exists()]
+
+
+def _from_hub(name: str) -> Path:
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(name, "config.json")
+        if isinstance(config, str):
+            folder = Path(config).parent
+            # An interrupted download may have everything but the chat template.
+            if not _missing(folder) and (folder / "tokenizer_config.json").exists():
+                return folder
+        return Path(snapshot_download(name, allow_patterns=_WANTED))
+    except Exception as error:  # the hub's errors share no base class with those of its HTTP client
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise ModelError(f"can't download model {name!r}: {cause}; check the name, or give a folder") from error

@@ -1,0 +1,1 @@
+"""A language model: its shape, its weights, one forward pass, and what each format costs."""

@@ -1,0 +1,128 @@
+"""A loaded model with its KV cache: all that the scheduler's side of a worker knows of tensors."""
+
+import ctypes
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+import torch
+from torch import Tensor
+
+from engine.backends.base import Cache
+from engine.backends.choice import AnyBackend, choose_backend
+from engine.knobs import BLOCK_TOKENS, Formats, WeightFormat
+from engine.model.architecture import Architecture, read_architecture
+from engine.model.forward import ForwardPass
+from engine.model.span import Span, holds_prefill
+from engine.model.tensors import Tensors, open_tensors
+from engine.model.weights import Matrices, Weights
+
+CPU_CACHE_TOKENS = 32768
+CPU_CACHE_SHARE = 0.25  # of the available memory, at most
+
+
+class Model:
+    """It starts with the scratch block alone: call `set_cache` before `step`. One thread uses it at a time."""
+
+    def __init__(
+        self, architecture: Architecture, tensors: Tensors, backend: AnyBackend, formats: Formats | None = None
+    ) -> None:
+        self.architecture, self.backend = architecture, backend
+        self.device, self.backend_name = backend.device, backend.name
+        self.notes: list[str] = []
+        self.formats = (formats or backend.candidate_formats()[0]).formats
+        backend.check(architecture, self.formats)
+        self._weights = Weights(architecture, tensors, backend)
+        self._cache: Cache = backend.new_cache(architecture, 1, self.formats.kv_format)
+        self._matrices: dict[WeightFormat, Matrices] = {}
+        self._pack(self.formats)
+
+    @classmethod
+    def load(cls, path: Path, device: str = "auto", formats: Formats | None = None, threads: int = 1) -> "Model":
+        """Without `formats`, it loads in the device's exact ones."""
+        architecture = read_architecture(path)
+        backend, notes = choose_backend(device, threads)
+        model = cls(architecture, open_tensors(path), backend, formats)
+        model.notes += notes
+        return model
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(matrices.nbytes for matrices in self._matrices.values())
+
+    @property
+    def block_bytes(self) -> int:
+        return self._cache.block_bytes
+
+    @property
+    def blocks(self) -> int:
+        return self._cache.blocks
+
+    def candidate_formats(self) -> list[Formats]:
+        """What is worth measuring on this device, the exact one first."""
+        return self.backend.candidate_formats()
+
+    def set_formats(self, formats: Formats) -> None:
+        """Switch between steps, keeping the cache's content. If it raises, the old formats are still in force."""
+        formats = formats.formats
+        if formats.key != self.formats.key:
+            self.backend.check(self.architecture, formats)
+            self.backend.reset()
+            self._pack(formats)
+            if formats.kv_format != self.formats.kv_format:
+                self._cache = self._cache.converted(formats.kv_format)
+        self.formats = formats
+
+    def default_blocks(self) -> int:
+        """A cache that fits in every format, the scratch block included."""
+        full = self.backend.new_cache(self.architecture, 1, "full").block_bytes
+        affordable = int(psutil.virtual_memory().available * CPU_CACHE_SHARE) // full
+        return 1 + min(CPU_CACHE_TOKENS // BLOCK_TOKENS, affordable)
+
+    def set_cache(self, blocks: int) -> None:
+        """Replace the cache by an empty one with the ids 0 (scratch) to blocks - 1."""
+        self.backend.reset()
+        self._cache = self.backend.new_cache(self.architecture, blocks, self.formats.kv_format)
+
+    def step(self, spans: Sequence[Span]) -> Tensor:
+        """Logits as [sum(span.logits), vocab] in the spans' order, on the device, valid until the next step."""
+        self._check(spans)
+        return self.backend.run(self._prefill if holds_prefill(spans) else self._decode, spans, self._cache)
+
+    def read_blocks(self, ids: Sequence[int]) -> Tensor:
+        """A copy on the host, as uint8 [len(ids), block_bytes]."""
+        self._check_blocks(ids)
+        return self._cache.read(ids)
+
+    def write_blocks(self, ids: Sequence[int], data: Tensor) -> None:
+        self._check_blocks(ids)
+        if data.dtype != torch.uint8 or data.shape != (len(ids), self.block_bytes):
+            raise ValueError(f"expected {len(ids)} blocks of {self.block_bytes} bytes, got {tuple(data.shape)}")
+        self._cache.write(ids, data.contiguous())
+
+    def _pack(self, formats: Formats) -> None:
+        prefill = formats.prefill_weights or formats.weights
+        self._matrices = {fmt: self._matrices.get(fmt) or self._weights.pack(fmt) for fmt in {prefill, formats.weights}}
+        common = self.backend, self.architecture, self._weights
+        self._prefill = ForwardPass(*common, self._matrices[prefill], formats.prefill_activations)
+        self._decode = ForwardPass(*common, self._matrices[formats.weights], formats.activations)
+        # glibc keeps freed memory for later unless it is told otherwise.
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+            trim(0)
+
+    def _check(self, spans: Sequence[Span]) -> None:
+        """Kernels trust their indices."""
+        if not spans:
+            raise ValueError("a step needs at least one span")
+        for tokens, cached, blocks, logits in spans:
+            if not tokens or cached < 0 or not 0 <= logits <= len(tokens):
+                raise ValueError(f"a span of {len(tokens)} tokens after {cached} can't give {logits} logits")
+            if cached + len(tokens) > min(self.architecture.context, len(blocks) * BLOCK_TOKENS):
+                raise ValueError(f"{cached + len(tokens)} tokens overrun the context or their {len(blocks)} blocks")
+            if min(tokens) < 0 or max(tokens) >= self.architecture.vocab:
+                raise ValueError(f"a token lies outside the vocabulary of {self.architecture.vocab}")
+            self._check_blocks(blocks[cached // BLOCK_TOKENS :])  # earlier steps checked the earlier ones
+
+    def _check_blocks(self, ids: Sequence[int]) -> None:
+        if len(ids) and (min(ids) < 0 or max(ids) >= self.blocks):
+            raise ValueError(f"a block lies outside the cache of {self.blocks}")

@@ -1,0 +1,18 @@
+"""What one sequence asks of one step."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """New tokens that follow `cached` ones. Block 0 is scratch: never hand it to a sequence."""
+
+    tokens: list[int]
+    cached: int
+    blocks: Sequence[int]  # covers the cached and the new tokens
+    logits: int  # for how many of its last tokens logits are wanted
+
+
+def holds_prefill(spans: Sequence[Span]) -> bool:
+    """Decoding, with or without a draft, wants the logits of every token; only a prompt has tokens that need none."""
+    return any(len(span.tokens) > span.logits for span in spans)

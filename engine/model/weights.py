@@ -1,0 +1,140 @@
+"""Turns a checkpoint's tensors into a backend's weights."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from engine.backends.base import Attention, Norm, Packed
+from engine.backends.choice import AnyBackend
+from engine.checkpoint import ModelError
+from engine.knobs import WeightFormat
+from engine.model.architecture import Architecture
+from engine.model.rope import Rope
+from engine.model.tensors import Tensors
+
+
+class LayerConstants(NamedTuple):
+    """The small tensors of a layer, which are the same in every format."""
+
+    attention_norm: Norm
+    qkv_bias: Tensor | None
+    attention: Attention
+    out_bias: Tensor | None
+    after_attention: Norm | None
+    mlp_norm: Norm
+    after_mlp: Norm | None
+
+
+class LayerMatrices(NamedTuple):
+    qkv: Packed
+    out: Packed
+    gate_up: Packed
+    down: Packed
+
+
+class Matrices(NamedTuple):
+    """The model in one weight format."""
+
+    embedding: Packed
+    layers: list[LayerMatrices]
+    head: Packed
+
+    @property
+    def nbytes(self) -> int:
+        head = 0 if self.head is self.embedding else self.head.nbytes
+        return self.embedding.nbytes + head + sum(matrix.nbytes for layer in self.layers for matrix in layer)
+
+
+class Weights:
+    """Holds the constants, and packs the matrices anew for each format."""
+
+    def __init__(self, architecture: Architecture, tensors: Tensors, backend: AnyBackend) -> None:
+        self._shape, self._tensors, self._backend = architecture, tensors, backend
+        self._pinned: dict[tuple[str, ...], Tensor] = {}
+        self._gemma = architecture.family == "gemma3_text"
+        self.layers = [self._constants(layer) for layer in range(architecture.layers)]
+        self.final_norm = self._norm("norm", architecture.hidden)
+
+    def pack(self, fmt: WeightFormat) -> Matrices:
+        shape, pack_vocabulary = self._shape, self._backend.pack_vocabulary
+        embedding = head = pack_vocabulary(self._matrix(shape.hidden, {"embed_tokens": shape.vocab}), fmt)
+        if not shape.tied:
+            head = pack_vocabulary(self._matrix(shape.hidden, {"lm_head": shape.vocab}), fmt)
+        return Matrices(embedding, [self._pack_layer(layer, fmt) for layer in range(shape.layers)], head)
+
+    def _pack_layer(self, layer: int, fmt: WeightFormat) -> LayerMatrices:
+        shape, pack, at = self._shape, self._backend.pack, f"layers.{layer}"
+        gate_up = {f"{at}.mlp.gate_proj": shape.intermediate, f"{at}.mlp.up_proj": shape.intermediate}
+        return LayerMatrices(
+            qkv=pack(self._matrix(shape.hidden, self._qkv_rows(at)), fmt),
+            out=pack(self._matrix(shape.heads * shape.head_dim, {f"{at}.self_attn.o_proj": shape.hidden}), fmt),
+            gate_up=pack(self._matrix(shape.hidden, gate_up), fmt, gated=True),
+            down=pack(self._matrix(shape.intermediate, {f"{at}.mlp.down_proj": shape.hidden}), fmt),
+        )
+
+    def _constants(self, layer: int) -> LayerConstants:
+        shape, at = self._shape, f"layers.{layer}"
+        q_norm = k_norm = None
+        if shape.family in ("qwen3", "gemma3_text"):
+            q_norm, k_norm = (self._norm(f"{at}.self_attn.{name}", shape.head_dim) for name in ("q_norm", "k_norm"))
+        angles = self._angles[shape.ropes[layer]]
+        # Llama's "post attention" norm is the MLP's input; Gemma's really follows attention.
+        middle = self._norm(f"{at}.post_attention_layernorm", shape.hidden)
+        return LayerConstants(
+            attention_norm=self._norm(f"{at}.input_layernorm", shape.hidden),
+            qkv_bias=self._bias(self._qkv_rows(at)),
+            attention=Attention(layer, angles, q_norm, k_norm, shape.windows[layer], shape.attention_scale),
+            out_bias=self._bias({f"{at}.self_attn.o_proj": shape.hidden}),
+            after_attention=middle if self._gemma else None,
+            mlp_norm=self._norm(f"{at}.pre_feedforward_layernorm", shape.hidden) if self._gemma else middle,
+            after_mlp=self._norm(f"{at}.post_feedforward_layernorm", shape.hidden) if self._gemma else None,
+        )
+
+    @cached_property
+    def _angles(self) -> dict[Rope, Tensor]:
+        """In fp32 and in transformers' order of operations: a late position magnifies any other rounding."""
+        dim, tables = self._shape.head_dim, {}
+        for rope in set(self._shape.ropes):
+            frequencies = 1 / rope.theta ** (torch.arange(0, dim, 2) / dim) * torch.tensor(rope.stretch(dim)).float()
+            angle = torch.arange(self._shape.context)[:, None] * frequencies
+            tables[rope] = (torch.cat([angle.cos(), angle.sin()], 1) * rope.amplitude).to(self._backend.device)
+        return tables
+
+    def _qkv_rows(self, at: str) -> dict[str, int]:
+        heads = {"q": self._shape.heads, "k": self._shape.kv_heads, "v": self._shape.kv_heads}
+        return {f"{at}.self_attn.{name}_proj": count * self._shape.head_dim for name, count in heads.items()}
+
+    def _matrix(self, width: int, rows: dict[str, int]) -> Tensor:
+        """The named matrices, stacked in memory of their own. For a GPU it is pinned and kept, to switch quickly."""
+        if (names := tuple(rows)) in self._pinned:
+            return self._pinned[names]
+        parts = [self._read(f"{name}.weight", (count, width)) for name, count in rows.items()]
+        if self._backend.device.type == "cpu":
+            return torch.cat(parts)
+        pinned = torch.empty(sum(rows.values()), width, dtype=parts[0].dtype, pin_memory=True)
+        for place, part in zip(pinned.split(list(rows.values())), parts, strict=True):
+            place.copy_(part)
+        self._pinned[names] = pinned
+        return pinned
+
+    def _bias(self, rows: dict[str, int]) -> Tensor | None:
+        if not any(f"{name}.bias" in self._tensors for name in rows):
+            return None
+        bias = torch.cat([self._read(f"{name}.bias", (count,)) for name, count in rows.items()])
+        return bias.to(self._backend.device, torch.float32)
+
+    def _norm(self, name: str, width: int) -> Norm:
+        weight = self._read(f"{name}.weight", (width,)).float() + (1 if self._gemma else 0)
+        return Norm(weight.to(self._backend.device), self._shape.eps)
+
+    def _read(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        if name not in self._tensors:
+            raise ModelError(f"the checkpoint lacks the tensor {name}")
+        tensor = self._tensors[name]
+        if tensor.shape != shape:
+            raise ModelError(f"the tensor {name} is {tuple(tensor.shape)}, but the configuration says {shape}")
+        if tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+            raise ModelError(f"the tensor {name} is {tensor.dtype}; give a checkpoint in fp32, fp16 or bf16")
+        return tensor
