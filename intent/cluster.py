@@ -1,0 +1,142 @@
+"""What exists: the model, the workers, the links, and how far the planner may go."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, field_validator, model_validator
+
+from intent.errors import InputError, quoted
+from intent.fields import Name, Spec, one_of, with_unit
+from intent.units import parse_bandwidth, parse_size
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+Role = Literal["both", "prefill", "decode"]
+Engine = Literal["embedded", "llama.cpp", "vllm", "sglang"]
+Mode = Literal["auto", "advise", "frozen"]
+
+
+def _shaped(pattern: str, complaint: str, lower: bool = False) -> AfterValidator:
+    def check(written: str) -> str:
+        if not re.fullmatch(pattern, written.lower() if lower else written, re.A):
+            raise InputError(f"{quoted(written)} {complaint}")
+        return written.lower() if lower else written
+
+    return AfterValidator(check)
+
+
+def _url(written: str) -> str:
+    try:
+        parts = urlsplit(written)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise InputError("this is not an HTTP URL; write it like http://127.0.0.1:8080")
+    return written
+
+
+def _address(written: str) -> str:
+    found = re.fullmatch(r"(?:\w[\w.-]*|\[[0-9a-fA-F:]+\]):(\d{1,5})", written, re.A)
+    if not found or not 1 <= int(found[1]) <= 65535:
+        raise InputError(f"{quoted(written)} is not an address; write it like 10.0.0.2:7100")
+    return written
+
+
+Url = Annotated[str, AfterValidator(_url)]
+Device = Annotated[str, _shaped(r"auto|cpu|cuda(:\d+)?", "is not a device; use auto, cpu, cuda or cuda:N", lower=True)]
+Interface = Annotated[str, _shaped(r"\w[\w.-]{0,14}", "is not an interface; use a name that `ip link` lists")]
+Namespace = Annotated[str, _shaped(r"[\w/][\w./-]{0,254}", "is not a network namespace; give its name or its path")]
+ModelName = Annotated[str, _shaped(r"[^\s\x00-][^\x00-\x1f]{0,1023}", "is not a model; give a hub name or a path")]
+
+
+class WorkerSpec(Spec):
+    """An embedded worker, or an engine that already runs at `url`."""
+
+    name: Name
+    role: Annotated[Role, one_of(Role, "role")] = "both"
+    device: Device = "auto"
+    engine: Annotated[Engine, one_of(Engine, "engine")] = "embedded"
+    url: Url | None = None
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    netns: Namespace | None = None
+    kv_address: Annotated[str, AfterValidator(_address)] | None = None
+    device_tier_bytes: Annotated[int, with_unit(parse_size), Field(gt=0)] | None = Field(None, alias="deviceTier")
+
+    @model_validator(mode="after")
+    def _url_goes_with_engine(self) -> Self:
+        if self.engine != "embedded" and not self.url:
+            raise InputError(f"worker {self.name} runs {self.engine} and has no url; say where it listens")
+        if self.engine == "embedded" and self.url:
+            raise InputError(f"worker {self.name} has a url and no engine; add engine: llama.cpp, vllm or sglang")
+        return self
+
+
+class LinkSpec(Spec):
+    """An interface that Setpoint may shape."""
+
+    name: Name
+    interface: Interface
+    capacity_bit_s: Annotated[int, with_unit(lambda text: round(parse_bandwidth(text)))] = Field(alias="capacity", gt=0)
+    netns: Namespace | None = None
+    take_over: bool = False
+    ingress: bool = False
+
+
+class PlannerSpec(Spec):
+    """The planner's freedom, and the language model that it asks."""
+
+    mode: Annotated[Mode, one_of(Mode, "mode")] = "auto"
+    model: ModelName | None = None
+    endpoint: Url | None = None
+    api_key_env: str | None = None
+
+    @model_validator(mode="after")
+    def _endpoint_is_complete(self) -> Self:
+        # The value is not quoted: a common slip is to paste the key itself.
+        if self.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w*", self.api_key_env, re.A):
+            raise InputError("apiKeyEnv must name an environment variable, not hold the key")
+        if self.endpoint and not self.model:
+            raise InputError("the planner has an endpoint and no model; name the model to ask there")
+        if self.api_key_env and not self.endpoint:
+            raise InputError("the planner has apiKeyEnv and no endpoint; add the endpoint")
+        return self
+
+
+class Cluster(Spec):
+    """The default is one embedded worker and no link."""
+
+    model: ModelName = DEFAULT_MODEL
+    cost_per_hour: float = Field(default=0.0, ge=0)
+    workers: tuple[WorkerSpec, ...] = Field(default=(WorkerSpec(name="w0"),), max_length=64)
+    links: tuple[LinkSpec, ...] = Field(default=(), max_length=64)
+    planner: PlannerSpec = PlannerSpec()
+    pin: dict[str, Any] = {}
+    quality_text: Path | None = None
+
+    @field_validator("workers")
+    @classmethod
+    def _workers_can_serve(cls, workers: tuple[WorkerSpec, ...]) -> tuple[WorkerSpec, ...]:
+        _distinct("two workers are named", [worker.name for worker in workers])
+        _distinct("two workers listen on", [worker.kv_address for worker in workers if worker.kv_address])
+        roles = {worker.role for worker in workers}
+        for present, needed in (("prefill", "decode"), ("decode", "prefill")):
+            if present in roles and needed not in roles:
+                raise InputError(f"there is a {present} worker and no {needed} worker; add one, or use role: both")
+        return workers
+
+    @field_validator("links")
+    @classmethod
+    def _links_are_distinct(cls, links: tuple[LinkSpec, ...]) -> tuple[LinkSpec, ...]:
+        _distinct("two links are named", [link.name for link in links])
+        _distinct("two links use", [link.interface + (f" in {link.netns}" if link.netns else "") for link in links])
+        return links
+
+
+def _distinct(complaint: str, values: list[str]) -> None:
+    for value, count in Counter(values).items():
+        if count > 1:
+            raise InputError(f"{complaint} {quoted(value)}; give each its own")

@@ -1,0 +1,52 @@
+"""Field types that intents and clusters share. Each forgives letter case and explains what it refuses."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from intent.errors import InputError, quoted, suggest
+from intent.units import plain
+
+NAME = re.compile(r"[a-z0-9]([a-z0-9._-]{0,61}[a-z0-9])?")
+
+
+class Spec(BaseModel):
+    """Immutable. A field's alias is its key in a file."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, validate_by_name=True, alias_generator=to_camel
+    )
+
+
+def safe_name(written: Any) -> str:
+    """Names end up in URLs, headers, metric labels and socket paths, so their alphabet is small."""
+    name = plain(written).strip().lower() if isinstance(written, str) else ""
+    if not NAME.fullmatch(name):
+        raise InputError(
+            f"{quoted(written)} is not a valid name; use up to 63 letters, digits, '-', '_' or '.', "
+            "with a letter or digit at each end"
+        )
+    return name
+
+
+def one_of(choices: Any, what: str) -> BeforeValidator:
+    """For a Literal of lower-case words."""
+
+    def choose(written: Any) -> str:
+        word = re.sub(r"[\s_]+", "-", plain(str(written)).strip().lower())
+        if word not in get_args(choices):
+            raise InputError(f"unknown {what} {quoted(written)}; {suggest(word, get_args(choices))}")
+        return word
+
+    return BeforeValidator(choose)
+
+
+def with_unit(parse: Callable[[str], float]) -> BeforeValidator:
+    """Text needs a unit. A number comes from code or from a stored model, and is in base units already."""
+    return BeforeValidator(lambda written: parse(written) if isinstance(written, str) else written)
+
+
+Name = Annotated[str, BeforeValidator(safe_name)]

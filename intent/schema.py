@@ -1,0 +1,158 @@
+"""What a class of traffic must get."""
+
+import re
+from datetime import datetime
+from ipaddress import ip_network
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from intent.errors import InputError, quoted
+from intent.fields import Name, Spec, one_of, with_unit
+from intent.objective import Objective
+from intent.schedule import Schedule, parse_days, parse_timezone, parse_when
+from intent.units import parse_duration, plain, show
+from intent.vocabulary import API_VERSION, RESERVED_CLASSES, Optimize, Priority
+
+MAX_OBJECTIVES = 32
+MAX_TEXT = 2000
+
+Protocol = Literal["tcp", "udp", "icmp", "sctp"]
+DSCP_NAMES = {
+    "ef": 46,
+    **{f"cs{precedence}": 8 * precedence for precedence in range(8)},
+    **{f"af{queue}{drop}": 8 * queue + 2 * drop for queue in range(1, 5) for drop in range(1, 4)},
+}
+
+
+def _port(written: Any) -> int | str:
+    found = re.fullmatch(r"(\d{1,5})(?: ?- ?(\d{1,5}))?", plain(str(written)).strip())
+    first, last = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+    if not 1 <= first <= last <= 65535:
+        raise InputError(f'{quoted(written)} is not a port; use 1 to 65535, or a rising range such as "5000-5100"')
+    return first if first == last else f"{first}-{last}"
+
+
+def _subnet(written: Any) -> str:
+    try:
+        return str(ip_network(plain(str(written)).strip().replace("%", " "), strict=False))
+    except ValueError:
+        raise InputError(f"{quoted(written)} is not a subnet; write it like 10.0.0.0/24") from None
+
+
+def _dscp(written: Any) -> int:
+    word = plain(str(written)).strip().lower()
+    if re.fullmatch(r"\d\d?|0x[0-9a-f]{1,2}", word) and (value := int(word, 16 if "x" in word else 10)) < 64:
+        return value
+    if word not in DSCP_NAMES:
+        raise InputError(f"{quoted(written)} is not a DSCP; use 0 to 63, or a name such as EF or AF41")
+    return DSCP_NAMES[word]
+
+
+class Match(Spec):
+    """Other traffic on a link: the packets that have every stated property."""
+
+    port: Annotated[int | str, BeforeValidator(_port)] | None = None
+    protocol: Annotated[Protocol, one_of(Protocol, "protocol")] | None = None
+    subnet: Annotated[str, BeforeValidator(_subnet)] | None = None
+    dscp: Annotated[int, BeforeValidator(_dscp)] | None = None
+
+    @model_validator(mode="after")
+    def _matches_something(self) -> Self:
+        if not self.stated():
+            raise InputError("match is empty; give a port, protocol, subnet or dscp, or leave it out")
+        if self.protocol == "icmp" and self.port:
+            raise InputError("icmp has no ports; remove the port or the protocol")
+        return self
+
+    @property
+    def ports(self) -> tuple[int, int] | None:
+        """The first and the last."""
+        ends = str(self.port).split("-")
+        return None if self.port is None else (int(ends[0]), int(ends[-1]))
+
+    def stated(self) -> dict[str, int | str]:
+        return self.model_dump(exclude_none=True)
+
+
+class Intent(Spec):
+    """One intent. With `text`, the other fields hold its reading once `translated` is set."""
+
+    name: Name
+    traffic_class: Name = Field(default_factory=lambda fields: fields.get("name", ""), alias="class")
+    priority: Annotated[Priority, one_of(Priority, "priority")] = "normal"
+    match: Match | None = None
+    link: Name | None = None
+    when: Annotated[str, BeforeValidator(parse_when)] | None = None
+    timezone: Annotated[str, BeforeValidator(parse_timezone)] = "UTC"
+    days: Annotated[tuple[str, ...], BeforeValidator(parse_days)] = ()
+    objectives: tuple[Objective, ...] = ()
+    window_s: Annotated[float, with_unit(parse_duration)] = Field(default=60.0, alias="window")
+    optimize: Annotated[Optimize, one_of(Optimize, "goal to optimize")] = "throughput"
+    text: str | None = Field(default=None, min_length=1, max_length=MAX_TEXT)
+    translated: bool = False
+
+    @field_validator("window_s")
+    @classmethod
+    def _window_fits(cls, window_s: float) -> float:
+        if not 1 <= window_s <= 86400:
+            raise InputError(f"a window of {show('e2e', window_s)} is out of range; use 1s to 24h")
+        return window_s
+
+    @field_validator("objectives")
+    @classmethod
+    def _few_and_distinct(cls, objectives: tuple[Objective, ...]) -> tuple[Objective, ...]:
+        if len(objectives) > MAX_OBJECTIVES:
+            raise InputError(f"an intent holds at most {MAX_OBJECTIVES} objectives; split it")
+        return tuple(dict.fromkeys(objectives))
+
+    @model_validator(mode="after")
+    def _class_is_free(self) -> Self:
+        if self.traffic_class in RESERVED_CLASSES:
+            raise InputError(f"the class {quoted(self.traffic_class)} is Setpoint's own; choose another name")
+        return self
+
+    @property
+    def untranslated(self) -> bool:
+        return self.text is not None and not self.translated
+
+    @property
+    def schedule(self) -> Schedule:
+        return Schedule(self.when, self.days, self.timezone)
+
+    def active(self, at: datetime) -> bool:
+        return self.schedule.active(at)
+
+    def canonical(self) -> dict[str, Any]:
+        """The form of JSON output. Keys beyond the first six appear only where they are not at their default."""
+        return {
+            "name": self.name,
+            "class": self.traffic_class,
+            "priority": self.priority,
+            "match": self.match.stated() if self.match else None,
+            "when": self.when,
+            "objectives": [objective.model_dump() for objective in self.objectives],
+            **self.model_dump(
+                mode="json", include={"link", "timezone", "days", "window_s", "optimize", "text"}, exclude_defaults=True
+            ),
+        }
+
+    def document(self) -> dict[str, Any]:
+        """The form of a file, which reads back as an equal intent."""
+        spec = {"class": self.traffic_class} | self.model_dump(
+            mode="json", by_alias=True, exclude={"name", "traffic_class"}, exclude_defaults=True
+        )
+        if "window" in spec:
+            spec["window"] = f"{self.window_s!r}".removesuffix(".0") + "s"
+        if self.objectives:
+            spec["objectives"] = [_written(objective) for objective in self.objectives]
+        return {"apiVersion": API_VERSION, "kind": "Intent", "metadata": {"name": self.name}, "spec": spec}
+
+
+def _written(objective: Objective) -> str | dict[str, Any]:
+    """As text, unless that would round the value."""
+    try:
+        exact = Objective.parse(str(objective)) == objective
+    except InputError:
+        exact = False
+    return str(objective) if exact else objective.model_dump()

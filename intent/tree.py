@@ -1,0 +1,156 @@
+"""Bytes to YAML trees that know their lines, within limits on size and nesting.
+
+Scalars stay text, so that `no`, `007` and `08:00` mean what the schema says they mean and not what YAML guesses.
+"""
+
+import codecs
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from intent.errors import InputError, quoted
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 16
+MAX_NODES = 50_000
+
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+_SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
+_INVISIBLE = re.compile("[\ufeff\u200b\u2060]")
+_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
+_WIDE_COLON = re.compile(r"^([ -]*[A-Za-z]+)： ?", re.M)
+
+
+@dataclass(frozen=True)
+class Node:
+    value: "str | list[Node] | dict[str, Node] | None"
+    line: int
+    size: int = 1  # with every alias expanded
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, or UTF-16 or -32 as Windows saves them, with any line ending."""
+    if len(data) > MAX_BYTES:
+        raise InputError(f"the file is larger than {MAX_BYTES >> 20} MiB; split it")
+    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+    encoding = next((name for bom, name in _BOMS.items() if data.startswith(bom)), unmarked)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = data[: error.start].count(b"\n") + 1
+        raise InputError(f"the file is not valid {encoding.upper()}; save it as UTF-8", line=line) from None
+    text = _INVISIBLE.sub("", re.sub(r"\r\r?\n?", lambda end: "\n\n" if end[0] == "\r\r" else "\n", text)).rstrip(
+        "\x1a"
+    )
+    if control := _CONTROL.search(text):
+        line = text.count("\n", 0, control.start()) + 1
+        raise InputError(f"the file holds the control character U+{ord(control[0]):04X}; remove it", line=line)
+    return text
+
+
+def read_trees(data: bytes) -> list[Node]:
+    """The documents of a YAML or JSON file, without the empty ones."""
+    text = _WIDE_COLON.sub(r"\1: ", _SPACES.sub(" ", decode(data)))
+    # A tab is harmless except as YAML's indentation, where its width would be a guess.
+    is_json = text.lstrip().startswith(("{", "["))
+    text = "\n".join(_without_tabs(line, number, is_json) for number, line in enumerate(text.split("\n"), 1))
+    try:
+        return [tree for tree in _Builder(YAML(typ="base", pure=True).parse(text)).documents() if tree.value]
+    except MarkedYAMLError as error:
+        unclosed = error.context_mark and re.search("quoted|flow|simple key", error.context or "")
+        mark = error.context_mark if unclosed else error.problem_mark
+        cause = ", ".join(filter(None, (error.context, error.problem)))
+        raise InputError(
+            f"not valid YAML: {cause}; check indentation, quotes and brackets", line=mark.line + 1
+        ) from None
+    except InputError:
+        raise
+    except (YAMLError, ValueError, OverflowError, AssertionError):  # the last three: bad escapes and %YAML versions
+        raise InputError("not valid YAML; check its escapes and directives") from None
+
+
+def _without_tabs(line: str, number: int, is_json: bool) -> str:
+    content = line.lstrip(" \t")
+    if not is_json and content and not content.startswith("#") and "\t" in line[: -len(content)]:
+        raise InputError("the line is indented with a tab; use spaces", line=number)
+    return line.replace("\t", " ")
+
+
+class _Builder:
+    def __init__(self, stream: Iterator[events.Event]) -> None:
+        self._stream = stream
+        self._anchors: dict[str, Node] = {}
+        self._nodes = 0
+
+    def documents(self) -> Iterator[Node]:
+        for event in self._stream:
+            if isinstance(event, events.NodeEvent):
+                yield self._node(event, depth=0)
+
+    def _node(self, event: events.NodeEvent, depth: int) -> Node:
+        line, before = event.start_mark.line + 1, self._nodes
+        if depth > MAX_DEPTH:
+            raise InputError(f"the file is nested more than {MAX_DEPTH} deep", line=line)
+        if isinstance(event, events.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise InputError(f"the alias {quoted(event.anchor)} has no finished anchor before it", line=line)
+            self._count(self._anchors[event.anchor].size, line)
+            return self._anchors[event.anchor]
+        self._count(1, line)
+        tag = getattr(event, "tag", None)
+        if tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|bool|map|seq)", str(tag)):
+            raise InputError(f"the tag {quoted(tag)} is not supported; remove it", line=line)
+        value: str | list[Node] | dict[str, Node] | None
+        if isinstance(event, events.ScalarEvent):
+            value = _scalar(event)
+        else:
+            children = list(self._children(depth + 1))
+            value = _mapping(children) if isinstance(event, events.MappingStartEvent) else children
+        node = Node(value, line, self._nodes - before)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _children(self, depth: int) -> Iterator[Node]:
+        while isinstance(event := next(self._stream), events.NodeEvent):
+            yield self._node(event, depth)
+
+    def _count(self, nodes: int, line: int) -> None:
+        self._nodes += nodes
+        if self._nodes > MAX_NODES:
+            raise InputError(f"the file holds more than {MAX_NODES} values once aliases are expanded", line=line)
+
+
+def _scalar(event: events.ScalarEvent) -> str | None:
+    text: str = event.value
+    if not event.style and text.lower() in ("", "~", "null"):
+        return None
+    if not event.style and len(text) > 1 and text[0] in "“‘" and text[-1] in "”’":
+        text = text[1:-1]
+    # JSON writes a character beyond U+FFFF as two escapes.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _mapping(children: list[Node]) -> dict[str, Node]:
+    own: dict[str, Node] = {}
+    merged: dict[str, Node] = {}
+    for key, child in zip(children[::2], children[1::2], strict=True):
+        if not isinstance(key.value, str):
+            raise InputError("a key must be a word", line=key.line)
+        if key.value in own:
+            cause = f"duplicate key {quoted(key.value)}, first on line {own[key.value].line}"
+            way_out = "put --- between documents" if key.value == "apiVersion" else "keep one"
+            raise InputError(f"{cause}; {way_out}", line=key.line)
+        if key.value == "<<" and isinstance(child.value, dict):
+            merged = child.value | merged
+        else:
+            own[key.value] = Node(child.value, key.line, child.size)
+    return merged | own
