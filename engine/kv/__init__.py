@@ -1,0 +1,1 @@
+"""Where KV lives: paged blocks, the prefix cache, the host tier and transfer between workers."""

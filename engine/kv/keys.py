@@ -1,0 +1,35 @@
+"""Names for blocks of KV. A key covers every token before it, the tenant and the formats that computed it."""
+
+from array import array
+from hashlib import sha256
+
+from engine.knobs import BLOCK_TOKENS
+
+
+def blocks_for(tokens: int) -> int:
+    return -(-tokens // BLOCK_TOKENS)
+
+
+def root_key(tenant: str, formats_key: str) -> bytes:
+    return sha256(f"{formats_key}\0{tenant}".encode()).digest()
+
+
+def next_key(previous: bytes, tokens: list[int]) -> bytes:
+    """A cryptographic hash, so that no prompt can be made to hit the KV of another."""
+    return sha256(previous + array("I", tokens).tobytes()).digest()
+
+
+class KeyChain:
+    """The keys of a growing list of tokens, each computed once."""
+
+    def __init__(self, tenant: str, formats_key: str) -> None:
+        self._root = root_key(tenant, formats_key)
+        self._keys: list[bytes] = []
+
+    def keys(self, tokens: list[int], start: int, stop: int) -> list[bytes]:
+        """Of the full blocks from `start` up to `stop`."""
+        keys = self._keys
+        for index in range(len(keys), stop):
+            block = tokens[index * BLOCK_TOKENS : (index + 1) * BLOCK_TOKENS]
+            keys.append(next_key(keys[-1] if keys else self._root, block))
+        return keys[start:stop]

@@ -1,0 +1,147 @@
+"""Continuous batching: requests go in, steps come out. The engine and the planner's twin run this same class."""
+
+from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from engine.kv.cache import BlockCache
+from engine.kv.keys import KeyChain
+from engine.messages import Submit
+from engine.reports import ClassLoad
+from engine.scheduler.batch import Batch
+from engine.scheduler.filling import Filling
+from engine.scheduler.sequence import Sequence
+from engine.scheduler.step import Step, drafts
+
+
+class Refused(ValueError):
+    """A request that can never be served."""
+
+
+class Scheduler:
+    """Call `record` after each `schedule`, and everything else between a `record` and the next `schedule`.
+
+    A request with `send_to` finishes as "prefilled", with no output. One that `awaits_kv` holds nothing and is not
+    queued until `deliver`, so no mix of transfers can deadlock over blocks.
+    """
+
+    def __init__(self, knobs: WorkerKnobs, cache: BlockCache) -> None:
+        self.cache = cache
+        self.sequences: dict[str, Sequence] = {}  # every unfinished one
+        self.awaiting: set[str] = set()
+        self.drafted = 0
+        self.accepted = 0
+        self._batch = Batch(knobs, cache)
+        self._formats_key = knobs.key
+        cache.resize_host(knobs.host_tier_bytes)
+
+    @property
+    def knobs(self) -> WorkerKnobs:
+        return self._batch.knobs
+
+    @property
+    def preemptions(self) -> int:
+        return self._batch.preemptions
+
+    @property
+    def has_work(self) -> bool:
+        return any(lane.has_demand for lane in self._batch.lanes.values())
+
+    def add(self, request: Submit) -> Sequence:
+        if request.id in self.sequences:
+            raise Refused("a request with this id is already being served")
+        if not request.prompt:
+            raise Refused("the prompt is empty")
+        if request.sampling.max_tokens < 1:
+            raise Refused("max_tokens must be at least 1")
+        sequence = Sequence(request, self._formats_key)
+        if sequence.most_tokens > (room := self.cache.capacity * BLOCK_TOKENS):
+            raise Refused(f"the request needs {sequence.most_tokens} tokens of KV, and the cache holds {room}")
+        self.sequences[request.id] = sequence
+        if request.awaits_kv:
+            self.awaiting.add(request.id)
+        else:
+            self._batch.lane(request.traffic_class).waiting.append(sequence)
+        return sequence
+
+    def deliver(self, request_id: str, positions: range | None = None) -> bool:
+        """Queue a request that awaits KV. That of `positions`, which start at a block, has come; the rest is computed.
+
+        False if no such request is waiting.
+        """
+        if request_id not in self.awaiting:
+            return False
+        self.awaiting.remove(request_id)
+        sequence = self.sequences[request_id]
+        if positions is not None:
+            sequence.received = range(positions.start, min(positions.stop, len(sequence.tokens) - 1))
+        self._batch.lane(sequence.request.traffic_class).waiting.append(sequence)
+        return True
+
+    def abort(self, request_id: str) -> None:
+        sequence = self.sequences.pop(request_id, None)
+        if request_id in self.awaiting:
+            self.awaiting.remove(request_id)
+        elif sequence:
+            self._batch.remove(sequence)
+
+    def hold(self, traffic_class: str, held: bool) -> None:
+        """Stop or resume admitting one class, as when its transfers back up."""
+        self._batch.lane(traffic_class).held = held
+
+    def configure(self, knobs: WorkerKnobs, block_bytes: int | None = None) -> None:
+        """Change knobs. A new `kv_format` comes with the new size of a block."""
+        if knobs.kv_format != self.knobs.kv_format:
+            self.cache.forget()  # converted KV is not what its key says
+        self.cache.block_bytes = block_bytes or self.cache.block_bytes
+        self.cache.resize_host(knobs.host_tier_bytes)
+        if knobs.key != self._formats_key:
+            self._formats_key = knobs.key
+            for sequence in self.sequences.values():
+                sequence.received = None
+                sequence.mixed = bool(sequence.blocks)
+                sequence.chain = KeyChain(sequence.request.tenant, knobs.key)
+        self._batch.knobs = knobs
+        for name, lane in self._batch.lanes.items():
+            lane.knobs = knobs.of(name)
+        self._batch.shrink()
+
+    def schedule(self) -> Step:
+        lanes = self._batch.lanes
+        for name in [name for name, lane in lanes.items() if lane.recent < 1]:
+            if not (lanes[name].running or lanes[name].waiting or lanes[name].held):
+                del lanes[name]
+        spans = Filling(self._batch).fill()
+        return Step(list(spans), list(spans.values()), self.cache.take_moves())
+
+    def record(self, step: Step, sampled: list[list[int]]) -> list[Sequence]:
+        """Book a step that has run, and return the sequences that it finished.
+
+        `sampled[i]` holds the tokens that follow `step.spans[i]`: none if it wanted no logits, else the drafts that
+        were right and at least one more. A finished span's blocks keep their KV until the next step's moves.
+        """
+        finished = []
+        for sequence, span, tokens in zip(step.sequences, step.spans, sampled, strict=True):
+            draft = drafts(span)
+            sequence.computed += len(span.tokens) - len(draft)
+            sequence.extend(tokens)
+            self.drafted += len(draft)
+            for token in draft:
+                if sequence.pending <= 1 or sequence.tokens[sequence.computed] != token:
+                    break
+                sequence.computed += 1
+                self.accepted += 1
+            self._batch.publish(sequence)
+            if sequence.prefill_only and not sequence.pending:
+                sequence.finish = "prefilled"
+            if sequence.finish:
+                self.abort(sequence.id)
+                finished.append(sequence)
+        return finished
+
+    def load(self) -> dict[str, ClassLoad]:
+        """Of each class with requests. One that awaits KV counts as waiting."""
+        loads: dict[str, ClassLoad] = {}
+        for sequence in self.sequences.values():
+            load = loads.setdefault(sequence.request.traffic_class, ClassLoad())
+            load.running += bool(sequence.blocks)
+            load.waiting += not sequence.blocks
+            load.kv_bytes += len(sequence.blocks) * self.cache.block_bytes
+        return loads

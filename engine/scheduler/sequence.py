@@ -1,0 +1,56 @@
+"""One request, as the scheduler sees it."""
+
+from typing import Literal
+
+from engine.kv.keys import KeyChain
+from engine.messages import Submit
+from engine.scheduler.speculation import Drafter
+
+Finish = Literal["stop", "length", "prefilled"]
+
+
+class Sequence:
+    """`tokens` is the prompt and the output so far; the first `computed` of them have their KV in `blocks`."""
+
+    def __init__(self, request: Submit, formats_key: str) -> None:
+        self.request = request
+        self.id = request.id
+        self.prefill_only = request.send_to is not None
+        prompt = request.prompt
+        self.tokens = (prompt[:-1] or prompt[:]) if self.prefill_only else prompt[:]
+        self.most_tokens = len(self.tokens) + (0 if self.prefill_only else request.sampling.max_tokens)
+        self.chain = KeyChain(request.tenant, formats_key)
+        self.drafter = Drafter()
+        self.cached_tokens: int | None = None  # spared by the prefix cache when it was first admitted
+        self.received: range | None = None  # positions whose KV came by transfer and is not on the device yet
+        self.finish: Finish | None = None
+        self.rewind()
+
+    def rewind(self) -> None:
+        """Back to holding no KV."""
+        self.blocks: list[int] = []
+        self.computed = 0
+        self.published = 0  # leading blocks that the prefix cache knows
+        self.decoding = False
+        self.mixed = False  # its KV is from more than one format, so no other request may have it
+        self.on_floor = False  # it was admitted to pay its class's floor
+
+    @property
+    def pending(self) -> int:
+        return len(self.tokens) - self.computed
+
+    @property
+    def output(self) -> list[int]:
+        return self.tokens[len(self.request.prompt) :]
+
+    def extend(self, tokens: list[int]) -> None:
+        """Append tokens up to the one that ends the request."""
+        for token in tokens:
+            self.tokens.append(token)
+            self.decoding = True
+            if token in self.request.sampling.stop_tokens:
+                self.finish = "stop"
+            elif len(self.tokens) >= self.most_tokens:
+                self.finish = "length"
+            if self.finish:
+                return

@@ -1,0 +1,31 @@
+"""What the scheduler decides."""
+
+from typing import NamedTuple
+
+from engine.kv.moves import Move
+from engine.model.span import Span
+from engine.scheduler.sequence import Sequence
+
+
+class Step(NamedTuple):
+    """Make the moves, then run the spans. `spans[i]` belongs to `sequences[i]`.
+
+    A span that wants n logits ends with n - 1 drafted tokens.
+    """
+
+    sequences: list[Sequence]
+    spans: list[Span]
+    moves: list[Move]
+
+    @property
+    def tokens(self) -> int:
+        return sum(len(span.tokens) for span in self.spans)
+
+    @property
+    def attended(self) -> int:
+        """Pairs of a new token and a position that it attends to."""
+        return sum(len(span.tokens) * (2 * span.cached + len(span.tokens) + 1) // 2 for span in self.spans)
+
+
+def drafts(span: Span) -> list[int]:
+    return span.tokens[1 - span.logits :] if span.logits > 1 else []
