@@ -1,0 +1,112 @@
+"""Measures what each format costs and gives on this machine, once, and keeps the result on disk."""
+
+import hashlib
+import platform
+import sys
+from pathlib import Path
+from typing import Generic, TypeVar
+
+import msgspec
+import platformdirs
+import torch
+from filelock import FileLock
+
+from engine.checkpoint import load_tokenizer, weight_files
+from engine.knobs import BLOCK_TOKENS, Formats
+from engine.model import quality, timing
+from engine.model.model import Model
+from engine.reports import FormatProfile, StepSample
+
+T = TypeVar("T")
+
+
+class Speed(msgspec.Struct):
+    weight_bytes: int
+    kv_bytes_per_token: int
+    steps: list[StepSample]
+
+
+class Results(Generic[T]):
+    """A file of results by the key of their formats. A damaged one counts as empty."""
+
+    def __init__(self, path: Path, kind: type[dict[str, T]]) -> None:
+        self._path = path
+        try:
+            self.found = msgspec.msgpack.decode(path.read_bytes(), type=kind)
+        except (OSError, msgspec.DecodeError):
+            self.found = {}
+
+    def add(self, formats: Formats, result: T) -> None:
+        self.found[formats.key] = result
+        draft = self._path.with_suffix(".draft")  # the lock makes this the only writer
+        draft.write_bytes(msgspec.msgpack.encode(self.found))
+        draft.replace(self._path)
+
+
+def profiles(model: Model, path: Path, also: Formats, text: Path | None = None) -> list[FormatProfile]:
+    """The quality and speed of every candidate and of `also`, the exact formats first.
+
+    Call it before serving: the model keeps its formats and its cache's size, but measuring empties the cache.
+    """
+    wanted = list({formats.key: formats.formats for formats in (*model.candidate_formats(), also)}.values())
+    content = quality.read_text(text)
+    folder = platformdirs.user_cache_path("setpoint") / "profiles"
+    folder.mkdir(parents=True, exist_ok=True)
+    files = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in weight_files(path)]
+    subject = _digest(files, model.architecture, model.backend_name, model.backend.fingerprint, _processor())
+    quality_key = _digest(subject, content, quality.PROMPT_TOKENS, quality.DECODED_TOKENS)
+    speed_key = _digest(subject, torch.get_num_threads(), timing.ANCHORS)
+    # Workers that start together take turns: the second finds the results, and neither disturbs the other's clock.
+    with FileLock(folder / f"{subject}.lock"):
+        qualities = Results(folder / f"quality-{quality_key}.msgpack", dict[str, quality.Quality])
+        speeds = Results(folder / f"speed-{speed_key}.msgpack", dict[str, Speed])
+        if any(formats.key not in results.found for formats in wanted for results in (qualities, speeds)):
+            _measure(model, wanted, quality.cut_passages(content, load_tokenizer(path)), qualities, speeds)
+    return [_profile(formats, qualities.found[formats.key], speeds.found[formats.key]) for formats in wanted]
+
+
+def _measure(
+    model: Model,
+    wanted: list[Formats],
+    passages: list[list[int]],
+    qualities: Results[quality.Quality],
+    speeds: Results[Speed],
+) -> None:
+    formats_before, blocks_before = model.formats, model.blocks
+    blocks = max(quality.CACHE_BLOCKS, min(timing.CACHE_BLOCKS[model.device.type], model.default_blocks()))
+    try:
+        model.set_cache(blocks)
+        reference = None
+        if any(formats.key not in qualities.found for formats in wanted):
+            model.set_formats(wanted[0])
+            reference = quality.predict(model, passages)
+            qualities.add(wanted[0], quality.compare(reference, reference, wanted[0]))
+        for formats in wanted:
+            if formats.key in qualities.found and formats.key in speeds.found:
+                continue
+            print(f"measuring the formats {formats.key}, once for this machine", file=sys.stderr, flush=True)
+            model.set_formats(formats)
+            if reference is not None and formats.key not in qualities.found:
+                qualities.add(formats, quality.compare(reference, quality.predict(model, passages, reference), formats))
+            if formats.key not in speeds.found:
+                steps = timing.time_steps(model)
+                speeds.add(formats, Speed(model.weight_bytes, model.block_bytes // BLOCK_TOKENS, steps))
+    finally:
+        model.set_cache(1)  # nothing to convert
+        model.set_formats(formats_before)
+        model.set_cache(blocks_before)
+
+
+def _profile(formats: Formats, measured: quality.Quality, speed: Speed) -> FormatProfile:
+    return FormatProfile(formats.model_dump(), *measured, speed.weight_bytes, speed.kv_bytes_per_token, speed.steps)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+def _processor() -> str:
+    description = Path("/proc/cpuinfo")
+    lines = description.read_text().partition("\n\n")[0].splitlines() if description.exists() else []
+    names = [line for line in lines if line.startswith(("model", "cpu family", "CPU part"))]
+    return " ".join([platform.machine(), *names])

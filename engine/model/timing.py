@@ -1,0 +1,69 @@
+"""Times a few steps of very different sizes, from which the planner fits the time of any other."""
+
+import time
+from itertools import cycle, islice
+
+import torch
+
+from engine.knobs import BLOCK_TOKENS
+from engine.model.model import Model
+from engine.model.span import Span
+from engine.reports import StepSample
+
+Anchor = list[tuple[int, int]]  # each sequence's cached and new tokens
+
+_SMALL: list[Anchor] = [
+    [(32, 1)],
+    [(1024, 1)],
+    [(128, 1)] * 4,
+    [(64, 1)] * 16,
+    [(512, 1)] * 8,
+    [(0, 16)],
+    [(0, 64)],
+    [(960, 64)],
+    [(128, 1)] * 4 + [(64, 32)],
+    [(0, 256)],
+]
+ANCHORS: dict[str, list[Anchor]] = {
+    "cpu": _SMALL,
+    "cuda": [*_SMALL, [(1024, 1)] * 64, [(1024, 1)] * 32 + [(0, 512)], [(0, 2048)], [(7680, 512)]],
+}
+# More than any processor's caches hold. Sequences share blocks beyond that, which changes no timing.
+CACHE_BLOCKS = {"cpu": 129, "cuda": 1025}
+REPEATS = 5
+ENOUGH_S = 0.15  # an anchor that has taken this long is not repeated
+
+
+def time_steps(model: Model) -> list[StepSample]:
+    """In the model's present formats. It overwrites the cache."""
+    # Memory that was never written reads faster than real KV does.
+    model.step([Span(_tokens(model, BLOCK_TOKENS), 0, [1], 0)])
+    written = model.read_blocks([1])
+    for block in range(2, model.blocks):
+        model.write_blocks([block], written)
+    fitting = [anchor for anchor in ANCHORS[model.device.type] if max(map(sum, anchor)) <= model.architecture.context]
+    return [_time(model, anchor) for anchor in fitting]
+
+
+def _time(model: Model, anchor: Anchor) -> StepSample:
+    free = cycle(range(1, model.blocks))
+    spans = [
+        Span(_tokens(model, new), cached, list(islice(free, -(-(cached + new) // BLOCK_TOKENS))), 1)
+        for cached, new in anchor
+    ]
+    on_cpu = model.device.type == "cpu"
+    if not on_cpu:
+        model.step(spans).argmax(-1).tolist()  # compiles and captures
+    # The result is kept for good, so where it can, it leaves out the time that a busy neighbour takes.
+    clock = time.thread_time if on_cpu and torch.get_num_threads() == 1 else time.perf_counter
+    times: list[float] = []
+    while len(times) < REPEATS and sum(times) < ENOUGH_S:
+        start = clock()
+        model.step(spans).argmax(-1).tolist()
+        times.append(clock() - start)
+    attended = sum(new * cached + new * (new + 1) // 2 for cached, new in anchor)
+    return StepSample(len(anchor), sum(new for _, new in anchor), attended, min(times))
+
+
+def _tokens(model: Model, count: int) -> list[int]:
+    return [(7919 * index + 101) % model.architecture.vocab for index in range(count)]
