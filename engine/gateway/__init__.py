@@ -1,0 +1,1 @@
+"""The OpenAI API in front of the workers: text in and out, admission, routing and measurement. It never loads torch."""

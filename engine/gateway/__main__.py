@@ -1,0 +1,86 @@
+"""The gateway process."""
+
+import argparse
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+import uvloop
+
+from engine.checkpoint import ModelError, fetch
+from engine.gateway import limits
+from engine.gateway.orders import Orders
+from engine.gateway.server import serving
+from engine.gateway.service import Gateway
+from engine.gateway.workers import Worker
+
+
+def main() -> None:
+    options = _options()
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s gateway %(levelname)s %(message)s")
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the other cores are the kernels'
+    _allow_many_connections()
+    listener = _listen(options.host, options.port)
+    try:
+        orders = Orders.load(fetch(options.model)) if options.worker else None
+    except ModelError as error:
+        _give_up(str(error))
+    workers = [Worker(path) for path in options.worker]
+    gateway = Gateway(options.model_name or options.model, orders, workers, os.environ.get("SETPOINT_PLANNER_KEY"))
+    gc.freeze()  # or every full collection walks all the modules, while every stream waits
+    try:
+        uvloop.run(_run(gateway, listener, options.control))
+    except OSError as error:
+        _give_up(f"can't listen at {options.control}: {error}")
+
+
+async def _run(gateway: Gateway, listener: socket.socket, control: Path) -> None:
+    stop = asyncio.Event()
+    for number in signal.SIGTERM, signal.SIGINT:
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with serving(gateway, listener, control):
+        await stop.wait()
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="engine.gateway", description=__doc__)
+    parser.add_argument("--model", required=True, help="a hub name, a folder or a .gguf file")
+    parser.add_argument("--model-name", help="what clients see; the default is --model")
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--control", type=Path, required=True, help="the socket for the control plane's calls")
+    parser.add_argument("--worker", type=Path, nargs="*", action="extend", default=[], help="workers' request sockets")
+    return parser.parse_args()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        cause = str(error).partition(" (while")[0].rpartition("] ")[2]
+        _give_up(f"can't listen on {host}:{port}: {cause}; choose another inference port or host")
+
+
+def _allow_many_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 4 * limits.OPEN_REQUESTS  # idle connections and those being refused take descriptors too
+    with contextlib.suppress(ValueError, OSError):
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
+
+
+def _give_up(cause: str) -> NoReturn:
+    print(f"gateway: {cause}", file=sys.stderr)
+    sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Why a request ends without its answer, in OpenAI's error shape."""
+
+from typing import Literal
+
+Fate = Literal["completed", "invalid", "limited", "shed", "failed", "hung_up"]
+
+_TYPES: dict[Fate, str] = {
+    "invalid": "invalid_request_error",
+    "limited": "rate_limit_error",
+    "shed": "rate_limit_error",
+}
+_LONGEST_MESSAGE = 1000  # a library's message may quote the whole input
+
+
+class ApiError(Exception):
+    """An HTTP status and a message for the client, and the fate under which the request is counted."""
+
+    def __init__(
+        self,
+        status: int,
+        fate: Fate,
+        message: str,
+        *,
+        code: str | None = None,
+        param: str | None = None,
+        retry_after_s: float | None = None,
+    ) -> None:
+        super().__init__(message[:_LONGEST_MESSAGE])
+        self.status = status
+        self.fate = fate
+        self.code = code
+        self.param = param
+        self.retry_after_s = retry_after_s
+
+    def body(self) -> dict[str, object]:
+        kind = _TYPES.get(self.fate, "server_error")
+        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+
+
+def invalid(message: str, param: str | None = None, code: str | None = None) -> ApiError:
+    """The request's own fault."""
+    return ApiError(400, "invalid", message, param=param, code=code)
+
+
+def limited(message: str, retry_after_s: float) -> ApiError:
+    """Over a rate that an operator stated."""
+    return ApiError(429, "limited", message, code="rate_limit_exceeded", retry_after_s=retry_after_s)
+
+
+def shed(message: str) -> ApiError:
+    """Turned away for load."""
+    return ApiError(429, "shed", message, code="overloaded", retry_after_s=1)
+
+
+def unavailable(message: str, code: str) -> ApiError:
+    """Our fault, and worth another try."""
+    return ApiError(503, "failed", message, code=code, retry_after_s=1)

@@ -1,0 +1,151 @@
+"""One request being served: its choices on the workers, and their text on its way to the client.
+
+Everything here runs as outputs arrive, whatever the client does. So a slow reader delays neither a stop string nor
+anyone else, and does not count against its class's latencies.
+"""
+
+import asyncio
+import uuid
+from collections import deque
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from engine.gateway.errors import ApiError, limited
+from engine.gateway.job import Job
+from engine.gateway.ledger import Meter
+from engine.gateway.orders import Order
+from engine.gateway.rates import Pacer
+from engine.gateway.routing import Router
+from engine.gateway.text import TextStream
+from engine.gateway.vocabulary import Vocabulary
+from engine.messages import Logprob, Output, Submit
+
+
+class Piece(NamedTuple):
+    """What one token adds to one choice."""
+
+    choice: int
+    token: int | None  # None when a choice ends without one
+    text: str
+    logprob: Logprob | None
+    finish: str | None
+
+
+class Generation:
+    def __init__(self, order: Order, vocabulary: Vocabulary, meter: Meter, pacer: Pacer) -> None:
+        self.order = order
+        self.vocabulary = vocabulary
+        self.meter = meter
+        self.ended = False
+        self.error: ApiError | None = None
+        self._pacer = pacer
+        self._jobs: list[Job] = []
+        self._open_choices = len(order.prompts) * order.n
+        self._held: deque[Piece] = deque()
+        self._ready: list[Piece] = []
+        self._news = asyncio.Event()
+
+    def start(self, router: Router) -> None:
+        order, name = self.order, uuid.uuid4().hex
+        self.meter.start(sum(map(len, order.prompts)), order.sampling.max_tokens * self._open_choices)
+        for index in range(self._open_choices):
+            prompt, sampling = order.prompts[index // order.n], order.sampling
+            if sampling.seed is not None:  # or all n would be the same
+                sampling = replace(sampling, seed=(sampling.seed + index % order.n) % 2**63)
+            submit = Submit(f"{name}-{index}", prompt, sampling, self.meter.traffic_class, order.tenant)
+            self._jobs.append(_Choice(self, index, submit, router).job)
+
+    async def take(self) -> list[Piece]:
+        """Wait for the end, or when streaming for any piece. After it, `ended` says whether these were the last."""
+        await self._news.wait()
+        self._news.clear()
+        ready, self._ready = self._ready, []
+        return ready
+
+    def abort(self) -> None:
+        for job in self._jobs:
+            job.abort()
+        self._jobs.clear()
+        self._pacer.withdraw(self)
+
+    def fail(self, error: ApiError) -> None:
+        if not self.ended:
+            self.abort()
+            self.meter.close(error.fate)
+            self.error, self.ended = error, True
+            self._news.set()
+
+    def add(self, piece: Piece) -> None:
+        self._held.append(piece)
+        self._pacer.offer(self)
+
+    def release(self) -> None:
+        piece = self._held.popleft()
+        if piece.token is not None:
+            self.meter.token(piece.choice)
+        self._ready.append(piece)
+        if self.order.stream:
+            self._news.set()
+        self._end_if_complete()
+
+    def cut_off(self) -> None:
+        self.fail(limited(f"class {self.meter.traffic_class} is now limited to 0 output tokens a second", 60))
+
+    def choice_closed(self) -> None:
+        self._open_choices -= 1
+        self._end_if_complete()
+
+    def _end_if_complete(self) -> None:
+        if not self._open_choices and not self._held:
+            self.meter.close("completed")
+            self.ended = True
+            self._news.set()
+
+
+class _Choice:
+    """Turns one job's tokens into pieces."""
+
+    def __init__(self, generation: Generation, index: int, submit: Submit, router: Router) -> None:
+        self._generation = generation
+        self._index = index
+        self._prompt_tokens = len(submit.prompt)
+        self._text = TextStream(generation.order.stops)
+        self._drops_space = generation.order.starts_text and generation.vocabulary.pads_first_word
+        self.job = Job(submit, router.route(submit), self)
+
+    def on_cached(self, tokens: int) -> None:
+        if self._index % self._generation.order.n == 0:  # a prompt counts once, however many choices it has
+            self._generation.meter.prompt(self._prompt_tokens, tokens)
+
+    def on_transfer(self, seconds: float, size_bytes: int) -> None:
+        self._generation.meter.transfer(seconds, size_bytes)
+
+    def on_tokens(self, output: Output) -> None:
+        tokens: list[int] | list[None] = output.tokens or ([None] if output.finish else [])
+        for position, token in enumerate(tokens):
+            logprob = output.logprobs[position] if output.logprobs else None
+            piece = self._piece(token, logprob, output.finish if position == len(tokens) - 1 else None)
+            self._generation.add(piece)
+            if self._generation.ended:
+                return
+            if piece.finish:
+                self.job.finish()
+                return
+
+    def on_error(self, error: ApiError) -> None:
+        self._generation.fail(error)
+
+    def on_closed(self) -> None:
+        self._generation.choice_closed()
+
+    def _piece(self, token: int | None, logprob: Logprob | None, finish: str | None) -> Piece:
+        vocabulary = self._generation.vocabulary
+        if token is None or token in self._generation.order.sampling.stop_tokens:
+            data, logprob = b"", None
+        else:
+            data = b"" if token in vocabulary.special else vocabulary.bytes_of(token)
+        if self._drops_space:
+            data, self._drops_space = data.removeprefix(b" "), False
+        text = self._text.feed(data, last=finish is not None)
+        return Piece(self._index, token, text, logprob, "stop" if self._text.stopped else finish)

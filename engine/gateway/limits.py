@@ -1,0 +1,25 @@
+"""Every limit of the gateway. docs/inference-api.md has the same table."""
+
+BODY_BYTES = 4 * 2**20
+BODY_WAIT_S = 30
+JSON_DEPTH = 64
+MESSAGES = 4096
+TOOLS = 128
+SCHEMA_BYTES = 64 * 2**10
+CHOICES = 128  # prompts times n
+STOP_STRINGS = 16
+STOP_CHARS = 256
+TOP_LOGPROBS = 20
+SALT_CHARS = 256
+
+OPEN_REQUESTS = 4096  # of all classes together
+PACED_BACKLOG_S = 30  # under a token rate limit, a class that is owed more than this takes no new request
+READER_STALL_S = 60
+WORKER_BACKLOG_BYTES = 256 * 2**20  # a worker that leaves this much unread counts as lost
+DRAIN_S = 5
+
+UNCLAIMED_NAMES = 32
+UNCLAIMED_CHARS = 64
+UNCLAIMED_KEPT_S = 300
+UNREPORTED_SECONDS = 4096  # entries of one class and one second; the oldest go first
+SHAPES_A_SECOND = 32

@@ -1,0 +1,113 @@
+"""Holds a class to its stated rates: requests by refusing them, output tokens by delaying them."""
+
+import asyncio
+import bisect
+import math
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+_EXACT_WINDOWS_S = (10, 60)
+_LONGEST_SPAN_S = 86400.0
+
+# The burst and the headroom cancel over five seconds, so any longer window is under the cap.
+_BURST_S = 0.1
+_FILL = 0.98
+_TICK_S = (0.005, 0.25)  # the longer one bounds how late a changed cap is noticed
+
+
+class RequestLog:
+    """The times of admitted requests. A token bucket would let a window exceed the cap by the bucket's size."""
+
+    def __init__(self) -> None:
+        self._times: list[float] = []
+
+    def admit(self, now: float, rate: float) -> float:
+        """Record a request and return 0, or return how long it would have to wait."""
+        if rate * _LONGEST_SPAN_S < 1:
+            return _EXACT_WINDOWS_S[-1]
+        rules = _rules(rate)
+        times = self._times
+        del times[: bisect.bisect(times, now - max(span for _, span in rules))]
+        wait = max((times[-most] + span - now for most, span in rules if len(times) >= most), default=0)
+        if wait > 0:
+            return wait
+        bisect.insort(times, now)
+        return 0
+
+    def forget(self, admitted_at: float) -> None:
+        if admitted_at in self._times:
+            self._times.remove(admitted_at)
+
+
+def _rules(rate: float) -> list[tuple[int, float]]:
+    """Pairs of (at most so many requests, in any span of so many seconds)."""
+    burst = math.ceil(rate)
+    rules = [(burst, burst / rate)]
+    # A rate that is not whole needs a rule for each usual window, where rounding down costs under a tenth of it.
+    for span in _EXACT_WINDOWS_S if rate != burst else ():
+        most = math.floor(round(rate * span, 9))
+        if most >= 0.9 * rate * span:
+            rules.append((most, span))
+    return rules
+
+
+class Paced(Protocol):
+    def release(self) -> None:
+        """Pass on the oldest held token."""
+
+    def cut_off(self) -> None:
+        """The cap is now 0, so the held tokens would wait for ever."""
+
+
+class Pacer:
+    """Releases the tokens of one class's requests at its rate, taking the requests in turn."""
+
+    def __init__(self, rate: Callable[[], float | None]) -> None:
+        self._rate = rate
+        self._held: dict[Paced, int] = {}
+        self._credit = 0.0
+        self._filled_at = -math.inf
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def backlog(self) -> int:
+        return sum(self._held.values())
+
+    def offer(self, request: Paced) -> None:
+        """The request holds one more token."""
+        self._held[request] = self._held.get(request, 0) + 1
+        if self._timer is None:
+            self._run()
+
+    def withdraw(self, request: Paced) -> None:
+        self._held.pop(request, None)
+
+    def _run(self) -> None:
+        self._timer = None
+        rate = self._rate()
+        if rate is None:
+            while self._held:
+                self._release_next()
+        elif rate == 0:
+            while self._held:
+                self._held.popitem()[0].cut_off()
+        else:
+            self._release_at(rate)
+
+    def _release_at(self, rate: float) -> None:
+        now = time.monotonic()
+        self._credit = min(self._credit + (now - self._filled_at) * rate * _FILL, max(1, rate * _BURST_S))
+        self._filled_at = now
+        while self._held and self._credit >= 1:
+            self._credit -= 1
+            self._release_next()
+        if self._held:
+            wait = min(max((1 - self._credit) / (rate * _FILL), _TICK_S[0]), _TICK_S[1])
+            self._timer = asyncio.get_running_loop().call_later(wait, self._run)
+
+    def _release_next(self) -> None:
+        request = next(iter(self._held))
+        if left := self._held.pop(request) - 1:
+            self._held[request] = left
+        request.release()

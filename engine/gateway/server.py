@@ -1,0 +1,44 @@
+"""Runs a gateway on its two sockets."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from aiohttp import web
+
+from engine import wire
+from engine.gateway import limits
+from engine.gateway.routes import application
+from engine.gateway.service import Gateway
+
+_LAST_WORDS_S = 1  # for the errors of requests that the drain cut short
+
+# What aiohttp logs is clients' malformed HTTP, quoted with its keys and prompts. They get a 400 that says the same.
+_SILENT = logging.Logger("silent", logging.CRITICAL)
+
+
+@contextlib.asynccontextmanager
+async def serving(gateway: Gateway, listener: socket.socket, control: Path) -> AsyncIterator[None]:
+    """Serve inside the block, and drain on leaving it."""
+    async with contextlib.AsyncExitStack() as stack:
+        methods = {"knobs": gateway.knobs, "configure": gateway.configure, "report": gateway.report}
+        calls = await wire.serve(control, methods)
+        stack.callback(control.unlink, missing_ok=True)
+        stack.callback(calls.close)
+        for worker in gateway.router.workers:
+            stack.callback(asyncio.create_task(worker.keep_connected()).cancel)
+        runner = web.AppRunner(
+            application(gateway),
+            handler_cancellation=True,
+            access_log=None,
+            logger=_SILENT,
+            shutdown_timeout=_LAST_WORDS_S,
+        )
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, listener, backlog=limits.OPEN_REQUESTS).start()
+        stack.push_async_callback(gateway.drain)
+        yield

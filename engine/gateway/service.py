@@ -1,0 +1,144 @@
+"""The path of a completion request, and the calls of the control plane."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from aiohttp import web
+
+from engine.gateway import limits
+from engine.gateway.admission import Gates
+from engine.gateway.bodies import ChatBody, CompletionBody, read_body
+from engine.gateway.classes import Classifier
+from engine.gateway.delivery import error_response, send_stream, send_whole
+from engine.gateway.errors import ApiError, Fate, invalid, unavailable
+from engine.gateway.generation import Generation
+from engine.gateway.ledger import Ledger, Meter
+from engine.gateway.metrics import Metrics
+from engine.gateway.orders import Order, Orders
+from engine.gateway.rates import Pacer
+from engine.gateway.replies import ChatReply, CompletionReply
+from engine.gateway.routing import Router
+from engine.gateway.workers import Worker
+from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, GatewayKnobs
+from engine.lease import Lease
+from engine.reports import GatewayReport
+
+_INLINE_BYTES = 8192  # a few milliseconds of tokenizing; anything longer, or a schema to compile, leaves the loop
+_DRAIN_POLL_S = 0.02
+
+
+class Gateway:
+    def __init__(
+        self, model_name: str, orders: Orders | None, workers: Sequence[Worker], planner_key: str | None
+    ) -> None:
+        self.model_name = model_name
+        self.router = Router(workers)
+        self.metrics = Metrics(workers)
+        self.draining = False
+        self._orders = orders
+        self._lease = lease = Lease(GatewayKnobs())
+        self._classifier = Classifier(lambda: lease.value, planner_key)
+        self._gates = Gates(lambda: lease.value)
+        self._ledger = Ledger()
+        self._generations: set[Generation] = set()
+        self._threads = ThreadPoolExecutor(2, "tokenize")
+
+    def knobs(self) -> dict[str, Any]:
+        return self._lease.value.model_dump()
+
+    def configure(self, knobs: dict[str, Any], expires_s: float | None = None) -> None:
+        wanted = GatewayKnobs.model_validate(knobs)
+        self._lease.set(wanted, expires_s)
+        if expires_s is None:
+            classes = {DEFAULT_CLASS, PLANNER_CLASS, *wanted.classes}
+            self._gates.keep_only(classes)
+            self.metrics.keep_only(classes)
+
+    def report(self) -> GatewayReport:
+        now = time.monotonic()
+        return GatewayReport(now, self._ledger.collect(), self._ledger.in_flight(), self._classifier.unclaimed(now))
+
+    async def drain(self) -> None:
+        """Take no new request, give the open ones a little time, and end the rest with an error."""
+        self.draining = True
+        deadline = time.monotonic() + limits.DRAIN_S
+        while self._gates.open_requests and time.monotonic() < deadline:
+            await asyncio.sleep(_DRAIN_POLL_S)
+        for generation in self._generations:
+            generation.fail(_shutting_down())
+
+    async def complete(self, request: web.Request, kind: type[ChatBody | CompletionBody]) -> web.StreamResponse:
+        arrived_at = time.monotonic()
+        traffic_class = self._classifier.classify(request.headers, arrived_at)
+        meter = Meter(self._ledger, self.metrics.of(traffic_class), traffic_class, arrived_at)
+        fate: Fate = "invalid"  # until its body has come, a client that leaves has not waited for us
+        try:
+            data = await _receive(request)
+            body = read_body(data, kind)
+            fate = "hung_up"
+            if self.draining:
+                raise _shutting_down()
+            with self._gates.admit(traffic_class, arrived_at) as pacer:
+                return await self._serve(request, body, len(data), meter, pacer)
+        except ApiError as error:
+            fate = error.fate
+            return error_response(error)
+        except ConnectionError:
+            return web.Response(status=499)  # nobody is there to read it
+        except Exception:
+            fate = "failed"
+            raise
+        finally:
+            meter.close(fate)
+
+    async def _serve(
+        self, request: web.Request, body: ChatBody | CompletionBody, size_bytes: int, meter: Meter, pacer: Pacer
+    ) -> web.StreamResponse:
+        context_tokens = self.router.context_tokens()
+        if self._orders is None or context_tokens is None:
+            raise self.router.no_worker()
+        order = await self._order(self._orders, body, size_bytes, context_tokens)
+        vocabulary = self._orders.vocabulary
+        generation = Generation(order, vocabulary, meter, pacer)
+        self._generations.add(generation)
+        try:
+            generation.start(self.router)
+            reply = (
+                ChatReply(self.model_name, vocabulary, body, order)
+                if isinstance(body, ChatBody)
+                else CompletionReply(self.model_name, vocabulary, body, order)
+            )
+            if order.stream:
+                return await send_stream(request, generation, reply, body.streams_usage)
+            return await send_whole(request, generation, reply)
+        finally:
+            generation.abort()  # a hang-up cancels this task, and so arrives here
+            self._generations.remove(generation)
+
+    async def _order(self, orders: Orders, body: ChatBody | CompletionBody, size_bytes: int, context: int) -> Order:
+        has_schema = body.response_format or (isinstance(body, ChatBody) and body.tool_choice)
+        if size_bytes <= _INLINE_BYTES and not has_schema:
+            return orders.make(body, context)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, orders.make, body, context)
+
+
+async def _receive(request: web.Request) -> bytes:
+    too_large = f"the body is over the limit of {limits.BODY_BYTES} bytes"
+    if (request.content_length or 0) > limits.BODY_BYTES:
+        raise ApiError(413, "invalid", too_large)
+    try:
+        async with asyncio.timeout(limits.BODY_WAIT_S):
+            return await request.read()
+    except web.HTTPRequestEntityTooLarge:
+        raise ApiError(413, "invalid", too_large) from None
+    except web.RequestPayloadError:
+        raise invalid("the body does not match its Content-Encoding or Transfer-Encoding") from None
+    except TimeoutError:
+        raise ApiError(408, "invalid", f"the body did not arrive within {limits.BODY_WAIT_S} s") from None
+
+
+def _shutting_down() -> ApiError:
+    return unavailable("the gateway is shutting down", "shutting_down")

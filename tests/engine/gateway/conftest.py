@@ -1,0 +1,116 @@
+import asyncio
+import contextlib
+import socket
+import tempfile
+from pathlib import Path
+
+import aiohttp
+import openai
+import pytest
+
+from engine import wire
+from engine.checkpoint import fetch, load_tokenizer
+from engine.gateway.orders import Orders
+from engine.gateway.server import serving
+from engine.gateway.service import Gateway
+from engine.gateway.workers import Worker
+from engine.reports import GatewayReport
+from tests.support.scripted_worker import ScriptedWorker, until
+
+
+@pytest.fixture(scope="session")
+def model_path():
+    return fetch("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def tokenizer(model_path):
+    return load_tokenizer(model_path)
+
+
+@pytest.fixture(scope="session")
+def orders(model_path):
+    return Orders.load(model_path)
+
+
+@pytest.fixture
+def sockets():
+    with tempfile.TemporaryDirectory() as folder:  # tmp_path can be too long for a socket's name
+        yield Path(folder)
+
+
+class Rig:
+    """A gateway on a real port, its stand-in workers, and clients."""
+
+    def __init__(self, gateway, workers, url, control, http, tokenizer):
+        self.gateway, self.workers, self.url, self.control, self.http = gateway, workers, url, control, http
+        self.worker = workers[0] if workers else None
+        self.tokenizer = tokenizer
+        self.openai = openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
+        self.seconds = []
+
+    def ids(self, text):
+        return self.tokenizer.encode(text).ids
+
+    def says(self, text):
+        self.worker.answer = self.ids(text + "<|im_end|>")
+
+    async def post(self, traffic_class=None, **fields):
+        headers = {"X-Setpoint-Class": traffic_class} if traffic_class else {}
+        return await self.http.post("/v1/completions", json={"prompt": "Hello there", **fields}, headers=headers)
+
+    def begin(self, traffic_class=None, **fields):
+        return asyncio.create_task(self.post(traffic_class, **fields))
+
+    async def chat(self, **fields):
+        fields = {"model": "any", "messages": [{"role": "user", "content": "Hi"}], **fields}
+        return await self.openai.chat.completions.create(**fields)
+
+    async def configure(self, expires_s=None, **classes):
+        knobs = {"classes": classes}
+        await asyncio.to_thread(wire.call, self.control, "configure", None, 30, knobs=knobs, expires_s=expires_s)
+
+    async def report(self):
+        report = await asyncio.to_thread(wire.call, self.control, "report", GatewayReport, 30)
+        self.seconds += report.seconds
+        return report
+
+    async def totals(self, traffic_class="default"):
+        """The nonzero counts of all reports so far, with the number of samples of each latency."""
+        await self.report()
+        totals = {}
+        for second in self.seconds:
+            if second.traffic_class == traffic_class:
+                counts = {name: getattr(second, name) for name in second.__struct_fields__[3:] if name != "shapes"}
+                counts |= {name: sum(buckets.values()) for name, buckets in second.latencies.items()}
+                totals |= {name: totals.get(name, 0) + count for name, count in counts.items()}
+        return {name: count for name, count in totals.items() if count}
+
+
+@pytest.fixture
+async def start(orders, tokenizer, sockets, monkeypatch):
+    monkeypatch.setattr("engine.gateway.limits.DRAIN_S", 0)
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(*roles, context_tokens=2048):
+            workers = [ScriptedWorker(sockets / f"w{i}.sock", role, context_tokens) for i, role in enumerate(roles)]
+            for worker in workers:
+                await worker.start()
+                stack.callback(worker.stop)
+            links = [Worker(worker.path) for worker in workers]
+            gateway = Gateway("smol", orders if roles else None, links, "planner-key")
+            listener = socket.create_server(("127.0.0.1", 0))
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+            await stack.enter_async_context(serving(gateway, listener, sockets / "control.sock"))
+            await until(lambda: all(link.info for link in links))
+            http = aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0))
+            rig = Rig(gateway, workers, url, sockets / "control.sock", await stack.enter_async_context(http), tokenizer)
+            stack.push_async_callback(rig.openai.close)
+            return rig
+
+        yield start
+
+
+@pytest.fixture
+async def rig(start):
+    return await start("both")
