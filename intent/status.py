@@ -56,6 +56,7 @@ class Status(BaseModel):
     mode: str = "auto"
     planner: str = ""  # what the planner is doing now
     notes: list[str] = []
+    inference_port: int = 8000  # on the same host; `replay` finds the gateway by it
 
 
 class Point(BaseModel):

@@ -129,6 +129,10 @@ class Client:
     def series(self, seconds: int = 120) -> list[Series]:
         return self._ask(_AllSeries, "GET", "/series", params={"seconds": seconds}).series
 
+    def inference_url(self) -> str:
+        """Where the same server takes completions."""
+        return str(httpx.URL(self.url).copy_with(port=self.status().inference_port, path="")).rstrip("/")
+
     def close(self) -> None:
         self._http.close()
 

@@ -23,8 +23,7 @@ def json_rows(text: str, source: str) -> Iterator[Row]:
                 block_tokens = count(_need(fields, "block_size"), "block_size")
                 if not block_tokens:
                     raise ValueError("block_size is 0; write the tokens in a block")
-                session = (source, line, str(fields.get("id")))
-                yield from _turns(fields, Row(0, 0, 0, (), block_tokens, session if local else None, session))
+                yield from _turns(fields, Row(0, 0, 0, (), block_tokens, object() if local else None))
             else:
                 yield _request(fields)
         except ValueError as error:
@@ -69,7 +68,7 @@ def _turns(agent: dict[str, Any], base: Row, depth: int = 0) -> Iterator[Row]:
             fields = _fields(turn)
             row = base._replace(time_s=base.time_s + number(_need(fields, "t"), "t"))
             if "requests" in fields:
-                yield from _turns(fields, row._replace(session=(base.session, index)), depth + 1)
+                yield from _turns(fields, row, depth + 1)
             else:
                 prompt, output = count(_need(fields, "in"), "in"), count(_need(fields, "out"), "out")
                 yield row._replace(prompt_tokens=prompt, output_tokens=output, blocks=_blocks(fields))

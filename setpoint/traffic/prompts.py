@@ -85,7 +85,7 @@ def generated(seed: int, count: int) -> Trace:
         history = conversations.pop(session, None) or rng.choice(system_prompts)
         blocks = history + tuple(next(ids) for _ in range(1 + int(rng.lognormvariate(1.6, 0.7))))
         prompt_tokens = len(blocks) * block_tokens + rng.randrange(block_tokens)
-        requests.append(TraceRequest(now_s, prompt_tokens, 1 + int(rng.lognormvariate(5, 0.7)), blocks, session))
+        requests.append(TraceRequest(now_s, prompt_tokens, 1 + int(rng.lognormvariate(5, 0.7)), blocks))
         if rng.random() < 0.65:
             conversations[session] = blocks
         now_s += rng.expovariate(1.0)

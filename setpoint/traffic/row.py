@@ -17,7 +17,6 @@ class Row(NamedTuple):
     blocks: Sequence[int | str] = ()
     block_tokens: int = 0
     scope: object = None  # block ids are equal only within one scope
-    session: object = None
 
 
 def number(value: object, field: str) -> float:

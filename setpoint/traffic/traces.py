@@ -24,7 +24,6 @@ class TraceRequest(NamedTuple):
     prompt_tokens: int
     output_tokens: int
     blocks: tuple[int, ...] = ()  # the prompt's blocks in order; equal ids mean equal text
-    session: int | None = None  # the conversation, where the trace names it
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,6 @@ def read_trace(path: Path | str) -> Trace:
     requests: list[TraceRequest] = []
     block_sizes: set[int] = set()
     ids: dict[object, dict[int | str, int]] = {}  # by scope; they are numbered anew, so that scopes cannot collide
-    sessions: dict[object, int] = {}
     known = uses = 0
     for row in _rows(path):
         scope = ids.setdefault(row.scope, {})
@@ -54,9 +52,8 @@ def read_trace(path: Path | str) -> Trace:
                 known += 1
         if row.blocks:
             block_sizes.add(row.block_tokens)
-        session = None if row.session is None else sessions.setdefault(row.session, len(sessions))
         blocks = tuple(map(scope.__getitem__, row.blocks))
-        requests.append(TraceRequest(row.time_s, row.prompt_tokens, row.output_tokens, blocks, session))
+        requests.append(TraceRequest(row.time_s, row.prompt_tokens, row.output_tokens, blocks))
         uses += len(blocks)
         if len(requests) > MAX_REQUESTS or uses > MAX_BLOCK_USES:
             raise InputError(f"{path}: over {MAX_REQUESTS:,} requests or {MAX_BLOCK_USES:,} block ids; use a part")

@@ -1,0 +1,106 @@
+"""Every command, and the one place where a failure becomes a message and an exit status."""
+
+import inspect
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from intent.errors import InputError
+from setpoint.cli import bench, intents, offline, plans, running, traces
+from setpoint.cli.output import BAD_INPUT, INTERRUPTED, REFUSED, Failure, print_json, warn
+
+COMMANDS = (
+    running.demo,
+    running.serve,
+    running.tui,
+    offline.validate,
+    offline.translate,
+    intents.plan,
+    intents.apply,
+    intents.status,
+    intents.wait,
+    intents.delete,
+    plans.history,
+    plans.explain,
+    plans.approve,
+    plans.rollback,
+    plans.freeze,
+    plans.resume,
+    traces.replay,
+    traces.capacity,
+    running.doctor,
+)
+
+
+def create_app() -> typer.Typer:
+    settings = {"help_option_names": ["--help", "-h"], "max_content_width": 100}
+    app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
+    app.callback(invoke_without_command=True)(_root)
+    for command in COMMANDS:
+        words, _, examples = (inspect.getdoc(command) or "").partition("\n\nExamples:")
+        # \b keeps the examples from being reflowed.
+        app.command(help=words, short_help=words.splitlines()[0], epilog=f"\b\nExamples:{examples}")(command)
+    passing_on = {"allow_extra_args": True, "ignore_unknown_options": True}
+    app.command(context_settings=passing_on, add_help_option=False)(bench.bench)
+    return app
+
+
+def run(args: list[str]) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a terminal in ASCII loses a sign, not the whole result
+    try:
+        status = _run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails again
+        return REFUSED
+    return status
+
+
+def _run(args: list[str]) -> int:
+    try:
+        status = create_app()(args, prog_name="setpoint", standalone_mode=False)
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" (see `{context.command_path} --help`)" if context else ""
+        return _fail(args, error.format_message() + hint, error.exit_code)
+    except Failure as error:
+        return _fail(args, str(error), error.status)
+    except InputError as error:
+        return _fail(args, str(error), BAD_INPUT)
+    except typer.Abort:
+        return INTERRUPTED
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        return _fail(args, f"{place}{error.strerror or error}", REFUSED)
+    return status if isinstance(status, int) else 0
+
+
+def _fail(args: list[str], message: str, status: int) -> int:
+    warn(message, "error")
+    if "--json" in args:
+        print_json({"error": message})
+    return status
+
+
+def _root(
+    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+) -> None:
+    """State what each class of traffic must get; Setpoint tunes the engine and the link to deliver it.
+
+    Start with `setpoint demo`. Exit status: 0 done, 1 refused or not met, 2 bad usage or input.
+    """
+    if version:
+        from importlib.metadata import version as version_of
+
+        print(f"setpoint {version_of('setpoint')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help(), file=sys.stderr)
+        raise typer.Exit(BAD_INPUT)

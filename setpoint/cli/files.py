@@ -1,0 +1,75 @@
+"""Reads what -f names."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from intent.errors import InputError
+
+if TYPE_CHECKING:
+    from intent.schema import Intent
+
+MAX_FILES = 1000
+_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+class File(NamedTuple):
+    data: bytes
+    source: str
+
+
+def read_file(name: str) -> File:
+    from intent.tree import MAX_BYTES
+
+    try:
+        if name == "-":
+            file = File(sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b"", "<stdin>")
+        else:
+            with open(name, "rb") as stream:
+                file = File(stream.read(MAX_BYTES + 1), name.encode(errors="replace").decode())
+    except IsADirectoryError:
+        raise InputError("is a folder; name a file", name) from None
+    except OSError as error:
+        raise InputError(f"{error.strerror}; check the path", name) from None
+    if len(file.data) > MAX_BYTES:
+        raise InputError(f"the file is larger than {MAX_BYTES >> 20} MiB; split it", file.source)
+    return file
+
+
+def read_files(names: list[str] | None) -> list[File]:
+    """A folder stands for the YAML and JSON files directly in it."""
+    if not names:
+        raise InputError("name a file with -f FILE, or standard input with -f -")
+    paths = dict.fromkeys(path for name in names for path in _expand(name))
+    if len(paths) > MAX_FILES:
+        raise InputError(f"that is more than {MAX_FILES} files; give them in parts")
+    return [read_file(path) for path in paths]
+
+
+def intents_of(files: list[File]) -> list["Intent"]:
+    """Each file is checked by itself, so that an error names it, and then all together."""
+    from intent import conflicts
+    from intent.documents import read_intents
+
+    intents = [intent for file in files for intent in read_intents(*file)]
+    conflicts.check(intents)
+    return intents
+
+
+def as_one(files: list[File]) -> File:
+    """One document to send, so that the server stores all of the files or none."""
+    if len(files) == 1:
+        return files[0]
+    from intent.documents import to_yaml
+
+    return File(to_yaml(intents_of(files)).encode(), f"the {len(files)} files")
+
+
+def _expand(name: str) -> list[str]:
+    if name in ("-", "") or not Path(name).is_dir():
+        return [name]
+    visible = (path for path in Path(name).iterdir() if not path.name.startswith(".") and path.is_file())
+    found = sorted(str(path) for path in visible if path.suffix.lower() in _SUFFIXES)
+    if not found:
+        raise InputError(f"the folder holds no {', '.join(_SUFFIXES)} file", name)
+    return found

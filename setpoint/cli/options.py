@@ -1,0 +1,55 @@
+"""The options that commands share, and the connection that they describe."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from setpoint.cli.output import BAD_INPUT, REFUSED, Failure
+from setpoint.state import TOKEN_FILE, default_state_dir, read_token
+
+if TYPE_CHECKING:
+    from setpoint.client import Client
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on standard output.")]
+Url = Annotated[
+    str | None,
+    typer.Option("--url", envvar="SETPOINT_URL", metavar="URL", help="The server; by default http://127.0.0.1:8700."),
+]
+State = Annotated[
+    Path | None,
+    typer.Option("--state", envvar="SETPOINT_STATE", metavar="DIR", help="The state folder, which holds the token."),
+]
+Files = Annotated[
+    list[str] | None,
+    typer.Option("--file", "-f", metavar="FILE", help="A YAML or JSON file, a folder of them, or -. May be repeated."),
+]
+
+
+def state_dir(state: Path | None) -> Path:
+    return state.expanduser() if state else default_state_dir()
+
+
+@contextmanager
+def connect(url: str | None, state: Path | None) -> Iterator["Client"]:
+    """A client whose errors end the command with the right exit status."""
+    from setpoint.client import DEFAULT_URL, ApiError, Client
+
+    given = os.environ.get("SETPOINT_TOKEN", "").strip()
+    token = given or read_token(state_dir(state))
+    try:
+        client = Client(url or DEFAULT_URL, token)
+    except ValueError as error:
+        raise Failure(str(error), BAD_INPUT) from error
+    try:
+        with client:
+            yield client
+    except ApiError as error:
+        if error.status != 401:
+            raise Failure(str(error), BAD_INPUT if error.bad_input else REFUSED) from error
+        origin = "SETPOINT_TOKEN" if given else state_dir(state) / TOKEN_FILE
+        cause = f"the server refused the token in {origin}" if token else f"there is no token in {origin}"
+        raise Failure(f"{cause}; set SETPOINT_TOKEN, or name the server's state folder with --state") from error

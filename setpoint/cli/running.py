@@ -1,0 +1,104 @@
+"""Commands that run Setpoint on this machine, or ask whether it can."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from intent.errors import InputError
+from setpoint.cli.files import read_file
+from setpoint.cli.options import Json, State, Url, connect, state_dir
+from setpoint.cli.output import REFUSED, print_json, say, table
+
+_MARKS = {"ok": ("✓", "green"), "limited": ("!", "yellow"), "broken": ("✗", "bold red")}
+
+
+def demo(
+    headless: Annotated[bool, typer.Option("--headless", help="Narrate in lines, without the console.")] = False,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Take the traffic from this trace.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Watch the whole loop on this machine.
+
+    Examples:
+      setpoint demo
+      setpoint demo --headless --json --trace conversation_trace.jsonl
+    """
+    from setpoint.demo.run import run
+
+    raise typer.Exit(run(headless or not _has_terminal(), as_json, trace))
+
+
+def serve(
+    file: Annotated[str | None, typer.Option("--file", "-f", metavar="CLUSTER", help="The cluster file.")] = None,
+    state: State = None,
+    host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where both ports listen.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The control port.")] = 8700,
+    inference_port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The OpenAI port.")] = 8000,
+) -> None:
+    """Run the control plane, the gateway and the workers.
+
+    Without a cluster file it runs one embedded worker.
+
+    Examples:
+      setpoint serve
+      setpoint serve -f cluster.yaml --state /var/lib/setpoint
+    """
+    from intent.cluster import Cluster
+    from intent.documents import read_cluster
+    from setpoint.pins import check_pin
+
+    if port == inference_port:
+        raise InputError(f"--port and --inference-port are both {port}; give each its own")
+    cluster = Cluster() if file is None else read_cluster(*read_file(file), check_pin)
+
+    from setpoint.serve import serve as run
+
+    run(cluster, state_dir(state), host, port, inference_port)
+
+
+def tui(url: Url = None, state: State = None) -> None:
+    """Open the console.
+
+    Examples:
+      setpoint tui
+      SETPOINT_TOKEN=... setpoint tui --url http://gpu-1:8700
+    """
+    if not _has_terminal():
+        raise InputError("the console needs a terminal; `setpoint status` and `setpoint history` print the same")
+    from tui.app import create_app
+
+    with connect(url, state) as client:
+        app = create_app(client)
+        app.run()
+    raise typer.Exit(app.return_code or 0)
+
+
+def doctor(url: Url = None, state: State = None, as_json: Json = False) -> None:
+    """Say what this machine can do, and how to mend the rest.
+
+    Exits 1 only if something would stop `serve`.
+
+    Examples:
+      setpoint doctor
+    """
+    from setpoint.doctor import examine
+
+    with connect(url, state) as client:
+        checks = examine(state_dir(state), client)
+    if as_json:
+        print_json({"checks": checks})
+    else:
+        rows = [
+            (Text(*_MARKS[check.state]), check.name, f"{check.found}\n→ {check.mend}" if check.mend else check.found)
+            for check in checks
+        ]
+        say(table(("", "check", "found"), rows))
+    if any(check.state == "broken" for check in checks):
+        raise typer.Exit(REFUSED)
+
+
+def _has_terminal() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty() and sys.stdout.isatty()

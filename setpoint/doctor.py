@@ -1,0 +1,134 @@
+"""What this machine can do, and how to mend what it can't."""
+
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+from intent.cluster import DEFAULT_MODEL
+from setpoint.client import ApiError, Client
+
+SERVE_BYTES = 1.5e9
+DEMO_BYTES = 4e9
+PROBE_TIMEOUT_S = 20
+_VECTOR_FEATURES = ("avx2", "fma", "f16c", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimd", "asimddp", "i8mm")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: Literal["ok", "limited", "broken"]  # only `broken` stops a server
+    found: str
+    mend: str = ""
+
+
+def examine(state: Path, client: Client) -> list[Check]:
+    return [cores(), memory(), cpu(), compiler(), gpu(), model(), link_shaping(), state_folder(state), server(client)]
+
+
+def cores() -> Check:
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if count < 2:
+        return Check("cores", "limited", "1, which the workers and the gateway must share", "give it 2 or more")
+    return Check("cores", "ok", str(count))
+
+
+def memory() -> Check:
+    free = psutil.virtual_memory().available
+    found = f"{free / 1e9:.1f} GB free"
+    if free >= DEMO_BYTES:
+        return Check("memory", "ok", found)
+    mend = f"free some: the default model needs about {SERVE_BYTES / 1e9:g} GB, and the demo up to {DEMO_BYTES / 1e9:g}"
+    return Check("memory", "limited" if free >= SERVE_BYTES else "broken", found, mend)
+
+
+def cpu() -> Check:
+    info, machine = Path("/proc/cpuinfo"), platform.machine()
+    if not info.exists():
+        return Check("CPU", "ok", machine)
+    words = set(info.read_text().split())
+    features = [feature for feature in _VECTOR_FEATURES if feature in words]
+    if machine == "x86_64" and "avx2" not in features:
+        mend = "use a newer CPU or, in a virtual machine, pass the host's CPU through"
+        return Check("CPU", "limited", f"{machine} without AVX2, so the kernels are slow", mend)
+    return Check("CPU", "ok", " ".join([machine, *features]))
+
+
+def compiler() -> Check:
+    """It has to build, not only exist: some compilers come without OpenMP."""
+    mend = "install gcc (build-essential on Debian), or name a compiler in CC"
+    command = (
+        shlex.split(os.environ.get("CC", "")) or [name for name in ("cc", "gcc", "clang") if shutil.which(name)][:1]
+    )
+    if not command:
+        return Check("C compiler", "limited", "none, so the engine runs on plain torch, several times slower", mend)
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "probe.c")
+        source.write_text("#include <omp.h>\nint threads(void) { return omp_get_max_threads(); }\n")
+        built = _output([*command, "-shared", "-fPIC", "-fopenmp", str(source), "-o", f"{folder}/probe.so"])
+    if built is None:
+        return Check("C compiler", "limited", f"{command[0]} cannot build a library with OpenMP", mend)
+    return Check("C compiler", "ok", (_output([*command, "--version"]) or command[0]).splitlines()[0])
+
+
+def gpu() -> Check:
+    names = (_output(["nvidia-smi", "--query-gpu=name,memory.total", "--format=csv,noheader"]) or "").splitlines()
+    if not names:
+        return Check("GPU", "ok", "none; workers run on the CPU")
+    if version("torch").endswith("+cpu"):
+        return Check("GPU", "limited", f"{names[0]}, but torch is built for the CPU", "install a CUDA build of torch")
+    return Check("GPU", "ok", "; ".join(names))
+
+
+def model() -> Check:
+    from huggingface_hub import try_to_load_from_cache
+
+    if isinstance(try_to_load_from_cache(DEFAULT_MODEL, "model.safetensors"), str):
+        return Check("model", "ok", f"{DEFAULT_MODEL} is downloaded")
+    mend = "the first `serve` or `demo` fetches it; with no network, name a folder in the cluster file"
+    return Check("model", "limited", f"{DEFAULT_MODEL} is not downloaded", mend)
+
+
+def link_shaping() -> Check:
+    from setpoint.lab import unavailable
+
+    if cause := unavailable():
+        mend = "links need Linux with sch_htb, and root or user namespaces; everything else runs without them"
+        return Check("link shaping", "limited", cause, mend)
+    return Check("link shaping", "ok", "network namespaces and HTB work")
+
+
+def state_folder(state: Path) -> Check:
+    nearest = next(path for path in (state, *state.absolute().parents) if os.path.exists(path))
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return Check("state folder", "ok", str(state) if nearest == state else f"{state}, which `serve` will make")
+    mend = "name another with --state or SETPOINT_STATE"
+    return Check("state folder", "broken", f"{nearest} is not a folder that you can write to", mend)
+
+
+def server(client: Client) -> Check:
+    try:
+        status = client.status()
+    except ApiError as error:
+        if error.status == 401:
+            mend = "set SETPOINT_TOKEN, or name the server's state folder with --state"
+            return Check("server", "limited", f"{client.url} refuses the token", mend)
+        found, _, mend = str(error).partition("; ")
+        return Check("server", "limited", found, mend)
+    return Check("server", "ok", f"{client.url}, in mode {status.mode}; intents: {len(status.intents)}")
+
+
+def _output(command: list[str]) -> str | None:
+    """None if the program is missing, fails or hangs."""
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=PROBE_TIMEOUT_S, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None

@@ -1,0 +1,155 @@
+"""States, objectives and plans in words, for the console and the command line alike. Nothing here is markup."""
+
+import json
+import re
+from datetime import datetime
+
+from pydantic import JsonValue
+from rich.table import Table
+from rich.text import Text
+
+from intent.status import IntentStatus, ObjectiveStatus, Series
+from intent.units import show
+from planner.plan import Change, Plan
+
+INTENT_COLUMNS = ("intent", "state", "objective", "observed", "target", "reason")
+PLAN_COLUMNS = ("plan", "at", "trigger", "by", "outcome", "changes")
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+# Each has a sign of its own, so that colour is never the only difference.
+_BADGES = {
+    "met": ("✓", "green"),
+    "violated": ("✗", "bold red"),
+    "infeasible": ("!", "bold magenta"),
+    "unknown": ("?", "dim"),
+    "pending": ("?", "bold yellow"),
+    "probation": ("~", "yellow"),
+    "confirmed": ("✓", "green"),
+    "rolled_back": ("←", "red"),
+    "rejected": ("✗", "dim"),
+}
+
+
+def printable(text: str) -> str:
+    """`text` with everything that could steer a terminal spelled out."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def badge(state: str) -> Text:
+    """An intent's state, or a plan's outcome."""
+    sign, style = _BADGES[state]
+    return Text(f"{sign} {state.replace('_', ' ')}", style)
+
+
+def measure(objective: ObjectiveStatus | Series) -> str:
+    return f"{objective.metric} {objective.stat}" if objective.stat else objective.metric
+
+
+def target(objective: ObjectiveStatus | Series) -> str:
+    return f"{objective.op} {show(objective.metric, objective.value)}"
+
+
+def amount(metric: str, value: float | None) -> str:
+    """A measured value, to the three digits that it deserves."""
+    return "-" if value is None else show(metric, value, digits=3)
+
+
+def intent_rows(intent: IntentStatus) -> list[tuple[Text, ...]]:
+    """A row for each objective, or one for an intent that is only a priority."""
+    name = plain(intent.name, "bold")
+    if not intent.objectives:
+        return [(name, badge(intent.state), Text("priority"), Text("-"), plain(intent.priority), plain(intent.reason))]
+    return [
+        (
+            name,
+            badge(objective.state),
+            plain(measure(objective)),
+            Text(amount(objective.metric, objective.observed)),
+            Text(target(objective)),
+            plain(_reason(intent, objective)),
+        )
+        for objective in intent.objectives
+    ]
+
+
+def plan_row(plan: Plan) -> tuple[Text, ...]:
+    return (
+        Text(f"#{plan.id}"),
+        Text(clock(plan.created_at)),
+        Text(plan.trigger),
+        Text(plan.proposed_by, "bold cyan" if plan.proposed_by == "llm" else ""),
+        badge(plan.outcome),
+        plain("\n".join(change_lines(plan.changes)) or "none"),
+    )
+
+
+def clock(at: datetime) -> str:
+    return f"{at.astimezone():%H:%M:%S}"
+
+
+def change_lines(changes: list[Change]) -> list[str]:
+    return [f"{change.target} {change.knob}: {_value(change.before)} → {_value(change.after)}" for change in changes]
+
+
+def forecast_lines(predicted: dict[str, float], measured: dict[str, float]) -> list[str]:
+    lines = []
+    for key in predicted | measured:
+        metric = key.split()[1]
+        sides = (("predicted", predicted), ("measured", measured))
+        lines.append(f"{key}: " + ", ".join(f"{word} {amount(metric, of[key])}" for word, of in sides if key in of))
+    return lines
+
+
+def plan_sections(plan: Plan) -> dict[str, list[str]]:
+    """All that is known of a plan, by heading."""
+    rounds = []
+    for turn in plan.rounds:
+        rounds += [f"offered {', '.join(turn.offered)}", f"answered {turn.answer}"]
+        rounds += [f"the critic objected: {turn.objection}"] if turn.objection else []
+    return {
+        "Seen": [plan.diagnosis],
+        "Why": [plan.rationale],
+        "Remedies": [", ".join(plan.remedies)],
+        "Changes": change_lines(plan.changes),
+        "Effect": forecast_lines(plan.predicted, plan.measured),
+        "Verdict": [plan.verdict],
+        "Model": rounds,
+        "As tc": plan.commands,
+    }
+
+
+def sheet(sections: dict[str, list[str]]) -> Table:
+    """Lines beside their headings. A heading with nothing to say is left out."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for heading, lines in sections.items():
+        if any(lines):
+            table.add_row(plain(heading), plain("\n".join(lines)))
+    return table
+
+
+def plan_title(plan: Plan) -> Text:
+    origin = f"  {clock(plan.created_at)}, trigger {plan.trigger}, proposed by {plan.proposed_by}"
+    return Text.assemble((f"Plan {plan.id}  ", "bold"), badge(plan.outcome), origin)
+
+
+def _reason(intent: IntentStatus, objective: ObjectiveStatus) -> str:
+    reason = objective.reason or (intent.reason if objective.state == intent.state else "")
+    if objective.achievable is None:
+        return reason
+    return f"achievable: {amount(objective.metric, objective.achievable)}. {reason}".strip()
+
+
+def _value(value: JsonValue) -> str:
+    if value is None:
+        return "none"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    if isinstance(value, int) and not isinstance(value, bool):
+        return f"{value:,}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
