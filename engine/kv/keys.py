@@ -33,3 +33,11 @@ class KeyChain:
             block = tokens[index * BLOCK_TOKENS : (index + 1) * BLOCK_TOKENS]
             keys.append(next_key(keys[-1] if keys else self._root, block))
         return keys[start:stop]
+
+    def cover(self, tokens: list[int], count: int) -> list[bytes]:
+        """Of the blocks that hold the first `count` tokens. That of a partial last block is never in a cache."""
+        full = count // BLOCK_TOKENS
+        keys = self.keys(tokens, 0, full)
+        if rest := tokens[full * BLOCK_TOKENS : count]:
+            keys.append(next_key(keys[-1] if keys else self._root, rest))
+        return keys

@@ -100,7 +100,7 @@ class Batch:
     def publish(self, sequence: Sequence) -> None:
         """Offer the sequence's newly filled blocks to the prefix cache."""
         full = sequence.computed // BLOCK_TOKENS
-        if full > sequence.published and not sequence.mixed:
+        if full > sequence.published and not sequence.private:
             keys = sequence.chain.keys(sequence.tokens, sequence.published, full)
             for index, key in enumerate(keys, sequence.published):
                 sequence.blocks[index] = self.cache.publish(sequence.blocks[index], key)

@@ -98,15 +98,16 @@ class Filling:
             self._prefilled.append(lane)
 
     def _draft(self) -> None:
-        """Drafts take only what is left over, of the budget and of the blocks."""
+        """Drafts take only what is left over, of the budget and of the blocks. A schema has its forced tokens."""
         cache = self._batch.cache
         for sequence, span in self._spans.items():
             tokens = sequence.tokens
             most = min(self._batch.knobs.speculation, self._left, sequence.most_tokens - len(tokens) - 1)
-            if most <= 0 or not span.logits or not (draft := sequence.drafter.draft(tokens, most)):
+            if most <= 0 or not span.logits or sequence.request.sampling.json_schema is not None:
                 continue
+            draft = sequence.drafter.draft(tokens, most)
             missing = max(0, blocks_for(len(tokens) + len(draft)) - len(sequence.blocks))
-            if missing <= cache.free:
+            if draft and missing <= cache.free:
                 sequence.blocks += cache.allocate(missing)
                 self._spans[sequence] = Span(span.tokens + draft, span.cached, sequence.blocks, 1 + len(draft))
                 self._left -= len(draft)

@@ -96,7 +96,7 @@ class Scheduler:
             self._formats_key = knobs.key
             for sequence in self.sequences.values():
                 sequence.received = None
-                sequence.mixed = bool(sequence.blocks)
+                sequence.private = bool(sequence.blocks)
                 sequence.chain = KeyChain(sequence.request.tenant, knobs.key)
         self._batch.knobs = knobs
         for name, lane in self._batch.lanes.items():
@@ -137,9 +137,9 @@ class Scheduler:
         return finished
 
     def load(self) -> dict[str, ClassLoad]:
-        """Of each class with requests. One that awaits KV counts as waiting."""
+        """Of each class with requests. One that awaits KV counts as waiting. Any thread may ask."""
         loads: dict[str, ClassLoad] = {}
-        for sequence in self.sequences.values():
+        for sequence in list(self.sequences.values()):
             load = loads.setdefault(sequence.request.traffic_class, ClassLoad())
             load.running += bool(sequence.blocks)
             load.waiting += not sequence.blocks

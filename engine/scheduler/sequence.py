@@ -32,12 +32,16 @@ class Sequence:
         self.computed = 0
         self.published = 0  # leading blocks that the prefix cache knows
         self.decoding = False
-        self.mixed = False  # its KV is from more than one format, so no other request may have it
+        self.private = False  # no other request may have its KV, as when that is from two formats
         self.on_floor = False  # it was admitted to pay its class's floor
 
     @property
     def pending(self) -> int:
         return len(self.tokens) - self.computed
+
+    @property
+    def produced(self) -> int:
+        return len(self.tokens) - len(self.request.prompt)
 
     @property
     def output(self) -> list[int]:

@@ -94,7 +94,7 @@ class World:
                 formats |= page[slot][2]
             else:
                 page[slot] = (*expected[:2], formats)
-        assert len(formats) == 1 or sequence.mixed
+        assert len(formats) == 1 or sequence.private
         sampled = []
         for draft in [*drafts(span), None][: span.logits]:
             sampled.append(next_token(sequence.tokens + sampled))

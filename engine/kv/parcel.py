@@ -1,0 +1,14 @@
+"""A prompt's KV on its way from one worker to another."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass
+class Parcel:
+    id: str
+    keys: list[bytes]  # of the prompt's full blocks, and last of the partial one if there is one
+    positions: range  # those that `data` holds; it starts at a block, and ends before the prompt's last token
+    data: NDArray[np.uint8]  # [blocks, block_bytes]

@@ -1,0 +1,41 @@
+"""The bytes of KV that are off the device, and the copies that the bookkeeping asks for."""
+
+from itertools import groupby
+from typing import cast
+
+import torch
+from torch import Tensor
+
+from engine.kv.moves import Drop, Move, Offload, Receive, Restore
+from engine.kv.parcel import Parcel
+from engine.model.model import Model
+
+
+class Store:
+    def __init__(self, model: Model) -> None:
+        self.parcels: dict[str, Parcel] = {}  # received, for requests that are not admitted yet
+        self._model = model
+        self._host: dict[bytes, Tensor] = {}
+
+    def apply(self, moves: list[Move]) -> None:
+        """Each run of one kind is a single copy to or from the device."""
+        for kind, run in groupby(moves, type):
+            if kind is Offload:
+                blocks, keys = zip(*run, strict=True)
+                # A view would keep the whole run in memory until its last block is dropped.
+                self._host.update(zip(keys, map(torch.clone, self._model.read_blocks(blocks)), strict=True))
+            elif kind is Restore:
+                blocks, keys = zip(*run, strict=True)
+                self._model.write_blocks(blocks, torch.stack([self._host.pop(key) for key in keys]))
+            elif kind is Drop:
+                for drop in run:
+                    del self._host[cast(Drop, drop).key]
+            else:
+                for receive in run:
+                    self._receive(cast(Receive, receive))
+
+    def _receive(self, move: Receive) -> None:
+        parcel = self.parcels.pop(move.id)
+        if move.blocks:
+            data = parcel.data[move.skip : move.skip + len(move.blocks)]
+            self._model.write_blocks(move.blocks, torch.from_numpy(data))

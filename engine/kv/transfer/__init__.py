@@ -1,0 +1,1 @@
+"""KV from a prefill worker to a decode worker, over TCP."""

@@ -1,0 +1,57 @@
+"""Where requests that await KV meet their transfers, whichever comes first."""
+
+import asyncio
+from collections.abc import Callable
+
+from engine.kv.parcel import Parcel
+from engine.kv.transfer.protocol import Limits
+
+MOST_SETTLED = 4096
+
+
+class Inbox:
+    """Calls `deliver` once for each expected request that is not dropped: with its KV, or with None to recompute."""
+
+    def __init__(self, limits: Limits, deliver: Callable[[str, Parcel | None], None]) -> None:
+        self._limits = limits
+        self._deliver = deliver
+        self._expected: dict[str, asyncio.TimerHandle] = {}
+        self._settled: dict[str, tuple[Parcel | None, asyncio.TimerHandle]] = {}
+
+    def expect(self, request_id: str) -> None:
+        if request_id in self._settled:
+            self._deliver(request_id, self._settled[request_id][0])
+            self._remember(request_id, None)
+        else:
+            later = asyncio.get_running_loop().call_later
+            self._expected[request_id] = later(self._limits.awaiting_s, self.settle, request_id, None)
+
+    def settle(self, request_id: str, parcel: Parcel | None) -> None:
+        """The first word on a request is the last."""
+        if timer := self._expected.pop(request_id, None):
+            timer.cancel()
+            self._deliver(request_id, parcel)
+            self._remember(request_id, None)
+        elif request_id not in self._settled:
+            self._remember(request_id, parcel)
+
+    def drop(self, request_id: str) -> None:
+        if timer := self._expected.pop(request_id, None):
+            timer.cancel()
+        self._remember(request_id, None)
+
+    def wants(self, request_id: str) -> bool:
+        return request_id not in self._settled
+
+    def _remember(self, request_id: str, parcel: Parcel | None) -> None:
+        """With no parcel, it marks a request whose KV is of no use any more."""
+        self._forget(request_id)
+        if len(self._settled) >= MOST_SETTLED:
+            self._forget(next(iter(self._settled)))
+        # KV that expires leaves the mark behind, so that a request that comes later still does not wait for it.
+        expire = (lambda: self._remember(request_id, None)) if parcel else (lambda: self._forget(request_id))
+        self._settled[request_id] = parcel, asyncio.get_running_loop().call_later(self._limits.unclaimed_s, expire)
+
+    def _forget(self, request_id: str) -> None:
+        if entry := self._settled.pop(request_id, None):
+            entry[1].cancel()

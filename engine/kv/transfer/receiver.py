@@ -1,0 +1,135 @@
+"""The decode worker's end. KV lands in host memory, and takes device blocks only when its request is admitted."""
+
+import asyncio
+import logging
+import socket
+import time
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.knobs import BLOCK_TOKENS
+from engine.kv.keys import blocks_for
+from engine.kv.parcel import Parcel
+from engine.kv.transfer.channel import Channel, pieces
+from engine.kv.transfer.inbox import Inbox
+from engine.kv.transfer.protocol import Decline, Done, Limits, Offer, TransferError, Wait, Want
+
+MAX_CONNECTIONS = 512
+_WAITS_IN_A_STALL = 5
+log = logging.getLogger(__name__)
+
+
+class Accepts(NamedTuple):
+    """What the engine can take now."""
+
+    layout: str
+    block_bytes: int
+    tokens: int
+
+
+class Receiver:
+    """`cached` says how many leading blocks of an offer need not be sent."""
+
+    def __init__(
+        self,
+        secret: bytes,
+        limits: Limits,
+        inbox: Inbox,
+        accepts: Callable[[], Accepts],
+        cached: Callable[[list[bytes]], int],
+    ) -> None:
+        self.pending: Counter[str] = Counter()  # bytes in each class's parcels
+        self._secret = secret
+        self._limits = limits
+        self._inbox = inbox
+        self._accepts = accepts
+        self._cached = cached
+        self._freed = asyncio.Event()
+
+    async def serve(self, listener: socket.socket) -> None:
+        """Until cancelled."""
+        listener.setblocking(False)
+        room = asyncio.Semaphore(MAX_CONNECTIONS)
+        async with asyncio.TaskGroup() as connections:
+            while await room.acquire():
+                try:
+                    connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+                except OSError as error:
+                    log.warning("can't accept a KV connection: %s", error)
+                    room.release()
+                    await asyncio.sleep(1)
+                else:
+                    connections.create_task(self._converse(connection)).add_done_callback(lambda _: room.release())
+
+    async def _converse(self, connection: socket.socket) -> None:
+        try:
+            with connection, closing(Channel(connection, self._limits.stall_s)) as channel:
+                await channel.greet(self._secret, as_sender=False)
+                while await channel.idle():
+                    await self._answer(channel, await channel.receive(Offer))
+        except ConnectionError:
+            pass  # the sender's abort, or its end; it reports a failure itself
+        except (OSError, TransferError, MemoryError) as error:
+            log.warning("a KV connection failed: %s", str(error) or "it stalled")
+
+    async def _answer(self, channel: Channel, offer: Offer) -> None:
+        try:
+            async with asyncio.timeout(self._limits.transfer_s):
+                channel.mark(offer.mark % 64)
+                while not (objection := self._objection(offer)) and self._is_full(offer.traffic_class):
+                    await channel.send(Wait())
+                    self._freed.clear()
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(self._freed.wait(), self._limits.stall_s / _WAITS_IN_A_STALL)
+                if objection:
+                    await channel.send(Decline(objection))
+                else:
+                    await self._take(channel, offer)
+        finally:
+            self._inbox.settle(offer.id, None)
+
+    def _objection(self, offer: Offer) -> str | None:
+        accepts = self._accepts()
+        if (offer.layout, offer.block_bytes) != (accepts.layout, accepts.block_bytes):
+            return f"the workers differ: {offer.layout} is not {accepts.layout}"
+        if not 0 <= offer.tokens <= accepts.tokens or len(offer.keys) != blocks_for(offer.tokens):
+            return f"{offer.tokens} tokens in {len(offer.keys)} blocks do not fit the receiver"
+        return None if self._inbox.wants(offer.id) else "the request no longer waits for it"
+
+    def _is_full(self, traffic_class: str) -> bool:
+        """A class below its limit may pass it by one parcel, so that a prompt of any length can cross."""
+        return self.pending[traffic_class] >= self._limits.class_bytes
+
+    async def _take(self, channel: Channel, offer: Offer) -> None:
+        first = self._cached(offer.keys[: offer.tokens // BLOCK_TOKENS])
+        data = np.empty((len(offer.keys) - first, offer.block_bytes), np.uint8)
+        parcel = Parcel(offer.id, offer.keys, range(first * BLOCK_TOKENS, offer.tokens), data)
+        self.pending[offer.traffic_class] += data.nbytes
+        # However the parcel ends, on whichever thread, its class gets the room back.
+        release = weakref.finalize(parcel, self._release, asyncio.get_running_loop(), offer.traffic_class, data.nbytes)
+        try:
+            await channel.send(Want(first))
+            said = time.monotonic()
+            for piece in pieces(data):
+                await channel.read_into(piece)
+                if time.monotonic() - said > self._limits.stall_s / _WAITS_IN_A_STALL:
+                    await channel.send(Wait())
+                    said = time.monotonic()
+        except BaseException:
+            release()  # the traceback may keep the parcel alive
+            raise
+        self._inbox.settle(offer.id, parcel)
+        await channel.send(Done())
+
+    def _release(self, loop: asyncio.AbstractEventLoop, traffic_class: str, size: int) -> None:
+        def release() -> None:
+            self.pending[traffic_class] -= size
+            self._freed.set()
+
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(release)

@@ -1,0 +1,110 @@
+"""The prefill worker's end. Each class has a connection of its own, so none queues behind another in a socket."""
+
+import asyncio
+import socket
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from typing import NamedTuple
+
+from engine.kv.parcel import Parcel
+from engine.kv.transfer.channel import Channel, pieces
+from engine.kv.transfer.protocol import Answer, Decline, Done, Limits, Offer, TransferError, Wait, Want
+
+
+class Route(NamedTuple):
+    address: tuple[str, int]
+    traffic_class: str
+
+
+class Sent(NamedTuple):
+    seconds: float
+    bytes: int
+
+
+class Sender:
+    """`mark` gives a class's DSCP now. `hold` is told when a class's pending bytes cross their limit, either way."""
+
+    def __init__(
+        self, secret: bytes, limits: Limits, mark: Callable[[str], int], hold: Callable[[str, bool], None]
+    ) -> None:
+        self._secret = secret
+        self._limits = limits
+        self._mark = mark
+        self._hold = hold
+        self._turns: defaultdict[Route, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._open: dict[Route, Channel] = {}  # between transfers
+        self._pending: Counter[str] = Counter()
+
+    async def send(self, route: Route, parcel: Parcel, layout: str) -> Sent:
+        """Raises TransferError. Cancel it to abort."""
+        self._count(route.traffic_class, parcel.data.nbytes)
+        try:
+            async with asyncio.timeout(self._limits.transfer_s), self._turns[route]:
+                offered = time.monotonic()
+                sent = await self._send(route, parcel, layout)
+        except OSError as error:
+            raise TransferError(str(error) or "it stalled") from error
+        finally:
+            self._count(route.traffic_class, -parcel.data.nbytes)
+        return Sent(time.monotonic() - offered, sent)
+
+    def close(self) -> None:
+        while self._open:
+            self._open.popitem()[1].close()
+
+    async def _send(self, route: Route, parcel: Parcel, layout: str) -> int:
+        name, shape = route.traffic_class, (parcel.positions.stop, parcel.data.shape[1])
+        channel, answer = await self._offer(
+            route, Offer(parcel.id, name, self._mark(name), layout, *shape, parcel.keys)
+        )
+        try:
+            while isinstance(answer, Wait):
+                answer = await channel.receive(Answer)
+            if isinstance(answer, Want):
+                blocks = parcel.data[answer.first_block :]
+                for piece in pieces(blocks):
+                    channel.mark(self._mark(name))
+                    await channel.write(piece)
+                # Much may still lie in the socket's buffer; the receiver says Wait for as long as it is arriving.
+                while isinstance(await channel.receive(Wait | Done), Wait):
+                    pass
+        except BaseException:
+            channel.close()
+            raise
+        self._open[route] = channel
+        if isinstance(answer, Decline):
+            raise TransferError(answer.reason)
+        return blocks.nbytes
+
+    async def _offer(self, route: Route, offer: Offer) -> tuple[Channel, Answer]:
+        kept = self._open.pop(route, None)
+        channel = kept or await self._connect(route)
+        try:
+            channel.mark(offer.mark)
+            await channel.send(offer)
+            return channel, await channel.receive(Answer)
+        except BaseException as error:
+            channel.close()
+            if kept and isinstance(error, ConnectionError):  # the receiver has restarted since the last transfer
+                return await self._offer(route, offer)
+            raise
+
+    async def _connect(self, route: Route) -> Channel:
+        found = await asyncio.get_running_loop().getaddrinfo(*route.address, type=socket.SOCK_STREAM)
+        family, *_, address = found[0]
+        channel = Channel(socket.socket(family), self._limits.stall_s)
+        try:
+            channel.mark(self._mark(route.traffic_class))
+            await channel.connect(address)
+            await channel.greet(self._secret, as_sender=True)
+        except BaseException:
+            channel.close()
+            raise
+        return channel
+
+    def _count(self, traffic_class: str, change: int) -> None:
+        was_full = self._pending[traffic_class] > self._limits.class_bytes
+        self._pending[traffic_class] += change
+        if was_full != (self._pending[traffic_class] > self._limits.class_bytes):
+            self._hold(traffic_class, not was_full)

@@ -1,0 +1,119 @@
+"""Picks the tokens of one step, on the logits' device and with one read-back."""
+
+import math
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from engine.messages import Logprob, Sampling
+from engine.model.span import Span
+from engine.sampling.draw import argmax, draw, penalize
+from engine.sampling.schema import Grammar
+from engine.scheduler.scheduler import Refused
+from engine.scheduler.sequence import Sequence
+from engine.scheduler.step import Step, drafts
+
+MAX_LOGPROBS = 20
+
+
+@dataclass(slots=True)
+class Picked:
+    """What follows one span."""
+
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[Logprob] = field(default_factory=list)
+    error: str | None = None
+
+
+def check(sampling: Sampling) -> None:
+    """Refuse what would make no distribution."""
+    bounds = {
+        "temperature": (0, 100),
+        "top_p": (0, 1),
+        "presence_penalty": (-100, 100),
+        "frequency_penalty": (-100, 100),
+        "repetition_penalty": (0.01, 100),
+        "logprobs": (0, MAX_LOGPROBS),
+    }
+    for name, (least, most) in bounds.items():
+        if not least <= (getattr(sampling, name) or 0) <= most:
+            raise Refused(f"{name} must lie between {least} and {most}")
+
+
+@torch.inference_mode()
+def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> list[Picked]:
+    """For each span. A fault in one sequence's sampling is that sequence's alone. The logits are overwritten."""
+    picks = [Picked() for _ in step.spans]
+    wanted = [entry for entry in zip(step.sequences, step.spans, picks, strict=True) if entry[1].logits]
+    if not wanted:
+        return picks
+    logits = logits.float()
+    samplings = [sequence.request.sampling for sequence, span, _ in wanted for _ in range(span.logits)]
+    positions = [sequence.produced + ahead for sequence, span, _ in wanted for ahead in range(span.logits)]
+    # Log-probabilities are the model's own, before any penalty, schema or temperature.
+    scored = [row for row, sampling in enumerate(samplings) if sampling.logprobs is not None]
+    scores = logits[scored].log_softmax(1) if scored else None
+
+    row = 0
+    for sequence, span, picked in wanted:
+        try:
+            _constrain(logits, row, sequence, span, grammars.get(sequence.id))
+        except Exception as error:
+            picked.error = f"sampling failed: {error}"
+        row += span.logits
+    tokens = argmax(logits)
+    if random := [row for row, sampling in enumerate(samplings) if sampling.temperature]:
+        tokens[random] = draw(logits[random], [samplings[row] for row in random], [positions[row] for row in random])
+
+    results = iter(_read_back(logits, tokens, scored, scores))
+    for sequence, span, picked in wanted:
+        rows = [next(results) for _ in range(span.logits)]
+        try:
+            if not picked.error:
+                _accept(picked, rows, sequence.request.sampling, drafts(span), grammars.get(sequence.id))
+        except Exception as error:
+            picked.tokens, picked.error = [], f"sampling failed: {error}"
+    return picks
+
+
+def _constrain(logits: Tensor, first_row: int, sequence: Sequence, span: Span, grammar: Grammar | None) -> None:
+    sampling = sequence.request.sampling
+    if sampling.repetition_penalty != 1 or sampling.presence_penalty or sampling.frequency_penalty:
+        for ahead in range(span.logits):
+            output = sequence.output + drafts(span)[:ahead]
+            penalize(logits[first_row + ahead], sampling, sequence.request.prompt, output)
+    if grammar:
+        logits[first_row].masked_fill_(grammar.forbidden().to(logits.device), -math.inf)
+
+
+def _read_back(logits: Tensor, tokens: Tensor, scored: list[int], scores: Tensor | None) -> list[list[float]]:
+    """Each row as its token and that token's logit; then, if scored, its logprob and the top tokens and theirs.
+
+    float32 holds any token id exactly.
+    """
+    tokens = tokens.unsqueeze(1)
+    table = torch.cat([tokens.float(), logits.gather(1, tokens)], 1)
+    if scores is not None:
+        top = scores.topk(min(MAX_LOGPROBS, scores.shape[1]))
+        pairs = torch.stack([top.indices.float(), top.values], 2).flatten(1)
+        table = torch.nn.functional.pad(table, (0, 1 + pairs.shape[1]))
+        table[scored, 2:] = torch.cat([scores.gather(1, tokens[scored]), pairs], 1)
+    return table.tolist()
+
+
+def _accept(
+    picked: Picked, rows: list[list[float]], sampling: Sampling, draft: list[int], grammar: Grammar | None
+) -> None:
+    """A row counts only if the draft before it was what the model picked anyway, so drafts change no output."""
+    for (token, logit, *scores), drafted in zip(rows, [*draft, None], strict=True):
+        if not math.isfinite(logit):
+            raise ValueError("the model's logits are not finite")
+        picked.tokens.append(int(token))
+        if sampling.logprobs is not None:
+            top = list(zip(map(int, scores[1::2]), scores[2::2], strict=True))
+            picked.logprobs.append(Logprob(scores[0], top[: sampling.logprobs]))
+        if token != drafted:
+            break
+    if grammar:
+        picked.tokens = grammar.advance(picked.tokens[0], skip_ahead=sampling.logprobs is None)

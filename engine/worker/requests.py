@@ -1,0 +1,126 @@
+"""The requests socket: commands go to the engine, and outputs back to the connection that asked."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from functools import partial
+
+import msgspec
+
+from engine import wire
+from engine.core import Prefilled
+from engine.messages import Abort, Command, Output, Recompute, Submit
+from engine.reports import WorkerInfo
+from engine.sampling.schema import Grammar, Schemas
+from engine.scheduler.scheduler import Refused
+from engine.worker.runner import Runner
+from engine.worker.transfers import Transfers
+
+MAX_REQUESTS = 16384
+MAX_UNREAD_BYTES = 64 * 2**20
+_COMMANDS = msgspec.msgpack.Decoder(Command)
+log = logging.getLogger(__name__)
+
+
+class Requests:
+    """Lives on the sockets' thread, but for `emit`."""
+
+    def __init__(self, runner: Runner, info: WorkerInfo, transfers: Transfers, schemas: Schemas | None) -> None:
+        self._runner = runner
+        self._info = info
+        self._transfers = transfers
+        self._schemas = schemas
+        self._loop = asyncio.get_running_loop()
+        self._owners: dict[str, asyncio.StreamWriter] = {}
+        self._compiling: dict[str, asyncio.Task[None]] = {}
+
+    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        writer.write(wire.frame(self._info))
+        try:
+            while True:
+                match _COMMANDS.decode(await wire.read_frame(reader)):
+                    case Submit() as request:
+                        self._submit(request, writer)
+                    case Abort(request_id) if self._owners.get(request_id) is writer:
+                        self._abort(request_id)
+                    case Recompute(request_id) if self._owners.get(request_id) is writer:
+                        self._transfers.inbox.settle(request_id, None)
+        except ConnectionError:
+            pass
+        except msgspec.DecodeError as error:
+            log.warning("dropped a connection that sent no valid command: %s", error)
+        finally:
+            for request_id in [request_id for request_id, owner in self._owners.items() if owner is writer]:
+                self._abort(request_id)
+            writer.transport.abort()
+
+    def emit(self, outputs: list[Output], prefilled: list[Prefilled]) -> None:
+        self._loop.call_soon_threadsafe(self._on_step, outputs, prefilled)
+
+    def _on_step(self, outputs: list[Output], prefilled: list[Prefilled]) -> None:
+        self._tell(outputs)
+        for each in prefilled:
+            if each.request.id in self._owners:
+                self._transfers.send(each, self._tell)
+
+    def _submit(self, request: Submit, writer: asyncio.StreamWriter) -> None:
+        if request.id in self._owners:
+            _write(writer, [Output(request.id, finish="refused", error="a request with this id is being served")])
+            return
+        if len(self._owners) >= MAX_REQUESTS:
+            _write(writer, [Output(request.id, finish="error", error=f"the worker holds {MAX_REQUESTS} requests")])
+            return
+        self._owners[request.id] = writer
+        schema = request.sampling.json_schema
+        if schema is not None and self._schemas and not request.send_to:
+            self._compiling[request.id] = asyncio.create_task(self._compile(request, self._schemas, schema))
+        else:
+            self._start(request, None)
+
+    async def _compile(self, request: Submit, schemas: Schemas, schema: str) -> None:
+        """A large schema takes a second, which neither the steps nor the sockets should wait for."""
+        try:
+            self._start(request, await asyncio.to_thread(schemas.compile, schema))
+        except Exception as error:
+            self._tell([Output(request.id, finish="refused", error=str(error))])
+        del self._compiling[request.id]
+
+    def _start(self, request: Submit, grammar: Grammar | None) -> None:
+        def add() -> None:
+            try:
+                self._runner.engine.add(request, grammar)
+            except Refused as error:
+                self.emit([Output(request.id, finish="refused", error=str(error))], [])
+
+        self._runner.post(add)
+        if request.awaits_kv:
+            self._transfers.inbox.expect(request.id)
+
+    def _abort(self, request_id: str) -> None:
+        del self._owners[request_id]
+        if task := self._compiling.pop(request_id, None):
+            task.cancel()
+        self._transfers.abort(request_id)
+        self._transfers.inbox.drop(request_id)
+        self._runner.post(partial(self._runner.engine.abort, request_id))
+
+    def _tell(self, outputs: list[Output]) -> None:
+        frames: defaultdict[asyncio.StreamWriter, list[Output]] = defaultdict(list)
+        for output in outputs:
+            if writer := self._owners.get(output.id):
+                frames[writer].append(output)
+                if output.finish:
+                    del self._owners[output.id]
+                if output.finish == "refused":
+                    self._transfers.inbox.drop(output.id)
+        for writer, frame in frames.items():
+            _write(writer, frame)
+
+
+def _write(writer: asyncio.StreamWriter, outputs: list[Output]) -> None:
+    """It never waits: a reader that falls too far behind loses its connection."""
+    if writer.transport.get_write_buffer_size() > MAX_UNREAD_BYTES:
+        log.warning("dropped a connection that does not read its outputs")
+        writer.transport.abort()
+    elif not writer.is_closing():
+        writer.write(wire.frame(outputs))

@@ -1,0 +1,61 @@
+"""The engine's thread. Other threads reach the engine only by posting work, which is done between steps."""
+
+import logging
+from collections.abc import Callable
+from concurrent.futures import Future
+from queue import SimpleQueue
+
+from engine.core import Engine, Prefilled
+from engine.knobs import WorkerKnobs
+from engine.lease import Lease
+from engine.messages import Output
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._lease = Lease(engine.knobs)
+        self._posted: SimpleQueue[Callable[[], object]] = SimpleQueue()
+
+    def run(self, emit: Callable[[list[Output], list[Prefilled]], None]) -> None:
+        """For ever. `emit` must not block."""
+        engine = self.engine
+        while True:
+            if not engine.has_work:
+                self._posted.get()()
+            for _ in range(self._posted.qsize()):
+                self._posted.get()()
+            if engine.has_work and ((outputs := engine.step()) or engine.prefilled):
+                emit(outputs, engine.take_prefilled())
+
+    def post(self, work: Callable[[], object]) -> None:
+        self._posted.put(work)
+
+    def configure(self, knobs: WorkerKnobs, expires_s: float | None) -> Future[None]:
+        """Post `review` when the trial is over."""
+        done: Future[None] = Future()
+
+        def work() -> None:
+            try:
+                self.engine.configure(knobs)
+            except Exception as error:
+                done.set_exception(error)
+            else:
+                self._lease.set(knobs, expires_s)
+                done.set_result(None)
+
+        done.set_running_or_notify_cancel()
+        self.post(work)
+        return done
+
+    def review(self) -> None:
+        """Go back to the confirmed knobs if a trial has expired."""
+        if (knobs := self._lease.value) is not self.engine.knobs:
+            try:
+                self.engine.configure(knobs)
+            except Exception:
+                log.exception("can't go back to the confirmed knobs; the expired ones stay in force")
+            else:
+                log.warning("a configuration was not confirmed in time, and has expired")
