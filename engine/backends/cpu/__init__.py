@@ -1,0 +1,1 @@
+"""Fused C kernels for CPUs, compiled on first use."""

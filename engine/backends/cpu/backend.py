@@ -1,0 +1,176 @@
+"""The Backend of the C kernels. Its operations only record; `run` computes."""
+
+import ctypes
+from array import array
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from engine.backends.base import Attention, Forward, Norm
+from engine.backends.cpu import build, structs
+from engine.backends.cpu.cache import CpuCache
+from engine.backends.cpu.kernels import Kernels, address
+from engine.backends.cpu.memory import Arena, Slab, pages
+from engine.backends.cpu.program import Program
+from engine.checkpoint import ModelError
+from engine.knobs import Formats, KVFormat, WeightFormat
+from engine.model.architecture import Activation, Architecture
+from engine.model.span import Span
+
+
+class Panels(NamedTuple):
+    """A matrix in the layout of csrc/weight.h."""
+
+    struct: structs.Weight
+    slab: Slab
+    nbytes: int
+
+
+class CpuBackend:
+    """Raises ModelError where the kernels can't be built."""
+
+    device = torch.device("cpu")
+
+    def __init__(self, threads: int, instruction_set: build.InstructionSet | None = None) -> None:
+        instruction_set = instruction_set or build.best_instruction_set()
+        self.name, self.fingerprint = f"c-{instruction_set}", build.digest(instruction_set)
+        self.kernels = Kernels(threads, instruction_set)
+        # By the format that was asked for, so that dropping one format frees whole slabs.
+        self._arenas: defaultdict[WeightFormat, Arena] = defaultdict(Arena)
+        self._programs: dict[Forward[Program], Program] = {}
+        self._workspace = pages(0)
+        # torch only samples here, and its own threads would go on spinning on the kernels' cores afterwards.
+        torch.set_num_threads(1)
+
+    def candidate_formats(self) -> list[Formats]:
+        return [
+            Formats(weights="fp32"),
+            Formats(weights="bf16"),
+            Formats(weights="int8"),
+            Formats(weights="int8", kv_format="int8"),
+            Formats(weights="int4"),
+        ]
+
+    def check(self, architecture: Architecture, formats: Formats) -> None:
+        phases = [
+            (formats.weights, formats.activations),
+            (formats.prefill_weights or formats.weights, formats.prefill_activations),
+        ]
+        for weights, activations in phases:
+            if weights not in structs.FORMATS:
+                raise ModelError(f"{weights} weights need a GPU that has {weights}; use int8 on a CPU")
+            if activations == "int8" and weights not in ("int8", "int4"):
+                raise ModelError(f"int8 activations need int8 or int4 weights on a CPU, not {weights}; use auto")
+
+    def pack(self, weight: Tensor, fmt: WeightFormat, gated: bool = False) -> Panels:
+        return self._pack(weight, fmt, gated, self._arenas[fmt])
+
+    def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> Panels:
+        """Four bits in the head cost far more quality than anywhere else."""
+        return self._pack(weight, "int8" if fmt == "int4" else fmt, False, self._arenas[fmt])
+
+    def _pack(self, weight: Tensor, fmt: WeightFormat, gated: bool, arena: Arena) -> Panels:
+        outputs, inputs = weight.shape
+        struct = structs.Weight(None, structs.FORMATS[fmt], gated, outputs // 2 if gated else outputs, inputs)
+        size = self.kernels.packed_bytes(struct)
+        slab, struct.data = arena.take(size)
+        self.kernels.pack(struct, weight)
+        return Panels(struct, slab, size)
+
+    def new_cache(self, architecture: Architecture, blocks: int, kv_format: KVFormat) -> CpuCache:
+        return CpuCache(self.kernels, architecture, blocks, kv_format)
+
+    def reset(self) -> None:
+        self._programs.clear()
+        self._workspace = pages(0)
+
+    def run(self, forward: Forward[Program], spans: Sequence[Span], cache: CpuCache) -> Tensor:
+        if (program := self._programs.get(forward)) is None:
+            program = Program(self.kernels, cache.architecture, int8_activations=forward.activations != "full")
+            forward(program)
+            self._programs[forward] = program
+
+        tokens, blocks, wanted, bounds = array("i"), array("i"), array("i"), array("i")
+        for span in spans:
+            bounds.extend((len(tokens), len(span.tokens), span.cached, len(blocks)))
+            tokens.extend(span.tokens)
+            blocks.extend(span.blocks)
+            wanted.extend(range(len(tokens) - span.logits, len(tokens)))
+        if (needed := len(tokens) * program.width * 4) > len(self._workspace):
+            self._workspace = pages(2 * needed)
+        logits = torch.empty(len(wanted), program.vocab)
+        step = structs.Step(
+            cache=ctypes.addressof(cache.struct),
+            workspace=self._workspace.data_ptr(),
+            logits=logits.data_ptr(),
+            tokens=address(tokens),
+            blocks=address(blocks),
+            wanted=address(wanted),
+            spans=address(bounds),
+            rows=len(tokens),
+            span_count=len(spans),
+            wanted_count=len(wanted),
+        )
+        self.kernels.replay(step, program.calls)
+        return logits
+
+    def embed(self, batch: Program, table: Panels, scale: float) -> tuple[Tensor, Tensor]:
+        x, residual = batch.new(table.struct.inputs), batch.new(table.struct.inputs)
+        batch.add("embed", structs.Embed(table.struct, batch.place(x), batch.place(residual), scale), table)
+        return x, residual
+
+    def project(self, batch: Program, x: Tensor, weight: Panels, bias: Tensor | None) -> Tensor:
+        return _project(batch, x, weight, bias=batch.pointer(bias))
+
+    def norm_project(
+        self, batch: Program, x: Tensor, residual: Tensor, norm: Norm, weight: Panels, bias: Tensor | None
+    ) -> Tensor:
+        return _project(batch, x, weight, **_normed(batch, residual, norm), bias=batch.pointer(bias))
+
+    def norm_project_gated(
+        self, batch: Program, x: Tensor, residual: Tensor, norm: Norm, weight: Panels, activation: Activation
+    ) -> Tensor:
+        return _project(batch, x, weight, **_normed(batch, residual, norm), activation=structs.ACTIVATIONS[activation])
+
+    def attend(self, batch: Program, qkv: Tensor, attention: Attention) -> Tensor:
+        out = batch.new(batch.architecture.heads * batch.architecture.head_dim)
+        arguments = structs.Attend(
+            q_norm=batch.norm(attention.q_norm),
+            k_norm=batch.norm(attention.k_norm),
+            angles=batch.pointer(attention.angles),
+            qkv=batch.place(qkv),
+            out=batch.place(out),
+            layer=attention.layer,
+            window=attention.window,
+            scale=attention.scale,
+        )
+        batch.add("attend", arguments)
+        return out
+
+    def rmsnorm(self, batch: Program, x: Tensor, norm: Norm) -> Tensor:
+        out = batch.new(x.shape[1])
+        batch.add("rmsnorm", structs.RmsNorm(batch.norm(norm), batch.place(x), batch.place(out), x.shape[1]))
+        return out
+
+    def head(self, batch: Program, x: Tensor, residual: Tensor, norm: Norm, weight: Panels) -> Tensor:
+        batch.vocab = weight.struct.outputs
+        _add_projection(batch, x, weight, **_normed(batch, residual, norm), is_head=True)
+        return torch.empty(0, batch.vocab)
+
+
+def _normed(program: Program, residual: Tensor, norm: Norm) -> dict[str, object]:
+    return {"residual": program.place(residual), "norm": program.norm(norm)}
+
+
+def _project(program: Program, x: Tensor, weight: Panels, **fields: object) -> Tensor:
+    out = program.new(weight.struct.outputs)
+    _add_projection(program, x, weight, out=program.place(out), **fields)
+    return out
+
+
+def _add_projection(program: Program, x: Tensor, weight: Panels, **fields: object) -> None:
+    arguments = structs.Project(weight.struct, x=program.place(x), int8_activations=program.int8_activations, **fields)
+    program.add("project", arguments, weight)

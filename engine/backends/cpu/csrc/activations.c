@@ -1,0 +1,51 @@
+#include "activations.h"
+
+void add_row(float *to, const float *from, int width) {
+    for (int i = 0; i < width; i++) to[i] += from[i];
+}
+
+void normalize_row(float *to, const float *from, const float *gain, int width, float epsilon) {
+    f32x8 sums[2] = {0};
+    int whole = width / 16 * 16;
+    for (int i = 0; i < whole; i += 16)
+        for (int half = 0; half < 2; half++) {
+            f32x8 v = load(from + i + 8 * half);
+            sums[half] = multiply_add(v, v, sums[half]);
+        }
+    float squares = sum_lanes(sums[0] + sums[1]);
+    for (int i = whole; i < width; i++) squares += from[i] * from[i];
+    float scale = 1.0f / sqrtf(squares / width + epsilon);
+    for (int i = 0; i < width; i++) to[i] = from[i] * scale * gain[i];
+}
+
+// The step is the smallest that keeps each group within GROUP_LENGTH, and each value and each sum of a pair within
+// 127. A pair then rounds to at most 128, and `dot_bytes` can't saturate: 128 * 255 < 2^15.
+INLINE void quantize_block(struct block *to, const float *from, int weight_offset) {
+    f32x8 peak = {0}, squares = {0};
+    UNROLLED for (int i = 0; i < 4; i++) {
+        f32x8 v = load(from + 8 * i);
+        peak = larger(peak, larger(magnitude(v), magnitude(v + SWAP_1(v))));
+        squares = multiply_add(v, v, squares);
+    }
+    squares += SWAP_1(squares);
+    squares += SWAP_4(squares);
+    float step = max_lane(larger(peak * (1 / 127.0f), square_root(squares) * (1 / GROUP_LENGTH)));
+    float per_step = step > 1e-30f ? 1 / step : 0;
+
+    i32x8 levels[4], sums = {0};
+    UNROLLED for (int i = 0; i < 4; i++) sums += levels[i] = nearest(load(from + 8 * i) * per_step);
+    sums += SWAP_1(sums);
+    sums += SWAP_4(sums);
+    store_32_bytes(to->values, levels);
+    to->start[0] = (int16_t)(-weight_offset * sums[0]);
+    to->start[1] = (int16_t)(-weight_offset * sums[2]);
+    to->scale = step;
+}
+
+void quantize_row(struct block *to, const float *from, int width, int weight_offset) {
+    for (; width >= BLOCK; width -= BLOCK, from += BLOCK) quantize_block(to++, from, weight_offset);
+    if (!width) return;
+    float padded[BLOCK] = {0};
+    memcpy(padded, from, width * sizeof(float));
+    quantize_block(to, padded, weight_offset);
+}

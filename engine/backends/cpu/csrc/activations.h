@@ -1,0 +1,18 @@
+// What happens to one row of activations before it meets a matrix.
+#pragma once
+
+#include "weight.h"
+
+// 32 activations in int8. They form the same two groups as a block of weights.
+struct block {
+    int8_t values[BLOCK];
+    int16_t start[2];  // each group's sum times minus the weights' offset, modulo 2^16: it cancels that offset
+    float scale;
+};
+
+void add_row(float *to, const float *from, int width);
+
+// `to` may be `from`.
+void normalize_row(float *to, const float *from, const float *gain, int width, float epsilon);
+
+void quantize_row(struct block *to, const float *from, int width, int weight_offset);

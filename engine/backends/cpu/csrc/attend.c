@@ -1,0 +1,209 @@
+// RoPE, the KV write, and causal attention through the paged cache.
+//
+// The unit of work is a bundle: up to 6 consecutive queries of one sequence that share a KV head, counted token by
+// token and head by head. Every sum runs in the order of dimensions or positions, and a position that a query can't
+// see adds an exact zero, so its result does not depend on its bundle. Cells that no query sees may hold NaN.
+#include "activations.h"
+#include "cache.h"
+
+#define BUNDLE 6
+#define EACH_QUERY UNROLLED for (int q = 0; q < count; q++)
+#define EACH_HALF UNROLLED for (int half = 0; half < 2; half++)
+
+struct bundle {
+    const struct span *span;
+    int kv_head, first, count;
+};
+
+struct job {
+    const struct step *step;
+    const struct attend *op;
+    const struct bundle *bundles;
+    int group;       // query heads for each KV head
+    int padded_dim;  // a multiple of 16
+};
+
+// One bundle's view of its sequence.
+struct context {
+    const struct cache *cache;
+    const int32_t *blocks;
+    struct kv_tile keys, values;
+    int first, end;         // the positions that any of the queries sees
+    int padded_dim, width;  // strides of `queries` and `mixed`, and of `scores`
+    float *queries, *mixed, *scores;
+};
+
+static const float *head_at(const struct job *job, int row, int head) {
+    const struct cache *shape = job->step->cache;
+    return matrix_at(job->step, job->op->qkv) + ((size_t)row * (shape->heads + 2 * shape->kv_heads) + head) * shape->head_dim;
+}
+
+static void rotate(const struct job *job, float *restrict to, const float *x, struct norm norm, int position) {
+    int dim = job->step->cache->head_dim, half = dim / 2;
+    const float *cos = job->op->angles + (size_t)position * dim, *sin = cos + half;
+    float normed[dim];
+    if (norm.gain) {
+        normalize_row(normed, x, norm.gain, dim, norm.epsilon);
+        x = normed;
+    }
+    for (int d = 0; d < half; d++) to[d] = x[d] * cos[d] - x[d + half] * sin[d];
+    for (int d = 0; d < half; d++) to[d + half] = x[d + half] * cos[d] + x[d] * sin[d];
+}
+
+// A token is written by the bundle that holds its first query.
+static void write_bundle(const void *argument, int item, void *scratch) {
+    const struct job *job = argument;
+    const struct bundle *bundle = &job->bundles[item];
+    const struct cache *cache = job->step->cache;
+    const struct span *span = bundle->span;
+    int head = bundle->kv_head, layer = job->op->layer;
+    for (int token = ceil_div(bundle->first, job->group); token * job->group < bundle->first + bundle->count; token++) {
+        int row = span->first_row + token, position = span->cached + token, cell = position % BLOCK_TOKENS;
+        uint8_t *block = block_at(cache, job->step->blocks[span->first_block + position / BLOCK_TOKENS]);
+        const float *value = head_at(job, row, cache->heads + cache->kv_heads + head);
+        rotate(job, scratch, head_at(job, row, cache->heads + head), job->op->k_norm, position);
+        write_cell(cache, block, find_kv_tile(cache, layer, KEYS, head), KEYS, cell, scratch);
+        write_cell(cache, block, find_kv_tile(cache, layer, VALUES, head), VALUES, cell, value);
+    }
+}
+
+// sums[q] += the sum over i of a[q][i] * b[i][0..16], prefetching as many bytes from `ahead` as it reads of b.
+INLINE void accumulate(int int8, int count, f32x8 sums[][2], const float *a, size_t a_stride, const uint8_t *b,
+                       size_t b_stride, int terms, const uint8_t *ahead) {
+    size_t size = int8 ? 1 : sizeof(float);
+    _Pragma("GCC unroll 2") for (int i = 0; i < terms; i++, b += b_stride * size, ahead += 16 * size) {
+        __builtin_prefetch(ahead);
+        f32x8 w[2];
+        EACH_HALF w[half] = int8 ? to_float(load_8_bytes(b + 8 * half)) : load((const float *)b + 8 * half);
+        EACH_QUERY EACH_HALF sums[q][half] = multiply_add(splat(a[q * a_stride + i]), w[half], sums[q][half]);
+    }
+}
+
+INLINE const uint8_t *block_of(const struct context *c, int position) {
+    return block_at(c->cache, c->blocks[position / BLOCK_TOKENS]);
+}
+
+INLINE void score(int int8, int count, const struct context *c) {
+    for (int at = c->first & -BLOCK_TOKENS; at < c->end; at += BLOCK_TOKENS) {
+        const uint8_t *block = block_of(c, at);
+        const uint8_t *ahead = at + BLOCK_TOKENS < c->end ? block_of(c, at + BLOCK_TOKENS) + c->keys.data
+                                                          : block_of(c, c->first) + c->values.data;
+        if (int8) __builtin_prefetch(block + c->keys.scales), __builtin_prefetch(block + c->values.scales);
+        f32x8 sums[BUNDLE][2] = {0};
+        accumulate(int8, count, sums, c->queries, c->padded_dim, block + c->keys.data, 16, c->cache->head_dim, ahead);
+        EACH_QUERY EACH_HALF {
+            if (int8) sums[q][half] *= load((const float *)(block + c->keys.scales) + 8 * half);
+            store(c->scores + (size_t)q * c->width + at + 8 * half, sums[q][half]);
+        }
+    }
+}
+
+// Turns one query's scores into weights, zero outside [first, end), and returns their sum.
+static float soften(const struct context *c, float *scores, int first, int end, float scale) {
+    int from = c->first & -BLOCK_TOKENS, to = ceil_div(c->end, 16) * 16;
+    for (int at = from; at < first; at++) scores[at] = -INFINITY;
+    for (int at = end; at < to; at++) scores[at] = -INFINITY;
+    f32x8 peak = splat(-INFINITY), total = {0};
+    for (int at = from; at < to; at += 16) peak = larger(peak, larger(load(scores + at), load(scores + at + 8)));
+    float top = max_lane(peak);
+    for (int at = from; at < to; at += 8) {
+        f32x8 weights = exponential((load(scores + at) - top) * scale);
+        total += weights;
+        if (c->cache->int8) weights *= load((const float *)(block_of(c, at) + c->values.scales) + at % BLOCK_TOKENS);
+        store(scores + at, weights);
+    }
+    return sum_lanes(total);
+}
+
+// Where head_dim is no multiple of 16, the last lanes read on into other cells and are thrown away.
+INLINE void mix(int int8, int count, const struct context *c) {
+    size_t dim = c->cache->head_dim, size = int8 ? 1 : sizeof(float);
+    memset(c->mixed, 0, count * c->padded_dim * sizeof(float));
+    for (int at = c->first, next; at < c->end; at = next) {
+        next = min(c->end, (at | (BLOCK_TOKENS - 1)) + 1);
+        const uint8_t *values = block_of(c, at) + c->values.data + at % BLOCK_TOKENS * dim * size;
+        const uint8_t *ahead = block_of(c, min(next, c->end - 1)) + c->values.data;
+        for (size_t d = 0; d < dim; d += 16, ahead += 16 * BLOCK_TOKENS * size) {
+            f32x8 sums[BUNDLE][2];
+            EACH_QUERY EACH_HALF sums[q][half] = load(c->mixed + q * c->padded_dim + d + 8 * half);
+            accumulate(int8, count, sums, c->scores + at, c->width, values + d * size, dim, next - at, ahead);
+            EACH_QUERY EACH_HALF store(c->mixed + q * c->padded_dim + d + 8 * half, sums[q][half]);
+        }
+    }
+}
+
+// The format and the number of queries must be constants for the sums to live in registers.
+#define CASE(body, n) case n: if (c->cache->int8) body(1, n, c); else body(0, n, c); break;
+#define SPECIALIZED(name, body)                                                                     \
+    static __attribute__((noinline)) void name(int count, const struct context *c) {                \
+        switch (count) { CASE(body, 1) CASE(body, 2) CASE(body, 3) CASE(body, 4) CASE(body, 5) CASE(body, 6) } \
+    }
+
+SPECIALIZED(score_bundle, score)
+SPECIALIZED(mix_bundle, mix)
+
+static int first_seen(const struct attend *op, int position) { return op->window ? max(0, position - op->window + 1) : 0; }
+
+static void attend_bundle(const void *argument, int item, void *scratch) {
+    const struct job *job = argument;
+    const struct attend *op = job->op;
+    const struct bundle *bundle = &job->bundles[item];
+    const struct span *span = bundle->span;
+    const struct cache *cache = job->step->cache;
+    int count = bundle->count, tokens[BUNDLE], heads[BUNDLE];
+    for (int q = 0; q < count; q++) {
+        tokens[q] = (bundle->first + q) / job->group;
+        heads[q] = bundle->kv_head * job->group + (bundle->first + q) % job->group;
+    }
+    struct context c = {
+        .cache = cache,
+        .blocks = job->step->blocks + span->first_block,
+        .keys = find_kv_tile(cache, op->layer, KEYS, bundle->kv_head),
+        .values = find_kv_tile(cache, op->layer, VALUES, bundle->kv_head),
+        .first = first_seen(op, span->cached + bundle->first / job->group),
+        .end = span->cached + (bundle->first + count - 1) / job->group + 1,
+        .padded_dim = job->padded_dim,
+        .queries = scratch,
+        .mixed = (float *)scratch + BUNDLE * job->padded_dim,
+        .scores = (float *)scratch + 2 * BUNDLE * job->padded_dim,
+    };
+    c.width = ceil_div(c.end, 16) * 16;
+
+    for (int q = 0; q < count; q++) {
+        const float *query = head_at(job, span->first_row + tokens[q], heads[q]);
+        rotate(job, c.queries + q * c.padded_dim, query, op->q_norm, span->cached + tokens[q]);
+    }
+    score_bundle(count, &c);
+    float totals[BUNDLE];
+    for (int q = 0; q < count; q++) {
+        int position = span->cached + tokens[q];
+        totals[q] = soften(&c, c.scores + (size_t)q * c.width, first_seen(op, position), position + 1, op->scale);
+    }
+    mix_bundle(count, &c);
+    for (int q = 0; q < count; q++) {
+        size_t row = span->first_row + tokens[q];
+        float *out = matrix_at(job->step, op->out) + (row * cache->heads + heads[q]) * cache->head_dim;
+        float share = 1 / totals[q];
+        for (int d = 0; d < cache->head_dim; d++) out[d] = c.mixed[q * c.padded_dim + d] * share;
+    }
+}
+
+EXPORT int attend(const struct step *step, const struct attend *op) {
+    const struct cache *shape = step->cache;
+    struct job job = {step, op, NULL, shape->heads / shape->kv_heads, ceil_div(shape->head_dim, 16) * 16};
+    size_t most = (size_t)shape->kv_heads * (step->rows * job.group / BUNDLE + step->span_count);
+    struct bundle *bundles = shared_scratch(step->pool, most * sizeof(struct bundle));
+    if (!(job.bundles = bundles)) return OUT_OF_MEMORY;
+    int count = 0, longest = 0;
+    for (const struct span *span = step->spans; span < step->spans + step->span_count; span++) {
+        longest = max(longest, span->cached + span->rows);
+        for (int head = 0; head < shape->kv_heads; head++)
+            for (int first = 0, queries = span->rows * job.group; first < queries; first += BUNDLE)
+                bundles[count++] = (struct bundle){span, head, first, min(BUNDLE, queries - first)};
+    }
+    size_t floats = (size_t)BUNDLE * (2 * job.padded_dim + longest + 16);
+    if (!reserve_thread_scratch(step->pool, floats * sizeof(float))) return OUT_OF_MEMORY;
+    parallel_for(step->pool, count, write_bundle, &job);
+    parallel_for(step->pool, count, attend_bundle, &job);
+    return OK;
+}

@@ -1,0 +1,126 @@
+// A linear layer with what surrounds it: the residual and the norm before, the bias or the gate after.
+#include "ops.h"
+#include "tiles.h"
+
+// Every panel passes over one band of rows before the next band starts, so that the band stays in the L2 cache.
+#define BAND_BYTES (256 << 10)
+#define LEAST_BAND_ROWS 72  // enough arithmetic to hide streaming the weights once more
+#define ROWS_PREPARED_AT_ONCE 4
+
+struct job {
+    const struct step *step;
+    const struct project *op;
+    int rows, bands, panels;
+    int inputs;  // of a prepared row
+    int integers;
+    uint8_t *prepared;
+    size_t row_bytes;
+    float *out;
+};
+
+static void prepare_rows(const void *argument, int item, void *scratch) {
+    const struct job *job = argument;
+    const struct project *op = job->op;
+    int width = op->weight.inputs, first = item * ROWS_PREPARED_AT_ONCE;
+    for (int row = first; row < min(job->rows, first + ROWS_PREPARED_AT_ONCE); row++) {
+        size_t start = (size_t)(op->is_head ? job->step->wanted[row] : row) * width;
+        const float *x = matrix_at(job->step, op->x) + start;
+        void *to = job->prepared + row * job->row_bytes;
+        if (op->norm.gain) {
+            float *residual = matrix_at(job->step, op->residual) + start, *normed = job->integers ? scratch : to;
+            add_row(residual, x, width);
+            normalize_row(normed, residual, op->norm.gain, width, op->norm.epsilon);
+            x = normed;
+        }
+        if (job->integers) {
+            quantize_row(to, x, width, offset_of(op->weight.format));
+            continue;
+        }
+        if (x != to) memcpy(to, x, width * sizeof(float));
+        memset((float *)to + width, 0, (job->inputs - width) * sizeof(float));
+    }
+}
+
+// GELU's tanh form is x * sigmoid(2 * sqrt(2 / pi) * (x + 0.044715 * x^3)).
+INLINE f32x8 activate(int activation, f32x8 x) {
+    f32x8 logit = x;
+    if (activation == GELU) logit = 1.59576912f * (x + 0.044715f * x * x * x);
+    return x / (1.0f + exponential(-logit));
+}
+
+// What turns a panel's sums into outputs.
+struct finish {
+    f32x8 scale[2], bias[2];
+    float *out;
+    int count;
+};
+
+INLINE struct finish plan_finish(const struct job *job, const uint8_t *panel, int index) {
+    const struct weight *w = &job->op->weight;
+    int first = index * panel_outputs(w);
+    struct finish finish = {.out = job->out + first, .count = min(panel_outputs(w), w->outputs - first)};
+    for (int half = 0; half < 2; half++)
+        finish.scale[half] = is_quantized(w->format) ? load((const float *)panel + 8 * half) : splat(1);
+    if (job->op->bias) memcpy(finish.bias, job->op->bias + first, finish.count * sizeof(float));
+    return finish;
+}
+
+INLINE void finish_row(const struct project *op, const struct finish *finish, int row, f32x8 sums[2]) {
+    float *out = finish->out + (size_t)row * op->weight.outputs;
+    f32x8 low = multiply_add(sums[0], finish->scale[0], finish->bias[0]);
+    f32x8 high = multiply_add(sums[1], finish->scale[1], finish->bias[1]);
+    if (op->weight.gated) low = activate(op->activation, low) * high;
+    if (finish->count % 8) memcpy(out, (f32x8[]){low, high}, finish->count * sizeof(float));
+    else store(out, low);
+    if (finish->count == PANEL) store(out + 8, high);
+}
+
+static void multiply_panel(const void *argument, int item, void *scratch) {
+    const struct job *job = argument;
+    const struct weight *w = &job->op->weight;
+    int band = item / job->panels, index = item % job->panels;
+    int row = (int64_t)job->rows * band / job->bands, end = (int64_t)job->rows * (band + 1) / job->bands;
+    size_t bytes = panel_bytes(w);
+    const uint8_t *panel = w->data + index * bytes;
+    struct finish finish = plan_finish(job, panel, index);
+
+    struct tile tile = {.panel = panel, .inputs = job->inputs, .ahead = panel + bytes};
+    tile_kernel kernel = (job->integers ? integer_kernels : float_kernels)[w->format];
+    if (!job->integers && is_quantized(w->format) && end - row > DEQUANTIZING_TILE_ROWS) {
+        unpack_panel(w, panel, scratch);
+        tile.panel = scratch;
+        kernel = float_kernels[FP32];
+    }
+    // The tiles share out fetching the next panel, so that memory streams evenly under all of the arithmetic.
+    int tiles = ceil_div(end - row, job->integers ? INTEGER_TILE_ROWS : FLOAT_TILE_ROWS);
+    tile.pace = ceil_div(job->integers ? CACHE_LINE : ceil_div(bytes, job->inputs), tiles);
+    for (int left = tiles; left; left--, row += tile.rows, tile.ahead += bytes / tiles) {
+        f32x8 sums[FLOAT_TILE_ROWS][2] __attribute__((aligned(CACHE_LINE)));
+        tile.rows = ceil_div(end - row, left);
+        tile.x = job->prepared + row * job->row_bytes;
+        kernel(&tile, sums);
+        for (int r = 0; r < tile.rows; r++) finish_row(job->op, &finish, row + r, sums[r]);
+    }
+}
+
+EXPORT int project(const struct step *step, const struct project *op) {
+    const struct weight *w = &op->weight;
+    struct job job = {
+        .step = step,
+        .op = op,
+        .rows = op->is_head ? step->wanted_count : step->rows,
+        .panels = panel_count(w),
+        .inputs = is_quantized(w->format) ? padded_inputs(w) : w->inputs,
+        .integers = is_quantized(w->format) && op->int8_activations,
+        .out = op->is_head ? step->logits : matrix_at(step, op->out),
+    };
+    job.row_bytes = job.integers ? job.inputs / BLOCK * sizeof(struct block) : job.inputs * sizeof(float);
+    job.bands = ceil_div(job.rows, max(LEAST_BAND_ROWS, BAND_BYTES / job.row_bytes));
+    if (!reserve_thread_scratch(step->pool, unpacked_bytes(w))) return OUT_OF_MEMORY;
+    if (op->norm.gain || job.integers || job.inputs != w->inputs) {
+        if (!(job.prepared = shared_scratch(step->pool, job.rows * job.row_bytes))) return OUT_OF_MEMORY;
+        parallel_for(step->pool, ceil_div(job.rows, ROWS_PREPARED_AT_ONCE), prepare_rows, &job);
+    } else job.prepared = (uint8_t *)matrix_at(step, op->x);
+    parallel_for(step->pool, job.bands * job.panels, multiply_panel, &job);
+    return OK;
+}

@@ -1,0 +1,56 @@
+// Runs a recorded forward pass, and holds its two small operations.
+#include "activations.h"
+#include "ops.h"
+
+struct call {
+    int (*operation)(const struct step *step, const void *arguments);
+    const void *arguments;
+};
+
+EXPORT int replay(const struct step *step, const struct call *calls, int count) {
+    int status = OK;
+    for (int i = 0; i < count && status == OK; i++) status = calls[i].operation(step, calls[i].arguments);
+    return status;
+}
+
+struct job {
+    const struct step *step;
+    const void *op;
+};
+
+static void embed_row(const void *argument, int row, void *scratch) {
+    const struct job *job = argument;
+    const struct embed *op = job->op;
+    const struct weight *table = &op->table;
+    int token = job->step->tokens[row], lane = token % PANEL, format = table->format;
+    const uint8_t *panel = table->data + token / PANEL * panel_bytes(table);
+    float *out = matrix_at(job->step, op->out) + (size_t)row * table->inputs, output_scale = 1;
+    if (is_quantized(format)) {
+        output_scale = ((const float *)panel)[lane];
+        unpack_panel(table, panel, scratch);
+        panel = scratch;
+        format = FP32;
+    }
+    for (int k = 0; k < table->inputs; k++)
+        out[k] = load_floats(format, panel, k, lane / 8)[lane % 8] * output_scale * op->scale;
+    memset(matrix_at(job->step, op->residual) + (size_t)row * table->inputs, 0, table->inputs * sizeof(float));
+}
+
+EXPORT int embed(const struct step *step, const struct embed *op) {
+    if (!reserve_thread_scratch(step->pool, unpacked_bytes(&op->table))) return OUT_OF_MEMORY;
+    parallel_for(step->pool, step->rows, embed_row, &(struct job){step, op});
+    return OK;
+}
+
+static void rmsnorm_row(const void *argument, int row, void *scratch) {
+    const struct job *job = argument;
+    const struct rmsnorm *op = job->op;
+    size_t start = (size_t)row * op->width;
+    float *out = matrix_at(job->step, op->out) + start;
+    normalize_row(out, matrix_at(job->step, op->x) + start, op->norm.gain, op->width, op->norm.epsilon);
+}
+
+EXPORT int rmsnorm(const struct step *step, const struct rmsnorm *op) {
+    parallel_for(step->pool, step->rows, rmsnorm_row, &(struct job){step, op});
+    return OK;
+}

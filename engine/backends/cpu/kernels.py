@@ -1,0 +1,57 @@
+"""The compiled library together with its threads. Every call into it releases the GIL."""
+
+import ctypes
+import weakref
+from array import array
+from collections.abc import Sequence
+from ctypes import byref, c_size_t, c_void_p
+
+import torch
+from torch import Tensor
+
+from engine.backends.cpu import build, structs
+
+
+def address(integers: "array[int]") -> int:
+    return integers.buffer_info()[0]
+
+
+class Kernels:
+    """One thread calls it at a time."""
+
+    def __init__(self, threads: int, instruction_set: build.InstructionSet) -> None:
+        if threads < 1:
+            raise ValueError(f"the kernels need at least one thread, not {threads}")
+        self._library = build.load(instruction_set)
+        self._library.pool_open.restype = c_void_p
+        self._library.packed_bytes.restype = c_size_t
+        self._pool = c_void_p(self._library.pool_open(threads))
+        _check(not self._pool)
+        # At exit another thread may still be inside a step.
+        weakref.finalize(self, self._library.pool_close, self._pool).atexit = False
+
+    def call(self, operation: str, arguments: ctypes.Structure) -> structs.Call:
+        """An entry for `replay`, valid while `arguments` lives."""
+        return structs.Call(ctypes.cast(self._library[operation], c_void_p), ctypes.addressof(arguments))
+
+    def replay(self, step: structs.Step, calls: "ctypes.Array[structs.Call]") -> None:
+        step.pool = self._pool
+        _check(self._library.replay(byref(step), calls, len(calls)))
+
+    def packed_bytes(self, weight: structs.Weight) -> int:
+        return int(self._library.packed_bytes(byref(weight)))
+
+    def pack(self, weight: structs.Weight, rows: Tensor) -> None:
+        bf16 = rows.dtype == torch.bfloat16
+        rows = (rows if bf16 else rows.float()).contiguous()
+        _check(self._library.pack(self._pool, byref(weight), c_void_p(rows.data_ptr()), bf16))
+
+    def copy_blocks(self, cache: structs.Cache, ids: Sequence[int], outside: Tensor, inward: bool) -> None:
+        table = array("i", ids)
+        pointers = c_void_p(address(table)), c_void_p(outside.data_ptr())
+        self._library.copy_blocks(self._pool, byref(cache), pointers[0], len(table), pointers[1], inward)
+
+
+def _check(failed: int) -> None:
+    if failed:
+        raise MemoryError("the CPU kernels could not get their working memory")

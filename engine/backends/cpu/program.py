@@ -1,0 +1,69 @@
+"""A forward pass as a list of C calls: recorded once, then replayed for every step in a single call."""
+
+import ctypes
+import weakref
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from engine.backends.base import Norm
+from engine.backends.cpu import structs
+from engine.backends.cpu.kernels import Kernels
+from engine.model.architecture import Architecture
+
+_FLOATS_IN_A_LINE = 16
+
+
+@dataclass
+class _Slot:
+    place: int
+    width: int
+    holder: weakref.ref[Tensor]
+
+
+class Program:
+    """While recording, an activation is a tensor with no rows that stands for a slot of the workspace.
+
+    A slot is used again once the forward pass has dropped its tensor, so all layers work in the same few slots.
+    """
+
+    def __init__(self, kernels: Kernels, architecture: Architecture, int8_activations: bool) -> None:
+        self.architecture, self.int8_activations = architecture, int8_activations
+        self.width = 0  # floats of workspace for each row
+        self.vocab = 0
+        self._kernels = kernels
+        self._slots: list[_Slot] = []
+        self._calls: list[structs.Call] = []
+        self._pointed_at: list[object] = []
+
+    def new(self, width: int) -> Tensor:
+        tensor = torch.empty(0, width)
+        for slot in self._slots:
+            if slot.width == width and slot.holder() is None:
+                slot.holder = weakref.ref(tensor)
+                return tensor
+        self._slots.append(_Slot(self.width, width, weakref.ref(tensor)))
+        self.width += width + -width % _FLOATS_IN_A_LINE
+        return tensor
+
+    def place(self, tensor: Tensor) -> int:
+        return next(slot.place for slot in self._slots if slot.holder() is tensor)
+
+    def pointer(self, constant: Tensor | None) -> int | None:
+        if constant is None:
+            return None
+        self._pointed_at.append(constant := constant.float().contiguous())
+        return constant.data_ptr()
+
+    def norm(self, norm: Norm | None) -> structs.Norm:
+        return structs.Norm(self.pointer(norm.weight), norm.eps) if norm else structs.Norm()
+
+    def add(self, operation: str, arguments: ctypes.Structure, *keep_alive: object) -> None:
+        self._pointed_at += [arguments, *keep_alive]
+        self._calls.append(self._kernels.call(operation, arguments))
+
+    @cached_property
+    def calls(self) -> "ctypes.Array[structs.Call]":
+        return (structs.Call * len(self._calls))(*self._calls)
