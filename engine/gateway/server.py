@@ -24,8 +24,9 @@ _SILENT = logging.Logger("silent", logging.CRITICAL)
 async def serving(gateway: Gateway, listener: socket.socket, control: Path) -> AsyncIterator[None]:
     """Serve inside the block, and drain on leaving it."""
     async with contextlib.AsyncExitStack() as stack:
-        methods = {"knobs": gateway.knobs, "configure": gateway.configure, "report": gateway.report}
-        calls = await wire.serve(control, methods)
+        calls = await wire.serve(
+            control, {"knobs": gateway.knobs, "configure": gateway.configure, "report": gateway.report}
+        )
         stack.callback(control.unlink, missing_ok=True)
         stack.callback(calls.close)
         for worker in gateway.router.workers:

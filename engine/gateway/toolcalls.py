@@ -75,7 +75,8 @@ class OptionalCalls:
         return self._tagged(finish is not None)
 
     def _tagged(self, last: bool) -> tuple[str, list[Call]]:
-        content, calls = "", []
+        content = ""
+        calls: list[Call] = []
         while OPEN in self._held:
             before, _, rest = self._held.partition(OPEN)
             inside, closed, after = rest.partition(CLOSE)

@@ -6,6 +6,7 @@ import pytest
 from engine.messages import Logprob, Output, Sampling
 from tests.support.scripted_worker import until
 
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
 END = 2  # <|im_end|>
 
 
