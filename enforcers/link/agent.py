@@ -1,0 +1,87 @@
+"""The link agent: the one privileged process. It shapes one interface and answers on a Unix socket."""
+
+import argparse
+import asyncio
+import functools
+import logging
+import signal
+import socket
+import sys
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from enforcers.link import netns
+from enforcers.link.errors import LinkError
+from engine import wire
+
+T = TypeVar("T")
+
+
+async def run(interface: str, control: Path, take_over: bool, ingress: bool) -> None:
+    # pyroute2 is installed on Linux only.
+    from enforcers.link.keeper import TICK_S, Keeper
+    from enforcers.link.netlink import Netlink
+    from enforcers.link.shaper import Shaper
+
+    loop = asyncio.get_running_loop()
+    stopping = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stopping.set)
+    # pyroute2's blocking API cannot run inside an event loop. One thread also puts all changes in one order.
+    thread = ThreadPoolExecutor(1)
+
+    def in_thread(function: Callable[..., T], *arguments: object, **named: object) -> Awaitable[T]:
+        return loop.run_in_executor(thread, functools.partial(function, *arguments, **named))
+
+    netlink = await in_thread(Netlink)
+    shaper = await in_thread(Shaper, netlink, interface, control.with_suffix(".before"), take_over, ingress)
+    keeper = Keeper(netlink, shaper)
+    methods = {"knobs": keeper.knobs, "configure": keeper.configure, "report": keeper.report}
+    server = await wire.serve(control, {name: functools.partial(in_thread, each) for name, each in methods.items()})
+    while not stopping.is_set():
+        await asyncio.sleep(TICK_S)
+        await in_thread(keeper.tick)
+    # A crash does not come here: it leaves the link shaped, for the next agent to adopt.
+    server.close()
+    control.unlink(missing_ok=True)
+    thread.submit(shaper.release).result()
+    thread.submit(netlink.close).result()
+    thread.shutdown()
+
+
+def _claim(interface: str) -> socket.socket:
+    """Two agents would repair each other for ever. An abstract address is per namespace, and dies with its process."""
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0setpoint-link/{interface[:64]}")
+    except OSError:
+        raise LinkError(f"another Setpoint link agent already shapes {interface}; stop it first") from None
+    return claim
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--name", required=True)
+    parser.add_argument("--interface", required=True)
+    parser.add_argument("--netns", help="a name or a path")
+    parser.add_argument("--control", required=True, type=Path)
+    parser.add_argument("--take-over", action="store_true", help="replace someone else's root qdisc until we stop")
+    parser.add_argument("--ingress", action="store_true", help="also shape what arrives")
+    arguments = parser.parse_args()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    try:
+        if sys.platform != "linux":
+            raise LinkError("shaping needs Linux; remove the link from the cluster file")
+        if arguments.netns:
+            netns.enter(arguments.netns)
+        with _claim(arguments.interface):
+            asyncio.run(run(arguments.interface, arguments.control, arguments.take_over, arguments.ingress))
+    except (LinkError, OSError) as error:
+        print(f"link {arguments.name}: {error}", file=sys.stderr)
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

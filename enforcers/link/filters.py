@@ -1,0 +1,85 @@
+"""Flows as u32 filters, which compare masked 32-bit words at fixed offsets of the IP packet."""
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from enforcers.link.policy import PROTOCOLS, Flow
+
+
+class Key(NamedTuple):
+    offset: int
+    mask: int
+    value: int
+
+
+class Header(NamedTuple):
+    """Where one version of IP keeps its fields."""
+
+    dscp_shift: int
+    protocol: tuple[int, int]  # offset and shift
+    addresses: tuple[int, int]
+    ports: int
+    ports_are_there: tuple[Key, ...]
+
+
+ANY = Key(0, 0, 0)
+_NO_OPTIONS = Key(0, 0x0F000000, 0x05000000)
+_FIRST_FRAGMENT = Key(4, 0x00001FFF, 0)
+_HEADERS = {
+    4: Header(18, (8, 16), (12, 16), 20, (_NO_OPTIONS, _FIRST_FRAGMENT)),
+    6: Header(22, (4, 8), (8, 24), 40, ()),
+}
+
+
+def selectors(flow: Flow, version: int) -> list[tuple[Key, ...]]:
+    """A packet of this IP version is in the flow if it matches every key of any one selector."""
+    header = _HEADERS[version]
+    choices: list[list[tuple[Key, ...]]] = []
+    if network := flow.network:
+        if network.version != version:
+            return []
+        address, mask = network.network_address.packed, network.netmask.packed
+        choices.append([_address_keys(offset, address, mask) for offset in header.addresses])
+    if flow.protocols:
+        offset, shift = header.protocol
+        numbers = [PROTOCOLS["icmpv6" if (name, version) == ("icmp", 6) else name] for name in flow.protocols]
+        choices.append([(Key(offset, 0xFF << shift, number << shift),) for number in numbers])
+    if flow.dscp is not None:
+        choices.append([(Key(0, 0x3F << header.dscp_shift, flow.dscp << header.dscp_shift),)])
+    if flow.ports:
+        choices.append(
+            [
+                (*header.ports_are_there, Key(header.ports, mask << shift, port << shift))
+                for port, mask in _port_prefixes(*flow.ports)
+                for shift in (0, 16)
+            ]
+        )
+    return list(dict.fromkeys(_merged(itertools.chain(*choice)) for choice in itertools.product(*choices)))
+
+
+def _address_keys(offset: int, address: bytes, mask: bytes) -> tuple[Key, ...]:
+    return tuple(
+        Key(offset + at, int.from_bytes(mask[at : at + 4]), int.from_bytes(address[at : at + 4]))
+        for at in range(0, len(address), 4)
+    )
+
+
+def _port_prefixes(first: int, last: int) -> Iterator[tuple[int, int]]:
+    """The fewest (port, mask) pairs that cover a range."""
+    while first <= last:
+        size = first & -first or 0x10000
+        while size > last - first + 1:
+            size //= 2
+        yield first, 0x10000 - size
+        first += size
+
+
+def _merged(keys: Iterator[Key]) -> tuple[Key, ...]:
+    """One key for each word, as tc also packs them."""
+    words: dict[int, Key] = {}
+    for offset, mask, value in keys:
+        if mask:
+            word = words.get(offset, ANY)
+            words[offset] = Key(offset, word.mask | mask, word.value | value)
+    return tuple(sorted(words.values())) or (ANY,)

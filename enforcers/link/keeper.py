@@ -1,0 +1,175 @@
+"""Keeps one link at its policy: applies it, repairs it, measures it and tracks its path."""
+
+import contextlib
+import copy
+import math
+import time
+from collections import deque
+from typing import NamedTuple
+
+from enforcers.link import tcp
+from enforcers.link.errors import LinkError
+from enforcers.link.evidence import weigh
+from enforcers.link.meter import Meter
+from enforcers.link.netlink import Counters, Netlink
+from enforcers.link.path import PathTracker
+from enforcers.link.policy import ClassTraffic, LinkPolicy, LinkReport, limits
+from enforcers.link.shaper import Shaper
+from enforcers.link.tree import Tree, build_tree
+from engine.lease import Lease
+
+TICK_S = 0.125
+REPAIR_S = 1.0
+MAX_EVENTS = 100  # between two reports; the newest are kept
+
+
+class Shape(NamedTuple):
+    """A policy at the rate to which the link is shaped."""
+
+    policy: LinkPolicy
+    rate_bit_s: int
+    egress: Tree
+    ingress: Tree  # the path that is followed is the outward one, so this is at the policy's rate
+
+
+def _shape(policy: LinkPolicy, rate_bit_s: int) -> Shape:
+    return Shape(policy, rate_bit_s, build_tree(policy, rate_bit_s), build_tree(policy))
+
+
+class Keeper:
+    """Its methods block, and all belong to one thread."""
+
+    def __init__(self, netlink: Netlink, shaper: Shaper) -> None:
+        self._netlink = netlink
+        self._shaper = shaper
+        self._lease: Lease[LinkPolicy | None] = Lease(None)
+        self._shape: Shape | None = None
+        self._path: PathTracker | None = None
+        self._egress, self._ingress = Meter(), Meter()
+        self._addresses: set[bytes] = set()
+        self._connections: dict[int, tcp.Connection] | None = None
+        self._unweighed = Counters()
+        self._events: deque[str] = deque(maxlen=MAX_EVENTS)
+        self._fault: str | None = None
+        self._reported_at = self._metered_at = self._weighed_at = self._repaired_at = time.monotonic()
+
+    def knobs(self) -> dict[str, object] | None:
+        return self._shape.policy.model_dump() if self._shape else None
+
+    def configure(self, knobs: dict[str, object], expires_s: float | None = None) -> None:
+        """Returns once the policy is in force. If it cannot be, this raises and the link is as it was."""
+        policy = LinkPolicy.model_validate(knobs)
+        self._change(policy)
+        self._lease.set(policy, expires_s)
+
+    def report(self) -> LinkReport:
+        self._meter()
+        now = time.monotonic()
+        interval_s, self._reported_at = now - self._reported_at, now
+        outward, inward = self._egress.take(), self._ingress.take()
+        quiet = ClassTraffic(0, 0, 0, 0, [])
+        # Limits bind each direction alone, so a class is judged by its busier one.
+        classes = {
+            name: max(outward.get(name, quiet), inward.get(name, quiet), key=lambda each: each.sent_bytes)
+            for name in (self._shape.egress.names.values() if self._shape else ())
+        }
+        events = list(self._events)
+        self._events.clear()
+        return LinkReport(
+            interval_s=interval_s,
+            rate_bit_s=self._shape.rate_bit_s if self._shape else 0,
+            path_bit_s=self._path.path_bit_s if self._path else None,
+            downstream_delay_s=self._path.downstream_delay_s if self._path else 0.0,
+            classes=classes,
+            events=events,
+            fault=self._fault,
+        )
+
+    def tick(self) -> None:
+        if self._shape is None or self._path is None:
+            return
+        try:
+            self._watch_path(self._path)
+            if self._lease.value != self._shape.policy:
+                self._expire()
+            elif self._path.rate_bit_s != self._shape.rate_bit_s:
+                self._shape = _shape(self._shape.policy, self._path.rate_bit_s)
+                self._shaper.apply(self._shape.egress, self._shape.ingress)
+            elif time.monotonic() - self._repaired_at >= REPAIR_S:
+                self._repair(self._shape)
+        except (LinkError, OSError) as error:
+            self._set_fault(str(error))
+
+    def _change(self, policy: LinkPolicy) -> None:
+        old, path = self._shape, copy.deepcopy(self._path) or PathTracker(policy)
+        path.set_policy(policy)
+        new = _shape(policy, path.rate_bit_s)
+        self._meter()
+        try:
+            self._shaper.apply(new.egress, new.ingress)
+        except LinkError:
+            with contextlib.suppress(LinkError, OSError):  # what cannot be undone now is left to the next repair
+                if old:
+                    self._shaper.apply(old.egress, old.ingress)
+                else:
+                    self._shaper.release()
+            raise
+        self._shape, self._path = new, path
+        if old is None:
+            for meter, device in ((self._egress, self._shaper.egress), (self._ingress, self._shaper.ingress)):
+                meter.start_from(device.counters() if device else {})
+            self._reported_at = self._metered_at = self._weighed_at = time.monotonic()
+            self._repaired_at = -math.inf
+
+    def _expire(self) -> None:
+        if confirmed := self._lease.value:
+            self._change(confirmed)
+        else:
+            self._shaper.release()
+            self._shape = self._path = None
+        self._events.append("a policy on probation expired and was withdrawn")
+
+    def _repair(self, shape: Shape) -> None:
+        self._repaired_at = time.monotonic()
+        if differed := self._shaper.apply(shape.egress, shape.ingress):
+            self._events.append(f"repaired {self._shaper.name}: {', '.join(differed)}")
+        interface = self._shaper.interface()
+        self._addresses = self._netlink.addresses(interface.number)
+        if not interface.up:
+            self._set_fault(f"{self._shaper.name} is down; bring it up with `ip link set {self._shaper.name} up`")
+        else:
+            self._set_fault(None if interface.carrier else f"{self._shaper.name} has no carrier; check its other end")
+
+    def _set_fault(self, fault: str | None) -> None:
+        if fault != self._fault:
+            self._events.append(fault or f"{self._shaper.name} is shaped again")
+        self._fault = fault
+
+    def _meter(self) -> None:
+        shape, shaper = self._shape, self._shaper
+        if shape is None or shaper.egress is None:
+            return
+        counters = shaper.egress.counters()
+        now = time.monotonic()
+        elapsed_s, self._metered_at = now - self._metered_at, now
+        classes = limits(shape.policy, shape.rate_bit_s)
+        total = self._egress.add(counters, shape.egress.names, classes, shape.rate_bit_s, elapsed_s)
+        self._unweighed = total._replace(sent_bytes=total.sent_bytes + self._unweighed.sent_bytes)
+        if shaper.ingress:
+            rate = shape.policy.rate_bit_s
+            self._ingress.add(shaper.ingress.counters(), shape.ingress.names, limits(shape.policy), rate, elapsed_s)
+
+    def _watch_path(self, path: PathTracker) -> None:
+        self._meter()
+        moved, self._unweighed = self._unweighed, Counters()
+        elapsed_s, self._weighed_at = self._metered_at - self._weighed_at, self._metered_at
+        if elapsed_s <= 0:
+            return
+        # Listing sockets is costly on a busy host, and an idle link has nothing to tell.
+        now = tcp.connections(self._addresses) if moved.sent_bytes else None
+        before, self._connections = self._connections, now
+        if before is None or now is None:
+            before = now = {}
+        path.observe(weigh(before, now, moved.sent_bytes, moved.backlog_bytes, elapsed_s))
+        self._events.extend(path.events)
+        path.events.clear()

@@ -1,0 +1,75 @@
+"""Each class's traffic and queueing delay, from successive readings of the kernel's counters."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+
+from enforcers.link.netlink import Counters
+from enforcers.link.policy import ClassTraffic, Limits, divide
+
+MAX_DELAY_SAMPLES = 1000  # of one class between two reports; the newest are kept
+
+
+def _quiet() -> ClassTraffic:
+    return ClassTraffic(0, 0, 0, 0, [])
+
+
+class Meter:
+    """One direction of a link."""
+
+    def __init__(self) -> None:
+        self._last: Mapping[int, Counters] = {}
+        self._names: dict[int, str] = {}
+        self._traffic: defaultdict[str, ClassTraffic] = defaultdict(_quiet)
+
+    def start_from(self, counters: Mapping[int, Counters]) -> None:
+        """What an adopted tree counted before is not this agent's to report."""
+        self._last = counters
+
+    def add(
+        self,
+        counters: Mapping[int, Counters],
+        names: Mapping[int, str],
+        classes: Mapping[str, Limits],
+        rate_bit_s: int,
+        elapsed_s: float,
+    ) -> Counters:
+        """Take a reading. Returns the whole link's traffic since the last one, and its backlog."""
+        # A leaf that is draining is no longer in `names`, but its packets are still its class's.
+        self._names = {minor: name for minor, name in {**self._names, **names}.items() if minor in counters}
+        moved: dict[str, Counters] = {}
+        for minor, name in self._names.items():
+            if name in classes:
+                moved[name] = _sum(moved.get(name, Counters()), _since(self._last.get(minor), counters[minor]))
+        self._last = counters
+        sent_bit_s = {name: 8 * each.sent_bytes / elapsed_s for name, each in moved.items()}
+        for name, each in moved.items():
+            traffic = self._traffic[name]
+            traffic.sent_bytes += each.sent_bytes
+            traffic.sent_packets += each.sent_packets
+            traffic.dropped_packets += each.drops
+            traffic.backlog_bytes = each.backlog_bytes
+            if each.backlog_bytes:
+                # A burst shorter than the interval drains faster than its average rate: at what the others leave it.
+                offered = divide(classes, rate_bit_s, {**sent_bit_s, name: math.inf})[name]
+                traffic.delays_s.append(8 * each.backlog_bytes / max(offered, sent_bit_s[name]))
+            elif each.sent_bytes:
+                traffic.delays_s.append(0.0)
+            del traffic.delays_s[:-MAX_DELAY_SAMPLES]
+        return _sum(Counters(), *moved.values())
+
+    def take(self) -> dict[str, ClassTraffic]:
+        """All that was added since the last call."""
+        traffic, self._traffic = dict(self._traffic), defaultdict(_quiet)
+        return traffic
+
+
+def _sum(*counters: Counters) -> Counters:
+    return Counters(*map(sum, zip(*counters, strict=True)))
+
+
+def _since(last: Counters | None, now: Counters) -> Counters:
+    if last is None or now.sent_bytes < last.sent_bytes:  # the queue was made anew
+        return now
+    packets, drops = (now.sent_packets - last.sent_packets) % 2**32, max(0, now.drops - last.drops)
+    return Counters(now.sent_bytes - last.sent_bytes, packets, drops, now.backlog_bytes)

@@ -1,0 +1,149 @@
+"""Noticing a path that delivers less than the link is shaped to, following it down, and probing upward again."""
+
+import statistics
+from collections import deque
+from collections.abc import Sequence
+
+from enforcers.link.evidence import Evidence
+from enforcers.link.policy import FOLLOW_MARGIN, LinkPolicy
+
+WINDOW_S = 2.0
+QUEUE_S = 0.002  # a downstream queue longer than this is more than our own burst
+LOSS = 0.02  # resending more than this share is a policer's doing, or a short buffer's
+STEP = 1.05
+STEP_S = 1.0
+FIRST_HOLD_S, LONGEST_HOLD_S = 4.0, 16.0
+FORGET_S = 60.0
+_MOSTLY = 0.75
+_FULL = 0.9  # of the shaped rate
+_SHORT = 0.99
+
+
+class PathTracker:
+    """Pure: time passes only through the evidence that it is given."""
+
+    def __init__(self, policy: LinkPolicy) -> None:
+        self.path_bit_s: int | None = None
+        self.events: list[str] = []
+        self._policy = policy
+        self._window: deque[Evidence] = deque()
+        self._probe_bit_s: int | None = None
+        self._hold_s = FIRST_HOLD_S
+        self._clear_s = 0.0  # how long the present rate has been carried in full with no queue downstream
+        self._unseen_s = 0.0  # since the last evidence either way
+
+    @property
+    def rate_bit_s(self) -> int:
+        """What the link should be shaped to now."""
+        policy = self._policy
+        if self.path_bit_s is None or policy.min_rate_bit_s is None:
+            return policy.rate_bit_s
+        followed = self._probe_bit_s or round(FOLLOW_MARGIN * self.path_bit_s)
+        return min(max(followed, policy.min_rate_bit_s), policy.rate_bit_s)
+
+    @property
+    def downstream_delay_s(self) -> float:
+        return statistics.median(each.downstream_delay_s for each in self._window) if self._window else 0.0
+
+    def set_policy(self, policy: LinkPolicy) -> None:
+        """What is known of the path stays, so a policy that newly allows following takes effect at once."""
+        before, self._policy = self.rate_bit_s, policy
+        if policy.min_rate_bit_s is None:
+            self._probe_bit_s = None
+        if self.path_bit_s is not None and self.path_bit_s >= policy.rate_bit_s:
+            self.path_bit_s = self._probe_bit_s = None
+        if self.rate_bit_s != before:
+            self._start_afresh()
+            if self.rate_bit_s < policy.rate_bit_s:
+                self._announce("following the path")
+
+    def observe(self, evidence: Evidence) -> None:
+        self._window.append(evidence)
+        while _seconds(self._window) - self._window[0].elapsed_s >= WINDOW_S:
+            self._window.popleft()
+        self._unseen_s += evidence.elapsed_s
+        recent = list(self._window)[-2:]
+        if self._probe_bit_s and len(recent) == 2 and _is_congested(recent):
+            self._end_probe()
+        elif _seconds(self._window) >= WINDOW_S and _is_congested(self._window):
+            self._measure()
+        elif self.path_bit_s is not None:
+            self._look_upward(evidence, self.path_bit_s)
+
+    def _measure(self) -> None:
+        """While the path is the bottleneck, what gets through is its capacity."""
+        self._clear_s = self._unseen_s = 0.0
+        busy = [each for each in list(self._window)[1:] if each.pressing]
+        sent_bit_s = _steady_rate(busy)
+        delivered = round(sent_bit_s * (1 - _resent(busy)))
+        if not 0 < delivered < _SHORT * self.rate_bit_s:
+            return
+        before, known = self.rate_bit_s, self.path_bit_s
+        self.path_bit_s, self._probe_bit_s, self._hold_s = delivered, None, FIRST_HOLD_S
+        if self.rate_bit_s != before:
+            self._start_afresh()
+            self._announce("following the path")
+        elif known is None:
+            self._announce("priorities do not hold")
+
+    def _look_upward(self, evidence: Evidence, path_bit_s: int) -> None:
+        rate = self.rate_bit_s
+        sent_bit_s = 8 * evidence.sent_bytes / evidence.elapsed_s
+        if sent_bit_s >= _FULL * rate and evidence.segments_sent and not _is_congested([evidence]):
+            self._clear_s += evidence.elapsed_s
+            self._unseen_s = 0.0
+        if self._unseen_s > FORGET_S:
+            self._forget(f"the link has not been full for {FORGET_S:.0f} s, so the path's rate is unknown")
+        elif self._clear_s >= (STEP_S if self._probe_bit_s else self._hold_s):
+            if rate == self._policy.rate_bit_s:
+                self._forget("the path has recovered")
+            else:
+                self.path_bit_s, self._probe_bit_s = max(path_bit_s, rate), round(rate * STEP)
+                self._start_afresh()
+
+    def _end_probe(self) -> None:
+        self._probe_bit_s = None
+        self._hold_s = min(2 * self._hold_s, LONGEST_HOLD_S)
+        self._start_afresh()
+        self._announce("a probe upward met a queue")
+
+    def _forget(self, why: str) -> None:
+        self.path_bit_s = self._probe_bit_s = None
+        self._hold_s = FIRST_HOLD_S
+        self._start_afresh()
+        self.events.append(f"{why}: shaped to {_show(self.rate_bit_s)}")
+
+    def _start_afresh(self) -> None:
+        self._window.clear()
+        self._clear_s = self._unseen_s = 0.0
+
+    def _announce(self, what: str) -> None:
+        self.events.append(
+            f"{what}: the path delivers {_show(self.path_bit_s or 0)}, shaped to {_show(self.rate_bit_s)}"
+        )
+
+
+def _is_congested(window: Sequence[Evidence]) -> bool:
+    """Senders mostly had more to send, and what they sent mostly queued downstream or was lost there."""
+    pressing = [each for each in window if each.pressing]
+    queued = [each for each in pressing if each.downstream_delay_s > QUEUE_S]
+    most = _MOSTLY * len(window)
+    return len(queued) >= most or (len(pressing) >= most and _resent(pressing) > LOSS)
+
+
+def _steady_rate(window: Sequence[Evidence]) -> float:
+    """Of the window's later half, since its start may be from before the path slowed."""
+    late = window[len(window) // 2 :]
+    return 8 * sum(each.sent_bytes for each in late) / _seconds(late) if late else 0.0
+
+
+def _resent(window: Sequence[Evidence]) -> float:
+    return sum(each.segments_resent for each in window) / max(1, sum(each.segments_sent for each in window))
+
+
+def _seconds(window: Sequence[Evidence]) -> float:
+    return sum(each.elapsed_s for each in window)
+
+
+def _show(bit_s: int) -> str:
+    return f"{bit_s / 1e6:,.1f}Mbit/s"

@@ -1,0 +1,147 @@
+"""Making one device's qdiscs equal a tree, by changing in place only what differs."""
+
+import errno
+import time
+from collections.abc import Iterable
+
+from enforcers.link import options
+from enforcers.link.netlink import ROOT, Counters, Netlink, Node
+from enforcers.link.tree import BANKS, MAJOR, UNMATCHED_MINOR, Filter, HtbClass, Queue, Tree
+
+HANDLE = MAJOR << 16
+DRAIN_S = 3.0
+_PROTOCOLS = {4: 0x0800, 6: 0x86DD}
+_VERSIONS = {priority: version for bank in BANKS for version, priority in bank.items()}
+
+
+def _minor(handle: int) -> int:
+    return 0 if handle == ROOT else handle & 0xFFFF
+
+
+class Device:
+    """The egress of one interface. Everything that it knows of the tree, it reads from the kernel."""
+
+    def __init__(self, netlink: Netlink, index: int) -> None:
+        self.index = index
+        self._netlink = netlink
+        self._draining: dict[int, float] = {}  # a class that is no longer wanted -> when it goes, empty or not
+
+    def read(self) -> Tree | None:
+        """Our tree as it stands, without others' filters. None if the root qdisc is not ours."""
+        root = self._root()
+        if not root or (root.handle, root.kind) != (HANDLE, "htb"):
+            return None
+        if options.read_htb_default(root.options) != UNMATCHED_MINOR:
+            return None
+        classes = {
+            _minor(node.handle): options.read_htb_class(_minor(node.parent), node.options)
+            for node in self._netlink.dump(self.index, "class")
+            if node.handle >> 16 == MAJOR
+        }
+        queues = {
+            minor: queue
+            for minor, node in self._leaves().items()
+            if node.handle == minor << 16 and (queue := options.read_queue(node.kind, node.options))
+        }
+        filters = tuple(
+            Filter(_VERSIONS[node.priority], found[0], _minor(found[1]))
+            for node in self._filters()
+            if node.kind == "u32" and (found := options.read_u32(node.options))
+        )
+        return Tree(classes, queues, filters)
+
+    def counters(self) -> dict[int, Counters]:
+        """By minor. They are the queues' own: a class does not count what a splitting queue drops."""
+        return {minor: node.counters for minor, node in self._leaves().items()}
+
+    def reconcile(self, wanted: Tree) -> list[str]:
+        """Returns what differed. No queued packet is lost, unless the tree was damaged or a class cannot drain."""
+        found, differed = self.read(), []
+        if found is None or self._is_regrafted(found, wanted):
+            self.remove()
+            self._netlink.put(self.index, Node("qdisc", ROOT, HANDLE, "htb", options.htb_qdisc(UNMATCHED_MINOR)))
+            found, differed = Tree({}, {}, ()), ["the root qdisc"]
+        for minor, htb in wanted.classes.items():
+            name = wanted.names.get(minor, "root")
+            if found.classes.get(minor) != htb:
+                self._put_class(minor, htb)
+                differed.append(f"class {name}")
+            if minor in wanted.queues and found.queues.get(minor) != wanted.queues[minor]:
+                self._put_queue(minor, wanted.queues[minor])
+                differed.append(f"the queue of {name}")
+        if found.filters != wanted.filters:
+            self._swap_filters(wanted.filters)
+            differed.append("the filters")
+        differed += self._retire(found.classes.keys() - wanted.classes.keys())
+        return differed[:1] if differed[:1] == ["the root qdisc"] else differed
+
+    def remove(self) -> None:
+        """Delete our root qdisc, if it is there. The kernel puts its default back."""
+        root = self._root()
+        if root and root.handle == HANDLE:
+            self._netlink.delete(self.index, root)
+
+    def _root(self) -> Node | None:
+        return next((node for node in self._netlink.dump(self.index, "qdisc") if node.parent == ROOT), None)
+
+    def _leaves(self) -> dict[int, Node]:
+        qdiscs = self._netlink.dump(self.index, "qdisc")
+        return {_minor(node.parent): node for node in qdiscs if node.parent >> 16 == MAJOR}
+
+    def _filters(self) -> list[Node]:
+        return [node for node in self._netlink.dump(self.index, "filter", HANDLE) if node.priority in _VERSIONS]
+
+    @staticmethod
+    def _is_regrafted(found: Tree, wanted: Tree) -> bool:
+        """HTB cannot move a class to another parent, so a tree of another shape is built anew."""
+        parents = {htb.parent for htb in wanted.classes.values()}
+        return any(
+            htb.parent not in parents or htb.parent != wanted.classes.get(minor, htb).parent
+            for minor, htb in found.classes.items()
+        )
+
+    def _put_class(self, minor: int, htb: HtbClass) -> None:
+        self._netlink.put(self.index, Node("class", HANDLE | htb.parent, HANDLE | minor, "htb", options.htb_class(htb)))
+
+    def _put_queue(self, minor: int, queue: Queue) -> None:
+        kind, packed = options.queue(queue)
+        old = self._leaves().get(minor)
+        if old and old.handle and old.kind != kind:
+            self._netlink.delete(self.index, old)
+        self._netlink.put(self.index, Node("qdisc", HANDLE | minor, minor << 16, kind, packed))
+
+    def _swap_filters(self, filters: Iterable[Filter]) -> None:
+        """At every moment a packet meets either its old filter or its new one."""
+        old = {node.priority: node for node in self._filters()}
+        bank = BANKS[1] if old.keys() & BANKS[0].values() else BANKS[0]
+        self._delete_filters(old.pop(priority) for priority in bank.values() if priority in old)
+        try:
+            for version, keys, minor in filters:
+                packed = options.u32(keys, HANDLE | minor)
+                self._netlink.put(
+                    self.index, Node("filter", HANDLE, 0, "u32", packed, bank[version], _PROTOCOLS[version])
+                )
+        except OSError:
+            self._delete_filters({n.priority: n for n in self._filters() if n.priority not in old}.values())
+            raise
+        self._delete_filters(old.values())
+
+    def _delete_filters(self, one_of_each_priority: Iterable[Node]) -> None:
+        for node in one_of_each_priority:
+            self._netlink.delete(self.index, node._replace(handle=0))
+
+    def _retire(self, unwanted: set[int]) -> list[str]:
+        """Deleting a class drops its backlog, so it gets time to drain first. Returns those newly found."""
+        new = sorted(unwanted - self._draining.keys())
+        now = time.monotonic()
+        self._draining = {minor: self._draining.get(minor, now + DRAIN_S) for minor in unwanted}
+        counters = self.counters() if unwanted else {}
+        for minor in unwanted:
+            if not counters.get(minor, Counters()).backlog_bytes or now > self._draining[minor]:
+                try:
+                    self._netlink.delete(self.index, Node("class", 0, HANDLE | minor))
+                    del self._draining[minor]
+                except OSError as error:
+                    if error.errno != errno.EBUSY:  # someone else's filter points to it, and that is left alone
+                        raise
+        return [f"stray class {MAJOR:x}:{minor:x}" for minor in new]

@@ -1,0 +1,112 @@
+"""One interface in Setpoint's care: claimed, kept equal to a tree, and given back as it was."""
+
+import errno
+import logging
+from pathlib import Path
+
+import msgspec
+
+from enforcers.link import foreign, ingress
+from enforcers.link.errors import LinkError
+from enforcers.link.netlink import Interface, Netlink, Node
+from enforcers.link.reconcile import Device
+from enforcers.link.tree import Tree, ifb_name
+
+log = logging.getLogger(__name__)
+
+
+class Before(msgspec.Struct):
+    """What an interface had when it was claimed. It is kept on disk for the successor of a killed agent."""
+
+    index: int
+    egress: list[Node]
+    had_ingress_qdisc: bool
+
+
+class Shaper:
+    """Touches nothing until the first `apply`."""
+
+    def __init__(self, netlink: Netlink, name: str, memory: Path, take_over: bool, with_ingress: bool) -> None:
+        self.name = name
+        self.egress: Device | None = None
+        self.ingress: Device | None = None
+        self._netlink = netlink
+        self._memory = memory
+        self._take_over = take_over
+        self._with_ingress = with_ingress
+        if not netlink.may_shape():
+            raise LinkError(
+                f"shaping {name} needs CAP_NET_ADMIN; run as root, or grant it (systemd: AmbientCapabilities=)"
+            )
+        self._inspect(self.interface().number)
+
+    def interface(self) -> Interface:
+        found = self._netlink.interface(self.name)
+        if found is None:
+            raise LinkError(f"there is no interface {self.name}; `ip link` shows the names, or set the link's netns")
+        return found
+
+    def apply(self, egress: Tree, arriving: Tree) -> list[str]:
+        """Make the kernel hold these trees, the second only if ingress is shaped. Returns what differed."""
+        index = self.interface().number
+        try:
+            if self.egress is None or self.egress.index != index:
+                self.egress = self._claim(index)
+            differed = self.egress.reconcile(egress)
+            if self._with_ingress:
+                differed += [f"{each} for ingress" for each in self._apply_ingress(index, arriving)]
+        except OSError as error:
+            fix = "; load the modules with `modprobe -a sch_htb sch_tbf cls_u32 sch_ingress act_mirred`"
+            hint = fix if error.errno in (errno.ENOENT, errno.EOPNOTSUPP) else ""
+            raise LinkError(f"the kernel refused a change to {self.name}: {error.strerror}{hint}") from error
+        return differed
+
+    def release(self) -> None:
+        """Remove what is ours, a killed predecessor's included, and put back what was there."""
+        found = self._netlink.interface(self.name)
+        if found:
+            before = self._recall(found.number)
+            ingress.remove_redirect(self._netlink, found.number, keep_qdisc=bool(before and before.had_ingress_qdisc))
+            Device(self._netlink, found.number).remove()
+            if before and not foreign.snapshot(self._netlink, found.number):
+                for refusal in foreign.restore(self._netlink, found.number, before.egress):
+                    log.warning("could not restore on %s: %s", self.name, refusal)
+        if ifb := self._netlink.interface(ifb_name(self.name)):
+            self._netlink.remove_interface(ifb.number)
+        self._memory.unlink(missing_ok=True)
+        self.egress = self.ingress = None
+
+    def _inspect(self, index: int) -> list[Node]:
+        theirs = foreign.snapshot(self._netlink, index)
+        if theirs and not self._take_over:
+            raise LinkError(
+                f"{self.name} already has someone else's qdisc ({theirs[0].kind} {theirs[0].handle >> 16:x}:); "
+                "set `takeOver: true` on the link to replace it while Setpoint runs, or remove it"
+            )
+        return theirs
+
+    def _claim(self, index: int) -> Device:
+        theirs, device = self._inspect(index), Device(self._netlink, index)
+        if device.read() is None or self._recall(index) is None:
+            before = Before(index, theirs, ingress.qdisc(self._netlink, index) is not None)
+            partial = self._memory.with_suffix(".partial")
+            partial.write_bytes(msgspec.json.encode(before))
+            partial.replace(self._memory)
+        if not self._with_ingress and (ifb := self._netlink.interface(ifb_name(self.name))):
+            ingress.remove_redirect(self._netlink, index, keep_qdisc=True)  # a killed agent shaped ingress
+            self._netlink.remove_interface(ifb.number)
+        return device
+
+    def _recall(self, index: int) -> Before | None:
+        try:
+            before = msgspec.json.decode(self._memory.read_bytes(), type=Before)
+        except (FileNotFoundError, msgspec.DecodeError):
+            return None
+        return before if before.index == index else None
+
+    def _apply_ingress(self, index: int, tree: Tree) -> list[str]:
+        ifb = ingress.ensure_ifb(self._netlink, ifb_name(self.name))
+        if self.ingress is None or self.ingress.index != ifb:
+            self.ingress = Device(self._netlink, ifb)
+        differed = self.ingress.reconcile(tree)
+        return [*differed, "the redirect"] if ingress.ensure_redirect(self._netlink, index, ifb) else differed

@@ -1,0 +1,121 @@
+"""A policy as an HTB tree: a root class at the link's rate, a leaf and a queue for each class, and filters."""
+
+import math
+import zlib
+from collections.abc import Container
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from enforcers.link.errors import LinkError
+from enforcers.link.filters import Key, selectors
+from enforcers.link.policy import MAX_CLASSES, MIN_RATE_BIT_S, UNMATCHED, LinkClass, LinkPolicy, limits
+
+MAJOR = 0x5E7  # the handle by which an agent knows a tree of ours
+ROOT_MINOR = 1
+UNMATCHED_MINOR = 2
+# Filter priorities by IP version. New filters are built in the idle bank before the old ones go.
+BANKS = ({4: 24180, 6: 24181}, {4: 24182, 6: 24183})
+MAX_FILTERS = 2000  # u32 numbers at most 2,048 filters in order
+FRAME_BYTES = 1514
+OFFLOAD_BYTES = 70_000  # the largest packet that segmentation offload hands to a qdisc, with every header
+_MINORS = range(0x1000, 0x8000)
+_BURST_MS = 2
+_DEFAULT_QUEUE_S = 0.1
+_DEFAULT_QUEUE_BYTES = 2**20
+_MAX_QUEUE_BYTES = 2**30
+# A splitting queue is a tbf so fast that it never waits. It is there to segment packets larger than its burst.
+SPLIT_BYTES_S = 4_000_000_000
+SPLIT_BURST_BYTES = 12_000  # holds a jumbo frame
+
+
+class HtbClass(NamedTuple):
+    parent: int  # a minor; 0 for the root class
+    rate_bytes_s: int
+    ceil_bytes_s: int
+    burst_ms: int
+    cburst_ms: int
+    quantum: int
+    prio: int
+
+
+class Queue(NamedTuple):
+    """A byte FIFO. A short one splits offloaded packets, which it could otherwise never admit."""
+
+    limit_bytes: int
+    splits: bool
+
+
+class Filter(NamedTuple):
+    version: int
+    keys: tuple[Key, ...]
+    minor: int
+
+
+@dataclass(frozen=True)
+class Tree:
+    classes: dict[int, HtbClass]  # by minor, parents first
+    queues: dict[int, Queue]
+    filters: tuple[Filter, ...]  # the first that matches wins
+    names: dict[int, str] = field(default_factory=dict, compare=False)  # the kernel does not keep these
+
+
+def build_tree(policy: LinkPolicy, rate_bit_s: int | None = None) -> Tree:
+    """The tree that enforces `policy`, at its own rate or at the lower one of a path being followed."""
+    if len(policy.classes) > MAX_CLASSES:
+        raise LinkError(f"{len(policy.classes)} classes are over a link's limit of {MAX_CLASSES}; merge some")
+    rate = max(rate_bit_s or policy.rate_bit_s, MIN_RATE_BIT_S)
+    # Peers take equal turns only if a turn holds a whole offloaded packet; on a slow link that turn is too long.
+    quantum = min(max(policy.rate_bit_s // 8 // 200, 2 * FRAME_BYTES), OFFLOAD_BYTES)
+    classes = {ROOT_MINOR: _htb_class(0, rate, rate, quantum, 0)}
+    queues, names = {}, {}
+    for name, (assured, ceiling, level) in sorted(limits(policy, rate).items()):
+        queue = _queue(policy.classes.get(name, LinkClass()).queue_s, ceiling)
+        minor = UNMATCHED_MINOR if name == UNMATCHED else _minor(f"{name} {level} {queue.splits}", classes)
+        classes[minor] = _htb_class(ROOT_MINOR, assured, ceiling, quantum, level)
+        queues[minor], names[minor] = queue, name
+    return Tree(classes, queues, _filters(policy, names), names)
+
+
+def _minor(identity: str, taken: Container[int]) -> int:
+    """Stable across policies and agents, so that a class keeps its queue.
+
+    The level is part of the identity: HTB ignores a new priority for as long as the class has a backlog, so a class
+    whose priority changes moves to a new leaf while the old one drains.
+    """
+    place = zlib.crc32(identity.encode())
+    while _MINORS[place % len(_MINORS)] in taken:
+        place += 1
+    return _MINORS[place % len(_MINORS)]
+
+
+def _htb_class(parent: int, rate_bit_s: int, ceil_bit_s: int, quantum: int, prio: int) -> HtbClass:
+    rate, ceil = rate_bit_s // 8, ceil_bit_s // 8
+    burst_ms, cburst_ms = (max(_BURST_MS, math.ceil(1000 * FRAME_BYTES / each)) for each in (rate, ceil))
+    return HtbClass(parent, rate, ceil, burst_ms, cburst_ms, quantum, prio)
+
+
+def _queue(queue_s: float | None, ceiling_bit_s: int) -> Queue:
+    if queue_s is None:
+        limit = max(_DEFAULT_QUEUE_S * ceiling_bit_s / 8, _DEFAULT_QUEUE_BYTES)
+    else:
+        limit = max(queue_s * ceiling_bit_s / 8, 2 * FRAME_BYTES)
+    return Queue(round(min(limit, _MAX_QUEUE_BYTES)), splits=limit < 2 * OFFLOAD_BYTES)
+
+
+def _filters(policy: LinkPolicy, names: dict[int, str]) -> tuple[Filter, ...]:
+    flows = [(flow, minor) for minor, name in names.items() for flow in policy.classes.get(name, LinkClass()).flows]
+    flows.sort(key=lambda each: each[0].breadth)
+    filters = tuple(
+        Filter(version, keys, minor) for version in (4, 6) for flow, minor in flows for keys in selectors(flow, version)
+    )
+    if len(filters) > MAX_FILTERS:
+        raise LinkError(
+            f"the matches need {len(filters)} filters, over a link's limit of {MAX_FILTERS}; "
+            "state their protocol, or align port ranges to powers of two"
+        )
+    return filters
+
+
+def ifb_name(interface: str) -> str:
+    """The device on which an interface's ingress is shaped. It fits the kernel's 15 characters."""
+    return f"setpoint{zlib.crc32(interface.encode()) >> 4:07x}"

@@ -1,0 +1,51 @@
+"""A real link agent on one end of a lab, for a benchmark or a test that needs no control plane."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Self
+
+from enforcers.link.errors import LinkError
+from enforcers.link.policy import LinkPolicy, LinkReport
+from engine import wire
+from setpoint.lab.network import End
+
+_PATIENCE_S = 60
+
+
+class Agent:
+    """Started when it is made; raises LinkError with the agent's last line if it refuses to start."""
+
+    def __init__(self, end: End, folder: Path, *flags: str) -> None:
+        self.control = folder / "link.sock"
+        command = [sys.executable, "-P", "-m", "enforcers.link.agent", "--name", "kv", "--control", str(self.control)]
+        command += ["--interface", end.interface, "--netns", end.netns, *flags]
+        errors = folder / "link.log"
+        with errors.open("w") as log:
+            self.process = subprocess.Popen(command, stderr=log)
+        deadline = time.monotonic() + _PATIENCE_S
+        while self.process.poll() is None and time.monotonic() < deadline:
+            try:
+                self.report()
+                return
+            except wire.CallError:
+                time.sleep(0.02)
+        self.stop()
+        raise LinkError(errors.read_text().strip().rpartition("\n")[2] or "the link agent did not start")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def configure(self, policy: LinkPolicy, expires_s: float | None = None) -> None:
+        wire.call(self.control, "configure", type(None), _PATIENCE_S, knobs=policy.model_dump(), expires_s=expires_s)
+
+    def report(self) -> LinkReport:
+        return wire.call(self.control, "report", LinkReport, _PATIENCE_S)
+
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait(_PATIENCE_S)
