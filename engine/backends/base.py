@@ -1,7 +1,7 @@
 """What a device must offer for the forward pass to run on it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -125,3 +125,14 @@ class Backend(Protocol[W, C, B]):
 
     def head(self, batch: B, x: Tensor, residual: Tensor, norm: Norm, weight: W) -> Tensor:
         """norm(residual + x) @ weight^T for the rows that want logits, in the spans' order. There may be none."""
+
+
+@runtime_checkable
+class Accelerator(Protocol):
+    """What a backend adds whose device has memory of its own."""
+
+    def affordable_blocks(self, architecture: Architecture, weight_bytes: int, cache: Any) -> int:
+        """How many blocks fit in place of `cache`, and leave room to switch to any candidate format."""
+
+    def warm(self, prefill: Forward[Any], decode: Forward[Any], cache: Any) -> None:
+        """Compile and record now what the first steps would otherwise wait for. It writes only the scratch block."""

@@ -17,7 +17,28 @@ def choose_backend(device: str, threads: int) -> tuple[AnyBackend, list[str]]:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
         raise ModelError(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
     torch.set_num_threads(threads)
-    return _for_cpu(threads)
+    if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
+        return _for_cpu(threads)
+    try:
+        return _for_gpu(device), []
+    except ModelError as error:
+        if device != "auto":
+            raise
+        backend, notes = _for_cpu(threads)
+        return backend, [f"the GPU is not used: {error}", *notes]
+
+
+def _for_gpu(device: str) -> AnyBackend:
+    index, count = int(device.partition(":")[2] or 0), torch.cuda.device_count()
+    if index >= count:
+        raise ModelError(f"there is no device {device}: torch {torch.__version__} sees {count} GPUs; use auto or cpu")
+    if torch.cuda.get_device_capability(index) < (8, 0):
+        raise ModelError(f"{torch.cuda.get_device_name(index)} has no bf16; the kernels need Ampere or later")
+    try:
+        from engine.backends.cuda.backend import CudaBackend
+    except ImportError as error:
+        raise ModelError(f"the GPU kernels need Triton: {error}") from error
+    return CudaBackend(torch.device("cuda", index))
 
 
 def _for_cpu(threads: int) -> tuple[AnyBackend, list[str]]:

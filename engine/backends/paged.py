@@ -45,17 +45,15 @@ class PagedCache:
         # Indexing is paid for each element, so blocks move as 8-byte words.
         self._words = [part.flatten(3).view(torch.int64).movedim(2, 0) for part in parts]
 
-    def read(self, ids: Sequence[int]) -> Tensor:
-        index = torch.tensor(ids, dtype=torch.int64, device=self.device)
+    def read(self, ids: Sequence[int] | Tensor) -> Tensor:
+        """On the cache's device."""
+        index = torch.as_tensor(ids, dtype=torch.int64, device=self.device)
         parts = [words[index].flatten(1) for words in self._words]
-        gathered = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
-        if gathered.is_cuda:
-            gathered = torch.empty(gathered.shape, dtype=torch.int64, pin_memory=True).copy_(gathered)
-        return gathered.view(torch.uint8)
+        return (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).view(torch.uint8)
 
-    def write(self, ids: Sequence[int], data: Tensor) -> None:
-        index = torch.tensor(ids, dtype=torch.int64, device=self.device)
-        parts = data.to(self.device).view(torch.int64).split([words[0].numel() for words in self._words], 1)
+    def write(self, ids: Sequence[int] | Tensor, data: Tensor) -> None:
+        index = torch.as_tensor(ids, dtype=torch.int64, device=self.device)
+        parts = torch.split(data.view(torch.int64), [words[0].numel() for words in self._words], 1)
         for words, part in zip(self._words, parts, strict=True):
             words.index_copy_(0, index, part.unflatten(1, words.shape[1:]))
 
@@ -64,7 +62,7 @@ class PagedCache:
         # Blocks that were never written stay untouched, so that they still take no memory on the host.
         written = self._words[0][:, 0, 0].ne(0).any(1).nonzero()[:, 0]
         for layer in range(self.architecture.layers):
-            for ids in written.split(_CONVERTED_AT_ONCE):
+            for ids in torch.split(written, _CONVERTED_AT_ONCE):
                 values = self.data[layer][:, ids].float()
                 if self.scales is not None:
                     values *= self.scales[layer][:, ids, ..., None]

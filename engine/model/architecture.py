@@ -54,6 +54,16 @@ class Architecture:
     windows: tuple[int, ...]  # for each layer, how many positions a token sees; 0 is all
     ropes: tuple[Rope, ...]  # for each layer
 
+    @property
+    def layer_parameters(self) -> int:
+        """In the matrices of all layers."""
+        attention = 2 * (self.heads + self.kv_heads) * self.head_dim
+        return self.layers * self.hidden * (attention + 3 * self.intermediate)
+
+    @property
+    def parameters(self) -> int:
+        return self.layer_parameters + self.vocab * self.hidden * (1 if self.tied else 2)
+
 
 def read_architecture(path: Path) -> Architecture:
     config = read_json(path / "config.json")

@@ -8,8 +8,9 @@ import psutil
 import torch
 from torch import Tensor
 
-from engine.backends.base import Cache
+from engine.backends.base import Accelerator, Cache
 from engine.backends.choice import AnyBackend, choose_backend
+from engine.checkpoint import ModelError
 from engine.knobs import BLOCK_TOKENS, Formats, WeightFormat
 from engine.model.architecture import Architecture, read_architecture
 from engine.model.forward import ForwardPass
@@ -35,6 +36,7 @@ class Model:
         self._weights = Weights(architecture, tensors, backend)
         self._cache: Cache = backend.new_cache(architecture, 1, self.formats.kv_format)
         self._matrices: dict[WeightFormat, Matrices] = {}
+        self._passes: dict[str, ForwardPass] = {}
         self._pack(self.formats)
 
     @classmethod
@@ -48,7 +50,8 @@ class Model:
 
     @property
     def weight_bytes(self) -> int:
-        return sum(matrices.nbytes for matrices in self._matrices.values())
+        distinct = {id(part): part for matrices in self._matrices.values() for part in matrices.parts()}
+        return sum(part.nbytes for part in distinct.values())
 
     @property
     def block_bytes(self) -> int:
@@ -68,13 +71,20 @@ class Model:
         if formats.key != self.formats.key:
             self.backend.check(self.architecture, formats)
             self.backend.reset()
-            self._pack(formats)
+            try:
+                self._pack(formats)
+            except ModelError:
+                self._pack(self.formats)
+                raise
             if formats.kv_format != self.formats.kv_format:
                 self._cache = self._cache.converted(formats.kv_format)
+            self._warm()
         self.formats = formats
 
     def default_blocks(self) -> int:
         """A cache that fits in every format, the scratch block included."""
+        if isinstance(self.backend, Accelerator):
+            return self.backend.affordable_blocks(self.architecture, self.weight_bytes, self._cache)
         full = self.backend.new_cache(self.architecture, 1, "full").block_bytes
         affordable = int(psutil.virtual_memory().available * CPU_CACHE_SHARE) // full
         return 1 + min(CPU_CACHE_TOKENS // BLOCK_TOKENS, affordable)
@@ -82,12 +92,14 @@ class Model:
     def set_cache(self, blocks: int) -> None:
         """Replace the cache by an empty one with the ids 0 (scratch) to blocks - 1."""
         self.backend.reset()
+        self._cache = self.backend.new_cache(self.architecture, 1, self.formats.kv_format)  # both may not fit
         self._cache = self.backend.new_cache(self.architecture, blocks, self.formats.kv_format)
+        self._warm()
 
     def step(self, spans: Sequence[Span]) -> Tensor:
         """Logits as [sum(span.logits), vocab] in the spans' order, on the device, valid until the next step."""
         self._check(spans)
-        return self.backend.run(self._prefill if holds_prefill(spans) else self._decode, spans, self._cache)
+        return self.backend.run(self._passes["prefill" if holds_prefill(spans) else "decode"], spans, self._cache)
 
     def read_blocks(self, ids: Sequence[int]) -> Tensor:
         """A copy on the host, as uint8 [len(ids), block_bytes]."""
@@ -102,13 +114,24 @@ class Model:
 
     def _pack(self, formats: Formats) -> None:
         prefill = formats.prefill_weights or formats.weights
-        self._matrices = {fmt: self._matrices.get(fmt) or self._weights.pack(fmt) for fmt in {prefill, formats.weights}}
+        needed = {prefill, formats.weights}
+        if isinstance(self.backend, Accelerator):
+            # There is no room for old and new at once, and the host's copy can always bring the old back.
+            self._passes = {}
+            self._matrices = {fmt: self._matrices[fmt] for fmt in needed & self._matrices.keys()}
+        self._matrices = {fmt: self._matrices.get(fmt) or self._weights.pack(fmt) for fmt in needed}
         common = self.backend, self.architecture, self._weights
-        self._prefill = ForwardPass(*common, self._matrices[prefill], formats.prefill_activations)
-        self._decode = ForwardPass(*common, self._matrices[formats.weights], formats.activations)
+        self._passes = {
+            "prefill": ForwardPass(*common, self._matrices[prefill], formats.prefill_activations),
+            "decode": ForwardPass(*common, self._matrices[formats.weights], formats.activations),
+        }
         # glibc keeps freed memory for later unless it is told otherwise.
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
+
+    def _warm(self) -> None:
+        if isinstance(self.backend, Accelerator) and self.blocks > 1:
+            self.backend.warm(self._passes["prefill"], self._passes["decode"], self._cache)
 
     def _check(self, spans: Sequence[Span]) -> None:
         """Kernels trust their indices."""

@@ -41,10 +41,8 @@ class Matrices(NamedTuple):
     layers: list[LayerMatrices]
     head: Packed
 
-    @property
-    def nbytes(self) -> int:
-        head = 0 if self.head is self.embedding else self.head.nbytes
-        return self.embedding.nbytes + head + sum(matrix.nbytes for layer in self.layers for matrix in layer)
+    def parts(self) -> list[Packed]:
+        return [self.embedding, self.head, *(matrix for layer in self.layers for matrix in layer)]
 
 
 class Weights:

@@ -1,0 +1,168 @@
+"""The fused operations on an NVIDIA GPU, in bf16."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+import torch
+import triton
+from torch import Tensor
+
+from engine.backends.base import Attention, Forward, Norm
+from engine.backends.cuda.attention import attend
+from engine.backends.cuda.batch import Batch, Shape, pack, unpack
+from engine.backends.cuda.cache import SlabCache
+from engine.backends.cuda.graphs import BUFFER_WORDS, MAX_DECODES, Graphs, bucket
+from engine.backends.cuda.linear import ALIGNMENT, Weight, linear, quantize
+from engine.backends.cuda.rowwise import add_rmsnorm, gate, rope_write
+from engine.checkpoint import ModelError
+from engine.knobs import Formats, KVFormat, WeightFormat
+from engine.model.architecture import Activation, Architecture
+from engine.model.span import Span
+
+WORKSPACE_BYTES = 2 << 30  # activations, logits, graphs and the sampler
+POOL_SHARE = 0.85  # of what then is free; the rest lets a slab change format, and blocks gather for the host
+
+
+class CudaBackend:
+    """On the CPU device it runs the same kernels in Triton's interpreter, in fp32 and without graphs."""
+
+    name = "cuda"
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self._on_gpu = device, device.type == "cuda"
+        self.dtype = torch.bfloat16 if self._on_gpu else torch.float32
+        self._has_fp8 = not self._on_gpu or torch.cuda.get_device_capability(device) >= (8, 9)
+        self._capture_stream = torch.cuda.Stream(device) if self._on_gpu else None
+        self._graphs: Graphs | None = None
+        self._vocabularies: WeakValueDictionary[Tensor, Weight] = WeakValueDictionary()
+        self._head: Weight | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        sources = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+        return (
+            f"{torch.cuda.get_device_name(self.device)} {torch.__version__} {triton.__version__} {sources.hexdigest()}"
+        )
+
+    def candidate_formats(self) -> list[Formats]:
+        """Integers are fastest at decoding small batches, and fp8 at prefill."""
+        formats = [Formats(weights="bf16"), Formats(weights="int8"), Formats(weights="int4")]
+        formats += [Formats(weights="bf16", kv_format="int8"), Formats(weights="int8", kv_format="int8")]
+        if self._has_fp8:
+            formats += [Formats(weights="fp8"), Formats(weights="int8", prefill_weights="fp8")]
+        return formats
+
+    def check(self, architecture: Architecture, formats: Formats) -> None:
+        if architecture.head_dim not in (16, 32, 64, 128, 256):
+            raise ModelError(f"the GPU kernels need heads of 16, 32, 64, 128 or 256, not {architecture.head_dim}")
+        qkv = (architecture.heads + 2 * architecture.kv_heads) * architecture.head_dim
+        widths = architecture.hidden, architecture.intermediate, architecture.heads * architecture.head_dim, qkv
+        prefill = formats.prefill_weights or formats.weights, formats.prefill_activations
+        for weights, activations in (prefill, (formats.weights, formats.activations)):
+            if weights == "fp8" and not self._has_fp8:
+                raise ModelError(f"{torch.cuda.get_device_name(self.device)} has no fp8; use int8")
+            if activations == "int8" or (weights, activations) == ("fp8", "full"):
+                raise ModelError("on a GPU activations are fp8 with fp8 weights and bf16 otherwise; leave them at auto")
+            if weights not in ("fp32", "bf16") and any(width % ALIGNMENT for width in widths):
+                raise ModelError(f"{weights} needs widths that are multiples of {ALIGNMENT}; this model has {widths}")
+
+    def pack(self, weight: Tensor, fmt: WeightFormat, gated: bool = False) -> Weight:
+        with self._room_for(f"the weights in {fmt}"):
+            return quantize(weight.to(self.device, non_blocking=True), fmt)
+
+    def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> Weight:
+        """It stays dense, so prefill and decode share it whatever their formats."""
+        if (packed := self._vocabularies.get(weight)) is None:
+            packed = self._vocabularies[weight] = self.pack(weight, "bf16" if self._on_gpu else "fp32")
+        return packed
+
+    def new_cache(self, architecture: Architecture, blocks: int, kv_format: KVFormat) -> SlabCache:
+        with self._room_for(f"{blocks} blocks of KV"):
+            return SlabCache.empty(architecture, blocks, kv_format, self.dtype, self.device)
+
+    def affordable_blocks(self, architecture: Architecture, weight_bytes: int, cache: SlabCache) -> int:
+        torch.cuda.empty_cache()
+        free = torch.cuda.mem_get_info(self.device)[0] + cache.blocks * cache.block_bytes
+        growth = max(0, architecture.parameters * self.dtype.itemsize - weight_bytes)
+        blocks = (
+            int((free - growth - WORKSPACE_BYTES) * POOL_SHARE) // self.new_cache(architecture, 1, "full").block_bytes
+        )
+        if blocks < 2:
+            raise ModelError(f"{self.device} has {free / 1e9:.1f} GB free beside the weights: too little for KV")
+        return blocks
+
+    def reset(self) -> None:
+        self._graphs = None
+
+    def warm(self, prefill: Forward[Batch], decode: Forward[Batch], cache: SlabCache) -> None:
+        """Every kernel variant, and the graphs of decoding. Those of mixed steps are recorded when first needed."""
+        if not self._on_gpu:
+            return
+        torch.cuda.empty_cache()
+        with torch.cuda.device(self.device):
+            for power in range(MAX_DECODES.bit_length()):
+                self._graphs_of(cache).record(decode, Shape(1 << power, 0, 0))
+            for shape in (Shape(0, 2, 32), Shape(0, 2, 64), Shape(0, 2, 128), Shape(1, 2, 256)):
+                prefill(unpack(pack([], shape, cache).to(self.device), shape, cache))
+
+    def run(self, forward: Forward[Batch], spans: Sequence[Span], cache: SlabCache) -> Tensor:
+        exact = Shape.of(spans)
+        padded = bucket(exact)
+        packed = pack(spans, padded or exact, cache)
+        with torch.cuda.device(self.device if self._on_gpu else -1):
+            if self._on_gpu and padded and len(packed) <= BUFFER_WORDS:
+                batch, hidden = self._graphs_of(cache).replay(forward, padded, packed)
+            else:
+                batch = unpack(packed.to(self.device, non_blocking=True), padded or exact, cache)
+                hidden = forward(batch)
+            assert self._head is not None
+            rows = hidden.index_select(0, batch.wanted[: sum(span.logits for span in spans)])
+            # Rounded to bf16, the likeliest tokens' logits would often tie.
+            return torch.mm(rows, self._head.data.T, torch.float32) if self._on_gpu else rows @ self._head.data.T
+
+    def embed(self, batch: Batch, table: Weight, scale: float) -> tuple[Tensor, Tensor]:
+        x = table.data.index_select(0, batch.tokens).to(self.dtype)
+        return x if scale == 1 else x.mul_(scale), torch.zeros_like(x)
+
+    def project(self, batch: Batch, x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
+        y = linear(x, weight)
+        return y if bias is None else y.add_(bias)
+
+    def norm_project(
+        self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight, bias: Tensor | None
+    ) -> Tensor:
+        return self.project(batch, add_rmsnorm(x, residual, norm), weight, bias)
+
+    def norm_project_gated(
+        self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight, activation: Activation
+    ) -> Tensor:
+        return gate(linear(add_rmsnorm(x, residual, norm), weight), activation)
+
+    def attend(self, batch: Batch, qkv: Tensor, attention: Attention) -> Tensor:
+        kv = batch.cache.layers[attention.layer]
+        q = rope_write(qkv, batch.positions, batch.slots, kv, attention)
+        return attend(q, kv, batch.tiles, batch.table, batch.decodes, attention.window, attention.scale)
+
+    def rmsnorm(self, batch: Batch, x: Tensor, norm: Norm) -> Tensor:
+        return add_rmsnorm(x, None, norm)
+
+    def head(self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight) -> Tensor:
+        """Only the norm: `run` multiplies, outside the graph, so that one graph serves any number of logits."""
+        self._head = weight
+        return add_rmsnorm(x, residual, norm)
+
+    def _graphs_of(self, cache: SlabCache) -> Graphs:
+        if self._graphs is None:
+            assert self._capture_stream is not None
+            self._graphs = Graphs(cache, self.dtype, self._capture_stream)
+        return self._graphs
+
+    @contextmanager
+    def _room_for(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            raise ModelError(f"{self.device} has too little free memory for {what}") from None

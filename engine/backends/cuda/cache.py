@@ -1,0 +1,51 @@
+"""The KV pool of a GPU."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from engine.backends.paged import PagedCache
+from engine.knobs import KVFormat
+from engine.model.architecture import Architecture
+
+SLABS = 8
+
+
+class SlabCache:
+    """The pool fills the card, so it is cut into slabs of layers, which change format one at a time."""
+
+    def __init__(self, architecture: Architecture, slabs: list[PagedCache]) -> None:
+        self.architecture, self._slabs = architecture, slabs
+        self.device, self.blocks = slabs[0].device, slabs[0].blocks
+        self.block_bytes = sum(slab.block_bytes for slab in slabs)
+        self.layers = [layer for slab in slabs for layer in slab.layers]
+
+    @classmethod
+    def empty(
+        cls, architecture: Architecture, blocks: int, kv_format: KVFormat, dtype: torch.dtype, device: torch.device
+    ) -> "SlabCache":
+        most = -(-architecture.layers // SLABS)
+        sizes = [min(most, architecture.layers - first) for first in range(0, architecture.layers, most)]
+        parts = [replace(architecture, layers=size) for size in sizes]
+        return cls(architecture, [PagedCache(part, blocks, kv_format, dtype, device) for part in parts])
+
+    def read(self, ids: Sequence[int]) -> Tensor:
+        """Gathered on the device and sent in one copy, which is twice as fast as a copy for each block."""
+        index = torch.tensor(ids, dtype=torch.int64, device=self.device)
+        words = torch.cat([slab.read(index).view(torch.int64) for slab in self._slabs], 1)
+        return torch.empty(words.shape, dtype=torch.int64, pin_memory=words.is_cuda).copy_(words).view(torch.uint8)
+
+    def write(self, ids: Sequence[int], data: Tensor) -> None:
+        index = torch.tensor(ids, dtype=torch.int64, device=self.device)
+        parts = torch.split(data.to(self.device), [slab.block_bytes for slab in self._slabs], 1)
+        for slab, part in zip(self._slabs, parts, strict=True):
+            slab.write(index, part)
+
+    def converted(self, kv_format: KVFormat) -> "SlabCache":
+        self.layers.clear()  # these views would keep the old slabs alive
+        for index in range(len(self._slabs)):
+            self._slabs[index] = self._slabs[index].converted(kv_format)
+            torch.cuda.empty_cache()  # or small tensors would settle in the freed slab, and pin it
+        return SlabCache(self.architecture, self._slabs)

@@ -1,0 +1,84 @@
+"""The whole forward pass on the CUDA backend: on the GPU if there is one, else in Triton's interpreter."""
+
+import pytest
+import torch
+
+pytest.importorskip("triton")
+
+from engine.backends.cuda.batch import Shape
+from engine.backends.cuda.check import CONFIGS, check_all, check_model, worst_error
+from engine.backends.cuda.graphs import bucket
+from engine.checkpoint import ModelError
+from engine.knobs import Formats
+from engine.model.architecture import from_config
+from engine.model.model import Model
+from engine.model.span import Span
+from engine.model.synthetic import RandomTensors
+
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def small_model(backend, **changes):
+    architecture = from_config(CONFIGS["llama"] | {"model_type": "llama"} | changes)
+    return Model(architecture, RandomTensors(architecture), backend)
+
+
+@pytest.mark.parametrize(
+    ("family", "formats"),
+    [("qwen2", Formats(weights="fp32")), ("gemma3_text", Formats(weights="int4", kv_format="int8"))],
+)
+def test_logits_match_the_reference_through_padded_batches(backend, family, formats):
+    check = check_model(backend, family, formats, [[3, 1], [1, 1]])
+    assert check.passed, check
+
+
+@needs_gpu
+def test_every_family_matches_the_reference_in_every_format(backend):
+    assert [check for check in check_all(backend) if not check.passed] == []
+
+
+@pytest.mark.parametrize("kv_format", ["full", "int8"])
+def test_blocks_come_back_from_the_host_as_they_left(backend, kv_format):
+    cache = backend.new_cache(small_model(backend, num_hidden_layers=9).architecture, 5, kv_format)
+    data = torch.randint(256, (2, cache.block_bytes), dtype=torch.uint8)
+    cache.write([4, 2], data)
+    assert torch.equal(cache.read([2, 4]), data.flip(0))
+    assert not cache.read([0, 1, 3]).any()
+
+
+def test_a_sequence_goes_on_across_a_change_of_formats(backend):
+    model = small_model(backend)
+    model.set_cache(3)
+    assert model.step([Span([5, 6, 7], 0, [2], 0)]).shape == (0, 500)
+    before = model.step([Span([8], 3, [2], 1)]).clone()
+    dense_bytes = model.weight_bytes
+    model.set_formats(Formats(weights="int8", kv_format="int8"))
+    assert 0 < worst_error(model.step([Span([8], 3, [2], 1)]), before) < 0.05
+    assert model.weight_bytes < dense_bytes
+
+
+def test_formats_without_a_kernel_are_refused(backend):
+    with pytest.raises(ModelError, match="activations"):
+        small_model(backend).set_formats(Formats(weights="int8", activations="int8"))
+    with pytest.raises(ModelError, match="multiples of 64"):
+        small_model(backend, intermediate_size=96).set_formats(Formats(weights="int4"))
+
+
+def test_a_bucket_has_room_for_its_step_and_large_steps_have_none():
+    for shape in (Shape(1, 0, 0), Shape(33, 0, 0), Shape(0, 1, 2), Shape(5, 17, 300), Shape(256, 1, 512)):
+        assert all(size <= room for size, room in zip(shape, bucket(shape), strict=True))
+    assert bucket(Shape(0, 1, 513)) is None
+    assert bucket(Shape(257, 0, 0)) is None
+
+
+@needs_gpu
+def test_the_default_pool_leaves_room_for_every_candidate_format(backend):
+    model = small_model(backend, num_hidden_layers=16)
+    model.set_cache(model.default_blocks())
+    free, total = torch.cuda.mem_get_info()
+    assert free < total / 4
+    for formats in [*model.candidate_formats(), model.formats]:
+        model.set_formats(formats)
+        assert model.step([Span([5, 6, 7], 0, [model.blocks - 1], 1)]).isfinite().all()
+    with pytest.raises(ModelError, match="too little free memory"):
+        model.set_cache(4 * model.blocks)
