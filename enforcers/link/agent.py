@@ -38,7 +38,11 @@ async def run(interface: str, control: Path, take_over: bool, ingress: bool) -> 
     netlink = await in_thread(Netlink)
     shaper = await in_thread(Shaper, netlink, interface, control.with_suffix(".before"), take_over, ingress)
     keeper = Keeper(netlink, shaper)
-    methods = {"knobs": keeper.knobs, "configure": keeper.configure, "report": keeper.report}
+    methods: dict[str, Callable[..., object]] = {
+        "knobs": keeper.knobs,
+        "configure": keeper.configure,
+        "report": keeper.report,
+    }
     server = await wire.serve(control, {name: functools.partial(in_thread, each) for name, each in methods.items()})
     while not stopping.is_set():
         await asyncio.sleep(TICK_S)

@@ -33,24 +33,27 @@ def shares(
 
 def delay_s(
     policy: LinkPolicy,
-    name: str,
     demand_bit_s: Mapping[str, float],
     path_bit_s: int | None = None,
     flows: Mapping[str, int] | None = None,
     standing_queue_s: float = STANDING_QUEUE_S,
-) -> float:
-    """How long a packet of class `name` queues: here if the class wants more than it gets, or at an overrun path."""
+) -> dict[str, float]:
+    """How long a packet of each class queues, be the class in `demand_bit_s` or only in the policy.
+
+    A class queues here if it wants more than our qdisc gives it. Every class waits at an overrun path.
+    """
     got, overrun = _settle(policy, demand_bit_s, path_bit_s, flows or {})
-    downstream_s = standing_queue_s if overrun else 0.0
-    if name not in got or got[name] >= demand_bit_s[name] * (1 - 1e-9):
-        return downstream_s
-    ceiling = limits(policy, shaped_rate(policy, path_bit_s))[_queue(policy, name)].ceiling_bit_s
-    if overrun and got[name] < GOODPUT * ceiling * (1 - 1e-9):
-        return downstream_s
-    backlog_bits = 8.0 * SENDER_BACKLOG_BYTES * (flows or {}).get(name, 1)
-    if name in policy.classes and (queue_s := policy.classes[name].queue_s):
-        backlog_bits = min(backlog_bits, queue_s * ceiling)
-    return downstream_s + backlog_bits * GOODPUT / got[name]
+    classes = limits(policy, shaped_rate(policy, path_bit_s))
+    delays = dict.fromkeys([*classes, *got], standing_queue_s if overrun else 0.0)
+    for name, rate in got.items():
+        ceiling = classes[_queue(policy, name)].ceiling_bit_s
+        capped = math.isclose(rate, GOODPUT * ceiling)
+        if not math.isclose(rate, demand_bit_s[name]) and (capped or not overrun):
+            backlog_bits = 8.0 * SENDER_BACKLOG_BYTES * (flows or {}).get(name, 1)
+            if name in policy.classes and (queue_s := policy.classes[name].queue_s):
+                backlog_bits = min(backlog_bits, queue_s * ceiling)
+            delays[name] += backlog_bits * GOODPUT / rate
+    return delays
 
 
 def transfer_s(
