@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from engine.backends.base import Backend
+from engine.backends.cpu.backend import CpuBackend
 from engine.backends.reference import ReferenceBackend
 from engine.checkpoint import ModelError
 
@@ -43,8 +44,6 @@ def _for_gpu(device: str) -> AnyBackend:
 
 def _for_cpu(threads: int) -> tuple[AnyBackend, list[str]]:
     try:
-        from engine.backends.cpu.backend import CpuBackend
-
         return CpuBackend(threads), []
-    except (ModelError, ImportError) as error:
+    except ModelError as error:
         return ReferenceBackend(), [f"running on plain torch, which is several times slower: {error}"]

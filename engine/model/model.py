@@ -30,6 +30,7 @@ class Model:
     ) -> None:
         self.architecture, self.backend = architecture, backend
         self.device, self.backend_name = backend.device, backend.name
+        self.threads = 1
         self.notes: list[str] = []
         self.formats = (formats or backend.candidate_formats()[0]).formats
         backend.check(architecture, self.formats)
@@ -45,7 +46,7 @@ class Model:
         architecture = read_architecture(path)
         backend, notes = choose_backend(device, threads)
         model = cls(architecture, open_tensors(path), backend, formats)
-        model.notes += notes
+        model.threads, model.notes = threads, notes
         return model
 
     @property

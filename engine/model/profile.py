@@ -8,7 +8,6 @@ from typing import Generic, TypeVar
 
 import msgspec
 import platformdirs
-import torch
 from filelock import FileLock
 
 from engine.checkpoint import load_tokenizer, weight_files
@@ -55,7 +54,7 @@ def profiles(model: Model, path: Path, also: Formats, text: Path | None = None) 
     files = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in weight_files(path)]
     subject = _digest(files, model.architecture, model.backend_name, model.backend.fingerprint, _processor())
     quality_key = _digest(subject, content, quality.PROMPT_TOKENS, quality.DECODED_TOKENS)
-    speed_key = _digest(subject, torch.get_num_threads(), timing.ANCHORS)
+    speed_key = _digest(subject, model.threads, timing.ANCHORS)
     # Workers that start together take turns: the second finds the results, and neither disturbs the other's clock.
     with FileLock(folder / f"{subject}.lock"):
         qualities = Results(folder / f"quality-{quality_key}.msgpack", dict[str, quality.Quality])

@@ -3,8 +3,6 @@
 import time
 from itertools import cycle, islice
 
-import torch
-
 from engine.knobs import BLOCK_TOKENS
 from engine.model.model import Model
 from engine.model.span import Span
@@ -55,7 +53,7 @@ def _time(model: Model, anchor: Anchor) -> StepSample:
     if not on_cpu:
         model.step(spans).argmax(-1).tolist()  # compiles and captures
     # The result is kept for good, so where it can, it leaves out the time that a busy neighbour takes.
-    clock = time.thread_time if on_cpu and torch.get_num_threads() == 1 else time.perf_counter
+    clock = time.thread_time if on_cpu and model.threads == 1 else time.perf_counter
     times: list[float] = []
     while len(times) < REPEATS and sum(times) < ENOUGH_S:
         start = clock()
