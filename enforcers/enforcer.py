@@ -1,0 +1,69 @@
+"""Brings a worker, the gateway or a link's agent to its desired knobs, and all of them together or not at all."""
+
+import logging
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from enforcers.config import Configuration
+from engine import wire
+from engine.knobs import Knobs
+
+CHANGE_TIMEOUT_S = 120  # a change of format repacks every weight
+log = logging.getLogger(__name__)
+
+
+class EnforceError(Exception):
+    """A target refused a change, or could not be reached."""
+
+
+@dataclass
+class Enforcer:
+    """Owns one target through its control socket."""
+
+    socket: Path
+    _on_lease: bool = False
+
+    def reconcile(self, desired: Knobs, expires_s: float | None = None) -> bool:
+        """Whether the target had to change. With an expiry, it goes back by itself unless it is told again."""
+        actual = wire.call(self.socket, "knobs", object)
+        differs = actual is None or type(desired).model_validate(actual) != desired
+        if differs or (self._on_lease and expires_s is None):
+            knobs = desired.model_dump(mode="json")
+            wire.call(self.socket, "configure", object, CHANGE_TIMEOUT_S, knobs=knobs, expires_s=expires_s)
+            self._on_lease = expires_s is not None
+        return differs
+
+
+class Enforcers:
+    """The enforcers of a cluster, by target."""
+
+    def __init__(self, sockets: Mapping[str, Path]) -> None:
+        self._enforcers = {target: Enforcer(socket) for target, socket in sockets.items()}
+
+    def attempt(self, current: Configuration, desired: Configuration, expires_s: float) -> None:
+        """Put `desired` on a lease everywhere. If one target fails, the others go back to `current`."""
+        before = current.targets()
+        for target, knobs in desired.targets().items():
+            try:
+                if knobs != before[target]:
+                    self._enforcers[target].reconcile(knobs, expires_s)
+            except wire.CallError as error:
+                self.reconcile(current)
+                raise EnforceError(str(error)) from error
+
+    def reconcile(
+        self, desired: Configuration, expires_s: float | None = None, silent: Collection[str] = ()
+    ) -> dict[str, str]:
+        """Mend every target that can be reached, and return why each of the others could not be.
+
+        Those known to be `silent` are not waited for.
+        """
+        faults = dict.fromkeys(silent, "it does not answer")
+        for target, knobs in desired.targets().items():
+            try:
+                if target not in silent and self._enforcers[target].reconcile(knobs, expires_s):
+                    log.info("configured %s", target)
+            except wire.CallError as error:
+                faults[target] = str(error)
+        return faults

@@ -1,0 +1,94 @@
+"""Judges every intent once a second, and remembers how each objective went."""
+
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from datetime import datetime
+from functools import cache
+
+from intent.objective import Objective
+from intent.schema import Intent
+from intent.status import IntentStatus, ObjectiveStatus, Point, Series
+from planner.assurance.judge import Limit, judge_intent, judge_objective, latest_reading
+from planner.assurance.metrics import Metrics, Reports
+from planner.assurance.reach import idle_limit
+from planner.assurance.readings import Reading, read
+from planner.desired import Desired
+from planner.loop.situation import Goal, observe_twin
+
+POINTS_KEPT = 600
+RECENT_S = 12.0  # just long enough for ten samples at one request a second
+CHANGES_KEPT = 8
+
+
+class Assurance:
+    def __init__(self, now: float) -> None:
+        self.metrics = Metrics(now)
+        self.unreached: dict[Goal, Limit] = {}  # what the last round of planning could not mend
+        self._below_floor: dict[tuple[str, Objective], Limit] = {}
+        self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
+        self._points: defaultdict[tuple[str, Objective], deque[Point]] = defaultdict(lambda: deque(maxlen=POINTS_KEPT))
+
+    def observe(self, now: float, reports: Reports, desired: Desired) -> None:
+        self.metrics.add(now, reports, max((each.intent.window_s for each in desired.stored.values()), default=0))
+
+    def configuration_changed(self, now: float) -> None:
+        self._changes.append(now)
+
+    def reading(self, desired: Desired, intent: Intent, objective: Objective) -> Reading:
+        return latest_reading(desired.site, self.metrics, intent, objective, self._changes)
+
+    def recent(self, desired: Desired, intent: Intent, objective: Objective) -> Reading:
+        return read(desired.site, self.metrics, intent, objective, self.metrics.now - RECENT_S)
+
+    def within_reach(self, desired: Desired) -> dict[Goal, Reading]:
+        """A target below the idle floor is not pursued: that would only take from the others."""
+        return {
+            goal: self.reading(desired, goal.intent, goal.objective)
+            for goal in desired.goals
+            if (goal.intent.traffic_class, goal.objective) not in self._below_floor
+        }
+
+    def judge(self, desired: Desired, faults: Mapping[str, str]) -> list[IntentStatus]:
+        self._find_floors(desired)
+        limits = {(goal.intent.traffic_class, goal.objective): limit for goal, limit in self.unreached.items()}
+        limits |= self._below_floor
+        statuses = []
+        for name, (intent, generation) in sorted(desired.stored.items()):
+            active = name in desired.active
+            objectives = [
+                judge_objective(own, self.reading(desired, intent, own), limits.get((intent.traffic_class, own)))
+                if active
+                else ObjectiveStatus(**own.model_dump(), reason="outside its schedule")
+                for own in intent.objectives
+            ]
+            statuses.append(judge_intent(intent, generation, objectives, active, faults))
+        return statuses
+
+    def _find_floors(self, desired: Desired) -> None:
+        twin = cache(lambda: observe_twin(desired.site, self.metrics, desired.intents, desired.configuration))
+        self._below_floor = {}
+        for name in desired.active:
+            intent = desired.stored[name].intent
+            for objective in intent.objectives:
+                demand, slowdown = twin().demands.get(intent.traffic_class), min(twin().slowdowns.values(), default=1)
+                if limit := idle_limit(desired.site, desired.intents, objective, demand, slowdown):
+                    self._below_floor[intent.traffic_class, objective] = limit
+
+    def plot(self, at: datetime, desired: Desired, statuses: list[IntentStatus]) -> None:
+        """Add a point to each objective's series."""
+        kept = set()
+        for status in statuses:
+            intent = desired.stored[status.name].intent
+            for objective, judged in zip(intent.objectives, status.objectives, strict=True):
+                recent = judge_objective(objective, self.recent(desired, intent, objective), None).observed
+                kept.add((intent.name, objective))
+                point = Point(at=at, observed=judged.observed, recent=recent, state=judged.state)
+                self._points[intent.name, objective].append(point)
+        for gone in self._points.keys() - kept:
+            del self._points[gone]
+
+    def series(self, seconds: int) -> list[Series]:
+        return [
+            Series(intent=name, **objective.model_dump(), points=list(points)[-seconds:])
+            for (name, objective), points in list(self._points.items())
+        ]

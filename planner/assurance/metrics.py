@@ -1,0 +1,131 @@
+"""The recent past, as the gateway, the workers and the link agents reported it."""
+
+import math
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from enforcers.link.policy import LinkReport
+from engine.reports import ClassSecond, GatewayReport, InFlight, Latency, RequestShape, WorkerReport
+from engine.sketch import Sketch
+
+STALE_S = 5.0
+MIN_KEPT_S = 300.0
+_COUNTS = (
+    *("arrived", "completed", "failed", "shed", "limited", "unanswered"),
+    *("prompt_tokens", "cached_tokens", "output_tokens", "transfer_bytes"),
+)
+R = TypeVar("R")
+
+
+@dataclass
+class Reports:
+    """One round of reports. A process that did not answer is missing."""
+
+    gateway: GatewayReport | None = None
+    workers: dict[str, WorkerReport] = field(default_factory=dict)
+    links: dict[str, LinkReport] = field(default_factory=dict)
+
+
+@dataclass
+class ClassWindow:
+    """One class over a stretch of time."""
+
+    seconds: float
+    counts: Counter[str]
+    latencies: defaultdict[Latency, Sketch]
+    arrivals: Counter[int]  # admitted or shed, by second
+    shapes: list[RequestShape]
+    in_flight: list[InFlight]  # now, whenever they arrived
+    concurrency: list[int]  # requests in flight at each report
+
+
+class Metrics:
+    """Times are on this machine's monotonic clock, which all of Setpoint's processes share."""
+
+    def __init__(self, now: float) -> None:
+        self.now = self.started_at = now
+        self.unclaimed: list[str] = []
+        self._gateway_at = -STALE_S
+        self._seconds: defaultdict[str, deque[ClassSecond]] = defaultdict(deque)
+        self._in_flight: defaultdict[str, list[InFlight]] = defaultdict(list)
+        self._concurrency: deque[tuple[float, Counter[str]]] = deque()
+        self._workers: defaultdict[str, deque[tuple[float, WorkerReport]]] = defaultdict(deque)
+        self._links: defaultdict[str, deque[tuple[float, LinkReport]]] = defaultdict(deque)
+
+    def add(self, now: float, reports: Reports, keep_s: float = MIN_KEPT_S) -> None:
+        self.now = now
+        if reports.gateway:
+            self._add_gateway(reports.gateway)
+        for name, worker in reports.workers.items():
+            self._workers[name].append((now, worker))
+        for name, link in reports.links.items():
+            self._links[name].append((now, link))
+        self._forget(now - max(keep_s, MIN_KEPT_S))
+
+    def _add_gateway(self, report: GatewayReport) -> None:
+        self._gateway_at, self.unclaimed = self.now, report.unclaimed
+        for second in report.seconds:
+            self._seconds[second.traffic_class].append(second)
+        self._in_flight = defaultdict(list)
+        for request in report.in_flight:
+            self._in_flight[request.traffic_class].append(request)
+        self._concurrency.append((self.now, Counter(request.traffic_class for request in report.in_flight)))
+
+    def _forget(self, before: float) -> None:
+        for seconds in self._seconds.values():
+            while seconds and seconds[0].second < before:
+                seconds.popleft()
+        timelines: list[deque[tuple[float, Any]]] = [self._concurrency, *self._workers.values(), *self._links.values()]
+        for timeline in timelines:
+            while timeline and timeline[0][0] < before:
+                timeline.popleft()
+
+    @property
+    def gateway_is_stale(self) -> bool:
+        return self.now - self._gateway_at >= STALE_S
+
+    def of_class(self, name: str, since: float) -> ClassWindow:
+        """Whole seconds only: the one that `since` falls in is left out."""
+        start = max(math.ceil(since), self.started_at)
+        counts: Counter[str] = Counter()
+        latencies: defaultdict[Latency, Sketch] = defaultdict(Sketch)
+        arrivals: Counter[int] = Counter()
+        shapes = []
+        for second in self._seconds.get(name, ()):
+            if second.second >= since:
+                for count in _COUNTS:
+                    counts[count] += getattr(second, count)
+                for metric, buckets in second.latencies.items():
+                    latencies[metric].merge(buckets)
+                arrivals[second.second] += second.arrived - second.limited
+                shapes += second.shapes
+        concurrency = [by_class[name] for by_class in _since(self._concurrency, since)][::-1]
+        seconds = max(self.now - start, 0)
+        return ClassWindow(seconds, counts, latencies, arrivals, shapes, self._in_flight[name], concurrency)
+
+    def of_worker(self, name: str, since: float) -> list[WorkerReport]:
+        """Oldest first; empty if the worker has gone silent."""
+        return self._fresh(self._workers[name], since)
+
+    def of_link(self, name: str, since: float) -> list[LinkReport]:
+        """Oldest first; empty if the agent has gone silent. A report that began before `since` is left out."""
+        timeline = self._links[name]
+        reports = self._fresh(timeline, since)
+        if reports and timeline[-len(reports)][0] - reports[0].interval_s < since:
+            del reports[0]
+        return reports
+
+    def _fresh(self, timeline: deque[tuple[float, R]], since: float) -> list[R]:
+        if not timeline or self.now - timeline[-1][0] >= STALE_S:
+            return []
+        return list(_since(timeline, since))[::-1]
+
+
+def _since(timeline: deque[tuple[float, R]], since: float) -> Iterator[R]:
+    """Newest first."""
+    for at, item in reversed(timeline):
+        if at < since:
+            return
+        yield item

@@ -1,0 +1,42 @@
+"""Targets that no configuration can meet, because an idle engine in its fastest allowed format is slower."""
+
+from collections.abc import Sequence
+
+from engine.reports import RequestShape
+from intent.objective import Objective
+from intent.schema import Intent
+from planner.assurance.judge import Limit
+from planner.site import Site
+from planner.stated import allowed_profiles
+from planner.twin.step_time import StepTime, fit
+from planner.twin.workload import Demand
+
+DOUBT = 0.7  # quiet runs on one machine differ, so a floor proves nothing within this share of itself
+_SMALLEST = RequestShape(prompt_tokens=1, cached_tokens=0, output_tokens=1)
+
+
+def idle_limit(
+    site: Site, intents: Sequence[Intent], objective: Objective, demand: Demand | None, slowdown: float
+) -> Limit | None:
+    """Proven by the class's smallest request. What is achievable is stated for its typical one."""
+    if objective.metric not in ("ttft", "itl", "tpot", "e2e") or not site.workers:
+        return None
+    models = [
+        fit(tuple(profile.steps)).scaled(min(slowdown, 1))
+        for worker in site.workers
+        for profile in allowed_profiles(site, intents, worker)
+    ]
+
+    def floor_s(shapes: Sequence[RequestShape]) -> float:
+        return min(_idle_s(model, objective.metric, shape) for model in models for shape in shapes)
+
+    if objective.value >= DOUBT * floor_s(demand.shapes if demand else [_SMALLEST]):
+        return None
+    reason = "the idle engine is no faster; a quality budget, a smaller model or a faster device would help"
+    return Limit(floor_s([demand.typical if demand else _SMALLEST]), reason, proven=True)
+
+
+def _idle_s(model: StepTime, metric: str, shape: RequestShape) -> float:
+    first_s = model.prefill_s(max(shape.prompt_tokens - shape.cached_tokens, 1), shape.cached_tokens)
+    gap_s = model.prefill_s(1, shape.prompt_tokens)
+    return {"ttft": first_s, "e2e": first_s + (shape.output_tokens - 1) * gap_s}.get(metric, gap_s)

@@ -1,0 +1,71 @@
+"""The desired state at one moment: the stored intents, what they state, and the planner's tuning over that."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+
+from enforcers.config import Configuration, Settings
+from intent import conflicts
+from intent.documents import MAX_INTENTS
+from intent.errors import InputError
+from intent.schema import Intent
+from planner.links import critic as link_critic
+from planner.loop.situation import Goal
+from planner.memory import StoredIntent
+from planner.plan import Change
+from planner.site import Site
+from planner.stated import stated_configuration
+from planner.tuning import carried_over, combined
+
+
+@dataclass(frozen=True)
+class Desired:
+    site: Site
+    stored: Mapping[str, StoredIntent]
+    active: frozenset[str] = frozenset()
+    stated: Configuration = field(default_factory=Configuration)
+    tuning: Settings = field(default_factory=dict)
+
+    @cached_property
+    def intents(self) -> list[Intent]:
+        """Active and merged."""
+        return conflicts.merge(self.stored[name].intent for name in sorted(self.active))
+
+    @cached_property
+    def goals(self) -> list[Goal]:
+        return [Goal(intent, objective) for intent in self.intents for objective in intent.objectives]
+
+    @cached_property
+    def configuration(self) -> Configuration:
+        return self.stated.overlaid(self.tuning)
+
+    def active_at(self, moment: datetime) -> frozenset[str]:
+        return frozenset(name for name, (intent, _) in self.stored.items() if intent.active(moment))
+
+    def at(self, moment: datetime) -> "Desired":
+        """Stated anew, with as much of the tuning as the intents of that moment still allow."""
+        now = replace(self, active=self.active_at(moment))
+        stated = stated_configuration(self.site, now.intents, self.stated)
+        tuning = carried_over(self.site, now.intents, self.stated, stated, self.tuning) if now.intents else {}
+        return replace(now, stated=stated, tuning=tuning)
+
+    def amended(self, intents: Iterable[Intent], deleted: Iterable[str], moment: datetime) -> "Desired":
+        """Raises InputError if the intents cannot hold together, on this cluster."""
+        stored = {name: each for name, each in self.stored.items() if name not in deleted}
+        for intent in intents:
+            known = stored.get(intent.name)
+            if known is None or known.intent != intent:
+                stored[intent.name] = StoredIntent(intent, known.generation + 1 if known else 1)
+        if len(stored) > MAX_INTENTS:
+            raise InputError(f"that would make {len(stored)} intents, and the limit is {MAX_INTENTS}; delete some")
+        everything = [each.intent for each in stored.values()]
+        conflicts.check(everything)
+        link_critic.check(self.site.cluster.links, everything)
+        return replace(self, stored=stored).at(moment)
+
+    def tuned(self, changes: Iterable[Change], undo: bool = False) -> "Desired":
+        settings: Settings = {}
+        for change in changes:
+            settings.setdefault(change.target, {})[change.knob] = change.before if undo else change.after
+        return replace(self, tuning=combined(self.stated, self.tuning, settings))

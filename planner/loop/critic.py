@@ -1,0 +1,24 @@
+"""The deterministic check of a proposal. Its objections are short, because they go back to the model."""
+
+from enforcers.config import Settings
+from planner import tuning as limits
+from planner.loop.scoring import Score
+from planner.loop.situation import Situation
+
+
+def forbidden(situation: Situation, tuning: Settings) -> str | None:
+    """Bounds, pins, quality budgets and link capacity; and what has just been tried in vain."""
+    if tuning in situation.failed:
+        return "it was tried and rolled back"
+    return next(iter(limits.objections(situation.site, situation.intents, situation.stated, tuning)), None)
+
+
+def harm(before: Score, after: Score) -> str | None:
+    """An objective that holds may be given up only for one of a higher priority, and only if that is then met."""
+    mended = max((goal.rank for goal in before.missed if goal not in after.missed), default=-1)
+    broken = [goal for goal in after.missed if goal not in before.missed and goal.rank >= mended]
+    return f"it would break {broken[0]}" if broken else None
+
+
+def objection(before: Score, after: Score) -> str | None:
+    return harm(before, after) or (None if after.improves_on(before) else "it would not help")

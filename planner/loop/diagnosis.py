@@ -1,0 +1,68 @@
+"""What was seen, in a few short sentences: for the model, and for the operator who reads the plan."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from intent.units import show
+from intent.vocabulary import LINK_METRICS
+from planner.loop.scoring import Score
+from planner.loop.situation import Goal, Situation
+from planner.stated import rank, serving
+
+NOTABLE = 0.3  # the share of a target that a cause must take to be named
+MOST_SYMPTOMS = 2
+
+
+def symptoms(situation: Situation, hurt: Sequence[Goal], present: Score) -> str:
+    said = []
+    for goal in sorted(hurt, key=lambda goal: -goal.rank)[:MOST_SYMPTOMS]:
+        metric, observed = goal.objective.metric, situation.readings[goal].value
+        if goal not in situation.violated or observed is None:
+            value = f"is heading for {show(metric, present.predicted[goal], 2)}"
+        else:
+            value = "is lost to failures" if observed == math.inf else f"is {show(metric, observed, 2)}"
+        said.append(f"{goal.label} {value}, target {show(metric, goal.objective.value, 3)}.")
+    return " ".join(said) or "Priorities on a link do not hold."
+
+
+def causes(situation: Situation, hurt: Sequence[Goal], present: Score) -> list[str]:
+    """From measurements alone, the most specific first."""
+    found = [
+        f"The path of link {name} delivers only {show('bandwidth', situation.twin.link(name).path_bit_s or 0, 3)}"
+        f" of {show('bandwidth', situation.configuration.links[name].rate_bit_s, 3)}."
+        for name in present.slow_paths
+    ]
+    for goal in sorted(hurt, key=lambda goal: -goal.rank)[:MOST_SYMPTOMS]:
+        if goal.intent.match is None and goal.objective.metric not in LINK_METRICS:
+            found += _in_the_engine(situation, goal)
+        if not present.slow_paths:
+            found += _on_the_link(situation, goal)
+    return list(dict.fromkeys(found)) or ["The model is slow even with no other load."]
+
+
+def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[str]:
+    if goal.objective.metric == "kv_transfer_time":
+        return
+    name, demands = goal.intent.traffic_class, situation.twin.demands
+    ranks = {other: rank(stated) for other, stated in serving(situation.intents).items()}
+    busy = [other for other, demand in demands.items() if other != name and demand.clients > 1]
+    steps = [step for own in situation.steps.values() for step in own]
+    notable_s = NOTABLE * goal.objective.value if goal.objective.op == "<=" else math.inf
+    prefill_s = max((step.seconds for step in steps if step.tokens > 2 * step.sequences), default=0)
+    decode = max((step for step in steps if step.tokens == step.sequences), key=lambda step: step.seconds, default=None)
+    if prefill_s > notable_s:
+        yield f"Long prefill chunks hold the worker for {show('ttft', prefill_s, 2)} a step."
+    if decode and decode.sequences > 4 and decode.seconds > notable_s:
+        yield f"Many running requests, {decode.sequences}, slow each step."
+    if higher := [other for other in demands if ranks[other] > goal.rank]:
+        yield f"The higher class {higher[0]} takes the engine."
+    if equal := [other for other in busy if ranks[other] == goal.rank]:
+        yield f"It queues beside {equal[0]}, of equal priority."
+
+
+def _on_the_link(situation: Situation, goal: Goal) -> Iterator[str]:
+    link = situation.site.kv_link
+    if link and goal.objective.metric in ("kv_transfer_time", "link_delay"):
+        demand = situation.twin.link(link.name).demand_bit_s
+        if greedy := [name for name, rate in demand.items() if rate == math.inf and name != goal.intent.traffic_class]:
+            yield f"Other traffic, {greedy[0]}, crowds the link."

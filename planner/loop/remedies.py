@@ -1,0 +1,151 @@
+"""The kinds of change that the planner can make. Each is a ladder of settings, from the mildest to the strongest."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+from enforcers.config import Settings, class_knob, link_target, worker_target
+from engine.knobs import PLANNER_CLASS, ClassKnobs, Formats
+from intent.vocabulary import LINK_METRICS
+from planner.loop.situation import Goal, Situation
+from planner.stated import allowed_profiles
+from planner.tuning import TIE_BREAK
+
+FOLLOW_DOWN_TO = 0.1  # of a link's capacity
+Ladder = Callable[[Situation, Sequence[Goal]], Iterator[Settings]]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    name: str
+    description: str
+    ladder: Ladder
+    pauses: bool = False
+
+
+def _shorter_chunks(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    """Halvings and the steps between them, down from the token budget."""
+    budget = max((knobs.token_budget for knobs in situation.stated.workers.values()), default=0)
+    sizes = [size for power in range(16, 2, -1) for size in (3 << power - 1, 1 << power) if size < budget]
+    yield from _limits(situation, hurt, "chunk", sizes, skip_role="decode")
+
+
+def _fewer_running(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    most = max((knobs.max_running for knobs in situation.stated.workers.values()), default=0)
+    counts = [1 << power for power in range(10, -1, -1) if 1 << power < most]
+    yield from _limits(situation, hurt, "max_running", counts, skip_role="prefill")
+
+
+def _limits(
+    situation: Situation, hurt: Sequence[Goal], knob: str, values: list[int], skip_role: str
+) -> Iterator[Settings]:
+    """On the rivals of the hurt classes: first on none, then ever tighter. Gaps between tokens are also made by a
+    class's own work, and by that of classes above it."""
+    if not (requests := _about_requests(hurt)):
+        return
+    top, spared = max(goal.rank for goal in requests), {goal.intent.traffic_class for goal in requests}
+    everyone = any(goal.objective.metric in ("itl", "tpot") for goal in requests)
+    workers = {
+        name: k for name, k in situation.stated.workers.items() if situation.site.workers[name].role != skip_role
+    }
+    for value in [ClassKnobs.model_fields[knob].default, *values]:
+        yield {
+            worker_target(worker): {
+                class_knob(name, knob): value
+                for name, own in knobs.classes.items()
+                if (name in situation.twin.demands or (name == PLANNER_CLASS and knob == "chunk"))
+                and (everyone or (name not in spared and own.priority <= top))
+            }
+            for worker, knobs in workers.items()
+        }
+
+
+def _lighter_weights(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    """Formats that every worker has measured and every class allows. All change together, since KV passes between."""
+    site = situation.site
+    if not _about_requests(hurt) or not site.workers:
+        return
+    for profile in allowed_profiles(site, situation.intents, next(iter(site.workers))):
+        formats = Formats(**profile.formats)
+        if all(formats.key in site.profiles(name) for name in site.workers):
+            yield {worker_target(name): formats.model_dump() for name in site.workers}
+
+
+def _serve_first(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    """Breaks a tie between classes of the same stated priority, on workers and links alike."""
+    names = _classes(hurt)
+    settings: Settings = {}
+    for target, knobs in situation.stated.targets().items():
+        ranks = {name: own.priority for name, own in getattr(knobs, "classes", {}).items() if hasattr(own, "priority")}
+        rivals = {rank for name, rank in ranks.items() if name not in names and _has_traffic(situation, name)}
+        if tied := [name for name in names if ranks.get(name) in rivals]:
+            settings[target] = {class_knob(name, "priority"): ranks[name] + TIE_BREAK for name in tied}
+    yield settings
+
+
+def _larger_floor(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    names = _classes(_about_requests(hurt))
+    for floor in (ClassKnobs().floor, 0.1, 0.2, 0.35, 0.5):
+        yield {
+            worker_target(worker): {
+                class_knob(name, "floor"): floor
+                for name in names
+                if any(knobs.of(other).priority > knobs.of(name).priority for other in situation.twin.demands)
+            }
+            for worker, knobs in situation.stated.workers.items()
+        }
+
+
+def _reserve_link(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    link = situation.site.kv_link
+    if link is None:
+        return
+    policy = situation.stated.links[link.name]
+    names = [name for name in _classes(_about_requests(hurt)) if name in policy.classes]
+    for share in (0, 0.25, 0.5, 0.75):
+        values: dict[str, JsonValue] = {
+            class_knob(name, "guarantee_bit_s"): max(
+                round(share * link.capacity_bit_s / len(names)), policy.classes[name].guarantee_bit_s
+            )
+            for name in names
+        }
+        yield {link_target(link.name): values}
+
+
+def _follow_path(situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
+    paths_bit_s = {name: load.path_bit_s for name, load in situation.twin.links.items() if load.path_bit_s}
+    yield {
+        link_target(link.name): {
+            "min_rate_bit_s": max(round(min(FOLLOW_DOWN_TO * link.capacity_bit_s, paths_bit_s[link.name] / 2)), 1)
+        }
+        for link in situation.site.cluster.links
+        if link.name in paths_bit_s
+    }
+
+
+def _about_requests(goals: Iterable[Goal]) -> list[Goal]:
+    return [goal for goal in goals if goal.intent.match is None and goal.objective.metric not in LINK_METRICS]
+
+
+def _classes(goals: Iterable[Goal]) -> list[str]:
+    return sorted({goal.intent.traffic_class for goal in goals})
+
+
+def _has_traffic(situation: Situation, name: str) -> bool:
+    return name in situation.twin.demands or any(load.demand_bit_s.get(name) for load in situation.twin.links.values())
+
+
+# In alphabetical order: the model is offered them unranked.
+REMEDIES = {
+    remedy.name: remedy
+    for remedy in (
+        Remedy("fewer_running", "fewer requests of other classes in the batch", _fewer_running),
+        Remedy("follow_path", "shape the link to what its path delivers", _follow_path),
+        Remedy("larger_floor", "a larger share of the engine under higher classes", _larger_floor),
+        Remedy("lighter_weights", "a faster weight format, within the quality budget", _lighter_weights, pauses=True),
+        Remedy("reserve_link", "reserve part of the link for the class", _reserve_link),
+        Remedy("serve_first", "put the class ahead of those of equal priority", _serve_first),
+        Remedy("shorter_chunks", "shorter prefill chunks for other classes", _shorter_chunks),
+    )
+}

@@ -1,0 +1,118 @@
+"""How good a tuning is, by the twin: objectives in the order of their priority, and then the useful work."""
+
+import json
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from enforcers.config import Settings
+from planner.loop.situation import Goal, Situation, slow_paths
+from planner.twin.twin import Forecast
+
+MISSES_PLANNED = 0.2  # of those that a percentile allows; planning for all of them fails short windows by chance
+HEADROOM = 0.9
+SAME = 0.05  # scores closer than this are within the twin's noise
+_SLOW_PATH_PENALTY = 1.0
+_TRUSTED_UP_TO = 1.5  # beyond this multiple of its target, a reading says little of the twin's error near it
+
+
+@dataclass(frozen=True)
+class Score:
+    tuning: Settings
+    predicted: dict[Goal, float]
+    shortfalls: dict[Goal, float]  # the log of how far each goal is from safe
+    slow_paths: list[str]
+    tokens_per_s: float
+
+    @property
+    def penalty(self) -> float:
+        own = sum(_weight(goal) * shortfall for goal, shortfall in self.shortfalls.items())
+        return own + _SLOW_PATH_PENALTY * len(self.slow_paths)
+
+    @property
+    def noise(self) -> float:
+        """A difference of penalty that means nothing."""
+        return SAME * max((_weight(goal) for goal, short in self.shortfalls.items() if short), default=0)
+
+    @property
+    def missed(self) -> list[Goal]:
+        return [goal for goal, value in self.predicted.items() if not goal.objective.holds(value)]
+
+    @property
+    def settled(self) -> bool:
+        return not self.missed and not self.slow_paths
+
+    def improves_on(self, other: "Score") -> bool:
+        return self.penalty < other.penalty and (not self.penalty or self.penalty < other.penalty - self.noise)
+
+
+class Scorer:
+    """Remembers every run. `pause` is called after each, and may sleep or raise."""
+
+    def __init__(self, situation: Situation, pause: Callable[[], None] = lambda: None) -> None:
+        self.situation = situation
+        self._pause = pause
+        self._scores: dict[str, Score] = {}
+        forecast = situation.twin.run(situation.configuration)
+        self._bias = {goal: self._bias_of(goal, forecast) for goal in situation.readings}
+        self.present = self._scores[_key(situation.tuning)] = self._score(situation.tuning, forecast)
+
+    def __call__(self, tuning: Settings) -> Score:
+        if (key := _key(tuning)) not in self._scores:
+            forecast = self.situation.twin.run(self.situation.stated.overlaid(tuning))
+            self._scores[key] = self._score(tuning, forecast)
+            self._pause()
+        return self._scores[key]
+
+    def _bias_of(self, goal: Goal, forecast: Forecast) -> float:
+        """Measured over predicted, where the twin is too hopeful about the present."""
+        observed, predicted = self.situation.readings[goal].value, forecast.value(goal.intent, goal.objective)
+        if not observed or not predicted or observed == math.inf or self.situation.readings[goal].excused:
+            return 1.0
+        if goal.objective.op == ">=":
+            return min(observed / predicted, 1.0)
+        if observed > _TRUSTED_UP_TO * goal.objective.value and not goal.objective.holds(predicted):
+            return 1.0
+        return max(min(observed, _TRUSTED_UP_TO * goal.objective.value) / predicted, 1.0)
+
+    def _score(self, tuning: Settings, forecast: Forecast) -> Score:
+        predicted, shortfalls = {}, {}
+        for goal, bias in self._bias.items():
+            objective = goal.objective
+            if (value := forecast.value(goal.intent, objective)) is None:
+                continue
+            predicted[goal] = value * bias
+            if objective.op == ">=":
+                ratio = objective.value / max(value * bias, 1e-9) / (HEADROOM if goal.intent.match is None else 1)
+            else:
+                percent = objective.percent and 100 - (100 - objective.percent) * MISSES_PLANNED
+                ratio = (forecast.value(goal.intent, objective, percent) or value) * bias / objective.value / HEADROOM
+            shortfalls[goal] = math.log(max(ratio, 1))
+        paths_bit_s = {name: load.path_bit_s for name, load in self.situation.twin.links.items()}
+        slow = slow_paths(forecast.configuration, paths_bit_s)
+        return Score(tuning, predicted, shortfalls, slow, forecast.tokens_per_s)
+
+
+def best(scores: Iterable[Score]) -> Score | None:
+    """Of those as safe as the safest, one that does about the most work; of those, the first."""
+    scores = list(scores)
+    if not scores:
+        return None
+    safest = min(scores, key=lambda score: score.penalty)
+    safe = [
+        score
+        for score in scores
+        if score.penalty <= safest.penalty + safest.noise
+        and len(score.missed) <= len(safest.missed)
+        and len(score.slow_paths) <= len(safest.slow_paths)
+    ]
+    most = max(score.tokens_per_s for score in safe)
+    return next(score for score in safe if score.tokens_per_s >= (1 - SAME) * most)
+
+
+def _weight(goal: Goal) -> float:
+    return float(10 ** (goal.rank / 20))
+
+
+def _key(tuning: Settings) -> str:
+    return json.dumps(tuning, sort_keys=True)

@@ -1,0 +1,101 @@
+"""Search on the twin: it sets each remedy's numbers, and plans alone when the model is absent or wrong."""
+
+from collections.abc import Iterable, Sequence
+
+from enforcers.config import Settings
+from planner.loop import critic
+from planner.loop.remedies import REMEDIES, Remedy
+from planner.loop.scoring import Score, Scorer, best
+from planner.loop.situation import Goal, Situation
+from planner.tuning import combined
+
+MOST_REMEDIES = 3
+WORTHWHILE_GAIN = 1.1
+_WALKED = 4  # a ladder with more rungs is bisected
+
+
+def rungs(situation: Situation, remedy: Remedy, hurt: Sequence[Goal], base: Settings) -> list[Settings]:
+    """The tunings that `remedy` can make of `base`, mildest first."""
+    found: list[Settings] = []
+    for changes in remedy.ladder(situation, hurt):
+        if (tuning := combined(situation.stated, base, changes)) not in found:
+            found.append(tuning)
+    return found
+
+
+def applicable(situation: Situation, hurt: Sequence[Goal], base: Settings) -> list[str]:
+    """The remedies that would change anything. Whether they would help is not looked at."""
+    return [name for name, r in REMEDIES.items() if any(rung != base for rung in rungs(situation, r, hurt, base))]
+
+
+def tune(score: Scorer, remedy: Remedy, hurt: Sequence[Goal], base: Score) -> Score | str:
+    """The remedy's best setting, or the critic's reason why it has none."""
+    ladder = rungs(score.situation, remedy, hurt, base.tuning)
+    reasons = [critic.forbidden(score.situation, tuning) for tuning in ladder]
+    allowed = [tuning for tuning, reason in zip(ladder, reasons, strict=True) if not reason]
+    scores = _climb(score, allowed, hurt)
+    harmless = [each for each in scores if not critic.harm(base, each)]
+    return best(harmless or scores) or next(filter(None, reasons), "it changes nothing")
+
+
+def _climb(score: Scorer, ladder: list[Settings], hurt: Sequence[Goal]) -> list[Score]:
+    """Finds the mildest rung that is as safe for the hurt goals as the strongest, which most often is the safest."""
+    if len(ladder) <= _WALKED:
+        return [score(tuning) for tuning in ladder]
+
+    def shortfall(index: int) -> float:
+        seen[index] = score(ladder[index])
+        return sum(seen[index].shortfalls.get(goal, 0) for goal in hurt)
+
+    seen: dict[int, Score] = {}
+    low, high = 0, len(ladder) - 1
+    # The strongest rungs can backfire, by starving the work that they slow, so the middle is asked too.
+    high = min((high // 2, high - 2, high), key=shortfall)
+    enough = shortfall(high) and shortfall(high) + 0.05
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if shortfall(middle) <= enough else (middle + 1, high)
+    return [seen[index] for index in sorted(seen)]
+
+
+def alone(score: Scorer, hurt: Sequence[Goal]) -> tuple[Score, list[str]]:
+    """Adds the remedy that helps most, until the objectives are safe or nothing helps."""
+    current, used = score.present, list[str]()
+    while current.penalty and len(used) < MOST_REMEDIES:
+        tuned = {
+            name: result
+            for name in applicable(score.situation, hurt, current.tuning)
+            if name not in used
+            and isinstance(result := tune(score, REMEDIES[name], hurt, current), Score)
+            and not critic.objection(current, result)
+        }
+        # Among equals, one that needs no pause.
+        chosen = best(tuned[name] for name in sorted(tuned, key=lambda name: REMEDIES[name].pauses))
+        if chosen is None:
+            break
+        used.append(next(name for name, result in tuned.items() if result is chosen))
+        current = chosen
+    return loosened(score, hurt, current, used[:-1]), used
+
+
+def loosened(score: Scorer, hurt: Sequence[Goal], current: Score, remedies: Iterable[str]) -> Score:
+    """A remedy that had to do all the work alone may be milder once others have joined it."""
+    for name in remedies:
+        result = tune(score, REMEDIES[name], hurt, current)
+        if isinstance(result, Score) and not critic.harm(current, result) and not current.improves_on(result):
+            current = result
+    return current
+
+
+def more_work(score: Scorer, may_pause: bool) -> tuple[Score, list[str]]:
+    """With the objectives met: a tuning that keeps them safe and does a worthwhile amount of work more."""
+    current, used, goals = score.present, [], list(score.situation.readings)
+    for name in applicable(score.situation, goals, current.tuning):
+        if REMEDIES[name].pauses and not may_pause:
+            continue
+        result = tune(score, REMEDIES[name], goals, current)
+        safe = isinstance(result, Score) and result.penalty <= current.penalty and not critic.harm(current, result)
+        if safe and isinstance(result, Score) and result.tokens_per_s > WORTHWHILE_GAIN * current.tokens_per_s:
+            current = result
+            used.append(name)
+    return current, used

@@ -1,0 +1,100 @@
+"""Everything that one round of planning knows, frozen, so that it can run beside the control loop."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from enforcers.config import Configuration, Settings
+from engine.reports import StepSample
+from intent.objective import Objective
+from intent.schema import Intent
+from intent.vocabulary import LATENCY_METRICS, RANK
+from planner.assurance.judge import label, state_of
+from planner.assurance.metrics import Metrics
+from planner.assurance.readings import Reading
+from planner.site import Site
+from planner.stated import serving
+from planner.twin.step_time import fit
+from planner.twin.twin import Twin
+from planner.twin.workload import RECENT_S, observe_class, observe_link
+
+LINK_RECENT_S = 4.0
+
+
+@dataclass(frozen=True)
+class Goal:
+    """One objective of one active intent."""
+
+    intent: Intent
+    objective: Objective
+
+    @property
+    def label(self) -> str:
+        return label(self.intent.traffic_class, self.objective)
+
+    @property
+    def rank(self) -> int:
+        return RANK[self.intent.priority]
+
+    def __str__(self) -> str:
+        return f"{self.intent.traffic_class} {self.objective}"
+
+
+@dataclass(frozen=True)
+class Situation:
+    intents: Sequence[Intent]  # active and merged
+    readings: Mapping[Goal, Reading]  # of the goals that are within reach
+    stated: Configuration
+    tuning: Settings
+    twin: Twin
+    steps: Mapping[str, list[StepSample]] = field(default_factory=dict)  # recent ones, by worker
+    failed: Sequence[Settings] = ()  # tunings that were rolled back lately
+
+    @property
+    def site(self) -> Site:
+        return self.twin.site
+
+    @cached_property
+    def configuration(self) -> Configuration:
+        return self.stated.overlaid(self.tuning)
+
+    @property
+    def violated(self) -> list[Goal]:
+        return [goal for goal, reading in self.readings.items() if state_of(goal.objective, reading) == "violated"]
+
+
+def slow_paths(configuration: Configuration, paths_bit_s: Mapping[str, int | None]) -> list[str]:
+    """Links whose queue has moved downstream, where no priority holds, and that may not follow their path."""
+    return [
+        name
+        for name, policy in configuration.links.items()
+        if policy.classes
+        and (paths_bit_s.get(name) or policy.rate_bit_s) < (policy.min_rate_bit_s or policy.rate_bit_s)
+    ]
+
+
+def recent_steps(metrics: Metrics, configuration: Configuration) -> dict[str, list[StepSample]]:
+    """By worker, those that ran in its present formats."""
+    return {
+        name: [
+            step
+            for report in metrics.of_worker(name, metrics.now - RECENT_S)
+            if report.formats_key == knobs.key
+            for step in report.steps
+        ]
+        for name, knobs in configuration.workers.items()
+    }
+
+
+def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration) -> Twin:
+    demands = {}
+    for name, stated in serving(intents).items():
+        waited_for = any(objective.metric in LATENCY_METRICS for intent in stated for objective in intent.objectives)
+        if demand := observe_class(metrics, name, waited_for):
+            demands[name] = demand
+    slowdowns = {
+        name: fit(tuple(site.profile(name, configuration.workers[name].key).steps)).slowdown(steps)
+        for name, steps in recent_steps(metrics, configuration).items()
+    }
+    links = {name: observe_link(metrics.of_link(name, metrics.now - LINK_RECENT_S)) for name in configuration.links}
+    return Twin(site, demands, slowdowns, links)

@@ -1,0 +1,61 @@
+"""What an operator should know of a change of intents, before or as it is made."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from enforcers.config import link_target
+from enforcers.link.commands import tc_commands
+from intent.schema import Intent
+from intent.units import show
+from intent.vocabulary import LINK_METRICS
+from planner.assurance.metrics import Metrics
+from planner.assurance.reach import idle_limit
+from planner.desired import Desired
+from planner.loop.situation import observe_twin
+from planner.plan import Change
+from planner.site import Site
+from planner.stated import quality_budgets
+
+
+def link_commands(desired: Desired, changes: Sequence[Change]) -> list[str]:
+    """The whole tree of every link that the changes touch."""
+    touched = {change.target for change in changes}
+    return [
+        command
+        for link in desired.site.cluster.links
+        if link_target(link.name) in touched
+        for command in tc_commands(link.interface, desired.configuration.links[link.name], link.netns, link.ingress)
+    ]
+
+
+def predicted(desired: Desired, metrics: Metrics, present: Desired) -> dict[str, float]:
+    """Under the recent load, and before the planner has tuned anything anew."""
+    twin = observe_twin(desired.site, metrics, desired.intents, present.configuration)
+    forecast = twin.run(desired.configuration)
+    values = {goal.label: forecast.value(goal.intent, goal.objective) for goal in desired.goals}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
+    site, budgets = desired.site, quality_budgets(desired.intents)
+    strictest = min(budgets, key=budgets.__getitem__)
+    for intent in intents:
+        on_links = intent.match or any(objective.metric in LINK_METRICS for objective in intent.objectives)
+        if on_links and not site.cluster.links:
+            yield f"{intent.name}: the cluster has no links, so nothing is shaped"
+        for objective in intent.objectives:
+            if objective.metric not in LINK_METRICS and not site.workers:
+                yield f"{intent.name}: the cluster has no workers, so {objective.metric} cannot be judged"
+            elif limit := idle_limit(site, desired.intents, objective, None, 1):
+                best = show(objective.metric, limit.achievable, 2)
+                yield f"{intent.name}: {objective} is out of reach; {best} is achievable: {limit.reason}"
+            elif objective.metric == "quality_loss" and objective.value > budgets[strictest]:
+                allowed = show("quality_loss", budgets[strictest])
+                yield f"{intent.name}: class {strictest} shares the weights and blocks its quality budget at {allowed}"
+
+
+def notes(site: Site) -> list[str]:
+    found = [f"{name}: {note}" for name, info in site.workers.items() for note in info.notes]
+    if site.cluster.pin:
+        pins = ", ".join(f"{knob}={value}" for knob, value in site.cluster.pin.items())
+        found.append(f"pinned: {pins}" + ("; a pin overrides quality budgets" if site.pins_formats else ""))
+    return found

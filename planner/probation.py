@@ -1,0 +1,89 @@
+"""Whether a plan that has been applied may stay, by what was measured since."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from intent.units import show
+from planner.assurance.judge import state_of
+from planner.assurance.readings import Reading
+from planner.loop.situation import Goal
+from planner.plan import Plan
+
+SHORTEST_S = 10.0
+PATIENCE_S = 25.0  # a miss among the first few samples is given this long to prove to be chance
+SHORTEST_DEADLINE_S = 45.0
+IMPROVEMENT = 0.85
+GROSS = 2.0
+
+
+class Verdict(NamedTuple):
+    confirmed: bool
+    reason: str
+
+
+@dataclass(frozen=True)
+class Probation:
+    plan: Plan
+    started_at: float
+    before: Mapping[Goal, Reading]
+
+    @property
+    def deadline_s(self) -> float:
+        """Sparse traffic needs a whole window to give enough samples."""
+        return max([SHORTEST_DEADLINE_S, *(min(goal.intent.window_s, 600) for goal in self._aimed_at)])
+
+    @property
+    def _aimed_at(self) -> list[Goal]:
+        return [
+            goal
+            for goal, reading in self.before.items()
+            if state_of(goal.objective, reading) == "violated" and goal.label in self.plan.predicted
+        ]
+
+    def verdict(self, now: float, since: Mapping[Goal, Reading]) -> Verdict | None:
+        """None while it is too soon to tell. `since` holds readings from the plan's start on."""
+        elapsed, aimed_at = now - self.started_at, self._aimed_at
+        watched = [goal for goal, before in self.before.items() if before.value is not None or before.samples]
+        overdue = elapsed >= self.deadline_s
+        violated = [goal for goal in self.before if state_of(goal.objective, since[goal]) == "violated"]
+        outranking = max((goal.rank for goal in aimed_at), default=0)
+        broken = [
+            goal
+            for goal in violated
+            if goal.rank >= outranking and state_of(goal.objective, self.before[goal]) == "met"
+        ]
+        if gross := [goal for goal in broken if _badness(goal, since[goal]) > GROSS]:
+            return Verdict(False, f"it broke {_told(gross[0], since)}")
+        if elapsed < SHORTEST_S or (not overdue and any(since[goal].value is None for goal in watched)):
+            return None
+        known = [goal for goal in aimed_at if since[goal].value is not None]
+        mended = [goal for goal in known if goal not in violated]
+        if not broken and len(mended) == len(aimed_at):
+            return Verdict(True, "; ".join(_told(goal, since) for goal in mended) or "no objective suffered")
+        if elapsed < PATIENCE_S:
+            return None
+        if broken:
+            return Verdict(False, f"it broke {_told(broken[0], since)}")
+        if not known:
+            return Verdict(False, "there was no traffic to judge it by")
+        better = [
+            goal for goal in known if _badness(goal, since[goal]) < IMPROVEMENT * _badness(goal, self.before[goal])
+        ]
+        if mended or better:
+            return Verdict(True, f"it helped, though not enough: {_told((mended or better)[0], since)}")
+        return Verdict(False, f"it did not help: {_told(known[0], since)}")
+
+
+def _badness(goal: Goal, reading: Reading) -> float:
+    """1 at the target, and more beyond it."""
+    value, target = reading.value or 0.0, goal.objective.value
+    worse, better = (value, target) if goal.objective.op == "<=" else (target, value)
+    return worse / better if better else math.inf
+
+
+def _told(goal: Goal, readings: Mapping[Goal, Reading]) -> str:
+    value = readings[goal].value
+    measured = "failures" if value in (None, math.inf) else show(goal.objective.metric, value or 0, 3)
+    return f"{goal}, measured {measured}"

@@ -1,0 +1,48 @@
+"""What exists: the cluster file, and what its workers said of themselves when they started."""
+
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+
+from engine.knobs import Formats, WorkerKnobs
+from engine.reports import FormatProfile, WorkerInfo
+from intent.cluster import Cluster, LinkSpec
+
+
+@dataclass(frozen=True)
+class Site:
+    cluster: Cluster
+    workers: dict[str, WorkerInfo] = field(default_factory=dict)
+
+    def baseline(self, worker: str) -> WorkerKnobs:
+        """A worker's knobs before any intent or plan: its device's exact formats, and the pins."""
+        return WorkerKnobs.model_validate(self.workers[worker].profiles[0].formats | self.cluster.pin)
+
+    def profiles(self, worker: str) -> dict[str, FormatProfile]:
+        return {Formats(**profile.formats).key: profile for profile in self.workers[worker].profiles}
+
+    def profile(self, worker: str, formats_key: str) -> FormatProfile:
+        return self.profiles(worker)[formats_key]
+
+    @property
+    def pins_formats(self) -> bool:
+        return any(knob in Formats.model_fields for knob in self.cluster.pin)
+
+    @property
+    def kv_ports(self) -> list[int]:
+        return sorted({info.kv_address[1] for info in self.workers.values() if info.kv_address})
+
+    @property
+    def kv_link(self) -> LinkSpec | None:
+        """The link by which KV leaves the prefill workers; none if it stays on loopback."""
+        hosts = [info.kv_address[0] for info in self.workers.values() if info.kv_address]
+        if all(map(_is_loopback, hosts)):
+            return None
+        senders = {worker.netns for worker in self.cluster.workers if worker.role == "prefill"}
+        return next((link for link in self.cluster.links if link.netns in senders), None)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,100 @@
+"""The twin: a cluster and its recent load, asked what another configuration would deliver."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+from enforcers.config import Configuration
+from intent.cluster import LinkSpec
+from intent.objective import Objective
+from intent.schema import Intent
+from intent.vocabulary import LINK_METRICS
+from planner.links.compile import link_class
+from planner.links.model import GOODPUT, delay_s, shares
+from planner.site import Site
+from planner.twin.simulation import Outcome, Simulation, VirtualWorker
+from planner.twin.step_time import StepTime, fit
+from planner.twin.wire import Wire
+from planner.twin.workload import Demand, LinkLoad
+
+SHORTEST_S, LONGEST_S = 20.0, 90.0
+ARRIVALS_WANTED = 30
+_IDLE_LINK = LinkLoad(None, {})
+
+
+@dataclass(frozen=True)
+class Twin:
+    site: Site
+    demands: Mapping[str, Demand]
+    slowdowns: Mapping[str, float]  # by worker
+    links: Mapping[str, LinkLoad]
+
+    def step_time(self, worker: str, formats_key: str) -> StepTime:
+        return fit(tuple(self.site.profile(worker, formats_key).steps)).scaled(self.slowdowns.get(worker, 1.0))
+
+    def run(self, configuration: Configuration) -> "Forecast":
+        if not self.demands or not configuration.workers:
+            return Forecast(self, configuration, Outcome(1.0, {}))
+        workers = []
+        for name, knobs in configuration.workers.items():
+            info, kv_bytes = self.site.workers[name], self.site.profile(name, knobs.key).kv_bytes_per_token
+            workers.append(
+                VirtualWorker(info.role, knobs, info.device_blocks, kv_bytes, self.step_time(name, knobs.key))
+            )
+        link = self.site.kv_link
+        policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
+        rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
+        horizon_s = min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
+        wire = Wire(policy, load, configuration.gateway.classes)
+        return Forecast(self, configuration, Simulation(workers, wire, self.demands).run(horizon_s))
+
+    def link(self, name: str) -> LinkLoad:
+        return self.links.get(name, _IDLE_LINK)
+
+
+@dataclass(frozen=True)
+class Forecast:
+    twin: Twin
+    configuration: Configuration
+    outcome: Outcome
+
+    @property
+    def tokens_per_s(self) -> float:
+        return sum(each.computed_tokens for each in self.outcome.classes.values()) / self.outcome.seconds
+
+    def value(self, intent: Intent, objective: Objective, percent: float | None = None) -> float | None:
+        """None where there is no load to go by, or no model of the metric. `percent` replaces the objective's own."""
+        if objective.metric in LINK_METRICS:
+            links = [link for link in self.twin.site.cluster.links if intent.link in (None, link.name)]
+            values = [value for link in links if (value := self._on_link(link, intent, objective)) is not None]
+            return max(values, default=None) if objective.op == "<=" else min(values, default=None)
+        traffic = self.outcome.classes.get(intent.traffic_class)
+        if traffic is None:
+            return None
+        if objective.op == ">=" and objective.metric in ("throughput", "request_rate"):
+            done = traffic.output_tokens if objective.metric == "throughput" else traffic.requests
+            rate = done / self.outcome.seconds
+            return None if self._asks_less(intent, objective) and rate < objective.value else rate
+        samples = sorted(traffic.latencies.get(objective.metric, ()))
+        if not samples:
+            return None
+        if objective.percent is None:
+            return fmean(samples)
+        return samples[max(math.ceil((percent or objective.percent) / 100 * len(samples)), 1) - 1]
+
+    def _asks_less(self, intent: Intent, floor: Objective) -> bool:
+        demand = self.twin.demands[intent.traffic_class]
+        each = fmean(shape.output_tokens for shape in demand.shapes) if floor.metric == "throughput" else 1
+        return not demand.clients and demand.rate * each < floor.value
+
+    def _on_link(self, link: LinkSpec, intent: Intent, objective: Objective) -> float | None:
+        policy, load, name = self.configuration.links[link.name], self.twin.link(link.name), link_class(intent)
+        if not load.demand_bit_s.get(name):
+            return None
+        if objective.metric == "link_delay":
+            return delay_s(policy, name, load.demand_bit_s, load.path_bit_s)
+        if objective.op == ">=" and load.demand_bit_s[name] == math.inf:
+            on_the_wire_bit_s = shares(policy, load.demand_bit_s, load.path_bit_s)[name] / GOODPUT
+            return on_the_wire_bit_s / (link.capacity_bit_s if objective.metric == "link_share" else 1)
+        return None

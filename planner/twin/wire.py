@@ -1,0 +1,64 @@
+"""KV transfers on a virtual link: each class sends one at a time, at the rate that the queueing model gives it."""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from enforcers.link.policy import LinkPolicy
+from engine.knobs import DEFAULT_CLASS
+from planner.links.model import delay_s, shares
+from planner.twin.workload import LinkLoad
+
+LOOPBACK_BIT_S = 8e9
+ROUND_TRIPS = 2  # the offer, and the acknowledgement
+
+
+@dataclass
+class _Transfer:
+    request_id: str
+    bits: float
+
+
+class Wire:
+    def __init__(self, policy: LinkPolicy | None, load: LinkLoad, serving: Collection[str]) -> None:
+        self._policy, self._path_bit_s = policy, load.path_bit_s
+        self._background = {name: rate for name, rate in load.demand_bit_s.items() if name not in serving}
+        self._queues: defaultdict[str, deque[_Transfer]] = defaultdict(deque)
+        self._rates: dict[frozenset[str], dict[str, float]] = {}
+        self._now = 0.0
+
+    def send(self, request_id: str, traffic_class: str, size_bytes: int) -> None:
+        """Starts at the time of the last `advance`."""
+        policy = self._policy
+        name = traffic_class if policy is None or traffic_class in policy.classes else DEFAULT_CLASS
+        self._queues[name].append(_Transfer(request_id, 8 * size_bytes))
+        if policy:  # waiting in a standing queue is booked as the bits that could have been sent meanwhile
+            waiting_s = ROUND_TRIPS * delay_s(policy, name, self._background, self._path_bit_s)
+            self._queues[name][-1].bits += waiting_s * self._present_rates()[name]
+
+    def next_arrival(self) -> float:
+        rates = self._present_rates()
+        return self._now + min((q[0].bits / rates[name] for name, q in self._queues.items()), default=math.inf)
+
+    def advance(self, now: float) -> list[str]:
+        """Up to `next_arrival` at most. Returns the requests whose KV has arrived."""
+        rates, arrived = self._present_rates(), []
+        for name, queue in list(self._queues.items()):
+            queue[0].bits -= rates[name] * (now - self._now)
+            if queue[0].bits <= rates[name] * 1e-9:
+                arrived.append(queue.popleft().request_id)
+            if not queue:
+                del self._queues[name]
+        self._now = now
+        return arrived
+
+    def _present_rates(self) -> dict[str, float]:
+        active = frozenset(self._queues)
+        if active not in self._rates:
+            if self._policy:
+                rates = shares(self._policy, self._background | dict.fromkeys(active, math.inf), self._path_bit_s)
+            else:
+                rates = dict.fromkeys(active, LOOPBACK_BIT_S / max(len(active), 1))
+            self._rates[active] = {name: max(rates[name], 1.0) for name in active}
+        return self._rates[active]

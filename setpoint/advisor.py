@@ -1,0 +1,130 @@
+"""The planner's language model: the one that the cluster serves, another one loaded on first need, or an endpoint."""
+
+import logging
+import os
+import socket
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import httpx
+
+from intent.cluster import Cluster, WorkerSpec
+from planner.loop.graph import AdviceError
+from planner.loop.prompt import Message
+from setpoint.client import is_loopback
+from setpoint.fleet import Fleet, StartError
+
+LOCAL_ANSWER_TOKENS = 24
+REMOTE_ANSWER_TOKENS = 2048  # a large model may reason first
+_OWN_KV_BYTES = 256 * 2**20
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Any server that speaks OpenAI's chat API. `url` ends before `/chat/completions`."""
+
+    url: str
+    model: str
+    key: str | None
+    max_tokens: int = LOCAL_ANSWER_TOKENS
+
+    def ask(self, messages: Sequence[Message], schema: dict[str, Any], timeout_s: float) -> str:
+        body = {
+            "model": self.model,
+            "messages": messages,
+            "temperature": 0,
+            "max_completion_tokens": self.max_tokens,
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "remedy", "strict": True, "schema": schema},
+            },
+        }
+        try:
+            response = httpx.post(
+                f"{self.url}/chat/completions",
+                json=body,
+                headers={"Authorization": f"Bearer {self.key}"} if self.key else None,
+                timeout=max(timeout_s, 0.001),
+                trust_env=not is_loopback(self.url),
+            )
+            return str(response.raise_for_status().json()["choices"][0]["message"]["content"])
+        except httpx.TimeoutException:
+            raise AdviceError("the model did not answer in time") from None
+        except httpx.HTTPStatusError as error:
+            raise AdviceError(f"the model's server answered HTTP {error.response.status_code}") from None
+        except httpx.HTTPError:
+            raise AdviceError("the model's server could not be reached") from None
+        except (ValueError, LookupError, TypeError):
+            raise AdviceError("the model's server did not answer like OpenAI's API") from None
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+
+class OwnEngine:
+    """A worker and a gateway for the planner alone, started by its first question."""
+
+    def __init__(self, model: str, state: Path) -> None:
+        self._model, self._state = model, state
+        self._fleet: Fleet | None = None
+        self._loading = threading.Thread(target=self._load, name="planner-model", daemon=True)
+        self._closing = threading.Event()
+        self._endpoint: Endpoint | None = None
+
+    def ask(self, messages: Sequence[Message], schema: dict[str, Any], timeout_s: float) -> str:
+        if self._loading.ident is None:
+            self._loading.start()
+        if self._endpoint is None:
+            raise AdviceError("the model is still loading" if self._loading.is_alive() else "the model failed to load")
+        return self._endpoint.ask(messages, schema, timeout_s)
+
+    def _load(self) -> None:
+        worker = WorkerSpec(name="planner", threads=1, device_tier_bytes=_OWN_KV_BYTES)
+        try:
+            self._state.mkdir(exist_ok=True)
+            self._fleet = Fleet(Cluster(model=self._model, workers=(worker,)), self._state, "127.0.0.1", free_port())
+            self._fleet.start(self._closing.is_set)
+            self._endpoint = Endpoint(f"{self._fleet.inference_url}/v1", self._model, self._fleet.planner_key)
+        except Exception as error:
+            log.error("the planner's model did not load, so search plans alone: %s", error)
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._loading.is_alive():
+            self._loading.join(2)
+        if self._fleet:
+            self._fleet.stop()
+
+
+def advisor_for(fleet: Fleet, state: Path) -> Endpoint | OwnEngine:
+    cluster, spec = fleet.cluster, fleet.cluster.planner
+    model = spec.model or cluster.model
+    if spec.endpoint:
+        return Endpoint(api_root(spec.endpoint), model, api_key(cluster), REMOTE_ANSWER_TOKENS)
+    if cluster.workers and model == cluster.model:
+        return Endpoint(f"{fleet.inference_url}/v1", model, fleet.planner_key)
+    return OwnEngine(model, state / "planner")
+
+
+def api_root(endpoint: str) -> str:
+    """A bare host gets OpenAI's `/v1`."""
+    url = endpoint.rstrip("/").removesuffix("/chat/completions")
+    return url if httpx.URL(url).path.strip("/") else f"{url}/v1"
+
+
+def api_key(cluster: Cluster) -> str | None:
+    name = cluster.planner.api_key_env
+    if name and not os.environ.get(name):
+        raise StartError(f"the planner's apiKeyEnv names {name}, which is not set; export the key in it")
+    return os.environ[name].strip() if name else None
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port: int = probe.getsockname()[1]
+    return port

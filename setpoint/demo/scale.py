@@ -1,0 +1,65 @@
+"""The demo's load and intents, sized to the speed that this machine's workers measured."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import cycle
+
+from planner.site import Site
+from planner.twin.step_time import fit
+from setpoint.demo.stage import CAPACITY_BIT_S
+from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, Call, Workload, scaled
+from setpoint.traffic.traces import Trace
+
+BACKUP_PORT = 873
+CHAT_PREFILL_S, BATCH_PREFILL_S = 0.2, 1.5
+CHAT_OUTPUT_TOKENS, BATCH_OUTPUT_TOKENS = 8, 32
+TARGET_OVER_IDLE = 2.5
+BATCH_FLOOR = 0.2  # of what the prefill worker could give it alone
+
+_INTENT = "apiVersion: setpoint/v1\nkind: Intent\nmetadata: {{name: {name}}}\nspec:\n  window: {window_s}s\n{spec}"
+
+
+@dataclass(frozen=True)
+class Scale:
+    chat: Workload
+    batch_tokens: int
+    prefill_tokens_s: float
+
+    @classmethod
+    def of(cls, site: Site, trace: Trace) -> "Scale":
+        speed = 256 / fit(tuple(site.workers["p0"].profiles[0].steps)).prefill_s(256)
+        chat_tokens, batch_tokens = (
+            min(max(round(speed * CHAT_PREFILL_S), 24), 128),
+            max(round(speed * BATCH_PREFILL_S), 128),
+        )
+        return cls(scaled(trace, chat_tokens, CHAT_OUTPUT_TOKENS), min(batch_tokens, 640), speed)
+
+    def chat_calls(self, every_s: float) -> Iterator[Call]:
+        """The trace's prompts in their order, at an even pace."""
+        return (call._replace(arrival_s=index * every_s) for index, call in enumerate(cycle(self.chat)))
+
+    def batch_calls(self) -> Iterator[Call]:
+        rng = random.Random(0)
+        while True:
+            yield Call(0, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=self.batch_tokens), BATCH_OUTPUT_TOKENS)
+
+    def longest_chat(self) -> Iterator[Call]:
+        """Uncached prompts of chat's greatest length, for measuring the idle cluster."""
+        rng = random.Random(1)
+        while True:
+            yield Call(0, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=self.chat.max_prompt_tokens), 1)
+
+    def intents(self, idle_ttft_s: float, every_s: float, with_link: bool) -> str:
+        target_ms = round(TARGET_OVER_IDLE * idle_ttft_s * 100) * 10
+        floor = BATCH_FLOOR * BATCH_OUTPUT_TOKENS * self.prefill_tokens_s / self.batch_tokens
+        specs = {
+            "chat": f"  text: Chat is high priority, and its p95 time to first token must stay under {target_ms} ms.\n",
+            "batch": f"  priority: low\n  objectives: [throughput >= {floor:.1f}/s]\n",
+            "default": "  objectives: [quality_loss <= 1%]\n",
+        }
+        if with_link:
+            match, cap = f"{{port: {BACKUP_PORT}, protocol: tcp}}", f"{CAPACITY_BIT_S * 0.8 / 1e6:.0f}Mbit/s"
+            specs["backup"] = f"  priority: best-effort\n  match: {match}\n  objectives: [bandwidth <= {cap}]\n"
+        window_s = max(30, round(20 * every_s))
+        return "---\n".join(_INTENT.format(name=name, window_s=window_s, spec=spec) for name, spec in specs.items())

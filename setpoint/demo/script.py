@@ -1,0 +1,109 @@
+"""What happens to the demo's cluster. The planner is told none of it."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from itertools import islice
+from statistics import median
+from typing import Any
+
+import aiohttp
+
+from intent.units import show
+from setpoint.client import Client
+from setpoint.demo.scale import BACKUP_PORT, Scale
+from setpoint.demo.stage import CAPACITY_BIT_S
+from setpoint.demo.witness import Witness
+from setpoint.fleet import StartError
+from setpoint.lab.network import Lab
+from setpoint.traffic.load import Result, closed_loop, open_loop, open_session, send
+
+FLOOD_CLIENTS = 8
+CAPACITY_LEFT = 0.5
+IDLE_REQUESTS = 7
+CALM_FOR_S = 6.0
+UNHARMED_AFTER_S = 30.0  # a change of the world that has broken nothing by then will not
+
+
+@dataclass
+class Script:
+    inference_url: str
+    client: Client
+    lab: Lab | None
+    scale: Scale
+    witness: Witness
+    deadline: float
+    stop: threading.Event
+    served_tokens: int = 0
+
+    async def play(self) -> None:
+        async with open_session() as session:
+            loads: list[asyncio.Task[Any]] = []
+            try:
+                await self._scenes(session, lambda load: loads.append(asyncio.create_task(load)))
+            finally:
+                for load in loads:
+                    load.cancel()
+                await asyncio.gather(*loads, return_exceptions=True)
+
+    async def _scenes(self, session: aiohttp.ClientSession, begin: Callable[[Coroutine[Any, Any, Any]], None]) -> None:
+        url, scale, say = self.inference_url, self.scale, self.witness.announce
+        say("Measuring the idle cluster")
+        idle_s = await self._idle_ttft_s(session)
+        every_s = max(0.7, 2.5 * idle_s)
+        say(f"Idle, a first token takes {show('ttft', idle_s, 2)}. Applying intents, one of them in plain language")
+        intents = scale.intents(idle_s, every_s, with_link=self.lab is not None)
+        await asyncio.to_thread(self.client.apply, intents, "demo")
+
+        copy = ", beside a bulk copy on the link" if self.lab else ""
+        say(f"Chat sends a request every {show('e2e', every_s, 2)}{copy}")
+        begin(open_loop(session, url, "chat", scale.chat_calls(every_s), self._left_s, on_result=self._count))
+        if self.lab:
+            self.lab.bulk(BACKUP_PORT, limit_s=self._left_s + 30)
+        await self._watch(lambda: self.witness.states.get("chat") == "met", self._left_s / 5)
+
+        say(f"A flood arrives: {FLOOD_CLIENTS} batch clients with prompts of {scale.batch_tokens} tokens")
+        begin(closed_loop(session, url, "batch", scale.batch_calls(), self._left_s, FLOOD_CLIENTS, self._count))
+        await self._until_mended(self._left_s / 2 if self.lab else self._left_s)
+
+        if self.lab:
+            say(f"The link's path silently loses {1 - CAPACITY_LEFT:.0%} of its capacity")
+            self.lab.set_path_rate(round(CAPACITY_LEFT * CAPACITY_BIT_S))
+            await self._until_mended(self._left_s)
+
+    @property
+    def _left_s(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def _count(self, result: Result) -> None:
+        self.served_tokens += result.prompt_tokens + result.output_tokens
+
+    async def _idle_ttft_s(self, session: aiohttp.ClientSession) -> float:
+        times = []
+        for call in islice(self.scale.longest_chat(), IDLE_REQUESTS):
+            result = await send(session, self.inference_url, "default", call.prompt, call.max_tokens)
+            if result.ttft_s is None:
+                raise StartError(f"the idle cluster failed a request: {result.error}")
+            times.append(result.ttft_s)
+        return median(times)
+
+    async def _until_mended(self, most_s: float) -> None:
+        began, known = time.monotonic(), len(self.witness.chosen)
+
+        def calm() -> bool:
+            now, since = time.monotonic(), self.witness.calm_since
+            acted = len(self.witness.chosen) > known or now - began > UNHARMED_AFTER_S
+            return acted and since is not None and now - since >= CALM_FOR_S
+
+        await self._watch(calm, most_s)
+
+    async def _watch(self, done: Callable[[], bool], most_s: float) -> None:
+        until = time.monotonic() + most_s
+        while not self.stop.is_set():
+            await asyncio.to_thread(self.witness.look)
+            if done() or time.monotonic() >= until:
+                return
+            await asyncio.to_thread(self.stop.wait, 1)
+        raise asyncio.CancelledError
