@@ -19,7 +19,7 @@ void normalize_row(float *to, const float *from, const float *gain, int width, f
 }
 
 // The step is the smallest that keeps each group within GROUP_LENGTH, and each value and each sum of a pair within
-// 127. A pair then rounds to at most 128, and `dot_bytes` can't saturate: 128 * 255 < 2^15.
+// 127. A pair then rounds to at most 128, and `add_byte_products` can't saturate: 128 * 255 < 2^15.
 INLINE void quantize_block(struct block *to, const float *from, int weight_offset) {
     f32x8 peak = {0}, squares = {0};
     UNROLLED for (int i = 0; i < 4; i++) {

@@ -75,7 +75,10 @@ INLINE void accumulate(int int8, int count, f32x8 sums[][2], const float *a, siz
         __builtin_prefetch(ahead);
         f32x8 w[2];
         EACH_HALF w[half] = int8 ? to_float(load_8_bytes(b + 8 * half)) : load((const float *)b + 8 * half);
-        EACH_QUERY EACH_HALF sums[q][half] = multiply_add(splat(a[q * a_stride + i]), w[half], sums[q][half]);
+        EACH_QUERY {
+            f32x8 value = splat(a[q * a_stride + i]);
+            EACH_HALF sums[q][half] = add_product(sums[q][half], value, w[half]);
+        }
     }
 }
 

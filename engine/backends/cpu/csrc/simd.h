@@ -47,8 +47,17 @@ INLINE u16x16 splat_four_bytes(const void *from) {
 #ifdef __AVX2__
 #include <immintrin.h>
 
-// Makes the compiler finish `v` here. Left alone it reorders long integer sums until they spill.
-#define KEEP_IN_REGISTER(v) __asm__("" : "+x"(v))
+// The inner loops need all 16 registers. Given intrinsics, compilers reorder them until the sums spill.
+INLINE f32x8 add_product(f32x8 sum, f32x8 a, f32x8 b) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+}
+
+// Each 16-bit lane gains two unsigned bytes of `u` times two signed bytes of `s`. That gain must fit; the sum may wrap.
+INLINE u16x16 add_byte_products(u16x16 sum, u16x16 u, u16x16 s) {
+    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(_mm256_maddubs_epi16((__m256i)u, (__m256i)s)));
+    return sum;
+}
 
 INLINE f32x8 multiply_add(f32x8 a, f32x8 b, f32x8 c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE f32x8 larger(f32x8 a, f32x8 b) { return _mm256_max_ps(a, b); }
@@ -57,9 +66,6 @@ INLINE f32x8 square_root(f32x8 v) { return _mm256_sqrt_ps(v); }
 INLINE i32x8 nearest(f32x8 v) { return (i32x8)_mm256_cvtps_epi32(v); }
 INLINE i32x8 load_8_bytes(const void *from) { return (i32x8)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)); }
 INLINE i16x16 load_16_bytes(const void *from) { return (i16x16)_mm256_cvtepi8_epi16(_mm_loadu_si128(from)); }
-
-// Each 16-bit lane: two unsigned bytes of `u` times two signed bytes of `s`, summed. The sum must fit.
-INLINE u16x16 dot_bytes(u16x16 u, u16x16 s) { return (u16x16)_mm256_maddubs_epi16((__m256i)u, (__m256i)s); }
 
 // Each 32-bit lane: two halves of `a` times two halves of `b`, summed.
 INLINE i32x8 dot_halves(i16x16 a, i16x16 b) { return (i32x8)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
@@ -73,7 +79,11 @@ INLINE void store_32_bytes(int8_t *to, const i32x8 v[4]) {
 
 #else
 
-#define KEEP_IN_REGISTER(v) (void)(v)
+INLINE f32x8 add_product(f32x8 sum, f32x8 a, f32x8 b) { return a * b + sum; }
+
+INLINE u16x16 add_byte_products(u16x16 sum, u16x16 u, u16x16 s) {
+    return sum + (u & 0xff) * (u16x16)((i16x16)(s << 8) >> 8) + (u >> 8) * (u16x16)((i16x16)s >> 8);
+}
 
 INLINE f32x8 multiply_add(f32x8 a, f32x8 b, f32x8 c) { return a * b + c; }
 INLINE f32x8 larger(f32x8 a, f32x8 b) {
@@ -89,10 +99,6 @@ INLINE f32x8 square_root(f32x8 v) {
 INLINE i32x8 nearest(f32x8 v) { return (i32x8)(v + 12582912.0f) - 0x4b400000; }
 INLINE i32x8 load_8_bytes(const void *from) { return __builtin_convertvector(*(const i8x8 *)from, i32x8); }
 INLINE i16x16 load_16_bytes(const void *from) { return __builtin_convertvector(*(const i8x16 *)from, i16x16); }
-
-INLINE u16x16 dot_bytes(u16x16 u, u16x16 s) {
-    return (u & 0xff) * (u16x16)((i16x16)(s << 8) >> 8) + (u >> 8) * (u16x16)((i16x16)s >> 8);
-}
 
 INLINE i32x8 dot_halves(i16x16 a, i16x16 b) {
     return ((i32x8)((u32x8)a << 16) >> 16) * ((i32x8)((u32x8)b << 16) >> 16) + ((i32x8)a >> 16) * ((i32x8)b >> 16);

@@ -5,14 +5,17 @@
 
 INLINE void float_tile(int format, int rows, const struct tile *tile, f32x8 (*out)[2]) {
     const float *x = tile->x;
-    const uint8_t *ahead = tile->ahead;
-    size_t inputs = tile->inputs;
+    const uint8_t *panel = tile->panel, *ahead = tile->ahead;
+    size_t inputs = tile->inputs, pace = tile->pace;
     f32x8 sums[FLOAT_TILE_ROWS][2] = {0};
-    _Pragma("GCC unroll 4") for (size_t k = 0; k < inputs; k++, ahead += tile->pace) {
+    _Pragma("GCC unroll 4") for (size_t k = 0; k < inputs; k++, ahead += pace) {
         __builtin_prefetch(ahead);
         f32x8 w[2];
-        EACH_HALF w[half] = load_floats(format, tile->panel, k, half);
-        EACH_ROW EACH_HALF sums[r][half] = multiply_add(splat(x[r * inputs + k]), w[half], sums[r][half]);
+        EACH_HALF w[half] = load_floats(format, panel, k, half);
+        EACH_ROW {
+            f32x8 value = splat(x[r * inputs + k]);
+            EACH_HALF sums[r][half] = add_product(sums[r][half], value, w[half]);
+        }
     }
     EACH_ROW EACH_HALF out[r][half] = sums[r][half];
 }
@@ -29,7 +32,7 @@ INLINE void dequantizing_tile(int format, int rows, const struct tile *tile, f32
             __builtin_prefetch(ahead + word * block_bytes(format) / (BLOCK / 4));
             UNROLLED for (int byte = 0; byte < 4; byte++) EACH_HALF {
                 f32x8 w = dequantize(format, block, word, byte, half);
-                EACH_ROW sums[r][half] = multiply_add(splat(x[r * inputs + k + byte]), w, sums[r][half]);
+                EACH_ROW sums[r][half] = add_product(sums[r][half], splat(x[r * inputs + k + byte]), w);
             }
         }
         ahead += block_bytes(format);
@@ -55,10 +58,7 @@ INLINE void integer_tile(int format, int rows, const struct tile *tile, f32x8 (*
             EACH_HALF w[half] = load_words(format, block, word, half);
             EACH_ROW {
                 u16x16 values = splat_four_bytes(x[r * blocks].values + 4 * word);
-                EACH_HALF {
-                    sums[r][half] += dot_bytes(w[half], values);
-                    KEEP_IN_REGISTER(sums[r][half]);
-                }
+                EACH_HALF sums[r][half] = add_byte_products(sums[r][half], w[half], values);
             }
         }
         __builtin_prefetch(ahead);
