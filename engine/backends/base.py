@@ -46,10 +46,10 @@ class Cache(Protocol):
     def block_bytes(self) -> int: ...
 
     def read(self, ids: Sequence[int]) -> Tensor:
-        """A copy of these blocks on the host, as uint8 [len(ids), block_bytes]."""
+        """A copy of these blocks on the cache's device, as uint8 [len(ids), block_bytes]."""
 
     def write(self, ids: Sequence[int], data: Tensor) -> None:
-        """The inverse of `read`."""
+        """The inverse of `read`. `data` may also be on the host."""
 
     def converted(self, kv_format: KVFormat) -> "Cache":
         """The same blocks and content in another format. This cache is not used afterwards."""

@@ -46,7 +46,6 @@ class PagedCache:
         self._words = [part.flatten(3).view(torch.int64).movedim(2, 0) for part in parts]
 
     def read(self, ids: Sequence[int] | Tensor) -> Tensor:
-        """On the cache's device."""
         index = torch.as_tensor(ids, dtype=torch.int64, device=self.device)
         parts = [words[index].flatten(1) for words in self._words]
         return (parts[0] if len(parts) == 1 else torch.cat(parts, 1)).view(torch.uint8)

@@ -104,6 +104,11 @@ class Model:
 
     def read_blocks(self, ids: Sequence[int]) -> Tensor:
         """A copy on the host, as uint8 [len(ids), block_bytes]."""
+        data = self.gather_blocks(ids)
+        return data if data.is_cpu else torch.empty(data.shape, dtype=data.dtype, pin_memory=True).copy_(data)
+
+    def gather_blocks(self, ids: Sequence[int]) -> Tensor:
+        """The same copy, left on the device."""
         self._check_blocks(ids)
         return self._cache.read(ids)
 

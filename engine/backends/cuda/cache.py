@@ -32,10 +32,8 @@ class SlabCache:
         return cls(architecture, [PagedCache(part, blocks, kv_format, dtype, device) for part in parts])
 
     def read(self, ids: Sequence[int]) -> Tensor:
-        """Gathered on the device and sent in one copy, which is twice as fast as a copy for each block."""
         index = torch.tensor(ids, dtype=torch.int64, device=self.device)
-        words = torch.cat([slab.read(index).view(torch.int64) for slab in self._slabs], 1)
-        return torch.empty(words.shape, dtype=torch.int64, pin_memory=words.is_cuda).copy_(words).view(torch.uint8)
+        return torch.cat([slab.read(index).view(torch.int64) for slab in self._slabs], 1).view(torch.uint8)
 
     def write(self, ids: Sequence[int], data: Tensor) -> None:
         index = torch.tensor(ids, dtype=torch.int64, device=self.device)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from engine.backends.cuda.backend import CudaBackend
+from engine.backends.choice import AnyBackend
 from engine.backends.cuda.linear import Weight, quantize
 from engine.backends.reference import ReferenceBackend
 from engine.knobs import BLOCK_TOKENS, Formats, WeightFormat
@@ -39,14 +39,14 @@ class Check(NamedTuple):
         return self.error <= self.limit  # NaN fails
 
 
-def check_all(backend: CudaBackend) -> Iterator[Check]:
+def check_all(backend: AnyBackend) -> Iterator[Check]:
     for family in CONFIGS:
         for formats in backend.candidate_formats():
             if not formats.prefill_weights:
                 yield check_model(backend, family, formats, STEPS)
 
 
-def check_model(backend: CudaBackend, family: str, formats: Formats, steps: list[list[int]]) -> Check:
+def check_model(backend: AnyBackend, family: str, formats: Formats, steps: list[list[int]]) -> Check:
     """The reference computes in fp32 on the same rounded weights."""
     architecture = from_config(CONFIGS[family] | {"model_type": family, "max_position_embeddings": 1024})
     tensors = RandomTensors(architecture)
@@ -54,7 +54,7 @@ def check_model(backend: CudaBackend, family: str, formats: Formats, steps: list
     rounded = _Rounded(tensors, formats.weights)
     want = _logits(Model(architecture, rounded, ReferenceBackend(), Formats(kv_format=formats.kv_format)), steps)
     # Beyond the arithmetic's rounding: a KV value may round the other way, and the reference has no fp8 activations.
-    limit = 0.03 if backend.dtype == torch.bfloat16 else 1e-4
+    limit = 0.03 if backend.device.type == "cuda" else 1e-4
     limit += 0.02 * (formats.kv_format == "int8") + 0.2 * (formats.weights == "fp8")
     return Check(f"{family} {formats.weights}, {formats.kv_format} KV", worst_error(got, want), limit)
 

@@ -42,7 +42,7 @@ def test_blocks_come_back_from_the_host_as_they_left(backend, kv_format):
     cache = backend.new_cache(small_model(backend, num_hidden_layers=9).architecture, 5, kv_format)
     data = torch.randint(256, (2, cache.block_bytes), dtype=torch.uint8)
     cache.write([4, 2], data)
-    assert torch.equal(cache.read([2, 4]), data.flip(0))
+    assert torch.equal(cache.read([2, 4]).cpu(), data.flip(0))
     assert not cache.read([0, 1, 3]).any()
 
 

@@ -1,0 +1,40 @@
+"""The two ceilings of a card, measured: no step can beat them by much."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+_SIDE, _PRODUCTS, _COPIED_FLOATS = 8192, 5, 1 << 29
+
+
+class Roofline(NamedTuple):
+    card: str
+    software: str
+    bytes_per_s: float  # of a copy, counting what it reads and what it writes
+    flop_per_s: float  # of a large bf16 product
+
+
+def measure_roofline(device: torch.device) -> Roofline:
+    # Random data: a product of zeros runs faster than a real one.
+    matrix = torch.randn(_SIDE, _SIDE, device=device, dtype=torch.bfloat16)
+    floats = torch.randn(_COPIED_FLOATS, device=device)
+    return Roofline(
+        torch.cuda.get_device_name(device),
+        f"torch {torch.__version__}",
+        2 * floats.nbytes / _seconds(floats.clone, device),
+        2 * _SIDE**3 * _PRODUCTS / _seconds(lambda: [matrix @ matrix.T for _ in range(_PRODUCTS)], device),
+    )
+
+
+def _seconds(run: Callable[[], object], device: torch.device) -> float:
+    times = []
+    for _ in range(9):
+        torch.cuda.synchronize(device)
+        start = time.perf_counter()
+        run()
+        torch.cuda.synchronize(device)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
