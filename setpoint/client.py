@@ -98,11 +98,19 @@ class Client:
         return self._ask(Applied, "DELETE", f"/intents/{_segment(name)}")
 
     def translate(self, text: str) -> dict[str, Any]:
-        """Either a `question`, or `intents`, `assumptions`, a `read_back` and the `yaml` to apply."""
+        """Either a `question`, or `intents`, `assumptions`, a `read_back` and `yaml`, to pass to `accept`."""
         answer = self._send("POST", "/translate", json={"text": text})
         if not isinstance(answer, dict):
             raise self._stranger()
         return answer
+
+    def accept(self, translation: dict[str, Any]) -> Applied:
+        """Carry out what `translate` read back: store its intents, and delete those that it withdraws."""
+        steps = [self.apply(translation["yaml"], "the sentence")] if translation["intents"] else []
+        steps += [self.delete(name) for name in translation.get("removed", [])]
+        if not steps:
+            return Applied()
+        return steps[0].model_copy(update={"deleted": [name for step in steps for name in step.deleted]})
 
     def plans(self, limit: int = 100) -> list[Plan]:
         """The latest plans, oldest first."""

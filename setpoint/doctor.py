@@ -19,7 +19,7 @@ from setpoint.client import ApiError, Client
 SERVE_BYTES = 1.5e9
 DEMO_BYTES = 4e9
 PROBE_TIMEOUT_S = 20
-_VECTOR_FEATURES = ("avx2", "fma", "f16c", "avx512f", "avx512_vnni", "avx_vnni", "amx_int8", "asimd", "asimddp", "i8mm")
+_VECTOR_FEATURES = ("avx2", "fma", "avx512f", "asimd")
 
 
 @dataclass(frozen=True)
@@ -63,19 +63,20 @@ def cpu() -> Check:
 
 
 def compiler() -> Check:
-    """It has to build, not only exist: some compilers come without OpenMP."""
+    """It has to build, not only exist: some systems have a compiler and no headers."""
     mend = "install gcc (build-essential on Debian), or name a compiler in CC"
-    command = (
-        shlex.split(os.environ.get("CC", "")) or [name for name in ("cc", "gcc", "clang") if shutil.which(name)][:1]
-    )
+    installed = [name for name in ("cc", "gcc", "clang") if shutil.which(name)]
+    command = shlex.split(os.environ.get("CC", "")) or installed[:1]
     if not command:
         return Check("C compiler", "limited", "none, so the engine runs on plain torch, several times slower", mend)
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "probe.c")
-        source.write_text("#include <omp.h>\nint threads(void) { return omp_get_max_threads(); }\n")
-        built = _output([*command, "-shared", "-fPIC", "-fopenmp", str(source), "-o", f"{folder}/probe.so"])
+        source.write_text("#include <pthread.h>\npthread_t self(void) { return pthread_self(); }\n")
+        built = _output([*command, "-shared", "-fPIC", "-pthread", str(source), "-o", f"{folder}/probe.so"])
     if built is None:
-        return Check("C compiler", "limited", f"{command[0]} cannot build a library with OpenMP", mend)
+        return Check(
+            "C compiler", "limited", f"{command[0]} cannot build a library, so the engine runs on plain torch", mend
+        )
     return Check("C compiler", "ok", (_output([*command, "--version"]) or command[0]).splitlines()[0])
 
 
@@ -98,7 +99,7 @@ def model() -> Check:
 
 
 def link_shaping() -> Check:
-    from setpoint.lab import unavailable
+    from setpoint.lab.namespaces import unavailable
 
     if cause := unavailable():
         mend = "links need Linux with sch_htb, and root or user namespaces; everything else runs without them"

@@ -28,7 +28,7 @@ class Console(App[None]):
     CSS_PATH = "console.tcss"
     TITLE = "Setpoint"
     ENABLE_COMMAND_PALETTE = False
-    BINDINGS = [("ctrl+c", "quit")]  # noqa: RUF012 (Textual declares it so)
+    BINDINGS = [("ctrl+c", "quit")]
 
     def __init__(self, api: Api, banner: Callable[[], str] | None, finished: Callable[[], bool] | None) -> None:
         super().__init__()
@@ -86,8 +86,7 @@ class Console(App[None]):
             self.live.prompt.show(Text())
             assumed = [plain(f"Assumed: {each}", "italic") for each in translation["assumptions"]]
             body = Group(plain(translation["read_back"]), *assumed, Text(), plain(translation["yaml"].strip(), "dim"))
-            apply = partial(self._api.apply, translation["yaml"], "console")
-            self._confirm(Confirm("Apply this? y/n", body), apply, self._applied)
+            self._confirm(Confirm("Apply this? y/n", body), partial(self._api.accept, translation), self._applied)
 
     def _applied(self, stored: Stored) -> None:
         self.live.line.clear()

@@ -21,7 +21,8 @@ from tui.wording import INTENT_COLUMNS, PLAN_COLUMNS, measure, plain
 
 TALL_ROWS = 32
 KEYS = [
-    Binding("i", "focus_line", "intent", tooltip="Type an intent in plain language; it is read back first"),
+    # With priority the focus moves before the next key is routed; else a fast typist's letters would be commands.
+    Binding("i", "focus_line", "intent", priority=True, tooltip="Type an intent in words; it is read back first"),
     Binding("a", "app.approve", "approve", tooltip="Approve the chosen plan, if it is pending"),
     Binding("r", "app.rollback", "roll back", tooltip="Undo the chosen plan; the planner then holds still"),
     Binding("f", "app.freeze", "freeze", tooltip="Hold the planner still"),
@@ -100,11 +101,11 @@ class Live(Screen[None]):
         self.intents.show_header = tall
 
     def action_focus_line(self) -> None:
-        self.line.focus()
+        self.set_focus(self.line)
 
     def action_leave_line(self) -> None:
         self.prompt.show(Text())
-        self.intents.focus()
+        self.set_focus(self.intents)
 
     def action_help(self) -> None:
         self.app.push_screen(Page("Keys", views.help_page(KEYS)))

@@ -8,7 +8,7 @@ from pathlib import Path
 import typer
 
 import setpoint.bench
-from intent.errors import InputError, quoted, suggest
+from intent.errors import InputError, quoted
 from setpoint.cli.output import print_json, say, table
 
 
@@ -20,7 +20,7 @@ def bench(context: typer.Context) -> None:
         return
     name, *args = context.args
     if name not in sources:
-        raise InputError(f"there is no benchmark {quoted(name)}; {suggest(name, sources)}")
+        raise InputError(f"there is no benchmark {quoted(name)}; `setpoint bench` lists them")
     app = typer.Typer(rich_markup_mode=None, add_completion=False, pretty_exceptions_enable=False)
     app.command()(importlib.import_module(f"setpoint.bench.{name.replace('-', '_')}").main)
     status = app(args, prog_name=f"setpoint bench {name}", standalone_mode=False)

@@ -37,7 +37,9 @@ def report(trace: Trace, sizes: list[int] | None, target: float | None, as_json:
     if as_json:
         print_json(document)
     else:
-        say(*([_plot(document), ""] if curve else []), sheet(_sections(document, geometry)))
+        if curve:
+            say(_plot(document), "")
+        say(sheet(_sections(document, geometry)))
     if curve and target is not None and target > curve.best:
         warn(f"no cache reaches {target:.1%} on this trace; the most is {curve.best:.1%}", "error")
         raise typer.Exit(REFUSED)

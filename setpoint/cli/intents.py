@@ -2,7 +2,7 @@
 
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,7 +10,7 @@ from intent.errors import InputError
 from intent.status import IntentStatus
 from intent.status import State as IntentState
 from intent.units import parse_duration
-from setpoint.cli.files import File, as_one, read_files
+from setpoint.cli.files import as_one, read_files
 from setpoint.cli.options import Files, Json, State, Url, connect
 from setpoint.cli.output import BAD_INPUT, REFUSED, Failure, print_json, say, table, warn
 from setpoint.results import Applied
@@ -57,8 +57,11 @@ def apply(
     if sentence == "-" or sentence.lower().endswith((".yaml", ".yml", ".json")):
         raise InputError(f"that looks like a file; write `setpoint apply -f {sentence}`")
     with connect(url, state) as client:
-        file = as_one(read_files(files)) if files else _confirmed(client, sentence, yes)
-        _report(client.apply(file.data, file.source), as_json)
+        if files:
+            applied = client.apply(*as_one(read_files(files)))
+        else:
+            applied = client.accept(_confirmed(client, sentence, yes))
+    _report(applied, as_json)
 
 
 def status(url: Url = None, state: State = None, as_json: Json = False) -> None:
@@ -130,7 +133,7 @@ def delete(name: Name, url: Url = None, state: State = None, as_json: Json = Fal
         _report(client.delete(name), as_json)
 
 
-def _confirmed(client: "Client", sentence: str, yes: bool) -> File:
+def _confirmed(client: "Client", sentence: str, yes: bool) -> dict[str, Any]:
     translation = client.translate(sentence)
     if "question" in translation:
         raise Failure(f"nothing was applied. {translation['question']}", BAD_INPUT)
@@ -141,7 +144,7 @@ def _confirmed(client: "Client", sentence: str, yes: bool) -> File:
         print("Apply this? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise Failure("nothing was applied")
-    return File(translation["yaml"].encode(), "the sentence")
+    return translation
 
 
 def _report(applied: Applied, as_json: bool, dry_run: bool = False) -> None:

@@ -61,9 +61,8 @@ def translate(
         raise InputError("give either a sentence or --each FILE")
     texts = _texts(read_file(each)) if each else [" ".join(text or [])]
 
-    from intent.translate import translator
-
     from intent.documents import to_yaml
+    from intent.translate import translator
 
     translations = [translator.translate(one, classes or ()) for one in texts]
     if as_json:

@@ -30,8 +30,11 @@ def console(stderr: bool = False) -> Console:
 
 def say(*parts: RenderableType, stderr: bool = False) -> None:
     out = console(stderr)
-    for part in parts:
-        out.print(plain(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str | Text))
+    with out.capture() as capture:
+        for part in parts:
+            out.print(plain(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str | Text))
+    out.file.writelines(f"{line.rstrip()}\n" for line in capture.get().splitlines())
+    out.file.flush()
 
 
 def warn(message: str, kind: str = "warning") -> None:

@@ -10,7 +10,7 @@ from rich.text import Text
 from intent.errors import InputError
 from setpoint.cli.files import read_file
 from setpoint.cli.options import Json, State, Url, connect, state_dir
-from setpoint.cli.output import REFUSED, print_json, say, table
+from setpoint.cli.output import REFUSED, Failure, print_json, say, table
 
 _MARKS = {"ok": ("✓", "green"), "limited": ("!", "yellow"), "broken": ("✗", "bold red")}
 
@@ -26,9 +26,13 @@ def demo(
       setpoint demo
       setpoint demo --headless --json --trace conversation_trace.jsonl
     """
+    from engine.checkpoint import ModelError
     from setpoint.demo.run import run
 
-    raise typer.Exit(run(headless or not _has_terminal(), as_json, trace))
+    try:
+        raise typer.Exit(run(headless or not _has_terminal(), as_json, trace))
+    except ModelError as error:
+        raise Failure(str(error)) from error
 
 
 def serve(

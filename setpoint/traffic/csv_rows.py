@@ -3,7 +3,6 @@
 import csv
 import io
 import re
-import reprlib
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from itertools import islice
@@ -13,7 +12,7 @@ from setpoint.traffic.row import Row, count
 
 COLUMNS = ("TIMESTAMP", "ContextTokens", "GeneratedTokens")
 MAX_TITLE_LINES = 20
-_YEAR_FIRST = re.compile(r"^(\d{4})[/.-](\d\d?)[/.-](\d\d?)[ T]+(\d\d?):")
+_DATE_AND_HOUR = re.compile(r"^(\d{1,4})([/.-])(\d\d?)\2(\d{1,4}),?[ T]+(\d\d?)(?=:)")
 
 
 def csv_rows(text: str, source: str) -> Iterator[Row]:
@@ -25,11 +24,9 @@ def csv_rows(text: str, source: str) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            if (
-                not "".join(cells).strip()
-                or cells[0].startswith("#")
-                or (cells[0][:1].isalpha() and _names(cells) == header)
-            ):
+            filled = [cell for cell in cells if cell.strip()]
+            comment = cells and cells[0].startswith("# " if len(filled) > 1 else "#")
+            if not filled or comment or (filled[0][0].isalpha() and _names(cells) == header):
                 continue
             if len(cells) <= max(positions) or "".join(cells[len(header) :]).strip():
                 raise ValueError(f"has {len(cells)} cells where the header has {len(header)}; mend or remove the row")
@@ -54,12 +51,25 @@ def _names(cells: list[str]) -> list[str]:
 
 
 def _time_s(text: str) -> float:
-    """Only dates that begin with the year are read: 01/02/2024 is two different days."""
-    padded = _YEAR_FIRST.sub(lambda date: "{}-{:0>2}-{:0>2} {:0>2}:".format(*date.groups()), text)
+    iso = _DATE_AND_HOUR.sub(_year_first, text).removesuffix("UTC").strip()
     try:
-        moment = datetime.fromisoformat(padded.removesuffix("UTC").strip()) if ":" in text else None
+        moment = datetime.fromisoformat(iso) if ":" in text else None
     except ValueError:
         moment = None
     if moment is None:
-        raise ValueError(f"TIMESTAMP is {reprlib.repr(text)}; write it like 2023-11-16 18:15:46.68")
+        raise ValueError(f"TIMESTAMP is {text[:40]!r}; write it like 2023-11-16 18:15:46.68")
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _year_first(found: re.Match[str]) -> str:
+    """Left as it is, and so refused, where day and month could be either way round."""
+    first, separator, second, third, hour = found.groups()
+    if len(first) == 4:
+        year, month, day = first, second, third
+    elif separator == "." or int(first) > 12 or int(first) == int(second):
+        year, month, day = third, second, first
+    elif int(second) > 12:
+        year, month, day = third, first, second
+    else:
+        return found[0]
+    return f"{year}-{month:0>2}-{day:0>2} {hour:0>2}"

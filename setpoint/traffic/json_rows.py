@@ -10,7 +10,12 @@ from setpoint.traffic.row import Row, count, number
 
 MOONCAKE_BLOCK_TOKENS = 512
 MAX_SUBAGENT_DEPTH = 8
-_BETWEEN_RECORDS = re.compile(r"[\s,\[\]]*")
+_BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]+|(?:#|//).*)*+")
+
+
+def is_json(text: str) -> bool:
+    gap = _BETWEEN_RECORDS.match(text)
+    return gap is not None and text.startswith("{", gap.end())
 
 
 def json_rows(text: str, source: str) -> Iterator[Row]:
@@ -92,6 +97,11 @@ def _blocks(fields: dict[str, Any]) -> list[int | str]:
     blocks = fields.get("hash_ids")
     if blocks is None:
         return []
-    if not isinstance(blocks, list) or not set(map(type, blocks)) <= {int, str}:
-        raise ValueError("hash_ids must be a list of whole numbers or strings")
-    return blocks
+    if isinstance(blocks, list) and (set(map(type, blocks)) <= {int, str} or all(map(_is_exact, blocks))):
+        return blocks
+    raise ValueError("hash_ids must be a list of whole numbers or strings")
+
+
+def _is_exact(block: object) -> bool:
+    """Beyond 2**53, two ids may have been rounded to one."""
+    return type(block) is float and block.is_integer() and abs(block) < 2**53

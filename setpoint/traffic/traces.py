@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from intent.errors import InputError
 from setpoint.traffic.csv_rows import csv_rows
-from setpoint.traffic.json_rows import json_rows
+from setpoint.traffic.json_rows import is_json, json_rows
 from setpoint.traffic.row import Row
 
 MAX_FILE_BYTES = 256 * 2**20  # once unpacked
@@ -75,7 +75,7 @@ def _rows(path: Path) -> Iterator[Row]:
             files = sorted(file for file in visible if file.suffix.lower() in _SUFFIXES)
         for file in files:
             text = _read_text(file)
-            reader = json_rows if text.lstrip().startswith(("{", "[")) else csv_rows
+            reader = json_rows if is_json(text) else csv_rows
             yield from reader(text, str(file))
     except OSError as error:
         raise InputError(f"{error.filename or path}: {error.strerror or error}") from error

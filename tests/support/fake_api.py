@@ -82,8 +82,8 @@ class FakeApi:
             return {"question": "How fast is fast?"}
         return {"intents": [], "assumptions": ["p95"], "read_back": "chat: ttft p95 <= 800ms", "yaml": "kind: Intent"}
 
-    def apply(self, document, source):
-        self.applied.append(document)
+    def accept(self, translation):
+        self.applied.append(translation["yaml"])
         return Applied(created=["chat"])
 
     def approve(self, plan_id):
