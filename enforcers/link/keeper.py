@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from enforcers.link import tcp
 from enforcers.link.errors import LinkError
-from enforcers.link.evidence import weigh
+from enforcers.link.evidence import Sent, weigh
 from enforcers.link.meter import Meter
-from enforcers.link.netlink import Counters, Netlink
+from enforcers.link.netlink import Netlink
 from enforcers.link.path import PathTracker
 from enforcers.link.policy import ClassTraffic, LinkPolicy, LinkReport, limits
 from enforcers.link.shaper import Shaper
@@ -21,6 +21,7 @@ from engine.lease import Lease
 TICK_S = 0.125
 REPAIR_S = 1.0
 MAX_EVENTS = 100  # between two reports; the newest are kept
+_NOTHING = Sent(0, 0, 0, 0)
 
 
 class Shape(NamedTuple):
@@ -48,10 +49,10 @@ class Keeper:
         self._egress, self._ingress = Meter(), Meter()
         self._addresses: set[bytes] = set()
         self._connections: dict[int, tcp.Connection] | None = None
-        self._unweighed = Counters()
+        self._unweighed = _NOTHING
         self._events: deque[str] = deque(maxlen=MAX_EVENTS)
         self._fault: str | None = None
-        self._reported_at = self._metered_at = self._weighed_at = self._repaired_at = time.monotonic()
+        self._reported_at = self._metered_at = self._repaired_at = time.monotonic()
 
     def knobs(self) -> dict[str, object] | None:
         return self._shape.policy.model_dump() if self._shape else None
@@ -118,7 +119,7 @@ class Keeper:
         if old is None:
             for meter, device in ((self._egress, self._shaper.egress), (self._ingress, self._shaper.ingress)):
                 meter.start_from(device.counters() if device else {})
-            self._reported_at = self._metered_at = self._weighed_at = time.monotonic()
+            self._reported_at = self._metered_at = time.monotonic()
             self._repaired_at = -math.inf
 
     def _expire(self) -> None:
@@ -153,23 +154,23 @@ class Keeper:
         now = time.monotonic()
         elapsed_s, self._metered_at = now - self._metered_at, now
         classes = limits(shape.policy, shape.rate_bit_s)
-        total = self._egress.add(counters, shape.egress.names, classes, shape.rate_bit_s, elapsed_s)
-        self._unweighed = total._replace(sent_bytes=total.sent_bytes + self._unweighed.sent_bytes)
+        sent = self._egress.add(counters, shape.egress.names, classes, shape.rate_bit_s, elapsed_s)
+        self._unweighed = sent._replace(
+            elapsed_s=elapsed_s + self._unweighed.elapsed_s, sent_bytes=sent.sent_bytes + self._unweighed.sent_bytes
+        )
         if shaper.ingress:
             rate = shape.policy.rate_bit_s
             self._ingress.add(shaper.ingress.counters(), shape.ingress.names, limits(shape.policy), rate, elapsed_s)
 
     def _watch_path(self, path: PathTracker) -> None:
         self._meter()
-        moved, self._unweighed = self._unweighed, Counters()
-        elapsed_s, self._weighed_at = self._metered_at - self._weighed_at, self._metered_at
-        if elapsed_s <= 0:
-            return
+        sent, self._unweighed = self._unweighed, _NOTHING
         # Listing sockets is costly on a busy host, and an idle link has nothing to tell.
-        now = tcp.connections(self._addresses) if moved.sent_bytes else None
+        now = tcp.connections(self._addresses) if sent.sent_bytes else None
         before, self._connections = self._connections, now
         if before is None or now is None:
             before = now = {}
-        path.observe(weigh(before, now, moved.sent_bytes, moved.backlog_bytes, elapsed_s))
+        if sent.elapsed_s:
+            path.observe(weigh(before, now, sent))
         self._events.extend(path.events)
         path.events.clear()

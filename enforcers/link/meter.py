@@ -4,10 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
+from enforcers.link.evidence import Sent
 from enforcers.link.netlink import Counters
 from enforcers.link.policy import ClassTraffic, Limits, divide
 
 MAX_DELAY_SAMPLES = 1000  # of one class between two reports; the newest are kept
+_TRICKLE = 0.01  # of what the link sent
 
 
 def _quiet() -> ClassTraffic:
@@ -33,8 +35,8 @@ class Meter:
         classes: Mapping[str, Limits],
         rate_bit_s: int,
         elapsed_s: float,
-    ) -> Counters:
-        """Take a reading. Returns the whole link's traffic since the last one, and its backlog."""
+    ) -> Sent:
+        """Take a reading. Returns the whole link's traffic since the last one."""
         # A leaf that is draining is no longer in `names`, but its packets are still its class's.
         self._names = {minor: name for minor, name in {**self._names, **names}.items() if minor in counters}
         moved: dict[str, Counters] = {}
@@ -56,7 +58,10 @@ class Meter:
             elif each.sent_bytes:
                 traffic.delays_s.append(0.0)
             del traffic.delays_s[:-MAX_DELAY_SAMPLES]
-        return _sum(Counters(), *moved.values())
+        total = _sum(Counters(), *moved.values())
+        busy = [name for name, each in moved.items() if each.sent_bytes > _TRICKLE * total.sent_bytes]
+        allowed_bit_s = min(rate_bit_s, sum(classes[name].ceiling_bit_s for name in busy))
+        return Sent(elapsed_s, total.sent_bytes, total.backlog_bytes, allowed_bit_s)
 
     def take(self) -> dict[str, ClassTraffic]:
         """All that was added since the last call."""

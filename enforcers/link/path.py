@@ -14,9 +14,10 @@ STEP = 1.05
 STEP_S = 1.0
 FIRST_HOLD_S, LONGEST_HOLD_S = 4.0, 16.0
 FORGET_S = 60.0
+_PROBE_SIGNS = 2  # congested intervals that end a probe
 _MOSTLY = 0.75
 _FULL = 0.9  # of the shaped rate
-_SHORT = 0.99
+_SHORT = 0.99  # of what our qdisc allows
 
 
 class PathTracker:
@@ -62,21 +63,20 @@ class PathTracker:
         while _seconds(self._window) - self._window[0].elapsed_s >= WINDOW_S:
             self._window.popleft()
         self._unseen_s += evidence.elapsed_s
-        recent = list(self._window)[-2:]
-        if self._probe_bit_s and len(recent) == 2 and _is_congested(recent):
+        congested = [each for each in self._window if _is_congested(each)]
+        if self._probe_bit_s and _is_congested(evidence) and len(congested) >= _PROBE_SIGNS:
             self._end_probe()
-        elif _seconds(self._window) >= WINDOW_S and _is_congested(self._window):
-            self._measure()
+        elif _seconds(self._window) >= WINDOW_S and _seconds(congested) >= _MOSTLY * _seconds(self._window):
+            self._measure(congested[len(congested) // 4 :])  # at first the path's buffer fills, and all gets through
         elif self.path_bit_s is not None:
             self._look_upward(evidence, self.path_bit_s)
 
-    def _measure(self) -> None:
+    def _measure(self, congested: Sequence[Evidence]) -> None:
         """While the path is the bottleneck, what gets through is its capacity."""
         self._clear_s = self._unseen_s = 0.0
-        busy = [each for each in list(self._window)[1:] if each.pressing]
-        sent_bit_s = _steady_rate(busy)
-        delivered = round(sent_bit_s * (1 - _resent(busy)))
-        if not 0 < delivered < _SHORT * self.rate_bit_s:
+        sent_bit_s = 8 * sum(each.sent_bytes for each in congested) / _seconds(congested)
+        delivered = round(sent_bit_s * (1 - _resent(congested)))
+        if not 0 < delivered < _SHORT * statistics.median(each.allowed_bit_s for each in congested):
             return
         before, known = self.rate_bit_s, self.path_bit_s
         self.path_bit_s, self._probe_bit_s, self._hold_s = delivered, None, FIRST_HOLD_S
@@ -89,7 +89,7 @@ class PathTracker:
     def _look_upward(self, evidence: Evidence, path_bit_s: int) -> None:
         rate = self.rate_bit_s
         sent_bit_s = 8 * evidence.sent_bytes / evidence.elapsed_s
-        if sent_bit_s >= _FULL * rate and evidence.segments_sent and not _is_congested([evidence]):
+        if sent_bit_s >= _FULL * rate and evidence.segments_sent and not _is_congested(evidence):
             self._clear_s += evidence.elapsed_s
             self._unseen_s = 0.0
         if self._unseen_s > FORGET_S:
@@ -123,18 +123,9 @@ class PathTracker:
         )
 
 
-def _is_congested(window: Sequence[Evidence]) -> bool:
-    """Senders mostly had more to send, and what they sent mostly queued downstream or was lost there."""
-    pressing = [each for each in window if each.pressing]
-    queued = [each for each in pressing if each.downstream_delay_s > QUEUE_S]
-    most = _MOSTLY * len(window)
-    return len(queued) >= most or (len(pressing) >= most and _resent(pressing) > LOSS)
-
-
-def _steady_rate(window: Sequence[Evidence]) -> float:
-    """Of the window's later half, since its start may be from before the path slowed."""
-    late = window[len(window) // 2 :]
-    return 8 * sum(each.sent_bytes for each in late) / _seconds(late) if late else 0.0
+def _is_congested(each: Evidence) -> bool:
+    """Senders had more to send, and what they sent queued downstream or was lost there."""
+    return each.pressing and (each.downstream_delay_s > QUEUE_S or _resent([each]) > LOSS)
 
 
 def _resent(window: Sequence[Evidence]) -> float:

@@ -13,8 +13,9 @@ _INFO = 2
 _HEADER = struct.Struct("=IHH8x")
 _REQUEST = struct.Struct("=BBBxI48x")
 _SOCKET = struct.Struct("=8x16s16s4xQ20x")
-# Of tcp_info: snd_mss; unacked, sacked, lost, retrans; total_retrans; notsent_bytes, min_rtt; data_segs_out.
-_TCP_INFO = struct.Struct("=16xI4xIIII60xI40xII4xI")
+# Of tcp_info: snd_mss; unacked, sacked, lost, retrans; total_retrans; notsent_bytes, min_rtt; data_segs_out;
+# rwnd_limited.
+_TCP_INFO = struct.Struct("=16xI4xIIII60xI40xII4xI16xQ")
 _V4_IN_V6 = bytes(10) + b"\xff\xff"
 
 
@@ -25,6 +26,7 @@ class Connection(NamedTuple):
     min_rtt_s: float
     segments_sent: int
     segments_resent: int
+    held_by_receiver_s: float  # time spent with the receiver's window full
 
 
 def connections(addresses: Collection[bytes]) -> dict[int, Connection]:
@@ -37,11 +39,13 @@ def connections(addresses: Collection[bytes]) -> dict[int, Connection]:
                 continue
             info = unpack(message[_SOCKET.size :]).get(_INFO, b"")
             if len(info) >= _TCP_INFO.size:
-                mss, unacked, sacked, lost, again, resent, waiting, min_rtt_us, sent = _TCP_INFO.unpack_from(info)
-                found[cookie] = Connection(
-                    mss, unacked - sacked - lost + again, waiting, min_rtt_us / 1e6, sent, resent
-                )
+                found[cookie] = _connection(*_TCP_INFO.unpack_from(info))
     return found
+
+
+def _connection(*fields: int) -> Connection:
+    mss, unacked, sacked, lost, again, resent, waiting, min_rtt_us, sent, held_us = fields
+    return Connection(mss, unacked - sacked - lost + again, waiting, min_rtt_us / 1e6, sent, resent, held_us / 1e6)
 
 
 def _address(family: int, field: bytes) -> bytes:
