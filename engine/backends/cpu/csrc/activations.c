@@ -18,12 +18,36 @@ void normalize_row(float *to, const float *from, const float *gain, int width, f
     for (int i = 0; i < width; i++) to[i] = from[i] * scale * gain[i];
 }
 
+// The Hadamard transform of up to 32 values, orthonormal and so its own inverse.
+INLINE void turn_block(f32x8 v[4], const float *from, int count) {
+    float padded[BLOCK];
+    if (count < BLOCK) from = memcpy(memset(padded, 0, sizeof padded), from, count * sizeof(float));
+    UNROLLED for (int i = 0; i < 4; i++) {
+        v[i] = load(from + 8 * i) * HADAMARD_SCALE;
+        v[i] = multiply_add(v[i], (f32x8){1, -1, 1, -1, 1, -1, 1, -1}, SWAP_1(v[i]));
+        v[i] = multiply_add(v[i], (f32x8){1, 1, -1, -1, 1, 1, -1, -1}, SWAP_2(v[i]));
+        v[i] = multiply_add(v[i], (f32x8){1, 1, 1, 1, -1, -1, -1, -1}, SWAP_4(v[i]));
+    }
+    butterfly(&v[0], &v[1]);
+    butterfly(&v[2], &v[3]);
+    butterfly(&v[0], &v[2]);
+    butterfly(&v[1], &v[3]);
+}
+
+void turn_row(float *to, const float *from, int width) {
+    for (int at = 0; at < width; at += BLOCK) {
+        f32x8 v[4];
+        turn_block(v, from + at, width - at);
+        UNROLLED for (int i = 0; i < 4; i++) store(to + at + 8 * i, v[i]);
+    }
+}
+
 // The step is the smallest that keeps each group within GROUP_LENGTH, and each value and each sum of a pair within
 // 127. A pair then rounds to at most 128, and `add_byte_products` can't saturate: 128 * 255 < 2^15.
-INLINE void quantize_block(struct block *to, const float *from, int weight_offset) {
+INLINE void quantize_block(struct block *to, const f32x8 turned[4], int weight_offset) {
     f32x8 peak = {0}, squares = {0};
     UNROLLED for (int i = 0; i < 4; i++) {
-        f32x8 v = load(from + 8 * i);
+        f32x8 v = turned[i];
         peak = larger(peak, larger(magnitude(v), magnitude(v + SWAP_1(v))));
         squares = multiply_add(v, v, squares);
     }
@@ -33,7 +57,7 @@ INLINE void quantize_block(struct block *to, const float *from, int weight_offse
     float per_step = step > 1e-30f ? 1 / step : 0;
 
     i32x8 levels[4], sums = {0};
-    UNROLLED for (int i = 0; i < 4; i++) sums += levels[i] = nearest(load(from + 8 * i) * per_step);
+    UNROLLED for (int i = 0; i < 4; i++) sums += levels[i] = nearest(turned[i] * per_step);
     sums += SWAP_1(sums);
     sums += SWAP_4(sums);
     store_32_bytes(to->values, levels);
@@ -43,9 +67,9 @@ INLINE void quantize_block(struct block *to, const float *from, int weight_offse
 }
 
 void quantize_row(struct block *to, const float *from, int width, int weight_offset) {
-    for (; width >= BLOCK; width -= BLOCK, from += BLOCK) quantize_block(to++, from, weight_offset);
-    if (!width) return;
-    float padded[BLOCK] = {0};
-    memcpy(padded, from, width * sizeof(float));
-    quantize_block(to, padded, weight_offset);
+    for (int at = 0; at < width; at += BLOCK) {
+        f32x8 v[4];
+        turn_block(v, from + at, width - at);
+        quantize_block(to++, v, weight_offset);
+    }
 }

@@ -86,8 +86,20 @@ static void quantize_block(int format, const float *from, f32x8 output_scale, in
     }
 }
 
-static void quantize_panel(const struct weight *w, const float *from, uint8_t *panel) {
+// What `turn_row` does to a row, for 16 outputs at once.
+static void turn_panel(f32x8 *v, int blocks) {
+    const int vectors = BLOCK * PANEL / 8;
+    for (int b = 0; b < blocks; b++, v += vectors) {
+        for (int i = 0; i < vectors; i++) v[i] *= HADAMARD_SCALE;
+        for (int gap = PANEL / 8; gap < vectors; gap *= 2)
+            for (int start = 0; start < vectors; start += 2 * gap)
+                for (int i = start; i < start + gap; i++) butterfly(&v[i], &v[i + gap]);
+    }
+}
+
+static void quantize_panel(const struct weight *w, float *from, uint8_t *panel) {
     int blocks = ceil_div(w->inputs, BLOCK);
+    turn_panel((f32x8 *)from, blocks);
     for (int half = 0; half < 2; half++, from += 8) {
         f32x8 widest = {0};
         for (int group = 0; group < 2 * blocks; group++)

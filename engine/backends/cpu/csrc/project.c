@@ -32,12 +32,8 @@ static void prepare_rows(const void *argument, int item, void *scratch) {
             normalize_row(normed, residual, op->norm.gain, width, op->norm.epsilon);
             x = normed;
         }
-        if (job->integers) {
-            quantize_row(to, x, width, offset_of(op->weight.format));
-            continue;
-        }
-        if (x != to) memcpy(to, x, width * sizeof(float));
-        memset((float *)to + width, 0, (job->inputs - width) * sizeof(float));
+        if (job->integers) quantize_row(to, x, width, offset_of(op->weight.format));
+        else if (is_quantized(op->weight.format)) turn_row(to, x, width);
     }
 }
 
@@ -117,7 +113,7 @@ EXPORT int project(const struct step *step, const struct project *op) {
     job.row_bytes = job.integers ? job.inputs / BLOCK * sizeof(struct block) : job.inputs * sizeof(float);
     job.bands = ceil_div(job.rows, max(LEAST_BAND_ROWS, BAND_BYTES / job.row_bytes));
     if (!reserve_thread_scratch(step->pool, unpacked_bytes(w))) return OUT_OF_MEMORY;
-    if (op->norm.gain || job.integers || job.inputs != w->inputs) {
+    if (op->norm.gain || is_quantized(w->format)) {
         if (!(job.prepared = shared_scratch(step->pool, job.rows * job.row_bytes))) return OUT_OF_MEMORY;
         parallel_for(step->pool, ceil_div(job.rows, ROWS_PREPARED_AT_ONCE), prepare_rows, &job);
     } else job.prepared = (uint8_t *)matrix_at(step, op->x);

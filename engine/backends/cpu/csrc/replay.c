@@ -22,17 +22,16 @@ static void embed_row(const void *argument, int row, void *scratch) {
     const struct job *job = argument;
     const struct embed *op = job->op;
     const struct weight *table = &op->table;
-    int token = job->step->tokens[row], lane = token % PANEL, format = table->format;
+    int token = job->step->tokens[row], lane = token % PANEL;
     const uint8_t *panel = table->data + token / PANEL * panel_bytes(table);
-    float *out = matrix_at(job->step, op->out) + (size_t)row * table->inputs, output_scale = 1;
-    if (is_quantized(format)) {
-        output_scale = ((const float *)panel)[lane];
-        unpack_panel(table, panel, scratch);
-        panel = scratch;
-        format = FP32;
-    }
-    for (int k = 0; k < table->inputs; k++)
-        out[k] = load_floats(format, panel, k, lane / 8)[lane % 8] * output_scale * op->scale;
+    float *values = scratch, *out = matrix_at(job->step, op->out) + (size_t)row * table->inputs;
+    if (is_quantized(table->format)) {
+        unpack_panel(table, panel, values);
+        for (int k = 0; k < padded_inputs(table); k++) values[k] = values[k * PANEL + lane] * ((const float *)panel)[lane];
+        turn_row(values, values, padded_inputs(table));
+    } else
+        for (int k = 0; k < table->inputs; k++) values[k] = load_floats(table->format, panel, k, lane / 8)[lane % 8];
+    for (int k = 0; k < table->inputs; k++) out[k] = values[k] * op->scale;
     memset(matrix_at(job->step, op->residual) + (size_t)row * table->inputs, 0, table->inputs * sizeof(float));
 }
 

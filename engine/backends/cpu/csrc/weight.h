@@ -9,6 +9,9 @@
 // A word of a quantized block holds 4 consecutive inputs of one output, offset to be unsigned. The low halves of an
 // output's 8 words form one group of 16 weights, the high halves another. A weight's value is
 // (stored - offset) * the group's signed byte * the output's float.
+//
+// Before they are quantized, each 32 inputs of weights and of activations alike are turned by a Hadamard transform.
+// That leaves their product as it is, and spreads an outlier over its block, whose step can then be finer.
 #pragma once
 
 #include "simd.h"
@@ -22,6 +25,8 @@ enum format { FP32, BF16, INT8, INT4 };
 // Groups of weights and of activations are scaled to at most this Euclidean length. Rounding 16 numbers adds at most
 // 2, so by Cauchy-Schwarz a group's dot product stays within 181 * 181 < 2^15 and can be summed in 16-bit lanes.
 #define GROUP_LENGTH 179.0f
+
+#define HADAMARD_SCALE 0.176776695f  // 1 / sqrt(BLOCK)
 
 struct weight {
     uint8_t *data;
@@ -43,6 +48,12 @@ INLINE size_t panel_bytes(const struct weight *w) {
 INLINE int padded_inputs(const struct weight *w) { return ceil_div(w->inputs, BLOCK) * BLOCK; }
 INLINE size_t unpacked_bytes(const struct weight *w) { return (size_t)padded_inputs(w) * PANEL * sizeof(float); }
 INLINE const uint8_t *first_block(const uint8_t *panel) { return panel + PANEL * sizeof(float); }
+
+INLINE void butterfly(f32x8 *a, f32x8 *b) {
+    f32x8 sum = *a + *b;
+    *b = *a - *b;
+    *a = sum;
+}
 
 // `half` picks outputs 0-7 or 8-15 of a panel, here and below.
 INLINE f32x8 load_floats(int format, const uint8_t *panel, size_t input, int half) {
