@@ -1,0 +1,1 @@
+"""The small tuned model: its network, its training sentences and the command that rebuilds it."""

@@ -1,0 +1,145 @@
+"""Whether an amount is a target at all, and if so which way it bounds."""
+
+from intent.translate import lexicon
+from intent.translate.passage import Passage
+from intent.vocabulary import Op
+
+_ROUGHLY = r"(?: (?:about|around|roughly|approx|approximately|nearly|almost|like|only|just|some|~|@stat))*"
+_ARTICLE = r"(?:a|an|the|our|its|that|this|their)"
+_HARDWARE = (
+    r"(?:\w+ )?(?:link|nic|pipe|uplink|line|interface|card|box|node|gpu|machine|host|server|fabric|network|cluster)s?"
+)
+_BOUNDS = f"{lexicon.BELOW}|{lexicon.ABOVE}|{lexicon.AT_MOST}|{lexicon.AT_LEAST}"
+_OPPOSITE: dict[Op, Op] = {"<=": ">=", ">=": "<="}
+
+
+def opposite(op: Op) -> Op:
+    return _OPPOSITE[op]
+
+
+def is_context(passage: Passage, at: int) -> bool | None:
+    """True for a measurement, an old value or a count of something; False for a plain target; None if no rule knows."""
+    token, before, after = passage.tokens[at], passage.before(at), passage.after(at)
+    bounded = passage.precedes(rf"(?:{_BOUNDS})(?: (?:of|at|to|is|=|:))?{_ROUGHLY}", at)
+    if _is_superseded(passage, at) or _describes_hardware(passage, at):
+        return True
+    if token.unit in ("number", "foreign") and not bounded and _counts_something(passage, at):
+        return True
+    if token.unit == "time" and passage.precedes(r"(?:last|past|previous)", at) and token.value >= 60:
+        return True
+    observed = [cue for cue in passage.find(lexicon.OBSERVED) if cue.start in before or cue.start in after]
+    wanted = [cue for cue in passage.find(lexicon.WANTS) if cue.start in before or cue.start in after]
+    if observed:
+        last_wish = max((cue.start for cue in wanted if cue.start < at), default=-1)
+        dated = passage.says(r"was|were|used to|had|old|previous|current", range(max(before.start, last_wish - 3), at))
+        if not wanted and not passage.says(rf"<=?|>=?|{lexicon.CHANGES}|{lexicon.AT_MOST}|{lexicon.AT_LEAST}", before):
+            return True
+        return True if dated and not passage.says("should|must|to be|needs?", before) else None
+    if bounded or wanted or _bound_after(passage, at):
+        return False
+    if passage.precedes(rf"(?:is|are|has|have|takes|uses|costs|gets|does|hits?|runs|eats)(?: at)?{_ROUGHLY}", at):
+        named_as_target = passage.says(r"fine|ok|okay|acceptable|enough", after) or passage.says(
+            lexicon.WANTS, passage.clause(at)
+        )
+        return None if named_as_target else True
+    return None
+
+
+def _is_superseded(passage: Passage, at: int) -> bool:
+    if passage.precedes(
+        rf"(?:instead of|rather than|(?:[,(]|--|and) not|vs|versus|(?:up|down) from|compared (?:to|with))(?: the)?(?: old| current| usual)?{_ROUGHLY}",
+        at,
+    ):
+        return True
+    if passage.follows(r"(?:->|→|=>) #", at) or passage.follows(
+        rf"(?:[,.!]|--| )* ?(?:no , )?(?:(?:{lexicon.RETRACTS})(?: ,)? )+(?:under |to )?#", at
+    ):
+        return True
+    if not passage.precedes(rf"from(?: the)?(?: current| old| today)?{_ROUGHLY}", at):
+        return False
+    return passage.says(lexicon.CHANGES, passage.sentence(at)) or passage.tokens[at].unit == "time"
+
+
+def _describes_hardware(passage: Passage, at: int) -> bool:
+    if passage.tokens[at].unit not in ("size", "bandwidth", "unclear"):
+        return False
+    return (
+        passage.precedes(rf"of {_ARTICLE}(?: total| available| full)?|out of", at)
+        or (passage.precedes(rf"{_ARTICLE}|on", at) and passage.follows(_HARDWARE, at))
+        or passage.precedes(
+            rf"{_HARDWARE}(?: capacity| speed)? (?:is|has|have|are|does|runs at|carries)(?: only| just)?", at
+        )
+    )
+
+
+def _counts_something(passage: Passage, at: int) -> bool:
+    """ "32k prompts" and "8 GPUs", but not "0 errors" or "0.6 please"."""
+    if at + 1 == len(passage.tokens) or any(
+        cue.start == at + 1 and cue.name != "unsupported" for cue in passage.metrics
+    ):
+        return False
+    follower = passage.tokens[at + 1]
+    grammar = rf"for|on|at|in|to|of|from|and|or|but|please|pls|is|if|when|during|per|with|so|thanks|{lexicon.AT_MOST_AFTER}|{lexicon.AT_LEAST_AFTER}"
+    limited = passage.says(f"{lexicon.AT_MOST}|{lexicon.AT_LEAST}", passage.before(at)) and passage.precedes(
+        "to|at", at
+    )
+    return follower.kind == "word" and follower.text[0].isalpha() and not passage.follows(grammar, at) and not limited
+
+
+def stated_op(passage: Passage, at: int) -> Op | None:
+    """The direction that the words around an amount give it, negation included."""
+    if ends := _range_op(passage, at):
+        return ends
+    before = passage.before(at)
+    phrases = {"<": lexicon.BELOW, ">": lexicon.ABOVE, "<=": lexicon.AT_MOST, ">=": lexicon.AT_LEAST}
+    cues = [cue for cue in passage.cues(phrases) if cue.start in before]
+    # In "5 Gbps min 10 Gbps max" a word belongs to the amount before it, if that had none of its own.
+    if (
+        cues
+        and before.start - 1 in passage.amounts
+        and cues[0].start == before.start
+        and _bound_after(passage, before.start - 1)
+    ):
+        own = [cue for cue in passage.cues(phrases) if cue.start in passage.before(before.start - 1)]
+        cues = cues if own else cues[1:]
+    if not cues or (cues[-1].end < at - 1 and passage.after(at).stop not in passage.amounts):
+        if trailing := _bound_after(passage, at):
+            return trailing
+        if not cues:
+            return None
+    cue = cues[-1]
+    op: Op = "<=" if cue.name.startswith("<") else ">="
+    if cue.name in ("<=", ">="):
+        return op
+    return opposite(op) if _is_negated(passage, at, cue.start) else op
+
+
+def _is_negated(passage: Passage, at: int, comparison: int) -> bool:
+    start = passage.before(at).start
+    if passage.says("neither", range(passage.sentence(at).start, start)) and passage.says("nor", range(start, at)):
+        return True
+    negated = passage.says(rf"{lexicon.NEGATION}|keep (?:\S+ ){{1,3}}from", range(start, comparison))
+    idiom = passage.says(r"no matter|not only|no (?:\w+ )?(?:loss|errors)", range(start, comparison))
+    return (negated and not idiom) != passage.says(lexicon.VIOLATION, passage.after(at))
+
+
+def _bound_after(passage: Passage, at: int) -> Op | None:
+    filler = r"(?:(?:of|the|link|memory|bandwidth|throughput|capacity|@stat|\(|,(?= at| tops| min\w* [.,;]| max\w* [.,;])|is|as|a|its|hard) )*"
+    for op, phrases in zip(_OPPOSITE, (lexicon.AT_MOST_AFTER, lexicon.AT_LEAST_AFTER), strict=True):
+        if passage.follows(rf"{filler}(?:{phrases})(?! than)", at):
+            return op
+    return ">=" if passage.tokens[at].text.count("+") else None
+
+
+def _range_op(passage: Passage, at: int) -> Op | None:
+    if passage.precedes("between", at) and passage.follows(r"(?:and|-|to) #", at):
+        return ">="
+    if passage.precedes(r"between # (?:and|-|to)", at):
+        return "<="
+    if passage.follows(r"(?:-|~|to) #", at) and not is_context(passage, at):
+        return ">="
+    if passage.precedes(r"# (?:-|~|to)", at) and not is_context(passage, at - 2):
+        return "<="
+    if passage.follows(r"and # in between", at):
+        return ">="
+    return "<=" if passage.precedes("# and", at) and passage.follows("in between", at) else None

@@ -1,0 +1,34 @@
+"""What the scanner finds in a request."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+# `number` has no unit; `unclear` has one that could mean two things; `foreign` has one that no metric takes.
+Unit = Literal[
+    "time", "fraction", "size", "bandwidth", "price", "tokens", "requests", "rate", "number", "unclear", "foreign"
+]
+Kind = Literal["word", "amount", "stat", "when", "match", "label"]
+
+
+@dataclass(frozen=True)
+class Token:
+    """A word or sign, or a stretch of text that code has read: `fields` holds a schedule's or a match's keys."""
+
+    kind: Kind
+    text: str
+    start: int
+    end: int
+    unit: Unit = "number"
+    value: float = 0.0
+    fields: dict[str, Any] = field(default_factory=dict)
+
+
+class Doubt(Exception):
+    """One specific question. The answer continues the translation by taking its place in the text.
+
+    `mended` is the text with `{answer}` where the answer belongs. Without it, the answer is a new request.
+    """
+
+    def __init__(self, question: str, mended: str | None = None) -> None:
+        super().__init__(question)
+        self.question, self.mended = question, mended
