@@ -144,6 +144,9 @@ _SQUARE = bytes.maketrans(b"{}", b"[]")
 
 def read_body(data: bytes, kind: type[B]) -> B:
     """Raises an ApiError that names the cause."""
+    brackets = _brackets(data)
+    if brackets.count(b"[") > limits.JSON_CONTAINERS:
+        raise invalid(f"the body has more than {limits.JSON_CONTAINERS} JSON arrays and objects")
     try:
         body = msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
@@ -155,7 +158,7 @@ def read_body(data: bytes, kind: type[B]) -> B:
         raise invalid("the body is not valid UTF-8") from None
     except RecursionError:
         raise invalid(_TOO_DEEP) from None
-    if _too_deep(data):
+    if _too_deep(brackets):
         raise invalid(_TOO_DEEP)
     return body
 
@@ -171,12 +174,18 @@ def _why_malformed(data: bytes, message: str) -> str:
     return message.removeprefix("JSON is malformed: ")
 
 
-def _too_deep(data: bytes) -> bool:
-    """For well-formed JSON. It works on the bytes, since walking a large body in Python would stall every stream."""
+def _brackets(data: bytes) -> bytes:
+    """The body's structure, as square brackets; none if there are too few to break a limit.
+
+    It is taken from the bytes, since building or walking a million objects in Python would stall every stream.
+    """
     if data.count(b"[") + data.count(b"{") <= limits.JSON_DEPTH:
-        return False
+        return b""
     outside_strings = b"".join(data.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    brackets = outside_strings.translate(_SQUARE, _NOT_BRACKETS)
+    return outside_strings.translate(_SQUARE, _NOT_BRACKETS)
+
+
+def _too_deep(brackets: bytes) -> bool:
     for _ in range(limits.JSON_DEPTH):
         brackets = brackets.replace(b"[]", b"")  # peels the innermost level
     return bool(brackets)

@@ -9,6 +9,7 @@ from engine import wire
 from engine.gateway import limits, rates
 from engine.gateway.rates import Pacer, RequestLog
 from engine.knobs import PLANNER_CLASS
+from engine.messages import Output
 from tests.support.scripted_worker import until
 
 
@@ -74,12 +75,12 @@ async def test_a_request_rate_limit_binds_its_own_class_and_spares_bad_requests_
 
 
 async def test_a_token_rate_limit_holds_tokens_back_until_it_is_lifted(rig):
-    rig.says("one two three")
     await rig.configure(default={"max_token_rate": 0.001})
-    stream = await rig.post(stream=True)
+    pending = rig.begin(stream=True)
+    rig.worker.send(Output((await rig.worker.submitted()).id, rig.ids("one two three"), finish="length"))
+    stream = await pending
     assert (await rig.totals())["output_tokens"] == 1
-    while (refused := await rig.post(stream=True)).status == 200:  # until the gateway has read the whole answer
-        refused.close()
+    refused = await rig.post()
     assert "0.001 output tokens a second" in (await refused.json())["error"]["message"]
     await rig.configure()
     assert b" three" in await stream.read()

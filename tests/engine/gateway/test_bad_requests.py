@@ -25,6 +25,7 @@ COMPLETIONS = [
     (b'{"prompt": "\xff"}', "UTF-8"),
     (nested(65), "nested more than 64"),
     (nested(100_000), "nested more than 64"),
+    ({"prompt": [[]] * 100_000}, "more than 100000 JSON arrays"),
     ({"prompt": "a", "temperature": float("nan")}, "NaN"),
     ({"prompt": "a", "top_p": float("-inf")}, "Infinity"),
     (b'{"prompt": "a", "temperature": 1e999}', "temperature"),
