@@ -4,7 +4,7 @@ import ctypes
 import weakref
 from array import array
 from collections.abc import Sequence
-from ctypes import byref, c_size_t, c_void_p
+from ctypes import byref, c_double, c_size_t, c_void_p
 
 import torch
 from torch import Tensor
@@ -25,6 +25,7 @@ class Kernels:
         self._library = build.load(instruction_set)
         self._library.pool_open.restype = c_void_p
         self._library.packed_bytes.restype = c_size_t
+        self._library.probe_memory.restype = self._library.probe_arithmetic.restype = c_double
         self._pool = c_void_p(self._library.pool_open(threads))
         _check(not self._pool)
         # At exit another thread may still be inside a step.
@@ -48,8 +49,16 @@ class Kernels:
 
     def copy_blocks(self, cache: structs.Cache, ids: Sequence[int], outside: Tensor, inward: bool) -> None:
         table = array("i", ids)
-        pointers = c_void_p(address(table)), c_void_p(outside.data_ptr())
-        self._library.copy_blocks(self._pool, byref(cache), pointers[0], len(table), pointers[1], inward)
+        data = c_void_p(outside.data_ptr())
+        self._library.copy_blocks(self._pool, byref(cache), c_void_p(address(table)), len(table), data, inward)
+
+    def probe_memory(self, memory: Tensor) -> float:
+        """Only reads, and returns how many bytes."""
+        return float(self._library.probe_memory(self._pool, c_void_p(memory.data_ptr()), c_size_t(memory.nbytes)))
+
+    def probe_arithmetic(self, items: int, int8: bool) -> float:
+        """Only computes, and returns how many multiply-adds."""
+        return float(self._library.probe_arithmetic(self._pool, items, int8))
 
 
 def _check(failed: int) -> None:

@@ -28,7 +28,7 @@ class Slab:
 
 
 class Arena:
-    """Lays matrices end to end, since most are smaller than a huge page. A slab lives as long as any of its matrices."""
+    """Lays matrices end to end, as most are smaller than a huge page. A slab lives as long as any of its matrices."""
 
     def __init__(self) -> None:
         self._open: weakref.ref[Slab] | None = None

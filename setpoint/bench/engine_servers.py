@@ -1,0 +1,101 @@
+"""Starts the two servers of the engine benchmark on loopback, and weighs their processes."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from setpoint.cli.output import Failure
+from setpoint.processes import end
+
+HOST = "127.0.0.1"
+START_S = 600  # the first start compiles the kernels and measures every format
+
+
+class Server(NamedTuple):
+    url: str
+    process: psutil.Process
+
+    def own_bytes(self) -> int:
+        return int(self.process.memory_info().rss)
+
+    def children_bytes(self) -> int:
+        return sum(child.memory_info().rss for child in self.process.children(recursive=True))
+
+
+@contextmanager
+def setpoint_server(folder: Path, model: str, threads: int, kv_bytes: int) -> Iterator[Server]:
+    """The product as an operator starts it. Its children, the worker and the gateway, serve the tokens."""
+    worker = {"name": "bench", "device": "cpu", "threads": threads, "deviceTier": f"{kv_bytes}B"}
+    spec = {"model": model, "workers": [worker], "pin": {"weights": "int8"}, "planner": {"mode": "frozen"}}
+    cluster = folder / "cluster.yaml"
+    cluster.write_text(json.dumps({"apiVersion": "setpoint/v1", "kind": "Cluster", "spec": spec}))
+    control, inference = _free_ports(2)
+    command = [sys.executable, "-P", "-m", "setpoint", "serve", "-f", cluster, "--state", folder / "state"]
+    command += ["--host", HOST, "--port", str(control), "--inference-port", str(inference)]
+    with _running("setpoint serve", command, folder / "setpoint.log", control) as process:
+        yield Server(f"http://{HOST}:{inference}", process)
+
+
+@contextmanager
+def llama_server(
+    folder: Path, program: Path, gguf: Path, threads: int, slots: int, slot_tokens: int
+) -> Iterator[Server]:
+    """Its store of past prompts is off: no prompt comes twice, so that would only cost it time and memory."""
+    (port,) = _free_ports(1)
+    command = [program.absolute(), "--model", gguf, "--host", HOST, "--port", str(port), "--threads", str(threads)]
+    command += ["--parallel", str(slots), "--ctx-size", str(slots * slot_tokens), "--cache-ram", "0"]
+    with _running("llama-server", command, folder / "llama-server.log", port) as process:
+        yield Server(f"http://{HOST}:{port}", process)
+
+
+def torch_bytes() -> int:
+    """The resident memory of a Python that has only imported torch."""
+    code = "import psutil, torch; print(psutil.Process().memory_info().rss)"
+    return int(subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, check=True).stdout)
+
+
+@contextmanager
+def _running(name: str, command: Sequence[object], log: Path, port: int) -> Iterator[psutil.Process]:
+    try:
+        with log.open("wb") as output:
+            process = psutil.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+    except OSError as error:
+        raise Failure(f"can't start {name}: {error}") from error
+    try:
+        deadline = time.monotonic() + START_S
+        while not _healthy(port):
+            if process.poll() is not None or time.monotonic() > deadline:
+                last_words = log.read_text(errors="replace").strip().rpartition(os.linesep)[2]
+                raise Failure(f"{name} did not start: {last_words or 'it wrote nothing'}")
+            time.sleep(0.2)
+        yield process
+    finally:
+        children = []
+        with suppress(psutil.NoSuchProcess):
+            children = process.children(recursive=True)
+        end([process])
+        end(children)
+
+
+def _healthy(port: int) -> bool:
+    try:
+        with closing(HTTPConnection(HOST, port, timeout=5)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]

@@ -1,0 +1,48 @@
+import psutil
+import pytest
+
+from engine.backends.cpu.backend import CpuBackend
+from engine.knobs import Formats
+from engine.model.architecture import from_config
+from engine.model.model import Model
+from engine.model.span import Span
+from engine.model.synthetic import RandomTensors
+
+MB = 2**20
+CONFIG = {
+    "model_type": "llama",
+    "num_hidden_layers": 2,
+    "hidden_size": 512,
+    "intermediate_size": 2048,
+    "num_attention_heads": 8,
+    "vocab_size": 16384,
+    "tie_word_embeddings": True,
+}
+
+
+@pytest.fixture
+def model():
+    architecture = from_config(CONFIG)
+    return Model(architecture, RandomTensors(architecture), CpuBackend(2))
+
+
+def resident():
+    return psutil.Process().memory_info().rss
+
+
+def test_memory_falls_with_the_format_and_a_tied_head_is_stored_once(model):
+    parameters = 2 * 512 * (4 * 512 + 3 * 2048) + 16384 * 512
+    model.step([Span([1], 0, [0], 1)])
+    before = resident()
+    assert model.weight_bytes == 4 * parameters
+    model.set_formats(Formats(weights="int8"))
+    assert model.weight_bytes == pytest.approx(parameters * 8.5 / 8, rel=0.01)
+    assert before - resident() > 4 * parameters - model.weight_bytes - 12 * MB
+
+
+def test_the_cache_takes_memory_only_where_it_was_written(model):
+    before = resident()
+    model.set_cache(512 * MB // model.block_bytes)
+    model.step([Span([1] * 20, 0, [1, 2], 1)])
+    model.set_formats(Formats(kv_format="int8"))
+    assert resident() - before < 32 * MB
