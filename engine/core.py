@@ -73,7 +73,8 @@ class Engine:
         """Raises Refused. A request with a JSON schema comes with that schema compiled."""
         sampling, vocab = request.sampling, self.model.architecture.vocab
         sampler.check(sampling)
-        if (needed := len(request.prompt) + sampling.max_tokens) > self.context_tokens:
+        needed = len(request.prompt) + (0 if request.send_to else sampling.max_tokens)
+        if needed > self.context_tokens:
             raise Refused(f"the prompt and max_tokens come to {needed} tokens; the most is {self.context_tokens}")
         if request.prompt and not 0 <= min(request.prompt) <= max(request.prompt) < vocab:
             raise Refused(f"the prompt has a token outside the vocabulary of {vocab}")

@@ -4,15 +4,17 @@ On a CPU, numpy's vectorized argmax and sort stand in for torch's scalar ones.
 """
 
 import math
-import random
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from engine.messages import Sampling
 
 _TINY = torch.finfo(torch.float32).tiny
+_GROUP = 256
+_UNSEEDED = np.random.default_rng()
 
 
 def argmax(rows: Tensor) -> Tensor:
@@ -31,22 +33,31 @@ def penalize(row: Tensor, sampling: Sampling, prompt: list[int], output: list[in
 
 
 def draw(rows: Tensor, samplings: list[Sampling], positions: list[int]) -> Tensor:
-    """One token for each row, by the Gumbel-max trick.
+    """One token for each row, by the Gumbel-max trick. The rows are overwritten.
 
     A seeded row's noise depends on its seed and its position in the output alone. So neither the batch, nor a
     preemption, nor a draft changes the token, and neither does rounding in the logits, short of a near tie.
     """
     settings = torch.tensor([[each.temperature, each.top_k, each.top_p] for each in samplings], device=rows.device)
     temperature, top_k, top_p = settings.T.unsqueeze(2)
-    weights = ((rows - rows.amax(1, keepdim=True)) / temperature.clamp(min=_TINY)).exp_()
+    weights = rows.sub_(rows.amax(1, keepdim=True)).div_(temperature.clamp(min=_TINY)).exp_()
     if any(each.top_k > 0 or each.top_p < 1 for each in samplings):
         weights *= weights >= _least_kept(weights, top_k, top_p)
-    noise = torch.empty_like(weights)
-    generator = torch.Generator(rows.device)
-    for row, sampling, position in zip(noise, samplings, positions, strict=True):
-        source = random if sampling.seed is None else random.Random(f"{sampling.seed}/{position}")
-        row.uniform_(_TINY, 1, generator=generator.manual_seed(source.getrandbits(63)))
-    return argmax(weights.div_(noise.log_().neg_().clamp_(min=_TINY)))
+    # Drawing a group of tokens, then one of its members, takes a hundredth of the random numbers.
+    if missing := -weights.shape[1] % _GROUP:
+        weights = torch.nn.functional.pad(weights, (0, missing))
+    groups = weights.unflatten(1, (-1, _GROUP))
+    noise = np.stack(
+        [_noise(each.seed, at, _GROUP + groups.shape[1]) for each, at in zip(samplings, positions, strict=True)]
+    )
+    within, between = torch.from_numpy(noise).to(rows.device).clamp_(min=_TINY).tensor_split([_GROUP], 1)
+    group = argmax(groups.sum(2) / between)
+    return group * _GROUP + argmax(groups[torch.arange(len(rows), device=rows.device), group] / within)
+
+
+def _noise(seed: int | None, position: int, count: int) -> NDArray[np.float32]:
+    source = _UNSEEDED if seed is None else np.random.default_rng([seed % 2**64, position])
+    return source.standard_exponential(count, np.float32)
 
 
 def _least_kept(weights: Tensor, top_k: Tensor, top_p: Tensor) -> Tensor:

@@ -49,10 +49,6 @@ class Sender:
             self._count(route.traffic_class, -parcel.data.nbytes)
         return Sent(time.monotonic() - offered, sent)
 
-    def close(self) -> None:
-        while self._open:
-            self._open.popitem()[1].close()
-
     async def _send(self, route: Route, parcel: Parcel, layout: str) -> int:
         name, shape = route.traffic_class, (parcel.positions.stop, parcel.data.shape[1])
         channel, answer = await self._offer(
