@@ -19,6 +19,7 @@ from tui.wording import (
     plan_sections,
     plan_title,
     sheet,
+    why,
 )
 
 LEGEND = (
@@ -59,7 +60,7 @@ def plan_rows(plans: list[Plan]) -> Rows:
 def plan_reason(plan: Plan | None) -> Text:
     if plan is None:
         return Text("None yet. Each change will be listed here, with its reason.", "dim")
-    return Text.assemble((f"#{plan.id} why: ", "bold"), plain(plan.rationale))
+    return Text.assemble((f"#{plan.id} why: ", "bold"), plain(why(plan)))
 
 
 def plan_summary(plan: Plan) -> Text:

@@ -1,16 +1,22 @@
 """States, objectives and plans in words, for the console and the command line alike. Nothing here is markup."""
 
+from __future__ import annotations
+
 import json
 import re
 from datetime import datetime
+from typing import TYPE_CHECKING
 
-from pydantic import JsonValue
 from rich.table import Table
 from rich.text import Text
 
-from intent.status import IntentStatus, ObjectiveStatus, Series
 from intent.units import show
-from planner.plan import Change, Plan
+
+if TYPE_CHECKING:
+    from pydantic import JsonValue
+
+    from intent.status import IntentStatus, ObjectiveStatus, Series
+    from planner.plan import Change, Plan
 
 INTENT_COLUMNS = ("intent", "state", "objective", "observed", "target", "reason")
 PLAN_COLUMNS = ("plan", "at", "trigger", "by", "outcome", "changes")
@@ -104,6 +110,11 @@ def forecast_lines(predicted: dict[str, float], measured: dict[str, float]) -> l
     return lines
 
 
+def why(plan: Plan) -> str:
+    """The rationale, without the diagnosis that it may open with: that is shown by itself."""
+    return plan.rationale.removeprefix(plan.diagnosis).strip() or plan.rationale
+
+
 def plan_sections(plan: Plan) -> dict[str, list[str]]:
     """All that is known of a plan, by heading."""
     rounds = []
@@ -112,7 +123,7 @@ def plan_sections(plan: Plan) -> dict[str, list[str]]:
         rounds += [f"the critic objected: {turn.objection}"] if turn.objection else []
     return {
         "Seen": [plan.diagnosis],
-        "Why": [plan.rationale],
+        "Why": [why(plan)],
         "Remedies": [", ".join(plan.remedies)],
         "Changes": change_lines(plan.changes),
         "Effect": forecast_lines(plan.predicted, plan.measured),

@@ -1,5 +1,6 @@
 """Every command, and the one place where a failure becomes a message and an exit status."""
 
+import importlib
 import inspect
 import io
 import os
@@ -9,42 +10,34 @@ from typing import Annotated
 import typer
 
 from intent.errors import InputError
-from setpoint.cli import bench, intents, offline, plans, running, traces
 from setpoint.cli.output import BAD_INPUT, INTERRUPTED, REFUSED, Failure, print_json, warn
 
-COMMANDS = (
-    running.demo,
-    running.serve,
-    running.tui,
-    offline.validate,
-    offline.translate,
-    intents.plan,
-    intents.apply,
-    intents.status,
-    intents.wait,
-    intents.delete,
-    plans.history,
-    plans.explain,
-    plans.approve,
-    plans.rollback,
-    plans.freeze,
-    plans.resume,
-    traces.replay,
-    traces.capacity,
-    running.doctor,
-)
+# The module of each command, in the order of the help.
+COMMANDS = {
+    **dict.fromkeys(("demo", "serve", "tui", "doctor"), "running"),
+    **dict.fromkeys(("validate", "translate"), "offline"),
+    **dict.fromkeys(("plan", "apply", "status", "wait", "delete"), "intents"),
+    **dict.fromkeys(("history", "explain", "approve", "rollback", "freeze", "resume"), "plans"),
+    **dict.fromkeys(("replay", "capacity"), "traces"),
+    "bench": "bench",
+}
+_PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 
 
-def create_app() -> typer.Typer:
+def create_app(wanted: str) -> typer.Typer:
+    """With only the command `wanted`, if that is one: loading the others would slow its start."""
     settings = {"help_option_names": ["--help", "-h"], "max_content_width": 100}
     app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
     app.callback(invoke_without_command=True)(_root)
-    for command in COMMANDS:
+    for name in [wanted] if wanted in COMMANDS else COMMANDS:
+        command = getattr(importlib.import_module(f"setpoint.cli.{COMMANDS[name]}"), name)
         words, _, examples = (inspect.getdoc(command) or "").partition("\n\nExamples:")
-        # \b keeps the examples from being reflowed.
-        app.command(help=words, short_help=words.splitlines()[0], epilog=f"\b\nExamples:{examples}")(command)
-    passing_on = {"allow_extra_args": True, "ignore_unknown_options": True}
-    app.command(context_settings=passing_on, add_help_option=False)(bench.bench)
+        app.command(
+            help=words,
+            short_help=words.splitlines()[0],
+            epilog=f"\b\nExamples:{examples}",  # \b keeps them from being reflowed
+            context_settings=_PASSING_ON if name == "bench" else None,
+        )(command)
     return app
 
 
@@ -63,7 +56,7 @@ def run(args: list[str]) -> int:
 
 def _run(args: list[str]) -> int:
     try:
-        status = create_app()(args, prog_name="setpoint", standalone_mode=False)
+        status = create_app(args[0] if args else "")(args, prog_name="setpoint", standalone_mode=False)
     except typer.TyperException as error:
         context = getattr(error, "ctx", None)
         hint = f" (see `{context.command_path} --help`)" if context else ""
