@@ -46,7 +46,7 @@ def draw(rows: Tensor, samplings: list[Sampling], positions: list[int]) -> Tenso
     # Drawing a group of tokens, then one of its members, takes a hundredth of the random numbers.
     if missing := -weights.shape[1] % _GROUP:
         weights = torch.nn.functional.pad(weights, (0, missing))
-    groups = weights.unflatten(1, (-1, _GROUP))
+    groups = weights.reshape(len(rows), -1, _GROUP)
     noise = np.stack(
         [_noise(each.seed, at, _GROUP + groups.shape[1]) for each, at in zip(samplings, positions, strict=True)]
     )
