@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
+import httpx
 import psutil
 
 from enforcers.config import GATEWAY, link_target, worker_target
@@ -68,7 +69,7 @@ class Fleet:
         end([process for record in strays if (process := recorded(record)[0])])
         for child in self.children.values():
             child.start()
-        while not all(map(_listens, self.sockets.values())):
+        while not (all(map(_listens, self.sockets.values())) and _is_healthy(self.inference_url)):
             if dead := [child for child in self.children.values() if not child.alive]:
                 raise StartError(f"{dead[0].name} did not start: {dead[0].last_words()} (see {dead[0].log})")
             if stopping():
@@ -183,6 +184,13 @@ def _socket_folder(state: Path) -> Path:
         raise StartError(f"{folder} belongs to someone else; remove it")
     folder.chmod(0o700)
     return folder
+
+
+def _is_healthy(url: str) -> bool:
+    try:
+        return httpx.get(f"{url}/health", trust_env=False, verify=False).is_success  # plain HTTP: no roots to load
+    except httpx.HTTPError:
+        return False
 
 
 def _listens(path: Path) -> bool:

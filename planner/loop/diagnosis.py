@@ -37,7 +37,7 @@ def causes(situation: Situation, hurt: Sequence[Goal], present: Score) -> list[s
             found += _in_the_engine(situation, goal)
         if not present.slow_paths:
             found += _on_the_link(situation, goal)
-    return list(dict.fromkeys(found)) or ["The model is slow even with no other load."]
+    return list(dict.fromkeys(found)) or ["The weights are slow even with no other load."]
 
 
 def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[str]:
@@ -51,13 +51,13 @@ def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[str]:
     prefill_s = max((step.seconds for step in steps if step.tokens > 2 * step.sequences), default=0)
     decode = max((step for step in steps if step.tokens == step.sequences), key=lambda step: step.seconds, default=None)
     if prefill_s > notable_s:
-        yield f"Long prefill chunks hold the worker for {show('ttft', prefill_s, 2)} a step."
+        yield f"The chunks of prefill hold the worker for {show('ttft', prefill_s, 2)} a step."
     if decode and decode.sequences > 4 and decode.seconds > notable_s:
-        yield f"Many running requests, {decode.sequences}, slow each step."
+        yield f"The batch of {decode.sequences} requests slows each step."
     if higher := [other for other in demands if ranks[other] > goal.rank]:
-        yield f"The higher class {higher[0]} takes the engine."
+        yield f"The floor is all that it gets under {higher[0]}."
     if equal := [other for other in busy if ranks[other] == goal.rank]:
-        yield f"It queues beside {equal[0]}, of equal priority."
+        yield f"The priority is the same as that of {equal[0]}."
 
 
 def _on_the_link(situation: Situation, goal: Goal) -> Iterator[str]:
@@ -65,4 +65,4 @@ def _on_the_link(situation: Situation, goal: Goal) -> Iterator[str]:
     if link and goal.objective.metric in ("kv_transfer_time", "link_delay"):
         demand = situation.twin.link(link.name).demand_bit_s
         if greedy := [name for name, rate in demand.items() if rate == math.inf and name != goal.intent.traffic_class]:
-            yield f"Other traffic, {greedy[0]}, crowds the link."
+            yield f"The link is crowded by {greedy[0]}."

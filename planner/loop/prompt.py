@@ -13,24 +13,29 @@ _ROLE = "You tune an LLM server. Answer with the remedy for the problem.\n" + "\
 )
 # Worked cases, worded as the diagnosis words them. A small model chooses by likeness.
 _CASES = (
-    ("Many running requests, 24, slow each step.", "fewer_running"),
-    ("The path of link up delivers only 6Gbit/s of 10Gbit/s.", "follow_path"),
-    ("The higher class voice takes the engine.", "larger_floor"),
-    ("Long prefill chunks hold the worker for 900ms a step.", "shorter_chunks"),
-    ("Other traffic, sync, crowds the link.", "reserve_link"),
-    ("It queues beside eval, of equal priority.", "serve_first"),
-    ("The model is slow even with no other load.", "lighter_weights"),
+    ("voice itl p95 is 90ms, target 50ms.", "The batch of 24 requests slows each step.", "batch_smaller"),
+    ("rag ttft p99 is 4s, target 2s.", "The path of link up delivers only 6Gbit/s of 10Gbit/s.", "path_followed"),
+    ("eval throughput is 9/s, target 40/s.", "The floor is all that it gets under voice.", "floor_larger"),
+    ("rag ttft p99 is 4s, target 2s.", "The chunks of prefill hold the worker for 900ms a step.", "chunks_shorter"),
+    ("api link_delay p50 is 9ms, target 6ms.", "The link is crowded by sync.", "link_reserved"),
+    ("api e2e p50 is 9s, target 6s.", "The priority is the same as that of eval.", "priority_raised"),
+    ("voice itl p95 is 90ms, target 50ms.", "The weights are slow even with no other load.", "weights_lighter"),
 )
 
 
 def messages(symptoms: str, causes: Sequence[str], objections: Sequence[str]) -> list[Message]:
-    """Class and link names are the only text of a user's in it, and their alphabet holds no space or quote."""
+    """`causes` come weightiest first. A small model answers the last one that it reads, so they are told in reverse,
+    and each objection brings the next one to the end.
+
+    Names of classes and links are the only text of a user's here, and their alphabet has no space or quote.
+    """
     conversation = [{"role": "system", "content": _ROLE}]
-    for cause, remedy in _CASES:
-        conversation.append({"role": "user", "content": f"Cause: {cause}"})
+    for seen, cause, remedy in _CASES:
+        conversation.append({"role": "user", "content": f"{seen} Cause: {cause}"})
         conversation.append({"role": "assistant", "content": json.dumps({"remedy": remedy})})
-    question = " ".join([symptoms, *objections, "Cause:", *causes])
-    return [*conversation, {"role": "user", "content": question}]
+    turn = len(objections) % len(causes)
+    told = reversed([*causes[turn:], *causes[:turn]])
+    return [*conversation, {"role": "user", "content": " ".join([*objections, symptoms, "Cause:", *told])}]
 
 
 def schema(offered: Sequence[str]) -> dict[str, Any]:

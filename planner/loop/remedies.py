@@ -136,16 +136,17 @@ def _has_traffic(situation: Situation, name: str) -> bool:
     return name in situation.twin.demands or any(load.demand_bit_s.get(name) for load in situation.twin.links.values())
 
 
-# In alphabetical order: the model is offered them unranked.
+# In alphabetical order, since the model is offered them unranked. A name starts with the noun that the diagnosis
+# uses for the matching cause: a small model can follow a word where it cannot follow a meaning.
 REMEDIES = {
     remedy.name: remedy
     for remedy in (
-        Remedy("fewer_running", "fewer requests of other classes in the batch", _fewer_running),
-        Remedy("follow_path", "shape the link to what its path delivers", _follow_path),
-        Remedy("larger_floor", "a larger share of the engine under higher classes", _larger_floor),
-        Remedy("lighter_weights", "a faster weight format, within the quality budget", _lighter_weights, pauses=True),
-        Remedy("reserve_link", "reserve part of the link for the class", _reserve_link),
-        Remedy("serve_first", "put the class ahead of those of equal priority", _serve_first),
-        Remedy("shorter_chunks", "shorter prefill chunks for other classes", _shorter_chunks),
+        Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running),
+        Remedy("chunks_shorter", "shorter prefill chunks for other classes", _shorter_chunks),
+        Remedy("floor_larger", "a larger share of the engine under higher classes", _larger_floor),
+        Remedy("link_reserved", "a reserved part of the link", _reserve_link),
+        Remedy("path_followed", "shaping the link to what its path delivers", _follow_path),
+        Remedy("priority_raised", "a place ahead of classes of equal priority", _serve_first),
+        Remedy("weights_lighter", "a faster weight format, within the quality budget", _lighter_weights, pauses=True),
     )
 }

@@ -11,6 +11,7 @@ from planner.assurance.metrics import Metrics
 RECENT_S = 20.0
 _STANDING_REPORTS = 3
 _SHAPES_KEPT = 64
+_ASSUMED_OUTPUT_TOKENS = 256
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,11 @@ def observe_class(metrics: Metrics, traffic_class: str, waited_for: bool) -> Dem
     is `waited_for` (it has a latency objective): its backlog is the symptom to be mended, not its demand.
     """
     traffic = metrics.of_class(traffic_class, metrics.now - RECENT_S)
-    shapes = tuple([*traffic.shapes, *(request.shape for request in traffic.in_flight)][-_SHAPES_KEPT:])
+    # A request in flight states only a limit on its output, and that is often the whole context.
+    longest = max((shape.output_tokens for shape in traffic.shapes), default=_ASSUMED_OUTPUT_TOKENS)
+    open_ended = (request.shape for request in traffic.in_flight)
+    unfinished = [shape._replace(output_tokens=min(shape.output_tokens, longest)) for shape in open_ended]
+    shapes = tuple([*traffic.shapes, *unfinished][-_SHAPES_KEPT:])
     seconds = [second for second, arrived in traffic.arrivals.items() if arrived]
     latest = traffic.concurrency[-_STANDING_REPORTS:]
     if shapes and latest and all(latest) and not (waited_for and seconds):
