@@ -62,6 +62,10 @@ def weight_files(path: Path) -> list[Path]:
 
 
 def load_tokenizer(path: Path) -> Tokenizer:
+    if path.is_file():
+        from engine.model.gguf import tokenizer as gguf
+
+        return gguf.load_tokenizer(path)
     try:
         tokenizer = Tokenizer.from_file(str(path / "tokenizer.json"))
     except Exception as error:  # the library raises nothing narrower
@@ -72,6 +76,10 @@ def load_tokenizer(path: Path) -> Tokenizer:
 
 
 def read_chat_format(path: Path) -> ChatFormat:
+    if path.is_file():
+        from engine.model.gguf import tokenizer as gguf
+
+        return gguf.read_chat_format(path)
     settings = _optional_json(path / "special_tokens_map.json") | _optional_json(path / "tokenizer_config.json")
     template = settings.get("chat_template")
     if (path / "chat_template.jinja").exists():

@@ -66,9 +66,12 @@ class Architecture:
 
 
 def read_architecture(path: Path) -> Architecture:
-    config = read_json(path / "config.json")
     try:
-        return from_config(config)
+        if path.is_file():
+            from engine.model.gguf.config import read_config
+
+            return from_config(read_config(path))
+        return from_config(read_json(path / "config.json"))
     except KeyError as error:
         raise ModelError(f"{path}: the model's configuration lacks {error}") from error
     except (TypeError, ValueError, ZeroDivisionError) as error:

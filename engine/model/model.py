@@ -45,7 +45,7 @@ class Model:
         """Without `formats`, it loads in the device's exact ones."""
         architecture = read_architecture(path)
         backend, notes = choose_backend(device, threads)
-        model = cls(architecture, open_tensors(path), backend, formats)
+        model = cls(architecture, open_tensors(path, architecture), backend, formats)
         model.threads, model.notes = threads, notes
         return model
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 import msgspec
-import platformdirs
 from filelock import FileLock
+from platformdirs import user_cache_path
 
 from engine.checkpoint import load_tokenizer, weight_files
 from engine.knobs import BLOCK_TOKENS, Formats
@@ -49,7 +49,7 @@ def profiles(model: Model, path: Path, also: Formats, text: Path | None = None) 
     """
     wanted = list({formats.key: formats.formats for formats in (*model.candidate_formats(), also)}.values())
     content = quality.read_text(text)
-    folder = platformdirs.user_cache_path("setpoint") / "profiles"
+    folder = user_cache_path("setpoint") / "profiles"
     folder.mkdir(parents=True, exist_ok=True)
     files = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in weight_files(path)]
     subject = _digest(files, model.architecture, model.backend_name, model.backend.fingerprint, _processor())

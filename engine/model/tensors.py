@@ -7,6 +7,8 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from engine.checkpoint import ModelError, weight_files
+from engine.model.architecture import Architecture
+from engine.model.gguf.tensors import GgufTensors
 
 
 class Tensors(Protocol):
@@ -45,5 +47,5 @@ class SafetensorsFiles:
         return tensor
 
 
-def open_tensors(path: Path) -> Tensors:
-    return SafetensorsFiles(path)
+def open_tensors(path: Path, architecture: Architecture) -> Tensors:
+    return GgufTensors(path, architecture) if path.is_file() else SafetensorsFiles(path)

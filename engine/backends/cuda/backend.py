@@ -14,7 +14,7 @@ from engine.backends.base import Attention, Forward, Norm
 from engine.backends.cuda.attention import attend
 from engine.backends.cuda.batch import Batch, Shape, pack, unpack
 from engine.backends.cuda.cache import SlabCache
-from engine.backends.cuda.graphs import BUFFER_WORDS, MAX_DECODES, Graphs, bucket
+from engine.backends.cuda.graphs import BUFFER_WORDS, WARMED, Graphs, bucket
 from engine.backends.cuda.linear import ALIGNMENT, Weight, linear, quantize
 from engine.backends.cuda.rowwise import add_rmsnorm, gate, rope_write
 from engine.checkpoint import ModelError
@@ -98,15 +98,13 @@ class CudaBackend:
         self._graphs = None
 
     def warm(self, prefill: Forward[Batch], decode: Forward[Batch], cache: SlabCache) -> None:
-        """Every kernel variant, and the graphs of decoding. Those of mixed steps are recorded when first needed."""
+        """Enough graphs to compile every kernel variant. The others are recorded when first needed."""
         if not self._on_gpu:
             return
         torch.cuda.empty_cache()
         with torch.cuda.device(self.device):
-            for power in range(MAX_DECODES.bit_length()):
-                self._graphs_of(cache).record(decode, Shape(1 << power, 0, 0))
-            for shape in (Shape(0, 2, 32), Shape(0, 2, 64), Shape(0, 2, 128), Shape(1, 2, 256)):
-                prefill(unpack(pack([], shape, cache).to(self.device), shape, cache))
+            for shape in WARMED:
+                self._graphs_of(cache).record(prefill if shape.chunks else decode, shape)
 
     def run(self, forward: Forward[Batch], spans: Sequence[Span], cache: SlabCache) -> Tensor:
         exact = Shape.of(spans)

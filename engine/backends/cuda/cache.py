@@ -32,11 +32,11 @@ class SlabCache:
         return cls(architecture, [PagedCache(part, blocks, kv_format, dtype, device) for part in parts])
 
     def read(self, ids: Sequence[int]) -> Tensor:
-        index = torch.tensor(ids, dtype=torch.int64, device=self.device)
+        index = self._index(ids)
         return torch.cat([slab.read(index).view(torch.int64) for slab in self._slabs], 1).view(torch.uint8)
 
     def write(self, ids: Sequence[int], data: Tensor) -> None:
-        index = torch.tensor(ids, dtype=torch.int64, device=self.device)
+        index = self._index(ids)
         parts = torch.split(data.to(self.device), [slab.block_bytes for slab in self._slabs], 1)
         for slab, part in zip(self._slabs, parts, strict=True):
             slab.write(index, part)
@@ -47,3 +47,8 @@ class SlabCache:
             self._slabs[index] = self._slabs[index].converted(kv_format)
             torch.cuda.empty_cache()  # or small tensors would settle in the freed slab, and pin it
         return SlabCache(self.architecture, self._slabs)
+
+    def _index(self, ids: Sequence[int]) -> Tensor:
+        """Sent without waiting for the card."""
+        pinned = self.device.type == "cuda"
+        return torch.tensor(ids, dtype=torch.int64, pin_memory=pinned).to(self.device, non_blocking=True)

@@ -26,7 +26,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
     | {"num_attention_heads": 2, "num_key_value_heads": 1, "sliding_window": 24, "sliding_window_pattern": 2},
 }
 # New tokens of each sequence in each step: graphs of both kinds, a step too large for one, and padded rows.
-STEPS = [[20, 2, 0, 0], [7, 1, 130, 0], [1, 1, 1, 600], [1, 1, 1, 0], [1, 3, 1, 1], *[[1, 1, 1, 1]] * 3, [0, 0, 0, 1]]
+STEPS = [[20, 2, 0, 0], [7, 1, 130, 0], [1, 1, 1, 2100], [1, 1, 1, 0], [1, 3, 1, 1], *[[1, 1, 1, 1]] * 3, [0, 0, 0, 1]]
 
 
 class Check(NamedTuple):
@@ -48,10 +48,10 @@ def check_all(backend: AnyBackend) -> Iterator[Check]:
 
 def check_model(backend: AnyBackend, family: str, formats: Formats, steps: list[list[int]]) -> Check:
     """The reference computes in fp32 on the same rounded weights."""
-    architecture = from_config(CONFIGS[family] | {"model_type": family, "max_position_embeddings": 1024})
+    architecture = from_config(CONFIGS[family] | {"model_type": family, "max_position_embeddings": 4096})
     tensors = RandomTensors(architecture)
     got = _logits(Model(architecture, tensors, backend, formats), steps)
-    rounded = _Rounded(tensors, formats.weights)
+    rounded = _Rounded(tensors, formats.weights, backend.device)
     want = _logits(Model(architecture, rounded, ReferenceBackend(), Formats(kv_format=formats.kv_format)), steps)
     # Beyond the arithmetic's rounding: a KV value may round the other way, and the reference has no fp8 activations.
     limit = 0.03 if backend.device.type == "cuda" else 1e-4
@@ -74,15 +74,18 @@ def restored(weight: Weight) -> Tensor:
 
 
 class _Rounded:
-    def __init__(self, tensors: RandomTensors, fmt: WeightFormat) -> None:
-        self._tensors, self._fmt = tensors, fmt
+    """On the backend's device, because another one breaks ties another way."""
+
+    def __init__(self, tensors: RandomTensors, fmt: WeightFormat, device: torch.device) -> None:
+        self._tensors, self._fmt, self._device = tensors, fmt, device
 
     def __contains__(self, name: str) -> bool:
         return name in self._tensors
 
     def __getitem__(self, name: str) -> Tensor:
-        tensor = self._tensors[name]
-        return restored(quantize(tensor, self._fmt)) if name.endswith("_proj.weight") else tensor
+        if not name.endswith("_proj.weight"):
+            return self._tensors[name]
+        return restored(quantize(self._tensors[name].to(self._device), self._fmt)).cpu()
 
 
 def _logits(model: Model, steps: list[list[int]]) -> Tensor:

@@ -10,8 +10,10 @@ from engine.backends.cuda.batch import Batch, Shape, unpack
 from engine.backends.cuda.cache import SlabCache
 
 # A larger step keeps the card busy by itself, and padding it would cost more than launching it.
-MAX_DECODES, MAX_CHUNK_TOKENS = 256, 512
+MAX_DECODES, MAX_CHUNK_TOKENS = 256, 2048
+_COARSEST = 256  # buckets double up to here, and then grow by this much
 BUFFER_WORDS = 1 << 22  # a step whose block tables are longer runs without a graph
+WARMED = [*(Shape(1 << power, 0, 0) for power in range(7)), Shape(0, 16, 32), Shape(0, 16, 128), Shape(16, 16, 512)]
 
 
 class Recording(NamedTuple):
@@ -55,10 +57,10 @@ class Graphs:
         hidden = self._output[: shape.rows]
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            forward(batch)  # compiles, which a capture can't
-            self._stream.synchronize()
+            hidden[:1] @ hidden[:1].T  # cuBLAS sets itself up for each thread and stream, which it can't in a capture
             # Not torch.cuda.graph, which collects garbage and empties the allocator's cache each time.
-            graph.capture_begin(self._pool, capture_error_mode="thread_local")
+            # Relaxed, so that Triton may load a kernel that it compiles on the way.
+            graph.capture_begin(self._pool, capture_error_mode="relaxed")
             try:
                 hidden.copy_(forward(batch))
             finally:
@@ -68,4 +70,4 @@ class Graphs:
 
 
 def _room(count: int, least: int) -> int:
-    return count and max(least, 1 << (count - 1).bit_length())
+    return count and max(least, min(1 << (count - 1).bit_length(), -(-count // _COARSEST) * _COARSEST))

@@ -1,13 +1,12 @@
 """The two ceilings of a card, measured: no step can beat them by much."""
 
-import statistics
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 
-_SIDE, _PRODUCTS, _COPIED_FLOATS = 8192, 5, 1 << 29
+_SIDE, _IN_A_ROW, _COPIED_FLOATS = 8192, 5, 1 << 29
 
 
 class Roofline(NamedTuple):
@@ -25,16 +24,18 @@ def measure_roofline(device: torch.device) -> Roofline:
         torch.cuda.get_device_name(device),
         f"torch {torch.__version__}",
         2 * floats.nbytes / _seconds(floats.clone, device),
-        2 * _SIDE**3 * _PRODUCTS / _seconds(lambda: [matrix @ matrix.T for _ in range(_PRODUCTS)], device),
+        2 * _SIDE**3 / _seconds(lambda: matrix @ matrix.T, device),
     )
 
 
 def _seconds(run: Callable[[], object], device: torch.device) -> float:
+    """The best of several: a low ceiling would flatter whatever is held against it."""
     times = []
     for _ in range(9):
         torch.cuda.synchronize(device)
         start = time.perf_counter()
-        run()
+        for _ in range(_IN_A_ROW):
+            run()
         torch.cuda.synchronize(device)
         times.append(time.perf_counter() - start)
-    return statistics.median(times)
+    return min(times) / _IN_A_ROW

@@ -1,0 +1,1 @@
+"""Models in the single-file format of llama.cpp."""

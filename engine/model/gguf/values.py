@@ -1,0 +1,18 @@
+"""Reads one tensor of a GGUF file as floats."""
+
+from pathlib import Path
+
+import numpy as np
+from gguf.quants import dequantize
+from numpy.typing import NDArray
+
+from engine.checkpoint import ModelError
+from engine.model.gguf.header import Stored
+
+
+def read_values(path: Path, stored: Stored) -> NDArray[np.float32]:
+    try:
+        data = np.fromfile(path, np.uint8, stored.nbytes, offset=stored.offset).reshape(*stored.shape[:-1], -1)
+        return np.asarray(dequantize(data, stored.kind), np.float32).reshape(stored.shape)
+    except (OSError, ValueError, NotImplementedError) as error:
+        raise ModelError(f"can't read a tensor of type {stored.kind.name} from {path}: {error}") from error
