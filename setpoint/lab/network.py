@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,10 +10,13 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from enforcers.link import options
-from enforcers.link.netlink import ROOT, Netlink, Node
-from enforcers.link.tree import OFFLOAD_BYTES
+from enforcers.link.tree import OFFLOAD_BYTES, Tree
 from setpoint.lab.bulk import Bulk
 from setpoint.lab.namespaces import call_in, new_netns
+
+if sys.platform == "linux":  # elsewhere there is no pyroute2, and `unavailable` says so
+    from enforcers.link.netlink import ROOT, Netlink, Node
+    from enforcers.link.reconcile import Device
 
 T = TypeVar("T")
 _PATH_BURST_S = 0.004
@@ -31,6 +35,15 @@ class End:
 
     def call(self, function: Callable[[], T]) -> T:
         return call_in(self.netns, function)
+
+    def tree(self) -> Tree:
+        """Setpoint's tree on this end, as the kernel has it. It is empty if there is none."""
+
+        def read() -> Tree | None:
+            with Netlink() as netlink:
+                return Device(netlink, socket.if_nametoindex(self.interface)).read()
+
+        return self.call(read) or Tree({}, {}, ())
 
     def socket(self, family: int = socket.AF_INET, kind: int = socket.SOCK_STREAM) -> socket.socket:
         return self.call(lambda: socket.socket(family, kind))

@@ -1,0 +1,72 @@
+"""A high-priority transfer beside a bulk copy, on a sound path and on one that silently slows."""
+
+import math
+import statistics
+import time
+from collections.abc import Sequence
+
+from setpoint.bench.link import rig
+from setpoint.lab.network import Lab
+from setpoint.lab.transfers import Transfers
+
+CAPACITY_BIT_S = 200_000_000
+TRANSFER_BYTES = 6_000_000
+CAPACITY_LEFT = 0.7
+GOAL = 1.15
+RECOVERY_S = 30
+_AFTER_S = 18  # longer than the longest wait between probes, so the figure includes one
+_IN_A_ROW = 5
+_KV, _BULK = 9000, 873
+_INTENTS: rig.Specs = {
+    "kv": {"priority": "high", "match": {"port": _KV, "protocol": "tcp"}},
+    "backup": {"priority": "best-effort", "match": {"port": _BULK, "protocol": "tcp"}},
+}
+
+
+def measure() -> rig.Result:
+    with Lab(CAPACITY_BIT_S) as lab, Transfers(lab, _KV, TRANSFER_BYTES) as transfers:
+        idle_s = statistics.median(transfers.times_s(10))
+        lab.bulk(_BULK, flows=4)
+        unshaped = transfers.times_s(10)
+        with rig.agent(lab) as agent:
+            agent.configure(rig.policy(rig.link(lab, CAPACITY_BIT_S), _INTENTS))
+            time.sleep(2)  # the path's queue drains
+            shaped = transfers.times_s(40)
+    ratio = _p95(shaped) / idle_s
+    figures = {"idle_s": idle_s, "unshaped_p95_ratio": _p95(unshaped) / idle_s, "shaped_p95_ratio": ratio}
+    return rig.Result(f"p95 at most {GOAL} times the idle median", ratio <= GOAL, figures)
+
+
+def measure_slow_path() -> rig.Result:
+    """The control plane is told nothing: its agent must notice, and its planner must allow following."""
+    reduced = round(CAPACITY_LEFT * CAPACITY_BIT_S)
+    with Lab(CAPACITY_BIT_S) as lab, Transfers(lab, _KV, TRANSFER_BYTES) as transfers:
+        lab.set_path_rate(reduced)
+        idle_s = statistics.median(transfers.times_s(7))
+        lab.set_path_rate(CAPACITY_BIT_S)
+        with rig.control_plane(lab) as client:
+            client.apply(rig.document(_INTENTS))
+            lab.bulk(_BULK, flows=4)
+            transfers.times_s(10)
+            lab.set_path_rate(reduced)
+            lost_at, starts, ratios = time.monotonic(), [], []
+            while (start := time.monotonic() - lost_at) < RECOVERY_S + _AFTER_S:
+                starts.append(start)
+                ratios.append(transfers.times_s(1)[0] / idle_s)
+            plans = [f"{plan.trigger}, by {plan.proposed_by}: {plan.outcome}" for plan in client.plans()]
+    good = (at for at in range(len(starts) - _IN_A_ROW + 1) if max(ratios[at : at + _IN_A_ROW]) <= GOAL)
+    recovered_s = next((starts[at] for at in good), None)
+    after = _p95([ratio for start, ratio in zip(starts, ratios, strict=True) if start >= RECOVERY_S])
+    figures = {
+        "idle_on_reduced_path_s": idle_s,
+        "worst_ratio": max(ratios),
+        "recovered_after_s": recovered_s,
+        f"p95_ratio_after_{RECOVERY_S}_s": after,
+        "plans": plans,
+    }
+    met = after <= GOAL and recovered_s is not None and recovered_s <= RECOVERY_S
+    return rig.Result(f"back at {GOAL} within {RECOVERY_S} s of losing {1 - CAPACITY_LEFT:.0%}", met, figures)
+
+
+def _p95(values: Sequence[float]) -> float:
+    return sorted(values)[math.ceil(0.95 * len(values)) - 1]

@@ -1,0 +1,93 @@
+"""Generated intent sets: each is refused for a true reason, or shown to work by packets and the kernel's counters."""
+
+import random
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from enforcers.link.policy import UNMATCHED, LinkPolicy
+from enforcers.link.tree import build_tree
+from intent.errors import InputError
+from setpoint.bench.link import rig
+from setpoint.bench.link.generated import CAPACITY_MBIT_S, PACKETS, Wish, faults, generate, owners
+from setpoint.lab.agent import Agent
+from setpoint.lab.network import End, Lab
+from setpoint.lab.packets import PACKET_BYTES, Packet, send
+
+SETS = 100
+_PACKETS_A_CLASS = 12
+_PATIENCE_S = 10
+_ORDER = ("critical", "high", "normal", "low", "best-effort")
+
+
+def measure(seed: int, count: int = SETS) -> rig.Result:
+    chance = random.Random(seed)
+    refused = verified = packets = 0
+    wrong: list[str] = []
+    with Lab(CAPACITY_MBIT_S * 10**6) as lab, rig.agent(lab) as agent:
+        link = rig.link(lab, lab.capacity_bit_s)
+        for number in range(count):
+            wishes = generate(chance)
+            try:
+                policy = rig.policy(link, {wish.name: wish.spec() for wish in wishes})
+            except InputError as error:
+                named = [wish for wish in wishes if f'"{wish.name}"' in str(error)]
+                problems = [] if any(words in str(error) for words in faults(named)) else [f"untrue: {error}"]
+                refused += not problems
+            else:
+                agent.configure(policy)
+                active = [wish for wish in wishes if wish.active(rig.NOON.hour)]
+                probes = _probes(chance, active)
+                problems = [
+                    *(f"accepted in spite of: {words}" for words in set(faults(wishes))),
+                    *_misplaced(lab.sender, agent, probes),
+                    *_misshaped(lab.sender, policy, active),
+                ]
+                verified += not problems
+                packets += 2 * sum(map(len, probes.values()))
+            wrong += [f"set {number}: {problem}" for problem in problems]
+    figures = {"sets": count, "refused_truly": refused, "verified": verified, "packets": packets, "wrong": wrong}
+    return rig.Result("every set is refused truly or verified", not wrong, figures)
+
+
+def _probes(chance: random.Random, active: Sequence[Wish]) -> dict[str, list[Packet]]:
+    """By class, a sample of the packets that are its alone."""
+    owned: dict[str, list[Packet]] = {}
+    for packet in PACKETS:
+        names = [wish.name for wish in owners(packet, active)] or [UNMATCHED]
+        if len(names) == 1:
+            owned.setdefault(names[0], []).append(packet)
+    return {name: chance.sample(each, min(len(each), _PACKETS_A_CLASS)) for name, each in owned.items()}
+
+
+def _class_of(queue: str) -> str:
+    return queue.partition(" ")[0]
+
+
+def _misplaced(end: End, agent: Agent, probes: dict[str, list[Packet]]) -> Iterator[str]:
+    """Each packet goes once as a request and once as a reply. The kernel's own few are too small to count as one."""
+    for name, packets in probes.items():
+        agent.report()
+        send(end, [*packets, *(packet._replace(reply=True) for packet in packets)])
+        counted: Counter[str] = Counter()
+        deadline = time.monotonic() + _PATIENCE_S
+        while counted.total() < 2 * len(packets) * PACKET_BYTES and time.monotonic() < deadline:
+            counted.update({_class_of(queue): each.sent_bytes for queue, each in agent.report().classes.items()})
+        found = {queue: size // PACKET_BYTES for queue, size in counted.items() if size >= PACKET_BYTES}
+        if found != {name: 2 * len(packets)}:
+            yield f"{2 * len(packets)} packets of {name} were counted as {found}"
+
+
+def _misshaped(end: End, policy: LinkPolicy, active: Sequence[Wish]) -> Iterator[str]:
+    """The kernel's classes hold the stated rates, and lend in the stated order."""
+    tree = end.tree()
+    minors = {_class_of(queue): minor for minor, queue in build_tree(policy).names.items()}
+    leaves = {wish: tree.classes[minors[wish.name]] for wish in active}
+    for wish, leaf in leaves.items():
+        if 8 * leaf.ceil_bytes_s != 10**6 * (wish.cap_mbit_s or CAPACITY_MBIT_S):
+            yield f"{wish.name} has a ceiling of {leaf.ceil_bytes_s} bytes/s"
+        if wish.floor_mbit_s and 8 * leaf.rate_bytes_s != 10**6 * wish.floor_mbit_s:
+            yield f"{wish.name} has a rate of {leaf.rate_bytes_s} bytes/s"
+        for other, its_leaf in leaves.items():
+            if (_ORDER.index(wish.priority) < _ORDER.index(other.priority)) != (leaf.prio < its_leaf.prio):
+                yield f"{wish.name} and {other.name} borrow in the wrong order"
