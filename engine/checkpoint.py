@@ -91,13 +91,13 @@ def read_chat_format(path: Path) -> ChatFormat:
         for name, token in settings.items()
         if name.endswith("_token") and isinstance(token, str | dict)
     }
-    ends = set()
+    ends: set[int | None] = set()
     for name in ("config.json", "generation_config.json"):
         stated = _optional_json(path / name).get("eos_token_id")
         ends.update(stated if isinstance(stated, list) else [stated])
     if "eos_token" in special:
         ends.add(load_tokenizer(path).token_to_id(special["eos_token"]))
-    return ChatFormat(template, special, frozenset(ends - {None}))
+    return ChatFormat(template, special, frozenset(end for end in ends if end is not None))
 
 
 def _optional_json(path: Path) -> dict[str, Any]:

@@ -134,5 +134,8 @@ class Accelerator(Protocol):
     def affordable_blocks(self, architecture: Architecture, weight_bytes: int, cache: Any) -> int:
         """How many blocks fit in place of `cache`, and leave room to switch to any candidate format."""
 
+    def carry(self, tokens: Tensor) -> None:
+        """Keep these tokens on the device, for the stand-ins of the next step."""
+
     def warm(self, prefill: Forward[Any], decode: Forward[Any], cache: Any) -> None:
         """Compile and record now what the first steps would otherwise wait for. It writes only the scratch block."""

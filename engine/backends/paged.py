@@ -54,7 +54,7 @@ class PagedCache:
         index = torch.as_tensor(ids, dtype=torch.int64, device=self.device)
         parts = torch.split(data.view(torch.int64), [words[0].numel() for words in self._words], 1)
         for words, part in zip(self._words, parts, strict=True):
-            words.index_copy_(0, index, part.unflatten(1, words.shape[1:]))
+            words.index_copy_(0, index, torch.unflatten(part, 1, words.shape[1:]))
 
     def converted(self, kv_format: KVFormat) -> "PagedCache":
         new = PagedCache(self.architecture, self.blocks, kv_format, self.dtype, self.device)

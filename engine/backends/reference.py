@@ -59,7 +59,7 @@ class ReferenceBackend:
         return [Formats(weights="fp32"), Formats(weights="int8")]
 
     def check(self, architecture: Architecture, formats: Formats) -> None:
-        used = {formats.weights, formats.prefill_weights}
+        used = {formats.weights, formats.prefill_weights or formats.weights}
         if "fp8" in used:
             raise ModelError("fp8 weights need a GPU that has fp8; use int8 on a CPU")
         widths = (architecture.hidden, architecture.intermediate, architecture.heads * architecture.head_dim)
@@ -72,7 +72,7 @@ class ReferenceBackend:
             return Weight(weight.to(torch.float32 if fmt == "fp32" else torch.bfloat16))
         if fmt == "int8":
             return Weight(*_grouped_int8(weight))
-        groups = weight.float().unflatten(1, (-1, GROUP))
+        groups = torch.unflatten(weight.float(), 1, (-1, GROUP))
         # The largest value maps to -8, so that all 16 levels are used.
         scale = groups.gather(-1, groups.abs().argmax(-1, keepdim=True)) / -8
         low, high = (groups / scale).nan_to_num_().round_().clamp_(-8, 7).add_(8).to(torch.uint8).chunk(2, -1)
@@ -121,13 +121,15 @@ class ReferenceBackend:
 
     def attend(self, batch: Batch, qkv: Tensor, attention: Attention) -> Tensor:
         shape, kv = batch.cache.architecture, batch.cache.layers[attention.layer]
-        q, k, v = qkv.unflatten(1, (-1, shape.head_dim)).split([shape.heads, shape.kv_heads, shape.kv_heads], 1)
+        heads = qkv.view(len(qkv), -1, shape.head_dim)
+        q, k, v = torch.split(heads, [shape.heads, shape.kv_heads, shape.kv_heads], 1)
         angles = attention.angles[batch.positions, None]
         q, k = _rotated(_normed(q, attention.q_norm), angles), _rotated(_normed(k, attention.k_norm), angles)
         _store(kv.k, kv.k_scale, batch, k)
         _store(kv.v, kv.v_scale, batch, v)
         outputs = []
-        for span, queries in zip(batch.spans, q.split([len(span.tokens) for span in batch.spans]), strict=True):
+        by_span = torch.split(q, [len(span.tokens) for span in batch.spans])
+        for span, queries in zip(batch.spans, by_span, strict=True):
             first = max(0, span.cached - attention.window + 1) if attention.window else 0
             seen = torch.arange(first, span.cached + len(span.tokens))
             blocks = torch.tensor(span.blocks)[seen // BLOCK_TOKENS]
@@ -151,7 +153,7 @@ class ReferenceBackend:
 
 
 def _grouped_int8(matrix: Tensor) -> tuple[Tensor, Tensor]:
-    values, scale = to_int8(matrix.float().unflatten(1, (-1, GROUP)))
+    values, scale = to_int8(torch.unflatten(matrix.float(), 1, (-1, GROUP)))
     return values, scale[..., None]
 
 

@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import psutil
 import torch
@@ -30,6 +31,7 @@ class Model:
     ) -> None:
         self.architecture, self.backend = architecture, backend
         self.device, self.backend_name = backend.device, backend.name
+        self.runs_ahead = isinstance(backend, Accelerator)  # `step` returns before the device is done
         self.threads = 1
         self.notes: list[str] = []
         self.formats = (formats or backend.candidate_formats()[0]).formats
@@ -37,6 +39,7 @@ class Model:
         self._weights = Weights(architecture, tensors, backend)
         self._cache: Cache = backend.new_cache(architecture, 1, self.formats.kv_format)
         self._matrices: dict[WeightFormat, Matrices] = {}
+        self._carried = 0
         self._passes: dict[str, ForwardPass] = {}
         self._pack(self.formats)
 
@@ -102,6 +105,11 @@ class Model:
         self._check(spans)
         return self.backend.run(self._passes["prefill" if holds_prefill(spans) else "decode"], spans, self._cache)
 
+    def carry(self, tokens: Tensor) -> None:
+        """If the model `runs_ahead`: let the next step name these tokens by `stand_in`, before the host knows them."""
+        cast(Accelerator, self.backend).carry(tokens)
+        self._carried = len(tokens)
+
     def read_blocks(self, ids: Sequence[int]) -> Tensor:
         """A copy on the host, as uint8 [len(ids), block_bytes]."""
         data = self.gather_blocks(ids)
@@ -148,7 +156,7 @@ class Model:
                 raise ValueError(f"a span of {len(tokens)} tokens after {cached} can't give {logits} logits")
             if cached + len(tokens) > min(self.architecture.context, len(blocks) * BLOCK_TOKENS):
                 raise ValueError(f"{cached + len(tokens)} tokens overrun the context or their {len(blocks)} blocks")
-            if min(tokens) < 0 or max(tokens) >= self.architecture.vocab:
+            if min(tokens) < -self._carried or max(tokens) >= self.architecture.vocab:
                 raise ValueError(f"a token lies outside the vocabulary of {self.architecture.vocab}")
             self._check_blocks(blocks[cached // BLOCK_TOKENS :])  # earlier steps checked the earlier ones
 

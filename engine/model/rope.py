@@ -32,7 +32,7 @@ class Rope:
         """What each of the head_dim / 2 plain frequencies is multiplied by."""
         pairs = np.arange(head_dim // 2)
         if self.divisors:
-            return 1 / np.array(self.divisors)
+            return np.asarray(1 / np.array(self.divisors), dtype=np.float64)
         if self.kind == "llama3":
             turns = self.original_context * self.theta ** (-2 * pairs / head_dim) / (2 * math.pi)
             kept = np.clip((turns - self.slow) / (self.fast - self.slow), 0, 1)

@@ -16,3 +16,8 @@ class Span(NamedTuple):
 def holds_prefill(spans: Sequence[Span]) -> bool:
     """Decoding, with or without a draft, wants the logits of every token; only a prompt has tokens that need none."""
     return any(len(span.tokens) > span.logits for span in spans)
+
+
+def stand_in(row: int) -> int:
+    """A token id that means this row of the tokens last given to `Model.carry`."""
+    return ~row

@@ -112,7 +112,7 @@ class Weights:
         if self._backend.device.type == "cpu":
             return torch.cat(parts)
         pinned = torch.empty(sum(rows.values()), width, dtype=parts[0].dtype, pin_memory=True)
-        for place, part in zip(pinned.split(list(rows.values())), parts, strict=True):
+        for place, part in zip(torch.split(pinned, list(rows.values())), parts, strict=True):
             place.copy_(part)
         self._pinned[names] = pinned
         return pinned

@@ -41,7 +41,7 @@ class Loads:
         """From asking for other formats, under load, to the next tokens. The old formats come back afterwards."""
         before, ids = self._engine.knobs, self._start(16, 128)
         seconds = _timed(lambda: self._engine.configure(before.model_copy(update=formats.model_dump())))
-        seconds += _timed(self._step)
+        seconds += _timed(self._step) + _timed(self._step)  # the first only launches them
         self._engine.configure(before)
         for request_id in ids:
             self._engine.abort(request_id)
@@ -59,7 +59,7 @@ class Loads:
 
     def _start(self, clients: int, context: int, temperature: float = 0.0, top_p: float = 1.0) -> set[str]:
         """Returns once all of them decode."""
-        most = 1 + DECODE_STEPS + 2 * clients * context // TOKEN_BUDGET + 2
+        most = 1 + DECODE_STEPS + 2 * clients * context // TOKEN_BUDGET + 4
         sampling = Sampling(max_tokens=most, temperature=temperature, top_p=top_p)
         ids = {self._add(self._prompt(context), sampling) for _ in range(clients)}
         waiting = set(ids)

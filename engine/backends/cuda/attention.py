@@ -1,5 +1,8 @@
 """Causal paged GQA attention. A program serves one KV head for one tile: a run of one sequence's query tokens."""
 
+# Triton has no types.
+# mypy: allow-untyped-decorators
+
 import torch
 import triton
 import triton.language as tl

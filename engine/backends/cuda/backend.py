@@ -22,6 +22,7 @@ from engine.knobs import Formats, KVFormat, WeightFormat
 from engine.model.architecture import Activation, Architecture
 from engine.model.span import Span
 
+MAX_CARRIED = 1024  # one token for each running request
 WORKSPACE_BYTES = 2 << 30  # activations, logits, graphs and the sampler
 POOL_SHARE = 0.85  # of what then is free; the rest lets a slab change format, and blocks gather for the host
 
@@ -35,10 +36,11 @@ class CudaBackend:
         self.device, self._on_gpu = device, device.type == "cuda"
         self.dtype = torch.bfloat16 if self._on_gpu else torch.float32
         self._has_fp8 = not self._on_gpu or torch.cuda.get_device_capability(device) >= (8, 9)
-        self._capture_stream = torch.cuda.Stream(device) if self._on_gpu else None
+        self._capture_stream = torch.cuda.Stream(device) if self._on_gpu else None  # type: ignore[no-untyped-call]
         self._graphs: Graphs | None = None
         self._vocabularies: WeakValueDictionary[Tensor, Weight] = WeakValueDictionary()
         self._head: Weight | None = None
+        self._carried = torch.zeros(MAX_CARRIED, dtype=torch.int32, device=device)
 
     @property
     def fingerprint(self) -> str:
@@ -97,6 +99,9 @@ class CudaBackend:
     def reset(self) -> None:
         self._graphs = None
 
+    def carry(self, tokens: Tensor) -> None:
+        self._carried[: len(tokens)] = tokens
+
     def warm(self, prefill: Forward[Batch], decode: Forward[Batch], cache: SlabCache) -> None:
         """Enough graphs to compile every kernel variant. The others are recorded when first needed."""
         if not self._on_gpu:
@@ -114,7 +119,11 @@ class CudaBackend:
             if self._on_gpu and padded and len(packed) <= BUFFER_WORDS:
                 batch, hidden = self._graphs_of(cache).replay(forward, padded, packed)
             else:
-                batch = unpack(packed.to(self.device, non_blocking=True), padded or exact, cache)
+                batch = unpack(
+                    (packed.pin_memory() if self._on_gpu else packed).to(self.device, non_blocking=True),
+                    padded or exact,
+                    cache,
+                )
                 hidden = forward(batch)
             assert self._head is not None
             rows = hidden.index_select(0, batch.wanted[: sum(span.logits for span in spans)])
@@ -122,7 +131,8 @@ class CudaBackend:
             return torch.mm(rows, self._head.data.T, torch.float32) if self._on_gpu else rows @ self._head.data.T
 
     def embed(self, batch: Batch, table: Weight, scale: float) -> tuple[Tensor, Tensor]:
-        x = table.data.index_select(0, batch.tokens).to(self.dtype)
+        carried = self._carried.index_select(0, (~batch.tokens).clamp_(min=0))
+        x = table.data.index_select(0, torch.where(batch.tokens < 0, carried, batch.tokens)).to(self.dtype)
         return x if scale == 1 else x.mul_(scale), torch.zeros_like(x)
 
     def project(self, batch: Batch, x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:

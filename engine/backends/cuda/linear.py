@@ -1,5 +1,8 @@
 """Linear layers over dense, int8 (per-channel), int4 (per-group) and fp8 (per-channel) weights."""
 
+# Triton has no types.
+# mypy: allow-untyped-decorators
+
 from dataclasses import dataclass
 
 import torch

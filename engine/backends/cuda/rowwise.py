@@ -1,5 +1,8 @@
 """Per-token kernels: residual add + RMSNorm, the MLP's gate, RoPE + KV write. All tensors are contiguous."""
 
+# Triton has no types.
+# mypy: allow-untyped-decorators
+
 import torch
 import triton
 import triton.language as tl

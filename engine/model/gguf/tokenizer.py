@@ -59,6 +59,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _byte_level(stated: dict[str, Any], vocabulary: dict[str, int]) -> Tokenizer:
     pre, merges = stated.get("pre", "gpt-2"), [tuple(merge.split(" ")) for merge in stated["merges"]]
+    steps: list[pre_tokenizers.PreTokenizer]
     if pre in _SPLITS:
         steps = [pre_tokenizers.Split(Regex(_SPLITS[pre]), "isolated")]
     elif pre in ("smollm", "gpt-2"):

@@ -8,11 +8,13 @@ pytest.importorskip("triton")
 from engine.backends.cuda.batch import Shape
 from engine.backends.cuda.check import CONFIGS, check_all, check_model, worst_error
 from engine.backends.cuda.graphs import bucket
+from engine.backends.cuda.host_tier import PinnedStore
 from engine.checkpoint import ModelError
 from engine.knobs import Formats
+from engine.kv.moves import Drop, Offload, Restore
 from engine.model.architecture import from_config
 from engine.model.model import Model
-from engine.model.span import Span
+from engine.model.span import Span, stand_in
 from engine.model.synthetic import RandomTensors
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -57,6 +59,16 @@ def test_a_sequence_goes_on_across_a_change_of_formats(backend):
     assert model.weight_bytes < dense_bytes
 
 
+def test_a_stand_in_is_the_token_that_was_carried(backend):
+    model = small_model(backend, num_hidden_layers=1)
+    model.set_cache(2)
+    want = model.step([Span([5, 9], 0, [1], 1)]).clone()
+    model.carry(torch.tensor([3, 9], device=backend.device))
+    assert torch.equal(model.step([Span([5, stand_in(1)], 0, [1], 1)]), want)
+    with pytest.raises(ValueError, match="vocabulary"):
+        model.step([Span([stand_in(2)], 0, [1], 1)])
+
+
 def test_formats_without_a_kernel_are_refused(backend):
     with pytest.raises(ModelError, match="activations"):
         small_model(backend).set_formats(Formats(weights="int8", activations="int8"))
@@ -65,9 +77,9 @@ def test_formats_without_a_kernel_are_refused(backend):
 
 
 def test_a_bucket_has_room_for_its_step_and_large_steps_have_none():
-    for shape in (Shape(1, 0, 0), Shape(33, 0, 0), Shape(0, 1, 2), Shape(5, 17, 300), Shape(256, 1, 512)):
+    for shape in (Shape(1, 0, 0), Shape(33, 0, 0), Shape(0, 1, 2), Shape(5, 17, 300), Shape(256, 1, 1025)):
         assert all(size <= room for size, room in zip(shape, bucket(shape), strict=True))
-    assert bucket(Shape(0, 1, 513)) is None
+    assert bucket(Shape(0, 1, 2049)) is None
     assert bucket(Shape(257, 0, 0)) is None
 
 
@@ -82,3 +94,13 @@ def test_the_default_pool_leaves_room_for_every_candidate_format(backend):
         assert model.step([Span([5, 6, 7], 0, [model.blocks - 1], 1)]).isfinite().all()
     with pytest.raises(ModelError, match="too little free memory"):
         model.set_cache(4 * model.blocks)
+
+
+def test_the_host_tier_returns_each_block_though_its_slots_are_reused(backend):
+    model = small_model(backend)
+    model.set_cache(5)
+    store, data = PinnedStore(model), torch.randint(256, (4, model.block_bytes), dtype=torch.uint8)
+    model.write_blocks([1, 2, 3, 4], data)
+    store.apply([Offload(1, b"a"), Offload(2, b"b"), Drop(b"a"), Offload(3, b"c"), Restore(1, b"b"), Offload(4, b"d")])
+    store.apply([Restore(4, b"c"), Restore(2, b"d")])
+    assert torch.equal(model.read_blocks([1, 4, 2]), data[1:])

@@ -1,0 +1,63 @@
+"""Compiles, without a card, the kernels that one layer of a 4B model launches. Usage: compile_kernels CAPABILITY
+
+It runs in a process of its own, because Triton decides at import whether it interprets or compiles.
+"""
+
+import json
+import sys
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from engine.backends.base import Attention, Norm
+from engine.backends.cuda.backend import CudaBackend
+from engine.backends.cuda.batch import Shape, pack, unpack
+from engine.backends.cuda.linear import linear, quantize
+from engine.backends.cuda.rowwise import add_rmsnorm, gate
+from engine.model.architecture import from_config
+
+
+def launch_everything(capability):
+    def rows(count, width):
+        return torch.ones(count, width, dtype=torch.bfloat16)
+
+    sizes = {"hidden_size": 2560, "intermediate_size": 9728, "num_attention_heads": 32, "num_key_value_heads": 8}
+    architecture = from_config(sizes | {"model_type": "qwen3", "num_hidden_layers": 1, "vocab_size": 8})
+    backend, shape, norm = CudaBackend(torch.device("cpu")), Shape(1, 1, 32), Norm(torch.ones(128), 1e-6)
+    backend.dtype = torch.bfloat16
+    add_rmsnorm(rows(1, 2560), rows(1, 2560), Norm(torch.ones(2560), 1e-6))
+    gate(rows(1, 2048), "gelu")
+    for kv_format, window in (("full", 0), ("int8", 512)):
+        cache = backend.new_cache(architecture, 1, kv_format)
+        attention = Attention(0, torch.ones(1, 128), norm, norm, window, 0.1)
+        backend.attend(unpack(pack([], shape, cache), shape, cache), rows(shape.rows, 6144), attention)
+    for fmt in ("int8", "int4"):
+        for count in (1, 129):
+            linear(rows(count, 512), quantize(rows(64, 512), fmt))
+    if capability >= 90:
+        linear(rows(1, 512), quantize(rows(64, 512), "fp8"))
+
+
+def main(capability):
+    compiled, run = [], triton.JITFunction.run
+
+    def compile_only(function, *arguments, warmup, **options):
+        kernel = run(function, *arguments, warmup=True, **options)
+        compiled.append({"name": kernel.name, "bytes": len(kernel.asm["cubin"]), "arch": kernel.metadata.target.arch})
+
+    triton.JITFunction.run = compile_only
+    triton.runtime.driver.set_active(
+        SimpleNamespace(
+            get_current_target=lambda: GPUTarget("cuda", capability, 32),
+            get_current_device=lambda: 0,
+            get_current_stream=lambda device: 0,
+        )
+    )
+    launch_everything(capability)
+    print(json.dumps(compiled))
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
