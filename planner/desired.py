@@ -1,6 +1,6 @@
 """The desired state at one moment: the stored intents, what they state, and the planner's tuning over that."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -16,7 +16,7 @@ from planner.memory import StoredIntent
 from planner.plan import Change
 from planner.site import Site
 from planner.stated import stated_configuration
-from planner.tuning import carried_over, combined
+from planner.tuning import carried_over, combined, objections
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,18 @@ class Desired:
         link_critic.check(self.site.cluster.links, everything)
         return replace(self, stored=stored).at(moment)
 
-    def tuned(self, changes: Iterable[Change], undo: bool = False) -> "Desired":
+    def tuned(self, changes: Iterable[Change]) -> "Desired":
+        """Raises ValueError if the changes may not be made."""
         settings: Settings = {}
         for change in changes:
-            settings.setdefault(change.target, {})[change.knob] = change.before if undo else change.after
-        return replace(self, tuning=combined(self.stated, self.tuning, settings))
+            settings.setdefault(change.target, {})[change.knob] = change.after
+        tuning = combined(self.stated, self.tuning, settings)
+        if refused := objections(self.site, self.intents, self.stated, tuning):
+            raise ValueError(refused[0])
+        return replace(self, tuning=tuning)
+
+    def undone(self, changes: Sequence[Change]) -> "Desired":
+        """Raises ValueError if the changes are no longer in force, or may not be taken back."""
+        if self.tuned(changes).tuning != self.tuning:
+            raise ValueError("a later plan or intent has changed the same knobs")
+        return self.tuned(change.model_copy(update={"after": change.before}) for change in changes)

@@ -42,3 +42,12 @@ class Plan(BaseModel):
     outcome: Outcome = "pending"
     verdict: str = ""  # why it was confirmed, rolled back or rejected
     commands: list[str] = []  # the tc commands that equal its changes to links
+
+    @property
+    def fate(self) -> str:
+        """The outcome, as it reads after "is"."""
+        return {"probation": "on probation", "rolled_back": "rolled back"}.get(self.outcome, self.outcome)
+
+    @property
+    def stands(self) -> bool:
+        return self.outcome in ("pending", "probation", "confirmed")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from intent.units import show
 from planner.assurance.judge import state_of
 from planner.assurance.readings import Reading
+from planner.desired import Desired
 from planner.loop.situation import Goal
 from planner.plan import Plan
 
@@ -26,6 +27,7 @@ class Verdict(NamedTuple):
 @dataclass(frozen=True)
 class Probation:
     plan: Plan
+    trial: Desired
     started_at: float
     before: Mapping[Goal, Reading]
 

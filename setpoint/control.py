@@ -56,7 +56,7 @@ class ControlPlane:
             yield self._controller
 
     def status(self) -> Status:
-        return self._controller.status()
+        return self._controller.status().model_copy(update={"inference_port": self._fleet.port})
 
     def series(self, seconds: int) -> list[Series]:
         return self._controller.assurance.series(seconds)

@@ -40,7 +40,7 @@ class StartError(OSError):
 
 class Fleet:
     def __init__(self, cluster: Cluster, state: Path, host: str, port: int) -> None:
-        self.cluster, self._state, self._host, self._port = cluster, state, host, port
+        self.cluster, self._state, self._host, self.port = cluster, state, host, port
         self._run = _socket_folder(state)
         self.planner_key = kept_secret(state / "planner-key")
         self.children: dict[str, Child] = {}
@@ -53,7 +53,7 @@ class Fleet:
     @property
     def inference_url(self) -> str:
         host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._host, self._host)
-        return f"http://[{host}]:{self._port}" if ":" in host else f"http://{host}:{self._port}"
+        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
 
     def start(self, stopping: Callable[[], bool] = lambda: False) -> Site:
         """Returns once every model is loaded and measured. Call `stop` whether it succeeds or not."""
@@ -135,7 +135,7 @@ class Fleet:
         return child
 
     def _gateway(self, model: str) -> Child:
-        options = {"model": model, "model-name": self.cluster.model, "host": self._host, "port": self._port}
+        options = {"model": model, "model-name": self.cluster.model, "host": self._host, "port": self.port}
         workers = [f"--worker={self._path(worker_target(each.name), '.requests')}" for each in self.cluster.workers]
         child = self._child(GATEWAY, "engine.gateway", [*_options(options), *workers])
         child.env = {"SETPOINT_PLANNER_KEY": self.planner_key}

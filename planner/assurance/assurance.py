@@ -3,12 +3,11 @@
 from collections import defaultdict, deque
 from collections.abc import Mapping
 from datetime import datetime
-from functools import cache
 
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.status import IntentStatus, ObjectiveStatus, Point, Series
-from planner.assurance.judge import Limit, judge_intent, judge_objective, latest_reading
+from planner.assurance.judge import Limit, judge_intent, judge_objective, latest_reading, state_of
 from planner.assurance.metrics import Metrics, Reports
 from planner.assurance.reach import idle_limit
 from planner.assurance.readings import Reading, read
@@ -48,8 +47,20 @@ class Assurance:
             if (goal.intent.traffic_class, goal.objective) not in self._below_floor
         }
 
+    def still_missed(self, desired: Desired, readings: Mapping[Goal, Reading]) -> list[Goal]:
+        """Misses that have stopped stay in the window for a while, and are no cause for a change."""
+        return [
+            goal
+            for goal, reading in readings.items()
+            if state_of(goal.objective, reading) == "violated"
+            and state_of(goal.objective, self.recent(desired, goal.intent, goal.objective)) != "met"
+        ]
+
     def judge(self, desired: Desired, faults: Mapping[str, str]) -> list[IntentStatus]:
         self._find_floors(desired)
+        for goal in list(self.unreached):
+            if state_of(goal.objective, self.reading(desired, goal.intent, goal.objective)) != "violated":
+                del self.unreached[goal]
         limits = {(goal.intent.traffic_class, goal.objective): limit for goal, limit in self.unreached.items()}
         limits |= self._below_floor
         statuses = []
@@ -65,12 +76,12 @@ class Assurance:
         return statuses
 
     def _find_floors(self, desired: Desired) -> None:
-        twin = cache(lambda: observe_twin(desired.site, self.metrics, desired.intents, desired.configuration))
+        twin = observe_twin(desired.site, self.metrics, desired.intents, desired.configuration)
         self._below_floor = {}
         for name in desired.active:
             intent = desired.stored[name].intent
             for objective in intent.objectives:
-                demand, slowdown = twin().demands.get(intent.traffic_class), min(twin().slowdowns.values(), default=1)
+                demand, slowdown = twin.demands.get(intent.traffic_class), min(twin.slowdowns.values(), default=1)
                 if limit := idle_limit(desired.site, desired.intents, objective, demand, slowdown):
                     self._below_floor[intent.traffic_class, objective] = limit
 

@@ -88,8 +88,7 @@ class Scorer:
                 percent = objective.percent and 100 - (100 - objective.percent) * MISSES_PLANNED
                 ratio = (forecast.value(goal.intent, objective, percent) or value) * bias / objective.value / HEADROOM
             shortfalls[goal] = math.log(max(ratio, 1))
-        paths_bit_s = {name: load.path_bit_s for name, load in self.situation.twin.links.items()}
-        slow = slow_paths(forecast.configuration, paths_bit_s)
+        slow = slow_paths(forecast.configuration, forecast.twin)
         return Score(tuning, predicted, shortfalls, slow, forecast.tokens_per_s)
 
 

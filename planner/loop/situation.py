@@ -1,5 +1,6 @@
 """Everything that one round of planning knows, frozen, so that it can run beside the control loop."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -63,13 +64,12 @@ class Situation:
         return [goal for goal, reading in self.readings.items() if state_of(goal.objective, reading) == "violated"]
 
 
-def slow_paths(configuration: Configuration, paths_bit_s: Mapping[str, int | None]) -> list[str]:
+def slow_paths(configuration: Configuration, twin: Twin) -> list[str]:
     """Links whose queue has moved downstream, where no priority holds, and that may not follow their path."""
     return [
         name
         for name, policy in configuration.links.items()
-        if policy.classes
-        and (paths_bit_s.get(name) or policy.rate_bit_s) < (policy.min_rate_bit_s or policy.rate_bit_s)
+        if policy.classes and (twin.link(name).path_bit_s or math.inf) < (policy.min_rate_bit_s or policy.rate_bit_s)
     ]
 
 

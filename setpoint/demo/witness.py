@@ -70,9 +70,8 @@ class Witness:
 
 
 def _told(plan: Plan, is_new: bool) -> str:
-    outcome = plan.outcome.replace("_", " ")
     if not is_new:
-        return f"  plan {plan.id} is {outcome}: {plan.verdict}"
-    told = f"  plan {plan.id} ({plan.trigger}, {plan.proposed_by}, {outcome}): {plan.rationale}"
+        return f"  plan {plan.id} is {plan.fate}: {plan.verdict}"
+    told = f"  plan {plan.id} ({plan.trigger}, {plan.proposed_by}, {plan.fate}): {plan.rationale}"
     changes = [f"\n           {each.target} {each.knob}: {each.before} -> {each.after}" for each in plan.changes]
     return told if plan.proposed_by == "stated" else told + "".join(changes)

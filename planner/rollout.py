@@ -1,0 +1,114 @@
+"""What is in force, and the life of a plan: pending, on probation, then confirmed, rolled back or rejected."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import Protocol
+
+from enforcers.config import Configuration
+from enforcers.enforcer import EnforceError
+from planner import preview
+from planner.assurance.readings import Reading
+from planner.desired import Desired
+from planner.loop.situation import Goal
+from planner.memory import Records
+from planner.plan import Outcome, Plan, Trigger
+from planner.probation import Probation, Verdict
+from planner.site import Site
+from planner.tuning import changes_between
+
+LEASE_MARGIN_S = 30.0
+
+
+class Clock(Protocol):
+    def monotonic(self) -> float: ...
+    def now(self) -> datetime: ...
+
+
+class Targets(Protocol):
+    def attempt(self, current: Configuration, desired: Configuration, expires_s: float) -> None: ...
+    def reconcile(
+        self, desired: Configuration, expires_s: float | None = None, silent: Collection[str] = ()
+    ) -> dict[str, str]: ...
+
+
+class Rollout:
+    """At most one plan is in flight. `on_change` is called whenever another configuration has come into force."""
+
+    def __init__(
+        self, site: Site, records: Records, targets: Targets, clock: Clock, on_change: Callable[[float], None]
+    ) -> None:
+        self._records, self._targets, self._clock, self._on_change = records, targets, clock, on_change
+        self.state = records.state()
+        stored = {each.intent.name: each for each in records.intents()}
+        self.desired = Desired(site, stored, tuning=self.state.tuning).at(clock.now())  # confirmed, never on trial
+        self.probation: Probation | None = None
+        self.pending: Plan | None = None
+        self.silent: Collection[str] = ()
+        self.faults: dict[str, str] = {}
+        for plan in records.plans(1):
+            if plan.outcome == "probation":
+                self.record(plan, "rolled_back", "the control plane restarted during its probation")
+            self.pending = plan if plan.outcome == "pending" else None
+
+    def enforce(self) -> None:
+        if probation := self.probation:
+            left_s = max(probation.started_at + probation.deadline_s - self._clock.monotonic(), 0)
+            self.faults = self._targets.reconcile(probation.trial.configuration, left_s + LEASE_MARGIN_S, self.silent)
+        else:
+            self.faults = self._targets.reconcile(self.desired.configuration, None, self.silent)
+
+    def restate(self, desired: Desired, trigger: Trigger, why: str) -> None:
+        """What is stated needs no probation. A plan that was made for the old state is withdrawn."""
+        changes = changes_between(self.desired.configuration, desired.configuration)
+        self.desired, self.state.tuning = desired, desired.tuning
+        self.withdraw("the intents changed")
+        if not changes:
+            self._records.save(self.state)
+            return
+        self._on_change(self._clock.monotonic())
+        plan = Plan(created_at=self._clock.now(), trigger=trigger, proposed_by="stated", changes=changes, rationale=why)
+        plan.commands = preview.link_commands(desired, changes)
+        self.record(plan, "confirmed", "stated outright, so it needs no probation")
+
+    def withdraw(self, why: str) -> None:
+        probation, pending, self.probation, self.pending = self.probation, self.pending, None, None
+        self.enforce()
+        if probation:
+            self._on_change(self._clock.monotonic())
+            self.record(probation.plan, "rolled_back", why)
+        if pending:
+            self.record(pending, "rejected", why)
+
+    def hold(self, plan: Plan) -> None:
+        """Until an operator approves it."""
+        self.record(plan, "pending", "")
+        self.pending = plan
+
+    def begin(self, plan: Plan, before: Mapping[Goal, Reading]) -> bool:
+        """Put the plan on probation, on every target or on none."""
+        self.pending = None
+        try:
+            probation = Probation(plan, self.desired.tuned(plan.changes), self._clock.monotonic(), before)
+            self.record(plan, "probation", "")
+            expires_s = probation.deadline_s + LEASE_MARGIN_S
+            self._targets.attempt(self.desired.configuration, probation.trial.configuration, expires_s)
+        except (EnforceError, ValueError) as error:
+            self.record(plan, "rejected", str(error))
+            return False
+        self.probation = replace(probation, started_at=self._clock.monotonic())
+        self._on_change(self.probation.started_at)
+        return True
+
+    def conclude(self, probation: Probation, verdict: Verdict) -> None:
+        if not verdict.confirmed:
+            self.withdraw(verdict.reason)
+            return
+        self.desired, self.state.tuning, self.probation = probation.trial, probation.trial.tuning, None
+        self.record(probation.plan, "confirmed", verdict.reason)
+        self.enforce()
+
+    def record(self, plan: Plan, outcome: Outcome, verdict: str) -> None:
+        plan.outcome, plan.verdict = outcome, verdict
+        self._records.save(self.state, plan)
+        self._records.record("plan", f"plan {plan.id} is {plan.fate}: {verdict or plan.rationale}")

@@ -1,0 +1,263 @@
+"""The whole control loop, on a virtual clock. Latencies are checked against the world's own record of them."""
+
+import pytest
+
+from intent.errors import InputError
+from planner.controller import Refusal
+from planner.loop.graph import AdviceError
+from tests.support.world import Answers, World, intent
+
+CHAT, FLOOD = (1.0, 30, 8), (8, 400, 16)
+TARGET_S = 0.4
+
+
+def chat(target="400ms", **fields):
+    return intent("chat", f"ttft p95 <= {target}", **{"priority": "high", **fields})
+
+
+def flooded(tmp_path, advisor=None, seconds=60, **cluster):
+    """Chat is met, and then a flood arrives."""
+    world = World(tmp_path, advisor, **cluster)
+    world.controller.amend([chat()])
+    world.periodic["chat"] = CHAT
+    world.run(20)
+    assert world.status("chat").state == "met"
+    world.closed["batch"] = FLOOD
+    world.run(seconds)
+    return world
+
+
+def test_an_intent_applied_under_a_flood_is_met_and_the_flood_keeps_most_of_its_work(tmp_path):
+    world = World(tmp_path)
+    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+    world.run(60)
+    before = world.tokens_per_s("batch", 40)
+    assert max(world.ttfts("chat", 30)) > 2 * TARGET_S
+    world.controller.amend([chat()])
+    world.run(25)
+    assert world.status("chat").state == "met"
+    assert [(plan.trigger, plan.outcome) for plan in world.chosen] == [("intent", "confirmed")]
+    world.run(60)
+    assert max(world.ttfts("chat", 60)) <= TARGET_S
+    assert world.tokens_per_s("batch", 40) > 0.75 * before
+
+
+def test_drift_is_mended_with_the_remedy_that_the_model_chose(tmp_path):
+    world = flooded(tmp_path, Answers("chunks_shorter"))
+    (plan,) = world.chosen
+    assert (plan.trigger, plan.proposed_by, plan.outcome) == ("drift", "llm", "confirmed")
+    assert len(plan.rounds[0].offered) >= 3
+    assert plan.rounds[0].answer == '{"remedy": "chunks_shorter"}'
+    assert {change.knob.rpartition(".")[2] for change in plan.changes} == {"chunk"}
+    assert plan.measured["chat ttft p95"] == pytest.approx(plan.predicted["chat ttft p95"], rel=0.3)
+    assert max(world.ttfts("chat", 30)) <= TARGET_S
+
+
+def test_the_critics_objection_goes_back_to_the_model(tmp_path):
+    model = Answers("floor_larger", "chunks_shorter")
+    world = World(tmp_path, model)
+    world.controller.amend([chat(priority="normal"), intent("voice", priority="high")])
+    world.controller.amend([intent("default", "quality_loss <= 2%")])
+    world.periodic |= {"chat": CHAT, "voice": (5.0, 10, 2)}
+    world.closed["batch"] = FLOOD
+    world.run(30)
+    first = world.chosen[0]
+    assert [each.objection for each in first.rounds[:2]] == ["it would not help", None]
+    assert "floor_larger" not in first.rounds[1].offered
+    assert "floor_larger: it would not help" in model.questions[1]
+    assert "floor_larger" not in first.remedies
+
+
+@pytest.mark.parametrize(
+    ("answer", "said"), [(AdviceError("the model did not answer in time"), "in time"), ("rm -rf /", "schema")]
+)
+def test_search_plans_alone_when_the_model_is_late_or_wrong_and_says_so(tmp_path, answer, said):
+    world = World(tmp_path, Answers(answer))
+    world.controller.amend([chat(), intent("default", "quality_loss <= 2%")])
+    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+    world.run(30)
+    assert world.chosen[0].proposed_by == "search"
+    assert said in world.chosen[0].rationale
+    assert world.status("chat").state == "met"
+
+
+def test_under_steady_load_it_settles_and_stays_still(tmp_path):
+    world = flooded(tmp_path, seconds=150)
+    settled = len(world.chosen)
+    world.run(600)
+    assert len(world.chosen) == settled
+    assert max(world.ttfts("chat", 600)) <= TARGET_S
+
+
+def test_a_plan_that_does_not_help_is_rolled_back_and_not_tried_again(tmp_path):
+    world = flooded(tmp_path, seconds=0)
+    world.slowdown = lambda knobs: 1 if knobs.of("default").chunk > 512 else 12  # a fault that the twin cannot know
+    world.run(150)
+    assert world.chosen[0].outcome == "rolled_back"
+    tried = [str(plan.changes) for plan in world.chosen]
+    assert len(set(tried)) == len(tried)
+    assert all(plan.outcome != "confirmed" for plan in world.chosen)
+
+
+def test_a_plan_on_probation_is_leased_and_a_confirmed_one_is_not(tmp_path):
+    world = flooded(tmp_path, seconds=10)
+    assert world.chosen[0].outcome == "probation"
+    assert world.expires_s > 0
+    world.run(30)
+    assert world.chosen[0].outcome == "confirmed"
+    assert world.expires_s is None
+
+
+def test_a_plan_that_a_target_refuses_is_rejected(tmp_path):
+    world = flooded(tmp_path, seconds=0)
+    world.refuses = True
+    world.run(10)
+    assert world.chosen[0].outcome == "rejected"
+    assert world.knobs.of("default").chunk > 512
+
+
+def test_a_target_below_the_idle_floor_is_infeasible_and_takes_nothing_from_the_others(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([chat("1ms")])
+    assert world.status("chat").state == "infeasible"
+    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+    world.run(60)
+    assert world.status("chat").objectives[0].achievable == pytest.approx(0.025 + 30 * 0.0016, rel=0.1)
+    assert not world.chosen
+
+
+def test_a_target_out_of_reach_at_this_load_says_what_is_achievable(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([intent("batch", "throughput >= 500/s")])
+    world.closed["batch"] = FLOOD
+    world.run(40)
+    (objective,) = world.status("batch").objectives
+    assert objective.state == "infeasible"
+    assert objective.achievable == pytest.approx(world.tokens_per_s("batch", 30) * 16 / 416, rel=0.25)
+
+
+def test_idle_and_stale_read_unknown_and_cause_no_change(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([chat()])
+    world.run(30)
+    assert (world.status("chat").state, world.status("chat").objectives[0].observed) == ("unknown", None)
+    world.periodic["chat"] = CHAT
+    world.run(20)
+    world.closed["batch"], world.mute = FLOOD, True
+    world.run(60)
+    assert world.status("chat").state == "unknown"
+    assert "stale" in world.status("chat").reason
+    assert not world.chosen
+
+
+@pytest.mark.parametrize(("budget", "weights"), [("0%", {"fp32", "bf16"}), ("2%", {"int8"})])
+def test_quality_is_traded_only_within_the_budget(tmp_path, budget, weights):
+    world = World(tmp_path)
+    world.controller.amend([intent("default", f"quality_loss <= {budget}"), intent("batch", "throughput >= 30/s")])
+    world.closed["batch"] = FLOOD
+    world.run(60)
+    assert world.knobs.weights in weights
+    world.controller.amend([intent("legal", "quality_loss <= 0%")])
+    assert world.knobs.weights in {"fp32", "bf16"}
+
+
+def test_a_pin_holds_whatever_it_costs(tmp_path):
+    world = World(tmp_path, pin={"weights": "fp32"})
+    world.controller.amend([intent("default", "quality_loss <= 2%"), intent("batch", "throughput >= 30/s")])
+    world.closed["batch"] = FLOOD
+    world.run(90)
+    assert world.knobs.weights == "fp32"
+    assert "pinned: weights=fp32" in world.controller.status().notes[0]
+
+
+def test_a_loosened_target_gives_the_work_back(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([chat("170ms")])
+    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+    world.run(90)
+    tight = world.tokens_per_s("batch", 50)
+    world.controller.amend([chat("2s")])
+    world.run(150)
+    assert (world.chosen[-1].trigger, world.chosen[-1].outcome) == ("optimize", "confirmed")
+    assert world.tokens_per_s("batch", 50) > 1.2 * tight
+
+
+def test_in_advise_mode_a_plan_waits_for_approval_even_across_a_restart(tmp_path):
+    world = flooded(tmp_path, planner={"mode": "advise"})
+    (plan,) = world.chosen
+    assert plan.outcome == "pending"
+    assert world.status("chat").state == "violated"
+    world.restart()
+    world.run(15)
+    world.controller.approve(plan)
+    world.run(30)
+    assert world.chosen[0].outcome == "confirmed"
+    assert world.status("chat").state == "met"
+
+
+def test_a_plan_made_for_other_intents_cannot_be_approved(tmp_path):
+    world = flooded(tmp_path, planner={"mode": "advise"})
+    world.controller.amend([chat("600ms")])
+    with pytest.raises(Refusal, match="rejected"):
+        world.controller.approve(world.chosen[0])
+
+
+def test_frozen_the_planner_does_nothing_but_what_is_stated_still_applies(tmp_path):
+    world = flooded(tmp_path, planner={"mode": "frozen"})
+    assert world.knobs.of("chat").priority > world.knobs.of("default").priority
+    assert not world.chosen
+    world.controller.set_frozen(False)
+    world.run(30)
+    assert world.status("chat").state == "met"
+
+
+def test_after_a_rollback_the_planner_holds_still_until_it_is_resumed(tmp_path):
+    world = flooded(tmp_path)
+    assert world.controller.roll_back().outcome == "rolled_back"
+    assert world.store.plans(1)[0].trigger == "operator"
+    world.restart()
+    world.run(90)
+    assert world.status("chat").state == "violated"
+    assert len(world.chosen) == 1
+    world.controller.set_frozen(False)
+    world.run(30)
+    assert world.status("chat").state == "met"
+
+
+def test_a_restart_keeps_confirmed_choices_and_drops_one_on_probation(tmp_path):
+    world = flooded(tmp_path, seconds=10)
+    world.restart()
+    assert world.chosen[0].outcome == "rolled_back"
+    assert world.knobs.of("default").chunk > 512
+    world.run(60)
+    confirmed = world.knobs
+    world.restart()
+    assert world.knobs == confirmed
+    assert confirmed.of("default").chunk < 512
+
+
+def test_a_class_that_gets_an_intent_stays_under_the_limits_it_had_as_default(tmp_path):
+    world = flooded(tmp_path)
+    world.controller.amend([intent("batch", priority="low")])
+    world.run(30)
+    assert max(world.ttfts("chat", 30)) <= TARGET_S
+
+
+def test_a_schedule_takes_effect_without_traffic(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([intent("batch", "request_rate <= 2/s", when="12:01-12:02")])
+    limits = []
+    for _ in range(3):
+        limits.append(world.configuration.gateway.of("batch").max_request_rate)
+        world.run(61)
+    assert limits == [None, 2, None]
+    assert [plan.trigger for plan in world.store.plans(9)] == ["schedule", "schedule"]
+
+
+def test_a_contradiction_is_refused_and_changes_nothing(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([chat()])
+    with pytest.raises(InputError, match="priority"):
+        world.controller.amend([intent("other", "e2e <= 5s"), intent("chat-2", priority="low", **{"class": "chat"})])
+    assert [each.intent.name for each in world.store.intents()] == ["chat"]
+    assert list(world.configuration.gateway.classes) == ["default", "chat", "setpoint-planner"]
