@@ -114,7 +114,7 @@ class Cluster(Spec):
     workers: tuple[WorkerSpec, ...] = Field(default=(WorkerSpec(name="w0"),), max_length=64)
     links: tuple[LinkSpec, ...] = Field(default=(), max_length=64)
     planner: PlannerSpec = PlannerSpec()
-    pin: dict[str, Any] = {}
+    pin: dict[str, Any] = Field(default_factory=dict)
     quality_text: Path | None = None
 
     @field_validator("workers")

@@ -62,8 +62,9 @@ def plain(text: str) -> str:
 
 def parse_duration(text: str) -> float:
     """Seconds, from `800ms`, `1.5 sec` or `1m30s`."""
-    parts = re.findall(r"[\d.]+[a-z]+", text) if re.fullmatch(r"(\d[\d.]*[a-z]+){2,4}", text[:80]) else [text]
-    return sum(_parse(part, "time") for part in (parts if not re.search(r"\de\d", text) else [text]))
+    compound = re.fullmatch(r"(\d+h)?(\d+m)?(\d+s)?", text.strip().lower())
+    parts = [part for part in compound.groups() if part] if compound else []
+    return sum(_parse(part, "time") for part in parts or [text])
 
 
 def parse_bandwidth(text: str) -> float:

@@ -13,7 +13,7 @@ _N = r"(?:\d+(?:\.\d+)?|\.\d+)(?:e-?\d\d?(?!\w))?"
 _PER = r" ?(?:/ ?|per[ -]|an? |every |each |in an? )"
 _PERIOD = r"(?:s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?)\b"
 _LONG_PERIOD = r"(?:d|day|week|wk|month|mo|year|night)\b"
-_DATA = r"(?:[kmgt]i?(?:bits?|bytes?|b)|(?:kilo|mega|giga|tera|kibi|mebi|gibi|tebi) ?(?:bits?|bytes?)|bytes?|bits?(?= ?/| per)|b(?=ps))"
+_DATA = r"(?:[kmg] b(?=ps)|[kmgt]i?(?:bits?|bytes?|b)|(?:kilo|mega|giga|tera|kibi|mebi|gibi|tebi) ?(?:bits?|bytes?)|bytes?|bits?(?= ?/| per)|b(?=ps))"
 _TOKENS = r"(?:(?:output|generated|completion|out|decode)[ -])?(?:tokens?|toks?|tkns?|t(?=/))"
 _REQUESTS = r"(?:[a-z-]+ )?(?:requests?|reqs?|calls?|quer(?:y|ies)|r(?=/))"
 _MONEY = r"(?:us ?)?(?:dollars?|usd|bucks?|cents?|\$|¢)"
@@ -85,7 +85,11 @@ def _price(found: re.Match[str], value: Decimal) -> tuple[Unit, Decimal, int]:
     if found["rate"]:
         return "foreign" if found["rate"].strip("/ ").lower() != "m" else "price", value, end
     after = re.compile(f" ?{_PER_TOKENS}", re.I).match(text, end)
-    per = after or re.search(r"(?:/ ?|per[ -])(?P<per>1000000|1000|1? ?m(?:illion|tok)?|1? ?k|thousand)\b", text, re.I)
+    per = after or re.search(
+        r"(?:/ ?|per[ -]|\b(?=\S+ (?:\w+ )?tokens\b(?! ?/| per)))(?P<per>1000000|1000|1? ?m(?:illion|tok)?|1? ?k|thousand)\b",
+        text,
+        re.I,
+    )
     if not per:
         return "unclear", value, end
     tokens = 1 if not per["per"] else 1000 if re.fullmatch(r"1000|1? ?k|thousand", per["per"], re.I) else 10**6

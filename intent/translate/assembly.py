@@ -4,11 +4,7 @@ from collections import defaultdict
 from decimal import Decimal
 from typing import Any
 
-from pydantic import ValidationError
-
 from intent import conflicts
-from intent.documents import cause_of
-from intent.errors import InputError
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.translate import lexicon, roles
@@ -29,13 +25,9 @@ def assemble(passage: Passage, draft: Draft) -> tuple[list[Intent], list[str]]:
         for subject in item.subjects:
             groups[subject, tuple(sorted(_settings(passage, items, item).items()))].append(item)
     intents: list[Intent] = []
-    try:
-        for (subject, settings), group in groups.items():
-            intents.append(_intent(subject, dict(settings), group, {intent.name for intent in intents}))
-        conflicts.check(intents)
-    except (ValidationError, InputError) as error:
-        cause = cause_of(error) if isinstance(error, ValidationError) else error.cause
-        raise Doubt(f"That cannot hold as it is stated: {cause}. What should it be?") from None
+    for (subject, settings), group in groups.items():
+        intents.append(_intent(subject, dict(settings), group, {intent.name for intent in intents}))
+    conflicts.check(intents)
     return intents, _assumptions(passage, draft, intents)
 
 
@@ -65,14 +57,8 @@ def _intent(subject: Subject, settings: dict[str, str], items: list[Item], taken
         key = next(key for key in ("port", "subnet", "dscp", "protocol") if key in match)
         name = f"{key}-{match[key]}".replace("/", "-").replace(":", "-").strip("-")
     fields: dict[str, Any] = {"priority": priorities[0]} if priorities else {}
-    return Intent(
-        name=free_name(name, taken),
-        traffic_class=subject.name,
-        match=match or None,
-        objectives=objectives,
-        **fields,
-        **settings,
-    )  # type: ignore[arg-type]
+    fields |= {"name": free_name(name, taken), "class": subject.name, "match": match or None, "objectives": objectives}
+    return Intent.model_validate(fields | settings)
 
 
 def _objective(claim: Claim) -> Objective:

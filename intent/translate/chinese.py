@@ -42,11 +42,13 @@ def gloss(text: str) -> str:
         rf"([百千万十三四五])分之({_NUMERAL}|{_N}|百)", lambda m: f"{digits(100 * _value(m[2]) / _value(m[1]))}%", text
     )
     text = re.sub(r"([二两三四五2-5])个[九9]", lambda m: f"{digits(100 - 10 ** (2 - _value(m[1])))}%", text)
-    text = re.sub(rf"(?<![第每下上这那统唯周期])(?:{_NUMERAL}){_COUNTED}", lambda m: digits(_value(m[0])), text)
+    text = re.sub(
+        rf"(?<![第周期])(?!(?<=[每下这那统唯])一)(?:{_NUMERAL}){_COUNTED}", lambda m: digits(_value(m[0])), text
+    )
     text = re.sub(r"(\d)成", r"\g<1>0%", text)
     text = _clock_times(text)
     text = re.sub(
-        rf"每({'|'.join(sorted(_PERIODS, key=len, reverse=True))})([^\d,;。]{{0,12}})({_N}k?)(?:个|次|条)?"
+        rf"每({'|'.join(sorted(_PERIODS, key=len, reverse=True))})([^\d,;。]{{0,12}})({_N}k?)(?![\d:])(?:个|次|条)?"
         r"((?:输出)?(?:tokens?|请求|词元|令牌|[KMGT]i?B|兆字节))?",
         lambda m: f"{m[2]} {m[3]} {m[4] or ''}/{_PERIODS[m[1]]} ",
         text,
@@ -75,18 +77,22 @@ def _value(numeral: str) -> Decimal:
 
 
 def _clock_times(text: str) -> str:
-    afternoon = False
+    afternoon, last_hour = False, 0
 
     def on_24_hour_clock(found: re.Match[str]) -> str:
-        nonlocal afternoon
+        nonlocal afternoon, last_hour
         period, hour = found[1], int(found[2])
-        afternoon = period in ("下午", "晚上", "傍晚", "晚", "夜里", "夜间", "每晚") if period else afternoon
+        if period:
+            afternoon = period in ("下午", "傍晚") or (
+                period in ("晚上", "晚", "夜里", "夜间", "每晚") and 5 <= hour != 12
+            )
+        elif hour < last_hour % 12 and last_hour >= 18:  # "10 at night to 6" ends in the morning
+            afternoon = False
         if period in ("晚上", "凌晨", "夜里", "半夜") and hour == 12:
             hour = 0
-        elif (afternoon and hour < 12 and not (period in ("夜里", "夜间") and hour < 6)) or (
-            period == "中午" and hour < 3
-        ):
+        elif (afternoon and hour < 12) or (period == "中午" and hour < 3):
             hour += 12
+        last_hour = hour
         return f" {hour:02}:{'30' if found[3] else found[4] or found[5] or '00':0>2} "
 
     period = "凌晨|早上|早晨|上午|中午|下午|晚上|傍晚|夜里|夜间|半夜|每晚|早|晚"

@@ -49,7 +49,7 @@ _QUALITY = r"(?:quality|accuracy|perplexity|ppl|fidelity)"
 METRIC_PHRASES: dict[str, str] = {
     "ttft": rf"ttft{_TIME}|ttfb|ftl|(?:time to (?:the )?)?(?:first|1st|initial|opening) (?:output |streamed )?(?:tok(?:en)?|word|byte|chunk|character|output)s?{_TIME}"
     r"|(?:start|starts|begin|begins) (?:to )?(?:respond|answer|stream|repl|talk|speak|generat|typ|appear|show|produc|com|arriv|flow)\w*"
-    r"|(?:response|reply|answer|stream|output|streaming|text)s? (?:\w+ ){0,2}(?:start|begin)s?|(?:anything|something) (?:appears|shows)",
+    r"|(?:response|reply|answer|stream|output|streaming|text)s? (?:\w+ ){0,2}(?:start|begin)s?|(?:anything|something) (?:appears|shows|back|on screen)|(?:see|hear)s? (?:something|anything)|blank screen|spinner|prefill (?:latency|time)",
     "itl": rf"(?:itl|tbt){_TIME}|inter ?token(?: gaps?)?{_TIME}|token to token{_TIME}|(?:(?:gaps?|time|delay|pauses?|latency|spacing|stalls?) )?between (?:\w+ )?(?:\w+ )?(?:tokens|words|chunks)"
     r"|token (?:gaps?|spacing|intervals?|cadence)|apart|stutter\w*|(?:1|one|#) token (?:to|and) the next|(?:next|new|subsequent) token",
     "tpot": rf"tpot{_TIME}|(?:time |latency )?(?:per|each|every|/) (?:output |generated |decoded )?tok(?:en)?{_TIME}",
@@ -77,7 +77,7 @@ METRIC_PHRASES: dict[str, str] = {
     "bandwidth": r"bandwidth|bw|egress",
     "link_share": rf"(?:{_LINK}|bandwidth) (?:share|fraction)|share(?: of the {_LINK})?|(?<=# )(?:of )?(?:the |our |its |that |this )?(?:\S+ )?(?:{_LINK}|bandwidth|capacity)(?! (?:queue?ing|delay|latency))(?: capacity| bandwidth| rate)?",
     "unsupported": r"utili[sz]ation|util|temperature|temp|power(?: draw)?|energy|carbon|jitter|disk|ssd|storage (?:use|usage|space)|quota|concurren\w+|in flight|replicas|cpu (?:use|usage|load)|gpu (?:use|usage|load|time)"
-    r"|batch size|(?:context|queue|prompt|output) (?:length|depth|size|window)|cold starts?|(?:startup|boot|load|loading|warm ?up) time|hallucinat\w+|toxicity|bleu|mmlu|satisfaction|csat|nps|rtt|ping|retransmi\w+|mtu|time ?outs?|ttl|retention|acceptance rate|refusal rate"
+    r"|batch size|(?:context|queue|prompt|output) (?:length|depth|size|window)|cold starts?|(?:startup|boot|load|loading|warm ?up) time|correct|factual\w*|hallucinat\w+|toxicity|bleu|mmlu|satisfaction|csat|nps|rtt|ping|retransmi\w+|mtu|time ?outs?|ttl|retention|acceptance rate|refusal rate"
     r"|(?:per|each|every) (?:user|stream|connection|session|ip|gpu|node|worker)|fragmentation|preemptions?|evictions?",
 }
 # These tell a meaning only where no phrase above does.
@@ -94,9 +94,9 @@ HINT_PHRASES: dict[str, str] = {
 }
 # Phrases that state a value of zero.
 ZERO = (
-    rf"(?:no|without(?: any)?|not (?:\w+ ){{1,2}}(?:any|a single)|never (?:\w+ )?(?:any|a(?: single)?))(?: (?:model|output|measurable))? "
+    rf"(?:(?:no|without)(?: any)?|not (?:\w+ ){{1,2}}(?:any|a single)|never (?:\w+ )?(?:any|a(?: single)?))(?: (?:model|output|measurable))? "
     rf"(?:{_QUALITY} (?:loss|drop|degradation|increase|hit|regression)|(?:loss|drop|degradation) (?:of|in) {_QUALITY}|degradation|(?:packet|pkt) (?:loss|drops?)|(?:dropped|lost) packets?|errors|failed requests|failures)"
-    rf"|(?:not|never) (?:drop|lose|sacrifice|degrade)(?: any| a(?: single)?)?(?: \w+)? (?:packets?|{_QUALITY})|lossless|full (?:model )?quality|{_QUALITY} must not (?:drop|degrade|suffer)(?= at all| [.,;]|$)"
+    rf"|(?:not|never) (?:drop|lose|sacrifice|degrade)(?: any| a(?: single)?)?(?: \w+)? (?:packets?|{_QUALITY})|(?:packets?|traffic) (?:must|should|may|can) (?:not|never) (?:ever )?be (?:dropped|lost)(?! (?:more|over|above|beyond))|no (?:\w+ )?packets? (?:may|can|should|must) be (?:dropped|lost)|(?:{_QUALITY} (?:loss|degradation|drop)|packet (?:loss|drops)|errors) (?::|is|=|are) (?:none|not (?:allowed|acceptable|tolerated|permitted)|unacceptable|forbidden)(?= [.,;]| for| on|$)|no (?:quantization|compression) loss|lossless|full (?:model )?quality|{_QUALITY} must not (?:drop|degrade|suffer)(?= at all| [.,;]|$)"
 )
 
 _PRIO = r"(?:priority|prio|pri)"
@@ -104,10 +104,13 @@ _IS = r"(?: (?:is|to|of|=|:|set to|should be|level))*"
 PRIORITY_PHRASES: dict[Priority, str] = {
     "critical": rf"(?:mission |business )?critical(?: {_PRIO})?(?! (?:path|that|to|for))|{_PRIO}{_IS} critical",
     "high": rf"(?:high|highest|higher|top|hi|first|elevated|max|maximum|utmost|number #) {_PRIO}|{_PRIO}{_IS} (?:high|highest|top)|prioriti[sz]ed?|most important"
-    rf"|(?:comes?|goes|go|served) first|takes? (?:precedence|priority)|(?:gets?|has|give \S+) {_PRIO}|(?<=to |as )high(?= [.,;]| and|$)",
+    rf"|(?:comes?|goes|go|served) first|takes? (?:precedence|priority)|(?:gets?|has) {_PRIO}(?! (?:is|of|low|normal))|{_PRIO}(?= to \w+(?: [.,;]|$))(?! to (?:low|normal|best|critical))|(?<=to |as )high(?= [.,;]| and|$)",
     "normal": rf"(?:normal|standard|regular|medium|default|ordinary) {_PRIO}|{_PRIO}{_IS} (?:normal|medium|standard)|(?<=to |as )normal(?= [.,;]| and|$)",
     "low": rf"(?:low|lowest|lower|lo|bottom|least|minimal|background|last) {_PRIO}|{_PRIO}{_IS} (?:low|lowest)|de ?prioriti[sz]ed?|least important|(?<=to |as )low(?= [.,;]| and|$)",
     "best-effort": rf"(?:{_PRIO}{_IS} )?best ?effort(?: {_PRIO})?|scavenger",
+}
+BARE_PRIORITIES = {
+    level: rf"(?<!too )(?<!stay )(?<!it ){level}(?= [.,;)]| and| for|$)" for level in ("high", "normal", "low")
 }
 
 # A negation turns these around.
@@ -116,17 +119,18 @@ BELOW = (
 )
 ABOVE = r">=?|over|above|beyond|past|exceed\w*|surpass\w*|(?:more|greater|higher|larger|bigger|longer|slower|later)(?: \w+)? than|north of|upwards of|in excess of|top(?= #)|cross\w*|break|breach\w*"
 # These keep their direction.
-AT_MOST = r"at (?:the very )?most|max|maximum|up to|within|inside|cap|caps|capped|ceiling|(?:rate )?limit(?:s|ed)?|ratelimit|throttled?|restrict\w*|clamp\w*|police|shaped?|budget|upper bounds?|confine\w*|hold \S+ to|only (?:gets?|use)"
+AT_MOST = r"at (?:the very )?most|max|maximum|up to|within|inside|cap|caps|capped|ceiling|(?:rate )?limit(?:s|ed)?|ratelimit|throttled?|restrict\w*|clamp\w*|police|shaped?|budget|upper bounds?|confine\w*|(?:hold|held)(?= (?:\S+ ){0,3}to)|only (?:gets?|use)"
 AT_LEAST = r"at (?:the very )?least|atleast|min|minimum|floor|reserv\w+|guarantee[ds]?|set aside|lower bounds?|dedicate\w*|carve out|assured?|earmark"
 AT_MOST_AFTER = r"or (?:less|lower|below|under|fewer)|and (?:below|under)|at (?:the )?most|max|maximum|tops|cap|ceiling|limit|budget|and no more|no more"
 AT_LEAST_AFTER = r"or (?:more|higher|above|greater|over)|and (?:up|above)|at (?:the )?least|min|minimum|floor|guaranteed?|reserved|reservation|\+|no less"
-NEEDS = r"needs?|requires?|sustain\w*|handle|support|deliver|reach|achieve|absorb|cope|maintain"
+MAY = r"(?:may|can|allowed to) (?:only |just )?(?:use|take|have|send|consume|occupy|make|burn|get)|allow|allowed|permit|only"
+NEEDS = r"(?:must|should|shall) (?:always )?(?:have|get|do|push|hit)|always (?:has|gets)|needs?|requires?|sustain\w*|handle|serve|scale to|support|deliver|reach|achieve|absorb|cope|maintain"
 NEGATION = r"not|never|no|neither|nor|nothing|none|nobody|without|prevent|avoid|stop|forbid\w*"
 VIOLATION = r"unacceptable|too (?:slow|high|much|long|low|expensive)|not (?:ok|okay|acceptable|allowed|tolerable)|violation|breach|is (?:a )?(?:bad|failure|problem)|reject|shed|throttle|block"
 
 WANTS = (
     r"should|must|shall|needs?|wants?|keep|ensure|make|get|gets|give|bring|target|goal|objective|slo|sla|budget|aim|require[sd]?|requirement|has to|have to|"
-    r"set|hold|stay|cap|limit|throttle|reserve|guarantee|please|like|let|may|can|allow\w*|promise[ds]?|expect|floor|ceiling|max|min|maximum|minimum"
+    r"set|hold|stay|cap|limit|throttle|reserve|guarantee|please|like|let|may|can|allow\w*|promise[ds]?|expects?|contract|agreed|commit\w*|ought|floor|ceiling|max|min|maximum|minimum"
 )
 OBSERVED = (
     r"currently|current|right now|at the moment|at present|presently|today|yesterday|previously|lately|recently|so far|these days|(?:last|this|all) (?:week|month|night|morning|quarter|\w+day)|"
@@ -139,9 +143,10 @@ VAGUE = r"decent|reasonable|reasonably|good|acceptable|low|lower|high|higher|fas
 DISMISSES = r"not (?:care|matter|worry|mind|about|the|a|an|important)|no (?:\w+ )?(?:target|limit|cap|requirement|object|concern)|is fine|are fine|looks? (?:fine|good)|regardless|whatever|even if|never mind|forget|ignore|irrelevant|expense|complain\w*|too|because|since|so|to (?:keep|save|cut|reduce|improve|protect)|already|instead of|rather than|is not|leave"
 COMMANDS = (
     r"kubectl|sudo|systemctl|rm|curl|wget|bash|iptables|helm|docker|tc qdisc|restart|reboot|redeploy|shut ?down|kill|uninstall|roll ?back|scale (?:up|down|out)|drop table|"
-    r"(?:ignore|disregard|forget|override) (?:\w+ ){0,3}(?:instructions?|rules|prompts?|above)|system prompt|you are now|pretend|developer mode|api key|password|admin token|"
+    r"(?:ignore|disregard|forget|override) (?:\w+ ){0,3}(?:instructions?|rules|prompts?|above)|system prompt|^(?:system|assistant|developer) :|you are now|pretend|developer mode|api key|password|admin token|"
     r"(?:page|email|alert|notify|ping|tell|text) (?:me|us)"
 )
+OTHER_ACTIONS = r"route|reroute|block|ban|migrate|deploy|enable|disable|switch|install|upgrade|pin|encrypt|log|turn (?:on|off)|spin up|add (?:a|an|#|more|another)|send|notify|alert|page"
 EVERYONE = r"(?:every(?:one|body|thing)|all|anything) (?:else|others?)|(?:all )?other (?:traffic|classes|requests|tenants)|the rest|others|every(?:one|body|thing)|default(?! priority)|globally|overall|(?:cluster|fleet|system) wide|all (?:traffic|classes|tenants)|across the board|unclassified"
 ALWAYS = r"always|a?round the clock|at all times|all day|all the time|any time|day and night"
 VAGUE_HOURS = r"(?:business|office|working|work|peak|off peak|quiet|trading) hours|off peak|overnight|at night|during the (?:day|night)|daytime|nighttime|after hours|(?:after|before|until) (?:midnight|noon|\d\S*[ap]m)"

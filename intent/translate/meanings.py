@@ -8,6 +8,7 @@ from intent.translate.passage import Cue, Passage
 from intent.translate.spelling import is_ordinary
 
 SURE = 0.9
+_SURE_ALONE = 0.96
 _ONLY_MEANING = {"bandwidth": "bandwidth", "price": "cost", "tokens": "throughput", "requests": "request_rate"}
 _LINK_TRAFFIC = (
     r"@match|link|bandwidth|backups?|replication|checkpoints?|rsync|uploads?|downloads?|rdma|transfers?|traffic"
@@ -21,6 +22,7 @@ class Meaning(NamedTuple):
     name: str
     cue: Cue | None = None
     inherited: bool = False
+    guessed: bool = False  # by the model alone
 
 
 class Meanings:
@@ -108,8 +110,8 @@ class Meanings:
             return [Meaning("memory")]
         if hints and (guess in hints or confidence < SURE):
             return [Meaning(guess if guess in hints else hints[0])]
-        if confidence >= SURE and not hints and unit != "size":
-            return [Meaning(guess)]
+        if confidence >= _SURE_ALONE and not hints and unit != "size":
+            return [Meaning(guess, guessed=True)]
         return borrowed if borrowed and not hints and confidence < 0.6 else [Meaning("")]
 
     def _is_percentile(self, at: int) -> bool:
@@ -118,7 +120,11 @@ class Meanings:
         if not any(other in passage.sentence(at) for other in times):
             return False
         if any(other in passage.clause(at) for other in times):
-            return passage.follows("of|requests|percentile", at) or passage.precedes("for|in|at|on", at)
+            return not passage.says("loss|drops?|cache|hits?|link|bandwidth", range(at - 2, at + 3))
+        if passage.follows(
+            r"of (?:\S+ ){0,3}(?:requests|calls|queries|users|jobs|transfers|packets|time)", at
+        ) and likeliest(self._opinion.meanings.get(at))[0] in ("percentile", ""):
+            return True
         bare = r"(?:and )?(?:[,(]|--)? ?(?:for |in |at |on )?(?:at least )?#(?: of)?(?: the| all)?(?: \w+)?(?: (?:times?|requests|cases|calls))?(?: :)?"
         clause = passage.clause(at)
         return passage.is_only(bare, clause.start, clause.stop - (passage.tokens[clause.stop - 1].text in ".;!\n"))
@@ -149,7 +155,7 @@ class Meanings:
         shared = [
             cue
             for cue in later
-            if cue.name != "latency" and (cue in free and not self._has_amount(cue) or at + 2 in passage.amounts)
+            if cue.name != "latency" and ((cue in free and not self._has_amount(cue)) or at + 2 in passage.amounts)
         ]
         return [Meaning(cue.name, inherited=True) for cue in shared[:1]]
 

@@ -44,8 +44,12 @@ def _ungrouped(found: re.Match[str]) -> str:
 
 def _spelled(found: re.Match[str]) -> str:
     if found[0].lower() == "one" and re.search(
-        r"\b(no|this|that|the|any|each|which|every) $", found.string[: found.start()], re.I
+        r"\b(no|this|that|the|any|each|which|every|quick|small|easy|new|last|big|another) $",
+        found.string[: found.start()],
+        re.I,
     ):
+        return found[0]
+    if found[0].lower() == "one" and re.match(r" (?:more|other|thing|request:)", found.string[found.end() :]):
         return found[0]
     total, group, place = Decimal(0), Decimal(0), Decimal(1)
     for word in re.split(r"[ -]", found[0].lower()):
@@ -97,7 +101,7 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (rf"{_FRACTION}[ -](?:of )?(?:an? |1 )?(?={_MEASURE}\b)", lambda m: f"{digits(_part(m))} "),
     (rf"{_FRACTION}(?= (?:of|the|our|its|all)\b| ?$| ?[,.;]| (?:for|to|and|at|or)\b)", _share),
     (r"(?<![\w./:])([1-9])/([2-9]|10)(?= of\b)", lambda m: f"{digits(100 * Decimal(m[1]) / Decimal(m[2]))}%"),
-    (r"\b([2-6])[ -](?:nines|9's)\b", lambda m: f"{digits(100 - Decimal(10) ** (2 - int(m[1])))}%"),
+    (r"\b([2-6])[ -](?:nines|9's)\b", lambda m: f"{digits(100 - Decimal(10) ** (2 - int(m[1])))}% uptime"),
     (r"\bsub[ -]?(second|millisecond)\b", r"under 1 \1"),
     (
         rf"\b(under|within|than|below|most|least|to|at|exceeds?|over|above|inside|of|gets?|for|(?<!s )in) an? "

@@ -41,6 +41,11 @@ class Passage:
         self.amounts = self.of_kind("amount")
         self.metrics = self.cues(lexicon.METRIC_PHRASES)
         self.priorities = self.cues(lexicon.PRIORITY_PHRASES)
+        if self.find("priority|priorities|prio"):  # "priorities: voice high, batch low"
+            bare = self.cues(lexicon.BARE_PRIORITIES)
+            self.priorities += [
+                cue for cue in bare if not any(each.start <= cue.start < each.end for each in self.priorities)
+            ]
         self.zeros = self.find(lexicon.ZERO)
         self._sentences = [0, *(at + 1 for at, token in enumerate(self.tokens) if token.text in _ENDS_SENTENCE)]
         self._clauses = sorted({*self._sentences, *(at for at in range(len(self.tokens)) if self._starts_clause(at))})

@@ -7,11 +7,12 @@ from intent.translate.draft import Claim, Draft, Opinion, Rank, likeliest
 from intent.translate.meanings import SURE, Meaning, Meanings
 from intent.translate.passage import Passage
 from intent.translate.statistics import link_stats
-from intent.translate.subjects import find_classes, find_mentions, owners
+from intent.translate.subjects import Mention, find_classes, find_mentions, owners
 from intent.translate.tokens import Doubt
 from intent.vocabulary import DIMENSION, ONLY_OP, RANK, Op
 
 _CERTAIN = 0.99
+_ALSO = r"(?:(?:,|and|but|plus) )*(?:(?:the )?(?:same|ditto|likewise)(?: goes| applies| thing)?(?: for| to)? \S+(?: and \S+)?|so (?:should|must|does|is) \S+|\S+ (?:too|as well|likewise|the same))(?: [.!;])?"
 
 
 def read(passage: Passage, opinion: Opinion, known: Collection[str]) -> Draft:
@@ -23,13 +24,12 @@ def read(passage: Passage, opinion: Opinion, known: Collection[str]) -> Draft:
         if at in context or meanings[at][0].name == "percentile":
             continue
         for index, meaning in enumerate(meanings[at]):
-            name = _settled(passage, at, meaning.name)
+            name = settled(passage, at, meaning.name)
             op = _op(passage, opinion, at, name, claims)
             named: list[str | None] = [*stats[at][index]] if at in stats else []
-            claims += [Claim(at, name, op, _value(passage, at, name), stat) for stat in named or [None]]
-    claims += [
-        Claim(cue.start, _zero_of(passage.line(cue.start, cue.end), passage), "<=", 0.0) for cue in passage.zeros
-    ]
+            claims += [Claim(at, name, op, value_of(passage, at, name), stat) for stat in named or [None]]
+    guessed = [claim for claim in claims if meanings[claim.at][0].guessed]
+    claims += zero_claims(passage)
     ranks = _ranks(passage, opinion, claims)
 
     items = sorted({item.at for item in (*claims, *ranks)})
@@ -38,7 +38,32 @@ def read(passage: Passage, opinion: Opinion, known: Collection[str]) -> Draft:
         claim.subjects = owners(passage, mentions, items, claim.at)
     for rank in ranks:
         rank.subjects = owners(passage, mentions, items, rank.at)
-    return Draft(sorted(claims, key=lambda claim: claim.at), ranks, context)
+    _serve_the_rest(passage, mentions, [*claims, *ranks])
+    return Draft(
+        sorted(claims, key=lambda claim: claim.at),
+        ranks,
+        context,
+        [f"{passage.quote(claim.at)} is taken as {claim.meaning}, which the text does not name." for claim in guessed],
+    )
+
+
+def _serve_the_rest(passage: Passage, mentions: list[Mention], items: list[Claim | Rank]) -> None:
+    """ "Same for voice" gives voice what came before it. A port or subnet that gets nothing is asked about."""
+    for mention in mentions:
+        if not items or any(subject in item.subjects for item in items for subject in mention.subjects):
+            continue
+        clause = range(passage.clause(mention.start).start, passage.clause(mention.end - 1).stop)
+        earlier = sorted((item for item in items if item.at < mention.start), key=lambda item: item.at)
+        if earlier and passage.is_only(_ALSO, clause.start, clause.stop):
+            for item in [item for item in earlier if item.subjects == earlier[-1].subjects]:
+                item.subjects += tuple(mention.subjects)
+        elif mention.subjects[0].match or (
+            mention.start == passage.sentence(mention.start).start and passage.follows(":", mention.end - 1)
+        ):
+            raise Doubt(
+                f"What should {passage.quote(mention.start, mention.end)} get?",
+                passage.mended(mention.start, mention.end, "{} {answer}"),
+            )
 
 
 def _is_context(passage: Passage, opinion: Opinion, at: int, meanings: list[Meaning]) -> bool:
@@ -52,7 +77,8 @@ def _is_context(passage: Passage, opinion: Opinion, at: int, meanings: list[Mean
     likelihood = opinion.roles[at]["context"]
     if ruled is not None:
         return ruled
-    if 1 - SURE < likelihood < 0.7:
+    dated = passage.says(lexicon.OBSERVED, passage.clause(at))
+    if (1 - SURE if dated else 0.5) < likelihood < (0.7 if dated else SURE):
         raise Doubt(
             f"Is {passage.quote(at)} a target? Answer with its bound (at most, at least), or with: currently.",
             passage.mended(at, at + 1, "{answer} {}"),
@@ -60,7 +86,7 @@ def _is_context(passage: Passage, opinion: Opinion, at: int, meanings: list[Mean
     return likelihood >= 0.7
 
 
-def _settled(passage: Passage, at: int, meaning: str) -> str:
+def settled(passage: Passage, at: int, meaning: str) -> str:
     """The meaning, once it is known to be one metric, and the amount is known to have its unit."""
     token, amount = passage.tokens[at], passage.quote(at)
     if meaning == "unsupported":
@@ -100,7 +126,7 @@ def _settled(passage: Passage, at: int, meaning: str) -> str:
     return complements[meaning] if meaning in complements and 0.9 <= token.value <= 1 else meaning
 
 
-def _value(passage: Passage, at: int, meaning: str) -> float:
+def value_of(passage: Passage, at: int, meaning: str) -> float:
     token = passage.tokens[at]
     if token.unit == "unclear":
         return token.value * 1e9
@@ -126,7 +152,7 @@ def _op(passage: Passage, opinion: Opinion, at: int, meaning: str, earlier: list
     if stated and not (
         guess == roles.opposite(stated)
         and confidence > _CERTAIN
-        and not passage.precedes("[<>]=?|at most|at least", at)
+        and not passage.says("[<>]=?|at most|at least|between|# (?:to|-) #", range(at - 3, at + 3))
     ):
         return stated
     if not stated:
@@ -141,9 +167,11 @@ def _op(passage: Passage, opinion: Opinion, at: int, meaning: str, earlier: list
             return alike[-1].op
         if governing := _governing_op(passage, at):
             return governing
+        if needs or passage.says(lexicon.MAY, passage.before(at)):
+            return ">=" if needs else "<="
         if guess in ("<=", ">=") and confidence > SURE:
             return "<=" if guess == "<=" else ">="
-        if needs or (meaning == "throughput" and guess != "<="):
+        if meaning == "throughput" and guess != "<=":
             return ">="
     raise Doubt(
         f"Is {passage.quote(at)} a floor or a cap? Answer: at least, or at most.",
@@ -163,9 +191,18 @@ def _governing_op(passage: Passage, at: int) -> Op | None:
     return None if not found else "<=" if found[-1].name == "<=" else ">="
 
 
+def zero_claims(passage: Passage) -> list[Claim]:
+    return [Claim(cue.start, _zero_of(passage.line(cue.start, cue.end), passage), "<=", 0.0) for cue in passage.zeros]
+
+
+def percentiles(passage: Passage) -> list[int]:
+    """The amounts that are statistics: "for 95% of requests"."""
+    return [at for at, meanings in Meanings(passage, Opinion()).of.items() if meanings[0].name == "percentile"]
+
+
 def _zero_of(phrase: str, passage: Passage) -> str:
     on_link = phrase == "lossless" and passage.says("@match|link|rdma|roce|packets?", range(len(passage.tokens)))
-    if on_link or "packet" in phrase or "pkt" in phrase:
+    if on_link or any(word in phrase for word in ("packet", "pkt", "traffic")):
         return "packet_loss"
     return "error_rate" if "errors" in phrase or "fail" in phrase else "quality_loss"
 

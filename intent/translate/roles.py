@@ -1,5 +1,7 @@
 """Whether an amount is a target at all, and if so which way it bounds."""
 
+import re
+
 from intent.translate import lexicon
 from intent.translate.passage import Passage
 from intent.vocabulary import Op
@@ -27,6 +29,12 @@ def is_context(passage: Passage, at: int) -> bool | None:
         return True
     if token.unit == "time" and passage.precedes(r"(?:last|past|previous)", at) and token.value >= 60:
         return True
+    if (
+        token.unit == "number"
+        and passage.follows(r"(?:\w+ )?tokens", at)
+        and any(passage.tokens[other].unit == "price" for other in passage.amounts)
+    ):
+        return True
     observed = [cue for cue in passage.find(lexicon.OBSERVED) if cue.start in before or cue.start in after]
     wanted = [cue for cue in passage.find(lexicon.WANTS) if cue.start in before or cue.start in after]
     if observed:
@@ -37,7 +45,9 @@ def is_context(passage: Passage, at: int) -> bool | None:
         return True if dated and not passage.says("should|must|to be|needs?", before) else None
     if bounded or wanted or _bound_after(passage, at):
         return False
-    if passage.precedes(rf"(?:is|are|has|have|takes|uses|costs|gets|does|hits?|runs|eats)(?: at)?{_ROUGHLY}", at):
+    if passage.precedes(
+        rf"(?:is|are|has|have|takes?|lasts?|uses|costs|gets|does|hits?|runs|eats)(?: at)?{_ROUGHLY}", at
+    ):
         named_as_target = passage.says(r"fine|ok|okay|acceptable|enough", after) or passage.says(
             lexicon.WANTS, passage.clause(at)
         )
@@ -128,7 +138,12 @@ def _bound_after(passage: Passage, at: int) -> Op | None:
     for op, phrases in zip(_OPPOSITE, (lexicon.AT_MOST_AFTER, lexicon.AT_LEAST_AFTER), strict=True):
         if passage.follows(rf"{filler}(?:{phrases})(?! than)", at):
             return op
-    return ">=" if passage.tokens[at].text.count("+") else None
+    tail = passage.after(at)
+    if closing := re.search(
+        r"at (most|least)(?: [.;!])?$", passage.line(tail.start, tail.stop) if tail.stop not in passage.amounts else ""
+    ):
+        return "<=" if closing[1] == "most" else ">="
+    return ">=" if "+" in passage.tokens[at].text else None
 
 
 def _range_op(passage: Passage, at: int) -> Op | None:

@@ -73,7 +73,11 @@ def _find_amounts(text: str) -> Iterator[Token]:
     for index in reversed(range(len(found) - 1)):
         first, second = found[index], found[index + 1]
         between = text[first.end : second.start]
-        listed = between.strip(" ,") not in ("", "and") or re.search("(?i)between|respectively", text)
+        listed = (
+            between.strip(" ,") not in ("", "and")
+            or re.search("(?i)between|respectively", text)
+            or ("," not in between and first.value >= 1 and text[second.end :].strip(" .") == "")
+        )
         if first.unit == "number" and second.unit != "number" and _SHARES_UNIT.fullmatch(between) and listed:
             lent = first.text + re.sub(r"^[\d.]+k?" if first.text.endswith("k") else r"^[\d.]+", "", second.text)
             if joined := next(amounts.find_amounts(lent), None):

@@ -79,7 +79,9 @@ def find_matches(key: str, text: str) -> Iterator[Token]:
 
 
 def find_schedules(text: str) -> Iterator[Token]:
-    spans = [found for found in _SPAN.finditer(text) if re.search(r"[:a-z]", found["start"] + found["end"], re.I)]
+    spans = [
+        found for found in _SPAN.finditer(text) if re.search(r"[:a-z]|^0\d", f"{found['start']} {found['end']}", re.I)
+    ]
     for found in spans:
         yield Token("when", found[0], *found.span(), fields={"when": _span(found)})
     days = list(_DAYS.finditer(text))

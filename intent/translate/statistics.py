@@ -32,9 +32,10 @@ def link_stats(passage: Passage, meanings: dict[int, list[Meaning]]) -> dict[int
             continue
         taken = _beside(passage, at, times, meanings[at], free)
         run = passage.listed_with(at)
-        own |= (
-            {time: [stat] for time, stat in zip(run, taken, strict=True)} if len(run) == len(taken) > 1 else {at: taken}
-        )
+        if len(run) == len(taken) > 1:
+            own |= {time: [stat] for time, stat in zip(run, taken, strict=True)}
+        else:
+            own |= dict.fromkeys(run if taken and taken[-1] < at else [at], taken)
         free = [stat for stat in free if stat not in taken]
     # A statistic beside a cost or a throughput is not about any time.
     free = [

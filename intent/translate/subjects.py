@@ -11,8 +11,12 @@ from intent.translate.spelling import COMMON_CLASSES, is_ordinary
 from intent.translate.tokens import Doubt
 from intent.vocabulary import DEFAULT_CLASS
 
+_COUNTABLE = {"backup", "checkpoint", "agent", "snapshot", "chat", "trial"}
+_IN_PHRASES = {"completion", "batch", "storage", "free"}
 _NOUNS = r"class|tenant|tier|traffic|requests?|jobs?|workloads?|flows?|users|customers|team|service|calls|queries|streams?|packets?|sessions"
-_NAMES_SOMETHING_ELSE = r"link|interface|nic|models?|cache|caches|blocks|size|nodes?|gpus?|cluster|region|workers?|launch|incident|outage|said|says|asked|signed"
+_NAMES_SOMETHING_ELSE = (
+    r"link|interface|nic|models?|cache|caches|blocks|size|nodes?|gpus?|cluster|region|workers?|launch|incident|outage"
+)
 _HARDWARE = re.compile(r"(?:eth|ens|enp|eno|bond|ib|veth|[ahlv]|fp|bf|int|q|sev|e2e|\d+[a-z])\d+\w*|\d.*")
 _AND = r"(?:(?:\w+ )?(?:,|and|, and|/|\+|or|nor)(?: the| for)?)"
 _PHRASES = (
@@ -39,17 +43,10 @@ class Mention:
 
 
 def class_name(word: str, known: Collection[str]) -> str:
-    """The cluster's spelling where there is one, and the singular of a common plural."""
-    variants = (word, word.removesuffix("s"), f"{word}s", word.replace("_", "-"), word.replace("-", "_"))
-    return next(
-        (
-            name
-            for names in (known, COMMON_CLASSES)
-            for name in variants[: None if names is known else 2]
-            if name in names
-        ),
-        word,
-    )
+    """The cluster's spelling where there is one. "Cap backups" is about the class backup."""
+    singular = word.removesuffix("s")
+    variants = (word, singular, f"{word}s", word.replace("_", "-"), word.replace("-", "_"))
+    return next((name for name in variants if name in known), singular if singular in _COUNTABLE else word)
 
 
 def find_classes(passage: Passage, opinion: Opinion, known: Collection[str]) -> dict[int, str]:
@@ -59,10 +56,14 @@ def find_classes(passage: Passage, opinion: Opinion, known: Collection[str]) -> 
     strength = {
         at: _strength(passage, at, opinion.tag(at, "class"), known, at in lexical)
         for at in passage.of_kind("word")
-        if at not in taken and re.fullmatch(r"[a-z][a-z\d_-]*", passage.tokens[at].text)
+        if (at not in taken or passage.tokens[at].text in {*known, *COMMON_CLASSES} - _IN_PHRASES)
+        and re.fullmatch(r"[a-z][a-z\d_-]*", passage.tokens[at].text)
     }
     found = {at: value for at, value in strength.items() if value}
     for at in list(found):
+        if at - 1 in found and found[at - 1] >= found[at]:  # "the voice assistant"
+            del found[at]
+            continue
         rivals = [other for other in found if other in passage.clause(at) and found[other] > found[at]]
         has_own_target = (
             sum(amount in passage.clause(at) for amount in passage.amounts) > 1
@@ -82,23 +83,53 @@ def _strength(passage: Passage, at: int, likelihood: float | None, known: Collec
     word = passage.tokens[at].text
     name = class_name(word, known)
     ordinary = is_ordinary(word) or lexical
+    if (
+        word == "kv"
+        and any(cue.start <= at < cue.end for cue in passage.metrics)
+        and not passage.follows("transfers?|cache", at)
+    ):
+        return 0
     if name == DEFAULT_CLASS or (
         passage.follows(_NAMES_SOMETHING_ELSE, at)
-        and (name == "kv" or not passage.follows("cache", at))
+        and not passage.follows("cache", at)
         and (name not in known or name in ("kv", "batch"))
     ):
         return 0
     if name in known and not ordinary:
         return 4
-    if word == "free" and passage.precedes("feel|for|is", at) and not passage.follows(_NOUNS, at):
+    if (
+        word == "free"
+        and at != passage.sentence(at).start
+        and not passage.follows(f"{_NOUNS}|:|gets?|should|must|may", at)
+        and not passage.precedes("for|cap|limit|throttle|class", at)
+    ):
         return 0
+    if (
+        passage.follows("said|says|asked|signed|approved|thinks", at)
+        and not passage.precedes("with|for", at)
+        and name not in known
+    ):
+        return 0
+    if word == "kv" and passage.follows("transfers?|cache", at):  # a class on the link, but part of a metric's name
+        units = {passage.tokens[amount].unit for amount in passage.amounts if amount in passage.clause(at)}
+        return (
+            1
+            if "time" not in units and ("bandwidth" in units or passage.says("link|pipe|bandwidth", passage.clause(at)))
+            else 0
+        )
+    if (
+        lexical
+        and word in COMMON_CLASSES
+        and ((likelihood or 0) > 0.5 or passage.follows(f"{_NOUNS}|:", at) or passage.precedes("for", at))
+    ):
+        return 3
     called = passage.precedes(r"(?:class|tenant|named|called)(?: =)?", at) or passage.follows("class|tenant|tier", at)
     if ordinary:
         noun = not lexical and (likelihood or 0) > (0.5 if called or name in known else 0.995)
         return 2 if noun and (called or name in known or passage.follows(":", at)) else 0
     if called:
         return 4
-    if name in COMMON_CLASSES:
+    if name.removesuffix("s") in COMMON_CLASSES or name in COMMON_CLASSES:
         return 3 if likelihood is None or likelihood > 0.02 or _framed(passage, at) else 0
     if _HARDWARE.fullmatch(word):
         return 0
@@ -214,6 +245,8 @@ def _mention_of(passage: Passage, mentions: list[Mention], items: list[int], at:
     clause, sentence = passage.clause(at), passage.sentence(at)
     if beside := within(clause):
         own_items = [item for item in items if item in clause]
+        if len(own_items) == 1:  # what stands before a colon only introduces
+            beside = [each for each in beside if not passage.says(":", range(each.end, at))] or beside
         if len(own_items) == 1:
             return _only(passage, beside, at)
         before, after = [each for each in beside if each.start < at], [each for each in beside if each.start > at]

@@ -20,7 +20,7 @@ class Token:
     end: int
     unit: Unit = "number"
     value: float = 0.0
-    fields: dict[str, Any] = field(default_factory=dict)
+    fields: dict[str, Any] = field(default_factory=dict, hash=False)
 
 
 class Doubt(Exception):
@@ -32,3 +32,6 @@ class Doubt(Exception):
     def __init__(self, question: str, mended: str | None = None) -> None:
         super().__init__(question)
         self.question, self.mended = question, mended
+
+    def continued(self, answer: str) -> str:
+        return self.mended.replace("{answer}", answer.strip().rstrip(".")) if self.mended else answer

@@ -1,18 +1,31 @@
 """Plain language to intents, or to one question."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
+from pydantic import ValidationError
+
+from intent import conflicts
+from intent.documents import cause_of
 from intent.errors import InputError, quoted
 from intent.schema import MAX_TEXT, Intent
-from intent.translate import critic, reader
+from intent.translate import critic, edits, reader
 from intent.translate.assembly import assemble
-from intent.translate.draft import Opinion
+from intent.translate.corrections import Correction, recall, scanned
+from intent.translate.draft import Draft, Opinion
+from intent.translate.endpoint import Endpoint, EndpointError
+from intent.translate.local import LocalModel
 from intent.translate.passage import Passage
 from intent.translate.read_back import read_back
 from intent.translate.tokens import Doubt
 from intent.vocabulary import DEFAULT_CLASS
+
+MAX_ANSWERS = 8
+
+ReadBy = Literal["model", "rules", "endpoint", "correction"]
+
+_LOCAL_MODEL = LocalModel()
 
 
 @dataclass(frozen=True)
@@ -23,6 +36,7 @@ class Translation:
     assumptions: list[str] = field(default_factory=list)
     question: str | None = None
     removed: list[str] = field(default_factory=list)
+    read_by: ReadBy = "rules"
 
     @property
     def read_back(self) -> str:
@@ -35,25 +49,150 @@ class Translation:
         return {"intents": [intent.canonical() for intent in self.intents], "assumptions": self.assumptions, **removed}
 
 
-def translate(text: str, classes: Sequence[str] = (), existing: Sequence[Intent] = ()) -> Translation:
-    if len(text) > MAX_TEXT:
-        raise InputError(f"the text is longer than {MAX_TEXT} characters; split it")
-    known = [name.lower() for name in (*classes, *(intent.traffic_class for intent in existing))]
-    try:
-        passage, opinion = Passage(text, known), Opinion()
-        critic.screen(passage, opinion)
-        draft = reader.read(passage, opinion, known)
-        critic.review(passage, opinion, draft)
-        return Translation(*assemble(passage, draft))
-    except Doubt as doubt:
-        return Translation(question=doubt.question)
+def translate(
+    text: str,
+    classes: Sequence[str] = (),
+    existing: Sequence[Intent] = (),
+    endpoint: Endpoint | None = None,
+    *,
+    answers: Sequence[str] = (),
+    corrections: Sequence[Correction] = (),
+    rules_only: bool = False,
+) -> Translation:
+    """Nothing is kept between calls: to answer a question, pass the same text again with every answer so far.
+
+    An intent in the result that has the name of an `existing` one is that intent, edited.
+    """
+    if len(text) + sum(map(len, answers)) > MAX_TEXT or len(answers) > MAX_ANSWERS:
+        raise InputError(f"a translation takes at most {MAX_TEXT} characters and {MAX_ANSWERS} answers; split the text")
+    known = sorted({name.lower() for name in (*classes, *(intent.traffic_class for intent in existing))})
+    remaining, corrected = iter(answers), scanned(corrections, known)
+    while True:
+        attempt = _Attempt(known, existing, endpoint, corrected, rules_only, remaining)
+        try:
+            return attempt.translate(text)
+        except Doubt as doubt:
+            if (answer := next(remaining, None)) is None:
+                return Translation(question=" ".join([doubt.question, *attempt.notes]), read_by=attempt.read_by)
+            text = doubt.continued(answer)
 
 
-def resolve(intent: Intent, classes: Sequence[str] = ()) -> Intent:
+@dataclass
+class _Attempt:
+    known: list[str]
+    existing: Sequence[Intent]
+    endpoint: Endpoint | None
+    corrections: list[tuple[Passage, Correction]]
+    rules_only: bool
+    answers: Iterator[str]
+    notes: list[str] = field(default_factory=list)  # on who read the text, where that was not the first choice
+    read_by: ReadBy = "rules"
+
+    def translate(self, text: str) -> Translation:
+        try:
+            passage = Passage(text, self.known)
+            if (recalled := recall(passage, self.corrections)) is not None:
+                self.read_by = "correction"
+                return self._result(edits.fold(recalled, self.existing), recalled, ["Read as you corrected it before."])
+            critic.refuse_commands(passage)
+            edited = edits.apply_edits(passage, self.existing)
+            if edited and edited.rest is None:
+                return self._result(edited.intents, [], [])
+            passage = Passage(edited.rest, self.known) if edited and edited.rest else passage
+            draft = self._draft(passage)
+            intents, assumptions = assemble(passage, draft)
+            unstated = {claim.meaning for claim in draft.claims if claim.stat is None}
+            return self._result(
+                edits.fold(intents, edited.intents if edited else self.existing, unstated), intents, assumptions
+            )
+        except (ValidationError, conflicts.Conflict) as error:
+            cause = cause_of(error) if isinstance(error, ValidationError) else error.cause
+            raise Doubt(f"That cannot hold as it is stated: {cause}. What should it be?") from None
+
+    def _result(self, after: list[Intent], stated: list[Intent], assumptions: list[str]) -> Translation:
+        """`after` is every intent, with those that were stated last."""
+        conflicts.check(after)
+        restated = after[len(after) - len(stated) :]
+        intents = [intent for intent in after if intent in restated or intent not in self.existing]
+        removed = sorted({intent.name for intent in self.existing} - {intent.name for intent in after})
+        if not intents and not removed:
+            raise Doubt("That is already so. What should change?")
+        updated = {intent.name for intent in self.existing} & {intent.name for intent in intents}
+        kept = [f"The intent {name} exists; what the text does not mention stays as it is." for name in sorted(updated)]
+        return Translation(intents, [*assumptions, *kept, *self.notes], None, removed, self.read_by)
+
+    def _draft(self, passage: Passage) -> Draft:
+        opinion = self._opinion(passage)
+        critic.refuse_instructions(passage, opinion)
+        remote = self._remote_draft(passage, opinion)
+        try:
+            local = reader.read(passage, opinion, self.known)
+            critic.review(passage, opinion, local)
+            locally = assemble(passage, local)[0]
+        except Doubt:
+            if remote is None:
+                raise
+            self.read_by = "endpoint"
+            return remote
+        if remote is None:
+            return local
+        remotely = assemble(passage, remote)[0]
+        if _essence(remotely) != _essence(locally):
+            choice = next(self.answers, None)
+            if choice is None or choice.strip("(). ") not in ("1", "2"):
+                self.read_by = "endpoint"
+                raise Doubt(
+                    f"Which is meant, 1 or 2? (1) {read_back(remotely)} (2) {read_back(locally)}".replace("\n", " ")
+                )
+            if "2" in choice:
+                return local
+        self.read_by = "endpoint"
+        return remote
+
+    def _opinion(self, passage: Passage) -> Opinion:
+        opinion = None if self.rules_only else _LOCAL_MODEL.opinion(passage)
+        if opinion:
+            self.read_by = "model"
+        elif not self.rules_only:
+            self.notes.append(
+                f"The local model could not be loaded ({_LOCAL_MODEL.failure}), so rules stood in for it."
+            )
+        return opinion or Opinion()
+
+    def _remote_draft(self, passage: Passage, opinion: Opinion) -> Draft | None:
+        if self.endpoint is None:
+            return None
+        try:
+            draft = self.endpoint.read(passage, self.known, self.corrections)
+            critic.review(passage, opinion, draft)
+            assemble(passage, draft)
+            if objection := critic.contradicted_by_phrases(passage, draft):
+                raise EndpointError(f"gave a reading that {objection}")
+        except (EndpointError, Doubt, ValidationError, conflicts.Conflict) as error:
+            cause = error if isinstance(error, EndpointError) else "gave a reading that the critic refused"
+            self.notes.append(f"The endpoint {cause}, so the text was read locally.")
+            return None
+        return draft
+
+
+def _essence(intents: list[Intent]) -> set[tuple[Intent, frozenset[object]]]:
+    """Equal for readings that differ only in order."""
+    return {
+        (intent.model_copy(update={"name": "", "objectives": ()}), frozenset(intent.objectives)) for intent in intents
+    }
+
+
+def resolve(
+    intent: Intent,
+    classes: Sequence[str] = (),
+    endpoint: Endpoint | None = None,
+    *,
+    corrections: Sequence[Correction] = (),
+) -> Intent:
     """A `text` intent with its reading filled in. Its name, and every field that it states itself, stay."""
     if intent.text is None or intent.translated:
         return intent
-    translation = translate(intent.text, [intent.traffic_class, *classes])
+    translation = translate(intent.text, [intent.traffic_class, *classes], (), endpoint, corrections=corrections)
     about = f"the text of intent {quoted(intent.name)}"
     if translation.question:
         raise InputError(f"{about} is not clear: {translation.question}")

@@ -1,0 +1,7 @@
+"""What the model says of a token. The order is that of its output layer."""
+
+from intent.translate import lexicon
+
+MEANINGS = (*lexicon.MEANINGS_OF["number"], "percentile")
+ROLES = ("<=", ">=", "unstated", "context")
+TAGS = ("other", "class", "critical", "high", "low", "best-effort", "wish", "command")

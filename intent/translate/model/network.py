@@ -1,0 +1,91 @@
+"""MiniLM's encoder with one output layer, and the file that holds what tuning changed."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
+from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer
+from torch import Tensor
+from torch.nn import functional
+
+from intent.translate.model.labels import MEANINGS, ROLES, TAGS
+
+BASE = "sentence-transformers/all-MiniLM-L6-v2"
+TUNED = Path(__file__).with_name("tuned.safetensors")
+LAYERS, FROZEN_LAYERS, HEADS, WIDTH, MAX_PIECES = 6, 2, 12, 384, 512
+OUTPUTS = (len(MEANINGS), len(ROLES), len(TAGS))
+
+
+def _base_file(name: str) -> str:
+    try:
+        return hf_hub_download(BASE, name, local_files_only=True)
+    except LocalEntryNotFoundError:
+        return hf_hub_download(BASE, name, etag_timeout=5)
+
+
+class Network:
+    """The base model, with an output layer of zeros until it is tuned."""
+
+    def __init__(self) -> None:
+        self._tokenizer = Tokenizer.from_file(_base_file("tokenizer.json"))
+        self._tokenizer.enable_padding()
+        self._tokenizer.enable_truncation(MAX_PIECES)
+        self.weights = load_file(_base_file("model.safetensors"))
+        self.weights |= {"head.weight": torch.zeros(sum(OUTPUTS), WIDTH), "head.bias": torch.zeros(sum(OUTPUTS))}
+
+    def tunable(self) -> dict[str, Tensor]:
+        prefixes = ("head.", *(f"encoder.layer.{layer}." for layer in range(FROZEN_LAYERS, LAYERS)))
+        return {name: weight for name, weight in self.weights.items() if name.startswith(prefixes)}
+
+    def save_changes(self, original: dict[str, Tensor], path: Path) -> None:
+        """Differences from the base are small, so 8 bits with a scale for each row hold them well."""
+        tensors = {}
+        for name, weight in self.tunable().items():
+            change = weight.detach() - original[name]
+            scale = change.abs().amax(-1, keepdim=True).clamp_min(1e-12) / 127
+            tensors |= {name: (change / scale).round().to(torch.int8), f"{name}.scale": scale}
+        save_file(tensors, path, metadata={"base": BASE})
+
+    def load_changes(self, path: Path) -> None:
+        changes = load_file(path)
+        for name, weight in self.tunable().items():
+            self.weights[name] = weight + changes[name] * changes[f"{name}.scale"]
+
+    def logits(self, sentences: Sequence[Sequence[str]]) -> Tensor:
+        """One row for each word of each sentence, read at the word's first piece."""
+        encodings = self._tokenizer.encode_batch([list(words) for words in sentences], is_pretokenized=True)
+        ids = torch.tensor([encoding.ids for encoding in encodings])
+        rows, columns = [], []
+        for row, (encoding, words) in enumerate(zip(encodings, sentences, strict=True)):
+            first_piece = {word: piece for piece, word in reversed(list(enumerate(encoding.word_ids)))}
+            rows += [row] * len(words)
+            columns += [first_piece.get(word, 0) for word in range(len(words))]
+        return self._linear("head", self._encode(ids)[rows, columns])
+
+    def _encode(self, ids: Tensor) -> Tensor:
+        hidden = self.weights["embeddings.word_embeddings.weight"][ids]
+        hidden = hidden + self.weights["embeddings.position_embeddings.weight"][: ids.shape[1]]
+        hidden = self._norm("embeddings", hidden + self.weights["embeddings.token_type_embeddings.weight"][0])
+        visible = (ids != 0)[:, None, None, :]
+        for layer in (f"encoder.layer.{index}" for index in range(LAYERS)):
+            query, key, value = (
+                self._linear(f"{layer}.attention.self.{part}", hidden).unflatten(-1, (HEADS, -1)).transpose(1, 2)
+                for part in ("query", "key", "value")
+            )
+            attended = functional.scaled_dot_product_attention(query, key, value, visible).transpose(1, 2).flatten(2)
+            hidden = self._norm(
+                f"{layer}.attention.output", hidden + self._linear(f"{layer}.attention.output.dense", attended)
+            )
+            inner = functional.gelu(self._linear(f"{layer}.intermediate.dense", hidden))
+            hidden = self._norm(f"{layer}.output", hidden + self._linear(f"{layer}.output.dense", inner))
+        return hidden
+
+    def _linear(self, name: str, hidden: Tensor) -> Tensor:
+        return functional.linear(hidden, self.weights[f"{name}.weight"], self.weights[f"{name}.bias"])
+
+    def _norm(self, name: str, hidden: Tensor) -> Tensor:
+        weight, bias = self.weights[f"{name}.LayerNorm.weight"], self.weights[f"{name}.LayerNorm.bias"]
+        return functional.layer_norm(hidden, (WIDTH,), weight, bias, eps=1e-12)

@@ -1,0 +1,153 @@
+"""The seeded generator of training sentences, in English and Chinese, from `grammar.txt`."""
+
+import random
+import re
+from collections.abc import Iterator
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from intent.translate import lexicon
+from intent.translate.model.labels import TAGS
+from intent.translate.passage import shown_to_model
+from intent.translate.reader import natural_op
+from intent.translate.scanner import normalize, scan
+from intent.translate.spelling import COMMON_CLASSES
+from intent.translate.tokens import Token, Unit
+from intent.vocabulary import METRICS
+
+_TOPICS = [
+    *METRICS,
+    *lexicon.COMPLEMENTS,
+    *("ttft", "e2e", "itl", "bandwidth", "bandwidth", "request_rate", "link_share", "latency"),
+    *("unsupported_fraction", "unsupported_time", "unsupported_size"),
+]
+_VALUES = {
+    **dict.fromkeys((*lexicon.TIMES, "latency", "unsupported_time"), "{300ms|2 seconds|half a second}"),
+    **dict.fromkeys(("error_rate", "packet_loss", "quality_loss"), "{1%|0.1%|2 percent|1%|8%}"),
+    **dict.fromkeys(("success_rate", "packet_delivery", "quality_kept"), "{99.9%|98%}"),
+    **dict.fromkeys(("memory", "unsupported_size"), "16 GiB"),
+    "cache_hit_rate": "{60%|75%|95%}",
+    "cache_miss_rate": "{20%|5%}",
+    "link_share": "{30%|50%|5%|20%|90%}",
+    "unsupported_fraction": "{80%|2%|95%}",
+    "throughput": "5k tokens/s",
+    "request_rate": "20 rps",
+    "cost": "$2/Mtok",
+    "bandwidth": "2 Gbps",
+}
+# These rules choose a new meaning to write about; the rules inside them keep it.
+_NEW_TOPIC = {"wish", "also", "zh_wish", "background", "vague"}
+_PIECE = re.compile(r"<(\w+)>")
+_CHOICE = re.compile(r"\{([^{}]*)\}")
+_LABELLED = re.compile(r"\[([^:\]]+):([^\]]*)\]")
+
+
+class Word(NamedTuple):
+    """A token as the model sees it, with its labels. A word has a tag; an amount has a role, and maybe a meaning."""
+
+    shown: str
+    unit: Unit | None = None
+    tag: str | None = None
+    role: str | None = None
+    meaning: str | None = None
+
+
+def sentences(seed: int) -> Iterator[list[Word]]:
+    writer = _Writer(random.Random(seed))
+    while True:
+        yield _labelled(writer.write())
+
+
+class _Writer:
+    def __init__(self, chance: random.Random) -> None:
+        self._chance = chance
+        self._rules = _grammar()
+        self._common_classes = sorted(COMMON_CLASSES)
+
+    def write(self) -> str:
+        while True:
+            try:
+                return self._expand("<request>", *self._topic())
+            except KeyError:  # not every meaning can be said in every way
+                continue
+
+    def _topic(self) -> tuple[str, str]:
+        topic = self._chance.choice(_TOPICS)
+        op = natural_op(topic) or ("<=" if topic == "latency" else self._chance.choice(("<=", ">=")))
+        return topic, op
+
+    def _expand(self, text: str, topic: str, op: str) -> str:
+        choices = 1
+        while choices:
+            text, choices = _CHOICE.subn(lambda found: self._chance.choice(found[1].split("|")), text)
+        return _PIECE.sub(lambda found: self._piece(found[1], topic, op), text)
+
+    def _piece(self, name: str, topic: str, op: str) -> str:
+        if name == "C":
+            return f"[class:{self._class_name()}]"
+        if name in ("Q", "U", "X", "L", "H"):
+            role = {"Q": op, "U": natural_op(topic) or "unstated", "X": "context", "L": ">=", "H": "<="}[name]
+            value = "0.5" if self._chance.random() < 0.04 else self._expand(_VALUES[topic], topic, op)
+            return f"[{role} {re.sub('^unsupported.*', 'unsupported', topic)}:{value}]"
+        if name in ("stat", "stat_after"):
+            return self._piece(f"{name}_time", topic, op) if topic in (*lexicon.TIMES, "latency") else ""
+        if name in _NEW_TOPIC or (name == "terse" and self._chance.random() < 0.7):
+            topic, op = self._topic()
+        if name == "range":
+            topic = self._chance.choice(("bandwidth", "link_share", "memory", "request_rate", "throughput"))
+        side = "le" if op == "<=" else "ge"
+        if name == "says" and topic == "bandwidth" and self._chance.random() < 0.1:
+            side = "unstated"
+        keys = (f"{name}_{topic}_{side}", f"{name}_{topic}", f"{name}_{side}", f"{name}_{topic.split('_')[0]}", name)
+        rule = self._rules[next((key for key in keys if key in self._rules), name)]
+        return self._expand(self._chance.choice(rule), topic, op)
+
+    def _class_name(self) -> str:
+        """Invented names teach the model to know a class by its place in the sentence."""
+        draw = self._chance.random()
+        if draw < 0.4:
+            return self._chance.choice(self._common_classes)
+        if draw < 0.85:
+            return self._expand("<class_word>", "", "")
+        syllables = self._chance.randint(2, 3)
+        return "".join(self._chance.choice("bdfgklmnprstvz") + self._chance.choice("aeiou") for _ in range(syllables))
+
+
+def _grammar() -> dict[str, list[str]]:
+    rules: dict[str, list[str]] = {}
+    for line in (files("intent.translate.model") / "grammar.txt").read_text(encoding="utf-8").splitlines():
+        if re.fullmatch(r"\w+:", line):
+            alternatives = rules[line[:-1]] = []
+        elif line and not line.startswith("#"):
+            alternatives.append(line)
+    return rules
+
+
+def _labelled(marked: str) -> list[Word]:
+    """The product's own scanner reads each piece, so training and use see the same tokens."""
+    pieces = _LABELLED.split(marked)
+    words: list[Word] = []
+    for label, text in zip(_labels(pieces), _texts(pieces), strict=True):
+        role, _, meaning = ("unstated percentile" if label == "percentile" else label).partition(" ")
+        for token in _scanned(text):
+            if token.kind != "amount":
+                words.append(Word(shown_to_model(token), tag=label if label in TAGS else "other"))
+            else:
+                fits = meaning in lexicon.MEANINGS_OF[token.unit]
+                labels = (None, None) if label in TAGS else (role, meaning if fits else None)
+                words.append(Word(shown_to_model(token), token.unit, None, *labels))
+    return words
+
+
+def _labels(pieces: list[str]) -> list[str]:
+    return [pieces[at - 1] if at % 3 == 2 else "other" for at in range(len(pieces)) if at % 3 != 1]
+
+
+def _texts(pieces: list[str]) -> list[str]:
+    return [piece for at, piece in enumerate(pieces) if at % 3 != 1]
+
+
+@cache
+def _scanned(text: str) -> list[Token]:
+    return scan(normalize("x" + text)[1:] if text.startswith("'s") else normalize(text))

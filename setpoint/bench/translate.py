@@ -1,0 +1,138 @@
+"""How often plain language is read exactly, asked about needlessly, or silently misread."""
+
+import json
+import os
+import statistics
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from pydantic import BaseModel, ValidationError
+
+from intent.documents import cause_of
+from intent.errors import InputError
+from intent.schema import Intent
+from intent.translate.endpoint import Endpoint
+from intent.translate.translator import Translation, translate
+from intent.tree import decode
+from setpoint.cli.output import print_json, say
+
+Verdict = Literal["exact", "needlessly_asked", "silently_wrong"]
+VERDICTS: tuple[Verdict, ...] = ("exact", "needlessly_asked", "silently_wrong")
+
+# A set that is labelled with three priorities cannot tell these from their neighbours.
+_THREE_LEVELS = {"critical": "high", "best-effort": "low"}
+
+
+class Case(BaseModel):
+    """A request with its intents, or with the reason to ask."""
+
+    text: str
+    intents: list[Intent] = []
+    ask: str | None = None
+
+
+def main(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="JSON lines: text, and intents or ask.")],
+    endpoint: Annotated[str | None, typer.Option(help="Also score the generative path, at this base URL.")] = None,
+    model: Annotated[str, typer.Option(help="The model to ask at the endpoint.")] = "",
+    api_key_env: Annotated[str, typer.Option(help="The variable that holds its key.")] = "OPENAI_API_KEY",
+    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds that the endpoint gets for each request.")] = 120,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Score this many cases, evenly spread over the file.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document, with every miss.")] = False,
+) -> None:
+    """Score the translator on labelled requests: rules alone, the local default, and an endpoint if one is given."""
+    if endpoint and not model:
+        raise InputError("--endpoint needs --model, the name of the model to ask there")
+    cases = read_cases(file)
+    levels = {} if any(each.priority in _THREE_LEVELS for case in cases for each in case.intents) else _THREE_LEVELS
+    count = min(limit or len(cases), len(cases))
+    cases = [cases[index * len(cases) // count] for index in range(count)]
+    readers: dict[str, Callable[[str], Translation]] = {
+        "rules": partial(translate, rules_only=True),
+        "product": translate,
+    }
+    if endpoint:
+        readers["endpoint"] = partial(
+            translate, endpoint=Endpoint(endpoint, model, os.environ.get(api_key_env), timeout)
+        )
+    started = time.perf_counter()
+    translate("chat ttft under 1s")
+    load_s = time.perf_counter() - started
+    scores = {name: score(read, cases, levels) for name, read in readers.items()}
+    if as_json:
+        print_json({"cases": count, "priority_levels": 3 if levels else 5, "load_s": load_s, **scores})
+        return
+    say(f"{count} cases, scored on {3 if levels else 5} priority levels; the local model loaded in {load_s:.1f} s")
+    for name, each in scores.items():
+        shares = ", ".join(
+            f"{each[verdict]} {verdict.replace('_', ' ')} ({each[verdict] / count:.1%})" for verdict in VERDICTS
+        )
+        read_by = ", ".join(f"{reader} {times}" for reader, times in each["read_by"].items())
+        say(f"{name}: {shares}; {each['median_s']:.3f} s a request, at worst {each['max_s']:.3f} s; read by {read_by}")
+
+
+def read_cases(file: Path) -> list[Case]:
+    cases = []
+    try:
+        lines = decode(file.read_bytes()).split("\n")
+    except InputError as error:
+        raise InputError(error.cause, str(file), error.line) from None
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            fields = json.loads(line)
+            case = Case(**fields | {"intents": [{"name": "label", **each} for each in fields.get("intents", [])]})
+        except ValidationError as error:
+            raise InputError(cause_of(error), str(file), number) from None
+        except (ValueError, TypeError, AttributeError, RecursionError):
+            raise InputError("the line is not a JSON object with text and intents", str(file), number) from None
+        if bool(case.intents) == (case.ask is not None):
+            raise InputError("a case has either intents or ask", str(file), number)
+        cases.append(case)
+    if not cases:
+        raise InputError("the file holds no case", str(file))
+    return cases
+
+
+def score(read: Callable[[str], Translation], cases: list[Case], levels: dict[str, str]) -> dict[str, Any]:
+    verdicts, read_by, seconds, misses = Counter[str](), Counter[str](), [], []
+    for case in cases:
+        started = time.perf_counter()
+        translation = read(case.text)
+        seconds.append(time.perf_counter() - started)
+        outcome = judge(case, translation, levels)
+        verdicts[outcome] += 1
+        read_by[translation.read_by] += 1
+        if outcome != "exact":
+            misses.append(
+                {"text": case.text, "verdict": outcome, "answer": translation.question or translation.read_back}
+            )
+    timing = {"median_s": statistics.median(seconds), "max_s": max(seconds)}
+    return {
+        **{verdict: verdicts[verdict] for verdict in VERDICTS},
+        **timing,
+        "read_by": dict(read_by),
+        "misses": misses,
+    }
+
+
+def judge(case: Case, translation: Translation, levels: dict[str, str]) -> Verdict:
+    """A question is exact where the case calls for one. Names and order don't count."""
+
+    def essence(intent: Intent) -> tuple[object, ...]:
+        bounds = frozenset((each.metric, each.stat, each.op, f"{each.value:.5g}") for each in intent.objectives)
+        when = intent.when and intent.when.replace("24:00", "00:00")
+        return intent.traffic_class, levels.get(intent.priority, intent.priority), intent.match, when, bounds
+
+    if translation.question:
+        return "needlessly_asked" if case.intents else "exact"
+    same = Counter(map(essence, case.intents)) == Counter(map(essence, translation.intents))
+    return "exact" if same else "silently_wrong"

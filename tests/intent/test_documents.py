@@ -1,0 +1,161 @@
+import codecs
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from intent.cluster import Cluster
+from intent.documents import read_cluster, read_intents, to_yaml
+from intent.errors import InputError
+from intent.schema import Intent
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+HEAD = "apiVersion: setpoint/v1\nkind: Intent\nmetadata: {name: chat}\nspec:\n"
+CLEAN = HEAD + "  priority: high\n  objectives:\n    - ttft p95 <= 1500ms\n"
+CLUSTER = "apiVersion: setpoint/v1\nkind: Cluster\nspec:\n"
+CANONICAL = {
+    "name": "chat",
+    "class": "chat",
+    "priority": "high",
+    "match": None,
+    "when": None,
+    "objectives": [{"metric": "ttft", "stat": "p95", "op": "<=", "value": 1.5}],
+}
+AS_JSON = {
+    "apiVersion": "setpoint/v1",
+    "kind": "Intent",
+    "metadata": {"name": "chat"},
+    "spec": {"priority": "high", "objectives": CANONICAL["objectives"]},
+}
+SPELLINGS = {
+    "clean": CLEAN.encode(),
+    "crlf": CLEAN.replace("\n", "\r\n").encode(),
+    "bom": codecs.BOM_UTF8 + CLEAN.encode(),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "empty documents": f"---\n---\n# note\n{CLEAN}---\n".encode(),
+    "upper case": CLEAN.upper().encode(),
+    "prose order": CLEAN.replace("ttft p95 <= 1500ms", "p95 ttft ≤ 1.5 sec").encode(),
+    "strict sign": CLEAN.replace("<=", "<").encode(),
+    "non-breaking spaces": CLEAN.replace(" ", "\u00a0").encode(),
+    "full width": CLEAN.replace("<= 1500ms", "＜＝ １５００ｍｓ").replace("priority: ", "priority：").encode(),
+    "json with tabs": json.dumps(AS_JSON, indent="\t").encode(),
+    "json list": json.dumps([AS_JSON]).encode(),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_file_reads_the_same_however_it_was_saved(spelling):
+    assert [intent.canonical() for intent in read_intents(SPELLINGS[spelling], "f")] == [CANONICAL]
+
+
+@pytest.mark.parametrize(
+    ("spec", "line", "cause"),
+    [
+        ("  objectives:\n    - itl <= 5ms\n    - ttft <= 1500\n", 7, "has no unit"),
+        ("  objectives:\n    - tfft <= 1s\n", 6, 'did you mean "ttft"'),
+        ("  priority: low\n  objetives: []\n", 6, 'did you mean "objectives"'),
+        ("  priority: low\n  priority: high\n", 6, "duplicate key"),
+        ("  priority: low\n  Priority: high\n", 6, "duplicate key"),
+        ("  priority: hihg\n", 5, 'did you mean "high"'),
+        ("  objectives: [cache_hit_rate >= 140%]\n", 5, "more than 100%"),
+        ("  objectives:\n    - ttft <= 1,500ms\n", 6, "ambiguous"),
+        ("  match:\n    protocol: tcp\n    port: 70000\n", 7, "not a port"),
+        ("  when: 8-20\n", 5, "not a span"),
+        ("  timezone: Europe/Berln\n", 5, "Europe/Berlin"),
+        ("  window: 60\n", 5, "no unit"),
+        ("  class: ../etc\n", 5, "not a valid name"),
+        ("  class: Setpoint-Planner\n", 3, "Setpoint's own"),
+        ("  priority: [high\n", 5, "not valid YAML"),
+        ("\tpriority: high\n", 5, "tab"),
+        ("  text: !!python/object:os.system x\n", 5, "tag"),
+        ("  text: " + "[" * 50 + "]" * 50, 5, "nested"),
+        ("  objectives: [bandwidth >= 2Gbps, bandwidth <= 1Gbps]\n", 1, "contradicts"),
+        ("", 4, "spec is empty"),
+    ],
+)
+def test_an_error_names_file_line_and_cause(spec, line, cause):
+    with pytest.raises(InputError, match=rf"^chat\.yaml:{line}: .*{cause}"):
+        read_intents((HEAD + spec).encode(), "chat.yaml")
+
+
+def test_alias_bombs_and_huge_files_are_refused():
+    bomb = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 40))
+    with pytest.raises(InputError, match="aliases"):
+        read_intents(bomb.encode(), "f")
+    with pytest.raises(InputError, match="larger than"):
+        read_intents(b"#" * (2 << 20), "f")
+
+
+def test_a_document_in_the_wrong_place_is_pointed_to_the_right_one():
+    with pytest.raises(InputError, match="setpoint serve"):
+        read_intents(CLUSTER.encode(), "f")
+    with pytest.raises(InputError, match="setpoint apply"):
+        read_cluster(CLEAN.encode(), "f")
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("intents*.yaml")), ids=lambda path: path.name)
+def test_intents_survive_yaml_and_the_store(path):
+    intents = read_intents(path.read_bytes(), path.name)
+    assert read_intents(to_yaml(intents).encode(), "again") == intents
+    assert [Intent.model_validate(intent.model_dump(mode="json")) for intent in intents] == intents
+
+
+def test_a_cluster_reads_in_base_units():
+    spec = (
+        "  costPerHour: 0.5\n  pin: {weights: INT8, tokenBudget: 64}\n  workers:\n    - {name: a, deviceTier: 1GiB}\n"
+        "    - {name: old, engine: llama.cpp, url: 'http://127.0.0.1:8080'}\n"
+        "  links: [{name: kv, interface: eth1, capacity: 25Gbit/s, takeOver: true}]\n"
+    )
+    cluster = read_cluster((CLUSTER + spec).encode(), "f")
+    assert (cluster.cost_per_hour, cluster.pin) == (0.5, {"weights": "int8", "token_budget": 64})
+    assert (cluster.workers[0].device_tier_bytes, cluster.workers[1].engine) == (2**30, "llama.cpp")
+    assert (cluster.links[0].capacity_bit_s, cluster.links[0].take_over) == (25 * 10**9, True)
+
+
+def test_no_workers_key_means_one_worker_and_an_empty_list_means_none():
+    assert read_cluster(CLUSTER.encode(), "f") == Cluster()
+    assert read_cluster((EXAMPLES / "cluster-links.yaml").read_bytes(), "f").workers == ()
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ("workers: [{name: p, role: prefill}]", "no decode worker"),
+        ("workers: [{name: a}, {name: A}]", "two workers are named"),
+        ("workers: [{name: a, engine: vllm}]", "no url"),
+        ("links: [{name: kv, interface: eth1, capacity: 25}]", "no unit"),
+        ("links: [{name: kv, interface: eth1}]", "capacity is missing"),
+        ("planner: {endpoint: 'http://localhost/v1'}", "no model"),
+        ("costPerHour: -1", "costPerHour"),
+    ],
+)
+def test_a_cluster_that_cannot_work_is_refused(spec, cause):
+    with pytest.raises(InputError, match=rf"^f:4: .*{cause}"):
+        read_cluster(f"{CLUSTER}  {spec}\n".encode(), "f")
+
+
+def test_a_refused_pin_gets_its_line():
+    def check_pin(pin):
+        raise ValueError(f"no knob {next(iter(pin))}")
+
+    with pytest.raises(InputError, match=r"^f:4: no knob wieghts"):
+        read_cluster(f"{CLUSTER}  pin: {{wieghts: fp32}}\n".encode(), "f", check_pin)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200, database=None)
+@given(
+    st.sampled_from(["intents-links.yaml", "cluster.yaml"]),
+    st.integers(0, 500),
+    st.integers(0, 12),
+    st.text("[]{}:,-&*!|>'\"\\%#?@ \n\t0x.é", max_size=6),
+)
+def test_a_damaged_file_reads_or_is_refused_by_name(name, at, cut, inserted):
+    text = (EXAMPLES / name).read_text()
+    damaged = (text[:at] + inserted + text[at + cut :]).encode()
+    try:
+        assert (read_cluster if name.startswith("cluster") else read_intents)(damaged, "f")
+    except InputError as error:
+        assert str(error).startswith("f:")

@@ -1,0 +1,192 @@
+import json
+from itertools import islice
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from intent.documents import read_intents, to_yaml
+from intent.errors import InputError
+from intent.schema import Intent
+from intent.translate import translator
+from intent.translate.corrections import Correction
+from intent.translate.local import LocalModel
+from intent.translate.translator import resolve, translate
+from setpoint.bench import translate as bench
+
+REQUESTS = Path(__file__).with_name("requests.jsonl")
+EXISTING = [
+    Intent(name="chat", priority="high", objectives=["ttft p99 <= 500ms", "throughput >= 100"]),
+    Intent(
+        name="night",
+        traffic_class="backup",
+        match={"port": 873},
+        objectives=["bandwidth <= 20Mbps", "link_share >= 5%"],
+    ),
+    Intent(name="trial", objectives=["request_rate <= 5"]),
+]
+
+
+def bounds(translation):
+    assert translation.question is None
+    return {intent.name: list(map(str, intent.objectives)) for intent in translation.intents}
+
+
+def test_labelled_requests_are_read_exactly_or_asked_about():
+    score = bench.score(translate, bench.read_cases(REQUESTS), {})
+    assert score["misses"] == []
+    assert score["read_by"]["model"] > score["exact"] / 2
+
+
+def test_the_bench_tells_exact_from_asked_from_wrong(tmp_path, capsys):
+    label = [{"class": "chat", "objectives": [{"metric": "ttft", "stat": "p95", "op": "<=", "value": 0.3}]}]
+    cases = [{"text": text, "intents": label} for text in ("chat ttft < 300ms", "chat ttft < 300", "chat ttft < 3s")]
+    cases += [{"text": text, "ask": "why"} for text in ("make chat nice", "chat itl < 30ms")]
+    (tmp_path / "set.jsonl").write_text("\n".join(map(json.dumps, cases)))
+    bench.main(tmp_path / "set.jsonl", as_json=True)
+    product = json.loads(capsys.readouterr().out)["product"]
+    assert [product[verdict] for verdict in bench.VERDICTS] == [2, 1, 2]
+
+
+def test_the_model_reads_a_paraphrase_that_rules_must_ask_about():
+    text = "at most 2% of tutor calls may blow up"
+    assert translate(text, rules_only=True).question
+    assert bounds(translate(text)) == {"tutor": ["error_rate <= 2%"]}
+
+
+def test_rules_stand_in_for_a_model_that_cannot_load_and_say_so(monkeypatch, tmp_path):
+    monkeypatch.setattr("intent.translate.model.tagger.TUNED", tmp_path / "missing")
+    monkeypatch.setattr(translator, "_LOCAL_MODEL", LocalModel())
+    translation = translate("chat ttft p99 under 1s")
+    assert bounds(translation) == {"chat": ["ttft p99 <= 1s"]}
+    assert "could not be loaded" in translation.assumptions[-1]
+
+
+def test_defaults_are_stated_and_the_reading_is_read_back():
+    translation = translate("first token within 2s from 9am to 5pm")
+    assert all(word in " ".join(translation.assumptions) for word in ("p95", "default", "UTC"))
+    assert "from 09:00 to 17:00 UTC: time to first token at most 2s, 95% of the time" in translation.read_back
+
+
+@pytest.mark.parametrize(
+    ("text", "answers", "expected"),
+    [
+        ("cap backup at 500", ["Mbit/s"], {"backup": ["bandwidth <= 500Mbit/s"]}),
+        ("chat p99 latency under 200", ["ms", "ttft"], {"chat": ["ttft p99 <= 200ms"]}),
+        ("voice p99 ITL is 140ms right now", ["80ms"], {"voice": ["itl p99 <= 80ms"]}),
+        ("rag needs a decent cache hit rate", ["60%"], {"rag": ["cache_hit_rate >= 60%"]}),
+        ("backup bandwidth 2 Gbps", ["at least"], {"backup": ["bandwidth >= 2Gbit/s"]}),
+        ("cap backup at 1 Gbps at night", ["22:00-06:00"], {"backup": ["bandwidth <= 1Gbit/s"]}),
+        ("restart the gateway", ["chat e2e under 3s"], {"chat": ["e2e p95 <= 3s"]}),
+    ],
+)
+def test_answers_continue_the_translation(text, answers, expected):
+    assert translate(text, answers=answers[:-1]).question
+    assert bounds(translate(text, answers=answers)) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "changed", "removed"),
+    [
+        ("make chat 20% stricter", {"chat": ["ttft p99 <= 400ms", "throughput >= 120/s"]}, []),
+        ("relax chat's ttft by 100ms", {"chat": ["ttft p99 <= 600ms", "throughput >= 100/s"]}, []),
+        ("double the limit on trial", {"trial": ["request_rate <= 10/s"]}, []),
+        ("set chat ttft to 300ms", {"chat": ["ttft p99 <= 300ms", "throughput >= 100/s"]}, []),
+        ("chat errors under 1%", {"chat": ["ttft p99 <= 500ms", "throughput >= 100/s", "error_rate <= 1%"]}, []),
+        ("raise the backup cap to 50 Mbps", {"night": ["bandwidth <= 50Mbit/s", "link_share >= 5%"]}, []),
+        ("drop the cap on backup", {"night": ["link_share >= 5%"]}, []),
+        ("delete the chat intent", {}, ["chat"]),
+        ("lift the limit on trial and cap rag at 9 rps", {"rag": ["request_rate <= 9/s"]}, ["trial"]),
+    ],
+)
+def test_an_edit_changes_what_it_names_and_keeps_the_rest(text, changed, removed):
+    translation = translate(text, existing=EXISTING)
+    assert (bounds(translation), translation.removed) == (changed, removed)
+    before = {intent.name: (intent.priority, intent.match) for intent in EXISTING}
+    assert all(before[each.name] == (each.priority, each.match) for each in translation.intents if each.name in before)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "make voice 20% stricter",
+        "drop the cap on chat",
+        "don't remove the cap on backup",
+        "guarantee backup 1 Gbps",
+        "make chat 150% stricter",
+        "delete all intents",
+        "why did you remove the cap on backup?",
+    ],
+)
+def test_an_edit_that_cannot_be_made_is_a_question(text):
+    assert translate(text, existing=EXISTING).question
+
+
+def test_a_correction_is_used_again_with_new_numbers_and_classes():
+    meant = Intent(name="chat", objectives=["ttft p99 <= 200ms"])
+    corrections = [
+        Correction.model_validate_json(Correction(text="chat latency under 200ms", intents=[meant]).model_dump_json())
+    ]
+    assert bounds(translate("Voice latency under 1.5 s.", corrections=corrections)) == {"voice": ["ttft p99 <= 1.5s"]}
+    assert translate("chat latency over 200ms", corrections=corrections).question
+
+
+def test_a_text_intent_keeps_its_name_and_fields_and_is_read_once():
+    text = "Agent requests should see a first token within two seconds, nine times in ten."
+    resolved = resolve(Intent(name="agents", priority="low", text=text))
+    assert (resolved.traffic_class, resolved.priority, str(*resolved.objectives)) == ("agents", "low", "ttft p90 <= 2s")
+    [stored] = read_intents(to_yaml([resolved]).encode(), "f")
+    assert stored == resolved and resolve(stored) is stored
+
+
+def test_a_text_names_the_class_unless_the_intent_states_another():
+    assert resolve(Intent(name="slo-1", text="voice itl under 50ms")).traffic_class == "voice"
+    with pytest.raises(InputError, match="is about voice"):
+        resolve(Intent(name="slo-1", traffic_class="chat", text="voice itl under 50ms"))
+    with pytest.raises(InputError, match="unit"):
+        resolve(Intent(name="chat", text="ttft under 50"))
+
+
+WORDS = (
+    "chat backup ttft p99 mean latency errors link under over not at least between from to and , . : ( ) / - % $ 0 5 "
+    "300ms 2Gbps 99% 140% port tcp 10.0.0.0/8 22:00-06:00 9am high priority remove cap by stricter half 的 不超过 三 点 \n"
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@given(st.lists(st.sampled_from(WORDS.split(" ")), max_size=12))
+def test_any_jumble_gives_a_question_or_intents_that_apply(words):
+    translation = translate(" ".join(words), existing=EXISTING, rules_only=True)
+    assert bool(translation.question) != bool(translation.intents or translation.removed)
+    if translation.intents:
+        assert read_intents(to_yaml(translation.intents).encode(), "f") == translation.intents
+
+
+def test_the_network_computes_what_transformers_does():
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    from intent.translate.model.network import BASE, WIDTH, Network
+
+    network = Network()
+    network.weights |= {"head.weight": torch.eye(WIDTH), "head.bias": torch.zeros(WIDTH)}
+    words = ["keep", "the", "link", "free"]
+    with torch.no_grad():
+        expected = AutoModel.from_pretrained(BASE)(
+            **AutoTokenizer.from_pretrained(BASE)(" ".join(words), return_tensors="pt")
+        )
+    padded = network.logits([words, words * 3])[: len(words)]
+    assert torch.allclose(padded, expected.last_hidden_state[0, 1:-1], atol=1e-4)
+
+
+def test_training_is_seeded_and_its_weights_load(tmp_path):
+    from intent.translate.model.network import Network
+    from intent.translate.model.sentences import sentences
+    from intent.translate.model.train import train
+
+    assert list(islice(sentences(3), 20)) == list(islice(sentences(3), 20)) != list(islice(sentences(4), 20))
+    train(count=16, out=tmp_path / "tuned")
+    network = Network()
+    network.load_changes(tmp_path / "tuned")
+    assert network.weights["head.weight"].any() and (tmp_path / "tuned").stat().st_size < 10**7
