@@ -29,7 +29,7 @@ def tc_commands(interface: str, policy: LinkPolicy, netns: str | None = None, in
             f"ip link add {ifb} up type ifb",
             *_tree_commands(ifb, tree),
             f"tc qdisc add dev {device} ingress",
-            f"tc filter add dev {device} parent ffff: protocol all prio {BANKS[0][4]} u32 match u32 0 0 "
+            f"tc filter add dev {device} ingress protocol all prio {BANKS[0][4]} u32 match u32 0 0 "
             f"action mirred egress redirect dev {ifb}",
         ]
     if netns is None:

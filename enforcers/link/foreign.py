@@ -39,6 +39,8 @@ def restore(netlink: Netlink, index: int, nodes: list[Node]) -> list[str]:
     """Make the nodes of a snapshot again. Returns what the kernel refused."""
     refused = []
     for node in _replayable(nodes):
+        if (node.sort, node.kind) == ("qdisc", "htb"):
+            node = node._replace(options=options.replayable_htb_qdisc(node.options))
         try:
             netlink.put(index, node)
         except OSError as error:

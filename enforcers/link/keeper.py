@@ -154,13 +154,13 @@ class Keeper:
         now = time.monotonic()
         elapsed_s, self._metered_at = now - self._metered_at, now
         classes = limits(shape.policy, shape.rate_bit_s)
-        sent = self._egress.add(counters, shape.egress.names, classes, shape.rate_bit_s, elapsed_s)
+        sent = self._egress.add(counters, shaper.egress.names, classes, shape.rate_bit_s, elapsed_s)
         self._unweighed = sent._replace(
             elapsed_s=elapsed_s + self._unweighed.elapsed_s, sent_bytes=sent.sent_bytes + self._unweighed.sent_bytes
         )
         if shaper.ingress:
             rate = shape.policy.rate_bit_s
-            self._ingress.add(shaper.ingress.counters(), shape.ingress.names, limits(shape.policy), rate, elapsed_s)
+            self._ingress.add(shaper.ingress.counters(), shaper.ingress.names, limits(shape.policy), rate, elapsed_s)
 
     def _watch_path(self, path: PathTracker) -> None:
         self._meter()

@@ -14,6 +14,7 @@ _TICKS_MS = 15_625  # the packet scheduler's tick is 64 ns
 _U32_MAX = 2**32 - 1
 _RATE = "xB6xI"  # tc_ratespec: the link layer, and bytes a second
 _ETHERNET = 1
+_HTB_VERSION = 3
 _HTB_CLASS = struct.Struct(f"={_RATE}{_RATE}IIIII")
 _HTB_QDISC = struct.Struct("=IIIII")
 _TBF = struct.Struct(f"={_RATE}12xIII")
@@ -49,7 +50,13 @@ def _number(data: bytes) -> int:
 
 
 def htb_qdisc(default_minor: int) -> bytes:
-    return pack({_HTB_INIT: _HTB_QDISC.pack(3, 10, default_minor, 0, 0)})
+    return pack({_HTB_INIT: _HTB_QDISC.pack(_HTB_VERSION, 10, default_minor, 0, 0)})
+
+
+def replayable_htb_qdisc(options: bytes) -> bytes:
+    """HTB dumps its full version number, and takes back only the major one."""
+    found = unpack(options)
+    return pack({**found, _HTB_INIT: struct.pack("=I", _HTB_VERSION) + found[_HTB_INIT][4:]})
 
 
 def read_htb_default(options: bytes) -> int:

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 
 from enforcers.link import options
 from enforcers.link.netlink import ROOT, Counters, Netlink, Node
-from enforcers.link.tree import BANKS, MAJOR, UNMATCHED_MINOR, Filter, HtbClass, Queue, Tree
+from enforcers.link.tree import BANKS, MAJOR, UNMATCHED_MINOR, Filter, HtbClass, Queue, Tree, home_minor
 
 HANDLE = MAJOR << 16
 DRAIN_S = 3.0
+STUCK_S = 2.0
 _PROTOCOLS = {4: 0x0800, 6: 0x86DD}
 _VERSIONS = {priority: version for bank in BANKS for version, priority in bank.items()}
 
@@ -23,7 +24,10 @@ class Device:
 
     def __init__(self, netlink: Netlink, index: int) -> None:
         self.index = index
+        self.names: dict[int, str] = {}  # of the leaves in use, by minor
         self._netlink = netlink
+        self._stuck: dict[int, float] = {}  # a leaf whose priority changed, and that has not been empty since -> when
+        self._on_spares: set[int] = set()
         self._draining: dict[int, float] = {}  # a class that is no longer wanted -> when it goes, empty or not
 
     def read(self) -> Tree | None:
@@ -52,10 +56,26 @@ class Device:
 
     def counters(self) -> dict[int, Counters]:
         """By minor. They are the queues' own: a class does not count what a splitting queue drops."""
-        return {minor: node.counters for minor, node in self._leaves().items()}
+        counters = {minor: node.counters for minor, node in self._leaves().items()}
+        self._stuck = {minor: at for minor, at in self._stuck.items() if counters.get(minor, Counters()).backlog_bytes}
+        return counters
 
     def reconcile(self, wanted: Tree) -> list[str]:
         """Returns what differed. No queued packet is lost, unless the tree was damaged or a class cannot drain."""
+        self._on_spares &= wanted.classes.keys()
+        differed = self._make_equal(wanted.with_spares(self._on_spares))
+        # HTB reads a class's priority only when its queue stops being empty. One that never empties must move to a
+        # new leaf. That is the last resort, because the new leaf overtakes the old one and TCP resends needlessly.
+        if self._stuck:
+            self.counters()
+        if due := {minor for minor, at in self._stuck.items() if time.monotonic() > at + STUCK_S} & self.names.keys():
+            self._on_spares ^= {home_minor(minor) for minor in due - {UNMATCHED_MINOR}}
+            self._stuck = {minor: at for minor, at in self._stuck.items() if minor not in due}
+            self._make_equal(wanted.with_spares(self._on_spares))
+        return differed
+
+    def _make_equal(self, wanted: Tree) -> list[str]:
+        self.names = wanted.names
         found, differed = self.read(), []
         if found is None or self._is_regrafted(found, wanted):
             self.remove()
@@ -66,13 +86,15 @@ class Device:
             if found.classes.get(minor) != htb:
                 self._put_class(minor, htb)
                 differed.append(f"class {name}")
+            if found.classes.get(minor, htb).prio != htb.prio:
+                self._stuck[minor] = time.monotonic()
             if minor in wanted.queues and found.queues.get(minor) != wanted.queues[minor]:
                 self._put_queue(minor, wanted.queues[minor])
                 differed.append(f"the queue of {name}")
         if found.filters != wanted.filters:
             self._swap_filters(wanted.filters)
             differed.append("the filters")
-        differed += self._retire(found.classes.keys() - wanted.classes.keys())
+        differed += self._retire({minor: htb for minor, htb in found.classes.items() if minor not in wanted.classes})
         return differed[:1] if differed[:1] == ["the root qdisc"] else differed
 
     def remove(self) -> None:
@@ -130,13 +152,13 @@ class Device:
         for node in one_of_each_priority:
             self._netlink.delete(self.index, node._replace(handle=0))
 
-    def _retire(self, unwanted: set[int]) -> list[str]:
+    def _retire(self, unwanted: dict[int, HtbClass]) -> list[str]:
         """Deleting a class drops its backlog, so it gets time to drain first. Returns those newly found."""
-        new = sorted(unwanted - self._draining.keys())
+        new = sorted(unwanted.keys() - self._draining.keys())
         now = time.monotonic()
         self._draining = {minor: self._draining.get(minor, now + DRAIN_S) for minor in unwanted}
         counters = self.counters() if unwanted else {}
-        for minor in unwanted:
+        for minor, htb in unwanted.items():
             if not counters.get(minor, Counters()).backlog_bytes or now > self._draining[minor]:
                 try:
                     self._netlink.delete(self.index, Node("class", 0, HANDLE | minor))
@@ -144,4 +166,6 @@ class Device:
                 except OSError as error:
                     if error.errno != errno.EBUSY:  # someone else's filter points to it, and that is left alone
                         raise
+            elif minor in new:  # under higher classes it might never drain
+                self._put_class(minor, htb._replace(rate_bytes_s=htb.ceil_bytes_s))
         return [f"stray class {MAJOR:x}:{minor:x}" for minor in new]

@@ -18,7 +18,8 @@ BANKS = ({4: 24180, 6: 24181}, {4: 24182, 6: 24183})
 MAX_FILTERS = 2000  # u32 numbers at most 2,048 filters in order
 FRAME_BYTES = 1514
 OFFLOAD_BYTES = 70_000  # the largest packet that segmentation offload hands to a qdisc, with every header
-_MINORS = range(0x1000, 0x8000)
+_MINORS = range(0x1000, 0x4000)
+_SPARE = 0x4000  # added to a minor, it gives the class's spare leaf
 _BURST_MS = 2
 _DEFAULT_QUEUE_S = 0.1
 _DEFAULT_QUEUE_BYTES = 2**20
@@ -58,6 +59,16 @@ class Tree:
     filters: tuple[Filter, ...]  # the first that matches wins
     names: dict[int, str] = field(default_factory=dict, compare=False)  # the kernel does not keep these
 
+    def with_spares(self, minors: Container[int]) -> "Tree":
+        """The same tree, with these classes on their spare leaves."""
+        new = {minor: minor + _SPARE * (minor in minors) for minor in self.classes}
+        return Tree(
+            {new[minor]: each for minor, each in self.classes.items()},
+            {new[minor]: each for minor, each in self.queues.items()},
+            tuple(each._replace(minor=new[each.minor]) for each in self.filters),
+            {new[minor]: each for minor, each in self.names.items()},
+        )
+
 
 def build_tree(policy: LinkPolicy, rate_bit_s: int | None = None) -> Tree:
     """The tree that enforces `policy`, at its own rate or at the lower one of a path being followed."""
@@ -70,18 +81,14 @@ def build_tree(policy: LinkPolicy, rate_bit_s: int | None = None) -> Tree:
     queues, names = {}, {}
     for name, (assured, ceiling, level) in sorted(limits(policy, rate).items()):
         queue = _queue(policy.classes.get(name, LinkClass()).queue_s, ceiling)
-        minor = UNMATCHED_MINOR if name == UNMATCHED else _minor(f"{name} {level} {queue.splits}", classes)
+        minor = UNMATCHED_MINOR if name == UNMATCHED else _minor(f"{name} {queue.splits}", classes)
         classes[minor] = _htb_class(ROOT_MINOR, assured, ceiling, quantum, level)
         queues[minor], names[minor] = queue, name
     return Tree(classes, queues, _filters(policy, names), names)
 
 
 def _minor(identity: str, taken: Container[int]) -> int:
-    """Stable across policies and agents, so that a class keeps its queue.
-
-    The level is part of the identity: HTB ignores a new priority for as long as the class has a backlog, so a class
-    whose priority changes moves to a new leaf while the old one drains.
-    """
+    """Stable across policies and agents, so that a class keeps its queue."""
     place = zlib.crc32(identity.encode())
     while _MINORS[place % len(_MINORS)] in taken:
         place += 1
@@ -114,6 +121,11 @@ def _filters(policy: LinkPolicy, names: dict[int, str]) -> tuple[Filter, ...]:
             "state their protocol, or align port ranges to powers of two"
         )
     return filters
+
+
+def home_minor(minor: int) -> int:
+    """A leaf's minor in the tree as built, whether or not it is a spare."""
+    return minor % _SPARE
 
 
 def ifb_name(interface: str) -> str:

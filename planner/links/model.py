@@ -70,11 +70,6 @@ def transfer_s(
     return 8 * size_bytes / got[name] + (standing_queue_s if overrun else 0.0)
 
 
-def needed_guarantee_bit_s(size_bytes: float, within_s: float) -> int:
-    """The guarantee with which `size_bytes` of KV cross in time, whatever else is on the link."""
-    return math.ceil(8 * size_bytes / within_s / GOODPUT)
-
-
 def _queue(policy: LinkPolicy, name: str) -> str:
     return name if name in policy.classes else UNMATCHED
 

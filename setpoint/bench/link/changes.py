@@ -2,48 +2,69 @@
 
 import random
 import time
+from collections.abc import Callable
 
 from intent.vocabulary import RANK
 from setpoint.bench.link import rig
+from setpoint.client import Client
 from setpoint.lab.network import Lab
 
 CAPACITY_BIT_S = 200_000_000
 CHANGES = 100
+MOVES = 10
 _PORTS = (5001, 5002, 5003)
-_PAUSE_S = 0.15
-_CONTROL_S = 10
+_IDLE_PORTS = range(6000, 6100)
 
 
 def measure(seed: int) -> rig.Result:
+    """Changes that leave busy flows in their queues are judged. Those that move them are counted beside that."""
     chance = random.Random(seed)
     with Lab(CAPACITY_BIT_S) as lab, rig.control_plane(lab) as client:
-        client.apply(rig.document({f"copy{port}": {"match": {"port": port}} for port in _PORTS}))
+        client.apply(rig.document(_new_limits(chance)))
         copies = [lab.bulk(port, flows=2) for port in _PORTS]
         time.sleep(2)
         at_start = sum(copy.retransmits for copy in copies)
-        time.sleep(_CONTROL_S)
-        before, first_plan, started = sum(copy.retransmits for copy in copies), client.plan().id, time.monotonic()
-        while (plans := client.plan().id - first_plan) < CHANGES and time.monotonic() - started < CHANGES:
-            client.apply(rig.document({f"copy{port}": _spec(chance, port) for port in _PORTS}))
-            time.sleep(_PAUSE_S)
-        changing_s = time.monotonic() - started
-        time.sleep(1)  # a lost tail is only resent after a timeout
-        retransmits = sum(copy.retransmits for copy in copies) - before
+        plans = _change(client, CHANGES, lambda: _new_limits(chance), pause_s=0.1)
+        retransmits = sum(copy.retransmits for copy in copies) - at_start
+        moves = _change(client, MOVES, lambda: _new_queues(chance), pause_s=1)
+        in_moves = sum(copy.retransmits for copy in copies) - at_start - retransmits
         broken = sum(copy.broken for copy in copies)
-    usual = (before - at_start) * changing_s / _CONTROL_S
     figures = {
         "plan_changes": plans,
-        "seconds": changing_s,
-        "broken_connections": broken,
         "retransmits": retransmits,
-        "retransmits_in_as_long_unchanged": usual,
+        "further_changes_that_move_or_starve_busy_flows": moves,
+        "retransmits_in_those": in_moves,
+        "broken_connections": broken,
     }
-    met = plans >= CHANGES and not broken and retransmits <= usual
+    met = plans >= CHANGES and not broken and not retransmits
     return rig.Result(f"{CHANGES} changes break no connection and add no retransmit", met, figures)
 
 
-def _spec(chance: random.Random, port: int) -> dict[str, object]:
-    """Priorities, rates and matches all change, and sometimes a copy's traffic is left unmatched."""
-    match = chance.choice([{"port": port}, {"port": port, "protocol": "tcp"}, {"port": port + 1000}])
-    limit = chance.choice([f"bandwidth <= {chance.randint(20, 150)}Mbit/s", f"link_share >= {chance.randint(5, 30)}%"])
-    return {"priority": chance.choice(list(RANK)), "match": match, "objectives": [limit]}
+def _change(client: Client, count: int, specs: Callable[[], rig.Specs], pause_s: float) -> int:
+    """Returns how many plans the control plane made."""
+    first = client.plan().id
+    for _ in range(2 * count):
+        client.apply(rig.document(specs()))
+        time.sleep(pause_s)
+        if client.plan().id - first >= count:
+            break
+    time.sleep(1)  # a lost tail is only resent after a timeout
+    return client.plan().id - first
+
+
+def _new_limits(chance: random.Random) -> rig.Specs:
+    """New caps and guarantees for the busy classes. An idle class comes and goes, so every filter is replaced too."""
+    busy = {f"copy{port}": {"match": {"port": port}, "objectives": [_limit(chance)]} for port in _PORTS}
+    return {**busy, "idle": {"match": {"port": chance.choice(_IDLE_PORTS)}, "priority": chance.choice(list(RANK))}}
+
+
+def _new_queues(chance: random.Random) -> rig.Specs:
+    """New priorities and matches for the busy classes."""
+    return {
+        f"copy{port}": {"priority": chance.choice(list(RANK)), "match": {"port": chance.choice([port, port + 10])}}
+        for port in _PORTS
+    }
+
+
+def _limit(chance: random.Random) -> str:
+    return chance.choice([f"bandwidth <= {chance.randint(20, 150)}Mbit/s", f"link_share >= {chance.randint(5, 30)}%"])

@@ -5,6 +5,7 @@ import statistics
 import time
 from collections.abc import Sequence
 
+from planner.links.model import transfer_s
 from setpoint.bench.link import rig
 from setpoint.lab.network import Lab
 from setpoint.lab.transfers import Transfers
@@ -29,11 +30,19 @@ def measure() -> rig.Result:
         lab.bulk(_BULK, flows=4)
         unshaped = transfers.times_s(10)
         with rig.agent(lab) as agent:
-            agent.configure(rig.policy(rig.link(lab, CAPACITY_BIT_S), _INTENTS))
+            policy = rig.policy(rig.link(lab, CAPACITY_BIT_S), _INTENTS)
+            agent.configure(policy)
             time.sleep(2)  # the path's queue drains
             shaped = transfers.times_s(40)
     ratio = _p95(shaped) / idle_s
-    figures = {"idle_s": idle_s, "unshaped_p95_ratio": _p95(unshaped) / idle_s, "shaped_p95_ratio": ratio}
+    backup, kv = sorted(policy.classes)
+    figures = {
+        "idle_s": idle_s,
+        "unshaped_p95_ratio": _p95(unshaped) / idle_s,
+        "shaped_p95_ratio": ratio,
+        "shaped_median_s": statistics.median(shaped),
+        "predicted_s": transfer_s(policy, kv, TRANSFER_BYTES, {backup: math.inf}),
+    }
     return rig.Result(f"p95 at most {GOAL} times the idle median", ratio <= GOAL, figures)
 
 

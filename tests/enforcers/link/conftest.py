@@ -1,0 +1,16 @@
+import pytest
+
+from setpoint.lab.agent import Agent
+from tests.support.lab import open_lab
+
+
+@pytest.fixture
+def lab():
+    with open_lab() as opened:
+        yield opened
+
+
+@pytest.fixture
+def agent(lab, tmp_path):
+    with Agent(lab.sender, tmp_path) as started:
+        yield started
