@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from engine.backends.cuda.host_tier import PinnedStore
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.keys import blocks_for
@@ -15,9 +16,10 @@ from engine.messages import Output, Submit
 from engine.meter import Meter
 from engine.model.model import Model
 from engine.model.span import Span
+from engine.overlap import Flight, may_fly, stand_ins
 from engine.reports import WorkerReport
 from engine.sampling import sampler
-from engine.sampling.sampler import Picked
+from engine.sampling.sampler import Drawn, Picked
 from engine.sampling.schema import Grammar
 from engine.scheduler.scheduler import Refused, Scheduler
 from engine.scheduler.sequence import Sequence
@@ -44,9 +46,11 @@ class Engine:
         self.scheduler = Scheduler(knobs, BlockCache(model.blocks, model.block_bytes))
         self.context_tokens = min(model.architecture.context, (model.blocks - 1) * BLOCK_TOKENS)
         self.prefilled: list[Prefilled] = []
-        self._store = Store(model)
+        self._store = PinnedStore(model) if model.device.type == "cuda" else Store(model)
         self._meter = Meter(self.scheduler)
         self._grammars: dict[str, Grammar] = {}
+        self._flight: Flight | None = None
+        self._outputs: list[Output] = []
 
     @property
     def knobs(self) -> WorkerKnobs:
@@ -54,25 +58,34 @@ class Engine:
 
     @property
     def has_work(self) -> bool:
-        return self.scheduler.has_work
+        return self.scheduler.has_work or bool(self._flight or self._outputs)
 
     def step(self) -> list[Output]:
+        """On a GPU it mostly returns while the step still runs, with the outputs of the step before."""
         started = time.perf_counter()
         step = self.scheduler.schedule()
         self._store.apply(step.moves)
-        if not step.spans:
-            return []
-        picks = self._run(step)
-        produced = [sequence.produced for sequence in step.sequences]
-        self.scheduler.record(step, [picked.tokens for picked in picks])
-        outputs = [output for output in map(self._conclude, step.sequences, step.spans, picks, produced) if output]
-        self._meter.add(step, time.perf_counter() - started)
+        drawn = self._launch(step)
+        if self._flight:
+            self._land(self._flight)
+            started = time.perf_counter()
+        if drawn.tokens is not None and self.model.runs_ahead and may_fly(step, self.knobs):
+            self.model.carry(drawn.tokens)
+            going = self._going(step)
+            self._flight = Flight(step, drawn, started, {step.sequences[index].id: index for index in going})
+            self._record(step, going, stand_ins(step))
+        elif step.spans:
+            self._finish(step, drawn)
+            self._meter.add(step, time.perf_counter() - started)
+        outputs, self._outputs = self._outputs, []
         return outputs
 
     def add(self, request: Submit, grammar: Grammar | None = None) -> None:
         """Raises Refused. A request with a JSON schema comes with that schema compiled."""
         sampling, vocab = request.sampling, self.model.architecture.vocab
         sampler.check(sampling)
+        if self._flight and request.id in self._flight.owed:
+            raise Refused("a request with this id is already being served")
         needed = len(request.prompt) + (0 if request.send_to else sampling.max_tokens)
         if needed > self.context_tokens:
             raise Refused(f"the prompt and max_tokens come to {needed} tokens; the most is {self.context_tokens}")
@@ -107,9 +120,13 @@ class Engine:
         self.scheduler.abort(request_id)
         self._grammars.pop(request_id, None)
         self._store.parcels.pop(request_id, None)
+        if self._flight:
+            self._flight.owed.pop(request_id, None)
 
     def configure(self, knobs: WorkerKnobs) -> None:
         """If it raises, nothing has changed."""
+        if self._flight:
+            self._land(self._flight)
         self.model.set_formats(knobs)
         if knobs.key != self.knobs.key:
             self._store.parcels.clear()
@@ -120,14 +137,37 @@ class Engine:
     def report(self) -> WorkerReport:
         return self._meter.report(self.model.weight_bytes)
 
-    def _run(self, step: Step) -> list[Picked]:
+    def _launch(self, step: Step) -> Drawn:
+        if not step.spans:
+            return Drawn(None, list)
         try:
             return sampler.sample(step, self.model.step(step.spans), self._grammars)
         except Exception as error:
-            log.exception("a step failed, and its %d requests with it", len(step.spans))
-            for sequence in step.sequences:
-                sequence.private = True  # their new KV was never computed
-            return [Picked(error=f"the model failed: {error}") for _ in step.spans]
+            picks = _failed(step, error)
+            return Drawn(None, lambda: picks)
+
+    def _finish(self, step: Step, drawn: Drawn) -> None:
+        going, picks = self._going(step), _collect(step, drawn)
+        produced = [sequence.produced for sequence in step.sequences]
+        self._record(step, going, [picked.tokens for picked in picks])
+        for index in going:
+            if output := self._conclude(step.sequences[index], step.spans[index], picks[index], produced[index]):
+                self._outputs.append(output)
+
+    def _land(self, flight: Flight) -> None:
+        self._flight = None
+        for sequence, span, picked in flight.resolve(_collect(flight.step, flight.drawn)):
+            if output := self._conclude(sequence, span, picked, sequence.produced - span.logits):
+                self._outputs.append(output)
+        self._meter.add(flight.step, time.perf_counter() - flight.started)
+
+    def _going(self, step: Step) -> list[int]:
+        """The step's spans, less those of sequences that the step before turned out to have ended."""
+        return [index for index, sequence in enumerate(step.sequences) if sequence.id in self.scheduler.sequences]
+
+    def _record(self, step: Step, going: list[int], tokens: list[list[int]]) -> None:
+        kept = Step([step.sequences[index] for index in going], [step.spans[index] for index in going], step.moves)
+        self.scheduler.record(kept, [tokens[index] for index in going])
 
     def _conclude(self, sequence: Sequence, span: Span, picked: Picked, produced: int) -> Output | None:
         """The news of one sequence, which had `produced` tokens before this step."""
@@ -150,3 +190,17 @@ class Engine:
         parcel = Parcel(sequence.id, sequence.chain.cover(sequence.tokens, tokens), range(tokens), data)
         self.prefilled.append(Prefilled(sequence.request, parcel, self.knobs.key, sequence.cached_tokens or 0))
         return None
+
+
+def _collect(step: Step, drawn: Drawn) -> list[Picked]:
+    try:
+        return drawn.collect()
+    except Exception as error:  # a GPU reports a fault only when it is waited for
+        return _failed(step, error)
+
+
+def _failed(step: Step, error: Exception) -> list[Picked]:
+    log.error("a step failed, and its %d requests with it", len(step.spans), exc_info=error)
+    for sequence in step.sequences:
+        sequence.private = True  # their new KV was never computed
+    return [Picked(error=f"the model failed: {error}") for _ in step.spans]

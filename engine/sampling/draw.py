@@ -17,6 +17,11 @@ _GROUP = 256
 _UNSEEDED = np.random.default_rng()
 
 
+def upload(tensor: Tensor, beside: Tensor) -> Tensor:
+    """A plain copy to a GPU would first wait for all of its work."""
+    return tensor if beside.is_cpu else tensor.pin_memory().to(beside.device, non_blocking=True)
+
+
 def argmax(rows: Tensor) -> Tensor:
     return torch.from_numpy(rows.numpy().argmax(1)) if rows.is_cpu else rows.argmax(1)
 
@@ -38,7 +43,7 @@ def draw(rows: Tensor, samplings: list[Sampling], positions: list[int]) -> Tenso
     A seeded row's noise depends on its seed and its position in the output alone. So neither the batch, nor a
     preemption, nor a draft changes the token, and neither does rounding in the logits, short of a near tie.
     """
-    settings = torch.tensor([[each.temperature, each.top_k, each.top_p] for each in samplings], device=rows.device)
+    settings = upload(torch.tensor([[each.temperature, each.top_k, each.top_p] for each in samplings]), rows)
     temperature, top_k, top_p = settings.T.unsqueeze(2)
     weights = rows.sub_(rows.amax(1, keepdim=True)).div_(temperature.clamp(min=_TINY)).exp_()
     if any(each.top_k > 0 or each.top_p < 1 for each in samplings):
@@ -50,7 +55,7 @@ def draw(rows: Tensor, samplings: list[Sampling], positions: list[int]) -> Tenso
     noise = np.stack(
         [_noise(each.seed, at, _GROUP + groups.shape[1]) for each, at in zip(samplings, positions, strict=True)]
     )
-    within, between = torch.from_numpy(noise).to(rows.device).clamp_(min=_TINY).tensor_split([_GROUP], 1)
+    within, between = upload(torch.from_numpy(noise), rows).clamp_(min=_TINY).tensor_split([_GROUP], 1)
     group = argmax(groups.sum(2) / between)
     return group * _GROUP + argmax(groups[torch.arange(len(rows), device=rows.device), group] / within)
 

@@ -1,14 +1,16 @@
 """Picks the tokens of one step, on the logits' device and with one read-back."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from engine.messages import Logprob, Sampling
 from engine.model.span import Span
-from engine.sampling.draw import argmax, draw, penalize
+from engine.sampling.draw import argmax, draw, penalize, upload
 from engine.sampling.schema import Grammar
 from engine.scheduler.scheduler import Refused
 from engine.scheduler.sequence import Sequence
@@ -24,6 +26,18 @@ class Picked:
     tokens: list[int] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)
     error: str | None = None
+
+
+class Drawn(NamedTuple):
+    """A step's tokens, which a GPU may still be computing."""
+
+    tokens: Tensor | None  # one for each row of the logits, on their device
+    collect: Callable[[], list[Picked]]  # waits for them, and gives what follows each span
+
+
+def reads_output(sampling: Sampling) -> bool:
+    """Whether picking a token takes the ones before it."""
+    return _penalized(sampling) or sampling.json_schema is not None
 
 
 def check(sampling: Sampling) -> None:
@@ -42,18 +56,18 @@ def check(sampling: Sampling) -> None:
 
 
 @torch.inference_mode()
-def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> list[Picked]:
-    """For each span. A fault in one sequence's sampling is that sequence's alone. The logits are overwritten."""
+def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> Drawn:
+    """A fault in one sequence's sampling is that sequence's alone. The logits are overwritten."""
     picks = [Picked() for _ in step.spans]
     wanted = [entry for entry in zip(step.sequences, step.spans, picks, strict=True) if entry[1].logits]
     if not wanted:
-        return picks
+        return Drawn(None, lambda: picks)
     logits = logits.float()
     samplings = [sequence.request.sampling for sequence, span, _ in wanted for _ in range(span.logits)]
     positions = [sequence.produced + ahead for sequence, span, _ in wanted for ahead in range(span.logits)]
     # Log-probabilities are the model's own, before any penalty, schema or temperature.
     scored = [row for row, sampling in enumerate(samplings) if sampling.logprobs is not None]
-    scores = logits[scored].log_softmax(1) if scored else None
+    scores = logits[upload(torch.tensor(scored), logits)].log_softmax(1) if scored else None
 
     row = 0
     for sequence, span, picked in wanted:
@@ -64,22 +78,32 @@ def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> list[Pic
         row += span.logits
     tokens = argmax(logits)
     if random := [row for row, sampling in enumerate(samplings) if sampling.temperature]:
-        tokens[random] = draw(logits[random], [samplings[row] for row in random], [positions[row] for row in random])
+        index = upload(torch.tensor(random), logits)
+        tokens[index] = draw(logits[index], [samplings[row] for row in random], [positions[row] for row in random])
 
-    results = iter(_read_back(logits, tokens, scored, scores))
-    for sequence, span, picked in wanted:
-        rows = [next(results) for _ in range(span.logits)]
-        try:
-            if not picked.error:
-                _accept(picked, rows, sequence.request.sampling, drafts(span), grammars.get(sequence.id))
-        except Exception as error:
-            picked.tokens, picked.error = [], f"sampling failed: {error}"
-    return picks
+    read_back = _start_read_back(_table(logits, tokens, scored, scores))
+
+    def collect() -> list[Picked]:
+        results = iter(read_back())
+        for sequence, span, picked in wanted:
+            rows = [next(results) for _ in range(span.logits)]
+            try:
+                if not picked.error:
+                    _accept(picked, rows, sequence.request.sampling, drafts(span), grammars.get(sequence.id))
+            except Exception as error:
+                picked.tokens, picked.error = [], f"sampling failed: {error}"
+        return picks
+
+    return Drawn(tokens, collect)
+
+
+def _penalized(sampling: Sampling) -> bool:
+    return bool(sampling.repetition_penalty != 1 or sampling.presence_penalty or sampling.frequency_penalty)
 
 
 def _constrain(logits: Tensor, first_row: int, sequence: Sequence, span: Span, grammar: Grammar | None) -> None:
     sampling = sequence.request.sampling
-    if sampling.repetition_penalty != 1 or sampling.presence_penalty or sampling.frequency_penalty:
+    if _penalized(sampling):
         for ahead in range(span.logits):
             output = sequence.output + drafts(span)[:ahead]
             penalize(logits[first_row + ahead], sampling, sequence.request.prompt, output)
@@ -87,7 +111,7 @@ def _constrain(logits: Tensor, first_row: int, sequence: Sequence, span: Span, g
         logits[first_row].masked_fill_(grammar.forbidden().to(logits.device), -math.inf)
 
 
-def _read_back(logits: Tensor, tokens: Tensor, scored: list[int], scores: Tensor | None) -> list[list[float]]:
+def _table(logits: Tensor, tokens: Tensor, scored: list[int], scores: Tensor | None) -> Tensor:
     """Each row as its token and that token's logit; then, if scored, its logprob and the top tokens and theirs.
 
     float32 holds any token id exactly.
@@ -98,8 +122,23 @@ def _read_back(logits: Tensor, tokens: Tensor, scored: list[int], scores: Tensor
         top = scores.topk(min(MAX_LOGPROBS, scores.shape[1]))
         pairs = torch.stack([top.indices.float(), top.values], 2).flatten(1)
         table = torch.nn.functional.pad(table, (0, 1 + pairs.shape[1]))
-        table[scored, 2:] = torch.cat([scores.gather(1, tokens[scored]), pairs], 1)
-    return table.tolist()
+        index = upload(torch.tensor(scored), logits)
+        table[index, 2:] = torch.cat([scores.gather(1, tokens[index]), pairs], 1)
+    return table
+
+
+def _start_read_back(table: Tensor) -> Callable[[], list[list[float]]]:
+    """What it returns waits for this copy alone, and not for a step that was launched after it."""
+    if table.is_cpu:
+        return table.tolist
+    copy, stream = table.to("cpu", non_blocking=True), torch.cuda.current_stream(table.device)
+    done = stream.record_event()
+
+    def wait() -> list[list[float]]:
+        done.synchronize()
+        return copy.tolist()
+
+    return wait
 
 
 def _accept(

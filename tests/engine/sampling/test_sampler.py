@@ -17,7 +17,7 @@ def pick(logits, samplings, prompt=(0,), output=(), draft=()):
     for sequence in sequences:
         sequence.extend(list(output))
     spans = [Span([0, *draft], 0, [1], 1 + len(draft))] * len(sequences)
-    return sample(Step(sequences, spans, []), logits.expand(len(spans) * (1 + len(draft)), -1).clone(), {})
+    return sample(Step(sequences, spans, []), logits.expand(len(spans) * (1 + len(draft)), -1).clone(), {}).collect()
 
 
 @pytest.mark.parametrize(
