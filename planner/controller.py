@@ -68,7 +68,7 @@ class Controller:
         self.assurance.unreached = proposal.unreached
         if proposal.stuck:
             self._triggers.failed(self._clock.monotonic())
-            self._records.record("planner", "an objective is missed, and no remedy is predicted to help")
+            self._records.record("planner", proposal.stuck)
         if plan := proposal.plan:
             plan.commands = preview.link_commands(self.desired.tuned(plan.changes), plan.changes)
             self._rollout.hold(plan) if self.mode == "advise" else self._begin(plan)

@@ -68,5 +68,5 @@ class Rounds:
         future, self._future = self._future, None
         if error := future.exception():
             log.error("planning failed", exc_info=error)
-            return Proposal(stuck=True)
+            return Proposal(stuck="planning failed; see the server's log")
         return future.result()

@@ -8,7 +8,7 @@ from planner.twin.twin import Twin
 
 LASTING_TICKS = 2
 REVIEW_AFTER_S = 3.0  # for a new class's requests to show
-REVIEW_FOR_S = 60.0
+REVIEW_FOR_S = 8.0  # traffic that starts later is a change of the world, not of the intents
 CALM_S = 60.0  # since the last change, before room to optimize is looked for
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10.0, 300.0
 

@@ -20,7 +20,7 @@ from planner.tuning import changes_between
 class Proposal:
     plan: Plan | None = None
     unreached: dict[Goal, Limit] = field(default_factory=dict)
-    stuck: bool = False  # something is wrong, and no remedy helps
+    stuck: str | None = None  # why there is no plan, though something is wrong
 
 
 def propose(
@@ -30,13 +30,15 @@ def propose(
     if trigger == "optimize":
         return _optimize(score, at)
     if score.present.settled:
-        return Proposal(stuck=bool(situation.violated))
+        return Proposal(
+            stuck=f"{situation.violated[0]} is missed, and the twin sees no cause" if situation.violated else None
+        )
     draft = draft_plan(Context(score, advisor))
     found = score(draft["tuning"])
     if not draft["remedies"]:
         reason = "no remedy comes closer at this load; less load, a quality budget or more capacity would help"
         return Proposal(
-            unreached={goal: Limit(found.predicted[goal], reason, False) for goal in found.missed}, stuck=True
+            unreached={goal: Limit(found.predicted[goal], reason, False) for goal in found.missed}, stuck=reason
         )
     seen = " ".join([draft["symptoms"], *draft["causes"]])
     by_llm = draft["proposed_by"] == "llm"

@@ -12,7 +12,8 @@ from planner.twin.twin import Forecast
 MISSES_PLANNED = 0.2  # of those that a percentile allows; planning for all of them fails short windows by chance
 HEADROOM = 0.9
 SAME = 0.05  # scores closer than this are within the twin's noise
-_SLOW_PATH_PENALTY = 1.0
+COMFORT = 0.75  # of a safe value; this much more margin is taken where it costs no work
+_SLOW_PATH_PENALTY = 1e6  # no priority holds behind a slow path, so it outweighs every objective
 _TRUSTED_UP_TO = 1.5  # beyond this multiple of its target, a reading says little of the twin's error near it
 
 
@@ -20,9 +21,17 @@ _TRUSTED_UP_TO = 1.5  # beyond this multiple of its target, a reading says littl
 class Score:
     tuning: Settings
     predicted: dict[Goal, float]
-    shortfalls: dict[Goal, float]  # the log of how far each goal is from safe
+    strains: dict[Goal, float]  # each goal's value as a multiple of a safe one
     slow_paths: list[str]
     tokens_per_s: float
+
+    @property
+    def shortfalls(self) -> dict[Goal, float]:
+        return {goal: math.log(max(strain, 1)) for goal, strain in self.strains.items()}
+
+    @property
+    def comfortable(self) -> bool:
+        return all(strain <= COMFORT for goal, strain in self.strains.items() if goal.objective.op == "<=")
 
     @property
     def penalty(self) -> float:
@@ -69,6 +78,8 @@ class Scorer:
         observed, predicted = self.situation.readings[goal].value, forecast.value(goal.intent, goal.objective)
         if not observed or not predicted or observed == math.inf or self.situation.readings[goal].excused:
             return 1.0
+        if slow_paths(forecast.configuration, forecast.twin):  # the error is the path's, and goes with it
+            return 1.0
         if goal.objective.op == ">=":
             return min(observed / predicted, 1.0)
         if observed > _TRUSTED_UP_TO * goal.objective.value and not goal.objective.holds(predicted):
@@ -76,7 +87,7 @@ class Scorer:
         return max(min(observed, _TRUSTED_UP_TO * goal.objective.value) / predicted, 1.0)
 
     def _score(self, tuning: Settings, forecast: Forecast) -> Score:
-        predicted, shortfalls = {}, {}
+        predicted, strains = {}, {}
         for goal, bias in self._bias.items():
             objective = goal.objective
             if (value := forecast.value(goal.intent, objective)) is None:
@@ -87,13 +98,13 @@ class Scorer:
             else:
                 percent = objective.percent and 100 - (100 - objective.percent) * MISSES_PLANNED
                 ratio = (forecast.value(goal.intent, objective, percent) or value) * bias / objective.value / HEADROOM
-            shortfalls[goal] = math.log(max(ratio, 1))
+            strains[goal] = ratio
         slow = slow_paths(forecast.configuration, forecast.twin)
-        return Score(tuning, predicted, shortfalls, slow, forecast.tokens_per_s)
+        return Score(tuning, predicted, strains, slow, forecast.tokens_per_s)
 
 
 def best(scores: Iterable[Score]) -> Score | None:
-    """Of those as safe as the safest, one that does about the most work; of those, the first."""
+    """Of those as safe as the safest, those that do about the most work; of those, the first comfortable one."""
     scores = list(scores)
     if not scores:
         return None
@@ -106,7 +117,8 @@ def best(scores: Iterable[Score]) -> Score | None:
         and len(score.slow_paths) <= len(safest.slow_paths)
     ]
     most = max(score.tokens_per_s for score in safe)
-    return next(score for score in safe if score.tokens_per_s >= (1 - SAME) * most)
+    busiest = [score for score in safe if score.tokens_per_s >= (1 - SAME) * most]
+    return next((score for score in busiest if score.comfortable), busiest[0])
 
 
 def _weight(goal: Goal) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from enforcers.config import Settings
 from planner.loop import critic
 from planner.loop.remedies import REMEDIES, Remedy
-from planner.loop.scoring import Score, Scorer, best
+from planner.loop.scoring import SAME, Score, Scorer, best
 from planner.loop.situation import Goal, Situation
 from planner.tuning import combined
 
@@ -51,10 +51,12 @@ def _climb(score: Scorer, ladder: list[Settings], hurt: Sequence[Goal]) -> list[
     low, high = 0, len(ladder) - 1
     # The strongest rungs can backfire, by starving the work that they slow, so the middle is asked too.
     high = min((high // 2, high - 2, high), key=shortfall)
-    enough = shortfall(high) and shortfall(high) + 0.05
+    enough = shortfall(high) and shortfall(high) + SAME
     while low < high:
         middle = (low + high) // 2
         low, high = (low, middle) if shortfall(middle) <= enough else (middle + 1, high)
+    for stronger in range(high + 1, min(high + 3, len(ladder))):  # their margin may come free
+        shortfall(stronger)
     return [seen[index] for index in sorted(seen)]
 
 

@@ -19,7 +19,7 @@ from planner.twin.wire import Wire
 from planner.twin.workload import Demand, LinkLoad
 
 SHORTEST_S, LONGEST_S = 20.0, 90.0
-ARRIVALS_WANTED = 30
+ARRIVALS_WANTED = 40
 _IDLE_LINK = LinkLoad(None, {})
 
 
@@ -93,7 +93,7 @@ class Forecast:
         if not load.demand_bit_s.get(name):
             return None
         if objective.metric == "link_delay":
-            return delay_s(policy, name, load.demand_bit_s, load.path_bit_s)
+            return delay_s(policy, load.demand_bit_s, load.path_bit_s, standing_queue_s=load.downstream_delay_s)[name]
         if objective.op == ">=" and load.demand_bit_s[name] == math.inf:
             on_the_wire_bit_s = shares(policy, load.demand_bit_s, load.path_bit_s)[name] / GOODPUT
             return on_the_wire_bit_s / (link.capacity_bit_s if objective.metric == "link_share" else 1)

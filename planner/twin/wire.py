@@ -22,7 +22,7 @@ class _Transfer:
 
 class Wire:
     def __init__(self, policy: LinkPolicy | None, load: LinkLoad, serving: Collection[str]) -> None:
-        self._policy, self._path_bit_s = policy, load.path_bit_s
+        self._policy, self._path_bit_s, self._downstream_s = policy, load.path_bit_s, load.downstream_delay_s
         self._background = {name: rate for name, rate in load.demand_bit_s.items() if name not in serving}
         self._queues: defaultdict[str, deque[_Transfer]] = defaultdict(deque)
         self._rates: dict[frozenset[str], dict[str, float]] = {}
@@ -34,7 +34,8 @@ class Wire:
         name = traffic_class if policy is None or traffic_class in policy.classes else DEFAULT_CLASS
         self._queues[name].append(_Transfer(request_id, 8 * size_bytes))
         if policy:  # waiting in a standing queue is booked as the bits that could have been sent meanwhile
-            waiting_s = ROUND_TRIPS * delay_s(policy, name, self._background, self._path_bit_s)
+            delays_s = delay_s(policy, self._background, self._path_bit_s, standing_queue_s=self._downstream_s)
+            waiting_s = ROUND_TRIPS * delays_s.get(name, 0)
             self._queues[name][-1].bits += waiting_s * self._present_rates()[name]
 
     def next_arrival(self) -> float:

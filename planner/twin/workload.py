@@ -35,6 +35,7 @@ class Demand:
 class LinkLoad:
     path_bit_s: int | None
     demand_bit_s: dict[str, float]  # by link class; infinite for one that takes whatever it is given
+    downstream_delay_s: float = 0.0
 
 
 def observe_class(metrics: Metrics, traffic_class: str, waited_for: bool) -> Demand | None:
@@ -74,4 +75,4 @@ def observe_link(reports: list[LinkReport]) -> LinkLoad:
         queued = sum(bool(each.backlog_bytes) for each in traffic) > len(traffic) / 2
         crowding = queues_downstream and rate_bit_s > 0.1 * (path_bit_s or 0)
         demand[name] = math.inf if queued or crowding else rate_bit_s
-    return LinkLoad(path_bit_s, demand)
+    return LinkLoad(path_bit_s, demand, max(report.downstream_delay_s for report in reports))

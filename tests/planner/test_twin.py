@@ -1,0 +1,99 @@
+"""The twin against arithmetic, and planning for a prefill and a decode worker that share a link."""
+
+import math
+
+import pytest
+from msgspec.structs import replace
+
+from engine.reports import RequestShape, StepSample
+from intent.cluster import Cluster
+from planner.assurance.readings import Reading
+from planner.desired import Desired
+from planner.links.model import GOODPUT
+from planner.loop.proposal import propose
+from planner.loop.situation import Situation
+from planner.site import Site
+from planner.twin.step_time import fit
+from planner.twin.twin import Twin
+from planner.twin.workload import Demand, LinkLoad
+from tests.support.world import START, Answers, intent, profile, site, step_s
+
+CAPACITY = 400e6
+BACKUP = "backup (port 873)"
+CHAT = Demand((RequestShape(64, 0, 1),), arrivals=(1, 0))
+FLOOD = Demand((RequestShape(400, 0, 16),), clients=8)
+
+
+def split_site():
+    workers = [{"name": "p0", "role": "prefill"}, {"name": "d0", "role": "decode"}]
+    cluster = Cluster(workers=workers, links=[{"name": "kv", "interface": "eth1", "capacity": CAPACITY}])
+    info = site().workers["w0"]
+    return Site(
+        cluster,
+        {"p0": replace(info, role="prefill"), "d0": replace(info, role="decode", kv_address=("10.0.0.2", 7100))},
+    )
+
+
+def desired_on(site, objective):
+    backup = intent("backup", priority="best-effort", match={"port": 873})
+    return Desired(site, {}).amended([intent("chat", objective, priority="high"), backup], (), START)
+
+
+def forecast(site, objective, demands, links=None):
+    desired = desired_on(site, objective)
+    return Twin(site, demands, {}, links or {}).run(desired.configuration), desired.goals[0]
+
+
+def test_the_step_time_is_recovered_from_a_profile_and_corrected_from_live_steps():
+    model = fit(tuple(profile("fp32").steps))
+    assert model.seconds(7, 130, 9000) == pytest.approx(step_s("fp32", 7, 130), rel=0.01)
+    assert model.slowdown([StepSample(2, 40, 800, 3 * step_s("fp32", 2, 40))] * 6) == pytest.approx(3, rel=0.01)
+
+
+def test_a_noisy_profile_never_makes_a_larger_step_faster():
+    steps = (
+        StepSample(1, 1, 1, 0.05),
+        StepSample(4, 4, 9, 0.02),
+        StepSample(1, 16, 99, 0.03),
+        StepSample(1, 64, 999, 0.1),
+    )
+    times = [fit(steps).prefill_s(tokens) for tokens in range(1, 600)]
+    assert times == sorted(times)
+
+
+def test_a_lone_request_takes_one_step():
+    result, goal = forecast(site(), "ttft <= 1s", {"chat": CHAT})
+    assert result.value(goal.intent, goal.objective) == pytest.approx(step_s("fp32", 1, 64), rel=0.01)
+
+
+def test_across_a_link_the_first_token_takes_prefill_transfer_and_one_decode_step():
+    result, goal = forecast(split_site(), "ttft <= 1s", {"chat": CHAT})
+    expected_s = step_s("fp32", 1, 63) + 64 * 46080 * 8 / (CAPACITY * GOODPUT) + step_s("fp32", 1, 1)
+    assert result.value(goal.intent, goal.objective) == pytest.approx(expected_s, rel=0.02)
+
+
+def test_a_flood_alone_is_served_at_the_speed_of_full_steps():
+    result, _ = forecast(site(), "ttft <= 1s", {"default": FLOOD})
+    assert result.tokens_per_s == pytest.approx(512 / step_s("fp32", 4, 512), rel=0.25)
+
+
+def planned(objective, observed, demands, link, advisor=None):
+    desired = desired_on(split_site(), objective)
+    twin = Twin(desired.site, demands, {}, {"kv": link})
+    situation = Situation(desired.intents, {desired.goals[0]: Reading(observed, 20)}, desired.stated, {}, twin)
+    return propose(situation, "drift", START, advisor, lambda: None).plan
+
+
+def test_a_path_that_lost_capacity_is_diagnosed_and_followed():
+    link = LinkLoad(200_000_000, {BACKUP: math.inf}, 0.05)
+    plan = planned("ttft <= 400ms", 0.9, {"chat": CHAT}, link, Answers("link_reserved", "path_followed"))
+    assert "delivers only 200Mbit/s of 400Mbit/s" in plan.diagnosis
+    assert plan.rounds[0].objection == "it would not help"
+    assert [(change.target, change.knob) for change in plan.changes] == [("link/kv", "min_rate_bit_s")]
+
+
+def test_a_flood_is_mended_on_the_prefill_worker_alone():
+    plan = planned("ttft <= 600ms", 1.2, {"chat": CHAT, "default": FLOOD}, LinkLoad(None, {BACKUP: math.inf}))
+    assert plan.remedies == ["chunks_shorter"]
+    assert {change.target for change in plan.changes} == {"worker/p0"}
+    assert plan.predicted["chat ttft p95"] <= 0.6
