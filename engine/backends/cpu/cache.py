@@ -54,9 +54,9 @@ class CpuCache:
     def _decode(self, data: Tensor) -> Tensor:
         """From blocks' bytes to [blocks, cells, head_dim] in fp32."""
         if not self._int8:
-            return data.view(torch.float32).unflatten(1, (self._cells, -1))
-        levels, scales = data.split([self.block_bytes - 4 * self._cells, 4 * self._cells], 1)
-        return levels.view(torch.int8).unflatten(1, (self._cells, -1)) * scales.view(torch.float32)[..., None]
+            return data.view(torch.float32).view(len(data), self._cells, -1)
+        levels, scales = data[:, : -4 * self._cells], data[:, -4 * self._cells :]
+        return levels.view(torch.int8).view(len(data), self._cells, -1) * scales.view(torch.float32)[..., None]
 
     def _encode(self, values: Tensor) -> Tensor:
         parts = to_int8(values) if self._int8 else (values,)

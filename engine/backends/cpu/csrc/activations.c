@@ -18,6 +18,11 @@ void normalize_row(float *to, const float *from, const float *gain, int width, f
     for (int i = 0; i < width; i++) to[i] = from[i] * scale * gain[i];
 }
 
+void pad_row(float *to, const float *from, int width) {
+    if (to != from) memcpy(to, from, width * sizeof(float));
+    for (int i = width; i % BLOCK; i++) to[i] = 0;
+}
+
 // The Hadamard transform of up to 32 values, orthonormal and so its own inverse.
 INLINE void turn_block(f32x8 v[4], const float *from, int count) {
     float padded[BLOCK];

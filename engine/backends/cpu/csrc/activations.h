@@ -15,8 +15,11 @@ void add_row(float *to, const float *from, int width);
 // `to` may be `from`.
 void normalize_row(float *to, const float *from, const float *gain, int width, float epsilon);
 
-// Pads a row with zeros to whole blocks, and turns each block as quantized weights are. `to` may be `from`.
+// Fills the last block with zeros. `to` may be `from`.
+void pad_row(float *to, const float *from, int width);
+
+// Pads, and turns each block as quantized weights are. `to` may be `from`.
 void turn_row(float *to, const float *from, int width);
 
-// Turns and quantizes.
+// Pads, turns and quantizes.
 void quantize_row(struct block *to, const float *from, int width, int weight_offset);

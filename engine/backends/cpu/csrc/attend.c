@@ -35,7 +35,8 @@ struct context {
 
 static const float *head_at(const struct job *job, int row, int head) {
     const struct cache *shape = job->step->cache;
-    return matrix_at(job->step, job->op->qkv) + ((size_t)row * (shape->heads + 2 * shape->kv_heads) + head) * shape->head_dim;
+    size_t index = (size_t)row * (shape->heads + 2 * shape->kv_heads) + head;
+    return matrix_at(job->step, job->op->qkv) + index * shape->head_dim;
 }
 
 static void rotate(const struct job *job, float *restrict to, const float *x, struct norm norm, int position) {
@@ -137,15 +138,17 @@ INLINE void mix(int int8, int count, const struct context *c) {
 
 // The format and the number of queries must be constants for the sums to live in registers.
 #define CASE(body, n) case n: if (c->cache->int8) body(1, n, c); else body(0, n, c); break;
-#define SPECIALIZED(name, body)                                                                     \
-    static __attribute__((noinline)) void name(int count, const struct context *c) {                \
+#define SPECIALIZED(name, body)                                                                                \
+    static __attribute__((noinline)) void name(int count, const struct context *c) {                           \
         switch (count) { CASE(body, 1) CASE(body, 2) CASE(body, 3) CASE(body, 4) CASE(body, 5) CASE(body, 6) } \
     }
 
 SPECIALIZED(score_bundle, score)
 SPECIALIZED(mix_bundle, mix)
 
-static int first_seen(const struct attend *op, int position) { return op->window ? max(0, position - op->window + 1) : 0; }
+static int first_seen(const struct attend *op, int position) {
+    return op->window ? max(0, position - op->window + 1) : 0;
+}
 
 static void attend_bundle(const void *argument, int item, void *scratch) {
     const struct job *job = argument;

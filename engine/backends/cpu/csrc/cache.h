@@ -10,7 +10,10 @@ struct kv_tile {
     size_t data, scales;
 };
 
-INLINE size_t kv_tile_bytes(const struct cache *cache) { return BLOCK_TOKENS * cache->head_dim * (cache->int8 ? 1 : 4); }
+INLINE size_t kv_tile_bytes(const struct cache *cache) {
+    return BLOCK_TOKENS * cache->head_dim * (cache->int8 ? 1 : sizeof(float));
+}
+
 INLINE uint8_t *block_at(const struct cache *cache, int id) { return cache->data + id * cache->block_bytes; }
 
 INLINE struct kv_tile find_kv_tile(const struct cache *cache, int layer, int side, int head) {

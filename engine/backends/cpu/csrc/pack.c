@@ -7,7 +7,7 @@ struct packing {
     int rows_are_bf16;
 };
 
-// Fills `to` with a panel in the fp32 layout, padded with zeros to whole blocks.
+// Fills `to` with an unpacked panel.
 static void gather(const struct packing *job, int panel, float *to) {
     const struct weight *w = job->weight;
     int width = panel_outputs(w);
@@ -27,7 +27,9 @@ static void gather(const struct packing *job, int panel, float *to) {
 INLINE u32x8 round_to_bf16(f32x8 v) { return ((u32x8)v + 0x7fff + ((u32x8)v >> 16 & 1)) >> 16; }
 
 // The i-th weight of a block's group, for 8 outputs.
-INLINE f32x8 member(const float *block, int group, int i) { return load(block + (i / 2 * 4 + group * 2 + i % 2) * PANEL); }
+INLINE f32x8 member(const float *block, int group, int i) {
+    return load(block + (i / 2 * 4 + group * 2 + i % 2) * PANEL);
+}
 
 INLINE i32x8 level(int format, f32x8 v) {
     float top = offset_of(format) - 1, bottom = format == INT8 ? -top : -top - 1;
@@ -66,23 +68,21 @@ static i32x8 best_group_scale(int format, const float *block, int group, f32x8 o
     return nearest(best);
 }
 
-static void quantize_block(int format, const float *from, f32x8 output_scale, int half, uint8_t *block) {
+static void quantize_block(int format, const float *from, f32x8 output_scale, int half, struct cursor to) {
     f32x8 per_step[2];
     for (int group = 0; group < 2; group++) {
         i32x8 scale = best_group_scale(format, from, group, output_scale);
         per_step[group] = inverse(to_float(scale) * output_scale);
-        for (int lane = 0; lane < 8; lane++) block[PANEL * half + 2 * lane + group] = (uint8_t)scale[lane];
+        for (int lane = 0; lane < 8; lane++) to.group_scales[PANEL * half + 2 * lane + group] = (uint8_t)scale[lane];
     }
-    u32x8 *words = (u32x8 *)(block + GROUP_SCALE_BYTES);
-    for (int word = 0; word < BLOCK / 4; word++) {
-        u32x8 packed = {0};
+    for (int quad = 0; quad < QUADS; quad++) {
+        u32x8 packed = {0}, *words = find_quad(format, to, quad, half);
         UNROLLED for (int byte = 0; byte < 4; byte++) {
-            i32x8 stored = level(format, load(from + (4 * word + byte) * PANEL) * per_step[byte / 2]) + offset_of(format);
-            packed |= (u32x8)stored << 8 * byte;
+            i32x8 levels = level(format, load(from + (4 * quad + byte) * PANEL) * per_step[byte / 2]);
+            packed |= (u32x8)(levels + offset_of(format)) << 8 * byte;
         }
-        if (format == INT8) words[2 * word + half] = packed;
-        else if (half) words[word] |= packed << 4;
-        else words[word] = packed;
+        if (format == INT4 && half) *words |= packed << 4;
+        else *words = packed;
     }
 }
 
@@ -97,36 +97,43 @@ static void turn_panel(f32x8 *v, int blocks) {
     }
 }
 
-static void quantize_panel(const struct weight *w, float *from, uint8_t *panel) {
-    int blocks = ceil_div(w->inputs, BLOCK);
+static void quantize_panel(const struct weight *w, int panel, float *from) {
+    int blocks = block_count(w);
     turn_panel((f32x8 *)from, blocks);
     for (int half = 0; half < 2; half++, from += 8) {
         f32x8 widest = {0};
         for (int group = 0; group < 2 * blocks; group++)
             widest = larger(widest, magnitude(least_step(w->format, from + group / 2 * BLOCK * PANEL, group % 2)));
         f32x8 output_scale = widest / 127.0f;
-        store((float *)panel + 8 * half, output_scale);
-        for (int b = 0; b < blocks; b++) {
-            uint8_t *block = (uint8_t *)first_block(panel) + b * block_bytes(w->format);
-            quantize_block(w->format, from + b * BLOCK * PANEL, output_scale, half, block);
-        }
+        store(output_scales(w, panel) + 8 * half, output_scale);
+        struct cursor to = open_panel(w, panel);
+        for (int b = 0; b < blocks; b++, next_block(&to))
+            quantize_block(w->format, from + b * BLOCK * PANEL, output_scale, half, to);
     }
 }
 
-static void pack_panel(const void *argument, int index, void *scratch) {
-    const struct packing *job = argument;
-    const struct weight *w = job->weight;
-    uint8_t *panel = w->data + index * panel_bytes(w);
-    float *floats = scratch;
-    gather(job, index, floats);
-    if (w->format == FP32) memcpy(panel, floats, panel_bytes(w));
-    else if (w->format == BF16)
-        for (int k = 0; k < w->inputs; k++, floats += PANEL)
-            ((u32x8 *)panel)[k] = round_to_bf16(load(floats)) | round_to_bf16(load(floats + 8)) << 16;
-    else quantize_panel(w, floats, panel);
+static void copy_panel(const struct weight *w, int panel, const f32x8 *from) {
+    struct cursor to = open_panel(w, panel);
+    for (int b = 0; b < block_count(w); b++, next_block(&to))
+        for (int run = 0; run < STRIPES; run++, from += 2 * RUN) {
+            u32x8 *words = (u32x8 *)(to.run + run * to.to_next_run);
+            if (w->format == FP32) memcpy(words, from, run_bytes(FP32));
+            else
+                for (int k = 0; k < RUN; k++)
+                    words[k] = round_to_bf16(from[2 * k]) | round_to_bf16(from[2 * k + 1]) << 16;
+        }
 }
 
-EXPORT size_t packed_bytes(const struct weight *w) { return panel_count(w) * panel_bytes(w); }
+static void pack_panel(const void *argument, int panel, void *scratch) {
+    const struct packing *job = argument;
+    gather(job, panel, scratch);
+    if (is_quantized(job->weight->format)) quantize_panel(job->weight, panel, scratch);
+    else copy_panel(job->weight, panel, scratch);
+}
+
+EXPORT size_t packed_bytes(const struct weight *w) {
+    return STRIPES * stripe_bytes(w) + (is_quantized(w->format) ? panel_count(w) * scale_bytes(block_count(w)) : 0);
+}
 
 EXPORT int pack(struct pool *pool, const struct weight *w, const void *rows, int rows_are_bf16) {
     if (!reserve_thread_scratch(pool, unpacked_bytes(w))) return OUT_OF_MEMORY;
@@ -134,15 +141,20 @@ EXPORT int pack(struct pool *pool, const struct weight *w, const void *rows, int
     return OK;
 }
 
-INLINE void unpack_blocks(int format, int blocks, const uint8_t *restrict block, float *restrict to) {
-    for (int b = 0; b < blocks; b++, block += block_bytes(format), to += BLOCK * PANEL)
-        UNROLLED for (int half = 0; half < 2; half++)
-            UNROLLED for (int word = 0; word < BLOCK / 4; word++)
+INLINE void unpack_blocks(int format, int blocks, struct cursor at, float *restrict to) {
+    for (int b = 0; b < blocks; b++, next_block(&at), to += BLOCK * PANEL) {
+        // A copy that the stores can't alias, so that the scales are converted once.
+        uint8_t scales[GROUP_SCALE_BYTES];
+        struct cursor block = at;
+        block.group_scales = memcpy(scales, at.group_scales, sizeof scales);
+        ROLLED for (int quad = 0; quad < QUADS; quad++)
+            UNROLLED for (int half = 0; half < 2; half++)
                 UNROLLED for (int byte = 0; byte < 4; byte++)
-                    store(to + (4 * word + byte) * PANEL + 8 * half, dequantize(format, block, word, byte, half));
+                    store(to + (4 * quad + byte) * PANEL + 8 * half, dequantize(format, block, quad, byte, half));
+    }
 }
 
-void unpack_panel(const struct weight *w, const uint8_t *panel, float *to) {
-    if (w->format == INT8) unpack_blocks(INT8, ceil_div(w->inputs, BLOCK), first_block(panel), to);
-    else unpack_blocks(INT4, ceil_div(w->inputs, BLOCK), first_block(panel), to);
+void unpack_panel(const struct weight *w, int panel, float *to) {
+    if (w->format == INT8) unpack_blocks(INT8, block_count(w), open_panel(w, panel), to);
+    else unpack_blocks(INT4, block_count(w), open_panel(w, panel), to);
 }

@@ -5,13 +5,13 @@
 // Every panel passes over one band of rows before the next band starts, so that the band stays in the L2 cache.
 #define BAND_BYTES (256 << 10)
 #define LEAST_BAND_ROWS 72  // enough arithmetic to hide streaming the weights once more
+#define NEAR_BYTES 256  // how far ahead of itself a single tile prefetches
 #define ROWS_PREPARED_AT_ONCE 4
 
 struct job {
     const struct step *step;
     const struct project *op;
-    int rows, bands, panels;
-    int inputs;  // of a prepared row
+    int rows, band_rows, panels;
     int integers;
     uint8_t *prepared;
     size_t row_bytes;
@@ -34,6 +34,7 @@ static void prepare_rows(const void *argument, int item, void *scratch) {
         }
         if (job->integers) quantize_row(to, x, width, offset_of(op->weight.format));
         else if (is_quantized(op->weight.format)) turn_row(to, x, width);
+        else pad_row(to, x, width);
     }
 }
 
@@ -51,12 +52,12 @@ struct finish {
     int count;
 };
 
-INLINE struct finish plan_finish(const struct job *job, const uint8_t *panel, int index) {
+INLINE struct finish plan_finish(const struct job *job, int index) {
     const struct weight *w = &job->op->weight;
     int first = index * panel_outputs(w);
     struct finish finish = {.out = job->out + first, .count = min(panel_outputs(w), w->outputs - first)};
-    for (int half = 0; half < 2; half++)
-        finish.scale[half] = is_quantized(w->format) ? load((const float *)panel + 8 * half) : splat(1);
+    finish.scale[0] = finish.scale[1] = splat(1);
+    if (is_quantized(w->format)) memcpy(finish.scale, output_scales(w, index), OUTPUT_SCALE_BYTES);
     if (job->op->bias) memcpy(finish.bias, job->op->bias + first, finish.count * sizeof(float));
     return finish;
 }
@@ -71,30 +72,36 @@ INLINE void finish_row(const struct project *op, const struct finish *finish, in
     if (finish->count == PANEL) store(out + 8, high);
 }
 
+// The tiles of a panel share out fetching the next one, so that memory streams evenly under all of the arithmetic.
+// A single tile only waits for memory, and the processor's own prefetchers do better if it doesn't run ahead of them.
+INLINE struct cursor plan_prefetch(const struct weight *w, int panel, int tiles) {
+    struct cursor ahead = open_panel(w, panel + 1);
+    if (tiles == 1) ahead.run = open_panel(w, panel).run + NEAR_BYTES;
+    else ahead.to_next_block = ceil_div(ahead.to_next_block, tiles);
+    return ahead;
+}
+
 static void multiply_panel(const void *argument, int item, void *scratch) {
     const struct job *job = argument;
     const struct weight *w = &job->op->weight;
-    int band = item / job->panels, index = item % job->panels;
-    int row = (int64_t)job->rows * band / job->bands, end = (int64_t)job->rows * (band + 1) / job->bands;
-    size_t bytes = panel_bytes(w);
-    const uint8_t *panel = w->data + index * bytes;
-    struct finish finish = plan_finish(job, panel, index);
-
-    struct tile tile = {.panel = panel, .inputs = job->inputs, .ahead = panel + bytes};
+    int band = item / job->panels, panel = item % job->panels;
+    int row = band * job->band_rows, rows = min(job->band_rows, job->rows - row);
+    int tiles = job->integers ? ceil_div(rows, INTEGER_TILE_ROWS) : ceil_div(rows, FLOAT_TILE_ROWS);
+    struct tile tile = {open_panel(w, panel), .blocks = block_count(w), .ahead = plan_prefetch(w, panel, tiles)};
     tile_kernel kernel = (job->integers ? integer_kernels : float_kernels)[w->format];
-    if (!job->integers && is_quantized(w->format) && end - row > DEQUANTIZING_TILE_ROWS) {
+    if (!job->integers && is_quantized(w->format) && rows > DEQUANTIZING_TILE_ROWS) {
         unpack_panel(w, panel, scratch);
-        tile.panel = scratch;
+        tile.panel = open_unpacked(scratch);
         kernel = float_kernels[FP32];
     }
-    // The tiles share out fetching the next panel, so that memory streams evenly under all of the arithmetic.
-    int tiles = ceil_div(end - row, job->integers ? INTEGER_TILE_ROWS : FLOAT_TILE_ROWS);
-    tile.pace = ceil_div(job->integers ? CACHE_LINE : ceil_div(bytes, job->inputs), tiles);
-    for (int left = tiles; left; left--, row += tile.rows, tile.ahead += bytes / tiles) {
+    struct finish finish = plan_finish(job, panel);
+    // Tiles of nearly equal height: a last one of a single row would wait on its own sums.
+    for (int t = 0, least = rows / tiles, taller = rows % tiles; t < tiles; t++, row += tile.rows) {
         f32x8 sums[FLOAT_TILE_ROWS][2] __attribute__((aligned(CACHE_LINE)));
-        tile.rows = ceil_div(end - row, left);
+        tile.rows = least + (t < taller);
         tile.x = job->prepared + row * job->row_bytes;
         kernel(&tile, sums);
+        tile.ahead.run += tile.ahead.to_next_block * tile.blocks;
         for (int r = 0; r < tile.rows; r++) finish_row(job->op, &finish, row + r, sums[r]);
     }
 }
@@ -106,17 +113,17 @@ EXPORT int project(const struct step *step, const struct project *op) {
         .op = op,
         .rows = op->is_head ? step->wanted_count : step->rows,
         .panels = panel_count(w),
-        .inputs = is_quantized(w->format) ? padded_inputs(w) : w->inputs,
         .integers = is_quantized(w->format) && op->int8_activations,
         .out = op->is_head ? step->logits : matrix_at(step, op->out),
     };
-    job.row_bytes = job.integers ? job.inputs / BLOCK * sizeof(struct block) : job.inputs * sizeof(float);
-    job.bands = ceil_div(job.rows, max(LEAST_BAND_ROWS, BAND_BYTES / job.row_bytes));
+    job.row_bytes = block_count(w) * (job.integers ? sizeof(struct block) : BLOCK * sizeof(float));
+    if (!job.rows) return OK;
+    job.band_rows = ceil_div(job.rows, ceil_div(job.rows, max(LEAST_BAND_ROWS, BAND_BYTES / job.row_bytes)));
     if (!reserve_thread_scratch(step->pool, unpacked_bytes(w))) return OUT_OF_MEMORY;
-    if (op->norm.gain || is_quantized(w->format)) {
+    if (op->norm.gain || is_quantized(w->format) || w->inputs % BLOCK) {
         if (!(job.prepared = shared_scratch(step->pool, job.rows * job.row_bytes))) return OUT_OF_MEMORY;
         parallel_for(step->pool, ceil_div(job.rows, ROWS_PREPARED_AT_ONCE), prepare_rows, &job);
     } else job.prepared = (uint8_t *)matrix_at(step, op->x);
-    parallel_for(step->pool, job.bands * job.panels, multiply_panel, &job);
+    parallel_for(step->pool, ceil_div(job.rows, job.band_rows) * job.panels, multiply_panel, &job);
     return OK;
 }

@@ -22,15 +22,19 @@ static void embed_row(const void *argument, int row, void *scratch) {
     const struct job *job = argument;
     const struct embed *op = job->op;
     const struct weight *table = &op->table;
-    int token = job->step->tokens[row], lane = token % PANEL;
-    const uint8_t *panel = table->data + token / PANEL * panel_bytes(table);
+    int token = job->step->tokens[row], panel = token / PANEL, lane = token % PANEL, width = block_count(table) * BLOCK;
     float *values = scratch, *out = matrix_at(job->step, op->out) + (size_t)row * table->inputs;
     if (is_quantized(table->format)) {
         unpack_panel(table, panel, values);
-        for (int k = 0; k < padded_inputs(table); k++) values[k] = values[k * PANEL + lane] * ((const float *)panel)[lane];
-        turn_row(values, values, padded_inputs(table));
-    } else
-        for (int k = 0; k < table->inputs; k++) values[k] = load_floats(table->format, panel, k, lane / 8)[lane % 8];
+        for (int k = 0; k < width; k++) values[k] = values[k * PANEL + lane] * output_scales(table, panel)[lane];
+        turn_row(values, values, width);
+    } else {
+        struct cursor at = open_panel(table, panel);
+        for (int k = 0; k < width; k++) {
+            const uint8_t *run = at.run + k / BLOCK * at.to_next_block + k % BLOCK / RUN * at.to_next_run;
+            values[k] = load_floats(table->format, run, k % RUN, lane / 8)[lane % 8];
+        }
+    }
     for (int k = 0; k < table->inputs; k++) out[k] = values[k] * op->scale;
     memset(matrix_at(job->step, op->residual) + (size_t)row * table->inputs, 0, table->inputs * sizeof(float));
 }

@@ -8,6 +8,7 @@
 #define INLINE static inline __attribute__((always_inline))
 #define EXPORT __attribute__((visibility("default")))
 #define UNROLLED _Pragma("GCC unroll 16")
+#define ROLLED _Pragma("GCC unroll 1")
 #define CACHE_LINE 64
 
 typedef float f32x8 __attribute__((vector_size(32), aligned(1), may_alias));

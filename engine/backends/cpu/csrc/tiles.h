@@ -8,13 +8,11 @@
 #define DEQUANTIZING_TILE_ROWS 4
 
 struct tile {
-    const uint8_t *panel;
-    const void *x;  // floats or blocks, row after row
-    int rows, inputs;
-    // While it computes, a tile asks for memory that will be needed later: from `ahead` on, `pace` bytes for every 64
-    // of its own panel (of an fp32 or bf16 panel: for every input).
-    const uint8_t *ahead;
-    int pace;
+    struct cursor panel;
+    const void *x;  // whole blocks of floats or of int8, row after row
+    int rows, blocks;
+    // While it computes, a tile asks for memory that will be needed later, as if it were reading a thinner panel there.
+    struct cursor ahead;
 };
 
 // Each sums a row in the order of its inputs, whatever the number of rows: a result never depends on its neighbours.
