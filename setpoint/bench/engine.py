@@ -4,6 +4,7 @@ import asyncio
 import random
 import statistics
 import tempfile
+import time
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -19,14 +20,15 @@ from engine.model.quality import read_text
 from intent.cluster import Cluster
 from intent.errors import InputError
 from setpoint.bench.engine_loads import LOADS, Load, tokens_per_s
-from setpoint.bench.engine_servers import Server, llama_server, setpoint_server, torch_bytes
-from setpoint.cli.output import REFUSED, Failure, print_json, say, table
+from setpoint.bench.engine_servers import Server, foreign_cpu_s, llama_server, setpoint_server, torch_bytes
+from setpoint.cli.output import REFUSED, Failure, print_json, say, table, warn
 from setpoint.serve import stop_on_signals
 
 SLOTS = max(load.clients for load in LOADS)
 SLOT_TOKENS = 512  # the least that holds every load
 MEMORY_GOAL = 1.25  # times the peer's, plus torch's own
 WEIGHT_BYTES = 8.5 / 8  # in int8 and in Q8_0 alike
+QUIET_CORES = 0.1
 SIDES = ("setpoint", "llama.cpp")
 
 Rates = dict[tuple[Load, str], list[float]]
@@ -54,6 +56,8 @@ def main(
     except ModelError as error:
         raise Failure(str(error)) from error
     (print_json if as_json else _show)(result)
+    if (foreign := result["foreign_cores"]) > QUIET_CORES:
+        warn(f"other work took {foreign:.1f} cores, which slows the peer more than Setpoint; repeat on a quiet machine")
     return 0 if all(each["met"] for each in (*result["loads"], result["memory"])) else REFUSED
 
 
@@ -68,11 +72,13 @@ def _compare(program: Path, gguf: Path, model: str, rounds: int, threads: int) -
         llama_server(Path(folder), program, gguf, threads, SLOTS, SLOT_TOKENS) as peer,
         setpoint_server(Path(folder), model, threads, kv_bytes) as ours,
     ):
+        started, foreign_s = time.monotonic(), foreign_cpu_s(ours, peer)
         rates = _take_turns(dict(zip(SIDES, (ours, peer), strict=True)), model, _texts(text, shape.vocab), rounds)
+        foreign_cores = max(0, foreign_cpu_s(ours, peer) - foreign_s) / (time.monotonic() - started)
         memory = _memory(ours, peer)
     roofline = Roofline(*map(max, roofline, measure_roofline(threads)))
     loads = [_summary(load, rates, ceiling(load, shape, roofline)) for load in LOADS]
-    settings = {"model": model, "threads": threads, "rounds": rounds}
+    settings = {"model": model, "threads": threads, "rounds": rounds, "foreign_cores": foreign_cores}
     return settings | {"roofline": roofline._asdict(), "loads": loads, "memory": memory}
 
 
@@ -134,7 +140,7 @@ def _memory(ours: Server, peer: Server) -> dict[str, Any]:
 
 
 def _cores() -> int:
-    allowed = getattr(psutil.Process(), "cpu_affinity", list)()
+    allowed: list[int] = getattr(psutil.Process(), "cpu_affinity", list)()
     cores = psutil.cpu_count(logical=False) or 1
     return min(cores, len(allowed) or cores)
 

@@ -28,6 +28,9 @@ class Server(NamedTuple):
     def own_bytes(self) -> int:
         return int(self.process.memory_info().rss)
 
+    def cpu_s(self) -> float:
+        return sum(sum(each.cpu_times()[:2]) for each in (self.process, *self.process.children(recursive=True)))
+
     def children_bytes(self) -> int:
         return sum(child.memory_info().rss for child in self.process.children(recursive=True))
 
@@ -56,6 +59,13 @@ def llama_server(
     command += ["--parallel", str(slots), "--ctx-size", str(slots * slot_tokens), "--cache-ram", "0"]
     with _running("llama-server", command, folder / "llama-server.log", port) as process:
         yield Server(f"http://{HOST}:{port}", process)
+
+
+def foreign_cpu_s(*servers: Server) -> float:
+    """A counter of the processor time that went to neither the servers nor this process."""
+    machine = psutil.cpu_times()
+    busy = machine.user + machine.nice + machine.system + getattr(machine, "steal", 0)
+    return float(busy - time.process_time() - sum(server.cpu_s() for server in servers))
 
 
 def torch_bytes() -> int:

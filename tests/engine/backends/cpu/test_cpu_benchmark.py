@@ -1,0 +1,63 @@
+"""The arithmetic and the guards of `setpoint bench engine`. Running it takes a peer and minutes."""
+
+import json
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from engine.backends.cpu.roofline import Roofline
+from engine.model.architecture import from_config
+from intent.errors import InputError
+from setpoint.bench.engine import ceiling, main
+from setpoint.bench.engine_loads import Load, Stream, decode_rate, tokens_per_s
+from setpoint.bench.engine_servers import llama_server
+from setpoint.cli.output import Failure
+
+
+def test_decode_is_timed_only_while_every_client_decodes():
+    early = Stream(0, [1, 2, 3, 4, 5, 6], tokens=6)
+    late_and_in_pairs = Stream(0, [2, 4, 6, 8], tokens=8)
+    assert decode_rate([early, late_and_in_pairs]) == pytest.approx(2)
+
+
+def test_clients_that_were_served_one_after_the_other_give_no_rate():
+    with pytest.raises(Failure, match="at once"):
+        decode_rate([Stream(0, [1, 2], 2), Stream(0, [3, 4], 2)])
+
+
+def test_the_ceiling_is_set_by_memory_or_by_arithmetic():
+    sizes = {"num_hidden_layers": 1, "hidden_size": 8, "intermediate_size": 8, "vocab_size": 8}
+    shape = from_config({"model_type": "llama", "num_attention_heads": 1} | sizes)
+    load = Load("decode", clients=2, prompt_tokens=8, output_tokens=4, goal=1)
+    weights, kv = 8 * 64, 10 * 16
+    assert ceiling(load, shape, Roofline(1, 1e9, 1e9)) == pytest.approx(2 / (weights * 8.5 / 8 + 2 * kv * 4))
+    assert ceiling(load, shape, Roofline(1e9, 1, 4)) == pytest.approx(1 / (weights / 4 + kv))
+
+
+@pytest.mark.parametrize("shortcut", [{"completion_tokens": 1}, {"prompt_tokens_details": {"cached_tokens": 2}}])
+async def test_a_server_that_did_less_work_is_not_timed(shortcut):
+    async def answer(request):
+        usage = {"prompt_tokens": 3, "completion_tokens": 2} | shortcut
+        return web.Response(text=f"data: {json.dumps({'choices': [], 'usage': usage})}\n\n")
+
+    app = web.Application()
+    app.router.add_post("/v1/completions", answer)
+    async with TestServer(app) as server:
+        with pytest.raises(Failure, match="did other work"):
+            await tokens_per_s(str(server.make_url("")), "model", Load("decode", 1, 3, 2, 1), [[1, 2, 3]])
+
+
+def test_a_missing_peer_is_explained(tmp_path):
+    with pytest.raises(InputError, match="set LLAMA_SERVER"):
+        main()
+    with pytest.raises(InputError, match="absent is not a file"):
+        main(tmp_path / "absent", tmp_path / "absent")
+
+
+def test_a_peer_that_dies_is_quoted(tmp_path):
+    program = tmp_path / "peer"
+    program.write_text("#!/bin/sh\necho bad magic\nexit 1\n")
+    program.chmod(0o755)
+    with pytest.raises(Failure, match="did not start: bad magic"), llama_server(tmp_path, program, program, 1, 1, 16):
+        pass
