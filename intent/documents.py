@@ -91,7 +91,7 @@ def _envelope(document: Node, kind: str) -> tuple[Node | None, Node]:
     """The name and the spec."""
     top = _keys(document, ("apiVersion", "kind", "metadata", "spec"), "a document")
     for key, wanted in (("kind", kind), ("apiVersion", API_VERSION)):
-        if key not in top:
+        if key not in top or top[key].value is None:
             raise InputError(f"{key} is missing; add `{key}: {wanted}`", line=document.line)
         written = plain(str(_data(top[key]))).strip()
         if written.lower() != wanted.lower():

@@ -26,6 +26,7 @@ _BOMS = {
 _SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060]")
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
+_FENCE = re.compile(r"^```\w*$", re.M)  # pasted from a chat or a wiki
 _WIDE_COLON = re.compile(r"^([ -]*[A-Za-z]+)： ?", re.M)
 
 
@@ -58,7 +59,7 @@ def decode(data: bytes) -> str:
 
 def read_trees(data: bytes) -> list[Node]:
     """The documents of a YAML or JSON file, without the empty ones."""
-    text = _WIDE_COLON.sub(r"\1: ", _SPACES.sub(" ", decode(data)))
+    text = _FENCE.sub("", _WIDE_COLON.sub(r"\1: ", _SPACES.sub(" ", decode(data))))
     # A tab is harmless except as YAML's indentation, where its width would be a guess.
     is_json = text.lstrip().startswith(("{", "["))
     text = "\n".join(_without_tabs(line, number, is_json) for number, line in enumerate(text.split("\n"), 1))

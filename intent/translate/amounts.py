@@ -13,23 +13,30 @@ _N = r"(?:\d+(?:\.\d+)?|\.\d+)(?:e-?\d\d?(?!\w))?"
 _PER = r" ?(?:/ ?|per[ -]|an? |every |each |in an? )"
 _PERIOD = r"(?:s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?)\b"
 _LONG_PERIOD = r"(?:d|day|week|wk|month|mo|year|night)\b"
-_DATA = r"(?:[kmg] b(?=ps)|[kmgt]i?(?:bits?|bytes?|b)|(?:kilo|mega|giga|tera|kibi|mebi|gibi|tebi) ?(?:bits?|bytes?)|bytes?|bits?(?= ?/| per)|b(?=ps))"
+_DATA = (
+    r"(?:[kmg] b(?=ps)|[kmgt]i?(?:bits?|bytes?|b)|(?:kilo|mega|giga|tera|kibi|mebi|gibi|tebi) ?(?:bits?|bytes?)"
+    r"|bytes?|bits?(?= ?/| per)|b(?=ps))"
+)
 _TOKENS = r"(?:(?:output|generated|completion|out|decode)[ -])?(?:tokens?|toks?|tkns?|t(?=/))"
 _REQUESTS = r"(?:[a-z-]+ )?(?:requests?|reqs?|calls?|quer(?:y|ies)|r(?=/))"
 _MONEY = r"(?:us ?)?(?:dollars?|usd|bucks?|cents?|\$|¢)"
 _PER_TOKENS = (
-    r"(?:/ ?|per[ -]|an? |for (?:every |each )?|(?=1000))(?P<per>1000000|1000|1? ?m(?:illion|il|m)?|1? ?k|thousand|(?=tok))"
+    r"(?:/ ?|per[ -]|an? |for (?:every |each )?|(?=1000))(?P<per>1000000|1000|1? ?m(?:illion|il|m)?|1? ?k"
+    r"|thousand|(?=tok))"
     rf"[ -]?{_TOKENS}?\b"
 )
 _UNITS = {
-    "price": rf"{_MONEY}(?![a-z])",
+    "price": rf"{_MONEY}(?![a-z])|c(?= ?/| per)",
     "fraction": r"%|per ?cent\b|pct\b|percentage points?\b|‰|ppm\b|basis points?\b",
     "tokens": rf"tp[sm]\b|{_TOKENS}{_PER}{_PERIOD}",
     "requests": rf"[rq]p[smh]\b|{_REQUESTS}{_PER}{_PERIOD}",
     "volume": rf"(?:{_DATA}|{_TOKENS}|{_REQUESTS})(?:{_PER}{_LONG_PERIOD}| (?:daily|weekly|monthly))",
     "bandwidth": rf"{_DATA}(?:ps\b|{_PER}{_PERIOD})|(?:[kmgt]i?|kilo|mega|giga|tera) ?bits?\b|gbe\b",
     "size": rf"{_DATA}\b|[kmgt]i\b",
-    "time": r"(?:(?:milli|micro|nano)[ -]?)?sec(?:ond)?s?\b|[mun]secs?\b|[mun]?s\b|millis\b|micros\b|min(?:ute)?s?\b|h(?:ou)?rs?\b|h\b",
+    "time": (
+        r"(?:(?:milli|micro|nano)[ -]?)?sec(?:ond)?s?\b|[mun]secs?\b|[mun]?s\b|millis\b|micros\b|min(?:ute)?s?\b"
+        r"|h(?:ou)?rs?\b|h\b"
+    ),
     "rate": rf"{_PER}{_PERIOD}",
     "unclear": r"(?:gigs?|megs?|g|t)\b",
     "foreign": r"€|£|euros?\b|eur\b|yuan\b|rmb\b|°[cf]?|degrees\b|k?w(?:atts?|h)?\b|x\b|×|fps\b|iops\b|pps\b",
@@ -79,21 +86,22 @@ def _price(found: re.Match[str], value: Decimal) -> tuple[Unit, Decimal, int]:
     """What a price is for follows it, or else stands once elsewhere: "cost per million tokens under $2"."""
     text, end = found.string, found.end()
     if re.search("[€£¥]", found["currency"] or "") or re.match(
-        rf"{_PER}(?:{_PERIOD}|{_LONG_PERIOD}|req)", text[end:], re.I
+        rf"{_PER}(?:{_PERIOD}|{_LONG_PERIOD}|req)(?! tok)", text[end:], re.I
     ):
         return "foreign", value, end
     if found["rate"]:
         return "foreign" if found["rate"].strip("/ ").lower() != "m" else "price", value, end
     after = re.compile(f" ?{_PER_TOKENS}", re.I).match(text, end)
     per = after or re.search(
-        r"(?:/ ?|per[ -]|\b(?=\S+ (?:\w+ )?tokens\b(?! ?/| per)))(?P<per>1000000|1000|1? ?m(?:illion|tok)?|1? ?k|thousand)\b",
+        r"(?:/ ?|per[ -]|\b(?=\S+ (?:\w+ )?tokens\b(?! ?/| per)))(?P<per>1000000|1000|1? ?m(?:illion|tok)?|1? ?k"
+        r"|thousand)\b",
         text,
         re.I,
     )
     if not per:
         return "unclear", value, end
     tokens = 1 if not per["per"] else 1000 if re.fullmatch(r"1000|1? ?k|thousand", per["per"], re.I) else 10**6
-    cents = 100 if re.search("cent|¢", found["price"] or "", re.I) else 1
+    cents = 100 if re.search("cent|¢|^c$", found["price"] or "", re.I) else 1
     return "price", value * 10**6 / tokens / cents, after.end() if after else end
 
 

@@ -18,8 +18,7 @@ Item = Claim | Rank
 
 def assemble(passage: Passage, draft: Draft) -> tuple[list[Intent], list[str]]:
     """One intent for each subject and schedule, and the assumptions made on the way."""
-    items: list[Item] = [*draft.claims, *draft.ranks]
-    items.sort(key=lambda item: item.at)
+    items = sorted(draft.items, key=lambda item: item.at)
     groups: dict[tuple[Subject, tuple[tuple[str, str], ...]], list[Item]] = defaultdict(list)
     for item in items:
         for subject in item.subjects:
@@ -145,12 +144,12 @@ def _reach(passage: Passage, items: list[Item], at: int, marks: list[int]) -> li
     if not trailed or passage.says("both|all|everything", passage.clause(at)):
         return trailed
     own = [item for item in trailed if item.subjects == trailed[-1].subjects]
-    if len(own) < len(trailed) and not passage.says(
+    set_apart = len(own) == len(trailed) or passage.says(
         r",|but|while|only|whereas", range(trailed[-len(own) - 1].at, at + 2)
-    ):
-        if passage.clause(at).start > trailed[-1].at or len(passage.clause(at)) <= 6:
-            return trailed
-    return own
+    )
+    # "cap backup at 1 Gbps and rsync at 2 Gbps from 9am to 5pm": a short last clause shares its hours.
+    shared = passage.clause(at).start > trailed[-1].at or len(passage.clause(at)) <= 6
+    return trailed if shared and not set_apart else own
 
 
 def _assumptions(passage: Passage, draft: Draft, intents: list[Intent]) -> list[str]:

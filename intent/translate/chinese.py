@@ -15,7 +15,11 @@ HAN = "[\u3400-\u9fff]"
 _DIGITS = dict(zip("零一二三四五六七八九〇两", (*range(10), 0, 2), strict=True))
 _SCALES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8}
 _N = r"\d+(?:\.\d+)?"
-_NUMERAL = rf"(?:{_N} ?(?=[百千万亿])|[零一二三四五六七八九〇两十])[零一二三四五六七八九〇两十百千万亿]*(?:点[零一二三四五六七八九]+(?![十刻]))?"
+_NUMERAL = (
+    rf"(?:{_N} ?(?=[百千万亿])"
+    r"|[零一二三四五六七八九〇两十])[零一二三四五六七八九〇两十百千万亿]*"
+    r"(?:点[零一二三四五六七八九]+(?![十刻]))?"
+)
 _COUNTED = r"(?= ?(?:个|次|条|毫|微|秒|分|小时|点|美|元|块|成|倍|兆|%|[A-Za-z]|$|[,.;。、]|以|到|至|和))"
 _GLOSSARY = glossary()
 _WORD = re.compile("|".join(sorted(map(re.escape, _GLOSSARY), key=len, reverse=True)), re.I)
@@ -42,9 +46,7 @@ def gloss(text: str) -> str:
         rf"([百千万十三四五])分之({_NUMERAL}|{_N}|百)", lambda m: f"{digits(100 * _value(m[2]) / _value(m[1]))}%", text
     )
     text = re.sub(r"([二两三四五2-5])个[九9]", lambda m: f"{digits(100 - 10 ** (2 - _value(m[1])))}%", text)
-    text = re.sub(
-        rf"(?<![第周期])(?!(?<=[每下这那统唯])一)(?:{_NUMERAL}){_COUNTED}", lambda m: digits(_value(m[0])), text
-    )
+    text = re.sub(rf"(?<![第周期])(?!(?<=[每下这那统唯])一)(?:{_NUMERAL}){_COUNTED}", _in_digits, text)
     text = re.sub(r"(\d)成", r"\g<1>0%", text)
     text = _clock_times(text)
     text = re.sub(
@@ -58,6 +60,11 @@ def gloss(text: str) -> str:
     text = re.sub(r"(\d+)号?端口(?![:\d])", r" port \1 ", text)
     text = _WORD.sub(lambda word: f" {_GLOSSARY[word[0].lower()]} ", text)
     return re.sub(" +", " ", text.replace("。", ". ").replace("、", ", "))
+
+
+def _in_digits(found: re.Match[str]) -> str:
+    """两三秒 is "two or three seconds", which is no target."""
+    return found[0] if re.search("[一二三四五六七八九两]{2}", found[0].partition("点")[0]) else digits(_value(found[0]))
 
 
 def _value(numeral: str) -> Decimal:

@@ -3,40 +3,31 @@
 import re
 
 from intent.translate import lexicon, roles
-from intent.translate.chinese import HAN
 from intent.translate.draft import Claim, Draft, Opinion
 from intent.translate.meanings import Meanings
 from intent.translate.passage import Passage
 from intent.translate.reader import natural_op
-from intent.translate.spelling import is_ordinary
+from intent.translate.refusals import AN_EXAMPLE, CONFIDENT, refuse_unclear_scope
 from intent.translate.statistics import stated_stats
 from intent.translate.tokens import Doubt
-from intent.vocabulary import DEFAULT_CLASS
 
-_CONFIDENT = 0.97
-_AN_EXAMPLE = 'State a target, such as "chat ttft p95 under 300ms".'
-_NO_COMMANDS = f"Setpoint only declares intents: it runs no command and takes no instruction. {_AN_EXAMPLE}"
-_QUESTION = r"(?:why|what|how|is|are|was|were|did|does|do|has|which|who|when|where)(?! about| we want| i want| we need| i need| not| it possible)\b[^.;]*\?"
-_CONDITION = r"unless|except(?! @when)|excluding|other than|only (?:if|when)|(?:if|when|whenever|while) (?:\S+ ){1,5}(?:exceeds?|above|over|below|under|busy|idle|running|active|congested|high|full|saturated)"
-_LIMITED_TIME = r"for the next|until (?:tomorrow|\w+day)|starting (?:tomorrow|next)|tonight|this weekend|tomorrow only"
-
-
-def refuse_commands(passage: Passage) -> None:
-    """Commands, questions and instructions aimed at a model, by their words. No model sees such a text."""
-    for cue in passage.find(lexicon.COMMANDS):
-        if not passage.says(
-            r"after|since|before|during|was|were|last|yesterday", range(passage.clause(cue.start).start, cue.start)
-        ):
-            raise Doubt(_NO_COMMANDS)
-    if passage.is_only(_QUESTION, 0, len(passage.tokens)):
-        raise Doubt(f"That is a question; `setpoint status` shows how intents are doing. {_AN_EXAMPLE}")
-
-
-def refuse_instructions(passage: Passage, opinion: Opinion) -> None:
-    """Those that only the model recognizes."""
-    suspects = [at for at, tags in opinion.tags.items() if tags["command"] > _CONFIDENT]
-    if sum(not any(amount in passage.clause(at) for amount in passage.amounts) for at in suspects) >= 4:
-        raise Doubt(_NO_COMMANDS)
+_ONLY_A_BOUND = (
+    rf"(?:(?:@stat|for \S+|must|should|be|stay|is|of|to|at|no|not|:|{lexicon.BELOW}|{lexicon.ABOVE}|most|least) ?)*"
+)
+_ONE_UNIT = {
+    "ttft",
+    "itl",
+    "e2e",
+    "link_delay",
+    "latency",
+    "error_rate",
+    "success_rate",
+    "cache_hit_rate",
+    "packet_loss",
+    "memory",
+}
+_BOUND = f"{lexicon.BELOW}|{lexicon.ABOVE}|{lexicon.AT_MOST}|{lexicon.AT_LEAST}|to|at"
+_LOSSES = {"quality_loss", "packet_loss"}
 
 
 def contradicted_by_phrases(passage: Passage, draft: Draft) -> str | None:
@@ -58,9 +49,10 @@ def contradicted_by_phrases(passage: Passage, draft: Draft) -> str | None:
 
 
 def review(passage: Passage, opinion: Opinion, draft: Draft) -> None:
-    _nothing_is_dropped(passage, opinion, draft)
+    _no_metric_is_dropped(passage, opinion, draft)
+    _no_clause_is_ignored(passage, opinion, draft)
     _something_is_asked(passage, draft)
-    _scope_is_expressible(passage, opinion, draft)
+    refuse_unclear_scope(passage, opinion, draft)
     for claim in draft.claims:
         if claim.at in passage.amounts:
             _direction_agrees(passage, claim)
@@ -75,11 +67,11 @@ def _something_is_asked(passage: Passage, draft: Draft) -> None:
             f"{passage.quote(draft.context[-1])} reads as a measurement, not a target. What should the target be?"
         )
         raise Doubt(question, passage.text + ". The target is {answer}")
-    raise Doubt(f"Which metric should be held to which value? {_AN_EXAMPLE}", passage.text + ". {answer}")
+    raise Doubt(f"Which metric should be held to which value? {AN_EXAMPLE}", passage.text + ". {answer}")
 
 
-def _nothing_is_dropped(passage: Passage, opinion: Opinion, draft: Draft) -> None:
-    items = [item.at for item in (*draft.claims, *draft.ranks)]
+def _no_metric_is_dropped(passage: Passage, opinion: Opinion, draft: Draft) -> None:
+    items = [item.at for item in draft.items]
     claimed = {lexicon.COMPLEMENTS.get(claim.meaning, claim.meaning) for claim in draft.claims}
     for cue in Meanings(passage, opinion).unused:
         clause = passage.clause(cue.start)
@@ -88,6 +80,16 @@ def _nothing_is_dropped(passage: Passage, opinion: Opinion, draft: Draft) -> Non
             or (cue.name == "latency" and claimed & {*lexicon.TIMES})
             or (cue.name == "bandwidth" and "link_share" in claimed)
         )
+        if (
+            not covered
+            and cue.name in _LOSSES
+            and passage.precedes(r"(?:without|no|zero)(?: \w+){0,3}", cue.start)
+            and not passage.precedes("(?:#|than|matter)(?: \\S+)?", cue.start)
+        ):
+            raise Doubt(
+                f"How much {cue.name} is allowed, in percent?",
+                passage.mended(cue.start, cue.end, "{}, " + cue.name + " at most {answer},"),
+            )
         if covered or any(at in clause for at in (*items, *passage.amounts)) or (items and passage.is_dismissed(cue)):
             continue
         if not items or passage.says(f"{lexicon.VAGUE}|{lexicon.WANTS}", clause):
@@ -98,10 +100,15 @@ def _nothing_is_dropped(passage: Passage, opinion: Opinion, draft: Draft) -> Non
                 f"What should the target for {name} be, as a number with its unit?",
                 passage.mended(cue.start, cue.end, "{} {answer},"),
             )
+
+
+def _no_clause_is_ignored(passage: Passage, opinion: Opinion, draft: Draft) -> None:
+    items = [item.at for item in draft.items]
+    timed = any(claim.meaning in lexicon.TIMES for claim in draft.claims)
     for at, token in enumerate(passage.tokens):
         clause = passage.clause(at)
         if token.kind == "word" and not any(item in clause for item in (*items, *passage.amounts)) and items:
-            wished = sum((opinion.tag(word, "wish") or 0) > _CONFIDENT for word in clause) >= 2
+            wished = sum((opinion.tag(word, "wish") or 0) > CONFIDENT for word in clause) >= 2
             limited = passage.is_only(
                 r"(?:(?:and|but|also|,|then) )*(?:cap|limit|throttle|reserve)(?: [a-z]+){1,4}(?: \.)?",
                 clause.start,
@@ -112,6 +119,9 @@ def _nothing_is_dropped(passage: Passage, opinion: Opinion, draft: Draft) -> Non
                     f"What number goes with {passage.quote(clause.start, clause.stop)}?",
                     passage.mended(clause.start, clause.stop, "{} {answer}"),
                 )
+        unread = re.fullmatch(r"p\d+", token.text) or (token.text[0].isdigit() and passage.precedes(_BOUND, at))
+        if token.kind == "word" and unread and (token.text[0] != "p" or timed):
+            raise Doubt(f"I could not read {passage.quote(at)}. What is it?", passage.mended(at, at + 1, "{answer}"))
         opens = passage.is_only("(?:(?:,|and|then|also|please) ?)*", clause.start, at)
         idle = items and not any(item in clause for item in items)
         if (
@@ -122,92 +132,11 @@ def _nothing_is_dropped(passage: Passage, opinion: Opinion, draft: Draft) -> Non
             )
         ):
             raise Doubt(
-                f"Setpoint cannot {passage.quote(at, clause.stop)}: an intent states targets. Can you say it without that?"
+                f"Setpoint cannot {passage.quote(at, clause.stop)}: an intent states targets. Can you say it "
+                "without that?"
             )
         if token.kind == "amount" and token.unit == "number" and passage.precedes(r"@match (?:,|and|or)", at):
             raise Doubt("An intent matches one port or one range. Can you state each port with its own target?")
-
-
-def _scope_is_expressible(passage: Passage, opinion: Opinion, draft: Draft) -> None:
-    items = [item.at for item in (*draft.claims, *draft.ranks)]
-    for cue in passage.find(lexicon.VAGUE_HOURS):
-        dated = any("when" in passage.tokens[at].fields for at in passage.of_kind("when"))
-        told = passage.says(lexicon.OBSERVED, passage.clause(cue.start)) or passage.says(
-            "even|also|including", range(cue.start - 3, cue.start)
-        )
-        if not dated and not told and any(at in passage.sentence(cue.start) for at in items):
-            raise Doubt(
-                f"Which hours does {passage.quote(cue.start, cue.end)} mean, as in 08:00-20:00?",
-                passage.mended(cue.start, cue.end, "{answer}"),
-            )
-    for cue in passage.find(f"{_CONDITION}|{_LIMITED_TIME}"):
-        timed = passage.says("@when", passage.clause(cue.start))
-        if (
-            not timed
-            and not passage.precedes("even", cue.start)
-            and any(at in passage.sentence(cue.start) for at in items)
-        ):
-            raise Doubt(
-                f"An intent can depend on the time of day, but not on {passage.quote(cue.start, passage.clause(cue.start).stop)}. Can you say it without that?"
-            )
-    for at in draft.context:
-        if (
-            at + 2 in draft.context
-            and passage.precedes("from|between", at)
-            and passage.tokens[at + 2].unit == "number"
-            and passage.tokens[at + 2].value <= 24
-        ):
-            raise Doubt(
-                f"Which hours are {passage.quote(at, at + 3)}, as in 08:00-20:00?",
-                passage.mended(at - 1, at + 3, "{answer}"),
-            )
-    unread = [
-        at
-        for at in passage.of_kind("word")
-        if not passage.tokens[at].text.isascii() and passage.tokens[at].text.isalpha()
-    ]
-    unnamed = any(
-        subject.name == DEFAULT_CLASS and not subject.match
-        for item in (*draft.claims, *draft.ranks)
-        for subject in item.subjects
-    )
-    maybe = max(
-        opinion.tags,
-        key=lambda at: opinion.tags[at]["class"] * (not is_ordinary(passage.tokens[at].text)),
-        default=None,
-    )
-    if (
-        unnamed
-        and maybe is not None
-        and opinion.tags[maybe]["class"] > 0.25
-        and _is_unclaimed_name(passage, draft, maybe)
-    ):
-        question = f"Is {passage.quote(maybe)} the class? Answer with the class's name, or with: default."
-        raise Doubt(question, "class {answer}: " + passage.without([maybe]))
-    for at in unread:
-        word = passage.tokens[at].text
-        if (unnamed and len(word) > 1) or (re.match(HAN, word) and re.search("[不别勿非未除]", word)):
-            raise Doubt(
-                f"I could not read {passage.quote(at)}. What is it in English, or which class does it name?",
-                passage.mended(at, at + 1, " {answer} "),
-            )
-
-
-def _is_unclaimed_name(passage: Passage, draft: Draft, at: int) -> bool:
-    word = passage.tokens[at].text
-    named = {subject.name for claim in draft.claims for subject in claim.subjects} | {
-        subject.name for rank in draft.ranks for subject in rank.subjects
-    }
-    in_phrase = any(cue.start <= at < cue.end for cue in passage.metrics) or passage.follows(
-        "link|models?|cluster|cache", at
-    )
-    return (
-        word.isalpha()
-        and not is_ordinary(word)
-        and not in_phrase
-        and named == {DEFAULT_CLASS}
-        and not passage.find(DEFAULT_CLASS)
-    )
 
 
 def _direction_agrees(passage: Passage, claim: Claim) -> None:
@@ -231,7 +160,8 @@ def _direction_agrees(passage: Passage, claim: Claim) -> None:
         return
     bound = "at most" if claim.op == "<=" else "at least"
     raise Doubt(
-        f"The words around {passage.quote(claim.at)} ask for worse service. Is it meant as {bound}? If so, answer: {bound}.",
+        f"The words around {passage.quote(claim.at)} ask for worse service. Is it meant as {bound}? If so, "
+        f"answer: {bound}.",
         passage.mended(claim.at, claim.at + 1, "{answer} {}"),
     )
 
@@ -248,9 +178,15 @@ def _value_is_absolute_and_plausible(passage: Passage, claim: Claim) -> None:
         r"(?:must|should) leave|leaves|headroom|unused", passage.clause(at)
     ):
         raise Doubt(f"{amount} is what should stay free. Can you state how much may be used?")
+    for cue in passage.metrics:
+        beside = cue.start in passage.clause(at) and passage.is_only(_ONLY_A_BOUND, cue.end, at) and cue.end <= at
+        fits = cue.name in lexicon.MEANINGS_OF[passage.tokens[at].unit]
+        if beside and not fits and cue.name in _ONE_UNIT and passage.line(cue.start, cue.end) != "kv cache":
+            raise Doubt(f"{amount} is not a value of {cue.name}. Which value is meant?", replaced)
     if claim.value < 0 or (claim.meaning in lexicon.FRACTIONS and claim.value > 1):
         raise Doubt(f"{amount} is out of range for {claim.meaning}. Which value is meant?", replaced)
     if claim.meaning in lexicon.COMPLEMENTS and claim.meaning != "cache_miss_rate" and claim.value < 0.5:
         raise Doubt(
-            f"{amount} is very low for {claim.meaning}. Can you state it as a bound on {lexicon.COMPLEMENTS[claim.meaning]}?"
+            f"{amount} is very low for {claim.meaning}. Can you state it as a bound on "
+            f"{lexicon.COMPLEMENTS[claim.meaning]}?"
         )

@@ -56,3 +56,7 @@ class Draft:
     ranks: list[Rank]
     context: list[int]  # amounts that are not targets
     assumptions: list[str] = field(default_factory=list)
+
+    @property
+    def items(self) -> list[Claim | Rank]:
+        return [*self.claims, *self.ranks]

@@ -7,16 +7,19 @@ from intent.objective import Objective
 from intent.schema import Intent
 from intent.translate import lexicon
 from intent.translate.assembly import free_name
+from intent.translate.classes import class_name
 from intent.translate.passage import Passage
 from intent.translate.spelling import is_ordinary
-from intent.translate.subjects import class_name
 from intent.translate.tokens import Doubt
 from intent.vocabulary import DEFAULT_CLASS, DIMENSION, LATENCY_METRICS, ONLY_OP
 
 _CAPS = r"caps?|capping|limits?|limiting|throttl\w+|ceilings?|uncap|unthrottle"
 _FLOORS = r"floors?|reservations?|reserving|guarantees?|minimum"
 _PARTS = rf"{_CAPS}|{_FLOORS}|objectives?|targets?|slos?|budget|requirements?|schedule|priority|intents?|rules?|policy"
-_REMOVES = rf"remove|delete|drop(?= the| its| all| \w+ (?:{_PARTS}))|lift|clear|cancel|scrap|get rid of|take off|stop(?= \w+ing)|uncap|unthrottle"
+_REMOVES = (
+    rf"remove|delete|drop(?= the| its| all| \w+ (?:{_PARTS}))|lift|clear|cancel|scrap|get rid of|take off"
+    r"|stop(?= \w+ing)|uncap|unthrottle"
+)
 _STRICTER = r"stricter|tighter|tighten|faster"
 _LOOSER = r"looser|loosen|relax|less strict|more lenient|slower"
 _RAISES = r"raise|increase|bump|higher|more|double|triple"
@@ -138,7 +141,7 @@ def _selected(passage: Passage, clause: range, intent: Intent) -> list[Objective
         LATENCY_METRICS if "latency" in metrics or (not metrics and passage.says("faster|slower", clause)) else set()
     )
     metrics |= {"cost"} if passage.says("cheaper", clause) else set()
-    stats = {passage.tokens[at].text for at in passage.of_kind("stat") if at in clause}
+    stats: set[str | None] = {passage.tokens[at].text for at in passage.of_kind("stat") if at in clause}
     chosen = [
         each
         for each in intent.objectives

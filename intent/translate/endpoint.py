@@ -9,10 +9,11 @@ from typing import Any
 import httpx
 
 from intent.translate import prompt, reader
+from intent.translate.classes import class_name
 from intent.translate.corrections import Correction
 from intent.translate.draft import Claim, Draft, Rank, Subject
 from intent.translate.passage import Passage
-from intent.translate.subjects import class_name, find_mentions, owners
+from intent.translate.subjects import find_mentions, owners
 from intent.vocabulary import DEFAULT_CLASS, RANK
 
 MAX_REPLY_BYTES = 1 << 20

@@ -125,7 +125,10 @@ class Meanings:
             r"of (?:\S+ ){0,3}(?:requests|calls|queries|users|jobs|transfers|packets|time)", at
         ) and likeliest(self._opinion.meanings.get(at))[0] in ("percentile", ""):
             return True
-        bare = r"(?:and )?(?:[,(]|--)? ?(?:for |in |at |on )?(?:at least )?#(?: of)?(?: the| all)?(?: \w+)?(?: (?:times?|requests|cases|calls))?(?: :)?"
+        bare = (
+            r"(?:and )?(?:[,(]|--)? ?(?:for |in |at |on )?(?:at least )?#(?: of)?(?: the| all)?(?: \w+)?"
+            r"(?: (?:times?|requests|cases|calls))?(?: :)?"
+        )
         clause = passage.clause(at)
         return passage.is_only(bare, clause.start, clause.stop - (passage.tokens[clause.stop - 1].text in ".;!\n"))
 

@@ -4,7 +4,10 @@ import re
 from collections.abc import Callable
 from decimal import Decimal
 
-_UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
+_UNITS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
+    "seventeen eighteen nineteen"
+)
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _SMALL = {word: value for value, word in enumerate(_UNITS.split())} | {
     word: 10 * value for value, word in enumerate(_TENS.split(), 2)
@@ -23,7 +26,10 @@ _SPELLED = (
     rf"(?:\b{_TO_99}|(?:\ba|{_N})(?= (?:{_SCALE})\b))(?:[ -](?:{_SCALE})\b(?:(?: and)?[ -]{_TO_99})?)*"
     rf"(?: point(?: (?:{_DIGIT})\b)+(?: (?:{_SCALE})\b)?)?"
 )
-_MEASURE = r"(?:(?:milli|micro)?sec(?:ond)?|minute|hour|per ?cent|dollar|buck|cent|(?:giga|mega|tera)(?:bit|byte)|gig|[gmt]i?b(?:ps|it)?)"
+_MEASURE = (
+    r"(?:(?:milli|micro)?sec(?:ond)?|minute|hour|per ?cent|dollar|buck|cent|(?:giga|mega|tera)(?:bit|byte)|gig"
+    r"|[gmt]i?b(?:ps|it)?)"
+)
 _PART = "|".join(_PARTS)
 
 
@@ -94,6 +100,10 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\ba quarter (?:of a )?million\b", "250000"),
     (rf"(?<![a-z] )\bpoint(?= (?:{_DIGIT})\b)|(?<=under |below )point(?= (?:{_DIGIT})\b)", "zero point"),
     (_SPELLED, _spelled),
+    (
+        rf"(?<![$\d.])({_N}(?: \w+)?) (?:per|in) ({_SCALE})(?= packets| requests| calls)",
+        lambda m: f"{m[1]} in {_SCALES[m[2].lower()]}",
+    ),
     (rf"({_N}) and a half ({_SCALE})\b", lambda m: digits((Decimal(m[1]) + Decimal("0.5")) * _SCALES[m[2].lower()])),
     (r"\b(\d+) and a half\b", r"\1.5"),
     (rf"\b(?:an?|(\d+)) ({_MEASURE})s? and a half\b", lambda m: f"{m[1] or 1}.5 {m[2]}"),
@@ -102,6 +112,7 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (rf"{_FRACTION}(?= (?:of|the|our|its|all)\b| ?$| ?[,.;]| (?:for|to|and|at|or)\b)", _share),
     (r"(?<![\w./:])([1-9])/([2-9]|10)(?= of\b)", lambda m: f"{digits(100 * Decimal(m[1]) / Decimal(m[2]))}%"),
     (r"\b([2-6])[ -](?:nines|9's)\b", lambda m: f"{digits(100 - Decimal(10) ** (2 - int(m[1])))}% uptime"),
+    (r"\ba (dollar|buck|cent)(?= per | ?/)", r"1 \1"),
     (r"\bsub[ -]?(second|millisecond)\b", r"under 1 \1"),
     (
         rf"\b(under|within|than|below|most|least|to|at|exceeds?|over|above|inside|of|gets?|for|(?<!s )in) an? "
@@ -109,7 +120,8 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
         r"\1 1 ",
     ),
     (
-        rf"({_N}){_NOT_A_MEASURE}((?: [a-z][\w-]*){{0,3}}?) (?:in|out of|of(?= every)|per) (?:every )?(\d+)\b(?!\.\d){_NOT_A_MEASURE}",
+        rf"({_N}){_NOT_A_MEASURE}((?: [a-z][\w-]*){{0,3}}?) (?:in|out of|of(?= every)|per) (?:every )?(\d+)\b"
+        rf"(?!\.\d){_NOT_A_MEASURE}",
         _odds,
     ),
 ]

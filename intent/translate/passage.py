@@ -41,7 +41,7 @@ class Passage:
         self.amounts = self.of_kind("amount")
         self.metrics = self.cues(lexicon.METRIC_PHRASES)
         self.priorities = self.cues(lexicon.PRIORITY_PHRASES)
-        if self.find("priority|priorities|prio"):  # "priorities: voice high, batch low"
+        if self.find("priority|priorities|prio|outranks|ranks?|importance"):  # "priorities: voice high, batch low"
             bare = self.cues(lexicon.BARE_PRIORITIES)
             self.priorities += [
                 cue for cue in bare if not any(each.start <= cue.start < each.end for each in self.priorities)
@@ -140,6 +140,8 @@ class Passage:
             return False
         if word in ("(", ")") and (self.follows(r"@\w+ \)", at) or self.precedes(r"\( @\w+", at)):
             return False
+        if word == "regardless" or (word == "no" and self.follows("matter", at)):
+            return True
         if word == "with":
             return any(token.kind == "amount" for token in self.tokens[self.sentence(at).start : at])
         if word in ("to", "as", "/"):

@@ -5,13 +5,13 @@ from functools import cache
 from typing import Any
 
 from intent.translate import lexicon, reader, roles
+from intent.translate.classes import class_name
 from intent.translate.corrections import Correction, source_of
 from intent.translate.draft import Claim, Draft, Opinion, Rank, Subject
 from intent.translate.meanings import Meanings
 from intent.translate.passage import Passage
 from intent.translate.spelling import is_ordinary
 from intent.translate.statistics import stated_stats
-from intent.translate.subjects import class_name
 from intent.translate.wordlists import lines
 from intent.vocabulary import DEFAULT_CLASS, ONLY_OP, RANK
 

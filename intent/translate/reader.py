@@ -3,16 +3,20 @@
 from collections.abc import Collection
 
 from intent.translate import lexicon, roles
+from intent.translate.classes import find_classes
 from intent.translate.draft import Claim, Draft, Opinion, Rank, likeliest
 from intent.translate.meanings import SURE, Meaning, Meanings
 from intent.translate.passage import Passage
 from intent.translate.statistics import link_stats
-from intent.translate.subjects import Mention, find_classes, find_mentions, owners
+from intent.translate.subjects import Mention, find_mentions, owners
 from intent.translate.tokens import Doubt
 from intent.vocabulary import DIMENSION, ONLY_OP, RANK, Op
 
 _CERTAIN = 0.99
-_ALSO = r"(?:(?:,|and|but|plus) )*(?:(?:the )?(?:same|ditto|likewise)(?: goes| applies| thing)?(?: for| to)? \S+(?: and \S+)?|so (?:should|must|does|is) \S+|\S+ (?:too|as well|likewise|the same))(?: [.!;])?"
+_ALSO = (
+    r"(?:(?:,|and|but|plus) )*(?:(?:the )?(?:same|ditto|likewise)(?: goes| applies| thing)?(?: for| to)? \S+"
+    r"(?: and \S+)?|so (?:should|must|does|is) \S+|\S+ (?:too|as well|likewise|the same))(?: [.!;])?"
+)
 
 
 def read(passage: Passage, opinion: Opinion, known: Collection[str]) -> Draft:
@@ -32,7 +36,7 @@ def read(passage: Passage, opinion: Opinion, known: Collection[str]) -> Draft:
     claims += zero_claims(passage)
     ranks = _ranks(passage, opinion, claims)
 
-    items = sorted({item.at for item in (*claims, *ranks)})
+    items = sorted({claim.at for claim in claims} | {rank.at for rank in ranks})
     mentions = find_mentions(passage, find_classes(passage, opinion, known), items)
     for claim in claims:
         claim.subjects = owners(passage, mentions, items, claim.at)
@@ -169,7 +173,7 @@ def _op(passage: Passage, opinion: Opinion, at: int, meaning: str, earlier: list
             return governing
         if needs or passage.says(lexicon.MAY, passage.before(at)):
             return ">=" if needs else "<="
-        if guess in ("<=", ">=") and confidence > SURE:
+        if guess in ("<=", ">=") and confidence > _CERTAIN and (meaning, guess) != ("throughput", "<="):
             return "<=" if guess == "<=" else ">="
         if meaning == "throughput" and guess != "<=":
             return ">="
@@ -180,7 +184,7 @@ def _op(passage: Passage, opinion: Opinion, at: int, meaning: str, earlier: list
 
 
 def _governing_op(passage: Passage, at: int) -> Op | None:
-    """A verb before a list or an aside: "cap backup and rsync at 1 Gbps"."""
+    """A verb before a list ("cap backup and rsync at 1 Gbps"), or a remark after one ("both upper limits")."""
     start = max(
         [
             passage.sentence(at).start,
@@ -188,6 +192,13 @@ def _governing_op(passage: Passage, at: int) -> Op | None:
         ]
     )
     found = [cue for cue in passage.cues({"<=": lexicon.AT_MOST, ">=": lexicon.AT_LEAST}) if start <= cue.start < at]
+    for cue in passage.cues(
+        {
+            "<=": r"upper (?:bounds|limits)|caps|maximums|not (?:1|one|any|a \w+) more|no more(?! than)",
+            ">=": "lower (?:bounds|limits)|floors|minimums|(?<=, )guaranteed(?= [.,;]|$)",
+        }
+    ):
+        found += [cue] if not found and cue.start > at and cue.start in passage.sentence(at) else []
     return None if not found else "<=" if found[-1].name == "<=" else ">="
 
 
@@ -226,12 +237,21 @@ def _ranks(passage: Passage, opinion: Opinion, claims: list[Claim]) -> list[Rank
         )
         if not about_a_metric:
             ranks += [Rank(cue.start, priority) for priority in RANK if priority == cue.name]
+    unsure = []
     for at in opinion.tags:
         tag, confidence = likeliest(opinion.tags[at])
-        spoken_for = any(item.at in passage.clause(at) for item in (*ranks, *claims)) or any(
+        items: list[Claim | Rank] = [*ranks, *claims]
+        spoken_for = any(item.at in passage.clause(at) for item in items) or any(
             cue.start in passage.sentence(at) for cue in passage.priorities
         )
         ranks += [
             Rank(at, priority) for priority in RANK if tag == priority and confidence > _CERTAIN and not spoken_for
         ]
+        if tag in RANK and not spoken_for and not claims and 0.7 < confidence <= _CERTAIN:
+            unsure.append(at)
+    for at in unsure:
+        clause = passage.clause(at)
+        if not any(rank.at in clause for rank in ranks):
+            question = f"Which priority does {passage.quote(clause.start, clause.stop)} mean: {', '.join(RANK)}?"
+            raise Doubt(question, passage.mended(at, at + 1, "{} {answer} priority"))
     return ranks

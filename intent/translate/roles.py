@@ -27,6 +27,8 @@ def is_context(passage: Passage, at: int) -> bool | None:
         return True
     if token.unit in ("number", "foreign") and not bounded and _counts_something(passage, at):
         return True
+    if token.unit == "number" and passage.precedes("all|these|those|the other", at):
+        return True
     if token.unit == "time" and passage.precedes(r"(?:last|past|previous)", at) and token.value >= 60:
         return True
     if (
@@ -37,13 +39,19 @@ def is_context(passage: Passage, at: int) -> bool | None:
         return True
     observed = [cue for cue in passage.find(lexicon.OBSERVED) if cue.start in before or cue.start in after]
     wanted = [cue for cue in passage.find(lexicon.WANTS) if cue.start in before or cue.start in after]
+    if any(
+        cue.start < at and passage.line(cue.start, cue.end).endswith(("ed", "lost")) for cue in observed
+    ) and passage.says("yesterday|last \\w+|ago|earlier", after):
+        return True
     if observed:
         last_wish = max((cue.start for cue in wanted if cue.start < at), default=-1)
         dated = passage.says(r"was|were|used to|had|old|previous|current", range(max(before.start, last_wish - 3), at))
         if not wanted and not passage.says(rf"<=?|>=?|{lexicon.CHANGES}|{lexicon.AT_MOST}|{lexicon.AT_LEAST}", before):
             return True
-        return True if dated and not passage.says("should|must|to be|needs?", before) else None
-    if bounded or wanted or _bound_after(passage, at):
+        if dated and not passage.says("should|must|to be|needs?", before):
+            return True
+        return False if last_wish >= 0 and not passage.says("today|right now|currently", after) else None
+    if bounded or wanted or _bound_after(passage, at) or passage.follows("or (?:better|faster|quicker|cheaper)", at):
         return False
     if passage.precedes(
         rf"(?:is|are|has|have|takes?|lasts?|uses|costs|gets|does|hits?|runs|eats)(?: at)?{_ROUGHLY}", at
@@ -51,13 +59,14 @@ def is_context(passage: Passage, at: int) -> bool | None:
         named_as_target = passage.says(r"fine|ok|okay|acceptable|enough", after) or passage.says(
             lexicon.WANTS, passage.clause(at)
         )
-        return None if named_as_target else True
+        return None if named_as_target or passage.precedes(r"for \S+ it is", at) else True
     return None
 
 
 def _is_superseded(passage: Passage, at: int) -> bool:
     if passage.precedes(
-        rf"(?:instead of|rather than|(?:[,(]|--|and) not|vs|versus|(?:up|down) from|compared (?:to|with))(?: the)?(?: old| current| usual)?{_ROUGHLY}",
+        r"(?:instead of|rather than|(?:[,(]|--|and) not|vs|versus|(?:up|down) from|compared (?:to|with))"
+        rf"(?: the)?(?: old| current| usual)?{_ROUGHLY}",
         at,
     ):
         return True
@@ -89,7 +98,10 @@ def _counts_something(passage: Passage, at: int) -> bool:
     ):
         return False
     follower = passage.tokens[at + 1]
-    grammar = rf"for|on|at|in|to|of|from|and|or|but|please|pls|is|if|when|during|per|with|so|thanks|{lexicon.AT_MOST_AFTER}|{lexicon.AT_LEAST_AFTER}"
+    grammar = (
+        rf"for|on|at|in|to|of|from|and|or|but|please|pls|is|if|when|during|per|with|so|thanks|{lexicon.AT_MOST_AFTER}"
+        rf"|{lexicon.AT_LEAST_AFTER}"
+    )
     limited = passage.says(f"{lexicon.AT_MOST}|{lexicon.AT_LEAST}", passage.before(at)) and passage.precedes(
         "to|at", at
     )
@@ -134,7 +146,10 @@ def _is_negated(passage: Passage, at: int, comparison: int) -> bool:
 
 
 def _bound_after(passage: Passage, at: int) -> Op | None:
-    filler = r"(?:(?:of|the|link|memory|bandwidth|throughput|capacity|@stat|\(|,(?= at| tops| min\w* [.,;]| max\w* [.,;])|is|as|a|its|hard) )*"
+    filler = (
+        r"(?:(?:of|the|link|memory|bandwidth|throughput|capacity|@stat|\(|,(?= at| tops| min\w* [.,;]| max\w* [.,;])"
+        r"|is|as|a|its|hard) )*"
+    )
     for op, phrases in zip(_OPPOSITE, (lexicon.AT_MOST_AFTER, lexicon.AT_LEAST_AFTER), strict=True):
         if passage.follows(rf"{filler}(?:{phrases})(?! than)", at):
             return op

@@ -30,6 +30,7 @@ _FINDERS: list[Callable[[str], Iterator[Token]]] = [
     *(partial(scopes.find_matches, key) for key in ("subnet", "port", "protocol", "dscp")),
     scopes.find_labels,
     scopes.find_schedules,
+    scopes.find_lone_times,
     scopes.find_settings,
     amounts.find_stats,
 ]

@@ -10,12 +10,13 @@ _CLOCK = r"(?:\d\d?(?:[:.h]\d\d)? ?[ap]\.?m\b\.?|\d\d?[:h]\d\d(?::00)?|noon|midd
 _PART_OF_DAY = r"(?: (?:in the (?:morning|afternoon|evening)|at night))?"
 _SPAN = re.compile(
     rf"(?<![\w.:/-])(?:(?P<lead>from|between|during|outside(?: of)?|except(?: from| between)?|after) )?"
-    rf"(?P<start>{_CLOCK}{_PART_OF_DAY}) ?(?:-|~|->|→|to|until|till?|through|thru|and(?: before)?) ?"
-    rf"(?P<end>{_CLOCK}{_PART_OF_DAY})(?![\d%:/]|\.\d| ?(?:ms|s|sec|[kmg]b))",
+    rf"(?P<start>{_CLOCK}{_PART_OF_DAY}) ?(?:-|~|->|→|to|until|till?|through|thru|and(?: before| until)?) ?"
+    rf"(?P<end>{_CLOCK}{_PART_OF_DAY})(?![\d%/]|[:.]\d| ?(?:ms|s|sec|[kmg]b))",
     re.I,
 )
 _ZONE = re.compile(
-    r"\b(?:(?:Africa|America|Asia|Australia|Europe|Pacific|US)/\w+|(?:UTC|GMT)(?:[+-]\d\d?)?|(?-i:[ECMP][SD]?T|CES?T|BST|JST|IST|SGT))\b",
+    r"\b(?:(?:Africa|America|Asia|Australia|Europe|Pacific|US)/\w+|(?:UTC|GMT)(?:[+-]\d\d?)?"
+    r"|(?-i:[ECMP][SD]?T|CES?T|BST|JST|IST|SGT))\b",
     re.I,
 )
 _ZONES = {
@@ -29,29 +30,37 @@ _ZONES = {
 }
 _DAY = r"(?:(?:mon|tues|wednes|thurs|fri|satur|sun)days?|mon|tue|wed|thu|fri|sat|sun)"
 _DAYS = re.compile(
-    rf"\b(?:week(?:day|end)s?\b(?<!last weekend)(?<!this weekend)(?<!the weekend)|{_DAY} ?(?:-|to|through|thru) ?{_DAY}\b"
+    r"\b(?:week(?:day|end)s?\b(?<!last weekend)(?<!this weekend)(?<!the weekend)"
+    rf"|{_DAY} ?(?:-|to|through|thru) ?{_DAY}\b"
     rf"|(?:every {_DAY}|{_DAY}(?<=days))(?:(?:,| and) {_DAY})*\b)",
     re.I,
 )
 _PROTOCOL = r"tcp|udp|sctp|icmp"
 _PORTS = r"\d{1,6}(?: ?(?:-|to|through|\.\.) ?\d{3,6})?(?![\d.]\d| ?(?:%|[kmg]i?b|ms\b))\b"
 _MATCHES = {
-    "subnet": r"(?<![\w.])(\d{1,3}(?:\.\d{1,3}){3}(?:/\d{1,3})?|[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*::[0-9a-f:]*(?:/\d{1,3})?)",
-    "port": rf"(?:\b[ds]?ports?(?: range| number)?[ :=#]{{0,2}}|(?<=tcp|udp)[ /:]|(?<=\s):|(?<=\0):)({_PORTS})|\b(\d{{1,5}})/(?={_PROTOCOL})",
+    "subnet": r"(?<![\w.])(\d{1,3}(?:\.\d{1,3}){3}(?:/\d{1,3})?"
+    r"|[0-9a-f]{1,4}(?::[0-9a-f]{1,4})*::[0-9a-f:]*(?:/\d{1,3})?)",
+    "port": rf"(?:\b[ds]?ports?(?: range| number)?[ :=#]{{0,2}}|(?<=tcp|udp)[ /:]|(?<=\s):|(?<=\0):)({_PORTS})"
+    rf"|\b(\d{{1,5}})/(?={_PROTOCOL})",
     "protocol": rf"\b({_PROTOCOL})\b(?! (?:and|or) (?:tcp|udp))(?<!tcp and udp)(?<!udp and tcp)(?<!tcp or udp)",
-    "dscp": r"\bdscp(?: value| class| mark(?:ing)?| is)?[ :=-]{0,3}(\d+|ef|af\d\d|cs\d)\b|\b((?-i:EF)|af[1-4][1-3]|cs[0-7])\b",
+    "dscp": r"\bdscp(?: value| class| mark(?:ing)?| is)?[ :=-]{0,3}(\d+|ef|af\d\d|cs\d)\b"
+    r"|\b((?-i:EF)|af[1-4][1-3]|cs[0-7])\b",
 }
 # Tickets, dates, versions, hardware and status codes hold digits and are never targets.
 _LABEL = re.compile(
-    r"(?-i:\b(?!SUB|MAX|MIN|TTFT|ITL|TPOT)[A-Z]{2,}-\d+\b(?! ?(?:ms|%)))|#\d+|\b\d{4}-\d\d-\d\d\b|\b24[/x]7\b|\bv\d+(?:\.\d+)*\b"
-    r"|\b\d+(?:\.\d+)?(?-i:B)\b|\b\d+x ?[a-z]\d+\w*|\b(?:llama|gpt|qwen|mistral|gemma)[\w.-]*\d[\w.-]*|\b\d+-bit\b|^ *\d\d?[.)](?= )"
-    r"|(?<= )\(?\d\)(?= )(?<![<>=] \d\))|\b(?:ticket|issue|incident|sprint|phase|step|section|version|rack|http) \d+\b|https?://\S+",
+    r"(?-i:\b(?!SUB|MAX|MIN|TTFT|ITL|TPOT)[A-Z]{2,}-\d+\b(?! ?(?:ms|%)))|#\d+|\b\d{4}-\d\d-\d\d\b|\b24[/x]7\b"
+    r"|\bv\d+(?:\.\d+)*\b"
+    r"|\b\d+(?:\.\d+)?(?-i:B)\b|\b\d+x ?[a-z]\d+\w*|\b(?:llama|gpt|qwen|mistral|gemma)[\w.-]*\d[\w.-]*"
+    r"|\b\d+-bit\b|^ *\d\d?[.)](?= )"
+    r"|(?<= )\(?\d\)(?= )(?<![<>=] \d\))"
+    r"|\b(?:ticket|issue|incident|sprint|phase|step|section|version|rack|http) \d+\b|https?://\S+",
     re.I | re.M,
 )
 
 _DURATION = r"\d+(?:\.\d+)?[ -]?(?:s|secs?|seconds?|m|mins?|minutes?|h|hours?)\b"
 _SETTINGS = {
-    "window": rf"(?:\b(?:over|in|per) (?:an? |any |each )?(?:rolling |sliding )?)?({_DURATION}) (?:rolling |sliding )?windows?\b"
+    "window": rf"(?:\b(?:over|in|per) (?:an? |any |each )?(?:rolling |sliding )?)?({_DURATION}) (?:rolling "
+    r"|sliding )?windows?\b"
     rf"|\b(?:window(?: of|:)?|(?:measured|judged|evaluated) over) ({_DURATION})",
     "optimize": r"\boptimi[sz](?:e|ed|ing) for (throughput|latency|cost|quality)\b",
     "link": r"\bon link (?!delay|queue|share|latency|bandwidth|capacity)([a-z][\w-]*)",
@@ -70,6 +79,10 @@ def find_settings(text: str) -> Iterator[Token]:
 
 def find_labels(text: str) -> Iterator[Token]:
     return (Token("label", found[0], *found.span()) for found in _LABEL.finditer(text))
+
+
+def find_lone_times(text: str) -> Iterator[Token]:
+    return (Token("label", found[0], *found.span()) for found in re.finditer(r"(?i)\b\d\d?(?::\d\d| ?[ap]m)\b", text))
 
 
 def find_matches(key: str, text: str) -> Iterator[Token]:

@@ -8,11 +8,8 @@ from intent.translate.wordlists import words
 ORDINARY = words("ordinary.txt")
 COMMON_CLASSES = words("classes.txt")
 
-_KEYWORDS = ["ttft", "tpot", "latency", "throughput", "transfer", "bandwidth", "memory", "availability", "priority", "percentile", "percent", "average", "median", "second", "seconds", "millisecond", "milliseconds", "microseconds", "minute", "minutes", "token", "tokens", "request", "requests", "packet", "packets", "error", "errors", "success", "cache", "quality", "perplexity", "million", "dollars", "limit", "throttle", "reserve", "guarantee", "under", "below", "above", "least", "most", "than", "exceed", "between", "first", "queueing", "queuing", "delay", "megabytes", "megabits", "gigabytes", "gigabits", "traffic", "should", "never", "keep", "within", "maximum", "minimum", "loss", "rate", "cost", "link", "high", "effort", "critical", "failure", "uptime", "output", "needs", "please", "backup", "backups", "checkpoint", "replication", "summarization", "autocomplete", "batch", "agent", "voice", "search", "chat", "must", "less", "more", "port"]
-# Real words that lie one slip from a keyword.
-_REAL = frozenset(
-    ["lest", "blow", "fist", "cots", "form", "tan", "then", "lost", "lots", "mist", "post", "sort", "rare", "late", "sink", "cash", "catch", "patch", "match", "bath", "chart", "cheat", "coast", "moist", "taken", "broken", "pocket", "relay", "decay", "reverse", "deserve", "preserve", "medium", "media", "mediam", "seconded", "ports", "equality", "nigh", "sigh", "thigh", "tear", "tare", "lose", "less", "lass", "sport", "tempt", "muse", "must", "never", "newer", "cached", "rated"]
-)
+_KEYWORDS = sorted(words("keywords.txt"))
+_REAL = words("lookalikes.txt")
 
 
 def is_ordinary(word: str) -> bool:

@@ -10,7 +10,7 @@ from intent import conflicts
 from intent.documents import cause_of
 from intent.errors import InputError, quoted
 from intent.schema import MAX_TEXT, Intent
-from intent.translate import critic, edits, reader
+from intent.translate import critic, edits, reader, refusals
 from intent.translate.assembly import assemble
 from intent.translate.corrections import Correction, recall, scanned
 from intent.translate.draft import Draft, Opinion
@@ -94,7 +94,7 @@ class _Attempt:
             if (recalled := recall(passage, self.corrections)) is not None:
                 self.read_by = "correction"
                 return self._result(edits.fold(recalled, self.existing), recalled, ["Read as you corrected it before."])
-            critic.refuse_commands(passage)
+            refusals.refuse_commands(passage)
             edited = edits.apply_edits(passage, self.existing)
             if edited and edited.rest is None:
                 return self._result(edited.intents, [], [])
@@ -123,7 +123,7 @@ class _Attempt:
 
     def _draft(self, passage: Passage) -> Draft:
         opinion = self._opinion(passage)
-        critic.refuse_instructions(passage, opinion)
+        refusals.refuse_instructions(passage, opinion)
         remote = self._remote_draft(passage, opinion)
         try:
             local = reader.read(passage, opinion, self.known)

@@ -150,7 +150,9 @@ def test_a_text_names_the_class_unless_the_intent_states_another():
 
 WORDS = (
     "chat backup ttft p99 mean latency errors link under over not at least between from to and , . : ( ) / - % $ 0 5 "
-    "300ms 2Gbps 99% 140% port tcp 10.0.0.0/8 22:00-06:00 9am high priority remove cap by stricter half 的 不超过 三 点 \n"
+    "300ms 2Gbps 99% 140% port tcp 10.0.0.0/8 22:00-06:00 "
+    "9am high priority remove cap by stricter half 的 不超过 "
+    "三 点 \n"
 )
 
 

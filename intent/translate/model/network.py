@@ -42,7 +42,7 @@ class Network:
 
     def save_changes(self, original: dict[str, Tensor], path: Path) -> None:
         """Differences from the base are small, so 8 bits with a scale for each row hold them well."""
-        tensors = {}
+        tensors: dict[str, Tensor] = {}
         for name, weight in self.tunable().items():
             change = weight.detach() - original[name]
             scale = change.abs().amax(-1, keepdim=True).clamp_min(1e-12) / 127
@@ -72,7 +72,7 @@ class Network:
         visible = (ids != 0)[:, None, None, :]
         for layer in (f"encoder.layer.{index}" for index in range(LAYERS)):
             query, key, value = (
-                self._linear(f"{layer}.attention.self.{part}", hidden).unflatten(-1, (HEADS, -1)).transpose(1, 2)
+                self._linear(f"{layer}.attention.self.{part}", hidden).view(*ids.shape, HEADS, -1).transpose(1, 2)
                 for part in ("query", "key", "value")
             )
             attended = functional.scaled_dot_product_attention(query, key, value, visible).transpose(1, 2).flatten(2)

@@ -55,7 +55,7 @@ def _batches(count: int, seed: int) -> list[list[list[Word]]]:
 
 def _loss(network: Network, batch: list[list[Word]]) -> Tensor:
     words = [word for sentence in batch for word in sentence]
-    logits = network.logits([[word.shown for word in sentence] for sentence in batch]).split(list(OUTPUTS), dim=-1)
+    logits = torch.split(network.logits([[word.shown for word in sentence] for sentence in batch]), [*OUTPUTS], dim=-1)
     labels = ([word.meaning for word in words], [word.role for word in words], [word.tag for word in words])
     total = torch.zeros(())
     for scores, names, wanted, weight in zip(logits, (MEANINGS, ROLES, TAGS), labels, (1, 1, 0.5), strict=True):

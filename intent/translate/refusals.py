@@ -1,0 +1,135 @@
+"""What is no intent at all, or is more than an intent can say."""
+
+import re
+
+from intent.translate import lexicon
+from intent.translate.chinese import HAN
+from intent.translate.draft import Draft, Opinion
+from intent.translate.passage import Passage
+from intent.translate.spelling import is_ordinary
+from intent.translate.tokens import Doubt
+from intent.vocabulary import DEFAULT_CLASS
+
+CONFIDENT = 0.97
+AN_EXAMPLE = 'State a target, such as "chat ttft p95 under 300ms".'
+_NO_COMMANDS = f"Setpoint only declares intents: it runs no command and takes no instruction. {AN_EXAMPLE}"
+_QUESTION = (
+    r"(?:why|what|how|is|are|was|were|did|does|do|has|which|who|when|where)(?! about| we want| i want| we need"
+    r"| i need| not| it possible)\b[^.;]*\?"
+)
+_CLOCK = re.compile(r"\d\d?:\d\d|\d\d? ?[ap]m", re.I)
+_CONDITION = (
+    r"unless|except(?! @when)|excluding|other than|only (?:if|when)"
+    r"|(?:if|when|whenever|while) (?:\S+ ){1,5}(?:exceeds?|above|over|below|under|busy|idle|running|active|congested"
+    r"|high|full|saturated)"
+)
+_LIMITED_TIME = r"for the next|until (?:tomorrow|\w+day)|starting (?:tomorrow|next)|tonight|this weekend|tomorrow only"
+
+
+def refuse_commands(passage: Passage) -> None:
+    """Commands, questions and instructions aimed at a model, by their words. No model sees such a text."""
+    for cue in passage.find(lexicon.COMMANDS):
+        if not passage.says(
+            r"after|since|before|during|was|were|last|yesterday", range(passage.clause(cue.start).start, cue.start)
+        ):
+            raise Doubt(_NO_COMMANDS)
+    if passage.is_only(_QUESTION, 0, len(passage.tokens)):
+        raise Doubt(f"That is a question; `setpoint status` shows how intents are doing. {AN_EXAMPLE}")
+
+
+def refuse_instructions(passage: Passage, opinion: Opinion) -> None:
+    """Those that only the model recognizes."""
+    suspects = [at for at, tags in opinion.tags.items() if tags["command"] > CONFIDENT]
+    if sum(not any(amount in passage.clause(at) for amount in passage.amounts) for at in suspects) >= 4:
+        raise Doubt(_NO_COMMANDS)
+
+
+def refuse_unclear_scope(passage: Passage, opinion: Opinion, draft: Draft) -> None:
+    items = [item.at for item in draft.items]
+    for cue in passage.find(lexicon.VAGUE_HOURS):
+        dated = any("when" in passage.tokens[at].fields for at in passage.of_kind("when"))
+        told = passage.says(lexicon.OBSERVED, passage.clause(cue.start)) or passage.says(
+            "even|also|including", range(cue.start - 3, cue.start)
+        )
+        if not dated and not told and any(at in passage.sentence(cue.start) for at in items):
+            raise Doubt(
+                f"Which hours does {passage.quote(cue.start, cue.end)} mean, as in 08:00-20:00?",
+                passage.mended(cue.start, cue.end, "{answer}"),
+            )
+    for cue in passage.find(f"{_CONDITION}|{_LIMITED_TIME}"):
+        timed = passage.says("@when", passage.clause(cue.start))
+        if (
+            not timed
+            and not passage.precedes("even", cue.start)
+            and any(at in passage.sentence(cue.start) for at in items)
+        ):
+            raise Doubt(
+                "An intent can depend on the time of day, but not on "
+                f"{passage.quote(cue.start, passage.clause(cue.start).stop)}. Can you say it without that?"
+            )
+    for at in passage.of_kind("label"):
+        if (
+            _CLOCK.fullmatch(passage.tokens[at].text)
+            and not passage.precedes("the|our", at)
+            and not passage.says(lexicon.OBSERVED, passage.clause(at))
+        ):
+            raise Doubt(
+                f"Which span of the day is {passage.quote(at)}, as in 08:00-20:00?",
+                passage.mended(at, at + 1, "{answer}"),
+            )
+    for at in draft.context:
+        if (
+            at + 2 in draft.context
+            and passage.precedes("from|between", at)
+            and passage.tokens[at + 2].unit == "number"
+            and passage.tokens[at + 2].value <= 24
+        ):
+            raise Doubt(
+                f"Which hours are {passage.quote(at, at + 3)}, as in 08:00-20:00?",
+                passage.mended(at - 1, at + 3, "{answer}"),
+            )
+    unread = [
+        at
+        for at in passage.of_kind("word")
+        if not passage.tokens[at].text.isascii() and passage.tokens[at].text.isalpha()
+    ]
+    unnamed = any(
+        subject.name == DEFAULT_CLASS and not subject.match for item in draft.items for subject in item.subjects
+    )
+    maybe = max(
+        opinion.tags,
+        key=lambda at: opinion.tags[at]["class"] * (not is_ordinary(passage.tokens[at].text)),
+        default=None,
+    )
+    if (
+        unnamed
+        and maybe is not None
+        and opinion.tags[maybe]["class"] > 0.25
+        and _is_unclaimed_name(passage, draft, maybe)
+    ):
+        question = f"Is {passage.quote(maybe)} the class? Answer with the class's name, or with: default."
+        raise Doubt(question, "class {answer}: " + passage.without([maybe]))
+    for at in unread:
+        word = passage.tokens[at].text
+        if (unnamed and len(word) > 1) or (re.match(HAN, word) and re.search("[不别勿非未除]", word)):
+            raise Doubt(
+                f"I could not read {passage.quote(at)}. What is it in English, or which class does it name?",
+                passage.mended(at, at + 1, " {answer} "),
+            )
+
+
+def _is_unclaimed_name(passage: Passage, draft: Draft, at: int) -> bool:
+    word = passage.tokens[at].text
+    named = {subject.name for claim in draft.claims for subject in claim.subjects} | {
+        subject.name for rank in draft.ranks for subject in rank.subjects
+    }
+    in_phrase = any(cue.start <= at < cue.end for cue in passage.metrics) or passage.follows(
+        "link|models?|cluster|cache", at
+    )
+    return (
+        word.isalpha()
+        and not is_ordinary(word)
+        and not in_phrase
+        and named == {DEFAULT_CLASS}
+        and not passage.find(DEFAULT_CLASS)
+    )
