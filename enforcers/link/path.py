@@ -10,8 +10,8 @@ from enforcers.link.policy import FOLLOW_MARGIN, LinkPolicy
 WINDOW_S = 2.0
 QUEUE_S = 0.002  # a downstream queue longer than this is more than our own burst
 LOSS = 0.02  # resending more than this share is a policer's doing, or a short buffer's
-STEP = 1.05
-STEP_S = 1.0
+LEAST_STEP, GREATEST_STEP = 0.012, 0.05
+STEP_S = 0.75
 FIRST_HOLD_S, LONGEST_HOLD_S = 4.0, 16.0
 FORGET_S = 60.0
 _PROBE_SIGNS = 2  # congested intervals that end a probe
@@ -29,6 +29,7 @@ class PathTracker:
         self._policy = policy
         self._window: deque[Evidence] = deque()
         self._probe_bit_s: int | None = None
+        self._probed_from_bit_s = 0
         self._hold_s = FIRST_HOLD_S
         self._clear_s = 0.0  # how long the present rate has been carried in full with no queue downstream
         self._unseen_s = 0.0  # since the last evidence either way
@@ -98,8 +99,15 @@ class PathTracker:
             if rate == self._policy.rate_bit_s:
                 self._forget("the path has recovered")
             else:
-                self.path_bit_s, self._probe_bit_s = max(path_bit_s, rate), round(rate * STEP)
-                self._start_afresh()
+                self._step_up(rate, path_bit_s)
+
+    def _step_up(self, rate_bit_s: int, path_bit_s: int) -> None:
+        """Small steps where the path's limit last was, so that little queues there; larger ones once well past it."""
+        if self._probe_bit_s is None:
+            self._probed_from_bit_s = path_bit_s
+        step = min(max((rate_bit_s / self._probed_from_bit_s - 1) / 2, LEAST_STEP), GREATEST_STEP)
+        self.path_bit_s, self._probe_bit_s = max(path_bit_s, rate_bit_s), round(rate_bit_s * (1 + step))
+        self._start_afresh()
 
     def _end_probe(self) -> None:
         self._probe_bit_s = None

@@ -15,7 +15,8 @@ _MEASURED, _RIVAL = 5001, 5002
 
 
 def measure() -> rig.Result:
-    figures, met = {}, True
+    figures: dict[str, float] = {}
+    met = True
     for mbit_s in RATES_MBIT_S:
         cap, guarantee, lone = at_rate(mbit_s * 10**6)
         figures |= {

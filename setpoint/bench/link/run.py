@@ -1,11 +1,12 @@
 """Runs the chosen parts and prints their figures."""
 
+from collections.abc import Callable
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from setpoint.bench.link import changes, priority, rates, sets
+from setpoint.bench.link import changes, priority, rates, rig, sets
 from setpoint.cli.output import print_json, say, table
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
 
@@ -28,7 +29,7 @@ def main(
     if cause := unavailable():
         typer.echo(f"the link benchmark cannot run here: {cause}", err=True)
         raise typer.Exit(1)
-    measure = {
+    measure: dict[Part, Callable[[], rig.Result]] = {
         Part.RATES: rates.measure,
         Part.PRIORITY: priority.measure,
         Part.PATH: priority.measure_slow_path,
