@@ -57,10 +57,10 @@ class Graphs:
         hidden = self._output[: shape.rows]
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            hidden[:1] @ hidden[:1].T  # cuBLAS sets itself up for each thread and stream, which it can't in a capture
+            forward(batch)  # compiles, and sets up cuBLAS for this thread, which a capture can't
+            self._stream.synchronize()
             # Not torch.cuda.graph, which collects garbage and empties the allocator's cache each time.
-            # Relaxed, so that Triton may load a kernel that it compiles on the way.
-            graph.capture_begin(self._pool, capture_error_mode="relaxed")
+            graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
                 hidden.copy_(forward(batch))
             finally:
