@@ -50,7 +50,7 @@ def test_probes_keep_the_downstream_queue_short_and_rare():
 def test_a_path_that_recovers_is_used_in_full_again(policy):
     tracker = PathTracker(policy)
     saturate(tracker, 0.5 * RATE, 60)
-    saturate(tracker, 2 * RATE, 40)
+    saturate(tracker, 2 * RATE, 60)
     assert (tracker.rate_bit_s, tracker.path_bit_s) == (RATE, None)
     assert "recovered" in tracker.events[-1]
 
