@@ -1,0 +1,106 @@
+"""Enforcers against small targets on real sockets."""
+
+import asyncio
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from enforcers.config import Configuration
+from enforcers.enforcer import EnforceError, Enforcers
+from engine import wire
+from engine.knobs import ClassKnobs, GatewayKnobs, WorkerKnobs
+from engine.lease import Lease
+
+KNOBS = WorkerKnobs(classes={"a.b": ClassKnobs()})
+CURRENT = Configuration(workers={"p0": KNOBS, "d0": KNOBS})
+WANTED = CURRENT.overlaid({"worker/p0": {"classes.a.b.chunk": 32}, "worker/d0": {"token_budget": 64}})
+
+
+class Target:
+    def __init__(self, knobs):
+        self.now, self.changes, self.refuses = 0, 0, False
+        self.lease = Lease(knobs.model_dump(), lambda: self.now)
+
+    def configure(self, knobs, expires_s):
+        if self.refuses:
+            raise ValueError("out of memory")
+        self.changes += 1
+        self.lease.set(knobs, expires_s)
+
+
+@pytest.fixture
+def cluster():
+    targets = {"worker/p0": Target(KNOBS), "worker/d0": Target(KNOBS), "gateway": Target(GatewayKnobs())}
+    loop = asyncio.new_event_loop()
+    with tempfile.TemporaryDirectory() as folder:
+        sockets = {name: Path(folder, name.replace("/", "-")) for name in targets}
+        for name, target in targets.items():
+            methods = {"knobs": lambda target=target: target.lease.value, "configure": target.configure}
+            loop.run_until_complete(wire.serve(sockets[name], methods))
+        thread = threading.Thread(target=loop.run_forever)
+        thread.start()
+        yield Enforcers(sockets), targets
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+
+
+def chunk(targets):
+    return targets["worker/p0"].lease.value["classes"]["a.b"]["chunk"]
+
+
+def test_reconciling_twice_changes_each_target_once_at_most(cluster):
+    enforcers, targets = cluster
+    assert enforcers.reconcile(WANTED) == enforcers.reconcile(WANTED) == {}
+    assert [target.changes for target in targets.values()] == [1, 1, 0]
+
+
+def test_a_manual_edit_is_undone(cluster):
+    enforcers, targets = cluster
+    enforcers.reconcile(WANTED)
+    targets["worker/p0"].lease.set(KNOBS.model_dump())
+    enforcers.reconcile(WANTED)
+    assert chunk(targets) == 32
+
+
+def test_if_one_target_refuses_none_changes(cluster):
+    enforcers, targets = cluster
+    targets["worker/d0"].refuses = True
+    with pytest.raises(EnforceError, match="worker-d0: out of memory"):
+        enforcers.attempt(CURRENT, WANTED, 60)
+    assert chunk(targets) == ClassKnobs().chunk
+
+
+@pytest.mark.parametrize(("confirmed", "expected"), [(False, ClassKnobs().chunk), (True, 32)])
+def test_an_attempt_expires_by_itself_unless_it_is_confirmed(cluster, confirmed, expected):
+    enforcers, targets = cluster
+    enforcers.attempt(CURRENT, WANTED, 60)
+    assert chunk(targets) == 32
+    if confirmed:
+        enforcers.reconcile(WANTED)
+    targets["worker/p0"].now = 61
+    assert chunk(targets) == expected
+
+
+def test_a_target_that_is_gone_is_named_and_the_others_are_still_mended(cluster):
+    enforcers, targets = cluster
+    targets["worker/p0"].refuses = True
+    assert list(enforcers.reconcile(WANTED)) == ["worker/p0"]
+    assert targets["worker/d0"].lease.value["token_budget"] == 64
+
+
+def test_the_difference_names_each_knob_once():
+    assert list(CURRENT.differences(WANTED)) == [
+        ("worker/p0", "classes.a.b.chunk", 65536, 32),
+        ("worker/d0", "token_budget", 512, 64),
+    ]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"worker/x": {"token_budget": 64}}, {"worker/p0": {"token_budget": 1}}, {"worker/p0": {"classes.c.chunk": 8}}],
+)
+def test_settings_that_are_out_of_bounds_or_name_nothing_are_refused(settings):
+    with pytest.raises(ValueError, match=r"there is no|greater than"):
+        CURRENT.overlaid(settings)

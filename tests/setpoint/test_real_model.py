@@ -1,0 +1,59 @@
+"""The served model as the planner's advisor, and intents against real traffic."""
+
+import httpx
+import pytest
+
+from planner.loop import prompt
+from planner.loop.graph import AdviceError
+from planner.loop.remedies import REMEDIES
+from setpoint.advisor import Endpoint, free_port
+from setpoint.client import Client
+from tests.support.server import TOKEN, Server, eventually
+
+CLUSTER = "apiVersion: setpoint/v1\nkind: Cluster\nspec:\n  workers: [{name: w0, device: cpu, threads: 1}]\n"
+INTENT = "apiVersion: setpoint/v1\nkind: Intent\nmetadata: {{name: {}}}\nspec: {{objectives: [{}]}}\n"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("server"), CLUSTER) as server:
+        yield server
+
+
+@pytest.mark.parametrize(
+    ("cause", "remedy"),
+    [
+        ("The chunks of prefill hold the worker for 3.1s a step.", "chunks_shorter"),
+        ("The path of link east delivers only 70Mbit/s of 100Mbit/s.", "path_followed"),
+        ("The floor is all that it gets under agents.", "floor_larger"),
+    ],
+)
+def test_the_small_model_picks_the_remedy_for_the_weightiest_cause(server, cause, remedy):
+    key = (server.state / "planner-key").read_text().strip()
+    asked = prompt.messages(
+        "search ttft p90 is 3s, target 700ms.", [cause, "The batch of 9 requests slows each step."], []
+    )
+    answer = Endpoint(f"{server.inference_url}/v1", "any", key).ask(asked, prompt.schema(list(REMEDIES)), 120)
+    assert prompt.choice(answer, list(REMEDIES)) == remedy
+
+
+def test_an_endpoint_that_is_down_is_an_advice_error():
+    with pytest.raises(AdviceError, match="could not be reached"):
+        Endpoint(f"http://127.0.0.1:{free_port()}/v1", "any", None).ask([], {}, 5)
+
+
+def test_real_requests_are_judged_and_a_target_out_of_reach_says_so(server):
+    with Client(server.url, TOKEN) as client:
+        client.apply(INTENT.format("chat", "ttft <= 100s"))
+        assert "out of reach" in client.apply(INTENT.format("voice", "ttft <= 10us")).warnings[0]
+
+        def is_met():
+            body, headers = {"prompt": "Hello", "max_tokens": 1}, {"X-Setpoint-Class": "Chat"}
+            httpx.post(
+                f"{server.inference_url}/v1/completions", json=body, headers=headers, timeout=100, trust_env=False
+            )
+            return client.intent("chat").state == "met"
+
+        eventually(is_met)
+        assert client.intent("chat").objectives[0].samples >= 10
+        assert client.intent("voice").state == "infeasible"
