@@ -3,6 +3,7 @@
 import hashlib
 import platform
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -42,12 +43,17 @@ class Results(Generic[T]):
         draft.replace(self._path)
 
 
-def profiles(model: Model, path: Path, also: Formats, text: Path | None = None) -> list[FormatProfile]:
-    """The quality and speed of every candidate and of `also`, the exact formats first.
+def profiles(
+    model: Model, path: Path, also: Formats, text: Path | None = None, pinned: Collection[str] = ()
+) -> list[FormatProfile]:
+    """The quality and speed of the exact formats, then of `also` and the candidates that share its `pinned` knobs.
 
     Call it before serving: the model keeps its formats and its cache's size, but measuring empties the cache.
     """
-    wanted = list({formats.key: formats.formats for formats in (*model.candidate_formats(), also)}.values())
+    exact, *others = model.candidate_formats()
+    fixed = Formats.model_fields.keys() & pinned
+    others = [formats for formats in others if formats.model_dump(include=fixed) == also.model_dump(include=fixed)]
+    wanted = list({formats.key: formats.formats for formats in (exact, *others, also)}.values())
     content = quality.read_text(text)
     folder = user_cache_path("setpoint") / "profiles"
     folder.mkdir(parents=True, exist_ok=True)

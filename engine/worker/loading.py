@@ -23,9 +23,10 @@ class Loaded(NamedTuple):
 def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     pins = _read_pins(arguments.knobs)
     path = fetch(arguments.model)
-    model = Model.load(path, arguments.device, None, arguments.threads)
+    pinned = WorkerKnobs.model_validate(pins) if "weights" in pins else None  # so as not to pack larger ones first
+    model = Model.load(path, arguments.device, pinned, arguments.threads)
     knobs = WorkerKnobs(**model.formats.model_dump() | pins)
-    measured = profiles(model, path, knobs, arguments.quality_text)
+    measured = profiles(model, path, knobs, arguments.quality_text, pins)
     model.set_formats(knobs)
     model.set_cache(_blocks(model, measured, arguments.device_tier_bytes))
     engine = Engine(model, knobs)

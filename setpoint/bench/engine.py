@@ -20,7 +20,7 @@ from engine.model.quality import read_text
 from intent.cluster import Cluster
 from intent.errors import InputError
 from setpoint.bench.engine_loads import LOADS, Load, tokens_per_s
-from setpoint.bench.engine_servers import Server, foreign_cpu_s, llama_server, setpoint_server, torch_bytes
+from setpoint.bench.servers import Server, foreign_cpu_s, llama_server, setpoint_server, torch_bytes
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table, warn
 from setpoint.serve import stop_on_signals
 
@@ -65,12 +65,14 @@ def _compare(program: Path, gguf: Path, model: str, rounds: int, threads: int) -
     path = fetch(model)
     shape, text = read_architecture(path), load_tokenizer(path).encode(read_text(None)).ids
     kv_bytes = SLOTS * SLOT_TOKENS * _kv_values(shape) * 2  # the peer's cache, which is in fp16; ours gets as much
+    worker = {"name": "bench", "device": "cpu", "threads": threads, "deviceTier": f"{kv_bytes}B"}
+    cluster = {"model": model, "workers": [worker], "pin": {"weights": "int8"}, "planner": {"mode": "frozen"}}
     roofline = measure_roofline(threads)
     say("starting both servers", stderr=True)
     with (
         tempfile.TemporaryDirectory() as folder,
         llama_server(Path(folder), program, gguf, threads, SLOTS, SLOT_TOKENS) as peer,
-        setpoint_server(Path(folder), model, threads, kv_bytes) as ours,
+        setpoint_server(Path(folder), cluster) as ours,
     ):
         started, foreign_s = time.monotonic(), foreign_cpu_s(ours, peer)
         rates = _take_turns(dict(zip(SIDES, (ours, peer), strict=True)), model, _texts(text, shape.vocab), rounds)

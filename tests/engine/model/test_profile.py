@@ -51,6 +51,15 @@ def test_lossless_formats_read_zero_and_narrower_ones_more(theirs, tmp_path):
     assert (model.formats, model.blocks) == (Formats(weights="int8"), 7)
 
 
+def test_formats_that_a_pin_rules_out_are_not_measured(theirs, tmp_path):
+    pinned = Formats(weights="int8")
+    found = profiles(
+        Model.load(tmp_path, "cpu", pinned), tmp_path, pinned, tmp_path / "text", ["weights", "speculation"]
+    )
+    measured = [(each.formats["weights"], each.formats["kv_format"]) for each in found]
+    assert measured == [("fp32", "full"), ("int8", "full"), ("int8", "int8")]
+
+
 @torch.no_grad()
 def test_surprise_and_kl_equal_those_of_the_whole_distributions(theirs, tmp_path):
     passages, model = quality.cut_passages(TEXT, load_tokenizer(tmp_path)), Model.load(tmp_path, "cpu")

@@ -1,12 +1,13 @@
-"""Starts the two servers of the engine benchmark on loopback, and weighs their processes."""
+"""Starts the servers of a benchmark on loopback, and weighs their processes."""
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -24,6 +25,8 @@ START_S = 600  # the first start compiles the kernels and measures every format
 class Server(NamedTuple):
     url: str
     process: psutil.Process
+    control_url: str = ""
+    token: str | None = None
 
     def own_bytes(self) -> int:
         return int(self.process.memory_info().rss)
@@ -36,17 +39,16 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def setpoint_server(folder: Path, model: str, threads: int, kv_bytes: int) -> Iterator[Server]:
-    """The product as an operator starts it. Its children, the worker and the gateway, serve the tokens."""
-    worker = {"name": "bench", "device": "cpu", "threads": threads, "deviceTier": f"{kv_bytes}B"}
-    spec = {"model": model, "workers": [worker], "pin": {"weights": "int8"}, "planner": {"mode": "frozen"}}
+def setpoint_server(folder: Path, spec: Mapping[str, object]) -> Iterator[Server]:
+    """The product as an operator starts it, with this cluster file. Its children serve the tokens."""
     cluster = folder / "cluster.yaml"
     cluster.write_text(json.dumps({"apiVersion": "setpoint/v1", "kind": "Cluster", "spec": spec}))
     control, inference = _free_ports(2)
     command = [sys.executable, "-P", "-m", "setpoint", "serve", "-f", cluster, "--state", folder / "state"]
     command += ["--host", HOST, "--port", str(control), "--inference-port", str(inference)]
-    with _running("setpoint serve", command, folder / "setpoint.log", control) as process:
-        yield Server(f"http://{HOST}:{inference}", process)
+    token = secrets.token_urlsafe()
+    with _running("setpoint serve", command, folder / "setpoint.log", control, SETPOINT_TOKEN=token) as process:
+        yield Server(f"http://{HOST}:{inference}", process, f"http://{HOST}:{control}", token)
 
 
 @contextmanager
@@ -75,10 +77,11 @@ def torch_bytes() -> int:
 
 
 @contextmanager
-def _running(name: str, command: Sequence[object], log: Path, port: int) -> Iterator[psutil.Process]:
+def _running(name: str, command: Sequence[object], log: Path, port: int, **env: str) -> Iterator[psutil.Process]:
     try:
         with log.open("wb") as output:
-            process = psutil.Popen(list(map(str, command)), stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+            process = psutil.Popen(list(map(str, command)), env=os.environ | env, **streams)
     except OSError as error:
         raise Failure(f"can't start {name}: {error}") from error
     try:

@@ -1,0 +1,129 @@
+"""Chat's time to first token under a flood of batch requests, before and after an intent, seen by a client."""
+
+import asyncio
+import math
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from itertools import count, islice
+from pathlib import Path
+from typing import Annotated, Any
+
+import aiohttp
+import typer
+
+from setpoint.bench.servers import Server, setpoint_server
+from setpoint.cli.output import REFUSED, Failure, print_json, say, table
+from setpoint.client import Client
+from setpoint.serve import stop_on_signals
+from setpoint.traffic.load import Result, closed_loop, open_loop, open_session, send
+from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, Call
+
+FLOOD_CLIENTS, BATCH_PROMPT_TOKENS, IDLE_REQUESTS = 8, 400, 10
+DEADLINE_S = 45.0
+BATCH_KEPT = 0.6
+_RAMP_S = 10.0  # until the flood's clients are out of step with each other
+_INTENT = """apiVersion: setpoint/v1
+kind: Intent
+metadata: {{name: chat}}
+spec: {{priority: high, objectives: [ttft p95 <= {:.0f}ms]}}
+"""
+
+
+def main(
+    times_idle: Annotated[float, typer.Option(min=1, help="The target, as a multiple of chat's idle TTFT.")] = 5,
+    chat_prompt: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat prompt.")] = 16,
+    chat_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat answer.")] = 8,
+    batch_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a batch answer.")] = 32,
+    seconds: Annotated[float, typer.Option(min=20, max=600, help="Of measuring, before and after.")] = 45,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> int:
+    """Flood a plain `setpoint serve`, then apply an intent. Exits with 1 if a goal is missed."""
+    chat, batch = _calls(chat_prompt, chat_output), _calls(BATCH_PROMPT_TOKENS, batch_output)
+    say("starting setpoint serve", stderr=True)
+    with stop_on_signals(), tempfile.TemporaryDirectory() as folder, setpoint_server(Path(folder), {}) as server:
+        figures = asyncio.run(_measure(server, chat, batch, times_idle, seconds))
+    met = (
+        figures["p95_after_s"] <= figures["target_s"]
+        and figures["met_and_confirmed_after_s"] is not None
+        and figures["batch_kept"] >= BATCH_KEPT
+    )
+    if as_json:
+        print_json(figures | {"met": met})
+    else:
+        rows = [(name, f"{value:.3g}" if isinstance(value, float) else str(value)) for name, value in figures.items()]
+        say(table(("figure", "value"), rows), "met" if met else "MISSED")
+    return 0 if met else REFUSED
+
+
+def _calls(prompt_tokens: int, output_tokens: int) -> Iterator[Call]:
+    """One a second, with nothing in common that a cache could keep."""
+    rng = random.Random(f"{prompt_tokens} {output_tokens}")
+    return (Call(at, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=prompt_tokens), output_tokens) for at in count())
+
+
+async def _measure(
+    server: Server, chat: Iterator[Call], batch: Iterator[Call], times_idle: float, seconds: float
+) -> dict[str, Any]:
+    async with open_session() as session:
+        idle_s = await _idle_ttft_s(session, server.url, chat)
+        duration_s = _RAMP_S + seconds + DEADLINE_S + seconds
+        paced = (call._replace(arrival_s=call.arrival_s - IDLE_REQUESTS) for call in chat)
+        before = time.monotonic() + _RAMP_S
+        say(f"flooding for {duration_s:.0f} s", stderr=True)
+        chats, batches, outcome = await asyncio.gather(
+            open_loop(session, server.url, "chat", paced, duration_s),
+            closed_loop(session, server.url, "batch", batch, duration_s, FLOOD_CLIENTS),
+            asyncio.to_thread(_apply, server, times_idle * idle_s, before + seconds),
+        )
+    after = before + seconds + DEADLINE_S
+    rates = [_tokens_per_s(batches, start, start + seconds) for start in (before, after)]
+    return {
+        "idle_s": idle_s,
+        "target_s": times_idle * idle_s,
+        "p95_before_s": _p95_s(chats, before, before + seconds),
+        "p95_after_s": _p95_s(chats, after, after + seconds),
+        "batch_before_tokens_s": rates[0],
+        "batch_after_tokens_s": rates[1],
+        "batch_kept": rates[1] / rates[0],
+    } | outcome
+
+
+async def _idle_ttft_s(session: aiohttp.ClientSession, url: str, chat: Iterator[Call]) -> float:
+    results = [await send(session, url, "chat", call.prompt, call.max_tokens) for call in islice(chat, IDLE_REQUESTS)]
+    if failed := [result for result in results if not result.ok]:
+        raise Failure(f"the idle server failed a request: {failed[0].error}")
+    return statistics.median(result.ttft_s or 0 for result in results)
+
+
+def _apply(server: Server, target_s: float, at: float) -> dict[str, Any]:
+    """Applies the intent at the time `at`, and watches until the deadline. A `met` that is lost does not count."""
+    time.sleep(at - time.monotonic())
+    with Client(server.control_url, server.token) as client:
+        client.apply(_INTENT.format(math.floor(target_s * 1000)))
+        since_s = None
+        while (elapsed_s := time.monotonic() - at) < DEADLINE_S:
+            plans = client.plans()
+            settled = all(plan.outcome != "probation" for plan in plans) and client.intent("chat").state == "met"
+            confirmed = any(plan.outcome == "confirmed" for plan in plans)
+            since_s = (since_s or elapsed_s) if settled and confirmed else None
+            time.sleep(1)
+    told = [f"{plan.proposed_by} {plan.outcome}: {', '.join(plan.remedies) or 'priority'}" for plan in plans]
+    return {"met_and_confirmed_after_s": since_s, "plans": told}
+
+
+def _p95_s(results: list[Result], start: float, end: float) -> float:
+    """Nearest rank, of the requests sent in that time. A failure is a miss."""
+    times = sorted(
+        each.ttft_s if each.ok and each.ttft_s else math.inf for each in results if start <= each.started < end
+    )
+    return times[math.ceil(0.95 * len(times)) - 1]
+
+
+def _tokens_per_s(results: list[Result], start: float, end: float) -> float:
+    """Each request's prompt and output tokens, spread evenly over its life, since requests end in bunches."""
+    shares = ((each, min(each.started + each.e2e_s, end) - max(each.started, start)) for each in results if each.ok)
+    tokens = sum((each.prompt_tokens + each.output_tokens) * max(span, 0) / each.e2e_s for each, span in shares)
+    return tokens / (end - start)
