@@ -95,7 +95,7 @@ class Engine:
             # Nothing can follow a finished document, even for a client that ignores end tokens.
             sampling = replace(sampling, stop_tokens=sampling.stop_tokens + grammar.end_tokens)
         elif sampling.json_schema is not None and not request.send_to:
-            raise Refused("JSON schemas are not available with this model's tokenizer")
+            raise Refused("a request with a JSON schema needs that schema compiled")
         self.scheduler.add(replace(request, sampling=sampling))
         if grammar:
             self._grammars[request.id] = grammar

@@ -15,6 +15,7 @@ from typing import NoReturn
 
 import uvloop
 
+from engine import heap
 from engine.checkpoint import ModelError, fetch
 from engine.gateway import limits
 from engine.gateway.orders import Orders
@@ -35,6 +36,7 @@ def main() -> None:
         _give_up(str(error))
     workers = [Worker(path) for path in options.worker]
     gateway = Gateway(options.model_name or options.model, orders, workers, os.environ.get("SETPOINT_PLANNER_KEY"))
+    heap.trim()
     gc.freeze()  # or every full collection walks all the modules, while every stream waits
     try:
         uvloop.run(_run(gateway, listener, options.control))

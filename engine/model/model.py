@@ -1,6 +1,5 @@
 """A loaded model with its KV cache: all that the scheduler's side of a worker knows of tensors."""
 
-import ctypes
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -9,6 +8,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from engine import heap
 from engine.backends.base import Accelerator, Cache
 from engine.backends.choice import AnyBackend, choose_backend
 from engine.checkpoint import ModelError
@@ -139,9 +139,7 @@ class Model:
             "prefill": ForwardPass(*common, self._matrices[prefill], formats.prefill_activations),
             "decode": ForwardPass(*common, self._matrices[formats.weights], formats.activations),
         }
-        # glibc keeps freed memory for later unless it is told otherwise.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        heap.trim()
 
     def _warm(self) -> None:
         if isinstance(self.backend, Accelerator) and self.blocks > 1:

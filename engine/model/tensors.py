@@ -8,7 +8,6 @@ from torch import Tensor
 
 from engine.checkpoint import ModelError, weight_files
 from engine.model.architecture import Architecture
-from engine.model.gguf.tensors import GgufTensors
 
 
 class Tensors(Protocol):
@@ -48,4 +47,8 @@ class SafetensorsFiles:
 
 
 def open_tensors(path: Path, architecture: Architecture) -> Tensors:
-    return GgufTensors(path, architecture) if path.is_file() else SafetensorsFiles(path)
+    if path.is_dir():
+        return SafetensorsFiles(path)
+    from engine.model.gguf.tensors import GgufTensors
+
+    return GgufTensors(path, architecture)

@@ -1,5 +1,6 @@
 """Output that follows a JSON schema, by llguidance."""
 
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,8 @@ import torch
 from llguidance import LLMatcher, LLTokenizer
 from torch import Tensor
 
-from engine.checkpoint import load_tokenizer, read_chat_format
+from engine import heap
+from engine.checkpoint import ModelError, load_tokenizer, read_chat_format
 from engine.scheduler.scheduler import Refused
 
 MAX_SCHEMA_CHARACTERS = 100_000
@@ -50,13 +52,22 @@ class Schemas:
     """Compiles schemas for one tokenizer. Any thread may call it."""
 
     def __init__(self, path: Path, vocab: int) -> None:
-        self._vocab = vocab
-        self._end_tokens = tuple(sorted(read_chat_format(path).end_ids))
-        if not self._end_tokens:
-            raise ValueError("the model names no end token")
-        tokenizer = load_tokenizer(path)
-        size = max(vocab, tokenizer.get_vocab_size())
-        self._tokenizer = LLTokenizer(tokenizer.to_str(), n_vocab=size, eos_token=list(self._end_tokens))
+        self._path, self._vocab = path, vocab
+        self._lock = threading.Lock()
+        self._loaded: tuple[LLTokenizer, tuple[int, ...]] | None = None
+
+    def _tokens(self) -> tuple[LLTokenizer, tuple[int, ...]]:
+        """With the end tokens. They take tens of megabytes, so the first schema loads them."""
+        with self._lock:
+            if self._loaded is None:
+                if not (ends := tuple(sorted(read_chat_format(self._path).end_ids))):
+                    raise ValueError("the model names no end token")
+                tokenizer = load_tokenizer(self._path)
+                size = max(self._vocab, tokenizer.get_vocab_size())
+                self._loaded = LLTokenizer(tokenizer.to_str(), n_vocab=size, eos_token=list(ends)), ends
+                del tokenizer
+                heap.trim()
+            return self._loaded
 
     def compile(self, schema: str) -> Grammar:
         if len(schema) > MAX_SCHEMA_CHARACTERS:
@@ -68,7 +79,11 @@ class Schemas:
             )
         except ValueError as error:
             raise Refused(f"the JSON schema is not valid: {error}") from error
-        matcher = LLMatcher(self._tokenizer, grammar, log_level=0)
+        try:
+            tokenizer, end_tokens = self._tokens()
+        except (ValueError, ModelError) as error:
+            raise Refused(f"JSON schemas are not available with this model: {error}") from error
+        matcher = LLMatcher(tokenizer, grammar, log_level=0)
         if matcher.is_error():
             raise Refused(f"the JSON schema is not supported: {matcher.get_error().splitlines()[0][:300]}")
-        return Grammar(matcher, self._vocab, self._end_tokens)
+        return Grammar(matcher, self._vocab, end_tokens)

@@ -17,7 +17,7 @@ from engine.worker.control import read_knobs
 class Loaded(NamedTuple):
     engine: Engine
     info: WorkerInfo
-    schemas: Schemas | None
+    schemas: Schemas
 
 
 def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
@@ -30,12 +30,6 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     model.set_formats(knobs)
     model.set_cache(_blocks(model, measured, arguments.device_tier_bytes))
     engine = Engine(model, knobs)
-    notes = list(model.notes)
-    try:
-        schemas = Schemas(path, model.architecture.vocab)
-    except ValueError as error:
-        schemas = None
-        notes.append(f"requests with a JSON schema are refused: {error}")
     info = WorkerInfo(
         model=arguments.model,
         role=arguments.role,
@@ -45,9 +39,9 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         device_blocks=engine.scheduler.cache.capacity,
         kv_address=kv_address,
         profiles=measured,
-        notes=notes,
+        notes=model.notes,
     )
-    return Loaded(engine, info, schemas)
+    return Loaded(engine, info, Schemas(path, model.architecture.vocab))
 
 
 def _read_pins(text: str) -> dict[str, object]:

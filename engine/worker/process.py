@@ -9,7 +9,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
-from engine import wire
+from engine import heap, wire
 from engine.worker import control
 from engine.worker.loading import Loaded, load
 from engine.worker.requests import Requests
@@ -24,6 +24,7 @@ def start(arguments: Namespace) -> Callable[[], None]:
         raise ValueError("KV transfers need a shared secret; set SETPOINT_KV_SECRET")
     listener = _listen(arguments.kv_listen) if arguments.kv_listen else None
     loaded = load(arguments, listener.getsockname()[:2] if listener else None)
+    heap.trim()
     gc.freeze()  # or each full collection would walk all of torch, in the middle of some step
     runner = Runner(loaded.engine)
     loop = asyncio.new_event_loop()

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 class Requests:
     """Lives on the sockets' thread, but for `emit`."""
 
-    def __init__(self, runner: Runner, info: WorkerInfo, transfers: Transfers, schemas: Schemas | None) -> None:
+    def __init__(self, runner: Runner, info: WorkerInfo, transfers: Transfers, schemas: Schemas) -> None:
         self._runner = runner
         self._info = info
         self._transfers = transfers
@@ -72,15 +72,15 @@ class Requests:
             return
         self._owners[request.id] = writer
         schema = request.sampling.json_schema
-        if schema is not None and self._schemas and not request.send_to:
-            self._compiling[request.id] = asyncio.create_task(self._compile(request, self._schemas, schema))
+        if schema is not None and not request.send_to:
+            self._compiling[request.id] = asyncio.create_task(self._compile(request, schema))
         else:
             self._start(request, None)
 
-    async def _compile(self, request: Submit, schemas: Schemas, schema: str) -> None:
+    async def _compile(self, request: Submit, schema: str) -> None:
         """A large schema takes a second, which neither the steps nor the sockets should wait for."""
         try:
-            self._start(request, await asyncio.to_thread(schemas.compile, schema))
+            self._start(request, await asyncio.to_thread(self._schemas.compile, schema))
         except Exception as error:
             self._tell([Output(request.id, finish="refused", error=str(error))])
         del self._compiling[request.id]
