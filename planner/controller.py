@@ -7,7 +7,7 @@ import math
 from collections.abc import Collection, Iterable
 from datetime import timedelta
 
-from enforcers.config import GATEWAY, Settings, link_target, worker_target
+from enforcers.config import GATEWAY, link_target, worker_target
 from intent.schema import Intent
 from intent.status import IntentStatus, Status
 from planner import preview
@@ -17,6 +17,7 @@ from planner.assurance.readings import read
 from planner.desired import Desired
 from planner.loop.situation import Situation, observe_twin, recent_steps, slow_paths
 from planner.memory import Records
+from planner.overload import admission_plan
 from planner.plan import Plan, Trigger
 from planner.probation import Probation
 from planner.rollout import Clock, Rollout, Targets
@@ -25,8 +26,8 @@ from planner.site import Site
 from planner.triggers import Triggers
 
 PENDING_FOR = timedelta(minutes=10)
-FAILURE_KEPT_S = 600.0
-PLANS_SEARCHED = 1000
+ADMISSION_REST_S = 60.0
+PLANS_SEARCHED, PLANS_RECALLED = 1000, 200
 
 
 class Refusal(Exception):
@@ -39,7 +40,7 @@ class Controller:
         self.assurance = Assurance(clock.monotonic())
         self._rollout = Rollout(site, records, targets, clock, self.assurance.configuration_changed)
         self._triggers = Triggers(clock.monotonic())
-        self._failures: list[tuple[float, Settings]] = []
+        self._admission_from = clock.monotonic()
         self._judged: list[IntentStatus] = []
         self._rollout.enforce()
         self._judge()
@@ -69,9 +70,8 @@ class Controller:
         if proposal.stuck:
             self._triggers.failed(self._clock.monotonic())
             self._records.record("planner", proposal.stuck)
-        if plan := proposal.plan:
-            plan.commands = preview.link_commands(self.desired.tuned(plan.changes), plan.changes)
-            self._rollout.hold(plan) if self.mode == "advise" else self._begin(plan)
+        if proposal.plan:
+            self._put_forward(proposal.plan)
 
     @property
     def desired(self) -> Desired:
@@ -163,7 +163,7 @@ class Controller:
 
     def _restate(self, desired: Desired, trigger: Trigger, why: str) -> None:
         self._rounds.drop()
-        self._failures, self.assurance.unreached = [], {}
+        self.assurance.unreached = {}
         self._triggers.restated(self._clock.monotonic(), trigger)
         self._rollout.restate(desired, trigger, why)
 
@@ -176,17 +176,23 @@ class Controller:
         drifting = {goal.label for goal in self.assurance.still_missed(desired, readings)}
         drifting |= set(map(link_target, slow_paths(desired.configuration, twin)))
         if trigger := self._triggers.due(now, drifting, {goal.intent.traffic_class for goal in readings}, twin):
-            self._failures = [(at, tuning) for at, tuning in self._failures if now - at < FAILURE_KEPT_S]
-            steps, failed = recent_steps(metrics, desired.configuration), [tuning for _, tuning in self._failures]
-            situation = Situation(desired.intents, readings, desired.stated, desired.tuning, twin, steps, failed)
+            steps, history = recent_steps(metrics, desired.configuration), self._records.plans(PLANS_RECALLED)[::-1]
+            situation = Situation(desired.intents, readings, desired.stated, desired.tuning, twin, steps, history)
             self._rounds.start(situation, trigger, self._clock.now())
+        elif now >= self._admission_from and (plan := admission_plan(desired, metrics, self._clock.now())):
+            self._admission_from = now + ADMISSION_REST_S
+            self._put_forward(plan)
+
+    def _put_forward(self, plan: Plan) -> None:
+        plan.commands = preview.link_commands(self.desired.tuned(plan.changes), plan.changes)
+        self._rollout.hold(plan) if self.mode == "advise" else self._begin(plan)
 
     def _begin(self, plan: Plan) -> None:
         if not self._rollout.begin(plan, self.assurance.within_reach(self.desired)):
             self._triggers.failed(self._clock.monotonic())
 
     def _verify(self, probation: Probation) -> None:
-        now, metrics, began = self._clock.monotonic(), self.assurance.metrics, probation.started_at
+        now, metrics, began = self._clock.monotonic(), self.assurance.metrics, probation.judged_from
         since = {goal: read(self._site, metrics, goal.intent, goal.objective, began) for goal in probation.before}
         if (verdict := probation.verdict(now, since)) is None:
             return
@@ -194,9 +200,9 @@ class Controller:
         probation.plan.measured = {
             name: value for name, value in measured.items() if value is not None and value < math.inf
         }
-        if verdict.confirmed:
-            self._triggers.succeeded(now)
-        else:
-            self._failures.append((now, probation.trial.tuning))
-            self._triggers.failed(now)
+        if not verdict.confirmed:
+            trial = probation.trial
+            twin = observe_twin(self._site, metrics, trial.intents, trial.configuration)
+            verdict = probation.reconsidered(verdict, twin, self.desired.tuning)
+        self._triggers.succeeded(now) if verdict.confirmed else self._triggers.failed(now)
         self._rollout.conclude(probation, verdict)

@@ -27,6 +27,15 @@ class Round(BaseModel):
     objection: str | None = None
 
 
+class Precedent(BaseModel):
+    """What a plan is remembered by."""
+
+    intents: str  # a digest of the active ones
+    load: dict[str, float]  # rates, lengths and speeds, as logarithms to base 2
+    tuning: dict[str, dict[str, JsonValue]]  # every choice of the planner's, once the plan is in force
+    failed: bool = False  # on probation, and not for a change of load
+
+
 class Plan(BaseModel):
     id: int = 0
     created_at: datetime
@@ -37,11 +46,14 @@ class Plan(BaseModel):
     diagnosis: str = ""
     remedies: list[str] = []
     rounds: list[Round] = []
+    considered: dict[str, str] = {}  # by remedy: what the twin or the critic made of it
+    twin_runs: int = 0
     predicted: dict[str, float] = {}  # in base units, by "CLASS METRIC [STAT]", such as "chat ttft p95"
     measured: dict[str, float] = {}
     outcome: Outcome = "pending"
     verdict: str = ""  # why it was confirmed, rolled back or rejected
     commands: list[str] = []  # the tc commands that equal its changes to links
+    precedent: Precedent | None = None
 
     @property
     def fate(self) -> str:

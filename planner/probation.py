@@ -5,14 +5,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from enforcers.config import Settings
+from engine.knobs import Formats
 from intent.units import show
 from planner.assurance.judge import state_of
 from planner.assurance.readings import Reading
 from planner.desired import Desired
-from planner.loop.situation import Goal
+from planner.loop import recall
+from planner.loop.scoring import Scorer
+from planner.loop.situation import Goal, Situation
 from planner.plan import Plan
+from planner.twin.twin import Twin
 
 SHORTEST_S = 10.0
+AFTER_A_PAUSE_S = 2.0
 PATIENCE_S = 25.0  # a miss among the first few samples is given this long to prove to be chance
 SHORTEST_DEADLINE_S = 45.0
 IMPROVEMENT = 0.85
@@ -22,6 +28,7 @@ GROSS = 2.0
 class Verdict(NamedTuple):
     confirmed: bool
     reason: str
+    at_fault: bool = True  # if it is not confirmed: whether the plan is to blame
 
 
 @dataclass(frozen=True)
@@ -37,6 +44,12 @@ class Probation:
         return max([SHORTEST_DEADLINE_S, *(min(goal.intent.window_s, 600) for goal in self._aimed_at)])
 
     @property
+    def judged_from(self) -> float:
+        """Requests that queued behind a change of formats say nothing of the new ones."""
+        pauses = any(change.knob in Formats.model_fields for change in self.plan.changes)
+        return self.started_at + (AFTER_A_PAUSE_S if pauses else 0)
+
+    @property
     def _aimed_at(self) -> list[Goal]:
         return [
             goal
@@ -45,7 +58,7 @@ class Probation:
         ]
 
     def verdict(self, now: float, since: Mapping[Goal, Reading]) -> Verdict | None:
-        """None while it is too soon to tell. `since` holds readings from the plan's start on."""
+        """None while it is too soon to tell. `since` holds readings from `judged_from` on."""
         elapsed, aimed_at = now - self.started_at, self._aimed_at
         watched = [goal for goal, before in self.before.items() if before.value is not None or before.samples]
         overdue = elapsed >= self.deadline_s
@@ -69,13 +82,29 @@ class Probation:
         if broken:
             return Verdict(False, f"it broke {_told(broken[0], since)}")
         if not known:
-            return Verdict(False, "there was no traffic to judge it by")
+            return Verdict(False, "there was no traffic to judge it by", at_fault=False)
         better = [
             goal for goal in known if _badness(goal, since[goal]) < IMPROVEMENT * _badness(goal, self.before[goal])
         ]
         if mended or better:
             return Verdict(True, f"it helped, though not enough: {_told((mended or better)[0], since)}")
         return Verdict(False, f"it did not help: {_told(known[0], since)}")
+
+    def reconsidered(self, verdict: Verdict, twin: Twin, former: Settings) -> Verdict:
+        """A miss is not the plan's fault if the load has changed since, and the former tuning would do no better."""
+        if not (self.plan.precedent and verdict.at_fault):
+            return verdict
+        # Traffic, not speed: a worker that the plan itself has slowed would otherwise excuse it.
+        then, now = (recall.of_traffic(load) for load in (self.plan.precedent.load, recall.outline(twin)))
+        if recall.distance(then, now) <= recall.ALIKE:
+            return verdict
+        trial, unread = self.trial, dict.fromkeys(self.before, Reading())
+        score = Scorer(Situation(trial.intents, unread, trial.stated, trial.tuning, twin))
+        if score.present.settled:  # the new load does not explain the miss
+            return verdict
+        if score(former).improves_on(score.present):
+            return Verdict(False, f"{verdict.reason}, under a load that changed meanwhile", at_fault=False)
+        return Verdict(True, "the load changed meanwhile, and by the twin the former settings would do no better")
 
 
 def _badness(goal: Goal, reading: Reading) -> float:

@@ -102,6 +102,8 @@ class Rollout:
 
     def conclude(self, probation: Probation, verdict: Verdict) -> None:
         if not verdict.confirmed:
+            if probation.plan.precedent:
+                probation.plan.precedent.failed = verdict.at_fault
             self.withdraw(verdict.reason)
             return
         self.desired, self.state.tuning, self.probation = probation.trial, probation.trial.tuning, None

@@ -36,8 +36,8 @@ def in_thread(work: Callable[[], Proposal]) -> Future[Proposal]:
 
 
 class Rounds:
-    def __init__(self, advisor: Advisor | None, spawn: Spawn = in_thread) -> None:
-        self._advisor, self._spawn = advisor, spawn
+    def __init__(self, advisor: Advisor | None, spawn: Spawn = in_thread, leisure: float = LEISURE) -> None:
+        self._advisor, self._spawn, self._leisure = advisor, spawn, leisure
         self._future: Future[Proposal] | None = None
         self._dropped = threading.Event()
 
@@ -52,7 +52,7 @@ class Rounds:
         def pause() -> None:
             nonlocal worked_s
             busy_s, worked_s = time.thread_time() - (worked_s or time.thread_time()), time.thread_time()
-            if dropped.wait(LEISURE * busy_s if trigger == "optimize" else 0):
+            if dropped.wait(self._leisure * busy_s if trigger == "optimize" else 0):
                 raise _Dropped
 
         self._future = self._spawn(lambda: propose(situation, trigger, at, self._advisor, pause))

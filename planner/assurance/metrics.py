@@ -48,7 +48,7 @@ class Metrics:
         self.now = self.started_at = now
         self.unclaimed: list[str] = []
         self._gateway_at = -STALE_S
-        self._seconds: defaultdict[str, deque[ClassSecond]] = defaultdict(deque)
+        self._seconds: defaultdict[str, deque[tuple[float, ClassSecond]]] = defaultdict(deque)
         self._in_flight: defaultdict[str, list[InFlight]] = defaultdict(list)
         self._concurrency: deque[tuple[float, Counter[str]]] = deque()
         self._workers: defaultdict[str, deque[tuple[float, WorkerReport]]] = defaultdict(deque)
@@ -67,17 +67,15 @@ class Metrics:
     def _add_gateway(self, report: GatewayReport) -> None:
         self._gateway_at, self.unclaimed = self.now, report.unclaimed
         for second in report.seconds:
-            self._seconds[second.traffic_class].append(second)
+            self._seconds[second.traffic_class].append((self.now, second))
         self._in_flight = defaultdict(list)
         for request in report.in_flight:
             self._in_flight[request.traffic_class].append(request)
         self._concurrency.append((self.now, Counter(request.traffic_class for request in report.in_flight)))
 
     def _forget(self, before: float) -> None:
-        for seconds in self._seconds.values():
-            while seconds and seconds[0].second < before:
-                seconds.popleft()
-        timelines: list[deque[tuple[float, Any]]] = [self._concurrency, *self._workers.values(), *self._links.values()]
+        timelines: list[deque[tuple[float, Any]]] = [self._concurrency, *self._seconds.values()]
+        timelines += [*self._workers.values(), *self._links.values()]
         for timeline in timelines:
             while timeline and timeline[0][0] < before:
                 timeline.popleft()
@@ -93,7 +91,7 @@ class Metrics:
         latencies: defaultdict[Latency, Sketch] = defaultdict(Sketch)
         arrivals: Counter[int] = Counter()
         shapes = []
-        for second in self._seconds.get(name, ()):
+        for second in list(_since(self._seconds.get(name, deque()), since))[::-1]:  # none is reported before it
             if second.second >= since:
                 for count in _COUNTS:
                     counts[count] += getattr(second, count)

@@ -11,6 +11,17 @@ from planner.stated import rank, serving
 
 NOTABLE = 0.3  # the share of a target that a cause must take to be named
 MOST_SYMPTOMS = 2
+SLOW = 1.5  # a worker's live step time over its profile's
+
+
+def told(situation: Situation, hurt: Sequence[Goal], present: Score) -> str:
+    """For the operator, who also hears of what no remedy answers."""
+    slow = [
+        f"Worker {name} runs at {1 / slowdown:.0%} of its measured speed."
+        for name, slowdown in situation.twin.slowdowns.items()
+        if slowdown > SLOW
+    ]
+    return " ".join([symptoms(situation, hurt, present), *slow[:MOST_SYMPTOMS], *causes(situation, hurt, present)])
 
 
 def symptoms(situation: Situation, hurt: Sequence[Goal], present: Score) -> str:
@@ -28,7 +39,7 @@ def symptoms(situation: Situation, hurt: Sequence[Goal], present: Score) -> str:
 def causes(situation: Situation, hurt: Sequence[Goal], present: Score) -> list[str]:
     """From measurements alone, the most specific first."""
     found = [
-        f"The path of link {name} delivers only {show('bandwidth', situation.twin.link(name).path_bit_s or 0, 3)}"
+        f"The path behind {name} delivers only {show('bandwidth', situation.twin.link(name).path_bit_s or 0, 3)}"
         f" of {show('bandwidth', situation.configuration.links[name].rate_bit_s, 3)}."
         for name in present.slow_paths
     ]
@@ -54,6 +65,8 @@ def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[str]:
         yield f"The chunks of prefill hold the worker for {show('ttft', prefill_s, 2)} a step."
     if decode and decode.sequences > 4 and decode.seconds > notable_s:
         yield f"The batch of {decode.sequences} requests slows each step."
+    if situation.full("max_running"):
+        yield "The slots of the batch are all taken, and requests queue for them."
     if higher := [other for other in demands if ranks[other] > goal.rank]:
         yield f"The floor is all that it gets under {higher[0]}."
     if equal := [other for other in busy if ranks[other] == goal.rank]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, Literal, Protocol, TypedDict
 
 from langgraph.graph import END, START, StateGraph
@@ -14,7 +14,6 @@ from enforcers.config import Settings
 from planner.loop import critic, diagnosis, prompt, search
 from planner.loop.remedies import REMEDIES
 from planner.loop.scoring import Score, Scorer
-from planner.loop.situation import Goal
 
 MOST_ROUNDS = 3
 FEWEST_CHOICES = 3  # with fewer, there is no judgement to ask a model for
@@ -57,19 +56,17 @@ class Context:
     def __post_init__(self) -> None:
         self.deadline = self.clock() + DEADLINE_S
 
-    @cached_property
-    def hurt(self) -> list[Goal]:
-        return list(dict.fromkeys([*self.score.situation.violated, *self.score.present.missed]))
-
     def offered(self, draft: Draft) -> list[str]:
         tried = {prompt.choice(each["answer"], each["offered"]) for each in draft["rounds"]}
         return [
-            name for name in search.applicable(self.score.situation, self.hurt, draft["tuning"]) if name not in tried
+            name
+            for name in search.applicable(self.score.situation, self.score.hurt, draft["tuning"])
+            if name not in tried
         ]
 
 
 def _diagnose(_: Draft, runtime: Runtime[Context]) -> Draft:
-    score, hurt = runtime.context.score, runtime.context.hurt
+    score, hurt = runtime.context.score, runtime.context.score.hurt
     return Draft(
         symptoms=diagnosis.symptoms(score.situation, hurt, score.present),
         causes=diagnosis.causes(score.situation, hurt, score.present),
@@ -89,7 +86,7 @@ def _propose(draft: Draft, runtime: Runtime[Context]) -> Draft:
         for each in draft["rounds"]
     ]
     try:
-        messages = prompt.messages(draft["symptoms"], draft["causes"], told)
+        messages = prompt.messages(draft["symptoms"], draft["causes"], told, context.score.situation.history)
         answer = context.advisor.ask(messages, prompt.schema(offered), context.deadline - context.clock())
     except AdviceError as error:
         return Draft(choice=None, why_search=str(error))
@@ -101,7 +98,7 @@ def _propose(draft: Draft, runtime: Runtime[Context]) -> Draft:
 
 def _tune(draft: Draft, runtime: Runtime[Context]) -> Draft:
     score = runtime.context.score
-    result = search.tune(score, REMEDIES[draft["choice"] or ""], runtime.context.hurt, score(draft["tuning"]))
+    result = search.tune(score, REMEDIES[draft["choice"] or ""], score.hurt, score(draft["tuning"]))
     return Draft(candidate=result.tuning, refusal=None) if isinstance(result, Score) else Draft(refusal=result)
 
 
@@ -111,7 +108,7 @@ def _validate(draft: Draft, runtime: Runtime[Context]) -> Draft:
     if objection:
         rounds = [*draft["rounds"][:-1], draft["rounds"][-1] | {"objection": objection}]
         return Draft(rounds=rounds, why_search="the critic refused the model's choices")
-    accepted = search.loosened(score, runtime.context.hurt, score(draft["candidate"]), draft["remedies"])
+    accepted = search.loosened(score, score.hurt, score(draft["candidate"]), draft["remedies"])
     return Draft(
         tuning=accepted.tuning,
         remedies=[*draft["remedies"], draft["choice"] or ""],
@@ -122,7 +119,7 @@ def _validate(draft: Draft, runtime: Runtime[Context]) -> Draft:
 
 def _search(draft: Draft, runtime: Runtime[Context]) -> Draft:
     score = runtime.context.score
-    found, remedies = search.alone(score, runtime.context.hurt)
+    found, remedies = search.alone(score, score.hurt)
     if draft["remedies"] and not found.improves_on(score(draft["tuning"])):
         return Draft()
     return Draft(tuning=found.tuning, remedies=remedies, proposed_by="search")

@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from enforcers.config import split_knob
 from intent.units import show
-from intent.vocabulary import LATENCY_METRICS
 from planner.assurance.judge import Limit
-from planner.loop import search
+from planner.loop import critic, diagnosis, optimizing, recall
 from planner.loop.graph import Advisor, Context, draft_plan
 from planner.loop.remedies import REMEDIES
 from planner.loop.scoring import Score, Scorer
 from planner.loop.situation import Goal, Situation
 from planner.plan import Plan, Proposer, Round, Trigger
-from planner.tuning import changes_between
+from planner.tuning import changes_between, combined
+
+MOST_RECALLED = 2
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,32 @@ def propose(
     situation: Situation, trigger: Trigger, at: datetime, advisor: Advisor | None, pause: Callable[[], None]
 ) -> Proposal:
     score = Scorer(situation, pause)
-    if trigger == "optimize":
+    if score.present.settled and not situation.violated:
         return _optimize(score, at)
     if score.present.settled:
-        return Proposal(
-            stuck=f"{situation.violated[0]} is missed, and the twin sees no cause" if situation.violated else None
-        )
+        return Proposal(stuck=f"{situation.violated[0]} is missed, and the twin sees no cause")
+    trigger = "drift" if trigger == "optimize" else trigger  # the twin sees a miss coming
+    return _remember(score, trigger, at) or _mend(score, trigger, at, advisor)
+
+
+def _remember(score: Scorer, trigger: Trigger, at: datetime) -> Proposal | None:
+    """What mended a like situation needs one run of the twin, and no model or search."""
+    situation = score.situation
+    for past in recall.successes(situation.precedents)[:MOST_RECALLED]:
+        assert past.precedent
+        tuning = combined(situation.stated, situation.tuning, past.precedent.tuning)
+        if critic.forbidden(situation, tuning):
+            continue
+        if (found := score(tuning)).settled and not critic.objection(score.present, found):
+            seen = diagnosis.told(situation, score.hurt, score.present)
+            why = f"{seen} Plan {past.id} mended a like situation with"
+            plan = _plan(score, found, past.remedies, trigger, "memory", why, at)
+            plan.diagnosis = seen
+            return Proposal(plan)
+    return None
+
+
+def _mend(score: Scorer, trigger: Trigger, at: datetime, advisor: Advisor | None) -> Proposal:
     draft = draft_plan(Context(score, advisor))
     found = score(draft["tuning"])
     if not draft["remedies"]:
@@ -40,7 +62,7 @@ def propose(
         return Proposal(
             unreached={goal: Limit(found.predicted[goal], reason, False) for goal in found.missed}, stuck=reason
         )
-    seen = " ".join([draft["symptoms"], *draft["causes"]])
+    seen = diagnosis.told(score.situation, score.hurt, score.present)
     by_llm = draft["proposed_by"] == "llm"
     who = "The model chose" if by_llm else f"Search chose, since {draft['why_search']}"
     plan = _plan(score, found, draft["remedies"], trigger, draft["proposed_by"], f"{seen} {who}", at)
@@ -49,19 +71,10 @@ def propose(
 
 
 def _optimize(score: Scorer, at: datetime) -> Proposal:
-    situation = score.situation
-    waited_for = any(
-        goal.objective.metric in LATENCY_METRICS and goal.intent.traffic_class in situation.twin.demands
-        for goal in situation.readings
-    )
-    # Work is what `throughput` and `cost` are after. Under any other goal, the slack is left where it is.
-    if any(intent.optimize in ("latency", "quality") for intent in situation.intents):
-        return Proposal()
-    found, remedies = search.more_work(score, may_pause=not waited_for)
+    found, remedies, room = optimizing.pursue(score)
     if not remedies:
         return Proposal()
-    gain = found.tokens_per_s / score.present.tokens_per_s - 1
-    why = f"The objectives hold, with room for {gain:.0%} more work. Search tuned"
+    why = f"The objectives hold, with room for {room}. Search tuned"
     return Proposal(_plan(score, found, remedies, "optimize", "search", why, at))
 
 
@@ -69,7 +82,10 @@ def _plan(
     score: Scorer, found: Score, remedies: list[str], trigger: Trigger, proposer: Proposer, why: str, at: datetime
 ) -> Plan:
     situation = score.situation
+    changes = changes_between(situation.configuration, situation.stated.overlaid(found.tuning))
     what = ", and ".join(REMEDIES[name].description for name in remedies)
+    if trigger == "optimize":  # it may walk a remedy's ladder either way
+        what = ", ".join(dict.fromkeys(split_knob(change.knob)[1] for change in changes))
     expected = ", ".join(
         f"{goal.label} at {show(goal.objective.metric, found.predicted[goal], 2)}"
         for goal in score.present.missed
@@ -79,8 +95,11 @@ def _plan(
         created_at=at,
         trigger=trigger,
         proposed_by=proposer,
-        changes=changes_between(situation.configuration, situation.stated.overlaid(found.tuning)),
+        changes=changes,
         rationale=f"{why}: {what}." + (f" The twin expects {expected}." if expected else ""),
         remedies=remedies,
+        considered=score.considered,
+        twin_runs=score.runs,
         predicted={goal.label: value for goal, value in found.predicted.items()},
+        precedent=recall.precedent(situation.intents, situation.twin, found.tuning),
     )

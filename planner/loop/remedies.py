@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Literal
 
 from pydantic import JsonValue
 
@@ -59,6 +61,14 @@ def _limits(
             }
             for worker, knobs in workers.items()
         }
+
+
+def _wider(knob: Literal["max_running", "token_budget"], situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
+    """Doublings of a limit that has been reached. Workers of one role stay alike."""
+    roles = {situation.site.workers[name].role for name in situation.full(knob)}
+    workers = {name: k for name, k in situation.stated.workers.items() if situation.site.workers[name].role in roles}
+    for times in (1, 2, 4, 8):
+        yield {worker_target(name): {knob: times * getattr(knobs, knob)} for name, knobs in workers.items()}
 
 
 def _lighter_weights(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
@@ -142,11 +152,13 @@ REMEDIES = {
     remedy.name: remedy
     for remedy in (
         Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running),
+        Remedy("budget_larger", "more tokens in each step", partial(_wider, "token_budget")),
         Remedy("chunks_shorter", "shorter prefill chunks for other classes", _shorter_chunks),
         Remedy("floor_larger", "a larger share of the engine under higher classes", _larger_floor),
         Remedy("link_reserved", "a reserved part of the link", _reserve_link),
         Remedy("path_followed", "shaping the link to what its path delivers", _follow_path),
         Remedy("priority_raised", "a place ahead of classes of equal priority", _serve_first),
+        Remedy("slots_added", "more requests in the batch", partial(_wider, "max_running")),
         Remedy("weights_lighter", "a faster weight format, within the quality budget", _lighter_weights, pauses=True),
     )
 }

@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from enforcers.config import Settings
 from planner.loop.situation import Goal, Situation, slow_paths
@@ -23,7 +24,17 @@ class Score:
     predicted: dict[Goal, float]
     strains: dict[Goal, float]  # each goal's value as a multiple of a safe one
     slow_paths: list[str]
-    tokens_per_s: float
+    forecast: Forecast
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.forecast.tokens_per_s
+
+    @property
+    def capacity(self) -> float:
+        """Tokens for each second that the busiest worker works: more under a backlog, and more room without one."""
+        outcome = self.forecast.outcome
+        return self.tokens_per_s * outcome.seconds / max(min(outcome.busy_s, outcome.seconds), 1e-9)
 
     @property
     def shortfalls(self) -> dict[Goal, float]:
@@ -62,9 +73,18 @@ class Scorer:
         self.situation = situation
         self._pause = pause
         self._scores: dict[str, Score] = {}
+        self.considered: dict[str, str] = {}  # for the plan's record
         forecast = situation.twin.run(situation.configuration)
         self._bias = {goal: self._bias_of(goal, forecast) for goal in situation.readings}
         self.present = self._scores[_key(situation.tuning)] = self._score(situation.tuning, forecast)
+
+    @property
+    def runs(self) -> int:
+        return len(self._scores)
+
+    @cached_property
+    def hurt(self) -> list[Goal]:
+        return list(dict.fromkeys([*self.situation.violated, *self.present.missed]))
 
     def __call__(self, tuning: Settings) -> Score:
         if (key := _key(tuning)) not in self._scores:
@@ -100,7 +120,7 @@ class Scorer:
                 ratio = (forecast.value(goal.intent, objective, percent) or value) * bias / objective.value / HEADROOM
             strains[goal] = ratio
         slow = slow_paths(forecast.configuration, forecast.twin)
-        return Score(tuning, predicted, strains, slow, forecast.tokens_per_s)
+        return Score(tuning, predicted, strains, slow, forecast)
 
 
 def best(scores: Iterable[Score]) -> Score | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from enforcers.config import Settings
+from intent.units import show
 from planner.loop import critic
 from planner.loop.remedies import REMEDIES, Remedy
 from planner.loop.scoring import SAME, Score, Scorer, best
@@ -10,7 +11,6 @@ from planner.loop.situation import Goal, Situation
 from planner.tuning import combined
 
 MOST_REMEDIES = 3
-WORTHWHILE_GAIN = 1.1
 _WALKED = 4  # a ladder with more rungs is bisected
 
 
@@ -35,7 +35,18 @@ def tune(score: Scorer, remedy: Remedy, hurt: Sequence[Goal], base: Score) -> Sc
     allowed = [tuning for tuning, reason in zip(ladder, reasons, strict=True) if not reason]
     scores = _climb(score, allowed, hurt)
     harmless = [each for each in scores if not critic.harm(base, each)]
-    return best(harmless or scores) or next(filter(None, reasons), "it changes nothing")
+    found = best(harmless or scores) or next(filter(None, reasons), "it changes nothing")
+    score.considered.setdefault(remedy.name, found if isinstance(found, str) else _outlook(base, found, hurt))
+    return found
+
+
+def _outlook(base: Score, found: Score, hurt: Sequence[Goal]) -> str:
+    values = [
+        f"{goal.label} at {show(goal.objective.metric, found.predicted[goal], 2)}"
+        for goal in hurt[:MOST_REMEDIES]
+        if goal in found.predicted
+    ]
+    return critic.harm(base, found) or ", ".join([*values, f"{found.tokens_per_s:.0f} tokens a second"])
 
 
 def _climb(score: Scorer, ladder: list[Settings], hurt: Sequence[Goal]) -> list[Score]:
@@ -87,17 +98,3 @@ def loosened(score: Scorer, hurt: Sequence[Goal], current: Score, remedies: Iter
         if isinstance(result, Score) and not critic.harm(current, result) and not current.improves_on(result):
             current = result
     return current
-
-
-def more_work(score: Scorer, may_pause: bool) -> tuple[Score, list[str]]:
-    """With the objectives met: a tuning that keeps them safe and does a worthwhile amount of work more."""
-    current, used, goals = score.present, [], list(score.situation.readings)
-    for name in applicable(score.situation, goals, current.tuning):
-        if REMEDIES[name].pauses and not may_pause:
-            continue
-        result = tune(score, REMEDIES[name], goals, current)
-        safe = isinstance(result, Score) and result.penalty <= current.penalty and not critic.harm(current, result)
-        if safe and isinstance(result, Score) and result.tokens_per_s > WORTHWHILE_GAIN * current.tokens_per_s:
-            current = result
-            used.append(name)
-    return current, used

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from enforcers.config import Configuration, Settings
 from engine.reports import StepSample
@@ -13,6 +14,8 @@ from intent.vocabulary import LATENCY_METRICS, RANK
 from planner.assurance.judge import label, state_of
 from planner.assurance.metrics import Metrics
 from planner.assurance.readings import Reading
+from planner.loop import recall
+from planner.plan import Plan
 from planner.site import Site
 from planner.stated import serving
 from planner.twin.step_time import fit
@@ -49,7 +52,7 @@ class Situation:
     tuning: Settings
     twin: Twin
     steps: Mapping[str, list[StepSample]] = field(default_factory=dict)  # recent ones, by worker
-    failed: Sequence[Settings] = ()  # tunings that were rolled back lately
+    history: Sequence[Plan] = ()  # newest first
 
     @property
     def site(self) -> Site:
@@ -58,6 +61,20 @@ class Situation:
     @cached_property
     def configuration(self) -> Configuration:
         return self.stated.overlaid(self.tuning)
+
+    @cached_property
+    def precedents(self) -> list[Plan]:
+        """The plans that were made in a like situation."""
+        return recall.alike(recall.precedent(self.intents, self.twin, self.tuning), self.history)
+
+    def full(self, knob: Literal["max_running", "token_budget"]) -> list[str]:
+        """The workers on which that limit has lately been reached."""
+        return [
+            name
+            for name, steps in self.steps.items()
+            if max((step.sequences if knob == "max_running" else step.tokens for step in steps), default=0)
+            >= getattr(self.configuration.workers[name], knob)
+        ]
 
     @property
     def violated(self) -> list[Goal]:

@@ -22,8 +22,13 @@ class StepTime:
     scale: float = 1.0
 
     def seconds(self, sequences: int, tokens: int, attended: int) -> float:
-        terms = zip(self.weights, _features(sequences, tokens, attended), strict=True)
-        return self.scale * sum(weight * feature for weight, feature in terms)
+        """The weights times `_features`, written out: the twin asks at every step."""
+        weights = self.weights
+        total = weights[0] + weights[1] * sequences + weights[2] * tokens + weights[3] * attended
+        if tokens > _KNEES[0]:
+            for knee, weight in zip(_KNEES, weights[4:], strict=True):
+                total += weight * (tokens - knee) if tokens > knee else 0
+        return self.scale * total
 
     def prefill_s(self, tokens: int, cached: int = 0) -> float:
         """One prompt, alone, in one step."""

@@ -13,7 +13,8 @@ from intent.vocabulary import LINK_METRICS
 from planner.links.compile import link_class
 from planner.links.model import GOODPUT, delay_s, shares
 from planner.site import Site
-from planner.twin.simulation import Outcome, Simulation, VirtualWorker
+from planner.twin.cluster import VirtualWorker
+from planner.twin.simulation import Outcome, Simulation
 from planner.twin.step_time import StepTime, fit
 from planner.twin.wire import Wire
 from planner.twin.workload import Demand, LinkLoad
@@ -33,7 +34,7 @@ class Twin:
     def step_time(self, worker: str, formats_key: str) -> StepTime:
         return fit(tuple(self.site.profile(worker, formats_key).steps)).scaled(self.slowdowns.get(worker, 1.0))
 
-    def run(self, configuration: Configuration) -> "Forecast":
+    def run(self, configuration: Configuration, horizon_s: float | None = None) -> "Forecast":
         if not self.demands or not configuration.workers:
             return Forecast(self, configuration, Outcome(1.0, {}))
         workers = []
@@ -45,9 +46,19 @@ class Twin:
         link = self.site.kv_link
         policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
-        horizon_s = min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
+        horizon_s = horizon_s or min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
         wire = Wire(policy, load, configuration.gateway.classes)
         return Forecast(self, configuration, Simulation(workers, wire, self.demands).run(horizon_s))
+
+    def steady(self, configuration: Configuration, traffic_class: str) -> tuple[float, float] | None:
+        """The mean TTFT and time for each further token, of a class's clients, over about three requests each."""
+        demand, (name, knobs) = self.demands[traffic_class], next(iter(configuration.workers.items()))
+        model, (prompt, _, output) = self.step_time(name, knobs.key), demand.typical
+        round_s = demand.clients * model.prefill_s(prompt) + output * model.seconds(*[demand.clients] * 2, 0)
+        traffic = self.run(configuration, 3 * round_s).outcome.classes[traffic_class]
+        if not traffic.requests:
+            return None
+        return fmean(traffic.latencies["ttft"]), fmean(traffic.latencies["itl"])
 
     def link(self, name: str) -> LinkLoad:
         return self.links.get(name, _IDLE_LINK)
@@ -62,6 +73,11 @@ class Forecast:
     @property
     def tokens_per_s(self) -> float:
         return sum(each.computed_tokens for each in self.outcome.classes.values()) / self.outcome.seconds
+
+    @property
+    def quality_loss(self) -> float:
+        profiles = (self.twin.site.profile(name, knobs.key) for name, knobs in self.configuration.workers.items())
+        return max((profile.quality_loss for profile in profiles), default=0.0)
 
     def value(self, intent: Intent, objective: Objective, percent: float | None = None) -> float | None:
         """None where there is no load to go by, or no model of the metric. `percent` replaces the objective's own."""

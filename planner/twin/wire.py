@@ -22,11 +22,16 @@ class _Transfer:
 
 class Wire:
     def __init__(self, policy: LinkPolicy | None, load: LinkLoad, serving: Collection[str]) -> None:
-        self._policy, self._path_bit_s, self._downstream_s = policy, load.path_bit_s, load.downstream_delay_s
-        self._background = {name: rate for name, rate in load.demand_bit_s.items() if name not in serving}
         self._queues: defaultdict[str, deque[_Transfer]] = defaultdict(deque)
-        self._rates: dict[frozenset[str], dict[str, float]] = {}
         self._now = 0.0
+        self.reshape(policy, load, serving)
+
+    def reshape(self, policy: LinkPolicy | None, load: LinkLoad, serving: Collection[str]) -> None:
+        """Transfers that are under way go on at their new rates."""
+        self._policy, self._path_bit_s, queue_s = policy, load.path_bit_s, load.downstream_delay_s
+        self._background = {name: rate for name, rate in load.demand_bit_s.items() if name not in serving}
+        self._delays_s = delay_s(policy, self._background, load.path_bit_s, standing_queue_s=queue_s) if policy else {}
+        self._rates: dict[frozenset[str], dict[str, float]] = {}
 
     def send(self, request_id: str, traffic_class: str, size_bytes: int) -> None:
         """Starts at the time of the last `advance`."""
@@ -34,16 +39,20 @@ class Wire:
         name = traffic_class if policy is None or traffic_class in policy.classes else DEFAULT_CLASS
         self._queues[name].append(_Transfer(request_id, 8 * size_bytes))
         if policy:  # waiting in a standing queue is booked as the bits that could have been sent meanwhile
-            delays_s = delay_s(policy, self._background, self._path_bit_s, standing_queue_s=self._downstream_s)
-            waiting_s = ROUND_TRIPS * delays_s.get(name, 0)
+            waiting_s = ROUND_TRIPS * self._delays_s.get(name, 0)
             self._queues[name][-1].bits += waiting_s * self._present_rates()[name]
 
     def next_arrival(self) -> float:
+        if not self._queues:
+            return math.inf
         rates = self._present_rates()
-        return self._now + min((q[0].bits / rates[name] for name, q in self._queues.items()), default=math.inf)
+        return self._now + min(queue[0].bits / rates[name] for name, queue in self._queues.items())
 
     def advance(self, now: float) -> list[str]:
         """Up to `next_arrival` at most. Returns the requests whose KV has arrived."""
+        if not self._queues:
+            self._now = now
+            return []
         rates, arrived = self._present_rates(), []
         for name, queue in list(self._queues.items()):
             queue[0].bits -= rates[name] * (now - self._now)

@@ -54,18 +54,18 @@ def test_drift_is_mended_with_the_remedy_that_the_model_chose(tmp_path):
 
 
 def test_the_critics_objection_goes_back_to_the_model(tmp_path):
-    model = Answers("floor_larger", "chunks_shorter")
+    model = Answers("budget_larger", "chunks_shorter")
     world = World(tmp_path, model)
-    world.controller.amend([chat(priority="normal"), intent("voice", priority="high")])
+    world.controller.amend([chat(), intent("voice", priority="high")])
     world.controller.amend([intent("default", "quality_loss <= 2%")])
     world.periodic |= {"chat": CHAT, "voice": (5.0, 10, 2)}
     world.closed["batch"] = FLOOD
     world.run(30)
     first = world.chosen[0]
     assert [each.objection for each in first.rounds[:2]] == ["it would not help", None]
-    assert "floor_larger" not in first.rounds[1].offered
-    assert "floor_larger: it would not help" in model.questions[1]
-    assert "floor_larger" not in first.remedies
+    assert "budget_larger" not in first.rounds[1].offered
+    assert "budget_larger: it would not help" in model.questions[1]
+    assert "budget_larger" not in first.remedies
 
 
 @pytest.mark.parametrize(
@@ -261,3 +261,87 @@ def test_a_contradiction_is_refused_and_changes_nothing(tmp_path):
         world.controller.amend([intent("other", "e2e <= 5s"), intent("chat-2", priority="low", **{"class": "chat"})])
     assert [each.intent.name for each in world.store.intents()] == ["chat"]
     assert list(world.configuration.gateway.classes) == ["default", "chat", "setpoint-planner"]
+
+
+def test_a_situation_seen_before_is_mended_from_memory_even_after_a_restart(tmp_path):
+    model = Answers("chunks_shorter")
+    world = flooded(tmp_path, model, seconds=40)
+    first = world.chosen[0]
+    world.controller.amend([], ["chat"])
+    assert world.knobs.of("default").chunk > 512
+    world.restart()
+    world.run(25)
+    world.controller.amend([chat()])
+    world.run(30)
+    again = world.chosen[-1]
+    assert (again.proposed_by, again.outcome, again.changes) == ("memory", "confirmed", first.changes)
+    assert again.twin_runs == 2 < first.twin_runs
+    assert len(model.questions) == 1
+
+
+def test_a_plan_is_not_blamed_for_a_flood_that_begins_during_its_probation(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([chat("250ms"), intent("default", "quality_loss <= 2%")])
+    world.periodic["chat"] = (0.25, 30, 2)
+    world.run(6)
+    assert (world.chosen[0].outcome, world.knobs.weights) == ("probation", "int8")
+    world.closed["batch"] = FLOOD
+    world.run(70)
+    assert world.chosen[0].outcome == "confirmed"
+    assert "load changed" in world.chosen[0].verdict
+    assert max(world.ttfts("chat", 15)) <= 0.25
+
+
+def test_quality_is_given_back_when_the_pressure_ends(tmp_path):
+    world = World(tmp_path)
+    budget = intent("default", "quality_loss <= 2%", optimize="quality")
+    world.controller.amend([budget, chat("2s"), intent("batch", "throughput >= 30/s")])
+    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+    world.run(50)
+    assert world.knobs.weights == "int8"
+    world.closed.clear()
+    world.run(120)
+    assert world.knobs.weights == "fp32"
+
+
+def test_optimizing_for_latency_spends_the_slack_on_the_class_that_asks(tmp_path):
+    worst = {}
+    for goal in ("throughput", "latency"):
+        (tmp_path / goal).mkdir()
+        world = World(tmp_path / goal)
+        world.controller.amend([chat("2s", optimize=goal)])
+        world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+        world.run(60)
+        worst[goal] = max(world.ttfts("chat", 20))
+    assert worst["latency"] < worst["throughput"] / 3
+
+
+def test_overload_sheds_the_lowest_class_alone_and_admits_it_again_afterwards(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([chat("2s"), intent("batch", priority="low")])
+    world.periodic |= {"chat": CHAT, "batch": (0.3, 400, 4)}
+    world.run(200)
+    assert set(world.shed) == {"batch"}
+    assert max(world.ttfts("batch", 60)) < 30
+    assert world.tokens_per_s("batch", 60) > 0.8 * (1 - 0.35) * 512 / (0.025 + 512 * 0.0016)
+    world.periodic["batch"] = (3.0, 400, 4)
+    world.run(120)
+    assert world.configuration.gateway == world.controller.desired.stated.gateway
+
+
+def test_a_backlog_that_clients_keep_up_by_waiting_their_turn_is_not_shed(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([intent("batch", priority="low")])
+    world.closed["batch"] = (80, 400, 4)
+    world.run(120)
+    assert max(world.ttfts("batch", 120)) > 30
+    assert not world.shed
+
+
+def test_a_batch_that_is_full_gets_more_slots(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([chat("1s")])
+    world.periodic["chat"] = (0.25, 4, 70)
+    world.run(150)
+    assert world.knobs.max_running > 32
+    assert max(world.ttfts("chat", 40)) <= 1

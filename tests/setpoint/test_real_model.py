@@ -24,8 +24,9 @@ def server(tmp_path_factory):
     ("cause", "remedy"),
     [
         ("The chunks of prefill hold the worker for 3.1s a step.", "chunks_shorter"),
-        ("The path of link east delivers only 70Mbit/s of 100Mbit/s.", "path_followed"),
+        ("The path behind east delivers only 70Mbit/s of 100Mbit/s.", "path_followed"),
         ("The floor is all that it gets under agents.", "floor_larger"),
+        ("The link is crowded by rsync (port 873).", "link_reserved"),
     ],
 )
 def test_the_small_model_picks_the_remedy_for_the_weightiest_cause(server, cause, remedy):

@@ -88,6 +88,7 @@ class World:
         self.refuses = self.mute = False
         self.periodic, self.closed = {}, {}  # by class: (gap, prompt, output) and (clients, prompt, output)
         self.finished = []  # (class, arrival, ttft, tokens)
+        self.shed = []
         self._ids, self._requests, self._due = count(1), {}, {}
         self._seconds, self._steps, self._busy_until, self._step = {}, [], 0.0, None
         self.restart()
@@ -153,8 +154,14 @@ class World:
         name, number = sender if sender in self.configuration.gateway.classes else "default", next(self._ids)
         submit = Submit(str(number), [number] * prompt, Sampling(max_tokens=output), name)
         shape = RequestShape(prompt, 0, output)
+        second = self._second(name, self.time)
+        second.arrived += 1
+        in_flight = sum(each["submit"].traffic_class == name for each in self._requests.values())
+        if in_flight >= self.configuration.gateway.of(name).max_in_flight:
+            second.shed, second.unanswered = second.shed + 1, second.unanswered + 1
+            self.shed.append(name)
+            return
         self._requests[submit.id] = {"sender": sender, "submit": submit, "at": self.time, "shape": shape, "times": []}
-        self._second(name, self.time).arrived += 1
 
     def _start_step(self):
         if self.scheduler.knobs != self.knobs:
