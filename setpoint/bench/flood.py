@@ -88,7 +88,8 @@ async def _measure(
         "batch_before_tokens_s": rates[0],
         "batch_after_tokens_s": rates[1],
         "batch_kept": rates[1] / rates[0],
-    } | outcome
+        **outcome,
+    }
 
 
 async def _idle_ttft_s(session: aiohttp.ClientSession, url: str, chat: Iterator[Call]) -> float:

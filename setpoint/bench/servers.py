@@ -80,8 +80,8 @@ def torch_bytes() -> int:
 def _running(name: str, command: Sequence[object], log: Path, port: int, **env: str) -> Iterator[psutil.Process]:
     try:
         with log.open("wb") as output:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-            process = psutil.Popen(list(map(str, command)), env=os.environ | env, **streams)
+            words = list(map(str, command))
+            process = psutil.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=os.environ | env)
     except OSError as error:
         raise Failure(f"can't start {name}: {error}") from error
     try:

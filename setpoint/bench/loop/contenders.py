@@ -1,0 +1,93 @@
+"""What steers a virtual cluster: nothing, a threshold, or the planner with one advisor or another."""
+
+import json
+import random
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from enforcers.config import Settings, class_knob, worker_target
+from planner.controller import Controller
+from planner.desired import Desired
+from planner.loop.graph import Advisor
+from planner.loop.prompt import Message
+from planner.loop.proposal import Proposal
+from planner.plan import Plan
+from planner.rounds import Rounds
+from setpoint.bench.loop.judging import Record, percentile
+from setpoint.bench.loop.scenarios import Scenario
+from setpoint.bench.loop.world import START, World
+from setpoint.store import Store
+
+THRESHOLD_EVERY_S = 5
+ANSWER_S = 4.0  # charged for each question to the model, which in life shares a busy engine
+
+
+class RandomAdvisor:
+    def __init__(self, seed: int) -> None:
+        self._rng = random.Random(seed)
+
+    def ask(self, messages: Sequence[Message], schema: dict[str, Any], timeout_s: float) -> str:
+        return json.dumps({"remedy": self._rng.choice(schema["properties"]["remedy"]["enum"])})
+
+
+def stated(scenario: Scenario) -> Desired:
+    return Desired(scenario.site, {}).amended(scenario.intents, (), START)
+
+
+def fixed(scenario: Scenario, seed: int, tuning: Settings) -> list[Record]:
+    """With no tuning this is the default configuration, in which the stated priorities hold already."""
+    return World(scenario, stated(scenario).stated.overlaid(tuning), seed).play()
+
+
+def threshold(scenario: Scenario, seed: int) -> list[Record]:
+    """Halves the others' prefill chunk while the first intent is missed, and doubles it under half the target."""
+    base, intent = stated(scenario).stated, scenario.intents[0]
+    world, objective = World(scenario, base, seed), intent.objectives[0]
+    largest = chunk = max(knobs.token_budget for knobs in base.workers.values())
+    seen = 0
+
+    def steer() -> None:
+        nonlocal chunk, seen
+        if world.monotonic() % THRESHOLD_EVERY_S:
+            return
+        times = [each.ttft for each in world.books.ended[seen:] if each.traffic_class == intent.traffic_class]
+        seen, ratio = len(world.books.ended), percentile(times or [0], objective.percent or 50) / objective.value
+        chunk = max(chunk // 2, 8) if ratio > 1 else min(2 * chunk, largest) if ratio < 0.5 else chunk
+        others = {class_knob(name, "chunk"): chunk for name in base.gateway.classes if name != intent.traffic_class}
+        world.reconcile(base.overlaid({worker_target(name): dict(others) for name in base.workers}))
+
+    return world.play(steer)
+
+
+def planned(scenario: Scenario, seed: int, advisor: Advisor | None) -> tuple[list[Record], list[Plan]]:
+    """The product's own controller. A round of planning takes as much virtual time as it took of a core."""
+    world = World(scenario, stated(scenario).stated, seed)
+    rounds: list[tuple[float, Future[Proposal], Proposal]] = []
+
+    def spawn(work: Callable[[], Proposal]) -> Future[Proposal]:
+        started_s, future = time.thread_time(), Future[Proposal]()
+        proposal = work()
+        asked = len(proposal.plan.rounds) if proposal.plan and not isinstance(advisor, RandomAdvisor) else 0
+        rounds.append((world.monotonic() + time.thread_time() - started_s + asked * ANSWER_S, future, proposal))
+        return future
+
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder, "setpoint.db"))
+        controller = Controller(scenario.site, store, world, Rounds(advisor, spawn, leisure=0), world)
+        controller.amend(scenario.intents)
+
+        def tick() -> None:
+            controller.tick(world.reports())
+            while rounds and rounds[0][0] <= world.monotonic() + 0.5:
+                _, future, proposal = rounds.pop(0)
+                future.set_result(proposal)
+            controller.collect()
+
+        records = world.play(tick)
+        plans = [plan for plan in store.plans(1000) if plan.proposed_by != "stated"]
+        store.close()
+    return records, plans

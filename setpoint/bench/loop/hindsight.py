@@ -1,0 +1,87 @@
+"""The best fixed configurations, found by replaying whole scenarios with each setting of the planner's own knobs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from statistics import mode
+
+from enforcers.config import Settings
+from planner.assurance.metrics import Metrics
+from planner.assurance.readings import Reading
+from planner.loop import critic
+from planner.loop.remedies import REMEDIES
+from planner.loop.situation import Situation, observe_twin, recent_steps
+from planner.tuning import combined
+from setpoint.bench.loop import contenders
+from setpoint.bench.loop.judging import judge
+from setpoint.bench.loop.scenarios import Scenario
+from setpoint.bench.loop.world import World
+
+Choice = dict[str, int]  # by remedy, a rung of its ladder, counted from 1; 0 or absent leaves it out
+_COARSE_RUNGS = 5
+_NOISE = 1.005
+
+
+class Space:
+    """One scenario's knobs, and the goodput that each choice gives on the runs that are searched."""
+
+    def __init__(self, runs: Sequence[Scenario]) -> None:
+        self._runs, self._situation = runs, _at_the_end(runs[0])
+        goals = list(self._situation.readings)
+        self.ladders = {name: list(remedy.ladder(self._situation, goals)) for name, remedy in REMEDIES.items()}
+        self._goodputs: dict[str, float] = {}
+
+    def tuning(self, choice: Choice) -> Settings:
+        """A rung that this scenario lacks, such as a format over its quality budget, becomes the one below."""
+        tuning: Settings = {}
+        for name, rung in choice.items():
+            rungs = (combined(self._situation.stated, tuning, each) for each in self.ladders[name][:rung][::-1])
+            tuning = next((each for each in rungs if not critic.forbidden(self._situation, each)), tuning)
+        return tuning
+
+    def goodput(self, choice: Choice) -> float:
+        tuning = self.tuning(dict(sorted(choice.items())))
+        if (key := repr(sorted(tuning.items()))) not in self._goodputs:
+            runs = enumerate(self._runs)
+            self._goodputs[key] = sum(judge(run, contenders.fixed(run, seed, tuning)).goodput for seed, run in runs)
+        return self._goodputs[key] / len(self._runs)
+
+    def best(self) -> Choice:
+        """Coordinate search: every remedy coarsely, formats first, and then the neighbouring rungs until none helps."""
+        order = sorted(self.ladders, key=lambda name: (not REMEDIES[name].pauses, name != "chunks_shorter"))
+        lengths = {name: len(self.ladders[name]) for name in order}
+        coarse = {name: range(0, length + 1, 1 + length // _COARSE_RUNGS) for name, length in lengths.items()}
+        choice = _sweep({}, coarse, self.goodput)
+        while True:
+            near = {name: [max(rung - 1, 0), min(rung + 1, lengths[name])] for name, rung in choice.items()}
+            if (refined := _sweep(choice, near, self.goodput)) == choice:
+                return choice
+            choice = refined
+
+
+def best_single(bests: Sequence[Choice], merit: Callable[[Choice], float]) -> Choice:
+    """One sweep over the rungs that were best in some scenario, from the commonest of them."""
+    rungs = {name: [best.get(name, 0) for best in bests] for name in REMEDIES if any(name in best for best in bests)}
+    start = {name: mode(filter(None, found)) for name, found in rungs.items() if any(found)}
+    return _sweep(start, {name: sorted(set(found)) for name, found in rungs.items()}, merit)
+
+
+def _sweep(choice: Choice, rungs: Mapping[str, Sequence[int]], merit: Callable[[Choice], float]) -> Choice:
+    for name, candidates in rungs.items():
+        for rung in candidates:
+            if merit(choice | {name: rung}) > _NOISE * merit(choice):
+                choice = choice | {name: rung}
+    return choice
+
+
+def _at_the_end(scenario: Scenario) -> Situation:
+    """What a planner would see of the default configuration, late in the scenario."""
+    desired, metrics = contenders.stated(scenario), Metrics(0)
+    world = World(scenario, desired.stated, 0)
+
+    def observe() -> None:
+        if world.monotonic() <= scenario.seconds:
+            metrics.add(world.monotonic(), world.reports())
+
+    world.play(observe)
+    twin = observe_twin(scenario.site, metrics, desired.intents, desired.stated)
+    unread = dict.fromkeys((goal for goal in desired.goals if goal.objective.metric != "quality_loss"), Reading())
+    return Situation(desired.intents, unread, desired.stated, {}, twin, recent_steps(metrics, desired.stated))

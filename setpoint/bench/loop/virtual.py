@@ -1,0 +1,71 @@
+"""Every contender on every scenario, on the twin, over many seeds."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from planner.loop.graph import Advisor
+from planner.plan import Plan
+from setpoint.bench.loop import contenders
+from setpoint.bench.loop.hindsight import Choice, Space, best_single
+from setpoint.bench.loop.judging import Record, judge
+from setpoint.bench.loop.ledger import Ledger
+from setpoint.bench.loop.scenarios import Scenario, Scenarios
+from setpoint.bench.loop.world import START
+from setpoint.cli.output import say
+
+SEARCHED_SEEDS = 2  # hindsight sees the first ones, which are also scored
+SETTLED_AFTER_S = 150
+PLANNERS = ("planner", "search", "random")
+CONTENDERS = (*PLANNERS, "best fixed", "best single", "threshold", "default")
+
+
+def space(scenarios: Scenarios, name: str, seconds: float) -> Space:
+    return Space([scenarios.make(name, seed, seconds) for seed in range(SEARCHED_SEEDS)])
+
+
+def compare(
+    scenarios: Scenarios, names: Sequence[str], seeds: int, seconds: float, advisor: Advisor, ledger: Ledger
+) -> dict[str, dict[str, list[dict[str, Any]]]]:
+    """By scenario and contender, each seed's figures."""
+    spaces = {name: space(scenarios, name, seconds) for name in names}
+    bests: dict[str, Choice] = {}
+    for name in names:
+        say(f"searching {name} in hindsight", stderr=True)
+        bests[name] = ledger.once(f"best {name} {seconds}", spaces[name].best)
+
+    def merit(choice: Choice) -> float:
+        return fmean(spaces[name].goodput(choice) / spaces[name].goodput(bests[name]) for name in names)
+
+    single = ledger.once(f"single {names} {seconds}", lambda: best_single(list(bests.values()), merit))
+
+    def run(scenario: Scenario, seed: int, contender: str) -> dict[str, Any]:
+        if contender in PLANNERS:
+            advisors = {"planner": advisor, "search": None, "random": contenders.RandomAdvisor(seed)}
+            return _figures(scenario, *contenders.planned(scenario, seed, advisors[contender]))
+        if contender == "threshold":
+            return _figures(scenario, contenders.threshold(scenario, seed), [])
+        choice = {"best fixed": bests[scenario.name], "best single": single, "default": {}}[contender]
+        return _figures(scenario, contenders.fixed(scenario, seed, spaces[scenario.name].tuning(choice)), [])
+
+    results: dict[str, dict[str, list[dict[str, Any]]]] = {name: {each: [] for each in CONTENDERS} for name in names}
+    for seed in range(seeds):
+        say(f"seed {seed + 1} of {seeds}", stderr=True)
+        for name in names:
+            scenario = scenarios.make(name, seed, seconds)
+            for contender, runs in results[name].items():
+                runs.append(ledger.once(f"twin {name} {seconds} {seed} {contender}", run, scenario, seed, contender))
+    return results
+
+
+def _figures(scenario: Scenario, records: list[Record], plans: list[Plan]) -> dict[str, Any]:
+    since_change = [(plan.created_at - START).total_seconds() % (scenario.seconds / 2) for plan in plans]
+    mends = [plan for plan in plans if plan.diagnosis]
+    return judge(scenario, records)._asdict() | {
+        "plans": len(plans),
+        "late_plans": sum(seconds > SETTLED_AFTER_S for seconds in since_change),
+        "rolled_back": sum(plan.outcome == "rolled_back" for plan in plans),
+        "mends": len(mends),
+        "advised": sum(plan.proposed_by == "llm" for plan in mends),
+        "twin_runs": sum(plan.twin_runs for plan in mends),
+    }
