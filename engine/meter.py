@@ -19,6 +19,7 @@ class Meter:
         self._steps: deque[StepSample] = deque(maxlen=MOST_STEPS)
         self._busy_s: defaultdict[str, float] = defaultdict(float)
         self._reported: Counter[str] = Counter()
+        self._prompts: Counter[str] = Counter()
 
     def add(self, step: Step, seconds: float) -> None:
         tokens = step.tokens
@@ -28,6 +29,8 @@ class Meter:
                 name = sequence.request.traffic_class
                 if name in self._busy_s or len(self._busy_s) < MOST_CLASSES:
                     self._busy_s[name] += seconds * len(span.tokens) / tokens
+                if span.cached == sequence.cached_tokens:  # its first span
+                    self._prompts.update(prompt_tokens=len(sequence.request.prompt), cached_tokens=span.cached)
 
     def switch(self, formats_key: str) -> None:
         """A report's steps all ran in one combination of formats."""
@@ -45,6 +48,7 @@ class Meter:
                 drafted_tokens=scheduler.drafted,
                 accepted_tokens=scheduler.accepted,
             )
+            totals.update(self._prompts)
             for name, seconds in self._busy_s.items():
                 classes.setdefault(name, ClassLoad()).busy_s = seconds
             memory = weight_bytes + (cache.capacity + cache.host_blocks) * cache.block_bytes

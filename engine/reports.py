@@ -61,6 +61,8 @@ class WorkerReport(Struct):
     preemptions: int = 0
     drafted_tokens: int = 0
     accepted_tokens: int = 0
+    prompt_tokens: int = 0  # of the requests that began
+    cached_tokens: int = 0  # of those, the ones that the prefix cache spared
 
 
 class RequestShape(NamedTuple):

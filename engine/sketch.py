@@ -39,6 +39,11 @@ class Sketch:
                 return _middle(bucket)
         return math.inf
 
+    def share_above(self, seconds: float) -> float:
+        """The sketch must not be empty."""
+        above = sum(times for bucket, times in self.buckets.items() if _middle(bucket) > seconds)
+        return (above + self.lost) / self.count
+
     def mean(self) -> float:
         """The sketch must not be empty."""
         if self.lost:

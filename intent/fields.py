@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, get_args
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 from pydantic.alias_generators import to_camel
 
 from intent.errors import InputError, quoted, suggest
 from intent.units import plain
+from intent.vocabulary import RESERVED_CLASSES
 
 NAME = re.compile(r"[a-z0-9]([a-z0-9._-]{0,61}[a-z0-9])?")
 
@@ -32,6 +33,12 @@ def safe_name(written: Any) -> str:
     return name
 
 
+def free_class(name: str) -> str:
+    if name in RESERVED_CLASSES:
+        raise InputError(f"the class {quoted(name)} is Setpoint's own; choose another name")
+    return name
+
+
 def one_of(choices: Any, what: str) -> BeforeValidator:
     """For a Literal of lower-case words."""
 
@@ -50,3 +57,4 @@ def with_unit(parse: Callable[[str], float]) -> BeforeValidator:
 
 
 Name = Annotated[str, BeforeValidator(safe_name)]
+ClassName = Annotated[Name, AfterValidator(free_class)]

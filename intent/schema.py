@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from intent.errors import InputError, quoted
-from intent.fields import Name, Spec, one_of, with_unit
+from intent.fields import Name, Spec, free_class, one_of, with_unit
 from intent.objective import Objective
 from intent.schedule import Schedule, parse_days, parse_timezone, parse_when
 from intent.units import parse_duration, plain, show
-from intent.vocabulary import API_VERSION, RESERVED_CLASSES, Optimize, Priority
+from intent.vocabulary import API_VERSION, Optimize, Priority
 
 MAX_OBJECTIVES = 32
 MAX_TEXT = 2000
@@ -108,8 +108,7 @@ class Intent(Spec):
 
     @model_validator(mode="after")
     def _class_is_free(self) -> Self:
-        if self.traffic_class in RESERVED_CLASSES:
-            raise InputError(f"the class {quoted(self.traffic_class)} is Setpoint's own; choose another name")
+        free_class(self.traffic_class)
         return self
 
     @property

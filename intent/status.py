@@ -19,6 +19,7 @@ class ObjectiveStatus(BaseModel):
     samples: int = 0
     state: State = "unknown"
     reason: str = ""
+    error_budget: float | None = None  # of the misses that the window allows: 1 is all left, below 0 is overspent
     achievable: float | None = Field(default=None, exclude_if=lambda value: value is None)
 
 

@@ -5,6 +5,7 @@ It is not thread-safe, and has no clock, socket or database of its own.
 
 import math
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from datetime import timedelta
 
 from enforcers.config import GATEWAY, Settings, link_target, worker_target
@@ -78,6 +79,11 @@ class Controller:
         return self._rollout.desired
 
     @property
+    def in_force(self) -> Desired:
+        """With the plan that is on probation, if there is one."""
+        return self._rollout.probation.trial if self._rollout.probation else self.desired
+
+    @property
     def mode(self) -> str:
         stated, state = self._site.cluster.planner.mode, self._rollout.state
         if state.frozen or (stated == "frozen" and state.frozen is None):
@@ -113,6 +119,17 @@ class Controller:
         self._begin(pending)
         if pending.outcome == "rejected":
             raise Refusal(f"plan {plan.id} was not applied: {pending.verdict}")
+        return pending
+
+    def reject(self, plan: Plan) -> Plan:
+        """It counts as a failure, so the planner does not offer the same again soon."""
+        pending, now = self._rollout.pending, self._clock.monotonic()
+        if pending is None or pending.id != plan.id:
+            raise Refusal(f"plan {plan.id} is {plan.fate}; only a pending plan can be rejected")
+        with suppress(ValueError):  # what may no longer be applied will not be offered
+            self._failures.append((now, self.desired.tuned(pending.changes).tuning))
+        self._triggers.failed(now)
+        self._rollout.withdraw("an operator rejected it")
         return pending
 
     def roll_back(self, plan: Plan | None = None) -> Plan:

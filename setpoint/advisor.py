@@ -1,7 +1,6 @@
 """The planner's language model: the one that the cluster serves, another one loaded on first need, or an endpoint."""
 
 import logging
-import os
 import socket
 import threading
 from collections.abc import Sequence
@@ -15,7 +14,8 @@ from intent.cluster import Cluster, WorkerSpec
 from planner.loop.graph import AdviceError
 from planner.loop.prompt import Message
 from setpoint.client import is_loopback
-from setpoint.fleet import Fleet, StartError
+from setpoint.endpoints import api_key, api_root
+from setpoint.fleet import Fleet
 
 LOCAL_ANSWER_TOKENS = 24
 REMOTE_ANSWER_TOKENS = 2048  # a large model may reason first
@@ -104,23 +104,10 @@ def advisor_for(fleet: Fleet, state: Path) -> Endpoint | OwnEngine:
     cluster, spec = fleet.cluster, fleet.cluster.planner
     model = spec.model or cluster.model
     if spec.endpoint:
-        return Endpoint(api_root(spec.endpoint), model, api_key(cluster), REMOTE_ANSWER_TOKENS)
+        return Endpoint(api_root(spec.endpoint), model, api_key(spec), REMOTE_ANSWER_TOKENS)
     if cluster.workers and model == cluster.model:
         return Endpoint(f"{fleet.inference_url}/v1", model, fleet.planner_key)
     return OwnEngine(model, state / "planner")
-
-
-def api_root(endpoint: str) -> str:
-    """A bare host gets OpenAI's `/v1`."""
-    url = endpoint.rstrip("/").removesuffix("/chat/completions")
-    return url if httpx.URL(url).path.strip("/") else f"{url}/v1"
-
-
-def api_key(cluster: Cluster) -> str | None:
-    name = cluster.planner.api_key_env
-    if name and not os.environ.get(name):
-        raise StartError(f"the planner's apiKeyEnv names {name}, which is not set; export the key in it")
-    return os.environ[name].strip() if name else None
 
 
 def free_port() -> int:

@@ -5,17 +5,24 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from intent.errors import quoted
 from intent.schema import Intent
 from intent.status import Series, Status
-from intent.translate.translator import Translation, resolve, translate
 from planner import preview
 from planner.controller import Controller
+from planner.desired import Desired
+from planner.overview import Identity, Link, Worker
+from planner.results import Applied
 from planner.tuning import changes_between
+from setpoint import overview
+from setpoint.audit import Audit, Deed
 from setpoint.fleet import Fleet
-from setpoint.results import Applied
-from setpoint.store import Store
+from setpoint.store import Missing, Store
+from setpoint.translation import Translator
+from setpoint.versions import Expected
 
 TICK_S = 1.0
 STALLED_S = 180.0
@@ -31,9 +38,20 @@ class SystemClock:
         return datetime.now(UTC)
 
 
+@dataclass(frozen=True)
+class Amendment:
+    """One change of intents. With `prune`, every stored intent that is not among `intents` is deleted."""
+
+    intents: Sequence[Intent] = ()
+    deleted: Sequence[str] = ()
+    prune: bool = False
+    expected: Expected | None = None
+
+
 class ControlPlane:
-    def __init__(self, controller: Controller, store: Store, fleet: Fleet) -> None:
-        self.store, self._controller, self._fleet = store, controller, fleet
+    def __init__(self, controller: Controller, store: Store, fleet: Fleet, translator: Translator) -> None:
+        self.store, self.translator, self.audit = store, translator, Audit(store)
+        self._controller, self._fleet = controller, fleet
         self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="control")
@@ -58,55 +76,70 @@ class ControlPlane:
     def status(self) -> Status:
         return self._controller.status().model_copy(update={"inference_port": self._fleet.port})
 
-    def series(self, seconds: int) -> list[Series]:
-        return self._controller.assurance.series(seconds)
+    def series(self, seconds: int, names: Sequence[str] = ()) -> list[Series]:
+        return self._controller.assurance.series(seconds, set(names))
 
-    def translate(self, text: str) -> Translation:
-        stored = [each.intent for each in self._controller.desired.stored.values()]
-        return translate(text, self._classes(), stored)
-
-    def apply(self, intents: Sequence[Intent], deleted: Sequence[str] = (), dry_run: bool = False) -> Applied:
-        """All or nothing. Raises InputError."""
-        intents = [self._read(intent) for intent in intents]  # may take seconds, so outside the lock
+    def workers(self) -> list[Worker]:
         with self.controller() as controller:
-            before = controller.desired
+            in_force = controller.in_force
+            return overview.workers(in_force.site, in_force.configuration, controller.assurance.metrics)
+
+    def links(self) -> list[Link]:
+        with self.controller() as controller:
+            in_force = controller.in_force
+            return overview.links(in_force.site, in_force.configuration, controller.assurance.metrics)
+
+    def intents(self) -> list[Intent]:
+        return [each.intent for _, each in sorted(self._controller.desired.stored.items())]
+
+    def intent(self, name: str) -> Intent:
+        if (stored := self._controller.desired.stored.get(name.lower())) is None:
+            raise no_intent(name)
+        return stored.intent
+
+    def classes(self) -> list[str]:
+        named = {intent.traffic_class for intent in self.intents()}
+        return sorted(named.union(self._controller.assurance.metrics.unclaimed))
+
+    def apply(self, amendment: Amendment, by: Identity, dry_run: bool = False) -> Applied:
+        """All or nothing."""
+        classes = self.classes()
+        read = [self.translator.read(each, classes, not dry_run) for each in amendment.intents]  # slow, so unlocked
+        intents = [intent for intent, _ in read]
+        predicted, baseline = {}, {}
+        with self.controller() as controller:
+            before, metrics = controller.desired, controller.assurance.metrics
+            deleted = self._deleted(amendment)
             if dry_run:
                 after = before.amended(intents, deleted, datetime.now(UTC))
-                predicted = preview.predicted(after, controller.assurance.metrics, before)
+                predicted, baseline = (preview.predicted(each, metrics, before) for each in (after, before))
             else:
                 controller.amend(intents, deleted)
-                after, predicted = controller.desired, {}
+                after = controller.desired
+                self.audit.record(by, _deeds(before, after))
         changes = changes_between(before.configuration, after.configuration)
-        known = {
-            intent.name: before.stored[intent.name].intent == intent
-            for intent in intents
-            if intent.name in before.stored
-        }
+        stored = before.stored
+        same = {intent.name: stored[intent.name].intent == intent for intent in intents if intent.name in stored}
         return Applied(
             intents=[intent.canonical() for intent in intents],
-            created=[intent.name for intent in intents if intent.name not in known],
-            changed=[name for name, same in known.items() if not same],
-            unchanged=[name for name, same in known.items() if same],
-            deleted=list(deleted),
+            created=[intent.name for intent in intents if intent.name not in same],
+            changed=[name for name in same if not same[name]],
+            unchanged=[name for name in same if same[name]],
+            deleted=deleted,
             warnings=list(preview.warnings(after, intents)),
+            readings=[line for _, lines in read for line in lines],
             changes=changes,
             predicted=predicted,
+            baseline=baseline,
             commands=preview.link_commands(after, changes),
         )
 
-    def _read(self, intent: Intent) -> Intent:
-        """A `text` intent is translated once: applied again with the same text, it keeps its stored reading."""
-        if not intent.untranslated:
-            return intent
-        if known := self.store.reading(intent):
-            return known
-        reading = resolve(intent, self._classes())
-        self.store.keep_reading(intent, reading)
-        return reading
-
-    def _classes(self) -> list[str]:
-        named = {each.intent.traffic_class for each in self._controller.desired.stored.values()}
-        return sorted(named.union(self._controller.assurance.metrics.unclaimed))
+    def _deleted(self, amendment: Amendment) -> list[str]:
+        """Call it under the lock."""
+        if amendment.expected:
+            amendment.expected.check(self.intents())
+        doomed = [*map(self.intent, amendment.deleted), *(self.intents() if amendment.prune else ())]
+        return sorted({intent.name for intent in doomed} - {intent.name for intent in amendment.intents})
 
     def _run(self) -> None:
         next_tick = time.monotonic()
@@ -128,3 +161,15 @@ class ControlPlane:
         with self.controller() as controller:
             controller.tick(reports)
         self._ticked_at = time.monotonic()
+
+
+def no_intent(name: str) -> Missing:
+    return Missing(f"there is no intent {quoted(name)}; `setpoint status` lists them")
+
+
+def _deeds(before: Desired, after: Desired) -> Iterator[Deed]:
+    for name in sorted({*before.stored, *after.stored}):
+        old, new = (each.stored.get(name) for each in (before, after))
+        if old != new:
+            action = "intent.create" if old is None else "intent.delete" if new is None else "intent.change"
+            yield Deed(action, name, *(each.intent.document()["spec"] if each else None for each in (old, new)))

@@ -1,15 +1,35 @@
-"""Secrets that a server makes once and keeps in its state folder."""
+"""Secrets that a server makes once and keeps in its state folder, or is handed in its environment."""
 
 import os
 import secrets
 from pathlib import Path
 
+from intent.errors import InputError
+
 
 def kept_secret(path: Path) -> str:
     if path.exists() and (known := path.read_text(encoding="utf-8-sig").strip()):
         return known
-    secret, draft = secrets.token_urlsafe(32), path.with_suffix(".new")
-    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(secret + "\n")
-    draft.replace(path)
+    secret = secrets.token_urlsafe(32)
+    write_private(path, secret + "\n")
     return secret
+
+
+def write_private(path: Path, text: str) -> None:
+    """Readable by the owner alone, and never seen half written."""
+    draft = path.with_suffix(".new")
+    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def from_environment(variable: str, what: str) -> str:
+    """An error never shows the value."""
+    value = os.environ.get(variable, "").strip()
+    if not value:
+        raise InputError(f"the environment variable {variable} is not set; export {what} in it")
+    if not (value.isascii() and value.isprintable()):
+        raise InputError(f"the environment variable {variable} holds characters that {what} cannot have")
+    return value

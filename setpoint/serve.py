@@ -24,10 +24,14 @@ from planner.site import Site
 from setpoint.advisor import advisor_for
 from setpoint.api.app import create_app
 from setpoint.control import ControlPlane, SystemClock
+from setpoint.corrections import Corrections
+from setpoint.credentials import Credentials
+from setpoint.endpoints import translation_endpoint
 from setpoint.fleet import Fleet, StartError
 from setpoint.secrets import kept_secret
 from setpoint.state import TOKEN_FILE
 from setpoint.store import Store
+from setpoint.translation import Translator
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 log = logging.getLogger(__name__)
@@ -45,8 +49,6 @@ def serve(cluster: Cluster, state: Path, host: str, port: int, inference_port: i
     """Until a signal says to stop."""
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.WARNING)
     logging.getLogger("setpoint").setLevel(logging.INFO)
-    if cluster.workers:
-        log.info("loading %s; the first start also measures its formats, for about a minute", cluster.model)
     try:
         with stop_on_signals(), running(cluster, state, host, port, inference_port) as server:
             for note in preview.notes(server.site):
@@ -88,12 +90,15 @@ def running(cluster: Cluster, state: Path, host: str, port: int, inference_port:
         stack.callback(fleet.stop)
         advisor = advisor_for(fleet, state)
         stack.callback(advisor.close)
+        translator = Translator(Corrections(store), translation_endpoint(cluster.planner))
+        if cluster.workers:
+            log.info("loading %s; the first start also measures its formats, for about a minute", cluster.model)
         site = fleet.start()
         controller = Controller(site, store, Enforcers(fleet.sockets), Rounds(advisor), SystemClock())
-        plane = ControlPlane(controller, store, fleet)
+        plane = ControlPlane(controller, store, fleet, translator)
         plane.start()
         stack.callback(plane.stop)
-        stack.enter_context(_answering(plane, token, listener))
+        stack.enter_context(_answering(plane, Credentials(store, token), listener))
         url = f"{fleet.inference_url.rpartition(':')[0]}:{listener.getsockname()[1]}"
         yield Server(url, fleet.inference_url, token, site)
 
@@ -126,8 +131,8 @@ def _bound(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def _answering(plane: ControlPlane, token: str, listener: socket.socket) -> Iterator[None]:
-    app = create_app(plane, token, lambda: server.should_exit)
+def _answering(plane: ControlPlane, credentials: Credentials, listener: socket.socket) -> Iterator[None]:
+    app = create_app(plane, credentials, lambda: server.should_exit)
     config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3, lifespan="off")
     server: uvicorn.Server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="api")

@@ -1,6 +1,5 @@
 """Intents, plans, events and the planner's settings, in SQLite."""
 
-import hashlib
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,28 +13,26 @@ from sqlmodel import Field, Session, SQLModel, col, create_engine, delete, selec
 
 from intent.schema import Intent
 from planner.memory import PlannerState, StoredIntent
+from planner.overview import Event
 from planner.plan import Plan
 
 FORMAT_VERSION = 1
 EVENTS_KEPT = 10_000
+LARGEST_ID = 2**53 - 1  # exact in every reader of JSON
 
 
 class StoreError(OSError):
     """The database could not be read or written. A failed write changed nothing."""
 
 
+class Missing(LookupError):
+    """What a request names does not exist."""
+
+
 class _IntentRow(SQLModel, table=True):
     __tablename__ = "intent"
     name: str = Field(primary_key=True)
     generation: int
-    body: dict[str, Any] = Field(sa_column=Column(JSON, nullable=False))
-
-
-class _ReadingRow(SQLModel, table=True):
-    """What a `text` intent was read as, by a digest of the intent as it was written."""
-
-    __tablename__ = "reading"
-    written: str = Field(primary_key=True)
     body: dict[str, Any] = Field(sa_column=Column(JSON, nullable=False))
 
 
@@ -51,7 +48,8 @@ class _PlannerRow(SQLModel, table=True):
     body: dict[str, Any] = Field(sa_column=Column(JSON, nullable=False))
 
 
-class Event(SQLModel, table=True):
+class _EventRow(SQLModel, table=True):
+    __tablename__ = "event"
     id: int | None = Field(default=None, primary_key=True)
     at: str
     kind: str
@@ -64,7 +62,7 @@ class Store:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._engine = create_engine(f"sqlite:///{path.name}", creator=lambda: _connect(path))
-        with self._session() as session:
+        with self.session() as session:
             version = session.connection().execute(text("PRAGMA user_version")).scalar_one()
             if version > FORMAT_VERSION:
                 raise StoreError(f"{path} was written by a newer Setpoint (format {version}); upgrade to open it")
@@ -72,7 +70,7 @@ class Store:
             session.connection().execute(text(f"PRAGMA user_version = {FORMAT_VERSION}"))
 
     @contextmanager
-    def _session(self) -> Iterator[Session]:
+    def session(self) -> Iterator[Session]:
         try:
             with Session(self._engine, expire_on_commit=False) as session, session.begin():
                 yield session
@@ -83,64 +81,63 @@ class Store:
         self._engine.dispose()
 
     def intents(self) -> list[StoredIntent]:
-        with self._session() as session:
+        with self.session() as session:
             rows = session.exec(select(_IntentRow).order_by(_IntentRow.name))
             return [StoredIntent(Intent.model_validate(row.body), row.generation) for row in rows]
 
     def save_intents(self, changed: Iterable[StoredIntent], deleted: Iterable[str]) -> None:
-        with self._session() as session:
+        with self.session() as session:
             for intent, generation in changed:
                 session.merge(_IntentRow(name=intent.name, generation=generation, body=intent.model_dump(mode="json")))
             session.exec(delete(_IntentRow).where(col(_IntentRow.name).in_(list(deleted))))
 
-    def reading(self, written: Intent) -> Intent | None:
-        with self._session() as session:
-            row = session.get(_ReadingRow, _digest(written))
-            return Intent.model_validate(row.body) if row else None
-
-    def keep_reading(self, written: Intent, reading: Intent) -> None:
-        with self._session() as session:
-            session.merge(_ReadingRow(written=_digest(written), body=reading.model_dump(mode="json")))
-
     def state(self) -> PlannerState:
-        with self._session() as session:
+        with self.session() as session:
             row = session.get(_PlannerRow, 1)
             return PlannerState.model_validate(row.body) if row else PlannerState()
 
     def save(self, state: PlannerState, plan: Plan | None = None) -> None:
         """The planner's state, together with the plan that led to it. A new plan is given its id."""
-        with self._session() as session:
+        with self.session() as session:
             session.merge(_PlannerRow(body=state.model_dump(mode="json")))
             if plan is not None:
                 row = session.merge(_PlanRow(id=plan.id or None, body=plan.model_dump(mode="json", exclude={"id"})))
                 session.flush()
                 plan.id = row.id or 0
 
-    def plans(self, limit: int) -> list[Plan]:
+    def plans(self, limit: int, before: int = LARGEST_ID) -> list[Plan]:
         """The latest ones, oldest first."""
-        with self._session() as session:
-            rows = session.exec(select(_PlanRow).order_by(col(_PlanRow.id).desc()).limit(limit))
+        number = col(_PlanRow.id)
+        with self.session() as session:
+            rows = session.exec(select(_PlanRow).where(number < before).order_by(number.desc()).limit(limit))
             return [_plan(row) for row in rows][::-1]
 
     def plan(self, plan_id: int) -> Plan | None:
-        with self._session() as session:
+        with self.session() as session:
             row = session.get(_PlanRow, plan_id)
             return _plan(row) if row else None
 
     def record(self, kind: str, message: str) -> None:
-        with self._session() as session:
-            row = Event(at=datetime.now(UTC).isoformat(timespec="milliseconds"), kind=kind, message=message)
+        with self.session() as session:
+            row = _EventRow(at=datetime.now(UTC).isoformat(timespec="milliseconds"), kind=kind, message=message)
             session.add(row)
             session.flush()
-            session.exec(delete(Event).where(col(Event.id) <= (row.id or 0) - EVENTS_KEPT))
+            session.exec(delete(_EventRow).where(col(_EventRow.id) <= (row.id or 0) - EVENTS_KEPT))
 
     def events(self, after: int, limit: int = 500) -> list[Event]:
-        with self._session() as session:
-            return list(session.exec(select(Event).where(col(Event.id) > after).order_by(col(Event.id)).limit(limit)))
+        """The first ones that follow `after`."""
+        number = col(_EventRow.id)
+        with self.session() as session:
+            rows = session.exec(select(_EventRow).where(number > after).order_by(number).limit(limit))
+            return [Event.model_validate(row.model_dump()) for row in rows]
 
-
-def _digest(intent: Intent) -> str:
-    return hashlib.sha256(intent.model_dump_json(exclude_defaults=True).encode()).hexdigest()
+    def latest_events(self, limit: int, after: int = 0, before: int = LARGEST_ID) -> list[Event]:
+        """Oldest first."""
+        number = col(_EventRow.id)
+        with self.session() as session:
+            between = select(_EventRow).where(number > after, number < before)
+            rows = session.exec(between.order_by(number.desc()).limit(limit))
+            return [Event.model_validate(row.model_dump()) for row in rows][::-1]
 
 
 def _plan(row: _PlanRow) -> Plan:

@@ -86,7 +86,7 @@ def _adapted(passage: Passage, earlier: Passage, intents: list[Intent]) -> list[
         name = names.get(intent.traffic_class, intent.traffic_class)
         renamed = {"name": name, "traffic_class": name} if name != intent.traffic_class else {}
         return Intent.model_validate(
-            intent.model_dump(exclude_defaults=True) | renamed | {"objectives": [*map(renumbered, intent.objectives)]}
+            intent.model_dump(exclude_unset=True) | renamed | {"objectives": [*map(renumbered, intent.objectives)]}
         )
 
     try:

@@ -33,6 +33,7 @@ class Endpoint:
     model: str
     api_key: str | None = field(default=None, repr=False)
     timeout_s: float = 30.0
+    use_proxy: bool = True
 
     def read(self, passage: Passage, known: list[str], corrections: list[tuple[Passage, Correction]]) -> Draft:
         keys = prompt.choices(passage, known)
@@ -58,7 +59,7 @@ class Endpoint:
             base = self.url.rstrip("/") + ("/v1" if httpx.URL(self.url).path == "/" else "")
             async with (
                 asyncio.timeout(self.timeout_s),
-                httpx.AsyncClient(timeout=None) as client,
+                httpx.AsyncClient(timeout=None, trust_env=self.use_proxy) as client,
                 client.stream("POST", f"{base}/chat/completions", json=request, headers=headers) as response,
             ):
                 if response.status_code != 200:

@@ -188,10 +188,10 @@ def resolve(
     endpoint: Endpoint | None = None,
     *,
     corrections: Sequence[Correction] = (),
-) -> Intent:
-    """A `text` intent with its reading filled in. Its name, and every field that it states itself, stay."""
+) -> tuple[Intent, list[str]]:
+    """A `text` intent with its reading filled in, and what was assumed. Its name, and what it states itself, stay."""
     if intent.text is None or intent.translated:
-        return intent
+        return intent, []
     translation = translate(intent.text, [intent.traffic_class, *classes], (), endpoint, corrections=corrections)
     about = f"the text of intent {quoted(intent.name)}"
     if translation.question:
@@ -211,6 +211,5 @@ def resolve(
         *(each for each in reading.objectives if (each.metric, each.stat, each.op) not in own),
     ]
     traffic_class = reading.traffic_class if named else intent.traffic_class
-    return Intent.model_validate(
-        reading.model_dump() | stated | {"traffic_class": traffic_class, "objectives": objectives, "translated": True}
-    )
+    filled = {"traffic_class": traffic_class, "objectives": objectives, "translated": True}
+    return Intent.model_validate(reading.model_dump() | stated | filled), translation.assumptions

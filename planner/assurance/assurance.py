@@ -1,7 +1,7 @@
 """Judges every intent once a second, and remembers how each objective went."""
 
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from intent.objective import Objective
@@ -98,8 +98,9 @@ class Assurance:
         for gone in self._points.keys() - kept:
             del self._points[gone]
 
-    def series(self, seconds: int) -> list[Series]:
+    def series(self, seconds: int, names: Collection[str] = ()) -> list[Series]:
         return [
             Series(intent=name, **objective.model_dump(), points=list(points)[-seconds:])
             for (name, objective), points in list(self._points.items())
+            if not names or name in names
         ]

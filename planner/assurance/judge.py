@@ -51,6 +51,19 @@ def latest_reading(
     return read(site, metrics, intent, objective, start)
 
 
+def error_budget(objective: Objective, reading: Reading) -> float | None:
+    """The share that is left of the misses that a percentile, an error rate or a loss rate allows."""
+    if objective.metric in ("error_rate", "packet_loss"):
+        missed, allowed = reading.value, objective.value
+    elif objective.percent is not None:
+        missed, allowed = reading.missed, 1 - objective.percent / 100
+    else:
+        return None
+    if missed is None:
+        return None
+    return round(1 - missed / allowed, 6) if allowed else float(not missed)
+
+
 def judge_objective(objective: Objective, reading: Reading, limit: Limit | None) -> ObjectiveStatus:
     status = ObjectiveStatus(
         **objective.model_dump(),
@@ -58,6 +71,7 @@ def judge_objective(objective: Objective, reading: Reading, limit: Limit | None)
         samples=reading.samples,
         state=state_of(objective, reading),
         reason=reading.note,
+        error_budget=error_budget(objective, reading),
     )
     if limit and (status.state == "violated" or (status.state == "unknown" and limit.proven)):
         status.state, status.achievable = "infeasible", limit.achievable

@@ -29,6 +29,7 @@ class Reading:
     samples: int = 0
     note: str = ""
     excused: bool = False  # the target is met whatever the value: a floor without demand, or within tolerance
+    missed: float | None = None  # of a latency's samples, the share beyond the target
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,8 @@ def _statistic(sketch: Sketch, objective: Objective) -> Reading:
     if sketch.count < MIN_SAMPLES:
         return _too_few(sketch.count)
     value = sketch.mean() if objective.percent is None else sketch.percentile(objective.percent)
-    return Reading(value, sketch.count, f"{sketch.lost} failed or were shed" if sketch.lost else "")
+    note = f"{sketch.lost} failed or were shed" if sketch.lost else ""
+    return Reading(value, sketch.count, note, missed=sketch.share_above(objective.value))
 
 
 def _too_few(samples: int) -> Reading:

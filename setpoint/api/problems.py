@@ -11,30 +11,48 @@ from starlette.exceptions import HTTPException
 
 from intent.errors import InputError
 from planner.controller import Refusal
-from setpoint.store import StoreError
+from setpoint.store import Missing, StoreError
+from setpoint.versions import Outdated
 
-_STATUSES: dict[type[Exception], int] = {InputError: 422, Refusal: 409, StoreError: 503}
+MEDIA_TYPE = "application/problem+json"
+_STATUSES: dict[type[Exception], int] = {Missing: 404, Refusal: 409, Outdated: 412, InputError: 422, StoreError: 503}
 
 
 class Problem(BaseModel):
+    """An error, as in RFC 9457. One in a file also has its `line`, and its `cause` without the place."""
+
     title: str
     status: int
     detail: str
+    line: int | None = None
+    cause: str | None = None
 
 
-def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=detail.encode(errors="replace").decode())
-    return JSONResponse(body.model_dump(), status, headers, "application/problem+json")
+def problem(
+    status: int, detail: str, headers: Mapping[str, str] | None = None, place: InputError | None = None
+) -> JSONResponse:
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=_encodable(detail))
+    if place and place.source:
+        body.line, body.cause = place.line, _encodable(place.cause)
+    return JSONResponse(body.model_dump(exclude_none=True), status, headers, MEDIA_TYPE)
 
 
 def install(app: FastAPI) -> None:
-    def answer(_: Request, error: Exception) -> JSONResponse:
-        if isinstance(error, HTTPException):
-            return problem(error.status_code, error.detail, error.headers)
-        if isinstance(error, RequestValidationError):
-            first = error.errors()[0]
-            return problem(422, f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
-        return problem(next(status for kind, status in _STATUSES.items() if isinstance(error, kind)), str(error))
+    for kind in (HTTPException, RequestValidationError, Exception, *_STATUSES):
+        app.add_exception_handler(kind, _answer)
 
-    for kind in (HTTPException, RequestValidationError, *_STATUSES):
-        app.add_exception_handler(kind, answer)
+
+def _answer(_: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        return problem(error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return problem(422, f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}")
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return problem(status, str(error), place=error if isinstance(error, InputError) else None)
+    return problem(500, "an internal error; the server's log has its place")
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()

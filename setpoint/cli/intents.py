@@ -10,10 +10,10 @@ from intent.errors import InputError
 from intent.status import IntentStatus
 from intent.status import State as IntentState
 from intent.units import parse_duration
+from planner.results import Applied
 from setpoint.cli.files import as_one, read_files
 from setpoint.cli.options import Files, Json, State, Url, connect
 from setpoint.cli.output import BAD_INPUT, REFUSED, Failure, print_json, say, table, warn
-from setpoint.results import Applied
 from tui.wording import INTENT_COLUMNS, change_lines, forecast_lines, intent_rows, sheet
 
 if TYPE_CHECKING:

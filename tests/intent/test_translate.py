@@ -134,14 +134,14 @@ def test_a_correction_is_used_again_with_new_numbers_and_classes():
 
 def test_a_text_intent_keeps_its_name_and_fields_and_is_read_once():
     text = "Agent requests should see a first token within two seconds, nine times in ten."
-    resolved = resolve(Intent(name="agents", priority="low", text=text))
+    resolved, _ = resolve(Intent(name="agents", priority="low", text=text))
     assert (resolved.traffic_class, resolved.priority, str(*resolved.objectives)) == ("agents", "low", "ttft p90 <= 2s")
     [stored] = read_intents(to_yaml([resolved]).encode(), "f")
-    assert stored == resolved and resolve(stored) is stored
+    assert stored == resolved and resolve(stored)[0] is stored
 
 
 def test_a_text_names_the_class_unless_the_intent_states_another():
-    assert resolve(Intent(name="slo-1", text="voice itl under 50ms")).traffic_class == "voice"
+    assert resolve(Intent(name="slo-1", text="voice itl under 50ms"))[0].traffic_class == "voice"
     with pytest.raises(InputError, match="is about voice"):
         resolve(Intent(name="slo-1", traffic_class="chat", text="voice itl under 50ms"))
     with pytest.raises(InputError, match="unit"):

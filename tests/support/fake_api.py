@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from intent.status import Condition, IntentStatus, ObjectiveStatus, Point, Series, Status
 from planner.plan import Change, Plan
-from setpoint.results import Applied
+from planner.results import Applied
 
 NOW = datetime(2026, 3, 2, 12, 0, tzinfo=UTC)
 

@@ -1,4 +1,4 @@
-"""What the API answers to a change of intents."""
+"""What the API answers to a change of intents, and to a sentence."""
 
 from typing import Any
 
@@ -16,6 +16,15 @@ class Applied(BaseModel):
     unchanged: list[str] = []
     deleted: list[str] = []
     warnings: list[str] = []
+    readings: list[str] = []  # how each new `text` was read, and what was assumed
     changes: list[Change] = []
-    predicted: dict[str, float] = {}  # as in a plan
+    predicted: dict[str, float] = {}  # on a dry run, for every intent; named as in a plan
+    baseline: dict[str, float] = {}  # the same prediction without the change
     commands: list[str] = []  # the tc commands that equal the changes to links
+
+
+class Manifest(BaseModel):
+    """Stored intents as YAML that applies again unchanged."""
+
+    yaml: str
+    etag: str

@@ -1,0 +1,150 @@
+"""A JSON Schema of intent and cluster files, for editors.
+
+It describes the plain spelling. The reader forgives more, and also checks what a schema cannot, such as units.
+"""
+
+from collections.abc import Iterable
+from typing import Any, get_args
+
+from intent.cluster import Engine, Mode, Role
+from intent.fields import NAME
+from intent.schedule import DAYS
+from intent.schema import DSCP_NAMES, MAX_OBJECTIVES, MAX_TEXT, Protocol
+from intent.vocabulary import API_VERSION, LATENCY_METRICS, METRICS, Optimize, Priority
+
+Schema = dict[str, Any]
+
+_STAT = r"(mean|p[0-9]{1,3}(\.[0-9]+)?)"
+
+
+def file_schema() -> Schema:
+    kinds = {"Intent": intent_schema(), "Cluster": cluster_schema()}
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A Setpoint intent or cluster",
+        "type": "object",
+        "required": ["kind"],
+        "properties": {"kind": {"enum": list(kinds)}},
+        "allOf": [{"if": {"properties": {"kind": {"const": kind}}}, "then": schema} for kind, schema in kinds.items()],
+    }
+
+
+def intent_schema() -> Schema:
+    timed = "|".join(metric for metric in METRICS if metric in LATENCY_METRICS)
+    others = "|".join(metric for metric in METRICS if metric not in LATENCY_METRICS)
+    written = _text(
+        "METRIC [STATISTIC] <= VALUE, or >= VALUE.",
+        pattern=rf"^(({timed})( {_STAT})?|{others}) ?[<>]=? ?\$?[0-9.][ -~]*$",
+        examples=["ttft p95 <= 800ms", "quality_loss <= 2%", "bandwidth >= 100Mbit/s"],
+    )
+    canonical = _object(
+        "In base units.",
+        ["metric", "op", "value"],
+        metric=_choice("What is measured.", METRICS),
+        stat={"type": ["string", "null"], "pattern": f"^{_STAT}$"},
+        op=_choice("The direction of the bound.", ["<=", ">="]),
+        value={"type": "number", "minimum": 0},
+    )
+    match = _object(
+        "Other traffic on a link. A port or subnet matches either end of a connection.",
+        port={"anyOf": [_whole("A port.", 1, 65535), _text("A range.", pattern="^[0-9]{1,5}(-[0-9]{1,5})?$")]},
+        protocol=_choice("With a port and no protocol: TCP and UDP.", get_args(Protocol)),
+        subnet=_text("In CIDR form.", examples=["10.0.0.0/24"]),
+        dscp={"anyOf": [_whole("A code point.", 0, 63), {"enum": [*DSCP_NAMES, *map(str.upper, DSCP_NAMES)]}]},
+    )
+    spec = _object(
+        "What a class of traffic must get.",
+        priority=_choice("By default normal.", get_args(Priority)),
+        objectives={"type": "array", "maxItems": MAX_OBJECTIVES, "items": {"anyOf": [written, canonical]}},
+        window=_text("Over which objectives are judged; by default 60s.", pattern="^[0-9][0-9. ]*[a-z][0-9a-z]*$"),
+        optimize=_choice("What to improve once the objectives hold.", get_args(Optimize)),
+        match=match | {"minProperties": 1},
+        link=_name("By default every link."),
+        when=_text("It may cross midnight.", pattern="^[0-9]{1,2}:[0-5][0-9]-[0-9]{1,2}:[0-5][0-9]$"),
+        days={"anyOf": [{"type": "array", "items": {"enum": list(DAYS)}}, _text("Such as mon-fri or weekends.")]},
+        timezone=_text("An IANA name; by default UTC."),
+        text=_text("The intent in plain language.", minLength=1, maxLength=MAX_TEXT),
+        translated=_flag("Set once the text has been read into the other fields."),
+        **{"class": _name("By default the intent's name.")},
+    )
+    return _document("Intent", spec | {"minProperties": 1}, named=True)
+
+
+def cluster_schema() -> Schema:
+    worker = _object(
+        "An embedded worker, or an engine that already runs.",
+        ["name"],
+        name=_name("Unique among workers."),
+        role=_choice("By default both.", get_args(Role)),
+        device=_text("By default auto.", pattern="^(auto|cpu|cuda(:[0-9]+)?)$"),
+        engine=_choice("By default embedded.", get_args(Engine)),
+        url=_url("Where an engine other than the embedded one listens."),
+        threads=_whole("CPU threads.", 1, 1024),
+        netns=_text("The network namespace to run in."),
+        kvAddress=_text("HOST:PORT at which it listens for KV."),
+        deviceTier=_text("Memory for KV on the device, such as 2GiB."),
+    )
+    link = _object(
+        "An interface that Setpoint may shape.",
+        ["name", "interface", "capacity"],
+        name=_name("What an intent's link refers to."),
+        interface=_text("As `ip link` lists it."),
+        capacity=_text("With a unit, such as 25Gbit/s."),
+        netns=_text("The namespace that holds the interface."),
+        takeOver=_flag("Replace a queueing discipline that someone else set up."),
+        ingress=_flag("Shape what arrives, too."),
+    )
+    planner = _object(
+        "The planner's freedom, and the language model that it asks.",
+        mode=_choice("In advise, plans wait for approval.", get_args(Mode)),
+        model=_text("By default the served model."),
+        endpoint=_url("The base URL of an OpenAI-compatible API."),
+        apiKeyEnv=_text("The environment variable that holds the endpoint's key."),
+    )
+    spec = _object(
+        "What exists.",
+        model=_text("A hub name, a folder or a GGUF file."),
+        costPerHour={"description": "In USD.", "type": "number", "minimum": 0},
+        workers={"type": "array", "items": worker},
+        links={"type": "array", "items": link},
+        planner=planner,
+        pin={"description": "Worker knobs that the planner must leave at these values.", "type": "object"},
+        qualityText=_text("A file on which quality loss is measured."),
+    )
+    return _document("Cluster", spec, named=False)
+
+
+def _document(kind: str, spec: Schema, named: bool) -> Schema:
+    unused = {"description": "Accepted, and not stored.", "type": "object"}
+    metadata = _object("", ["name"] * named, name=_name("Unique."), labels=unused, annotations=unused)
+    required = ["apiVersion", "kind", "spec", *["metadata"] * named]
+    return _object("", required, apiVersion={"const": API_VERSION}, kind={"const": kind}, metadata=metadata, spec=spec)
+
+
+def _object(about: str, required: Iterable[str] = (), /, **properties: Schema) -> Schema:
+    schema = {"description": about, "type": "object", "required": list(required), "properties": properties}
+    return {key: value for key, value in schema.items() if value} | {"additionalProperties": False}
+
+
+def _text(about: str, **more: object) -> Schema:
+    return {"description": about, "type": "string", **more}
+
+
+def _name(about: str) -> Schema:
+    return _text(about, pattern=f"^{NAME.pattern}$")
+
+
+def _url(about: str) -> Schema:
+    return _text(about, pattern="^https?://")
+
+
+def _choice(about: str, words: Iterable[str]) -> Schema:
+    return _text(about, enum=list(words))
+
+
+def _whole(about: str, least: int, most: int) -> Schema:
+    return {"description": about, "type": "integer", "minimum": least, "maximum": most}
+
+
+def _flag(about: str) -> Schema:
+    return {"description": about, "type": "boolean"}

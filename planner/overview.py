@@ -1,0 +1,96 @@
+"""Workers, links, events and callers, as the API reports them."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, JsonValue
+
+AccessRole = Literal["viewer", "operator", "admin"]
+
+
+class Tier(BaseModel):
+    """One level of a worker's KV cache."""
+
+    name: str
+    size_bytes: int
+    used_bytes: int | None  # on the device, what requests hold; cached blocks count as free there
+
+
+class WorkerClass(BaseModel):
+    """One class on one worker."""
+
+    name: str
+    priority: int
+    running: int
+    waiting: int
+    kv_bytes: int
+    busy: float  # the share of the time that the worker spent on it
+
+
+class Worker(BaseModel):
+    """Rates and means are over the last ten seconds, the hit rate over a minute. They are null with no samples."""
+
+    name: str
+    role: str
+    device: str
+    backend: str
+    up: bool
+    running: int
+    waiting: int
+    max_running: int
+    token_budget: int
+    step_tokens: float | None
+    step_s: float | None
+    tokens_per_s: float
+    busy: float
+    formats: dict[str, JsonValue]
+    quality_loss: float
+    memory_bytes: int | None
+    tiers: list[Tier]
+    hit_rate: float | None
+    preemptions: int
+    classes: list[WorkerClass]
+
+
+class Queue(BaseModel):
+    """One class on a link. Rates and drops are over the last five seconds."""
+
+    name: str
+    priority: int
+    level: int  # idle bandwidth is lent to level 0 first
+    guarantee_bit_s: int  # as stated or planned
+    assured_bit_s: int  # as enforced: at least a small floor, and scaled down on a slow path
+    ceiling_bit_s: int
+    sent_bit_s: float
+    dropped_packets: int
+    loss: float | None
+    backlog_bytes: int
+    delay_s: float | None  # the longest that was sampled
+
+
+class Link(BaseModel):
+    """The root of a link's tree, and its queues, highest priority first."""
+
+    name: str
+    interface: str
+    up: bool
+    fault: str | None
+    capacity_bit_s: int
+    rate_bit_s: int  # what it is shaped to now
+    path_bit_s: int | None  # what the path delivers, while that is known to be less
+    sent_bit_s: float
+    classes: list[Queue]
+
+
+class Event(BaseModel):
+    id: int
+    at: datetime
+    kind: str  # intent, plan, planner, link or process
+    message: str
+
+
+class Identity(BaseModel):
+    """Whose token a request carried."""
+
+    name: str
+    role: AccessRole

@@ -1,0 +1,96 @@
+"""Routes for tokens, inference keys and the audit record."""
+
+from typing import Annotated
+
+from fastapi import Depends, Request, Response
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+
+from intent.fields import NAME, ClassName, Name
+from planner.overview import AccessRole, Identity
+from setpoint.api.models import AuditPage, Credential, Issued, Keys, Tokens
+from setpoint.api.routes import Admin, Paged, Plane, Viewer, api_router
+from setpoint.audit import Deed
+from setpoint.control import ControlPlane
+from setpoint.credentials import Credentials, Kind
+
+router = api_router("access")
+
+_AS_NAME = WithJsonSchema({"type": "string", "pattern": f"^{NAME.pattern}$"})
+
+
+class NewToken(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Annotated[Name, _AS_NAME]
+    role: AccessRole
+
+
+class NewKey(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: Annotated[Name, _AS_NAME]
+    traffic_class: Annotated[ClassName, _AS_NAME, Field(alias="class")]
+
+
+async def _credentials(request: Request, response: Response) -> Credentials:
+    response.headers["Cache-Control"] = "no-store"
+    credentials: Credentials = request.app.state.credentials
+    return credentials
+
+
+Keeper = Annotated[Credentials, Depends(_credentials)]
+
+
+@router.get("/whoami")
+def whoami(caller: Viewer) -> Identity:
+    return caller
+
+
+@router.get("/tokens")
+def list_tokens(_: Admin, credentials: Keeper) -> Tokens:
+    return Tokens(tokens=credentials.listed("token"))
+
+
+@router.post("/tokens", status_code=201)
+def create_token(by: Admin, plane: Plane, credentials: Keeper, token: NewToken) -> Issued:
+    issued = credentials.issue("token", token.name, token.role)
+    plane.audit.record(by, [Deed("token.create", token.name, after={"role": token.role})])
+    return issued
+
+
+@router.delete("/tokens/{name}")
+def revoke_token(by: Admin, plane: Plane, credentials: Keeper, name: str) -> Credential:
+    return _revoke(plane, credentials, by, "token", name)
+
+
+@router.get("/keys")
+def list_keys(_: Admin, credentials: Keeper) -> Keys:
+    """Those that were made here. The cluster file may define more."""
+    return Keys(keys=credentials.listed("key"))
+
+
+@router.post("/keys", status_code=201)
+def create_key(by: Admin, plane: Plane, credentials: Keeper, key: NewKey) -> Issued:
+    """From the first key on, the inference port takes no request without one."""
+    issued = credentials.issue("key", key.name, key.traffic_class)
+    plane.audit.record(by, [Deed("key.create", key.name, after={"class": key.traffic_class})])
+    return issued
+
+
+@router.delete("/keys/{name}")
+def revoke_key(by: Admin, plane: Plane, credentials: Keeper, name: str) -> Credential:
+    return _revoke(plane, credentials, by, "key", name)
+
+
+@router.get("/audit")
+def list_audit(_: Admin, plane: Plane, page: Paged) -> AuditPage:
+    """The latest changes, oldest first."""
+    return AuditPage(entries=page.of(plane.audit.latest))
+
+
+def _revoke(plane: ControlPlane, credentials: Credentials, by: Identity, kind: Kind, name: str) -> Credential:
+    revoked = credentials.revoke(kind, name.lower())
+    plane.audit.record(
+        by, [Deed(f"{kind}.revoke", revoked.name, revoked.model_dump(include={"role", "traffic_class"}))]
+    )
+    return revoked

@@ -1,0 +1,75 @@
+"""Routes for plans and the planner."""
+
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from planner.controller import Controller
+from planner.overview import Identity
+from planner.plan import Plan
+from setpoint.api.models import Mode, Plans
+from setpoint.api.routes import Operator, Paged, Plane, Viewer, api_router
+from setpoint.audit import Deed
+from setpoint.control import ControlPlane
+from setpoint.store import LARGEST_ID, Missing
+
+router = api_router("plans")
+
+PlanId = Annotated[int, Field(ge=0, le=LARGEST_ID)] | Literal["latest"]
+
+
+@router.get("/plans")
+def list_plans(_: Viewer, plane: Plane, page: Paged) -> Plans:
+    """The latest plans, oldest first."""
+    return Plans(plans=page.of(plane.store.plans))
+
+
+@router.get("/plans/{plan_id}")
+def get_plan(_: Viewer, plane: Plane, plan_id: PlanId) -> Plan:
+    return _plan(plane, plan_id)
+
+
+@router.post("/plans/{plan_id}/approve")
+def approve_plan(by: Operator, plane: Plane, plan_id: PlanId) -> Plan:
+    return _decide(plane, by, "approve", lambda controller: controller.approve(_plan(plane, plan_id)))
+
+
+@router.post("/plans/{plan_id}/reject")
+def reject_plan(by: Operator, plane: Plane, plan_id: PlanId) -> Plan:
+    """Turn down a pending plan. The planner does not offer the same again for ten minutes."""
+    return _decide(plane, by, "reject", lambda controller: controller.reject(_plan(plane, plan_id)))
+
+
+@router.post("/plans/{plan_id}/rollback")
+def roll_back_plan(by: Operator, plane: Plane, plan_id: PlanId) -> Plan:
+    """`latest` is the planner's latest plan that still stands. The planner then holds still."""
+
+    def roll_back(controller: Controller) -> Plan:
+        return controller.roll_back(None if plan_id == "latest" else _plan(plane, plan_id))
+
+    return _decide(plane, by, "rollback", roll_back)
+
+
+@router.post("/planner/{action}")
+def steer_planner(by: Operator, plane: Plane, action: Literal["freeze", "resume"]) -> Mode:
+    with plane.controller() as controller:
+        before = controller.mode
+        controller.set_frozen(action == "freeze")
+        plane.audit.record(by, [Deed(f"planner.{action}", "planner", {"mode": before}, {"mode": controller.mode})])
+        return Mode(mode=controller.mode)
+
+
+def _decide(plane: ControlPlane, by: Identity, verb: str, act: Callable[[Controller], Plan]) -> Plan:
+    with plane.controller() as controller:
+        plan = act(controller)
+        plane.audit.record(by, [Deed(f"plan.{verb}", str(plan.id))])
+        return plan
+
+
+def _plan(plane: ControlPlane, plan_id: PlanId) -> Plan:
+    found = next(iter(plane.store.plans(1)), None) if plan_id == "latest" else plane.store.plan(plan_id)
+    if found is None:
+        missing = "no plan has been made yet" if plan_id == "latest" else f"there is no plan {plan_id}"
+        raise Missing(f"{missing}; `setpoint history` lists them")
+    return found

@@ -1,0 +1,80 @@
+"""Routes for plain language: translations, and operators' corrections of them."""
+
+from typing import Annotated
+
+from fastapi import Path
+from pydantic import BaseModel, ConfigDict, Field
+
+from intent.documents import read_intents, to_yaml
+from intent.schema import MAX_TEXT
+from intent.translate.translator import MAX_ANSWERS
+from setpoint.api.models import Corrections, KeptCorrection, Question, Reading
+from setpoint.api.routes import Operator, Plane, Viewer, api_router
+from setpoint.audit import Deed
+from setpoint.store import LARGEST_ID
+from setpoint.versions import etag
+
+MAX_CORRECTION_CHARS = 20_000
+
+router = api_router("plain language")
+
+Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT)]
+
+
+class Sentence(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: Text
+    answers: list[Text] = Field([], max_length=MAX_ANSWERS, description="To every question so far, in order.")
+
+
+class NewCorrection(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: Text
+    yaml: str = Field(min_length=1, max_length=MAX_CORRECTION_CHARS, description="The intents that the text meant.")
+
+
+@router.post("/translate")
+def translate(_: Viewer, plane: Plane, sentence: Sentence) -> Reading | Question:
+    """Nothing is stored."""
+    stored = plane.intents()
+    found = plane.translator.translate(sentence.text, sentence.answers, plane.classes(), stored)
+    if found.question:
+        return Question(question=found.question, read_by=found.read_by)
+    return Reading(
+        intents=[intent.canonical() for intent in found.intents],
+        removed=found.removed,
+        assumptions=found.assumptions,
+        read_back=found.read_back,
+        yaml=to_yaml(found.intents),
+        read_by=found.read_by,
+        etag=etag(stored),
+    )
+
+
+@router.get("/corrections")
+def list_corrections(_: Viewer, plane: Plane) -> Corrections:
+    return Corrections(corrections=plane.translator.corrections.listed())
+
+
+@router.post("/corrections", status_code=201)
+def add_correction(by: Operator, plane: Plane, correction: NewCorrection) -> KeptCorrection:
+    """Remember what a text meant, for it and for texts that differ in numbers and class names. Nothing is applied."""
+    meant = read_intents(correction.yaml.encode(), "the correction")
+    kept = plane.translator.correct(correction.text, meant, plane.intents(), by.name)
+    plane.audit.record(by, [Deed("correction.add", str(kept.id), after=_gist(kept))])
+    return kept
+
+
+@router.delete("/corrections/{id}")
+def forget_correction(
+    by: Operator, plane: Plane, number: Annotated[int, Path(alias="id", ge=1, le=LARGEST_ID)]
+) -> KeptCorrection:
+    forgotten = plane.translator.corrections.forget(number)
+    plane.audit.record(by, [Deed("correction.forget", str(number), before=_gist(forgotten))])
+    return forgotten
+
+
+def _gist(correction: KeptCorrection) -> dict[str, str]:
+    return correction.model_dump(include={"text", "read_back"})
