@@ -1,48 +1,59 @@
-"""What the console needs of a server, and one look at it."""
+"""What the console needs of a server."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 from intent.status import Series, Status
+from planner.overview import Event, Identity, Link, Worker
 from planner.plan import Plan
+from planner.results import Applied, Manifest
 
-PLOTTED_SECONDS = 180
-LISTED_PLANS = 50
+LISTED_PLANS = 100
+LISTED_EVENTS = 300
 
 
 class Api(Protocol):
-    """Called from several threads. A failure is an exception whose text is fit for the operator."""
+    """Called from several threads. A failure is an exception whose text is fit for the operator.
+
+    One about a line of YAML also has that `line` and its `cause`.
+    """
+
+    def whoami(self) -> Identity: ...
 
     def status(self) -> Status: ...
 
     def plans(self, limit: int) -> list[Plan]: ...
 
-    def series(self, seconds: int) -> list[Series]: ...
+    def series(self, seconds: int, intents: Sequence[str]) -> list[Series]: ...
 
-    def translate(self, text: str) -> dict[str, Any]: ...
+    def workers(self) -> list[Worker]: ...
 
-    def accept(self, translation: dict[str, Any]) -> "Stored": ...
+    def links(self) -> list[Link]: ...
+
+    def events(self, *, limit: int) -> list[Event]: ...
+
+    def manifest(self, name: str) -> Manifest: ...
+
+    def translate(self, text: str, answers: Sequence[str]) -> dict[str, Any]: ...
+
+    def accept(self, translation: dict[str, Any], dry_run: bool = False) -> Applied: ...
+
+    def correct(self, text: str, yaml: str) -> object: ...
+
+    def apply(
+        self, yaml: str, /, *, dry_run: bool = False, delete: Sequence[str] = (), if_match: str | None = None
+    ) -> Applied: ...
+
+    def replace(self, name: str, yaml: str, /, *, if_match: str | None, dry_run: bool = False) -> Applied: ...
+
+    def delete(self, name: str) -> Applied: ...
 
     def approve(self, plan_id: int) -> Plan: ...
+
+    def reject(self, plan_id: int) -> Plan: ...
 
     def rollback(self, plan_id: int) -> Plan: ...
 
     def freeze(self) -> str: ...
 
     def resume(self) -> str: ...
-
-
-class Stored(Protocol):
-    @property
-    def warnings(self) -> list[str]: ...
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    status: Status
-    plans: list[Plan]
-    series: list[Series]
-
-
-def look(api: Api) -> Snapshot:
-    return Snapshot(api.status(), api.plans(LISTED_PLANS), api.series(PLOTTED_SECONDS))

@@ -1,14 +1,14 @@
 """Draws one objective against its target, in Braille dots."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import partial
 from itertools import groupby
 
 from rich.text import Text
 
 from intent.status import Series
 from planner.plan import Plan
-from tui.api import PLOTTED_SECONDS
 from tui.wording import amount
 
 LABEL_WIDTH = 7
@@ -18,7 +18,7 @@ _DOTS = ((0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08))  # by column, then 
 Cell = tuple[str, str]  # a character and its style
 
 
-def draw(series: Series, plans: Sequence[Plan], now: datetime, width: int, height: int) -> Text:
+def draw(series: Series, plans: Sequence[Plan], now: datetime, span_s: int, width: int, height: int) -> Text:
     """The line is the judged value, the faint dots are the last few seconds, and each upright is a plan."""
     top, target_row = _scale(series, height - 1)
     labels = {height - 2: amount(series.metric, top), target_row: amount(series.metric, series.value)}
@@ -26,16 +26,17 @@ def draw(series: Series, plans: Sequence[Plan], now: datetime, width: int, heigh
     rows, columns = height - 1, width - margin - 1
     if rows < 1 or columns < 10:
         return Text()
+    x_of = partial(_x, now, span_s, columns)
     cells: list[list[Cell]] = [[("╌", "cyan") if row == target_row else (" ", "")] * columns for row in range(rows)]
     axis: list[Cell] = [("─", "dim")] * columns
-    _write(axis, 0, f"-{PLOTTED_SECONDS // 60}m", "dim")
+    _write(axis, 0, f"-{span_s // 60}m", "dim")
     for plan in plans:
-        column = _x(plan.created_at, now, columns) // 2
+        column = x_of(plan.created_at) // 2
         if column >= 0 and plan.outcome not in ("pending", "rejected"):
             for row in range(rows):
                 cells[row][column] = ("┊", "yellow")
             _write(axis, column, f"#{plan.id}", "yellow")
-    for (row, column), (dots, style) in _dots(series, now, top, rows, columns).items():
+    for (row, column), (dots, style) in _dots(series, x_of, top, rows).items():
         cells[row][column] = (chr(0x2800 + dots), style)
 
     text = Text(no_wrap=True)
@@ -56,7 +57,9 @@ def _scale(series: Series, rows: int) -> tuple[float, int]:
     return series.value * rows / (target_row + 0.5), target_row
 
 
-def _dots(series: Series, now: datetime, top: float, rows: int, columns: int) -> dict[tuple[int, int], tuple[int, str]]:
+def _dots(
+    series: Series, x_of: Callable[[datetime], int], top: float, rows: int
+) -> dict[tuple[int, int], tuple[int, str]]:
     found: dict[tuple[int, int], tuple[int, str]] = {}
 
     def put(x: int, y: int, style: str) -> None:
@@ -69,13 +72,13 @@ def _dots(series: Series, now: datetime, top: float, rows: int, columns: int) ->
 
     for point in series.points:
         if point.recent is not None:
-            put(_x(point.at, now, columns), y_of(point.recent), "dim")
+            put(x_of(point.at), y_of(point.recent), "dim")
     last: tuple[datetime, int, int] | None = None
     for point in series.points:
         if point.observed is None:
             last = None
             continue
-        x, y = _x(point.at, now, columns), y_of(point.observed)
+        x, y = x_of(point.at), y_of(point.observed)
         from_x, from_y = last[1:] if last and (point.at - last[0]).total_seconds() <= MAX_GAP_S else (x, y)
         steps = max(abs(x - from_x), abs(y - from_y), 1)
         style = {"met": "green", "unknown": ""}.get(point.state, "bold red")
@@ -85,10 +88,10 @@ def _dots(series: Series, now: datetime, top: float, rows: int, columns: int) ->
     return found
 
 
-def _x(at: datetime, now: datetime, columns: int) -> int:
+def _x(now: datetime, span_s: int, columns: int, at: datetime) -> int:
     """In dots; negative for what has left the plot."""
     age_s = max(0.0, now.timestamp() - at.timestamp())
-    return round((1 - age_s / PLOTTED_SECONDS) * (columns * 2 - 1))
+    return round((1 - age_s / span_s) * (columns * 2 - 1))
 
 
 def _write(axis: list[Cell], column: int, label: str, style: str) -> None:

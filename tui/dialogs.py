@@ -1,35 +1,70 @@
-"""What opens over the live screen: a question to confirm, and a page to read."""
+"""What opens over the views: a page to read, and a question to confirm."""
 
+import time
 from typing import ClassVar
 
 from rich.console import RenderableType
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
-from textual.containers import VerticalScroll
 from textual.screen import ModalScreen
-from textual.widgets import Footer, Static
+from textual.widgets import Footer
+
+from tui.widgets import Detail
+
+QUIET_BEFORE_YES_S = 0.3
 
 
-class Dialog(ModalScreen[bool]):
+class Dialog(ModalScreen[str]):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "app.quit", show=False)]
+
     def __init__(self, heading: str, body: RenderableType) -> None:
         super().__init__()
-        self._heading, self._body = heading, body
+        self.box = Detail(body)
+        self.box.border_title = heading
 
     def compose(self) -> ComposeResult:
-        with VerticalScroll() as box:
-            box.border_title = self._heading
-            yield Static(self._body, markup=False)
-        yield Footer()
+        yield self.box
+        yield Footer(compact=True)
+
+    async def on_key(self, event: events.Key) -> None:
+        """No key goes further, or one meant for a dialog that has just closed would act on the view below."""
+        event.stop()
+        if self.is_active and self.heeds(event) and (bound := self.active_bindings.get(event.key)):
+            await self.app.run_action(bound.binding.action, bound.node)
+
+    def heeds(self, key: events.Key) -> bool:
+        return True
+
+    def action_answer(self, answer: str) -> None:
+        self.dismiss(answer)
 
 
 class Page(Dialog):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("escape,enter,q,question_mark", "dismiss(False)", "close")]
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape,enter,q,question_mark", "answer('no')", "close", priority=True)
+    ]
 
 
 class Confirm(Dialog):
-    """Enter does not confirm: it has just been pressed to get here, and a key may repeat."""
+    """Only a deliberate y confirms. Enter was just pressed to get here, and a stray "every" holds r and y."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("y", "dismiss(True)", "yes"),
-        Binding("n,escape", "dismiss(False)", "no"),
+        Binding("y", "answer('yes')", "yes"),
+        Binding("n,escape", "answer('no')", "no", priority=True),
     ]
+
+    def __init__(self, heading: str, body: RenderableType) -> None:
+        super().__init__(f"{heading} y/n", body)
+        self._typed_at = time.monotonic()
+
+    def heeds(self, key: events.Key) -> bool:
+        if key.key == "y":
+            return time.monotonic() - self._typed_at >= QUIET_BEFORE_YES_S
+        if key.is_printable:
+            self._typed_at = time.monotonic()
+        return True
+
+
+class ConfirmReading(Confirm):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("e", "answer('edit')", "correct it as YAML")]

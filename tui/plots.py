@@ -10,6 +10,8 @@ from planner.plan import Plan
 from tui.chart import draw
 from tui.wording import amount, measure, plain, target
 
+SPANS_S = (180, 600, 60)
+MOST_PLOTS = 12
 MIN_WIDTH = 38
 MIN_HEIGHT = 7
 MAX_COLUMNS = 3
@@ -23,15 +25,17 @@ class Plots(Widget):
         super().__init__()
         self._series: list[Series] = []
         self._plans: list[Plan] = []
-        self.chosen: tuple[str, str] | None = None
+        self._chosen: tuple[str, str] | None = None
+        self.span_s = SPANS_S[0]
 
-    def show(self, series: list[Series], plans: list[Plan]) -> None:
-        if (series, plans) != (self._series, self._plans):
-            self._series, self._plans = series, plans
+    def show(self, series: list[Series], plans: list[Plan], chosen: tuple[str, str] | None) -> None:
+        """`chosen` names an intent and one of its objectives."""
+        if (chosen, series, plans) != (self._chosen, self._series, self._plans):
+            self._series, self._plans, self._chosen = series, plans, chosen
             self.refresh()
 
-    def choose(self, intent: str, objective: str) -> None:
-        self.chosen = (intent, objective)
+    def next_span(self) -> None:
+        self.span_s = SPANS_S[(SPANS_S.index(self.span_s) + 1) % len(SPANS_S)]
         self.refresh()
 
     def render(self) -> Text:
@@ -39,7 +43,7 @@ class Plots(Widget):
             return Text("Each objective is plotted here against its target.", "dim")
         width, height = self.size
         columns = max(1, min(MAX_COLUMNS, (width + GUTTER) // (MIN_WIDTH + GUTTER)))
-        shown = self._most_wanted(columns * max(1, height // MIN_HEIGHT))
+        shown = self._most_wanted(min(MOST_PLOTS, columns * max(1, height // MIN_HEIGHT)))
         rows = -(-len(shown) // columns)
         columns = -(-len(shown) // rows)
         size = ((width + GUTTER) // columns - GUTTER, height // rows)
@@ -51,19 +55,19 @@ class Plots(Widget):
         return Text("\n", no_wrap=True).join(lines)
 
     def _most_wanted(self, count: int) -> list[Series]:
-        def want(series: Series) -> tuple[bool, float]:
+        def want(series: Series) -> tuple[bool, float, bool]:
             troubled = (point for point in reversed(series.points) if point.state in ("violated", "infeasible"))
-            last = next(troubled, None)
-            return (series.intent, measure(series)) == self.chosen, last.at.timestamp() if last else 0.0
+            last, measured = next(troubled, None), any(point.observed is not None for point in series.points)
+            return (series.intent, measure(series)) == self._chosen, last.at.timestamp() if last else 0.0, measured
 
-        wanted = set(map(id, sorted(self._series, key=want, reverse=True)[:count]))
-        return [series for series in self._series if id(series) in wanted]
+        wanted = sorted(self._series, key=want, reverse=True)[:count]
+        return sorted(wanted, key=lambda series: (series.intent, self._series.index(series)))
 
     def _panel(self, series: Series, now: datetime, width: int, height: int) -> list[Text]:
         observed = amount(series.metric, series.points[-1].observed if series.points else None)
         title = plain(f"{series.intent} {measure(series)} {target(series)}", "bold")
         title.append(f"  now {observed}", "not bold")
-        lines = [title, *draw(series, self._plans, now, width, height - 1).split()]
+        lines = [title, *draw(series, self._plans, now, self.span_s, width, height - 1).split()]
         for line in lines:
             line.truncate(width, overflow="ellipsis", pad=True)
         return lines

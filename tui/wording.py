@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 INTENT_COLUMNS = ("intent", "state", "objective", "observed", "target", "reason")
 PLAN_COLUMNS = ("plan", "at", "trigger", "by", "outcome", "changes")
+LOW_BUDGET = 0.25
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 # Each has a sign of its own, so that colour is never the only difference.
@@ -64,6 +66,24 @@ def amount(metric: str, value: float | None) -> str:
     return "-" if value is None else show(metric, value, digits=3)
 
 
+def share(value: float | None) -> str:
+    return "-" if value is None else f"{value:.0%}"
+
+
+def bar(filled: float, width: int = 10, style: str = "cyan") -> Text:
+    """A share from 0 to 1. Anything above nothing shows, and the shape tells it without colour."""
+    cells = min(width, max(round(filled * width), filled > 0))
+    return Text.assemble(("█" * cells, style), ("·" * (width - cells), "dim"))
+
+
+def budget(objective: ObjectiveStatus) -> Text:
+    """What is left of the misses that the window allows."""
+    left = objective.error_budget
+    if left is None:
+        return Text("-")
+    return Text("spent", "bold red") if left <= 0 else Text(share(left), "yellow" if left < LOW_BUDGET else "")
+
+
 def intent_rows(intent: IntentStatus) -> list[tuple[Text, ...]]:
     """A row for each objective, or one for an intent that is only a priority."""
     name = plain(intent.name, "bold")
@@ -76,7 +96,7 @@ def intent_rows(intent: IntentStatus) -> list[tuple[Text, ...]]:
             plain(measure(objective)),
             Text(amount(objective.metric, objective.observed)),
             Text(target(objective)),
-            plain(_reason(intent, objective)),
+            plain(reason_of(intent, objective)),
         )
         for objective in intent.objectives
     ]
@@ -98,7 +118,9 @@ def clock(at: datetime) -> str:
 
 
 def change_lines(changes: list[Change]) -> list[str]:
-    return [f"{change.target} {change.knob}: {_value(change.before)} → {_value(change.after)}" for change in changes]
+    return [
+        f"{change.target} {change.knob}: {knob_value(change.before)} → {knob_value(change.after)}" for change in changes
+    ]
 
 
 def forecast_lines(predicted: dict[str, float], measured: dict[str, float]) -> list[str]:
@@ -133,14 +155,25 @@ def plan_sections(plan: Plan) -> dict[str, list[str]]:
     }
 
 
-def sheet(sections: dict[str, list[str]]) -> Table:
+def sheet(sections: Mapping[str, list[str] | Table | Text]) -> Table:
     """Lines beside their headings. A heading with nothing to say is left out."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
-    for heading, lines in sections.items():
-        if any(lines):
-            table.add_row(plain(heading), plain("\n".join(lines)))
+    for heading, body in sections.items():
+        if isinstance(body, list):
+            body = plain("\n".join(body) if any(body) else "")
+        if body.row_count if isinstance(body, Table) else body:
+            table.add_row(plain(heading), body)
+    return table
+
+
+def grid(headings: Sequence[str], rows: Iterable[Sequence[Text | str]]) -> Table:
+    table = Table(*headings, box=None, pad_edge=False, header_style="dim")
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in rows:
+        table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
     return table
 
 
@@ -149,14 +182,14 @@ def plan_title(plan: Plan) -> Text:
     return Text.assemble((f"Plan {plan.id}  ", "bold"), badge(plan.outcome), origin)
 
 
-def _reason(intent: IntentStatus, objective: ObjectiveStatus) -> str:
+def reason_of(intent: IntentStatus, objective: ObjectiveStatus) -> str:
     reason = objective.reason or (intent.reason if objective.state == intent.state else "")
     if objective.achievable is None:
         return reason
     return f"achievable: {amount(objective.metric, objective.achievable)}. {reason}".strip()
 
 
-def _value(value: JsonValue) -> str:
+def knob_value(value: JsonValue) -> str:
     if value is None:
         return "none"
     if isinstance(value, float):

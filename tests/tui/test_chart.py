@@ -3,7 +3,7 @@ from tui.chart import draw
 
 
 def lines(values, plans=(), value=0.8, width=68):
-    return draw(series("chat", values, value=value), plans, NOW, width, 9).plain.split("\n")
+    return draw(series("chat", values, value=value), plans, NOW, 180, width, 9).plain.split("\n")
 
 
 def dotted(drawn):

@@ -1,151 +1,139 @@
-import asyncio
-from contextlib import asynccontextmanager
+"""The console as a whole: its first view, its health, and how one moves about."""
 
 import pytest
-from textual import events
 
-import tui.app
-from tests.support.fake_api import FakeApi, intent, plan, series
-from tui.app import create_app
-
-
-@pytest.fixture
-def api(monkeypatch):
-    monkeypatch.setattr(tui.app, "REFRESH_S", 0.1)
-    monkeypatch.setattr(tui.app, "STALE_AFTER_S", 600)
-    intents = [intent("chat"), intent("agents", "violated", 2.4, "queued", value=2)]
-    api = FakeApi(intents, [plan(1), plan(2)], [series("chat", [0.4] * 20), series("agents", [2.4] * 20, value=2)])
-    yield api
-    api.answering.set()
+import tui.feed
+from tests.support.fake_api import intent, plan, series
+from tests.tui.driver import running
+from tui.palette import Command, ranked
+from tui.table import matches
 
 
-def screen(app):
-    return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
-
-
-async def until(condition):
-    async with asyncio.timeout(60):
-        while not condition():
-            await asyncio.sleep(0.05)
-
-
-async def sees(app, *words):
-    try:
-        await until(lambda: all(word in screen(app) for word in words))
-    except TimeoutError:
-        pytest.fail(f"{words} not all in\n{screen(app)}")
-
-
-def type_fast(app, *keys):
-    """As a terminal delivers a burst, with no wait between the keys."""
-    for key in keys:
-        app.post_message(events.Key("space" if key == " " else key, key if len(key) == 1 else None))
-
-
-@asynccontextmanager
-async def running(api, **options):
-    app = create_app(api, **options)
-    async with app.run_test(size=(80, 24), notifications=True):
-        yield app
-
-
-async def test_everything_fits_80_by_24_without_colour_and_the_demo_can_end_it(api, monkeypatch):
+async def test_the_first_view_fits_80_by_24_without_colour_and_the_demo_can_end_it(api, monkeypatch):
     monkeypatch.setenv("NO_COLOR", "1")
     over = []
-    async with running(api, banner=lambda: "A flood arrives", finished=lambda: bool(over)) as app:
-        await sees(app, "A flood arrives", "1/2 met", "planner: watching", "✓ met", "✗ violated", "2.4s", "queued")
-        await sees(app, "800ms┤", "2s┤", "drift", "llm", "✓ confirmed", "#2 why: Batch", "512 → 32", "q quit")
-        await sees(app, "predicted 420ms, measured 470ms")
+    async with running(api, banner=lambda: "A flood arrives", finished=lambda: bool(over)) as console:
+        await console.sees("A flood arrives", "1/2 met", "planner: watching", "✓ met", "✗ violated", "2.4s", "queued")
+        await console.sees("800ms┤", "2s┤", "drift", "llm", "✓ confirmed", "#2 why: Batch", "512 → 32", "q quit")
+        await console.sees("predicted 420ms, measured 470ms", "› Press i")
         over.append(True)
-        await until(lambda: app.return_code == 0)
+        await console.until(lambda: console.app.return_code == 0)
 
 
-async def test_it_shows_failed_empty_and_stale_states_and_reconnects(api):
-    api.intents, api.plan_list, api.series_list, api.failure = [], [], [], "cannot reach it"
-    async with running(api) as app:
-        await sees(app, "NO CONNECTION", "cannot reach it")
-        api.failure = None
-        await sees(app, "0/0 met", "Press i to state one", "Each change will be listed")
-        api.intents = [intent("chat")]
-        await sees(app, "1/1 met")
-        api.failure = "gone again"
-        await sees(app, "STALE", "gone again", "chat")
-        assert "1/1 met" not in screen(app)
-        api.failure = None
-        await sees(app, "1/1 met")
+async def test_it_shows_failed_and_stale_states_and_reconnects(api):
+    api.failures["all"] = "cannot reach it"
+    async with running(api) as console:
+        await console.sees("NO CONNECTION", "cannot reach it")
+        api.failures.clear()
+        await console.sees("1/2 met", "800ms┤", without=["cannot reach it"])
+        api.failures["all"] = "gone again"
+        await console.sees("STALE", "gone again", "chat", without=["1/2 met"])
+        api.failures.clear()
+        await console.sees("1/2 met", without=["STALE"])
 
 
-async def test_a_silent_server_makes_the_data_stale_and_holds_up_no_key(api, monkeypatch):
-    async with running(api) as app:
-        await sees(app, "1/2 met")
+async def test_each_view_says_when_it_is_empty_and_when_its_own_route_fails(api):
+    api.empty()
+    async with running(api) as console:
+        await console.sees("0/0 met", "No intents yet", "Each change will be listed")
+        for key, call, empty in (
+            ("3", "plans", "No plans yet"),
+            ("4", "workers", "has no workers"),
+            ("5", "links", "has no links"),
+        ):
+            api.failures[call] = f"no {call} route"
+            console.type(key)
+            await console.sees(f"FAILED, trying again: no {call} route", "0/0 met", without=[empty])
+            api.failures.clear()
+            await console.sees(empty, without=["FAILED"])
+        api.failures["links"] = "broken"
+        await console.sees("STALE for", "broken", "0/0 met")
+
+
+async def test_a_silent_server_makes_the_data_stale_and_holds_up_no_key(api, brisk_and_in_utc):
+    async with running(api) as console:
+        await console.sees("1/2 met")
         api.answering.clear()
-        monkeypatch.setattr(tui.app, "STALE_AFTER_S", 0.2)
-        await sees(app, "STALE")
-        type_fast(app, "f", "question_mark")
-        await sees(app, "Hold the planner still")
-        type_fast(app, "escape")
-        await sees(app, "q quit")
-        type_fast(app, "q")
-        await until(lambda: app.return_code == 0)
+        brisk_and_in_utc.setattr(tui.feed, "STALE_AFTER_S", 0.2)
+        await console.sees("STALE")
+        console.type("e")
+        await console.sees("Edit agents", "Loading…")
+        console.type("escape", "?")
+        await console.sees("Hold the planner still")
+        console.type("escape", "q")
+        await console.until(lambda: console.app.return_code == 0)
 
 
-async def test_a_sentence_is_questioned_read_back_and_applied_only_on_yes(api):
-    async with running(api) as app:
-        await sees(app, "1/2 met")
-        type_fast(app, "i", *"quick first", "enter")
-        await sees(app, "How fast is fast?", "› quick first")
-        type_fast(app, *" 800", "enter")
-        await sees(app, "chat: ttft p95 <= 800ms", "Assumed: p95")
-        type_fast(app, "enter", "n")
-        await sees(app, "› quick first 800", "read back")
-        assert (api.applied, api.mode) == ([], "auto")
-        type_fast(app, "enter")
-        await sees(app, "Apply this?")
-        type_fast(app, "y")
-        await sees(app, "Applied.")
-        assert api.applied == ["kind: Intent"]
-
-
-async def test_keys_act_on_the_chosen_plan_also_after_a_new_one_arrives(api):
-    async with running(api) as app:
-        await sees(app, "#2 why")
-        api.plan_list = [*api.plan_list, plan(3, "pending")]
-        await sees(app, "#3 why")
-        type_fast(app, "a")
-        await sees(app, "Approve this plan?")
-        type_fast(app, "y")
-        await sees(app, "Plan 3: probation")
-        app.clear_notifications()
-        type_fast(app, "tab")
-        await until(lambda: app.focused is app.live.plans)
-        type_fast(app, "down")
-        await sees(app, "#2 why")
-        api.plan_list = [*api.plan_list, plan(4)]
-        await until(lambda: app.live.plans.row_count == 4)
-        type_fast(app, "r")
-        await sees(app, "Roll this plan back?")
-        type_fast(app, "y")
-        await sees(app, "Plan 2: rolled back")
-        assert [each.outcome for each in api.plan_list] == ["confirmed", "rolled_back", "probation", "confirmed"]
-        type_fast(app, "f")
-        await sees(app, "│ frozen")
-        type_fast(app, "u")
-        await sees(app, "│ auto")
-
-
-async def test_trouble_is_plotted_first_and_then_what_the_operator_chooses(api):
-    api.intents = [intent(f"class{index}") for index in range(200)]
+async def test_of_200_intents_trouble_comes_first_and_only_a_few_series_are_fetched(api):
+    api.intent_list = [intent(f"class{index}", "violated" if index == 150 else "met") for index in range(200)]
     api.series_list = [series(f"class{index}", [0.9 if index == 150 else 0.4]) for index in range(200)]
-    async with running(api) as app:
-        await sees(app, "class150 ttft p95 <= 800ms")
-        type_fast(app, "down", "down", "down")
-        await sees(app, "class150 ttft p95 <= 800ms", "class3 ttft p95 <= 800ms")
+    async with running(api) as console:
+        await console.sees("class150  ✗ violated", "class150 ttft p95 <= 800ms")
+        api.intent_list = [intent(f"class{index}") for index in range(200)]
+        await console.sees("200/200 met", "class150 ttft p95 <= 800ms")
+        console.type("G")
+        await console.sees("class150 ttft p95 <= 800ms", "class199 ttft p95 <= 800ms")
+    assert max(len(names) for _, names in api.plotted) == 12
+
+
+async def test_the_cursor_stays_on_its_intent_when_rows_move_come_and_go(api):
+    async with running(api) as console:
+        console.type("2")
+        await console.sees("agents ttft p95 <= 2s", "error budget: ·········· spent")
+        api.intent_list = [intent("a", "violated"), intent("agents", reason="mended"), intent("b", "infeasible")]
+        await console.sees("why: mended", without=["chat  "])
+        names = [line.split()[0] for line in (await console.settled()).splitlines()[3:6]]
+        assert names == ["a", "b", "agents"]
+        console.type("t")
+        await console.sees("-10m")
+        await console.until(lambda: api.plotted[-1] == (600, ["agents"]))
+
+
+async def test_a_filter_narrows_as_it_is_typed_and_escape_clears_it(api):
+    async with running(api) as console:
+        await console.sees("1/2 met")
+        console.type("/", *"TTFT !viol")
+        await console.sees("1 of 2 rows", "chat", without=["agents"])
+        console.type("enter")
+        await console.sees("1 of 2 rows", "q quit")
+        console.type("escape")
+        await console.sees("agents", without=["of 2 rows"])
+
+
+async def test_the_palette_reaches_views_intents_and_commands_however_fast_it_is_typed(api):
+    async with running(api) as console:
+        await console.sees("1/2 met")
+        for typed, shown in (("wrk", "int8"), ("chat", "error budget: ████████·· 80%"), ("zzz", 'no command "zzz"')):
+            console.type(":", *typed, "enter")
+            await console.sees(shown, "q quit")
+        console.type(":", *"freeze", "enter")
+        await console.sees("Freeze the planner?")
+
+
+def test_the_palette_puts_the_very_name_before_longer_and_scattered_ones():
+    commands = [Command(name, "", "") for name in ("parallel-agents", "plans-b", "plans", "links")]
+    assert [each.name for each in ranked(" PLANS", commands)] == ["plans", "plans-b", "parallel-agents"]
+
+
+@pytest.mark.parametrize(
+    ("query", "found"), [("", True), ("MET chat", True), ("chat !met", False), ("!", True), (".*", False), ("[", False)]
+)
+def test_a_filter_is_words_and_no_pattern(query, found):
+    assert matches(query, "chat ✓ met") is found
 
 
 async def test_text_from_the_server_is_never_markup_or_an_escape(api):
-    api.intents = [intent("chat", reason="[/b]\x1b[2J")]
+    nasty, spelled = "[/b]\x1b[2J", "[/b]\\x1b[2J"
+    api.intent_list = [intent("chat", reason=nasty)]
     api.plan_list = [plan(1, rationale="[bold]x[/nope]")]
-    async with running(api, banner=lambda: "[/red]") as app:
-        await sees(app, "[/b]\\x1b[2J", "[bold]x[/nope]", "[/red]")
-        type_fast(app, "enter")
-        await sees(app, "Conditions", "Reason      [/b]\\x1b[2J")
+    api.worker_list = [api.worker_list[0].model_copy(update={"name": nasty, "role": nasty})]
+    api.link_list = [api.link_list[0].model_copy(update={"fault": nasty})]
+    api.event_list = [api.event_list[0].model_copy(update={"message": nasty})]
+    async with running(api, banner=lambda: "[/red]") as console:
+        await console.sees(spelled, "[bold]x[/nope]", "[/red]")
+        console.type("enter")
+        await console.sees("Conditions", f"Reason      {spelled}")
+        console.type("escape")
+        for key, beside in (("4", "Formats"), ("5", "Fault"), ("6", "message")):
+            console.type(key)
+            await console.sees(spelled, beside, without=["\x1b"])

@@ -1,0 +1,23 @@
+"""Each view's whole screen. After a deliberate change, run pytest with --snapshot-update and read the diff."""
+
+import pytest
+
+from tests.tui.driver import running
+
+VIEWS = {
+    "live": ["800ms┤", "#2 why", "r roll back"],
+    "intents": ["2s┤", "error budget", "y yaml"],
+    "plans": ["predicted", "r roll back"],
+    "workers": ["Formats"],
+    "links": ["shaped to"],
+    "events": ["UTC"],
+}
+
+
+@pytest.mark.parametrize("size", [(80, 24), (120, 36)], ids=["80x24", "120x36"])
+async def test_every_view(api, snapshot, size):
+    async with running(api, size) as console:
+        for key, (name, words) in enumerate(VIEWS.items(), 1):
+            console.type(str(key))
+            await console.sees(*words, "q quit", without=["Loading"])
+            assert await console.settled() == snapshot(name=name)

@@ -1,0 +1,37 @@
+"""Every key of the main screen. The hints, the help and the palette are all made from this list."""
+
+from textual.binding import Binding
+
+# A key that moves the focus has priority, so that it moves before the next key is routed.
+# Else a fast typist's letters would be taken for commands.
+KEYS = [
+    Binding(
+        "i",
+        "state",
+        "state an intent",
+        show=False,
+        priority=True,
+        tooltip="Type an intent in words; it is read back first",
+    ),
+    Binding("a", "chosen('approve')", "approve", tooltip="Approve the chosen plan, if it is pending"),
+    Binding("x", "chosen('reject')", "reject", tooltip="Reject the chosen plan, if it is pending"),
+    Binding("r", "chosen('rollback')", "roll back", tooltip="Undo the chosen plan; the planner then holds still"),
+    Binding("y", "chosen('yaml')", "yaml", tooltip="Show the chosen intent's YAML"),
+    Binding("e", "chosen('edit')", "edit", tooltip="Edit the chosen intent as YAML"),
+    Binding("n", "new", "new", show=False, tooltip="Write new intents as YAML"),
+    Binding("ctrl+d", "chosen('delete')", "delete", tooltip="Delete the chosen intent"),
+    Binding("t", "span", "time", tooltip="Plot the last 3, 10 or 1 minutes"),
+    Binding("f", "freeze", "freeze", show=False, tooltip="Hold the planner still"),
+    Binding("u", "resume", "resume", tooltip="Let the planner act again"),
+    Binding("slash", "filter", "filter", priority=True, tooltip="Keep the rows that hold these words, and no !word"),
+    Binding("colon,ctrl+p", "palette", "command", priority=True, tooltip="Find a view, a command or an intent by name"),
+    Binding("escape", "back", "back", show=False, tooltip="Clear the filter, or go back to the live view"),
+    Binding("question_mark", "help", "help", tooltip="List the keys"),
+    Binding("q", "app.quit", "quit", tooltip="Leave the console"),
+]
+CHANGING = frozenset({"state", "approve", "reject", "rollback", "edit", "new", "delete", "freeze", "resume"})
+
+
+def verb(key: Binding) -> str:
+    """What the key does: `approve`, also for `chosen('approve')`."""
+    return key.action.removeprefix("chosen('").removesuffix("')")

@@ -1,0 +1,114 @@
+"""The main screen's keys: which apply now, and what each does."""
+
+from typing import ClassVar
+
+from textual import events
+from textual.binding import Binding, BindingType
+
+from tui import actions
+from tui.dialogs import Page
+from tui.entry import Line
+from tui.keys import CHANGING, KEYS, verb
+from tui.pages.help import help_page
+from tui.palette import Command
+from tui.shell import Shell
+from tui.views import VIEWS
+from tui.views.objectives import Objectives
+
+ON_A_PLAN = {"approve": actions.approve, "reject": actions.reject, "rollback": actions.roll_back}
+ON_AN_INTENT = {"yaml": actions.show_yaml, "edit": actions.edit, "delete": actions.delete}
+
+
+class Main(Shell):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        *KEYS,
+        *(Binding(str(key), f"view({view.NAME!r})", show=False, priority=True) for key, view in enumerate(VIEWS, 1)),
+    ]
+    _hinted: list[str] = []
+
+    def allows(self, action: str) -> bool:
+        view, mode = self.view, self.desk.status.mode if self.desk.status else ""
+        if action in CHANGING and self.desk.read_only:
+            return False
+        if action in ON_A_PLAN:
+            plan = view.plan
+            return action in view.ACTIONS and plan is not None and (plan.outcome == "pending") != (action == "rollback")
+        if action in ON_AN_INTENT or action == "span":
+            return action in view.ACTIONS and view.intent is not None
+        return {"freeze": mode != "frozen", "resume": mode in ("frozen", "holding")}.get(action, True)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return not isinstance(self.focused, Line) and self.allows(str(parameters[0]) if action == "chosen" else action)
+
+    def on_idle(self) -> None:
+        if (hinted := [key.action for key in KEYS if self.allows(verb(key))]) != self._hinted:
+            self._hinted = hinted
+            self.refresh_bindings()
+
+    def on_key(self, event: events.Key) -> None:
+        changing = any(key.key == event.key and verb(key) in CHANGING for key in KEYS)
+        if changing and self.desk.read_only and not isinstance(self.focused, Line):
+            cause = "this token is a viewer's" if self.desk.role == "viewer" else "it was started with --read-only"
+            self.desk.tell(f"The console changes nothing: {cause}.", "yellow")
+
+    def action_view(self, name: str) -> None:
+        self.open(name)
+
+    def action_go(self, view: str, row: str) -> None:
+        self.open(view)
+        self.view.narrow("")
+        self.view.table.select(row)
+
+    def action_back(self) -> None:
+        self.view.narrow("") if self.view.query_words else self.open("live")
+
+    def action_state(self) -> None:
+        self.enter_line(self.sentence)
+
+    def action_filter(self) -> None:
+        self.filter.put(self.view.query_words)
+        self.enter_line(self.filter)
+
+    def action_palette(self) -> None:
+        self.palette.open(self._commands())
+        self.enter_line(self.palette)
+
+    def action_help(self) -> None:
+        usable = [key for key in KEYS if not (self.desk.read_only and verb(key) in CHANGING)]
+        keys = {self._shown(key): key.tooltip for key in usable}
+        self.app.push_screen(Page("Keys", help_page(keys, len(VIEWS))))
+
+    def action_chosen(self, action: str) -> None:
+        if action in ON_A_PLAN and (plan := self.view.plan):
+            ON_A_PLAN[action](self.desk, plan)
+        elif action in ON_AN_INTENT and (intent := self.view.intent):
+            ON_AN_INTENT[action](self.desk, intent)
+
+    def action_span(self) -> None:
+        if isinstance(self.view, Objectives):
+            self.view.plots.next_span()
+            self.view.feed.refresh()
+
+    def action_new(self) -> None:
+        actions.new(self.desk)
+
+    def action_freeze(self) -> None:
+        actions.freeze(self.desk)
+
+    def action_resume(self) -> None:
+        actions.resume(self.desk)
+
+    def _shown(self, key: Binding) -> str:
+        return " ".join(self.app.get_key_display(key.with_key(name)) for name in key.key.split(","))
+
+    def _commands(self) -> list[Command]:
+        commands = [Command(name, view.ABOUT, f"view({name!r})") for name, view in self.views.items()]
+        commands += [
+            Command(key.description, f"{key.tooltip} ({self._shown(key)})", key.action)
+            for key in KEYS
+            if self.allows(verb(key)) and key.action not in ("palette", "back")
+        ]
+        for intent in self.desk.status.intents if self.desk.status else []:
+            go = f"go('intents', {f'0/{intent.name}'!r})"
+            commands.append(Command(intent.name, f"Go to this intent, which is {intent.state}", go))
+        return commands

@@ -1,0 +1,71 @@
+"""What a change of intents would do, to them and to every other, before it is made."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from rich.console import Group
+from rich.text import Text
+
+from intent.status import ObjectiveStatus, Status
+from planner.results import Applied
+from tui.pages.plan import against, diff, holds
+from tui.wording import amount, grid, measure, plain, sheet, target
+
+_VERBS = ("created", "changed", "deleted", "unchanged")
+UNTUNED = "Predicted under the recent load, before the planner tunes anything."
+
+
+class _Goal(NamedTuple):
+    intent: str
+    label: str  # as the predictions are named
+    objective: ObjectiveStatus
+
+
+def review_page(applied: Applied, status: Status | None, read_back: str = "", assumptions: Sequence[str] = ()) -> Group:
+    touched = {intent["name"] for intent in applied.intents}
+    goals = list(_goals(applied, status))
+    listed = [goal for goal in goals if goal.label in applied.predicted or goal.intent in touched]
+
+    def harmless(goal: _Goal) -> bool:
+        return goal.label not in applied.predicted or holds(goal.objective, applied.predicted[goal.label])
+
+    rows = [
+        (
+            plain(f"{name} {measure(objective)} {target(objective)}", "bold" if name in touched else ""),
+            amount(objective.metric, applied.baseline.get(label)),
+            against(objective.metric, applied.predicted[label], objective) if label in applied.predicted else "-",
+        )
+        for name, label, objective in sorted(listed, key=lambda goal: (goal.intent not in touched, harmless(goal)))
+    ]
+    remarks = [UNTUNED] if applied.predicted else []
+    if unforeseen := sum(goal.label not in applied.predicted for goal in goals):
+        remarks.append(f"No prediction for {unforeseen} of {len(goals)} objectives: that takes recent traffic.")
+    body = sheet(
+        {
+            "Read as": applied.readings,
+            "Assumed": list(assumptions),
+            "Intents": [f"{verb} {', '.join(names)}" for verb in _VERBS if (names := getattr(applied, verb))],
+            "Warnings": plain("\n".join(applied.warnings), "bold yellow"),
+            "Effect": grid(("objective", "without", "with it"), rows),
+            "": plain(" ".join(remarks), "dim"),
+            "Changes": diff(applied.changes),
+        }
+    )
+    return Group(plain(read_back, "bold"), Text(), body) if read_back else Group(body)
+
+
+def applied_news(applied: Applied) -> str:
+    done = [f"{verb} {', '.join(names)}" for verb in _VERBS if (names := getattr(applied, verb))]
+    return " ".join([f"Done: {'; '.join(done) or 'nothing changed'}.", *applied.warnings])
+
+
+def _goals(applied: Applied, status: Status | None) -> Iterator[_Goal]:
+    """Every objective that would stand."""
+    stated = {
+        intent["name"]: (intent["class"], [ObjectiveStatus(**each) for each in intent["objectives"]])
+        for intent in applied.intents
+    }
+    stored = {intent.name: (intent.traffic_class, intent.objectives) for intent in (status.intents if status else [])}
+    for name, (traffic_class, objectives) in (stored | stated).items():
+        if name not in applied.deleted:
+            yield from (_Goal(name, f"{traffic_class} {measure(each)}", each) for each in objectives)

@@ -1,0 +1,13 @@
+"""The console's views. Each asks the server its own question, and only while it is open."""
+
+from typing import Any
+
+from tui.views.events import Events
+from tui.views.intents import Intents
+from tui.views.links import Links
+from tui.views.live import Live
+from tui.views.plans import Plans
+from tui.views.view import Listing
+from tui.views.workers import Workers
+
+VIEWS: tuple[type[Live | Intents | Listing[Any, Any]], ...] = (Live, Intents, Plans, Workers, Links, Events)

@@ -1,0 +1,33 @@
+"""What has happened, newest first."""
+
+from collections.abc import Callable
+from functools import partial
+
+from rich.text import Text
+
+from planner.overview import Event
+from tui.api import LISTED_EVENTS
+from tui.views.view import Listing
+from tui.wording import clock, plain
+
+_STYLES = {"intent": "cyan", "plan": "yellow", "link": "magenta", "process": "bold red"}
+
+
+class Events(Listing[list[Event], Event]):
+    NAME = "events"
+    ABOUT = "What has happened, newest first"
+    EMPTY = "Nothing has happened yet."
+    COLUMNS = ("at", "kind", "message")
+    NEWEST_FIRST = True
+
+    def question(self) -> Callable[[], list[Event]]:
+        return partial(self.desk.api.events, limit=LISTED_EVENTS)
+
+    def itemize(self, answer: list[Event]) -> dict[str, Event]:
+        return {str(event.id): event for event in reversed(answer)}
+
+    def row(self, item: Event) -> tuple[Text | str, ...]:
+        return clock(item.at), plain(item.kind, _STYLES.get(item.kind, "")), item.message
+
+    def describe(self, item: Event) -> Text:
+        return Text.assemble((f"{item.at.astimezone():%Y-%m-%d %H:%M:%S %Z}  ", "bold"), plain(item.message))

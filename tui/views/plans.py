@@ -1,0 +1,38 @@
+"""Every change, with its diff and its reason."""
+
+from collections.abc import Callable
+from functools import partial
+
+from rich.console import Group
+from rich.text import Text
+
+from planner.plan import Plan
+from tui.api import LISTED_PLANS
+from tui.pages.plan import plan_page
+from tui.views.view import Listing
+from tui.wording import PLAN_COLUMNS, plan_row
+
+
+class Plans(Listing[list[Plan], Plan]):
+    NAME = "plans"
+    ABOUT = "Each change: its diff, its reason, predicted against measured"
+    EMPTY = "No plans yet. Each change will be listed here, with its reason."
+    ACTIONS = frozenset({"approve", "reject", "rollback"})
+    COLUMNS = PLAN_COLUMNS
+    NEWEST_FIRST = True
+
+    @property
+    def plan(self) -> Plan | None:
+        return self.chosen
+
+    def question(self) -> Callable[[], list[Plan]]:
+        return partial(self.desk.api.plans, LISTED_PLANS)
+
+    def itemize(self, answer: list[Plan]) -> dict[str, Plan]:
+        return {str(plan.id): plan for plan in reversed(answer)}
+
+    def row(self, item: Plan) -> tuple[Text, ...]:
+        return plan_row(item)
+
+    def describe(self, item: Plan) -> Group:
+        return plan_page(item, self.desk.status)

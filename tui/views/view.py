@@ -1,0 +1,133 @@
+"""What all views share: their feed, their filter, and their loading, empty, failed and stale states."""
+
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Generic, TypeVar
+
+from rich.console import RenderableType
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Vertical
+
+from intent.status import IntentStatus, Status
+from planner.plan import Plan
+from tui.desk import Desk
+from tui.dialogs import Page
+from tui.feed import Feed
+from tui.table import LiveTable, Rows
+from tui.widgets import Detail, LiveText
+from tui.wording import plain
+
+Answer = TypeVar("Answer")
+Item = TypeVar("Item")
+
+
+class View(Vertical, Generic[Answer]):
+    NAME: ClassVar[str]
+    ABOUT: ClassVar[str]
+    EMPTY: ClassVar[str]
+    ACTIONS: ClassVar[frozenset[str]] = frozenset()  # of those that need a chosen intent, plan or plot
+    REST_S: ClassVar[float] = 0.0
+
+    def __init__(self, desk: Desk, table: LiveTable) -> None:
+        super().__init__(id=self.NAME)
+        self.desk, self.table, self.note = desk, table, LiveText(classes="note")
+        self.feed = Feed(desk, self.question, self.show, self.show_state, self.REST_S)
+        self.query_words = ""
+        self.cut_off = False  # the whole server is away, which the top line says
+
+    def question(self) -> Callable[[], Answer]:
+        raise NotImplementedError
+
+    def show(self, answer: Answer) -> None:
+        raise NotImplementedError
+
+    def show_chosen(self) -> None:
+        raise NotImplementedError
+
+    def show_status(self, status: Status) -> None:
+        """Every status, while the view is open."""
+
+    @property
+    def intent(self) -> IntentStatus | None:
+        return None
+
+    @property
+    def plan(self) -> Plan | None:
+        return None
+
+    def narrow(self, words: str) -> None:
+        self.query_words = words.strip()
+        self.table.narrow(self.query_words)
+        self.show_chosen()
+        self.show_state()
+
+    def show_state(self) -> None:
+        feed, table, lines = self.feed, self.table, []
+        if self.cut_off:
+            pass
+        elif feed.error or feed.stale_s is not None:
+            age = "FAILED" if feed.stale_s is None else f"STALE for {feed.stale_s:.0f}s"
+            lines.append(plain(f"{age}, trying again: {feed.error or 'no answer yet'}", "bold red"))
+        elif not table.given:
+            lines.append(Text(self.EMPTY if feed.answered else "Loading…", "dim"))
+        if self.query_words:
+            counts = f"  {len(table.shown)} of {len(table.given)} rows; esc shows all"
+            lines.append(Text.assemble(plain(f"/{self.query_words}", "bold cyan"), (counts, "dim")))
+        self.note.show(Text("\n").join(lines))
+        self.set_class(self.cut_off or feed.stale_s is not None, "-stale")
+
+    def on_data_table_row_highlighted(self) -> None:
+        self.show_chosen()
+
+
+class Listing(View[Answer], Generic[Answer, Item]):
+    """A table, and below it all about the row under the cursor."""
+
+    COLUMNS: ClassVar[Sequence[str]]
+    OPTIONAL: ClassVar[Sequence[str]] = ()
+    NEWEST_FIRST: ClassVar[bool] = False
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk, LiveTable(self.COLUMNS, self.OPTIONAL, follow=self.NEWEST_FIRST))
+        self.detail = Detail()
+        self.items: dict[str, Item] = {}
+        self._described: tuple[str | None, Item | None] = (None, None)
+
+    def compose(self) -> ComposeResult:
+        yield from (self.note, self.table, self.detail)
+
+    def itemize(self, answer: Answer) -> dict[str, Item]:
+        raise NotImplementedError
+
+    def row(self, item: Item) -> Sequence[Text | str]:
+        raise NotImplementedError
+
+    def describe(self, item: Item) -> RenderableType:
+        raise NotImplementedError
+
+    @property
+    def chosen(self) -> Item | None:
+        return self.items.get(self.table.selected or "")
+
+    def show(self, answer: Answer) -> None:
+        if (items := self.itemize(answer)) != self.items:
+            self.items = items
+            rows: Rows = {key: tuple(map(_cell, self.row(item))) for key, item in items.items()}
+            self.table.show(rows)
+            self.show_chosen()
+
+    def show_chosen(self) -> None:
+        key, item = self.table.selected, self.chosen
+        if key != self._described[0]:
+            self.detail.scroll_home(animate=False)
+        if (key, item) != self._described:
+            self._described = (key, item)
+            self.detail.show("" if item is None else self.describe(item))
+
+    def on_data_table_row_selected(self) -> None:
+        if (item := self.chosen) is not None:
+            self.app.push_screen(Page(self.NAME.title(), self.describe(item)))
+
+
+def _cell(cell: Text | str) -> Text:
+    return plain(cell) if isinstance(cell, str) else cell

@@ -1,0 +1,66 @@
+"""Each worker's batch, formats, tiers and hit rate."""
+
+from collections.abc import Callable
+
+from rich.table import Table
+from rich.text import Text
+
+from planner.overview import Tier, Worker
+from tui.views.view import Listing
+from tui.wording import amount, bar, grid, knob_value, plain, share, sheet
+
+
+class Workers(Listing[list[Worker], Worker]):
+    NAME = "workers"
+    ABOUT = "Batch, formats, tiers and hit rate of each worker"
+    EMPTY = "The cluster has no workers."
+    COLUMNS = ("worker", "state", "role", "device", "batch", "queue", "tokens/s", "weights", "hits", "busy")
+    OPTIONAL = ("device", "tokens/s", "role")
+
+    def question(self) -> Callable[[], list[Worker]]:
+        return self.desk.api.workers
+
+    def itemize(self, answer: list[Worker]) -> dict[str, Worker]:
+        return {worker.name: worker for worker in answer}
+
+    def row(self, item: Worker) -> tuple[Text | str, ...]:
+        name, weights = plain(item.name, "bold"), knob_value(item.formats.get("weights"))
+        if not item.up:
+            return name, Text("✗ down", "bold red"), item.role, item.device, "-", "-", "-", weights, "-", "-"
+        load = (f"{item.running}/{item.max_running}", str(item.waiting), f"{item.tokens_per_s:.0f}")
+        busy = Text.assemble(bar(item.busy, 7), f" {share(item.busy)}")
+        return name, Text("✓ up", "green"), item.role, item.device, *load, weights, share(item.hit_rate), busy
+
+    def describe(self, item: Worker) -> Table:
+        batch = f"{item.running} running of at most {item.max_running}, {item.waiting} waiting"
+        steps = f"at most {item.token_budget:,} tokens"
+        if item.step_tokens is not None:
+            steps += f"; lately {item.step_tokens:.0f} in {amount('e2e', item.step_s)}"
+        formats = [f"{knob} {knob_value(value)}" for knob, value in item.formats.items() if value is not None]
+        classes: list[tuple[Text | str, ...]] = [
+            (
+                each.name,
+                *map(str, (each.priority, each.running, each.waiting)),
+                amount("memory", each.kv_bytes),
+                Text.assemble(bar(each.busy, 7), f" {share(each.busy)}"),
+            )
+            for each in item.classes
+        ]
+        return sheet(
+            {
+                "Worker": [f"{item.name}: {item.backend} on {item.device}, {amount('memory', item.memory_bytes)} held"],
+                "Batch": [f"{batch}, {item.preemptions} preempted"],
+                "Steps": [steps],
+                "Formats": [f"{', '.join(formats)}; quality loss {amount('quality_loss', item.quality_loss)}"],
+                "Tiers": Text("\n").join(map(_tier, item.tiers)),
+                "Hit rate": [f"{share(item.hit_rate)} of prompt tokens" if item.hit_rate is not None else ""],
+                "Classes": grid(("class", "priority", "running", "waiting", "KV", "busy"), classes),
+            }
+        )
+
+
+def _tier(tier: Tier) -> Text:
+    name, used, size = plain(f"{tier.name:<7}"), tier.used_bytes, tier.size_bytes
+    if not size:
+        return Text.assemble(name, ("off", "dim"))
+    return Text.assemble(name, bar((used or 0) / size), f" {amount('memory', used)} of {amount('memory', size)}")
