@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from intent.errors import InputError, quoted
-from intent.fields import Name, Spec, one_of, with_unit
+from intent.fields import ClassName, Name, Spec, one_of, with_unit
 from intent.units import parse_bandwidth, parse_size
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -28,7 +28,7 @@ def _shaped(pattern: str, complaint: str, lower: bool = False) -> AfterValidator
     return AfterValidator(check)
 
 
-def _url(written: str) -> str:
+def http_url(written: str) -> str:
     try:
         parts = urlsplit(written)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -39,6 +39,19 @@ def _url(written: str) -> str:
     return written
 
 
+def _variable(written: str) -> str:
+    # The value is not quoted: a common slip is to paste the secret itself.
+    if not re.fullmatch(r"[A-Za-z_]\w*", written, re.A) or written.startswith(("spk_", "spt_")):
+        raise InputError("this must name an environment variable, not hold the key")
+    return written
+
+
+def _digest(written: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", written):
+        raise InputError("sha256 must be 64 hexadecimal digits: the digest of the key, not the key")
+    return written.lower()
+
+
 def _address(written: str) -> str:
     found = re.fullmatch(r"(?:\w[\w.-]*|\[[0-9a-fA-F:]+\]):(\d{1,5})", written, re.A)
     if not found or not 1 <= int(found[1]) <= 65535:
@@ -46,10 +59,11 @@ def _address(written: str) -> str:
     return written
 
 
-Url = Annotated[str, AfterValidator(_url)]
+Url = Annotated[str, AfterValidator(http_url)]
 Device = Annotated[str, _shaped(r"auto|cpu|cuda(:\d+)?", "is not a device; use auto, cpu, cuda or cuda:N", lower=True)]
 Interface = Annotated[str, _shaped(r"\w[\w.-]{0,14}", "is not an interface; use a name that `ip link` lists")]
 Namespace = Annotated[str, _shaped(r"[\w/][\w./-]{0,254}", "is not a network namespace; give its name or its path")]
+Variable = Annotated[str, AfterValidator(_variable)]
 ModelName = Annotated[str, _shaped(r"[^\s\x00-][^\x00-\x1f]{0,1023}", "is not a model; give a hub name or a path")]
 
 
@@ -92,17 +106,42 @@ class PlannerSpec(Spec):
     mode: Annotated[Mode, one_of(Mode, "mode")] = "auto"
     model: ModelName | None = None
     endpoint: Url | None = None
-    api_key_env: str | None = None
+    api_key_env: Variable | None = None
 
     @model_validator(mode="after")
     def _endpoint_is_complete(self) -> Self:
-        # The value is not quoted: a common slip is to paste the key itself.
-        if self.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w*", self.api_key_env, re.A):
-            raise InputError("apiKeyEnv must name an environment variable, not hold the key")
         if self.endpoint and not self.model:
             raise InputError("the planner has an endpoint and no model; name the model to ask there")
         if self.api_key_env and not self.endpoint:
             raise InputError("the planner has apiKeyEnv and no endpoint; add the endpoint")
+        return self
+
+
+class ApiKeySpec(Spec):
+    """An inference key, and the class of the requests that carry it."""
+
+    traffic_class: ClassName = Field(alias="class")
+    key_env: Variable | None = None
+    sha256: Annotated[str, AfterValidator(_digest)] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.key_env) == bool(self.sha256):
+            raise InputError("an API key takes either keyEnv or sha256")
+        return self
+
+
+class WebhookSpec(Spec):
+    """Where changes of an intent's state are posted."""
+
+    url: Url | None = None
+    url_env: Variable | None = None
+    secret_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _has_one_url(self) -> Self:
+        if bool(self.url) == bool(self.url_env):
+            raise InputError("a webhook takes either url or urlEnv")
         return self
 
 
@@ -113,6 +152,8 @@ class Cluster(Spec):
     cost_per_hour: float = Field(default=0.0, ge=0)
     workers: tuple[WorkerSpec, ...] = Field(default=(WorkerSpec(name="w0"),), max_length=64)
     links: tuple[LinkSpec, ...] = Field(default=(), max_length=64)
+    api_keys: tuple[ApiKeySpec, ...] = Field(default=(), max_length=1000)
+    webhooks: tuple[WebhookSpec, ...] = Field(default=(), max_length=16)
     planner: PlannerSpec = PlannerSpec()
     pin: dict[str, Any] = Field(default_factory=dict)
     quality_text: Path | None = None

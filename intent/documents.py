@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
 
 from intent import conflicts
-from intent.cluster import Cluster, LinkSpec, PlannerSpec, WorkerSpec
+from intent.cluster import ApiKeySpec, Cluster, LinkSpec, PlannerSpec, WebhookSpec, WorkerSpec
 from intent.errors import InputError, quoted, suggest
 from intent.objective import Objective
 from intent.schema import Intent, Match
@@ -24,7 +24,13 @@ MAX_INTENTS = 1000
 Model = TypeVar("Model", bound=BaseModel)
 
 _SECTIONS: dict[str, type[BaseModel]] = {"match": Match, "planner": PlannerSpec}
-_LISTS: dict[str, type[BaseModel]] = {"objectives": Objective, "workers": WorkerSpec, "links": LinkSpec}
+_LISTS: dict[str, type[BaseModel]] = {
+    "objectives": Objective,
+    "workers": WorkerSpec,
+    "links": LinkSpec,
+    "apiKeys": ApiKeySpec,
+    "webhooks": WebhookSpec,
+}
 _USED_BY = {"Intent": "setpoint apply -f", "Cluster": "setpoint serve -f"}
 
 
@@ -58,6 +64,8 @@ def read_cluster(data: bytes, source: str, check_pin: Callable[[dict[str, Any]],
                 "workers is blank; write [] for none, or leave it out for one", line=fields["workers"].line
             )
         cluster = _build(Cluster, fields, specs[0].line)
+        if "apiKeys" in fields and not cluster.api_keys:
+            raise InputError("apiKeys is empty; add a key, or leave it out to need none", line=fields["apiKeys"].line)
         if check_pin and cluster.pin:
             try:
                 check_pin(cluster.pin)

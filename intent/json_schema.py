@@ -6,8 +6,8 @@ It describes the plain spelling. The reader forgives more, and also checks what 
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from intent.cluster import Engine, Mode, Role
-from intent.fields import NAME
+from intent.cluster import Cluster, Engine, LinkSpec, Mode, PlannerSpec, Role, WorkerSpec
+from intent.fields import NAME, Spec
 from intent.schedule import DAYS
 from intent.schema import DSCP_NAMES, MAX_OBJECTIVES, MAX_TEXT, Protocol
 from intent.vocabulary import API_VERSION, LATENCY_METRICS, METRICS, Optimize, Priority
@@ -47,10 +47,10 @@ def intent_schema() -> Schema:
     )
     match = _object(
         "Other traffic on a link. A port or subnet matches either end of a connection.",
-        port={"anyOf": [_whole("A port.", 1, 65535), _text("A range.", pattern="^[0-9]{1,5}(-[0-9]{1,5})?$")]},
+        port={"anyOf": [_integer("A port.", 1, 65535), _text("A range.", pattern="^[0-9]{1,5}(-[0-9]{1,5})?$")]},
         protocol=_choice("With a port and no protocol: TCP and UDP.", get_args(Protocol)),
         subnet=_text("In CIDR form.", examples=["10.0.0.0/24"]),
-        dscp={"anyOf": [_whole("A code point.", 0, 63), {"enum": [*DSCP_NAMES, *map(str.upper, DSCP_NAMES)]}]},
+        dscp={"anyOf": [_integer("A code point.", 0, 63), {"enum": [*DSCP_NAMES, *map(str.upper, DSCP_NAMES)]}]},
     )
     spec = _object(
         "What a class of traffic must get.",
@@ -79,7 +79,7 @@ def cluster_schema() -> Schema:
         device=_text("By default auto.", pattern="^(auto|cpu|cuda(:[0-9]+)?)$"),
         engine=_choice("By default embedded.", get_args(Engine)),
         url=_url("Where an engine other than the embedded one listens."),
-        threads=_whole("CPU threads.", 1, 1024),
+        threads=_integer("CPU threads.", 1, 1024),
         netns=_text("The network namespace to run in."),
         kvAddress=_text("HOST:PORT at which it listens for KV."),
         deviceTier=_text("Memory for KV on the device, such as 2GiB."),
@@ -101,17 +101,37 @@ def cluster_schema() -> Schema:
         endpoint=_url("The base URL of an OpenAI-compatible API."),
         apiKeyEnv=_text("The environment variable that holds the endpoint's key."),
     )
+    key = _object(
+        "An inference key. It decides the class of the requests that carry it.",
+        ["class"],
+        keyEnv=_text("The environment variable that holds it."),
+        sha256=_text("Its digest.", pattern="^[0-9a-fA-F]{64}$"),
+        **{"class": _name("Of its requests.")},
+    )
+    webhook = _object(
+        "Where changes of an intent's state are posted.",
+        url=_url("Its URL."),
+        urlEnv=_text("The environment variable that holds its URL."),
+        secretEnv=_text("The environment variable that holds the secret to sign with."),
+    )
     spec = _object(
         "What exists.",
         model=_text("A hub name, a folder or a GGUF file."),
         costPerHour={"description": "In USD.", "type": "number", "minimum": 0},
-        workers={"type": "array", "items": worker},
-        links={"type": "array", "items": link},
-        planner=planner,
+        workers={"type": "array", "items": _completed(WorkerSpec, worker)},
+        links={"type": "array", "items": _completed(LinkSpec, link)},
+        apiKeys={"type": "array", "items": key, "minItems": 1},
+        webhooks={"type": "array", "items": webhook},
+        planner=_completed(PlannerSpec, planner),
         pin={"description": "Worker knobs that the planner must leave at these values.", "type": "object"},
         qualityText=_text("A file on which quality loss is measured."),
     )
-    return _document("Cluster", spec, named=False)
+    return _document("Cluster", _completed(Cluster, spec), named=False)
+
+
+def _completed(model: type[Spec], schema: Schema) -> Schema:
+    """With every key that the model reads, so that an editor never marks a valid one."""
+    return schema | {"properties": {field.alias: {} for field in model.model_fields.values()} | schema["properties"]}
 
 
 def _document(kind: str, spec: Schema, named: bool) -> Schema:
@@ -142,7 +162,7 @@ def _choice(about: str, words: Iterable[str]) -> Schema:
     return _text(about, enum=list(words))
 
 
-def _whole(about: str, least: int, most: int) -> Schema:
+def _integer(about: str, least: int, most: int) -> Schema:
     return {"description": about, "type": "integer", "minimum": least, "maximum": most}
 
 

@@ -85,7 +85,7 @@ class Link(BaseModel):
 class Event(BaseModel):
     id: int
     at: datetime
-    kind: str  # intent, plan, planner, link or process
+    kind: str  # intent, plan, planner, link, process or webhook
     message: str
 
 

@@ -30,6 +30,7 @@ class Round(BaseModel):
 class Plan(BaseModel):
     id: int = 0
     created_at: datetime
+    applied_at: datetime | None = None  # when its probation began
     trigger: Trigger
     proposed_by: Proposer
     changes: list[Change]

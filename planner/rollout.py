@@ -90,6 +90,7 @@ class Rollout:
         self.pending = None
         try:
             probation = Probation(plan, self.desired.tuned(plan.changes), self._clock.monotonic(), before)
+            plan.applied_at = self._clock.now()
             self.record(plan, "probation", "")
             expires_s = probation.deadline_s + LEASE_MARGIN_S
             self._targets.attempt(self.desired.configuration, probation.trial.configuration, expires_s)

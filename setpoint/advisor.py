@@ -2,6 +2,7 @@
 
 import logging
 import socket
+import ssl
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ import httpx
 from intent.cluster import Cluster, WorkerSpec
 from planner.loop.graph import AdviceError
 from planner.loop.prompt import Message
-from setpoint.client import is_loopback
+from setpoint.connection import is_loopback
 from setpoint.endpoints import api_key, api_root
 from setpoint.fleet import Fleet
 
@@ -31,6 +32,7 @@ class Endpoint:
     model: str
     key: str | None
     max_tokens: int = LOCAL_ANSWER_TOKENS
+    verify: ssl.SSLContext | bool = True
 
     def ask(self, messages: Sequence[Message], schema: dict[str, Any], timeout_s: float) -> str:
         body = {
@@ -50,6 +52,7 @@ class Endpoint:
                 headers={"Authorization": f"Bearer {self.key}"} if self.key else None,
                 timeout=max(timeout_s, 0.001),
                 trust_env=not is_loopback(self.url),
+                verify=self.verify,
             )
             return str(response.raise_for_status().json()["choices"][0]["message"]["content"])
         except httpx.TimeoutException:
@@ -106,7 +109,8 @@ def advisor_for(fleet: Fleet, state: Path) -> Endpoint | OwnEngine:
     if spec.endpoint:
         return Endpoint(api_root(spec.endpoint), model, api_key(spec), REMOTE_ANSWER_TOKENS)
     if cluster.workers and model == cluster.model:
-        return Endpoint(f"{fleet.inference_url}/v1", model, fleet.planner_key)
+        verify = fleet.certificate.pinned() if fleet.certificate else True
+        return Endpoint(f"{fleet.inference_url}/v1", model, fleet.planner_key, verify=verify)
     return OwnEngine(model, state / "planner")
 
 

@@ -34,7 +34,7 @@ class Audit:
         self._store = store
 
     def record(self, by: Identity, deeds: Iterable[Deed]) -> None:
-        """The change has been made by now, so a record that cannot be stored is logged and does not fail the request."""
+        """The change is made by now, so a failure to store this is logged and does not fail the request."""
         who = {"at": datetime.now(UTC).isoformat(timespec="milliseconds"), "by": by.name, "role": by.role}
         rows = []
         for deed in deeds:

@@ -13,9 +13,9 @@ from planner.overview import AccessRole, Event, Identity, Link, Worker
 from planner.plan import Plan
 from planner.results import Applied, Manifest
 from setpoint.api import models
-from setpoint.connection import CONNECT_TIMEOUT_S, DEFAULT_URL, ApiError, Connection, base_url, is_loopback
+from setpoint.connection import DEFAULT_URL, ApiError, Connection
 
-__all__ = ["CONNECT_TIMEOUT_S", "DEFAULT_URL", "ApiError", "Client", "base_url", "is_loopback"]
+__all__ = ["DEFAULT_URL", "ApiError", "Client"]
 
 
 class Client:

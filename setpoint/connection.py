@@ -64,6 +64,12 @@ def is_loopback_host(host: str) -> bool:
         return host == "localhost"
 
 
+def own_url(host: str, port: int, tls: bool) -> str:
+    """By which this machine reaches a port that is bound to `host`."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
 def trusting(ca_file: str | Path) -> ssl.SSLContext:
     """Raises ValueError if the file holds no certificate."""
     try:

@@ -23,6 +23,7 @@ from setpoint.fleet import Fleet
 from setpoint.store import Missing, Store
 from setpoint.translation import Translator
 from setpoint.versions import Expected
+from setpoint.webhooks import Webhooks
 
 TICK_S = 1.0
 STALLED_S = 180.0
@@ -49,9 +50,11 @@ class Amendment:
 
 
 class ControlPlane:
-    def __init__(self, controller: Controller, store: Store, fleet: Fleet, translator: Translator) -> None:
+    def __init__(
+        self, controller: Controller, store: Store, fleet: Fleet, translator: Translator, webhooks: Webhooks
+    ) -> None:
         self.store, self.translator, self.audit = store, translator, Audit(store)
-        self._controller, self._fleet = controller, fleet
+        self._controller, self._fleet, self._webhooks = controller, fleet, webhooks
         self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="control")
@@ -155,11 +158,11 @@ class ControlPlane:
 
     def _tick(self) -> None:
         for restart in self._fleet.revive():
-            log.warning("%s", restart)
             self.store.record("process", restart)
         reports = self._fleet.reports()
         with self.controller() as controller:
             controller.tick(reports)
+        self._webhooks.observe(self._controller.status().intents)
         self._ticked_at = time.monotonic()
 
 

@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import secrets
 import threading
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Literal
 
@@ -42,7 +43,9 @@ def digest(secret: bytes) -> str:
 class Credentials:
     """Checks read memory only: a request with a wrong token costs the database nothing."""
 
-    def __init__(self, store: Store, admin_token: str) -> None:
+    def __init__(self, store: Store, admin_token: str, publish_keys: Callable[[dict[str, str], bool], None]) -> None:
+        """`publish_keys` is told the class of each key that holds, by its digest, and whether any was ever made."""
+        self._publish_keys = publish_keys
         self._store, self._admin_digest = store, digest(admin_token.encode(errors="surrogateescape"))
         self._lock = threading.Lock()
         self._load()
@@ -50,10 +53,6 @@ class Credentials:
     def identify(self, token: bytes) -> Identity | None:
         given = digest(token)
         return SERVER_ADMIN if hmac.compare_digest(given, self._admin_digest) else self._holders.get(given)
-
-    def key_classes(self) -> dict[str, str]:
-        """The class of each key that holds, by its digest."""
-        return {row.digest: row.grant for row in self._rows if row.kind == "key" and not row.revoked_at}
 
     def listed(self, kind: Kind) -> list[Credential]:
         return [_shown(row) for row in self._rows if row.kind == kind]
@@ -95,6 +94,8 @@ class Credentials:
             for row in self._rows
             if row.kind == "token" and not row.revoked_at
         }
+        keys = [row for row in self._rows if row.kind == "key"]
+        self._publish_keys({row.digest: row.grant for row in keys if not row.revoked_at}, bool(keys))
 
 
 def _shown(row: _CredentialRow) -> Credential:

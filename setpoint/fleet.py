@@ -20,10 +20,12 @@ from enforcers.link.policy import LinkReport
 from engine import wire
 from engine.checkpoint import ModelError, fetch
 from engine.reports import GatewayReport, WorkerInfo, WorkerReport
+from engine.tls import Certificate
 from intent.cluster import Cluster, LinkSpec, WorkerSpec
 from intent.errors import InputError
 from planner.assurance.metrics import Reports
 from planner.site import Site
+from setpoint.connection import own_url
 from setpoint.lab.namespaces import in_netns
 from setpoint.processes import Child, end, recorded
 from setpoint.secrets import kept_secret
@@ -39,8 +41,17 @@ class StartError(OSError):
 
 
 class Fleet:
-    def __init__(self, cluster: Cluster, state: Path, host: str, port: int) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        state: Path,
+        host: str,
+        port: int,
+        keys: Path | None = None,
+        certificate: Certificate | None = None,
+    ) -> None:
         self.cluster, self._state, self._host, self.port = cluster, state, host, port
+        self._keys, self.certificate = keys, certificate
         self._run = _socket_folder(state)
         self.planner_key = kept_secret(state / "planner-key")
         self.children: dict[str, Child] = {}
@@ -52,8 +63,7 @@ class Fleet:
 
     @property
     def inference_url(self) -> str:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self._host, self._host)
-        return f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
+        return own_url(self._host, self.port, self.certificate is not None)
 
     def start(self, stopping: Callable[[], bool] = lambda: False) -> Site:
         """Returns once every model is loaded and measured. Call `stop` whether it succeeds or not."""
@@ -136,6 +146,8 @@ class Fleet:
 
     def _gateway(self, model: str) -> Child:
         options = {"model": model, "model-name": self.cluster.model, "host": self._host, "port": self.port}
+        chain, key = self.certificate or (None, None)
+        options |= {"keys": self._keys, "tls-cert": chain, "tls-key": key}
         workers = [f"--worker={self._path(worker_target(each.name), '.requests')}" for each in self.cluster.workers]
         child = self._child(GATEWAY, "engine.gateway", [*_options(options), *workers])
         child.env = {"SETPOINT_PLANNER_KEY": self.planner_key}
@@ -188,7 +200,7 @@ def _socket_folder(state: Path) -> Path:
 
 def _is_healthy(url: str) -> bool:
     try:
-        return httpx.get(f"{url}/health", trust_env=False, verify=False).is_success  # plain HTTP: no roots to load
+        return httpx.get(f"{url}/health", trust_env=False, verify=False).is_success  # our own port, and no secret
     except httpx.HTTPError:
         return False
 

@@ -8,13 +8,16 @@ import socket
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import uvicorn
 
 from enforcers.enforcer import Enforcers
+from engine import logs
+from engine.tls import Certificate
 from intent.cluster import Cluster
 from intent.errors import InputError
 from planner import preview
@@ -23,17 +26,21 @@ from planner.rounds import Rounds
 from planner.site import Site
 from setpoint.advisor import advisor_for
 from setpoint.api.app import create_app
+from setpoint.connection import is_loopback_host, own_url
 from setpoint.control import ControlPlane, SystemClock
 from setpoint.corrections import Corrections
 from setpoint.credentials import Credentials
 from setpoint.endpoints import translation_endpoint
+from setpoint.exposure import Exposure, InferenceKeys
 from setpoint.fleet import Fleet, StartError
-from setpoint.secrets import kept_secret
-from setpoint.state import TOKEN_FILE
+from setpoint.secrets import from_environment, kept_secret
+from setpoint.state import DATABASE_FILE, TOKEN_FILE
 from setpoint.store import Store
 from setpoint.translation import Translator
+from setpoint.webhooks import Webhooks
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_PRIVATE = Exposure()
 log = logging.getLogger(__name__)
 
 
@@ -45,12 +52,14 @@ class Server:
     site: Site
 
 
-def serve(cluster: Cluster, state: Path, host: str, port: int, inference_port: int) -> None:
+def serve(cluster: Cluster, state: Path, host: str, port: int, inference_port: int, exposure: Exposure) -> None:
     """Until a signal says to stop."""
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%H:%M:%S", level=logging.WARNING)
+    logs.configure("control", logging.WARNING)
     logging.getLogger("setpoint").setLevel(logging.INFO)
     try:
-        with stop_on_signals(), running(cluster, state, host, port, inference_port) as server:
+        with stop_on_signals(), running(cluster, state, host, port, inference_port, exposure) as server:
+            if not exposure.certificate and not all(map(is_loopback_host, (host, exposure.inference_host or host))):
+                log.warning("tokens, keys and prompts cross the network in the clear; see --tls-cert")
             for note in preview.notes(server.site):
                 log.warning("%s", note)
             log.info("ready: control on %s, inference on %s, state in %s", server.url, server.inference_url, state)
@@ -78,29 +87,40 @@ def stop_on_signals() -> Iterator[None]:
 
 
 @contextmanager
-def running(cluster: Cluster, state: Path, host: str, port: int, inference_port: int) -> Iterator[Server]:
-    state = state.absolute()
+def running(
+    cluster: Cluster, state: Path, host: str, port: int, inference_port: int, exposure: Exposure = _PRIVATE
+) -> Iterator[Server]:
+    """Whatever can be refused is refused before any model loads."""
+    state, inference_host, certificate = state.absolute(), exposure.inference_host or host, exposure.certificate
     with ExitStack() as stack:
         stack.enter_context(_owning(state))
+        token = _admin_token(state)
+        store = stack.enter_context(closing(Store(state / DATABASE_FILE)))
+        keys = InferenceKeys(cluster, state, inference_host, exposure.open_inference)
+        credentials = Credentials(store, token, keys.publish)
         listener = stack.enter_context(_bound(host, port))
-        token = os.environ.get("SETPOINT_TOKEN", "").strip() or kept_secret(state / TOKEN_FILE)
-        store = Store(state / "setpoint.db")
-        stack.callback(store.close)
-        fleet = Fleet(cluster, state, host, inference_port)
-        stack.callback(fleet.stop)
-        advisor = advisor_for(fleet, state)
-        stack.callback(advisor.close)
         translator = Translator(Corrections(store), translation_endpoint(cluster.planner))
+        webhooks = stack.enter_context(closing(Webhooks(cluster.webhooks, partial(store.record, "webhook"))))
+        fleet = Fleet(cluster, state, inference_host, inference_port, keys.path, certificate)
+        stack.callback(fleet.stop)
+        advisor = stack.enter_context(closing(advisor_for(fleet, state)))
         if cluster.workers:
             log.info("loading %s; the first start also measures its formats, for about a minute", cluster.model)
         site = fleet.start()
         controller = Controller(site, store, Enforcers(fleet.sockets), Rounds(advisor), SystemClock())
-        plane = ControlPlane(controller, store, fleet, translator)
+        plane = ControlPlane(controller, store, fleet, translator, webhooks)
         plane.start()
         stack.callback(plane.stop)
-        stack.enter_context(_answering(plane, Credentials(store, token), listener))
-        url = f"{fleet.inference_url.rpartition(':')[0]}:{listener.getsockname()[1]}"
-        yield Server(url, fleet.inference_url, token, site)
+        stack.enter_context(_answering(plane, credentials, listener, certificate))
+        yield Server(
+            own_url(host, listener.getsockname()[1], certificate is not None), fleet.inference_url, token, site
+        )
+
+
+def _admin_token(state: Path) -> str:
+    if os.environ.get("SETPOINT_TOKEN", "").strip():
+        return from_environment("SETPOINT_TOKEN", "a token")
+    return kept_secret(state / TOKEN_FILE)
 
 
 @contextmanager
@@ -131,9 +151,21 @@ def _bound(host: str, port: int) -> socket.socket:
 
 
 @contextmanager
-def _answering(plane: ControlPlane, credentials: Credentials, listener: socket.socket) -> Iterator[None]:
+def _answering(
+    plane: ControlPlane, credentials: Credentials, listener: socket.socket, certificate: Certificate | None
+) -> Iterator[None]:
     app = create_app(plane, credentials, lambda: server.should_exit)
-    config = uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=3, lifespan="off")
+    chain, key = certificate or (None, None)
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=3,
+        lifespan="off",
+        ssl_certfile=chain,
+        ssl_keyfile=key,
+    )
     server: uvicorn.Server = uvicorn.Server(config)
     thread = threading.Thread(target=server.run, args=([listener],), name="api")
     thread.start()

@@ -6,6 +6,7 @@ from pathlib import Path
 import platformdirs
 
 TOKEN_FILE = "token"
+DATABASE_FILE = "setpoint.db"
 
 
 def default_state_dir() -> Path:

@@ -1,5 +1,6 @@
 """Intents, plans, events and the planner's settings, in SQLite."""
 
+import logging
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from planner.plan import Plan
 FORMAT_VERSION = 1
 EVENTS_KEPT = 10_000
 LARGEST_ID = 2**53 - 1  # exact in every reader of JSON
+log = logging.getLogger(__name__)
 
 
 class StoreError(OSError):
@@ -61,6 +63,8 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        if not path.exists():
+            path.touch(0o600)  # SQLite gives its other files the same mode
         self._engine = create_engine(f"sqlite:///{path.name}", creator=lambda: _connect(path))
         with self.session() as session:
             version = session.connection().execute(text("PRAGMA user_version")).scalar_one()
@@ -118,6 +122,9 @@ class Store:
             return _plan(row) if row else None
 
     def record(self, kind: str, message: str) -> None:
+        """An event, which is logged too."""
+        level = logging.WARNING if kind in ("process", "webhook") else logging.INFO
+        log.log(level, "%s", message, extra={"fields": {"event": kind}})
         with self.session() as session:
             row = _EventRow(at=datetime.now(UTC).isoformat(timespec="milliseconds"), kind=kind, message=message)
             session.add(row)

@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from enforcers.link import netns
 from enforcers.link.errors import LinkError
-from engine import wire
+from engine import logs, wire
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ def main() -> None:
     parser.add_argument("--take-over", action="store_true", help="replace someone else's root qdisc until we stop")
     parser.add_argument("--ingress", action="store_true", help="also shape what arrives")
     arguments = parser.parse_args()
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure(f"link/{arguments.name}", logging.WARNING)
     try:
         if sys.platform != "linux":
             raise LinkError("shaping needs Linux; remove the link from the cluster file")

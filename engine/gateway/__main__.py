@@ -4,49 +4,54 @@ import argparse
 import asyncio
 import contextlib
 import gc
-import logging
 import os
 import resource
 import signal
 import socket
+import ssl
 import sys
 from pathlib import Path
 from typing import NoReturn
 
 import uvloop
 
+from engine import logs
 from engine.checkpoint import ModelError, fetch
 from engine.gateway import limits
+from engine.gateway.keys import Keys
 from engine.gateway.orders import Orders
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.workers import Worker
+from engine.tls import Certificate
 
 
 def main() -> None:
     options = _options()
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s gateway %(levelname)s %(message)s")
+    logs.configure("gateway")
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the other cores are the kernels'
     _allow_many_connections()
     listener = _listen(options.host, options.port)
     try:
         orders = Orders.load(fetch(options.model)) if options.worker else None
-    except ModelError as error:
+        tls = Certificate(options.tls_cert, options.tls_key).serving() if options.tls_cert else None
+    except (ModelError, ValueError) as error:
         _give_up(str(error))
     workers = [Worker(path) for path in options.worker]
-    gateway = Gateway(options.model_name or options.model, orders, workers, os.environ.get("SETPOINT_PLANNER_KEY"))
+    planner_key = os.environ.get("SETPOINT_PLANNER_KEY")
+    gateway = Gateway(options.model_name or options.model, orders, workers, planner_key, Keys(options.keys))
     gc.freeze()  # or every full collection walks all the modules, while every stream waits
     try:
-        uvloop.run(_run(gateway, listener, options.control))
+        uvloop.run(_run(gateway, listener, options.control, tls))
     except OSError as error:
         _give_up(f"can't listen at {options.control}: {error}")
 
 
-async def _run(gateway: Gateway, listener: socket.socket, control: Path) -> None:
+async def _run(gateway: Gateway, listener: socket.socket, control: Path, tls: ssl.SSLContext | None) -> None:
     stop = asyncio.Event()
     for number in signal.SIGTERM, signal.SIGINT:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with serving(gateway, listener, control):
+    async with serving(gateway, listener, control, tls):
         await stop.wait()
 
 
@@ -56,6 +61,9 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--model-name", help="what clients see; the default is --model")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--keys", type=Path, help="the file of the keys' digests; without it none is needed")
+    parser.add_argument("--tls-cert", type=Path)
+    parser.add_argument("--tls-key", type=Path)
     parser.add_argument("--control", type=Path, required=True, help="the socket for the control plane's calls")
     parser.add_argument("--worker", type=Path, nargs="*", action="extend", default=[], help="workers' request sockets")
     return parser.parse_args()

@@ -23,6 +23,8 @@ def error_response(error: ApiError) -> web.Response:
     response = json_response(error.body(), error.status)
     if error.retry_after_s is not None:
         response.headers["Retry-After"] = str(math.ceil(min(error.retry_after_s, _LONGEST_RETRY_S)))
+    if error.status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
     return response
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import time
-import traceback
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -30,10 +29,12 @@ def application(gateway: Gateway) -> web.Application:
     async def chat(request: web.Request) -> web.StreamResponse:
         return await gateway.complete(request, ChatBody)
 
-    async def models(_: web.Request) -> web.Response:
+    async def models(request: web.Request) -> web.Response:
+        gateway.authenticate(request)
         return json_response({"object": "list", "data": [model_card()] if gateway.router.workers else []})
 
-    async def model(_: web.Request) -> web.Response:
+    async def model(request: web.Request) -> web.Response:
+        gateway.authenticate(request)
         if not gateway.router.workers:
             raise web.HTTPNotFound
         return json_response(model_card())
@@ -64,17 +65,16 @@ def application(gateway: Gateway) -> web.Application:
 async def _openai_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except ApiError as error:
+        return error_response(error)
     except web.HTTPClientError as error:
         message = f"{error.reason}: {request.method} {request.rel_url.raw_path!a}"
         response = error_response(ApiError(error.status, "invalid", message))
         if "Allow" in error.headers:
             response.headers["Allow"] = error.headers["Allow"]
         return response
-    except Exception as error:
-        # The exception's message may quote a prompt, so only its type and place are logged.
-        log.error(
-            "a request failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-        )
+    except Exception:
+        log.exception("a request failed")
         if request.writer.output_size and request.transport:
             request.transport.abort()  # part of an answer is out, and must not pass for all of it
         return error_response(ApiError(500, "failed", "an internal error; the gateway's log has its place"))

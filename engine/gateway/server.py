@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import socket
+import ssl
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -21,7 +22,9 @@ _SILENT = logging.Logger("silent", logging.CRITICAL)
 
 
 @contextlib.asynccontextmanager
-async def serving(gateway: Gateway, listener: socket.socket, control: Path) -> AsyncIterator[None]:
+async def serving(
+    gateway: Gateway, listener: socket.socket, control: Path, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     """Serve inside the block, and drain on leaving it."""
     async with contextlib.AsyncExitStack() as stack:
         calls = await wire.serve(
@@ -40,6 +43,6 @@ async def serving(gateway: Gateway, listener: socket.socket, control: Path) -> A
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
-        await web.SockSite(runner, listener, backlog=limits.OPEN_REQUESTS).start()
+        await web.SockSite(runner, listener, backlog=limits.OPEN_REQUESTS, ssl_context=tls).start()
         stack.push_async_callback(gateway.drain)
         yield

@@ -15,6 +15,7 @@ from engine.gateway.classes import Classifier
 from engine.gateway.delivery import error_response, send_stream, send_whole
 from engine.gateway.errors import ApiError, Fate, invalid, unavailable
 from engine.gateway.generation import Generation
+from engine.gateway.keys import Holder, Keys
 from engine.gateway.ledger import Ledger, Meter
 from engine.gateway.metrics import Metrics
 from engine.gateway.orders import Order, Orders
@@ -32,7 +33,12 @@ _DRAIN_POLL_S = 0.02
 
 class Gateway:
     def __init__(
-        self, model_name: str, orders: Orders | None, workers: Sequence[Worker], planner_key: str | None
+        self,
+        model_name: str,
+        orders: Orders | None,
+        workers: Sequence[Worker],
+        planner_key: str | None,
+        keys: Keys | None = None,
     ) -> None:
         self.model_name = model_name
         self.router = Router(workers)
@@ -40,7 +46,7 @@ class Gateway:
         self.draining = False
         self._orders = orders
         self._lease = lease = Lease(GatewayKnobs())
-        self._classifier = Classifier(lambda: lease.value, planner_key)
+        self._classifier = Classifier(lambda: lease.value, planner_key, keys or Keys())
         self._gates = Gates(lambda: lease.value)
         self._ledger = Ledger()
         self._generations: set[Generation] = set()
@@ -70,14 +76,20 @@ class Gateway:
         for generation in self._generations:
             generation.fail(_shutting_down())
 
+    def authenticate(self, request: web.Request) -> Holder | None:
+        return self._classifier.holder(request.headers)
+
     async def complete(self, request: web.Request, kind: type[ChatBody | CompletionBody]) -> web.StreamResponse:
         arrived_at = time.monotonic()
-        traffic_class = self._classifier.classify(request.headers, arrived_at)
+        holder = self.authenticate(request)
+        traffic_class = self._classifier.classify(holder, request.headers, arrived_at)
         meter = Meter(self._ledger, self.metrics.of(traffic_class), traffic_class, arrived_at)
         fate: Fate = "invalid"  # until its body has come, a client that leaves has not waited for us
         try:
             data = await _receive(request)
             body = read_body(data, kind)
+            if holder:  # no key may learn from the cache what another has sent
+                body.cache_salt = f"{holder.tenant}/{body.cache_salt or ''}"
             fate = "hung_up"
             if self.draining:
                 raise _shutting_down()

@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import NoReturn, get_args
 
+from engine import logs
 from engine.reports import Role
 
 
@@ -32,7 +33,7 @@ def parse() -> Namespace:
 
 def main() -> None:
     arguments = parse()
-    logging.basicConfig(format=f"worker {arguments.name.replace('%', '%%')}: %(message)s")
+    logs.configure(f"worker/{arguments.name}", logging.WARNING)
     opened: list[Path] = []
 
     def end(status: int) -> NoReturn:

@@ -11,11 +11,11 @@ from starlette.exceptions import HTTPException
 
 from intent.errors import InputError
 from planner.controller import Refusal
-from setpoint.store import Missing, StoreError
+from setpoint.store import Missing
 from setpoint.versions import Outdated
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES: dict[type[Exception], int] = {Missing: 404, Refusal: 409, Outdated: 412, InputError: 422, StoreError: 503}
+_STATUSES: dict[type[Exception], int] = {Missing: 404, Refusal: 409, Outdated: 412, InputError: 422, OSError: 503}
 
 
 class Problem(BaseModel):

@@ -5,22 +5,29 @@ import inspect
 import io
 import os
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from intent.errors import InputError
+from setpoint.cli.options import Group
 from setpoint.cli.output import BAD_INPUT, INTERRUPTED, REFUSED, Failure, print_json, warn
 
 # The module of each command, in the order of the help.
 COMMANDS = {
     **dict.fromkeys(("demo", "serve", "tui", "doctor"), "running"),
-    **dict.fromkeys(("validate", "translate"), "offline"),
-    **dict.fromkeys(("plan", "apply", "status", "wait", "delete"), "intents"),
-    **dict.fromkeys(("history", "explain", "approve", "rollback", "freeze", "resume"), "plans"),
+    "validate": "offline",
+    **dict.fromkeys(("translate", "correct", "corrections"), "sentences"),
+    **dict.fromkeys(("plan", "apply", "delete"), "changes"),
+    **dict.fromkeys(("status", "get", "wait"), "intents"),
+    **dict.fromkeys(("history", "explain", "approve", "reject", "rollback", "freeze", "resume"), "plans"),
+    **dict.fromkeys(("workers", "links", "events"), "watching"),
+    **dict.fromkeys(("whoami", "token", "key", "audit"), "access"),
     **dict.fromkeys(("replay", "capacity"), "traces"),
     "bench": "bench",
 }
+_EXAMPLES = "\n\nExamples:"
 _PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}
 
 
@@ -31,14 +38,27 @@ def create_app(wanted: str) -> typer.Typer:
     app.callback(invoke_without_command=True)(_root)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
         command = getattr(importlib.import_module(f"setpoint.cli.{COMMANDS[name]}"), name)
-        words, _, examples = (inspect.getdoc(command) or "").partition("\n\nExamples:")
-        app.command(
-            help=words,
-            short_help=words.splitlines()[0],
-            epilog=f"\b\nExamples:{examples}",  # \b keeps them from being reflowed
-            context_settings=_PASSING_ON if name == "bench" else None,
-        )(command)
+        if isinstance(command, Group):
+            group = typer.Typer(rich_markup_mode=None, help=command.help, epilog=_examples(*command.commands.values()))
+            for verb, function in command.commands.items():
+                _add(group, verb, function)
+            app.add_typer(group, name=name, short_help=command.help)
+        else:
+            _add(app, name, command)
     return app
+
+
+def _add(app: typer.Typer, name: str, command: Callable[..., None]) -> None:
+    words = (inspect.getdoc(command) or "").partition(_EXAMPLES)[0]
+    settings = _PASSING_ON if name == "bench" else None
+    app.command(
+        name, help=words, short_help=words.splitlines()[0], epilog=_examples(command), context_settings=settings
+    )(command)
+
+
+def _examples(*commands: Callable[..., None]) -> str:
+    lines = "".join((inspect.getdoc(command) or "").partition(_EXAMPLES)[2] for command in commands)
+    return f"\b\nExamples:{lines}"  # \b keeps them from being reflowed
 
 
 def run(args: list[str]) -> int:

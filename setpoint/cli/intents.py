@@ -1,67 +1,20 @@
-"""Commands that read or change a server's intents."""
+"""Commands that read a server's intents."""
 
-import sys
 import time
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Literal
 
 import typer
+from rich.text import Text
 
-from intent.errors import InputError
 from intent.status import IntentStatus
 from intent.status import State as IntentState
 from intent.units import parse_duration
-from planner.results import Applied
-from setpoint.cli.files import as_one, read_files
-from setpoint.cli.options import Files, Json, State, Url, connect
-from setpoint.cli.output import BAD_INPUT, REFUSED, Failure, print_json, say, table, warn
-from tui.wording import INTENT_COLUMNS, change_lines, forecast_lines, intent_rows, sheet
-
-if TYPE_CHECKING:
-    from setpoint.client import Client
+from setpoint.cli.options import Json, Name, State, Url, connect, intent_names
+from setpoint.cli.output import REFUSED, print_file, print_json, say, table, warn, working
+from tui.wording import INTENT_COLUMNS, budget, intent_rows
 
 POLL_S = 0.5
-
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The intent.")]
-
-
-def plan(files: Files = None, url: Url = None, state: State = None, as_json: Json = False) -> None:
-    """Show what applying would change, and change nothing.
-
-    Examples:
-      setpoint plan -f chat.yaml
-    """
-    file = as_one(read_files(files))
-    with connect(url, state) as client:
-        _report(client.apply(file.data, file.source, dry_run=True), as_json, dry_run=True)
-
-
-def apply(
-    text: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="What you want, in words.")] = None,
-    files: Files = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Apply a sentence without asking.")] = False,
-    url: Url = None,
-    state: State = None,
-    as_json: Json = False,
-) -> None:
-    """Store intents, from files or from a sentence.
-
-    Everything is stored or nothing is, and applying again changes nothing. A sentence is read back first.
-
-    Examples:
-      setpoint apply -f chat.yaml -f more-intents/
-      setpoint apply "Chat should start answering within 800 ms"
-    """
-    if bool(text) == bool(files):
-        raise InputError("give either a sentence or -f FILE")
-    sentence = " ".join(text or [])
-    if sentence == "-" or sentence.lower().endswith((".yaml", ".yml", ".json")):
-        raise InputError(f"that looks like a file; write `setpoint apply -f {sentence}`")
-    with connect(url, state) as client:
-        if files:
-            applied = client.apply(*as_one(read_files(files)))
-        else:
-            applied = client.accept(_confirmed(client, sentence, yes))
-    _report(applied, as_json)
+COLUMNS = (*INTENT_COLUMNS[:-1], "budget", INTENT_COLUMNS[-1])
 
 
 def status(url: Url = None, state: State = None, as_json: Json = False) -> None:
@@ -78,8 +31,8 @@ def status(url: Url = None, state: State = None, as_json: Json = False) -> None:
     if as_json:
         print_json(found)
         return
-    rows = [row for intent in found.intents for row in intent_rows(intent)]
-    say(table(INTENT_COLUMNS, rows) if rows else "No intents yet. State one with `setpoint apply`.", "")
+    rows = [row for intent in found.intents for row in _rows(intent)]
+    say(table(COLUMNS, rows) if rows else "No intents yet. State one with `setpoint apply`.", "")
     say(f"Planner ({found.mode}): {found.planner}" if found.planner else f"Planner: {found.mode}", *found.notes)
     if found.unclaimed:
         say(f"Unclaimed classes, served as default: {', '.join(found.unclaimed)}")
@@ -104,9 +57,10 @@ def wait(
         return intent.state == wanted and intent.observed_generation >= intent.generation
 
     deadline = time.monotonic() + parse_duration(timeout)
-    with connect(url, state) as client:
+    with connect(url, state) as client, working(f"Waiting for {name}") as progress:
         intent = client.intent(name)
         while not reached(intent) and (left_s := deadline - time.monotonic()) > 0:
+            progress(f"{intent.name} is {intent.state}, {left_s:.0f}s left: {intent.reason}")
             time.sleep(min(POLL_S, left_s))
             try:
                 intent = client.intent(name)
@@ -117,49 +71,40 @@ def wait(
     if as_json:
         print_json(intent)
     else:
-        say(table(INTENT_COLUMNS, intent_rows(intent)))
+        say(table(COLUMNS, _rows(intent)))
     if not reached(intent):
         warn(f"{intent.name} is not {wanted} after {timeout}", "error")
         raise typer.Exit(REFUSED)
 
 
-def delete(name: Name, url: Url = None, state: State = None, as_json: Json = False) -> None:
-    """Remove an intent.
+def get(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="By default all.", autocompletion=intent_names)
+    ] = None,
+    output: Annotated[Literal["yaml", "json"], typer.Option("--output", "-o", case_sensitive=False)] = "yaml",
+    url: Url = None,
+    state: State = None,
+    as_json: Json = False,
+) -> None:
+    """Print stored intents, in a form that applies again unchanged.
 
     Examples:
-      setpoint delete backup
+      setpoint get -o yaml > intents.yaml
+      setpoint get chat | sed s/800ms/600ms/ | setpoint apply -f -
     """
     with connect(url, state) as client:
-        _report(client.delete(name), as_json)
+        if names and names[0] in ("intent", "intents") and all(i.name != names[0] for i in client.status().intents):
+            names = names[1:]  # as kubectl has taught
+        manifests = [client.manifest(name) for name in dict.fromkeys(names)] if names else [client.manifest()]
+    text = "---\n".join(manifest.yaml for manifest in manifests)
+    if as_json or output == "json":
+        from intent.documents import read_intents
+
+        print_json([intent.document() for intent in read_intents(text.encode(), "the server's answer")] if text else [])
+    else:
+        print_file(text)
 
 
-def _confirmed(client: "Client", sentence: str, yes: bool) -> dict[str, Any]:
-    translation = client.translate(sentence)
-    if "question" in translation:
-        raise Failure(f"nothing was applied. {translation['question']}", BAD_INPUT)
-    say(translation["read_back"], *(f"Assumed: {each}" for each in translation["assumptions"]), stderr=True)
-    if not yes:
-        if not (sys.stdin and sys.stdin.isatty()):
-            raise Failure("nothing was applied: there is no terminal to ask on; add --yes to accept this reading")
-        print("Apply this? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise Failure("nothing was applied")
-    return translation
-
-
-def _report(applied: Applied, as_json: bool, dry_run: bool = False) -> None:
-    for warning in applied.warnings:
-        warn(warning)
-    if as_json:
-        print_json(applied)
-        return
-    done = {"created": applied.created, "changed": applied.changed, "deleted": applied.deleted}
-    say(*(f"{name} {'would be ' * dry_run}{verb}" for verb, names in done.items() for name in names))
-    say(*(f"{name} unchanged" for name in applied.unchanged))
-    sections = {
-        "Changes": change_lines(applied.changes),
-        "Effect": forecast_lines(applied.predicted, {}),
-        "As tc": applied.commands if dry_run else [],
-    }
-    if any(sections.values()):
-        say("", sheet(sections))
+def _rows(intent: IntentStatus) -> list[tuple[Text, ...]]:
+    budgets = [budget(objective) for objective in intent.objectives] or [Text("-")]
+    return [(*row[:-1], left, row[-1]) for row, left in zip(intent_rows(intent), budgets, strict=True)]

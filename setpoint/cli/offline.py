@@ -1,16 +1,9 @@
 """Commands about intents that need no server."""
 
-import json
-from typing import Annotated
-
-import typer
-
 from intent.errors import InputError
-from setpoint.cli.files import File, intents_of, read_file, read_files
+from setpoint.cli.files import File, intents_of, read_files
 from setpoint.cli.options import Files, Json
 from setpoint.cli.output import print_json, say, table
-
-MAX_TEXTS = 10_000
 
 
 def validate(files: Files = None, as_json: Json = False) -> None:
@@ -41,42 +34,6 @@ def validate(files: Files = None, as_json: Json = False) -> None:
     say(*(f"{cluster.source} is a valid cluster." for cluster in clusters))
 
 
-def translate(
-    text: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="What you want, in words.")] = None,
-    each: Annotated[str | None, typer.Option(metavar="FILE", help="A JSON list of texts, or -.")] = None,
-    classes: Annotated[
-        list[str] | None, typer.Option("--class", metavar="NAME", help="A class that exists. May be repeated.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Turn plain language into intents, with no server.
-
-    Prints YAML that `apply -f` takes, or the question that has to be answered first.
-
-    Examples:
-      setpoint translate "Chat should start answering within 800 ms"
-      setpoint translate --each texts.json --json
-    """
-    if bool(text) == bool(each):
-        raise InputError("give either a sentence or --each FILE")
-    texts = _texts(read_file(each)) if each else [" ".join(text or [])]
-
-    from intent.documents import to_yaml
-    from intent.translate import translator
-
-    translations = [translator.translate(one, classes or ()) for one in texts]
-    if as_json:
-        documents = [translation.as_json() for translation in translations]
-        print_json(documents if each else documents[0])
-        return
-    for index, translation in enumerate(translations):
-        notes = [f"Assumed: {assumption}" for assumption in translation.assumptions]
-        comments = [f"Question: {translation.question}"] if translation.question else [translation.read_back, *notes]
-        say(*["---"] * bool(index), *(f"# {line}" for comment in comments for line in comment.splitlines()))
-        if translation.intents:
-            say(to_yaml(translation.intents).rstrip())
-
-
 def _is_cluster(file: File) -> bool:
     from intent.tree import read_trees
 
@@ -86,16 +43,3 @@ def _is_cluster(file: File) -> bool:
         return False  # reading it as intents reports this, with the file's name
     kinds = {str(node.value).lower() for top in tops for key, node in top.items() if key.lower() == "kind"}
     return kinds == {"cluster"}
-
-
-def _texts(file: File) -> list[str]:
-    try:
-        texts = json.loads(file.data)
-    except json.JSONDecodeError as error:
-        cause = f'not valid JSON ({error.msg}); write ["one text", "another"]'
-        raise InputError(cause, file.source, error.lineno) from None
-    except (ValueError, RecursionError):
-        texts = None
-    if not isinstance(texts, list) or len(texts) > MAX_TEXTS or not all(isinstance(text, str) for text in texts):
-        raise InputError(f"must be a JSON list of at most {MAX_TEXTS:,} strings, in UTF-8", file.source)
-    return texts

@@ -1,10 +1,10 @@
 """The options that commands share, and the connection that they describe."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
@@ -27,6 +27,19 @@ Files = Annotated[
     list[str] | None,
     typer.Option("--file", "-f", metavar="FILE", help="A YAML or JSON file, a folder of them, or -. May be repeated."),
 ]
+Text = Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="What you want, in words.")]
+Answers = Annotated[
+    list[str] | None,
+    typer.Option("--answer", metavar="TEXT", help="The answer to the sentence's question. Repeat it for the next."),
+]
+Limit = Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many of the latest.")]
+
+
+class Group(NamedTuple):
+    """A command that has commands of its own."""
+
+    help: str
+    commands: dict[str, Callable[..., None]]
 
 
 def state_dir(state: Path | None) -> Path:
@@ -41,7 +54,7 @@ def connect(url: str | None, state: Path | None) -> Iterator["Client"]:
     given = os.environ.get("SETPOINT_TOKEN", "").strip()
     token = given or read_token(state_dir(state))
     try:
-        client = Client(url or DEFAULT_URL, token)
+        client = Client(url or DEFAULT_URL, token, os.environ.get("SETPOINT_CA"))
     except ValueError as error:
         raise Failure(str(error), BAD_INPUT) from error
     try:
@@ -53,3 +66,15 @@ def connect(url: str | None, state: Path | None) -> Iterator["Client"]:
         origin = "SETPOINT_TOKEN" if given else state_dir(state) / TOKEN_FILE
         cause = f"the server refused the token in {origin}" if token else f"there is no token in {origin}"
         raise Failure(f"{cause}; set SETPOINT_TOKEN, or name the server's state folder with --state") from error
+
+
+def intent_names(incomplete: str) -> list[str]:
+    """For the shell's completion, which has no use for an error."""
+    try:
+        with connect(os.environ.get("SETPOINT_URL"), None) as client:
+            return [intent.name for intent in client.status().intents if intent.name.startswith(incomplete)]
+    except (Failure, OSError):
+        return []
+
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The intent.", autocompletion=intent_names)]

@@ -2,7 +2,9 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
 
 from pydantic_core import to_jsonable_python
 from rich.console import Console, RenderableType
@@ -43,6 +45,26 @@ def warn(message: str, kind: str = "warning") -> None:
 
 def print_json(document: object) -> None:
     print(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), indent=2))
+
+
+def print_file(text: str) -> None:
+    """In UTF-8 whatever the locale is, so that it reads back as it was."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())
+
+
+@contextmanager
+def working(doing: str) -> Iterator[Callable[[str], None]]:
+    """A spinner, where standard error is a terminal. What it yields replaces the words beside it."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    with console(stderr=True).status(plain(doing), refresh_per_second=6) as spinner:
+        yield lambda words: spinner.update(plain(words))
+
+
+def moment(at: datetime | None) -> str:
+    return f"{at.astimezone():%Y-%m-%d %H:%M:%S}" if at else "-"
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> Table:

@@ -7,19 +7,14 @@ import typer
 
 from intent.errors import InputError, quoted
 from planner.plan import Plan
-from setpoint.cli.options import Json, State, Url, connect
+from setpoint.cli.options import Json, Limit, State, Url, connect
 from setpoint.cli.output import print_json, say, table
 from tui.wording import PLAN_COLUMNS, plan_row, plan_sections, plan_title, sheet
 
 PlanName = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's number, as `history` lists it, or latest.")]
 
 
-def history(
-    limit: Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many of the latest plans.")] = 100,
-    url: Url = None,
-    state: State = None,
-    as_json: Json = False,
-) -> None:
+def history(limit: Limit = 100, url: Url = None, state: State = None, as_json: Json = False) -> None:
     """List the plans, oldest first.
 
     Examples:
@@ -53,6 +48,17 @@ def approve(plan: PlanName, url: Url = None, state: State = None, as_json: Json 
     with connect(url, state) as client:
         plan_id = _plan_id(plan)
         _show(client.approve(client.plan().id if plan_id is None else plan_id), as_json)
+
+
+def reject(plan: PlanName, url: Url = None, state: State = None, as_json: Json = False) -> None:
+    """Turn down a plan that waits for approval.
+
+    Examples:
+      setpoint reject 7
+    """
+    with connect(url, state) as client:
+        plan_id = _plan_id(plan)
+        _show(client.reject(client.plan().id if plan_id is None else plan_id), as_json)
 
 
 def rollback(plan: PlanName = "latest", url: Url = None, state: State = None, as_json: Json = False) -> None:

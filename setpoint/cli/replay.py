@@ -1,9 +1,11 @@
 """The run and the report of `setpoint replay`."""
 
 import asyncio
+import os
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -13,7 +15,8 @@ from rich.progress import Progress
 
 from intent.errors import InputError
 from setpoint.cli.output import INTERRUPTED, REFUSED, Failure, console, print_json, say
-from setpoint.client import CONNECT_TIMEOUT_S, base_url
+from setpoint.connection import CONNECT_TIMEOUT_S, base_url, trusting
+from setpoint.secrets import from_environment
 from setpoint.traffic.geometry import spread
 from setpoint.traffic.load import OnResult, Result, open_loop, open_session
 from setpoint.traffic.prompts import Call, Workload
@@ -21,6 +24,7 @@ from tui.wording import amount, sheet
 
 GENTLE_REQUESTS_PER_S = 1.0
 LISTED_ERRORS = 5
+KEY_VARIABLE = "SETPOINT_API_KEY"
 
 
 def run(
@@ -35,8 +39,10 @@ def run(
     """Ctrl-C hangs up, and still reports what was answered."""
     try:
         url = base_url(url)
+        trust = trusting(ca_file) if (ca_file := os.environ.get("SETPOINT_CA")) else True
     except ValueError as error:
         raise InputError(str(error)) from error
+    key = from_environment(KEY_VARIABLE, "an inference key") if os.environ.get(KEY_VARIABLE) else None
     speed = speed or min(1.0, GENTLE_REQUESTS_PER_S * workload.trace.duration_s / len(workload)) or 1.0
     due = sum(request.arrival_s / speed <= duration_s for request in workload.trace.requests[:limit])
     results: list[Result] = []
@@ -50,7 +56,17 @@ def run(
             progress.advance(task)
 
         try:
-            asyncio.run(_send(url, traffic_class, islice(workload, due), duration_s, speed, record))
+            asyncio.run(
+                _send(
+                    partial(open_session, key, trust),
+                    url,
+                    traffic_class,
+                    islice(workload, due),
+                    duration_s,
+                    speed,
+                    record,
+                )
+            )
         except KeyboardInterrupt:
             interrupted = True
     scale = {"prompt": workload.prompt_factor, "output": workload.output_factor, "speed": speed}
@@ -64,13 +80,21 @@ def run(
 
 
 async def _send(
-    url: str, traffic_class: str, calls: Iterable[Call], duration_s: float, speed: float, record: OnResult
+    connect: Callable[[], aiohttp.ClientSession],
+    url: str,
+    traffic_class: str,
+    calls: Iterable[Call],
+    duration_s: float,
+    speed: float,
+    record: OnResult,
 ) -> None:
-    async with open_session() as session:
+    async with connect() as session:
         try:
             timeout = aiohttp.ClientTimeout(total=CONNECT_TIMEOUT_S)
             await session.get(f"{url}/v1/models", timeout=timeout, raise_for_status=True)
         except (aiohttp.ClientError, TimeoutError) as error:
+            if isinstance(error, aiohttp.ClientResponseError) and error.status == 401:
+                raise Failure(f"the gateway at {url} needs a valid inference key; set {KEY_VARIABLE}") from error
             way_out = "start `setpoint serve`, or check --inference-url"
             raise Failure(f"no gateway answers at {url} ({str(error) or 'timed out'}); {way_out}") from error
         await open_loop(session, url, traffic_class, calls, duration_s, speed, record)

@@ -1,12 +1,14 @@
 """Commands that run Setpoint on this machine, or ask whether it can."""
 
+import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.text import Text
 
+from engine.tls import Certificate
 from intent.errors import InputError
 from setpoint.cli.files import read_file
 from setpoint.cli.options import Json, State, Url, connect, state_dir
@@ -41,6 +43,18 @@ def serve(
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where both ports listen.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The control port.")] = 8700,
     inference_port: Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The OpenAI port.")] = 8000,
+    inference_host: Annotated[str | None, typer.Option(metavar="ADDRESS", help="If it differs from --host.")] = None,
+    open_inference: Annotated[
+        bool, typer.Option("--open-inference", help="Allow inference beyond loopback with no API keys.")
+    ] = False,
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Serve TLS on both ports, with this chain.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")] = None,
+    log_format: Annotated[
+        Literal["text", "json"],
+        typer.Option(envvar="SETPOINT_LOG_FORMAT", case_sensitive=False, help="Of every process."),
+    ] = "text",
 ) -> None:
     """Run the control plane, the gateway and the workers.
 
@@ -49,7 +63,9 @@ def serve(
     Examples:
       setpoint serve
       setpoint serve -f cluster.yaml --state /var/lib/setpoint
+      setpoint serve -f cluster.yaml --host 0.0.0.0 --tls-cert chain.pem --tls-key key.pem
     """
+    from engine.logs import FORMAT_VARIABLE
     from intent.cluster import Cluster
     from intent.documents import read_cluster
     from setpoint.pins import check_pin
@@ -57,13 +73,20 @@ def serve(
     if port == inference_port:
         raise InputError(f"--port and --inference-port are both {port}; give each its own")
     cluster = Cluster() if file is None else read_cluster(*read_file(file), check_pin)
+    certificate = _certificate(tls_cert, tls_key)
+    os.environ[FORMAT_VARIABLE] = log_format  # the processes that it starts inherit this
 
+    from setpoint.exposure import Exposure
     from setpoint.serve import serve as run
 
-    run(cluster, state_dir(state), host, port, inference_port)
+    run(cluster, state_dir(state), host, port, inference_port, Exposure(inference_host, certificate, open_inference))
 
 
-def tui(url: Url = None, state: State = None) -> None:
+def tui(
+    read_only: Annotated[bool, typer.Option("--read-only", help="Offer nothing that changes anything.")] = False,
+    url: Url = None,
+    state: State = None,
+) -> None:
     """Open the console.
 
     Examples:
@@ -75,7 +98,7 @@ def tui(url: Url = None, state: State = None) -> None:
     from tui.app import create_app
 
     with connect(url, state) as client:
-        app = create_app(client)
+        app = create_app(client, read_only=read_only)
         app.run()
     raise typer.Exit(app.return_code or 0)
 
@@ -102,6 +125,19 @@ def doctor(url: Url = None, state: State = None, as_json: Json = False) -> None:
         say(table(("", "check", "found"), rows))
     if any(check.state == "broken" for check in checks):
         raise typer.Exit(REFUSED)
+
+
+def _certificate(chain: Path | None, key: Path | None) -> Certificate | None:
+    if not (chain or key):
+        return None
+    if not (chain and key):
+        raise InputError("--tls-cert and --tls-key go together")
+    certificate = Certificate(chain.absolute(), key.absolute())
+    try:
+        certificate.serving()
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    return certificate
 
 
 def _has_terminal() -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -35,10 +36,10 @@ class Result:
 OnResult = Callable[[Result], None]
 
 
-def open_session(api_key: str | None = None) -> aiohttp.ClientSession:
+def open_session(api_key: str | None = None, trust: ssl.SSLContext | bool = True) -> aiohttp.ClientSession:
     """A session with no pool limit, since waiting for a connection would count as the server's latency."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
+        connector=aiohttp.TCPConnector(limit=0, ssl=trust),
         timeout=aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_S),
         headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
     )

@@ -24,26 +24,41 @@ def eventually(condition, seconds=120):
 
 def answers(url):
     try:
-        return httpx.get(f"{url}/health", trust_env=False).status_code == 200
+        return httpx.get(f"{url}/health", trust_env=False, verify=False).status_code == 200
     except httpx.HTTPError:
         return False
 
 
 class Server:
-    def __init__(self, folder, cluster=NO_WORKERS):
-        (folder / "cluster.yaml").write_text(cluster)
-        self.state, self.port, self.inference_port = folder / "state", free_port(), free_port()
-        self.url, self.inference_url = (f"http://127.0.0.1:{port}" for port in (self.port, self.inference_port))
-        self.command = [sys.executable, "-P", "-m", "setpoint", "serve", "-f", str(folder / "cluster.yaml")]
+    """`log` holds what it printed."""
+
+    def __init__(self, folder, cluster=NO_WORKERS, flags=(), env=None, trust=None):
+        self.cluster_file, self.log, self.state = folder / "cluster.yaml", folder / "serve.log", folder / "state"
+        self.cluster_file.write_text(cluster)
+        self.port, self.inference_port, scheme = free_port(), free_port(), "https" if trust else "http"
+        self.url, self.inference_url = (f"{scheme}://127.0.0.1:{port}" for port in (self.port, self.inference_port))
+        self.command = [sys.executable, "-P", "-m", "setpoint", "serve", "-f", str(self.cluster_file), *flags]
         self.command += [f"--state={self.state}", f"--port={self.port}", f"--inference-port={self.inference_port}"]
-        self.http = httpx.Client(base_url=self.url, headers={"Authorization": f"Bearer {TOKEN}"}, trust_env=False)
+        self.env = {**os.environ, "SETPOINT_TOKEN": TOKEN, **(env or {})}
+        headers = {"Authorization": f"Bearer {TOKEN}"}
+        self.http = httpx.Client(base_url=self.url, headers=headers, trust_env=False, verify=trust or False, timeout=60)
         self._seen = set()
 
     def start(self):
-        self.process = subprocess.Popen(self.command, env={**os.environ, "SETPOINT_TOKEN": TOKEN})
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(self.command, env=self.env, stdout=log, stderr=log)
         eventually(lambda: self.process.poll() is not None or answers(self.url), 500)
-        assert self.process.poll() is None
+        assert self.process.poll() is None, self.log.read_text()
         return self
+
+    def restart(self):
+        self.process.terminate()
+        assert self.process.wait(60) == 0
+        self.start()
+
+    def logs(self):
+        """Of the control plane and of every process that it started."""
+        return "".join(path.read_text() for path in (self.log, *(self.state / "logs").iterdir()))
 
     def children(self):
         children = psutil.Process(self.process.pid).children()
@@ -60,3 +75,7 @@ class Server:
         for child in self._seen:
             if child.is_running():
                 child.kill()
+
+
+def document(name, spec="{objectives: [request_rate <= 5/s]}"):
+    return f"apiVersion: setpoint/v1\nkind: Intent\nmetadata: {{name: {name}}}\nspec: {spec}\n"

@@ -92,13 +92,13 @@ async def start(orders, tokenizer, sockets, monkeypatch):
     monkeypatch.setattr("engine.gateway.limits.DRAIN_S", 0)
     async with contextlib.AsyncExitStack() as stack:
 
-        async def start(*roles, context_tokens=2048):
+        async def start(*roles, context_tokens=2048, keys=None):
             workers = [ScriptedWorker(sockets / f"w{i}.sock", role, context_tokens) for i, role in enumerate(roles)]
             for worker in workers:
                 await worker.start()
                 stack.callback(worker.stop)
             links = [Worker(worker.path) for worker in workers]
-            gateway = Gateway("smol", orders if roles else None, links, "planner-key")
+            gateway = Gateway("smol", orders if roles else None, links, "planner-key", keys)
             listener = socket.create_server(("127.0.0.1", 0))
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             await stack.enter_async_context(serving(gateway, listener, sockets / "control.sock"))

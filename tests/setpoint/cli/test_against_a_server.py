@@ -1,46 +1,22 @@
 """The commands against a real `setpoint serve`, which has no workers and so loads no model."""
 
 import json
-import os
-import signal
 import subprocess
 import sys
-import time
-from types import SimpleNamespace
 
-import httpx
 import pytest
 
 from setpoint import Client
+from tests.support.server import Server
 
-CLUSTER = "apiVersion: setpoint/v1\nkind: Cluster\nspec:\n  workers: []\n"
 SENTENCE = "Keep p95 TTFT for chat under 800 ms"
 
 
 @pytest.fixture(scope="module")
-def running(tmp_path_factory, free_port):
-    state, ports = tmp_path_factory.mktemp("state"), (free_port(), free_port())
-    (state / "cluster.yaml").write_text(CLUSTER)
-    options = ["-f", state / "cluster.yaml", "--state", state, "--port", ports[0], "--inference-port", ports[1]]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SETPOINT_")}
-    process = subprocess.Popen([sys.executable, "-P", "-m", "setpoint", "serve", *map(str, options)], env=environment)
-    url, inference_url = (f"http://127.0.0.1:{port}" for port in ports)
-    try:
-        deadline = time.monotonic() + 180
-        while not healthy(url):
-            assert process.poll() is None and time.monotonic() < deadline
-            time.sleep(0.1)
-        yield SimpleNamespace(url=url, inference_url=inference_url, state=state)
-    finally:
-        process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 0
-
-
-def healthy(url):
-    try:
-        return httpx.get(f"{url}/health", trust_env=False, verify=False).is_success
-    except httpx.TransportError:
-        return False
+def running(tmp_path_factory):
+    """It makes its own token, which the commands find in its state folder."""
+    with Server(tmp_path_factory.mktemp("server"), env={"SETPOINT_TOKEN": ""}) as server:
+        yield server
 
 
 @pytest.fixture
@@ -74,6 +50,7 @@ def test_an_intent_is_planned_applied_explained_and_deleted(server, cli, write):
     assert plan["proposed_by"] == "stated" and plan["changes"][0].keys() == {"target", "knob", "from", "to"}
     assert f"#{plan['id']}" in cli("history").out and plan["rationale"] in cli("explain", plan["id"]).out
     assert (cli("approve", plan["id"]).status, cli("rollback").status, cli("explain", 999).status) == (1, 1, 2)
+    assert "only a pending plan can be rejected" in cli("reject", plan["id"]).err
 
     assert cli("delete", "chat").out.startswith("chat deleted\n")
     assert (cli("delete", "chat").status, cli("wait", "chat").status, names(cli)) == (2, 2, [])
@@ -86,6 +63,33 @@ def test_a_folder_is_stored_whole_or_not_at_all(server, cli, write):
     assert "all/b.yaml:4:" in cli("apply", "-f", "all/b.yaml").err
     write("all/b.yaml", "b")
     assert (cli("apply", "-f", "all").status, names(cli)) == (0, ["a", "b"])
+
+
+def test_prune_makes_a_folder_the_whole_truth(server, cli, write):
+    write("all/a.yaml", "a"), cli("apply", "-f", write("old.yaml", "old"))
+    assert "old would be deleted" in cli("plan", "-f", "all", "--prune").out and names(cli) == ["old"]
+    assert (cli("apply", "-f", "-", "--prune", stdin="# nothing\n").status, names(cli)) == (2, ["old"])
+    assert (cli("apply", "-f", "all", "--prune", "--json").json["deleted"], names(cli)) == (["old"], ["a"])
+
+
+@pytest.mark.parametrize("form", ["yaml", "json"])
+def test_what_get_prints_applies_again_unchanged(server, cli, write, form):
+    assert cli("get", "-o", form).out == {"yaml": "", "json": "[]\n"}[form]
+    write("all/a.yaml", "'007'", "{when: 22:00-6:00, days: weekends, window: 90s, objectives: [request_rate <= 7/min]}")
+    write("all/b.yaml", "chat", f"{{text: {SENTENCE}}}")
+    cli("apply", "-f", "all")
+    for asked, expected in ([], ["007", "chat"]), (["intents", "Chat"], ["chat"]), (["chat", "007"], ["chat", "007"]):
+        printed = cli("get", *asked, "-o", form).out
+        assert cli("apply", "-f", "-", "--json", stdin=printed).json["unchanged"] == expected
+    assert cli("get", "nobody").status == 2
+
+
+def test_the_shell_completes_commands_and_intents(server, cli, write, monkeypatch):
+    cli("apply", "-f", write("chat.yaml", "chat"))
+    monkeypatch.setenv("_SETPOINT_COMPLETE", "complete_bash")
+    for line, expected in ("setpoint rol", "rollback"), ("setpoint wait c", "chat"), ("setpoint key re", "revoke"):
+        monkeypatch.setenv("COMP_WORDS", line), monkeypatch.setenv("COMP_CWORD", str(line.count(" ")))
+        assert subprocess.check_output([sys.executable, "-P", "-m", "setpoint"], text=True).split() == [expected]
 
 
 def test_a_sentence_is_applied_only_once_it_is_confirmed(server, cli):

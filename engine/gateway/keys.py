@@ -1,0 +1,55 @@
+"""Inference keys. The control plane writes their digests to a file, so they also hold while it is down."""
+
+import hashlib
+import logging
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from engine.gateway.errors import ApiError
+
+log = logging.getLogger(__name__)
+
+
+class Keyring(msgspec.Struct):
+    required: bool
+    classes: dict[str, str]  # by the SHA-256 of the key, in hexadecimal
+
+
+class Holder(NamedTuple):
+    traffic_class: str
+    tenant: str
+
+
+class Keys:
+    """A file that cannot be read leaves the last keys in force and, if there were none, the port shut."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self._path = path
+        self._ring = Keyring(required=path is not None, classes={})
+        self._version: object = None
+
+    def holder(self, authorization: str) -> Holder | None:
+        """None where no key is required. Raises a 401 where one is, and this is not one."""
+        if self._path:
+            self._refresh(self._path)
+        if not self._ring.required:
+            return None
+        scheme, _, key = authorization.partition(" ")
+        digest = hashlib.sha256(key.strip().encode(errors="replace")).hexdigest()
+        if scheme.lower() != "bearer" or digest not in self._ring.classes:
+            cause = "the API key is missing, wrong or revoked; send `Authorization: Bearer KEY`"
+            raise ApiError(401, "invalid", cause, code="invalid_api_key")
+        return Holder(self._ring.classes[digest], digest[:16])
+
+    def _refresh(self, path: Path) -> None:
+        """On every request, so that a revocation holds from the moment that it is acknowledged."""
+        try:
+            found = path.stat()
+            if (version := (found.st_ino, found.st_mtime_ns, found.st_size)) != self._version:
+                self._ring, self._version = msgspec.json.decode(path.read_bytes(), type=Keyring), version
+        except (OSError, msgspec.DecodeError) as error:
+            if self._version != "unreadable":
+                log.error("%s cannot be read (%s), so the keys stay as they were", path, type(error).__name__)
+            self._version = "unreadable"

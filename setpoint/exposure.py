@@ -1,0 +1,46 @@
+"""Who can reach the two ports, and the keys that the gateway asks for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from engine.gateway.keys import Keyring
+from engine.tls import Certificate
+from intent.cluster import Cluster
+from intent.errors import InputError
+from setpoint.connection import is_loopback_host
+from setpoint.credentials import digest
+from setpoint.secrets import from_environment, write_private
+
+KEYS_FILE = "inference-keys.json"
+
+
+@dataclass(frozen=True)
+class Exposure:
+    inference_host: str | None = None  # by default the control port's
+    certificate: Certificate | None = None
+    open_inference: bool = False
+
+
+class InferenceKeys:
+    """Keeps the gateway's file of digests up to date with the cluster file's keys and those made over the API."""
+
+    def __init__(self, cluster: Cluster, state: Path, host: str, open_inference: bool) -> None:
+        self.path, self._host = state / KEYS_FILE, host
+        self._must_have_keys = not (is_loopback_host(host) or open_inference)
+        self._stated: dict[str, str] = {}
+        for spec in cluster.api_keys:
+            known = spec.sha256 or digest(from_environment(spec.key_env or "", "an inference key").encode())
+            if self._stated.setdefault(known, spec.traffic_class) != spec.traffic_class:
+                raise InputError(f"classes {self._stated[known]} and {spec.traffic_class} have the same API key")
+
+    def publish(self, made: dict[str, str], ever_made: bool) -> None:
+        """Revoking the last key shuts the port; it must never open it."""
+        required = bool(self._stated) or ever_made
+        if self._must_have_keys and not required:
+            raise InputError(
+                f"the inference port would be open to all who can reach {self._host}; add apiKeys to the cluster file,"
+                " make one with `setpoint key create` while serving on loopback, or pass --open-inference"
+            )
+        write_private(self.path, msgspec.json.encode(Keyring(required, made | self._stated)).decode())
