@@ -2,6 +2,7 @@
 
 import logging
 import time
+import traceback
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -73,8 +74,11 @@ async def _openai_errors(request: web.Request, handler: Handler) -> web.StreamRe
         if "Allow" in error.headers:
             response.headers["Allow"] = error.headers["Allow"]
         return response
-    except Exception:
-        log.exception("a request failed")
+    except Exception as error:
+        # The exception's message may quote a prompt, so only its type and place are logged.
+        log.error(
+            "a request failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+        )
         if request.writer.output_size and request.transport:
             request.transport.abort()  # part of an answer is out, and must not pass for all of it
         return error_response(ApiError(500, "failed", "an internal error; the gateway's log has its place"))
