@@ -1,8 +1,8 @@
 """The planner's language model: the one that the cluster serves, another one loaded on first need, or an endpoint."""
 
 import logging
-import os
 import socket
+import ssl
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,8 +14,9 @@ import httpx
 from intent.cluster import Cluster, WorkerSpec
 from planner.loop.graph import AdviceError
 from planner.loop.prompt import Message
-from setpoint.client import is_loopback
-from setpoint.fleet import Fleet, StartError
+from setpoint.connection import is_loopback
+from setpoint.endpoints import api_key, api_root
+from setpoint.fleet import Fleet
 
 LOCAL_ANSWER_TOKENS = 24
 REMOTE_ANSWER_TOKENS = 2048  # a large model may reason first
@@ -31,6 +32,7 @@ class Endpoint:
     model: str
     key: str | None
     max_tokens: int = LOCAL_ANSWER_TOKENS
+    verify: ssl.SSLContext | bool = True
 
     def ask(self, messages: Sequence[Message], schema: dict[str, Any], timeout_s: float) -> str:
         body = {
@@ -50,6 +52,7 @@ class Endpoint:
                 headers={"Authorization": f"Bearer {self.key}"} if self.key else None,
                 timeout=max(timeout_s, 0.001),
                 trust_env=not is_loopback(self.url),
+                verify=self.verify,
             )
             return str(response.raise_for_status().json()["choices"][0]["message"]["content"])
         except httpx.TimeoutException:
@@ -104,23 +107,11 @@ def advisor_for(fleet: Fleet, state: Path) -> Endpoint | OwnEngine:
     cluster, spec = fleet.cluster, fleet.cluster.planner
     model = spec.model or cluster.model
     if spec.endpoint:
-        return Endpoint(api_root(spec.endpoint), model, api_key(cluster), REMOTE_ANSWER_TOKENS)
+        return Endpoint(api_root(spec.endpoint), model, api_key(spec), REMOTE_ANSWER_TOKENS)
     if cluster.workers and model == cluster.model:
-        return Endpoint(f"{fleet.inference_url}/v1", model, fleet.planner_key)
+        verify = fleet.certificate.pinned() if fleet.certificate else True
+        return Endpoint(f"{fleet.inference_url}/v1", model, fleet.planner_key, verify=verify)
     return OwnEngine(model, state / "planner")
-
-
-def api_root(endpoint: str) -> str:
-    """A bare host gets OpenAI's `/v1`."""
-    url = endpoint.rstrip("/").removesuffix("/chat/completions")
-    return url if httpx.URL(url).path.strip("/") else f"{url}/v1"
-
-
-def api_key(cluster: Cluster) -> str | None:
-    name = cluster.planner.api_key_env
-    if name and not os.environ.get(name):
-        raise StartError(f"the planner's apiKeyEnv names {name}, which is not set; export the key in it")
-    return os.environ[name].strip() if name else None
 
 
 def free_port() -> int:

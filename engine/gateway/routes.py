@@ -30,10 +30,12 @@ def application(gateway: Gateway) -> web.Application:
     async def chat(request: web.Request) -> web.StreamResponse:
         return await gateway.complete(request, ChatBody)
 
-    async def models(_: web.Request) -> web.Response:
+    async def models(request: web.Request) -> web.Response:
+        gateway.authenticate(request)
         return json_response({"object": "list", "data": [model_card()] if gateway.router.workers else []})
 
-    async def model(_: web.Request) -> web.Response:
+    async def model(request: web.Request) -> web.Response:
+        gateway.authenticate(request)
         if not gateway.router.workers:
             raise web.HTTPNotFound
         return json_response(model_card())
@@ -64,6 +66,8 @@ def application(gateway: Gateway) -> web.Application:
 async def _openai_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except ApiError as error:
+        return error_response(error)
     except web.HTTPClientError as error:
         message = f"{error.reason}: {request.method} {request.rel_url.raw_path!a}"
         response = error_response(ApiError(error.status, "invalid", message))
