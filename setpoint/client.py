@@ -9,6 +9,7 @@ from urllib.parse import quote
 import httpx
 
 from intent.status import IntentStatus, Series, Status
+from planner.frontier import Atlas
 from planner.overview import AccessRole, Event, Identity, Link, Worker
 from planner.plan import Plan
 from planner.results import Applied, Manifest
@@ -98,6 +99,9 @@ class Client:
 
     def rollback(self, plan_id: int | None = None) -> Plan:
         return self._ask(Plan, "POST", f"{_plan_path(plan_id)}/rollback")
+
+    def atlas(self) -> Atlas:
+        return self._ask(Atlas, "GET", "/atlas")
 
     def freeze(self) -> str:
         """Hold the planner still. Returns its mode."""

@@ -147,6 +147,7 @@ def plan_sections(plan: Plan) -> dict[str, list[str]]:
         "Seen": [plan.diagnosis],
         "Why": [why(plan)],
         "Remedies": [", ".join(plan.remedies)],
+        "Considered": [f"{remedy}: {outlook}" for remedy, outlook in plan.considered.items()],
         "Changes": change_lines(plan.changes),
         "Effect": forecast_lines(plan.predicted, plan.measured),
         "Verdict": [plan.verdict],

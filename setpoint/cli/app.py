@@ -25,6 +25,7 @@ COMMANDS = {
     **dict.fromkeys(("workers", "links", "events"), "watching"),
     **dict.fromkeys(("whoami", "token", "key", "audit"), "access"),
     **dict.fromkeys(("replay", "capacity"), "traces"),
+    "atlas": "atlas",
     "bench": "bench",
 }
 _EXAMPLES = "\n\nExamples:"

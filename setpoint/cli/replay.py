@@ -27,6 +27,16 @@ LISTED_ERRORS = 5
 KEY_VARIABLE = "SETPOINT_API_KEY"
 
 
+def sessions() -> Callable[[], aiohttp.ClientSession]:
+    """For the gateway, with the inference key and the certificate authority that the environment names."""
+    try:
+        trust = trusting(ca_file) if (ca_file := os.environ.get("SETPOINT_CA")) else True
+    except ValueError as error:
+        raise InputError(str(error)) from error
+    key = from_environment(KEY_VARIABLE, "an inference key") if os.environ.get(KEY_VARIABLE) else None
+    return partial(open_session, key, trust)
+
+
 def run(
     workload: Workload,
     url: str,
@@ -39,10 +49,9 @@ def run(
     """Ctrl-C hangs up, and still reports what was answered."""
     try:
         url = base_url(url)
-        trust = trusting(ca_file) if (ca_file := os.environ.get("SETPOINT_CA")) else True
     except ValueError as error:
         raise InputError(str(error)) from error
-    key = from_environment(KEY_VARIABLE, "an inference key") if os.environ.get(KEY_VARIABLE) else None
+    session = sessions()
     speed = speed or min(1.0, GENTLE_REQUESTS_PER_S * workload.trace.duration_s / len(workload)) or 1.0
     due = sum(request.arrival_s / speed <= duration_s for request in workload.trace.requests[:limit])
     results: list[Result] = []
@@ -56,17 +65,7 @@ def run(
             progress.advance(task)
 
         try:
-            asyncio.run(
-                _send(
-                    partial(open_session, key, trust),
-                    url,
-                    traffic_class,
-                    islice(workload, due),
-                    duration_s,
-                    speed,
-                    record,
-                )
-            )
+            asyncio.run(_send(session, url, traffic_class, islice(workload, due), duration_s, speed, record))
         except KeyboardInterrupt:
             interrupted = True
     scale = {"prompt": workload.prompt_factor, "output": workload.output_factor, "speed": speed}

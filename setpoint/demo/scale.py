@@ -12,7 +12,8 @@ from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, Call, Workload, sca
 from setpoint.traffic.traces import Trace
 
 BACKUP_PORT = 873
-CHAT_PREFILL_S, BATCH_PREFILL_S = 0.2, 1.5
+QUALITY_BUDGET = 0.01
+CHAT_PREFILL_S, BATCH_PREFILL_S = 0.1, 1.0
 CHAT_OUTPUT_TOKENS, BATCH_OUTPUT_TOKENS = 8, 32
 TARGET_OVER_IDLE = 2.5
 BATCH_FLOOR = 0.2  # of what the prefill worker could give it alone
@@ -28,9 +29,11 @@ class Scale:
 
     @classmethod
     def of(cls, site: Site, trace: Trace) -> "Scale":
-        speed = 256 / fit(tuple(site.workers["p0"].profiles[0].steps)).prefill_s(256)
+        """By the fastest format within the quality budget, which the planner can be expected to find."""
+        allowed = (each for each in site.workers["p0"].profiles if each.quality_loss <= QUALITY_BUDGET)
+        speed = 256 / min(fit(tuple(profile.steps)).prefill_s(256) for profile in allowed)
         chat_tokens, batch_tokens = (
-            min(max(round(speed * CHAT_PREFILL_S), 24), 128),
+            min(max(round(speed * CHAT_PREFILL_S), 16), 48),
             max(round(speed * BATCH_PREFILL_S), 128),
         )
         return cls(scaled(trace, chat_tokens, CHAT_OUTPUT_TOKENS), min(batch_tokens, 640), speed)
@@ -50,13 +53,17 @@ class Scale:
         while True:
             yield Call(0, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=self.chat.max_prompt_tokens), 1)
 
+    def budget(self) -> str:
+        return _INTENT.format(
+            name="default", window_s=30, spec=f"  objectives: [quality_loss <= {QUALITY_BUDGET:.0%}]\n"
+        )
+
     def intents(self, idle_ttft_s: float, every_s: float, with_link: bool) -> str:
         target_ms = round(TARGET_OVER_IDLE * idle_ttft_s * 100) * 10
         floor = BATCH_FLOOR * BATCH_OUTPUT_TOKENS * self.prefill_tokens_s / self.batch_tokens
         specs = {
             "chat": f"  text: Chat is high priority, and its p95 time to first token must stay under {target_ms} ms.\n",
             "batch": f"  priority: low\n  objectives: [throughput >= {floor:.1f}/s]\n",
-            "default": "  objectives: [quality_loss <= 1%]\n",
         }
         if with_link:
             match, cap = f"{{port: {BACKUP_PORT}, protocol: tcp}}", f"{CAPACITY_BIT_S * 0.8 / 1e6:.0f}Mbit/s"

@@ -41,15 +41,28 @@ class Script:
     async def play(self) -> None:
         async with open_session() as session:
             loads: list[asyncio.Task[Any]] = []
+
+            def begin(load: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+                loads.append(asyncio.create_task(load))
+                return loads[-1]
+
             try:
-                await self._scenes(session, lambda load: loads.append(asyncio.create_task(load)))
+                await self._scenes(session, begin)
             finally:
                 for load in loads:
                     load.cancel()
                 await asyncio.gather(*loads, return_exceptions=True)
 
-    async def _scenes(self, session: aiohttp.ClientSession, begin: Callable[[Coroutine[Any, Any, Any]], None]) -> None:
+    async def _scenes(
+        self, session: aiohttp.ClientSession, begin: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
+    ) -> None:
         url, scale, say = self.inference_url, self.scale, self.witness.announce
+        say("Applying a quality budget, under a trickle of requests")
+        await asyncio.to_thread(self.client.apply, scale.budget(), "demo")
+        trickle = begin(open_loop(session, url, "chat", scale.chat_calls(1), self._left_s, on_result=self._count))
+        await self._until_mended(self._left_s / 5, unharmed_after_s=8, calm_for_s=0)
+        trickle.cancel()
+
         say("Measuring the idle cluster")
         idle_s = await self._idle_ttft_s(session)
         every_s = max(0.7, 2.5 * idle_s)
@@ -89,13 +102,15 @@ class Script:
             times.append(result.ttft_s)
         return median(times)
 
-    async def _until_mended(self, most_s: float) -> None:
+    async def _until_mended(
+        self, most_s: float, unharmed_after_s: float = UNHARMED_AFTER_S, calm_for_s: float = CALM_FOR_S
+    ) -> None:
         began, known = time.monotonic(), len(self.witness.chosen)
 
         def calm() -> bool:
             now, since = time.monotonic(), self.witness.calm_since
-            acted = len(self.witness.chosen) > known or now - began > UNHARMED_AFTER_S
-            return acted and since is not None and now - since >= CALM_FOR_S
+            acted = len(self.witness.chosen) > known or now - began > unharmed_after_s
+            return acted and since is not None and now - since >= calm_for_s
 
         await self._watch(calm, most_s)
 

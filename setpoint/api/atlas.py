@@ -1,0 +1,20 @@
+"""The route of the atlas."""
+
+from planner.atlas import Survey
+from planner.controller import Refusal
+from planner.frontier import Atlas
+from setpoint.api.routes import Plane, Viewer, api_router
+
+PLANS_FOR_THE_ERROR = 50
+
+router = api_router("atlas")
+
+
+@router.get("/atlas")
+def get_atlas(_: Viewer, plane: Plane) -> Atlas:
+    """What the twin predicts for each format and number of clients, and where the cluster is now."""
+    with plane.controller() as controller:
+        if not controller.in_force.site.workers:
+            raise Refusal("the cluster has no workers, so it has no atlas")
+        survey = Survey.of(controller.in_force, controller.assurance.metrics)
+    return survey.atlas(plane.store.plans(PLANS_FOR_THE_ERROR))

@@ -1,0 +1,40 @@
+"""Measures a few of the atlas's predicted points on the live gateway."""
+
+import asyncio
+import random
+from statistics import fmean
+
+from planner.frontier import Atlas, AtlasPoint
+from setpoint.cli.output import Failure, say
+from setpoint.cli.replay import sessions
+from setpoint.traffic.load import REQUEST_TIMEOUT_S, closed_loop
+from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, Call
+
+REQUESTS_EACH = 3
+
+
+def anchors(atlas: Atlas, present: AtlasPoint, url: str) -> list[AtlasPoint]:
+    """Every other point of the present formats."""
+    predicted = [point for point in atlas.points if point.kind == "predicted" and point.formats == present.formats]
+    return [asyncio.run(_measured(atlas, point, url)) for point in predicted[::2]]
+
+
+async def _measured(atlas: Atlas, predicted: AtlasPoint, url: str) -> AtlasPoint:
+    clients, tokens = round(predicted.clients), range(FIRST_TOKEN, END_TOKEN)
+    say(f"measuring with {clients} in flight", stderr=True)
+    prompts = (random.choices(tokens, k=atlas.prompt_tokens) for _ in range(REQUESTS_EACH * clients))
+    calls = (Call(0, prompt, atlas.output_tokens) for prompt in prompts)
+    async with sessions()() as session:
+        results = await closed_loop(session, url, "default", calls, REQUEST_TIMEOUT_S, clients)
+    if failed := [result for result in results if not result.ok]:
+        raise Failure(f"an anchor's request failed: {failed[0].error}; --no-measure sends none")
+    ttft_s, e2e_s = fmean(result.ttft_s or 0 for result in results), fmean(result.e2e_s for result in results)
+    tokens_per_s, usd = clients * atlas.output_tokens / e2e_s, predicted.usd_per_million_tokens
+    measured = {
+        "kind": "measured",
+        "ttft_s": ttft_s,
+        "tpot_s": (e2e_s - ttft_s) / (atlas.output_tokens - 1),
+        "tokens_per_s": tokens_per_s,
+        "usd_per_million_tokens": usd and usd * predicted.tokens_per_s / tokens_per_s,
+    }
+    return predicted.model_copy(update=measured)
