@@ -38,7 +38,7 @@ class WorkerInfo(Struct):
     context_tokens: int  # the longest request, prompt and output, that can ever fit
     device_blocks: int
     kv_address: tuple[str, int] | None
-    profiles: list[FormatProfile]
+    profiles: list[FormatProfile]  # the default first
     notes: list[str] = []  # what an operator should know, such as a missing C compiler
 
 

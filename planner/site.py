@@ -14,7 +14,7 @@ class Site:
     workers: dict[str, WorkerInfo] = field(default_factory=dict)
 
     def baseline(self, worker: str) -> WorkerKnobs:
-        """A worker's knobs before any intent or plan: its device's exact formats, and the pins."""
+        """A worker's knobs before any intent or plan: its default formats, and the pins."""
         return WorkerKnobs.model_validate(self.workers[worker].profiles[0].formats | self.cluster.pin)
 
     def profiles(self, worker: str) -> dict[str, FormatProfile]:

@@ -28,8 +28,9 @@ ANCHORS: dict[str, list[Anchor]] = {
 }
 # More than any processor's caches hold. Sequences share blocks beyond that, which changes no timing.
 CACHE_BLOCKS = {"cpu": 129, "cuda": 1025}
-REPEATS = 5
-ENOUGH_S = 0.15  # an anchor that has taken this long is not repeated
+REPEATS = 3
+ENOUGH_S = 0.1  # an anchor that has taken this long is not repeated within a pass
+LONG_S = 3.0  # a step this long is timed only once
 
 
 def time_steps(model: Model) -> list[StepSample]:
@@ -40,7 +41,12 @@ def time_steps(model: Model) -> list[StepSample]:
     for block in range(2, model.blocks):
         model.write_blocks([block], written)
     fitting = [anchor for anchor in ANCHORS[model.device.type] if max(map(sum, anchor)) <= model.architecture.context]
-    return [_time(model, anchor) for anchor in fitting]
+    # In two passes, since a neighbour's burst outlasts the repeats of one anchor.
+    first = [_time(model, anchor) for anchor in fitting]
+    again = (
+        _time(model, anchor) if step.seconds < LONG_S else step for anchor, step in zip(fitting, first, strict=True)
+    )
+    return [min(pair, key=lambda step: step.seconds) for pair in zip(first, again, strict=True)]
 
 
 def _time(model: Model, anchor: Anchor) -> StepSample:

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from engine.checkpoint import fetch
 from engine.core import Engine
-from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
 from engine.model.model import Model
 from engine.model.profile import profiles
 from engine.reports import FormatProfile, WorkerInfo
 from engine.sampling.schema import Schemas
 from engine.worker.control import read_knobs
+
+_SLOWER = 1.2  # well beyond noise, since workers that pass KV must all come to the same default
 
 
 class Loaded(NamedTuple):
@@ -27,6 +29,10 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     model = Model.load(path, arguments.device, pinned, arguments.threads)
     knobs = WorkerKnobs(**model.formats.model_dump() | pins)
     measured = profiles(model, path, knobs, arguments.quality_text, pins)
+    if not Formats.model_fields.keys() & pins:
+        default = _default(measured)
+        measured.sort(key=lambda profile: profile is not default)
+        knobs = WorkerKnobs(**default.formats | pins)
     model.set_formats(knobs)
     model.set_cache(_blocks(model, measured, arguments.device_tier_bytes))
     engine = Engine(model, knobs)
@@ -42,6 +48,13 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         notes=model.notes,
     )
     return Loaded(engine, info, Schemas(path, model.architecture.vocab))
+
+
+def _default(measured: list[FormatProfile]) -> FormatProfile:
+    """The smallest formats that compute exactly what the first ones do, and are not slower at it."""
+    most_s = _SLOWER * measured[0].steps[0].seconds
+    exact = [profile for profile in measured if not profile.kl and profile.steps[0].seconds <= most_s]
+    return min(exact, key=lambda profile: profile.weight_bytes)
 
 
 def _read_pins(text: str) -> dict[str, object]:

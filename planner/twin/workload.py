@@ -52,7 +52,9 @@ def observe_class(metrics: Metrics, traffic_class: str, waited_for: bool) -> Dem
     shapes = tuple([*traffic.shapes, *unfinished][-_SHAPES_KEPT:])
     seconds = [second for second, arrived in traffic.arrivals.items() if arrived]
     latest = traffic.concurrency[-_STANDING_REPORTS:]
-    if shapes and latest and all(latest) and not (waited_for and seconds):
+    # A flood breaks an objective, and so starts a round of planning, before its third report.
+    queued = sum(each.last_token_at is None and each.arrived_at < metrics.now - 1 for each in traffic.in_flight) > 1
+    if shapes and latest and (all(latest) or queued) and not (waited_for and seconds):
         return Demand(shapes, clients=max(latest))
     if not shapes or not seconds:
         return None

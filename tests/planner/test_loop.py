@@ -269,10 +269,13 @@ def test_a_situation_seen_before_is_mended_from_memory_even_after_a_restart(tmp_
     first = world.chosen[0]
     world.controller.amend([], ["chat"])
     assert world.knobs.of("default").chunk > 512
+    world.closed.clear()
+    world.run(15)
     world.restart()
-    world.run(25)
     world.controller.amend([chat()])
-    world.run(30)
+    world.run(20)
+    world.closed["batch"] = FLOOD
+    world.run(25)
     again = world.chosen[-1]
     assert (again.proposed_by, again.outcome, again.changes) == ("memory", "confirmed", first.changes)
     assert again.twin_runs == 2 < first.twin_runs
@@ -341,7 +344,7 @@ def test_a_backlog_that_clients_keep_up_by_waiting_their_turn_is_not_shed(tmp_pa
 def test_a_batch_that_is_full_gets_more_slots(tmp_path):
     world = World(tmp_path)
     world.controller.amend([chat("1s")])
-    world.periodic["chat"] = (0.25, 4, 70)
+    world.periodic["chat"] = (0.19, 4, 70)
     world.run(150)
     assert world.knobs.max_running > 32
     assert max(world.ttfts("chat", 40)) <= 1
