@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from engine.backends.cuda.host_tier import PinnedStore
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.cache import BlockCache
+from engine.kv.demand import CacheDemand
+from engine.kv.disk import DiskTier
 from engine.kv.keys import blocks_for
 from engine.kv.parcel import Parcel
-from engine.kv.store import Store
+from engine.kv.prefill_cost import PrefillCost
+from engine.kv.tiers import Tiers
 from engine.messages import Output, Submit
 from engine.meter import Meter
 from engine.model.model import Model
@@ -40,14 +42,18 @@ class Prefilled(NamedTuple):
 class Engine:
     """Give the model its cache first. One thread drives the engine; others may only read `knobs` and `report`."""
 
-    def __init__(self, model: Model, knobs: WorkerKnobs) -> None:
+    def __init__(self, model: Model, knobs: WorkerKnobs, disk: DiskTier | None = None) -> None:
         model.set_formats(knobs)
-        self.model = model
-        self.scheduler = Scheduler(knobs, BlockCache(model.blocks, model.block_bytes))
+        self.model, shape = model, model.architecture
+        cost = PrefillCost(doubles_at=shape.layer_parameters / (2 * shape.layers * shape.heads * shape.head_dim))
+        self.scheduler = Scheduler(knobs, BlockCache(model.blocks, model.block_bytes), cost)
         self.context_tokens = min(model.architecture.context, (model.blocks - 1) * BLOCK_TOKENS)
         self.prefilled: list[Prefilled] = []
-        self._store = PinnedStore(model) if model.device.type == "cuda" else Store(model)
-        self._meter = Meter(self.scheduler)
+        self.tiers = Tiers(model, self.scheduler, disk)
+        self.tiers.check(knobs)
+        self._demand = CacheDemand(self.scheduler)
+        self.scheduler.watch(self._demand.admitted, self._left_cached)
+        self._meter = Meter(self.scheduler, self.tiers, self._demand)
         self._grammars: dict[str, Grammar] = {}
         self._flight: Flight | None = None
         self._outputs: list[Output] = []
@@ -58,13 +64,14 @@ class Engine:
 
     @property
     def has_work(self) -> bool:
-        return self.scheduler.has_work or bool(self._flight or self._outputs)
+        return self.scheduler.has_work or bool(self._flight or self._outputs) or self.tiers.reading
 
     def step(self) -> list[Output]:
         """On a GPU it mostly returns while the step still runs, with the outputs of the step before."""
-        started = time.perf_counter()
+        self.tiers.advance()
+        started = self.scheduler.cache.clock.now = time.perf_counter()
         step = self.scheduler.schedule()
-        self._store.apply(step.moves)
+        self.tiers.apply(step.moves)
         drawn = self._launch(step)
         if self._flight:
             self._land(self._flight)
@@ -77,6 +84,7 @@ class Engine:
         elif step.spans:
             self._finish(step, drawn)
             self._meter.add(step, time.perf_counter() - started)
+        self.tiers.settle()
         outputs, self._outputs = self._outputs, []
         return outputs
 
@@ -96,7 +104,8 @@ class Engine:
             sampling = replace(sampling, stop_tokens=sampling.stop_tokens + grammar.end_tokens)
         elif sampling.json_schema is not None and not request.send_to:
             raise Refused("JSON schemas are not available with this model's tokenizer")
-        self.scheduler.add(replace(request, sampling=sampling))
+        self.scheduler.cache.clock.now = time.perf_counter()
+        self.tiers.queued(self.scheduler.add(replace(request, sampling=sampling)))
         if grammar:
             self._grammars[request.id] = grammar
 
@@ -106,9 +115,10 @@ class Engine:
             return
         sequence = self.scheduler.sequences[request_id]
         # The keys stand for the tenant, the tokens and the formats.
-        if parcel and parcel.keys == sequence.chain.cover(sequence.tokens, len(sequence.tokens) - 1):
-            self._store.parcels[request_id] = parcel
-            self.scheduler.deliver(request_id, parcel.positions)
+        covered = min(parcel.positions.stop, len(sequence.tokens) - 1) if parcel else 0
+        if parcel and parcel.keys == sequence.chain.cover(sequence.tokens, covered):
+            self.tiers.parcels[request_id] = parcel
+            self.scheduler.deliver(request_id, parcel.positions, parcel.reused)
         else:
             self.scheduler.deliver(request_id)
 
@@ -117,25 +127,35 @@ class Engine:
         return prefilled
 
     def abort(self, request_id: str) -> None:
-        self.scheduler.abort(request_id)
-        self._grammars.pop(request_id, None)
-        self._store.parcels.pop(request_id, None)
-        if self._flight:
-            self._flight.owed.pop(request_id, None)
+        self._drop(request_id)
+        self.tiers.settle()
 
     def configure(self, knobs: WorkerKnobs) -> None:
         """If it raises, nothing has changed."""
         if self._flight:
             self._land(self._flight)
+            self.tiers.settle()
+        before = self.knobs
+        self.tiers.check(knobs)
         self.model.set_formats(knobs)
-        if knobs.key != self.knobs.key:
-            self._store.parcels.clear()
+        if knobs.key != before.key:
             self._meter.switch(knobs.key)
         self.scheduler.configure(knobs, self.model.block_bytes)
-        self._store.apply(self.scheduler.cache.take_moves())
+        self.tiers.configure(before)
 
     def report(self) -> WorkerReport:
         return self._meter.report(self.model.weight_bytes)
+
+    def _drop(self, request_id: str) -> None:
+        self.scheduler.abort(request_id)
+        self._grammars.pop(request_id, None)
+        self.tiers.abort(request_id)
+        if self._flight:
+            self._flight.owed.pop(request_id, None)
+
+    def _left_cached(self, traffic_class: str, keys: list[bytes]) -> None:
+        self._demand.ended(traffic_class, keys)
+        self.tiers.ended(traffic_class, keys)
 
     def _launch(self, step: Step) -> Drawn:
         if not step.spans:
@@ -172,7 +192,7 @@ class Engine:
     def _conclude(self, sequence: Sequence, span: Span, picked: Picked, produced: int) -> Output | None:
         """The news of one sequence, which had `produced` tokens before this step."""
         if picked.error or sequence.finish:
-            self.abort(sequence.id)
+            self._drop(sequence.id)
         if picked.error:
             return Output(sequence.id, finish="error", error=picked.error)
         if sequence.finish == "prefilled":

@@ -11,6 +11,7 @@ BLOCK_TOKENS = 16
 WeightFormat = Literal["fp32", "bf16", "int8", "int4", "fp8"]
 ActivationFormat = Literal["auto", "full", "int8"]
 KVFormat = Literal["full", "int8"]
+Eviction = Literal["lru", "cost"]
 Cost = Literal["free", "brief pause"]
 
 
@@ -63,6 +64,8 @@ class ClassKnobs(Knobs):
     max_running: Annotated[int, knob("Most requests of the class in the batch.", "requests", ge=1, le=1024)] = 1024
     floor: Annotated[float, knob("Share of the work that the class gets under higher ones.", ge=0, le=1)] = 0.05
     mark: Annotated[int, knob("DSCP on the class's KV connections, by which the link knows it.", ge=0, le=63)] = 0
+    kv_reserved_bytes: Annotated[int, knob("The class's KV in memory that others can't evict.", "bytes", ge=0)] = 0
+    kv_limit_bytes: Annotated[int | None, knob("Most KV of the class in memory.", "bytes", ge=0)] = None
 
 
 class WorkerKnobs(Formats):
@@ -70,7 +73,13 @@ class WorkerKnobs(Formats):
 
     token_budget: Annotated[int, knob("Most tokens in one step.", "tokens", ge=16, le=65536)] = 512
     max_running: Annotated[int, knob("Most requests in the batch.", "requests", ge=1, le=1024)] = 32
+    device_tier_bytes: Annotated[
+        int | None, knob("KV on the device, if less than the worker began with.", "bytes", "brief pause", ge=0)
+    ] = None
     host_tier_bytes: Annotated[int, knob("Host memory for KV evicted from the device.", "bytes", ge=0)] = 0
+    disk_tier_bytes: Annotated[int, knob("Disk for copies of KV, which outlast a restart.", "bytes", ge=0)] = 0
+    eviction: Annotated[Eviction, knob("What leaves memory first: the oldest, or the cheapest for its age.")] = "cost"
+    pinning: Annotated[bool, knob("Keep a conversation's KV through its usual pause.")] = False
     speculation: Annotated[int, knob("Tokens drafted by n-gram lookup; 0 is off.", "tokens", ge=0, le=8)] = 0
     classes: dict[str, ClassKnobs] = {}
 

@@ -2,7 +2,10 @@
 
 import threading
 from collections import Counter, defaultdict, deque
+from collections.abc import Mapping
 
+from engine.kv.demand import CacheDemand
+from engine.kv.tiers import Tiers
 from engine.reports import ClassLoad, StepSample, WorkerReport
 from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.step import Step
@@ -12,18 +15,21 @@ MOST_CLASSES = 1024
 
 
 class Meter:
-    def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
+    def __init__(self, scheduler: Scheduler, tiers: Tiers, demand: CacheDemand) -> None:
+        self._scheduler, self._tiers, self._demand = scheduler, tiers, demand
         self._lock = threading.Lock()
         self._formats_key = scheduler.knobs.key
         self._steps: deque[StepSample] = deque(maxlen=MOST_STEPS)
         self._busy_s: defaultdict[str, float] = defaultdict(float)
         self._reported: Counter[str] = Counter()
+        self._reported_by_class: dict[tuple[str, str], float] = {}
 
     def add(self, step: Step, seconds: float) -> None:
         tokens = step.tokens
+        sample = StepSample(len(step.spans), tokens, step.attended, seconds)
+        self._scheduler.cost.learn(*sample)
         with self._lock:
-            self._steps.append(StepSample(len(step.spans), tokens, step.attended, seconds))
+            self._steps.append(sample)
             for sequence, span in zip(step.sequences, step.spans, strict=True):
                 name = sequence.request.traffic_class
                 if name in self._busy_s or len(self._busy_s) < MOST_CLASSES:
@@ -38,6 +44,7 @@ class Meter:
     def report(self, weight_bytes: int) -> WorkerReport:
         scheduler, cache = self._scheduler, self._scheduler.cache
         classes = scheduler.load()
+        self._add_kv(classes)
         with self._lock:
             totals = Counter(
                 evicted_blocks=cache.evicted,
@@ -47,10 +54,27 @@ class Meter:
             )
             for name, seconds in self._busy_s.items():
                 classes.setdefault(name, ClassLoad()).busy_s = seconds
-            memory = weight_bytes + (cache.capacity + cache.host_blocks) * cache.block_bytes
+            memory = weight_bytes + self._tiers.memory_bytes()
             counts = totals - self._reported
-            report = WorkerReport(self._formats_key, list(self._steps), classes, memory, cache.free, **counts)
+            free, tiers = max(cache.free, 0), self._tiers.loads()
+            report = WorkerReport(self._formats_key, list(self._steps), classes, memory, free, tiers=tiers, **counts)
             self._reported = totals
             self._steps.clear()
             self._busy_s.clear()
         return report
+
+    def _add_kv(self, classes: dict[str, ClassLoad]) -> None:
+        self._tiers.add_residency(classes)
+        for name, reuse in self._demand.take().items():
+            classes.setdefault(name, ClassLoad()).reuse = reuse
+        offloaded, restored = self._tiers.moved()
+        totals: dict[str, Mapping[str, float]] = {
+            "offloaded_bytes": offloaded,
+            "restored_bytes": restored,
+            "avoided_s": dict(self._demand.avoided_s),
+        }
+        for field, by_class in totals.items():
+            for name, total in by_class.items():
+                if added := total - self._reported_by_class.get((field, name), 0):
+                    setattr(classes.setdefault(name, ClassLoad()), field, added)
+                    self._reported_by_class[field, name] = total

@@ -40,6 +40,24 @@ class WorkerInfo(Struct):
     kv_address: tuple[str, int] | None
     profiles: list[FormatProfile]
     notes: list[str] = []  # what an operator should know, such as a missing C compiler
+    host_memory_bytes: int = 0  # that was available once the model was loaded
+
+
+class Reuse(Struct):
+    """Prompt tokens, by the least LRU cache that would have held them, in blocks."""
+
+    prompts: int = 0
+    tokens: int = 0  # also those that no cache would have held
+    cached: int = 0  # those that the tiers did hold
+    shared: dict[int, int] = {}  # in a cache for all classes
+    own: dict[int, int] = {}  # in one for this class alone
+
+
+class TierLoad(NamedTuple):
+    tier: Literal["device", "host", "disk"]
+    kv_format: str
+    capacity_bytes: int
+    used_bytes: int
 
 
 class ClassLoad(Struct):
@@ -47,8 +65,14 @@ class ClassLoad(Struct):
 
     waiting: int = 0
     running: int = 0
-    kv_bytes: int = 0  # held by its requests now
     busy_s: float = 0.0  # its share of the steps' time, by tokens
+    device_bytes: int = 0  # its KV now: held by requests, or cached
+    host_bytes: int = 0
+    disk_bytes: int = 0
+    offloaded_bytes: int = 0  # to the host or the disk
+    restored_bytes: int = 0
+    avoided_s: float = 0.0  # prefill that cache hits spared
+    reuse: Reuse | None = None
 
 
 class WorkerReport(Struct):
@@ -57,10 +81,11 @@ class WorkerReport(Struct):
     classes: dict[str, ClassLoad]
     memory_bytes: int  # weights and all tiers
     free_blocks: int  # not held by a request; cached ones count as free
-    evicted_blocks: int = 0  # cached blocks that were lost from every tier
+    evicted_blocks: int = 0  # cached blocks that were lost from memory
     preemptions: int = 0
     drafted_tokens: int = 0
     accepted_tokens: int = 0
+    tiers: list[TierLoad] = []
 
 
 class RequestShape(NamedTuple):

@@ -46,6 +46,7 @@ def _address(written: str) -> str:
     return written
 
 
+Size = Annotated[int, with_unit(parse_size), Field(ge=0)]
 Url = Annotated[str, AfterValidator(_url)]
 Device = Annotated[str, _shaped(r"auto|cpu|cuda(:\d+)?", "is not a device; use auto, cpu, cuda or cuda:N", lower=True)]
 Interface = Annotated[str, _shaped(r"\w[\w.-]{0,14}", "is not an interface; use a name that `ip link` lists")]
@@ -65,6 +66,8 @@ class WorkerSpec(Spec):
     netns: Namespace | None = None
     kv_address: Annotated[str, AfterValidator(_address)] | None = None
     device_tier_bytes: Annotated[int, with_unit(parse_size), Field(gt=0)] | None = Field(None, alias="deviceTier")
+    max_host_tier_bytes: Size | None = Field(None, alias="maxHostTier")
+    max_disk_tier_bytes: Size = Field(0, alias="maxDiskTier")
 
     @model_validator(mode="after")
     def _url_goes_with_engine(self) -> Self:
@@ -116,6 +119,13 @@ class Cluster(Spec):
     planner: PlannerSpec = PlannerSpec()
     pin: dict[str, Any] = Field(default_factory=dict)
     quality_text: Path | None = None
+    disk_tier_path: Path | None = None
+
+    @field_validator("pin")
+    @classmethod
+    def _sizes_may_have_units(cls, pin: dict[str, Any]) -> dict[str, Any]:
+        sizes = {knob: value for knob, value in pin.items() if knob.endswith("_bytes") and isinstance(value, str)}
+        return pin | {knob: parse_size(value) for knob, value in sizes.items()}
 
     @field_validator("workers")
     @classmethod

@@ -73,6 +73,12 @@ class Probation:
         better = [
             goal for goal in known if _badness(goal, since[goal]) < IMPROVEMENT * _badness(goal, self.before[goal])
         ]
+        if not (mended or better) and all(goal.objective.metric == "cache_hit_rate" for goal in known):
+            # A larger tier hits only once conversations have come back to it, which may take longer than any trial.
+            if not overdue:
+                return None
+            if all(_badness(goal, since[goal]) * IMPROVEMENT <= _badness(goal, self.before[goal]) for goal in known):
+                return Verdict(True, f"no objective suffered, and the tiers are warming: {_told(known[0], since)}")
         if mended or better:
             return Verdict(True, f"it helped, though not enough: {_told((mended or better)[0], since)}")
         return Verdict(False, f"it did not help: {_told(known[0], since)}")

@@ -9,6 +9,7 @@ from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, Admission, ClassKnobs, Ga
 from engine.reports import FormatProfile
 from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS, RANK
+from planner.kv.room import device_cap, quota
 from planner.links.compile import stated_policy
 from planner.site import Site
 
@@ -59,7 +60,11 @@ def stated_configuration(site: Site, intents: Sequence[Intent], previous: Config
     """`intents` are active and merged. A class keeps the mark that it has in `previous`."""
     classes = serving(intents)
     marks = _marks(classes, previous) if site.kv_ports else {}
-    knobs = {name: ClassKnobs(priority=rank(stated), mark=marks.get(name, 0)) for name, stated in classes.items()}
+    knobs = {
+        name: ClassKnobs(priority=rank(stated), mark=marks.get(name, 0), **quota(site, intents, name))
+        for name, stated in classes.items()
+    }
+    caps = {name: device_cap(site, intents, name, allowed_profiles(site, intents, name)) for name in site.workers}
     knobs[PLANNER_CLASS] = ClassKnobs(priority=_planner_rank(classes), floor=PLANNER_FLOOR)
     admissions = {
         name: Admission(max_request_rate=cap(stated, "request_rate"), max_token_rate=cap(stated, "throughput"))
@@ -71,7 +76,7 @@ def stated_configuration(site: Site, intents: Sequence[Intent], previous: Config
     }
     return Configuration(
         gateway=GatewayKnobs(classes=admissions | {PLANNER_CLASS: Admission()}),
-        workers={name: site.baseline(name).model_copy(update={"classes": knobs}) for name in site.workers},
+        workers={name: site.baseline(name).model_copy(update={"classes": knobs} | caps[name]) for name in site.workers},
         links={link.name: stated_policy(link, intents, flows) for link in site.cluster.links},
     )
 

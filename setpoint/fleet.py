@@ -125,6 +125,7 @@ class Fleet:
             "requests": self._path(target, ".requests"),
             "kv-listen": (worker.kv_address or "127.0.0.1:0") if worker.role == "decode" else None,
             "device-tier-bytes": worker.device_tier_bytes,
+            "disk-tier": (self.cluster.disk_tier_path or self._state / "kv").expanduser().absolute() / worker.name,
             "knobs": json.dumps(self.cluster.pin),
             "quality-text": self.cluster.quality_text,
         }

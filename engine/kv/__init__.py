@@ -1,1 +1,1 @@
-"""Where KV lives: paged blocks, the prefix cache, the host tier and transfer between workers."""
+"""Where KV lives: paged blocks, the prefix cache and its tiers, and transfer between workers."""

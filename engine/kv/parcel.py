@@ -1,4 +1,4 @@
-"""A prompt's KV on its way from one worker to another."""
+"""A prompt's KV on its way to the device, from another worker or from the disk."""
 
 from dataclasses import dataclass
 
@@ -12,3 +12,4 @@ class Parcel:
     keys: list[bytes]  # of the prompt's full blocks, and last of the partial one if there is one
     positions: range  # those that `data` holds; it starts at a block, and ends before the prompt's last token
     data: NDArray[np.uint8]  # [blocks, block_bytes]
+    reused: bool = False  # it comes out of a cache, and was not computed for this request

@@ -21,6 +21,7 @@ from engine.model.weights import Matrices, Weights
 
 CPU_CACHE_TOKENS = 32768
 CPU_CACHE_SHARE = 0.25  # of the available memory, at most
+_COPIED_AT_ONCE = 16  # blocks
 
 
 class Model:
@@ -99,6 +100,16 @@ class Model:
         self._cache = self.backend.new_cache(self.architecture, 1, self.formats.kv_format)  # both may not fit
         self._cache = self.backend.new_cache(self.architecture, blocks, self.formats.kv_format)
         self._warm()
+
+    def keep_only(self, ids: Sequence[int]) -> None:
+        """Give the memory of all other blocks back to the system, until they are written. A GPU keeps its pool."""
+        if self.device.type == "cpu":
+            kept = self.backend.new_cache(self.architecture, self.blocks, self.formats.kv_format)
+            for first in range(0, len(ids), _COPIED_AT_ONCE):
+                some = ids[first : first + _COPIED_AT_ONCE]
+                kept.write(some, self._cache.read(some))
+            self.backend.reset()
+            self._cache = kept
 
     def step(self, spans: Sequence[Span]) -> Tensor:
         """Logits as [sum(span.logits), vocab] in the spans' order, on the device, valid until the next step."""

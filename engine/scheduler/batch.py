@@ -1,17 +1,23 @@
 """The running sequences: who gets a slot and blocks, and who gives them up."""
 
+from collections.abc import Callable
+
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.keys import blocks_for
 from engine.kv.moves import Receive
+from engine.kv.retention import Retention, Verdict
 from engine.scheduler.lane import Lane
 from engine.scheduler.sequence import Sequence
 
 
 class Batch:
-    def __init__(self, knobs: WorkerKnobs, cache: BlockCache) -> None:
+    def __init__(self, knobs: WorkerKnobs, cache: BlockCache, retention: Retention) -> None:
         self.knobs = knobs
         self.cache = cache
+        self.retention = retention
+        self.on_admitted: Callable[[Sequence], None] = lambda sequence: None  # for the first time
+        self.on_ended: Callable[[str, list[bytes]], None] = lambda traffic_class, keys: None  # what it leaves cached
         self.lanes: dict[str, Lane] = {}
         self.preemptions = 0
 
@@ -36,13 +42,13 @@ class Batch:
         victims = self._victims(rivals)
         if self.size - len(victims) >= self.knobs.max_running:
             return False
-        # The last token is computed even if it is cached, for its logits.
-        keys = sequence.chain.keys(sequence.tokens, 0, (len(sequence.tokens) - 1) // BLOCK_TOKENS)
-        blocks = blocks_for(len(sequence.tokens))
+        keys, blocks = sequence.reusable_keys(), blocks_for(len(sequence.tokens))
+        if lane.running and self._over_limit(sequence, lambda: self.cache.cost(keys, blocks) + len(lane.running)):
+            return False
 
         def lacking() -> int:
             """One block is left for each running sequence, or its next token would undo this admission."""
-            return self.cache.cost(keys, blocks) + self.size - self.cache.free
+            return self.cache.cost(keys, blocks) + self.size - self.cache.free_for(blocks)
 
         if lacking() > sum(len(victim.blocks) + 1 for victim in victims):
             return False
@@ -50,12 +56,14 @@ class Batch:
             if not victims:
                 return False  # their blocks were shared
             self.preempt(victims.pop())
-        sequence.blocks, sequence.published = self.cache.claim(keys, blocks)
+        sequence.blocks, sequence.published = self.cache.claim(keys, blocks, sequence.request.traffic_class)
         sequence.computed = sequence.published * BLOCK_TOKENS
         sequence.on_floor = on_floor
-        if sequence.cached_tokens is None:
-            sequence.cached_tokens = sequence.computed
+        cached = sequence.computed
         self._receive(sequence)
+        if sequence.cached_tokens is None:
+            sequence.cached_tokens = sequence.computed if sequence.reused else cached
+            self.on_admitted(sequence)
         lane.running.append(lane.waiting.popleft())
         return True
 
@@ -64,7 +72,11 @@ class Batch:
         missing = blocks_for(len(sequence.tokens)) - len(sequence.blocks)
         if missing <= 0:
             return True
-        while self.cache.free < missing:
+        while len(lane.running) > 1 and self._over_limit(sequence, lambda: missing):
+            self.preempt(newest := lane.running[-1])
+            if newest is sequence:
+                return False
+        while self.cache.free_for(len(sequence.blocks) + missing) < missing:
             victims = self._victims(list(self.lanes.values()))
             victim = victims[-1] if victims else sequence
             if not lane.protects(sequence) and self._lane_of(victim).knobs.priority > lane.knobs.priority:
@@ -72,7 +84,7 @@ class Batch:
             self.preempt(victim)
             if victim is sequence:
                 return False
-        sequence.blocks += self.cache.allocate(missing)
+        sequence.blocks += self.cache.allocate(missing, sequence.request.traffic_class)
         return True
 
     def shrink(self) -> None:
@@ -86,16 +98,19 @@ class Batch:
 
     def preempt(self, sequence: Sequence) -> None:
         """Its full blocks stay in the prefix cache, and it is next in its class."""
-        self.remove(sequence)
+        self._remove(sequence, Verdict(self.retention.worth(sequence.computed)))
         sequence.rewind()
         self._lane_of(sequence).waiting.appendleft(sequence)
         self.preemptions += 1
 
-    def remove(self, sequence: Sequence) -> None:
-        lane = self._lane_of(sequence)
-        (lane.running if sequence.blocks else lane.waiting).remove(sequence)
-        self.cache.release(sequence.blocks)
-        sequence.blocks = []
+    def end(self, sequence: Sequence) -> None:
+        name, verdict = sequence.request.traffic_class, Verdict()
+        if sequence.blocks and not sequence.private:
+            keys = sequence.chain.keys(sequence.tokens, 0, sequence.published)
+            of_prompt = keys[: len(sequence.request.prompt) // BLOCK_TOKENS]
+            verdict = self.retention.leave(of_prompt, sequence.computed, name, sequence.continues, self.cache.clock.now)
+            self.on_ended(name, keys)
+        self._remove(sequence, verdict)
 
     def publish(self, sequence: Sequence) -> None:
         """Offer the sequence's newly filled blocks to the prefix cache."""
@@ -105,6 +120,17 @@ class Batch:
             for index, key in enumerate(keys, sequence.published):
                 sequence.blocks[index] = self.cache.publish(sequence.blocks[index], key)
             sequence.published = full
+
+    def _remove(self, sequence: Sequence, verdict: Verdict) -> None:
+        lane = self._lane_of(sequence)
+        (lane.running if sequence.blocks else lane.waiting).remove(sequence)
+        self.cache.release(sequence.blocks, self.cache.use(sequence.request.traffic_class, *verdict))
+        sequence.blocks = []
+
+    def _over_limit(self, sequence: Sequence, more: Callable[[], int]) -> bool:
+        """Whether its class's requests would hold more than the class may, with `more` blocks."""
+        name, limit = sequence.request.traffic_class, self._lane_of(sequence).knobs.kv_limit_bytes
+        return limit is not None and (self.cache.held[name] + more()) * self.cache.block_bytes > limit
 
     def _receive(self, sequence: Sequence) -> None:
         received, sequence.received = sequence.received, None

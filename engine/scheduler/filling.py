@@ -107,8 +107,8 @@ class Filling:
                 continue
             draft = sequence.drafter.draft(tokens, most)
             missing = max(0, blocks_for(len(tokens) + len(draft)) - len(sequence.blocks))
-            if draft and missing <= cache.free:
-                sequence.blocks += cache.allocate(missing)
+            if draft and missing <= max(cache.free, 0):
+                sequence.blocks += cache.allocate(missing, sequence.request.traffic_class)
                 self._spans[sequence] = Span(span.tokens + draft, span.cached, sequence.blocks, 1 + len(draft))
                 self._left -= len(draft)
 

@@ -1,8 +1,12 @@
 """Continuous batching: requests go in, steps come out. The engine and the planner's twin run this same class."""
 
+from collections.abc import Callable
+
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
-from engine.kv.cache import BlockCache
+from engine.kv.cache import BlockCache, Quota
 from engine.kv.keys import KeyChain
+from engine.kv.prefill_cost import PrefillCost
+from engine.kv.retention import Retention
 from engine.messages import Submit
 from engine.reports import ClassLoad
 from engine.scheduler.batch import Batch
@@ -22,15 +26,16 @@ class Scheduler:
     queued until `deliver`, so no mix of transfers can deadlock over blocks.
     """
 
-    def __init__(self, knobs: WorkerKnobs, cache: BlockCache) -> None:
+    def __init__(self, knobs: WorkerKnobs, cache: BlockCache, cost: PrefillCost | None = None) -> None:
         self.cache = cache
+        self.cost = cost or PrefillCost()
         self.sequences: dict[str, Sequence] = {}  # every unfinished one
         self.awaiting: set[str] = set()
         self.drafted = 0
         self.accepted = 0
-        self._batch = Batch(knobs, cache)
+        self._batch = Batch(knobs, cache, Retention(self.cost))
         self._formats_key = knobs.key
-        cache.resize_host(knobs.host_tier_bytes)
+        self._size_cache(knobs)
 
     @property
     def knobs(self) -> WorkerKnobs:
@@ -44,6 +49,10 @@ class Scheduler:
     def has_work(self) -> bool:
         return any(lane.has_demand for lane in self._batch.lanes.values())
 
+    def watch(self, admitted: Callable[[Sequence], None], ended: Callable[[str, list[bytes]], None]) -> None:
+        """Hear of each request when it first runs, and of the class and the keys that it leaves in the cache."""
+        self._batch.on_admitted, self._batch.on_ended = admitted, ended
+
     def add(self, request: Submit) -> Sequence:
         if request.id in self.sequences:
             raise Refused("a request with this id is already being served")
@@ -55,13 +64,19 @@ class Scheduler:
         if sequence.most_tokens > (room := self.cache.capacity * BLOCK_TOKENS):
             raise Refused(f"the request needs {sequence.most_tokens} tokens of KV, and the cache holds {room}")
         self.sequences[request.id] = sequence
+        sequence.continues = self._batch.retention.arrive(sequence.reusable_keys(), self.cache.clock.now)
         if request.awaits_kv:
             self.awaiting.add(request.id)
         else:
             self._batch.lane(request.traffic_class).waiting.append(sequence)
         return sequence
 
-    def deliver(self, request_id: str, positions: range | None = None) -> bool:
+    def postpone(self, request_id: str) -> None:
+        """Let the request that was just added await KV after all."""
+        self._batch.lane(self.sequences[request_id].request.traffic_class).waiting.pop()
+        self.awaiting.add(request_id)
+
+    def deliver(self, request_id: str, positions: range | None = None, reused: bool = False) -> bool:
         """Queue a request that awaits KV. That of `positions`, which start at a block, has come; the rest is computed.
 
         False if no such request is waiting.
@@ -72,6 +87,7 @@ class Scheduler:
         sequence = self.sequences[request_id]
         if positions is not None:
             sequence.received = range(positions.start, min(positions.stop, len(sequence.tokens) - 1))
+            sequence.reused = reused
         self._batch.lane(sequence.request.traffic_class).waiting.append(sequence)
         return True
 
@@ -80,7 +96,7 @@ class Scheduler:
         if request_id in self.awaiting:
             self.awaiting.remove(request_id)
         elif sequence:
-            self._batch.remove(sequence)
+            self._batch.end(sequence)
 
     def hold(self, traffic_class: str, held: bool) -> None:
         """Stop or resume admitting one class, as when its transfers back up."""
@@ -90,8 +106,8 @@ class Scheduler:
         """Change knobs. A new `kv_format` comes with the new size of a block."""
         if knobs.kv_format != self.knobs.kv_format:
             self.cache.forget()  # converted KV is not what its key says
-        self.cache.block_bytes = block_bytes or self.cache.block_bytes
-        self.cache.resize_host(knobs.host_tier_bytes)
+        self.cache.block_bytes = self.cache.host_block_bytes = block_bytes or self.cache.block_bytes
+        self._size_cache(knobs)
         if knobs.key != self._formats_key:
             self._formats_key = knobs.key
             for sequence in self.sequences.values():
@@ -143,5 +159,10 @@ class Scheduler:
             load = loads.setdefault(sequence.request.traffic_class, ClassLoad())
             load.running += bool(sequence.blocks)
             load.waiting += not sequence.blocks
-            load.kv_bytes += len(sequence.blocks) * self.cache.block_bytes
         return loads
+
+    def _size_cache(self, knobs: WorkerKnobs) -> None:
+        quotas = {name: Quota(own.kv_reserved_bytes, own.kv_limit_bytes) for name, own in knobs.classes.items()}
+        stated = {name: quota for name, quota in quotas.items() if quota != Quota()}
+        self.cache.resize(knobs.device_tier_bytes, knobs.host_tier_bytes, stated)
+        self._batch.retention.eviction, self._batch.retention.pinning = knobs.eviction, knobs.pinning

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import KeyChain
 from engine.messages import Submit
 from engine.scheduler.speculation import Drafter
@@ -23,6 +24,8 @@ class Sequence:
         self.drafter = Drafter()
         self.cached_tokens: int | None = None  # spared by the prefix cache when it was first admitted
         self.received: range | None = None  # positions whose KV came by transfer and is not on the device yet
+        self.reused = False  # what it received comes out of a cache
+        self.continues = False  # it is a later turn of a conversation
         self.finish: Finish | None = None
         self.rewind()
 
@@ -46,6 +49,10 @@ class Sequence:
     @property
     def output(self) -> list[int]:
         return self.tokens[len(self.request.prompt) :]
+
+    def reusable_keys(self) -> list[bytes]:
+        """Of the blocks that a cache could spare it. The last token is always computed, for its logits."""
+        return self.chain.keys(self.tokens, 0, (len(self.tokens) - 1) // BLOCK_TOKENS)
 
     def extend(self, tokens: list[int]) -> None:
         """Append tokens up to the one that ends the request."""

@@ -22,6 +22,7 @@ def parse() -> Namespace:
     parser.add_argument("--requests", type=Path, required=True, help="the Unix socket for the gateway")
     parser.add_argument("--kv-listen", metavar="HOST:PORT", help="where to receive KV; port 0 is any")
     parser.add_argument("--device-tier-bytes", type=int)
+    parser.add_argument("--disk-tier", type=Path, metavar="FOLDER", help="for the disk tier, and this worker alone")
     parser.add_argument("--knobs", default="{}", metavar="JSON", help="those that differ from the device's defaults")
     parser.add_argument("--quality-text", type=Path, help="the text on which quality loss is measured")
     arguments = parser.parse_args()

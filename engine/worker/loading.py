@@ -2,11 +2,16 @@
 
 import json
 from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
-from engine.checkpoint import fetch
+import psutil
+
+from engine.checkpoint import fetch, weight_files
 from engine.core import Engine
-from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
+from engine.kv.disk import DiskTier
 from engine.model.model import Model
 from engine.model.profile import profiles
 from engine.reports import FormatProfile, WorkerInfo
@@ -28,7 +33,10 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     measured = profiles(model, path, knobs, arguments.quality_text)
     model.set_formats(knobs)
     model.set_cache(_blocks(model, measured, arguments.device_tier_bytes))
-    engine = Engine(model, knobs)
+    disk = DiskTier(arguments.disk_tier, _subject(model, path)) if arguments.disk_tier else None
+    engine = Engine(model, knobs, disk)
+    for step in next(each.steps for each in measured if Formats(**each.formats).key == knobs.key):
+        engine.scheduler.cost.learn(*step)
     notes = list(model.notes)
     try:
         schemas = Schemas(path, model.architecture.vocab)
@@ -45,8 +53,23 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         kv_address=kv_address,
         profiles=measured,
         notes=notes,
+        host_memory_bytes=_available_memory(),
     )
     return Loaded(engine, info, schemas)
+
+
+def _subject(model: Model, path: Path) -> str:
+    """Whatever decides the bytes of a block, beyond its key."""
+    files = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in weight_files(path)]
+    return repr((files, model.architecture, model.backend_name))
+
+
+def _available_memory() -> int:
+    """psutil does not know of a container's limit."""
+    available = int(psutil.virtual_memory().available)
+    with suppress(OSError, ValueError):
+        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return available
 
 
 def _read_pins(text: str) -> dict[str, object]:

@@ -9,9 +9,10 @@ from intent.schema import Intent
 from intent.status import IntentStatus, ObjectiveStatus, Point, Series
 from planner.assurance.judge import Limit, judge_intent, judge_objective, latest_reading, state_of
 from planner.assurance.metrics import Metrics, Reports
-from planner.assurance.reach import idle_limit
+from planner.assurance.reach import idle_limit, memory_limit
 from planner.assurance.readings import Reading, read
 from planner.desired import Desired
+from planner.kv import sizing
 from planner.loop.situation import Goal, observe_twin
 
 POINTS_KEPT = 600
@@ -24,6 +25,7 @@ class Assurance:
         self.metrics = Metrics(now)
         self.unreached: dict[Goal, Limit] = {}  # what the last round of planning could not mend
         self._below_floor: dict[tuple[str, Objective], Limit] = {}
+        self._beyond_cache: dict[tuple[str, Objective], Limit] = {}  # still pursued, as far as that goes
         self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
         self._points: defaultdict[tuple[str, Objective], deque[Point]] = defaultdict(lambda: deque(maxlen=POINTS_KEPT))
 
@@ -62,7 +64,8 @@ class Assurance:
             if state_of(goal.objective, self.reading(desired, goal.intent, goal.objective)) != "violated":
                 del self.unreached[goal]
         limits = {(goal.intent.traffic_class, goal.objective): limit for goal, limit in self.unreached.items()}
-        limits |= self._below_floor
+        limits = {key: limit for key, limit in limits.items() if key[1].metric != "cache_hit_rate"}
+        limits |= self._beyond_cache | self._below_floor
         statuses = []
         for name, (intent, generation) in sorted(desired.stored.items()):
             active = name in desired.active
@@ -77,13 +80,19 @@ class Assurance:
 
     def _find_floors(self, desired: Desired) -> None:
         twin = observe_twin(desired.site, self.metrics, desired.intents, desired.configuration)
-        self._below_floor = {}
+        self._below_floor, self._beyond_cache = {}, {}
+        cache = desired.site, desired.intents, desired.configuration, twin.working_sets
         for name in desired.active:
             intent = desired.stored[name].intent
             for objective in intent.objectives:
                 demand, slowdown = twin.demands.get(intent.traffic_class), min(twin.slowdowns.values(), default=1)
-                if limit := idle_limit(desired.site, desired.intents, objective, demand, slowdown):
-                    self._below_floor[intent.traffic_class, objective] = limit
+                key = intent.traffic_class, objective
+                if limit := idle_limit(desired.site, desired.intents, objective, demand, slowdown) or memory_limit(
+                    desired.site, desired.intents, *key
+                ):
+                    self._below_floor[key] = limit
+                elif objective.metric == "cache_hit_rate" and (limit := sizing.out_of_reach(*cache, *key)):
+                    self._beyond_cache[key] = limit
 
     def plot(self, at: datetime, desired: Desired, statuses: list[IntentStatus]) -> None:
         """Add a point to each objective's series."""

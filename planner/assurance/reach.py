@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from engine.knobs import DEFAULT_CLASS
 from engine.reports import RequestShape
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.judge import Limit
+from planner.kv.room import least_memory_bytes
 from planner.site import Site
 from planner.stated import allowed_profiles
 from planner.twin.step_time import StepTime, fit
@@ -34,6 +36,18 @@ def idle_limit(
         return None
     reason = "the idle engine is no faster; a quality budget, a smaller model or a faster device would help"
     return Limit(floor_s([demand.typical if demand else _SMALLEST]), reason, proven=True)
+
+
+def memory_limit(site: Site, intents: Sequence[Intent], traffic_class: str, objective: Objective) -> Limit | None:
+    """Each worker has an equal part of a cap on the whole."""
+    if (traffic_class, objective.metric, objective.op) != (DEFAULT_CLASS, "memory", "<=") or not site.workers:
+        return None
+    least = len(site.workers) * max(
+        min(least_memory_bytes(site, worker, profile) for profile in allowed_profiles(site, intents, worker))
+        for worker in site.workers
+    )
+    reason = "the weights and the least KV take that much; a quality budget or a smaller model would help"
+    return None if objective.holds(least) else Limit(least, reason, proven=True)
 
 
 def _idle_s(model: StepTime, metric: str, shape: RequestShape) -> float:

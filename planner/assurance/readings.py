@@ -144,7 +144,8 @@ def _memory(q: _Question) -> Reading:
         if name == DEFAULT_CLASS:
             total += max(report.memory_bytes for report in reports)
         else:
-            total += max((report.classes[name].kv_bytes for report in reports if name in report.classes), default=0)
+            loads = [report.classes[name] for report in reports if name in report.classes]
+            total += max((load.device_bytes + load.host_bytes for load in loads), default=0)
     if q.objective.op == ">=" and total < q.objective.value and not _queued(q.traffic):
         return Reading(total, samples, "demand is below the floor", excused=True)
     return Reading(total, samples)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from intent.units import show
 from intent.vocabulary import LINK_METRICS
+from planner.kv import sizing
 from planner.loop.scoring import Score
 from planner.loop.situation import Goal, Situation
 from planner.stated import rank, serving
@@ -42,6 +43,12 @@ def causes(situation: Situation, hurt: Sequence[Goal], present: Score) -> list[s
 
 def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[str]:
     if goal.objective.metric == "kv_transfer_time":
+        return
+    if goal.objective.metric == "cache_hit_rate":
+        yield sizing.cause(situation.twin.working_sets, goal.intent.traffic_class)
+        return
+    if goal.objective.metric == "memory":
+        yield "The weights and the tiers take too much memory."
         return
     name, demands = goal.intent.traffic_class, situation.twin.demands
     ranks = {other: rank(stated) for other, stated in serving(situation.intents).items()}

@@ -8,6 +8,7 @@ from pydantic import JsonValue
 from enforcers.config import Settings, class_knob, link_target, worker_target
 from engine.knobs import PLANNER_CLASS, ClassKnobs, Formats
 from intent.vocabulary import LINK_METRICS
+from planner.kv import sizing
 from planner.loop.situation import Goal, Situation
 from planner.stated import allowed_profiles
 from planner.tuning import TIE_BREAK
@@ -124,6 +125,11 @@ def _follow_path(situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
     }
 
 
+def _larger_cache(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    names, sets = _classes(g for g in hurt if g.objective.metric == "cache_hit_rate"), situation.twin.working_sets
+    return sizing.ladder(situation.site, situation.intents, situation.configuration, sets, names)
+
+
 def _about_requests(goals: Iterable[Goal]) -> list[Goal]:
     return [goal for goal in goals if goal.intent.match is None and goal.objective.metric not in LINK_METRICS]
 
@@ -142,6 +148,7 @@ REMEDIES = {
     remedy.name: remedy
     for remedy in (
         Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running),
+        Remedy("cache_larger", "more room for cached prefixes", _larger_cache),
         Remedy("chunks_shorter", "shorter prefill chunks for other classes", _shorter_chunks),
         Remedy("floor_larger", "a larger share of the engine under higher classes", _larger_floor),
         Remedy("link_reserved", "a reserved part of the link", _reserve_link),

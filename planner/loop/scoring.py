@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from enforcers.config import Settings
+from planner.kv import curves
 from planner.loop.situation import Goal, Situation, slow_paths
 from planner.twin.twin import Forecast
 
@@ -80,6 +81,8 @@ class Scorer:
             return 1.0
         if slow_paths(forecast.configuration, forecast.twin):  # the error is the path's, and goes with it
             return 1.0
+        if goal.objective.metric == "cache_hit_rate":  # it lags while a tier warms, and has a correction of its own
+            return 1.0
         if goal.objective.op == ">=":
             return min(observed / predicted, 1.0)
         if observed > _TRUSTED_UP_TO * goal.objective.value and not goal.objective.holds(predicted):
@@ -93,7 +96,9 @@ class Scorer:
             if (value := forecast.value(goal.intent, objective)) is None:
                 continue
             predicted[goal] = value * bias
-            if objective.op == ">=":
+            if objective.metric == "cache_hit_rate":
+                ratio = curves.strain(objective.value, value)
+            elif objective.op == ">=":
                 ratio = objective.value / max(value * bias, 1e-9) / (HEADROOM if goal.intent.match is None else 1)
             else:
                 percent = objective.percent and 100 - (100 - objective.percent) * MISSES_PLANNED

@@ -13,6 +13,7 @@ from intent.vocabulary import LATENCY_METRICS, RANK
 from planner.assurance.judge import label, state_of
 from planner.assurance.metrics import Metrics
 from planner.assurance.readings import Reading
+from planner.kv import curves
 from planner.site import Site
 from planner.stated import serving
 from planner.twin.step_time import fit
@@ -97,4 +98,4 @@ def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], config
         for name, steps in recent_steps(metrics, configuration).items()
     }
     links = {name: observe_link(metrics.of_link(name, metrics.now - LINK_RECENT_S)) for name in configuration.links}
-    return Twin(site, demands, slowdowns, links)
+    return Twin(site, demands, slowdowns, links, curves.observe(site, metrics, intents, configuration))

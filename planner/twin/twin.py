@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from enforcers.config import Configuration
+from engine.knobs import DEFAULT_CLASS
 from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LINK_METRICS
+from planner.kv import curves, room
 from planner.links.compile import link_class
 from planner.links.model import GOODPUT, delay_s, shares
 from planner.site import Site
@@ -29,6 +31,7 @@ class Twin:
     demands: Mapping[str, Demand]
     slowdowns: Mapping[str, float]  # by worker
     links: Mapping[str, LinkLoad]
+    working_sets: curves.WorkingSets = field(default_factory=dict)
 
     def step_time(self, worker: str, formats_key: str) -> StepTime:
         return fit(tuple(self.site.profile(worker, formats_key).steps)).scaled(self.slowdowns.get(worker, 1.0))
@@ -69,6 +72,11 @@ class Forecast:
             links = [link for link in self.twin.site.cluster.links if intent.link in (None, link.name)]
             values = [value for link in links if (value := self._on_link(link, intent, objective)) is not None]
             return max(values, default=None) if objective.op == "<=" else min(values, default=None)
+        site, workers, name = self.twin.site, self.configuration.workers, intent.traffic_class
+        if objective.metric == "cache_hit_rate":
+            return curves.hit_rate(site, workers, name, self.twin.working_sets.get(name, {}))
+        if (objective.metric, objective.op, name) == ("memory", "<=", DEFAULT_CLASS):
+            return sum(room.memory_bytes(site, *worker) for worker in workers.items()) or None
         traffic = self.outcome.classes.get(intent.traffic_class)
         if traffic is None:
             return None

@@ -18,7 +18,7 @@ def use(cache, keys):
 def test_the_two_tiers_hit_like_one_plain_lru_that_evicts_tails_first(host_blocks):
     rng, lru = random.Random(0), []
     cache = BlockCache(1 + 12, 100)
-    cache.resize_host(100 * host_blocks)
+    cache.resize(None, 100 * host_blocks)
     for _ in range(500):
         stem = rng.randrange(9)
         keys = [bytes([stem, place]) for place in range(rng.randint(1, 8))]

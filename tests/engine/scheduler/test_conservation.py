@@ -8,6 +8,7 @@ import pytest
 from engine.knobs import BLOCK_TOKENS, ClassKnobs, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.moves import Drop, Offload, Receive, Restore
+from engine.kv.prefill_cost import PrefillCost
 from engine.messages import Sampling, Submit
 from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.step import drafts
@@ -27,6 +28,8 @@ def random_knobs(rng):
             chunk=rng.choice([3, 16, 999]),
             max_running=rng.choice([1, 3, 99]),
             floor=rng.choice([0, 0.05, 0.5, 1]),
+            kv_reserved_bytes=rng.choice([0, 0, 8, 40]),
+            kv_limit_bytes=rng.choice([None, None, 2, 14]),
         )
 
     return WorkerKnobs(
@@ -35,6 +38,9 @@ def random_knobs(rng):
         token_budget=rng.choice([16, 40, 512]),
         max_running=rng.choice([1, 2, 6, 32]),
         host_tier_bytes=rng.choice([0, 3, 50]),
+        device_tier_bytes=rng.choice([None, None, 3, 16]),
+        eviction=rng.choice(["lru", "cost"]),
+        pinning=rng.choice([False, True]),
         speculation=rng.choice([0, 4]),
         classes={name: one_class() for name in CLASSES},
     )
@@ -46,7 +52,7 @@ class World:
     def __init__(self, seed):
         self.rng = random.Random(seed)
         self.cache = BlockCache(BLOCKS, 1)
-        self.scheduler = Scheduler(random_knobs(self.rng), self.cache)
+        self.scheduler = Scheduler(random_knobs(self.rng), self.cache, PrefillCost(token_s=1))
         self.device = {block: [None] * BLOCK_TOKENS for block in range(1, BLOCKS)}
         self.host = {}
         self.transfers = {}
@@ -105,6 +111,7 @@ class World:
     def step(self):
         scheduler = self.scheduler
         had_work = scheduler.has_work
+        self.cache.clock.now += 1
         step = scheduler.schedule()
         assert step.spans or not had_work
         assert step.tokens <= scheduler.knobs.token_budget
@@ -125,7 +132,11 @@ class World:
                 expected.append(next_token(expected))
             assert sequence.output == expected[len(sequence.request.prompt) :]
         held = {block for sequence in scheduler.sequences.values() for block in sequence.blocks}
-        assert len(held) + self.cache.free == BLOCKS - 1
+        assert len(held) == self.cache.held.total() == self.cache.device_limit - self.cache.free
+        assert (len(self.cache.idle), len(self.cache.host)) == (
+            self.cache.idle.counts.total(),
+            self.cache.host.counts.total(),
+        )
 
     def live(self):
         rng, scheduler = self.rng, self.scheduler
@@ -157,6 +168,7 @@ def test_blocks_are_conserved_kv_is_right_and_every_request_ends(seeds):
         world = World(seed)
         world.live()
         assert not world.scheduler.sequences, seed
+        world.cache.resize(None, 0)
         assert sorted(world.cache.allocate(world.cache.free)) == list(range(1, BLOCKS)), seed
         seen += world.seen + Counter(preempted=world.scheduler.preemptions, accepted=world.scheduler.accepted)
     assert set(seen) == {Offload, Restore, Drop, Receive, "preempted", "accepted"}

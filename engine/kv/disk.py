@@ -1,0 +1,133 @@
+"""The disk tier. Its index belongs to the engine's thread; one more thread writes the files, and another reads them.
+
+It holds a copy of what requests leave in the cache, whether or not memory still has that, so a restart loses nothing.
+"""
+
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from engine.knobs import DEFAULT_CLASS
+from engine.kv.files import CHECKSUM_BYTES, BlockFiles
+from engine.kv.shelf import Clock, Shelf, Use
+
+MOST_UNWRITTEN_BYTES = 512 * 2**20  # past it, the disk is too slow for the traffic, and new blocks are left out
+_FIRST_GUESS_S = 1 / 200e6  # for each byte read
+_COMPLAIN_EVERY_S = 300
+Blocks = NDArray[np.uint8]
+log = logging.getLogger(__name__)
+
+
+class DiskTier:
+    """`subject` stands for the model and the backend. A key already covers the tenant and the formats."""
+
+    def __init__(self, folder: Path, subject: str) -> None:
+        self.limit_bytes = self.used_bytes = 0
+        self.byte_s = _FIRST_GUESS_S
+        self.written: Counter[str] = Counter()  # bytes by class, ever
+        self._files = BlockFiles(folder)
+        self._subject = subject.encode()
+        self._clock = Clock()
+        self._shelf = Shelf(self._clock)
+        self._sizes: dict[bytes, int] = {}
+        self._unwritten: dict[bytes, Blocks] = {}
+        self._lost: deque[bytes] = deque()
+        self._complained_at = -float("inf")
+        self._writer, self._reader = ThreadPoolExecutor(1, "kv-write"), ThreadPoolExecutor(1, "kv-read")
+        found = self._files.scan()
+        self._add(dict(found))
+        self._shelf.put([name for name, _ in found], Use(0, DEFAULT_CLASS))
+
+    def resident_bytes(self) -> dict[str, int]:
+        """By class. What was found at the start counts for `default`, until it is used."""
+        each = self.used_bytes / max(len(self._sizes), 1)
+        return {name: round(count * each) for name, count in dict(self._shelf.counts).items() if count}
+
+    def resize(self, limit_bytes: int) -> None:
+        self.limit_bytes = limit_bytes
+        self._trim()
+
+    def match(self, keys: Sequence[bytes]) -> int:
+        """How many leading keys it has."""
+        self._forget_lost()
+        return next((count for count, key in enumerate(keys) if self._name(key) not in self._sizes), len(keys))
+
+    def keep(self, keys: Sequence[bytes], traffic_class: str, size: int, fetch: Callable[[list[int]], Blocks]) -> None:
+        """Count a prefix as just used. `fetch` gives the blocks at some of its places, of `size` bytes each."""
+        self._forget_lost()
+        names = [self._name(key) for key in keys[: self.limit_bytes // (size + CHECKSUM_BYTES)]]
+        room = max(0, MOST_UNWRITTEN_BYTES // size - len(self._unwritten))
+        places = [place for place, name in enumerate(names) if name not in self._sizes][:room]
+        new = dict(zip((names[place] for place in places), fetch(places), strict=True)) if places else {}
+        self._unwritten |= new
+        self._add(dict.fromkeys(new, size + CHECKSUM_BYTES))
+        self.written[traffic_class] += len(new) * size
+        self._clock.uses += 1
+        present = [name for name in reversed(names) if name in self._sizes]
+        self._shelf.put(present, Use(self._clock.uses, traffic_class))
+        self._trim()
+        self._writer.submit(self._write, new, present)
+
+    def read(self, keys: Sequence[bytes], size: int, unpack: Callable[[Blocks], Blocks]) -> Future[Blocks]:
+        """The blocks up to the first that can't be read."""
+        return self._reader.submit(lambda: unpack(self._read([self._name(key) for key in keys], size)))
+
+    def flush(self, timeout_s: float | None = None) -> None:
+        """Wait for the writes so far. Raises TimeoutError."""
+        self._writer.submit(lambda: None).result(timeout_s)
+
+    def _name(self, key: bytes) -> bytes:
+        return sha256(self._subject + key).digest()
+
+    def _add(self, sizes: dict[bytes, int]) -> None:
+        self._sizes |= sizes
+        self.used_bytes += sum(sizes.values())
+
+    def _trim(self) -> None:
+        gone = []
+        while self.used_bytes > self.limit_bytes and (use := self._shelf.next_to_leave()):
+            # Sizes differ only where files of another model or format remain.
+            excess = (self.used_bytes - self.limit_bytes) * len(self._sizes) // self.used_bytes
+            names = self._shelf.take(use, max(1, excess // 2))
+            self.used_bytes -= sum(map(self._sizes.pop, names))
+            gone += names
+        if gone:
+            self._writer.submit(self._files.delete, gone)
+
+    def _forget_lost(self) -> None:
+        while self._lost:
+            if (name := self._lost.popleft()) in self._sizes:
+                self._shelf.remove([name])
+                self.used_bytes -= self._sizes.pop(name)
+                self._writer.submit(self._files.delete, [name])
+
+    def _write(self, new: dict[bytes, Blocks], used: list[bytes]) -> None:
+        for name, block in new.items():
+            if error := self._files.write(name, block):
+                self._lose(name, f"can't write to {self._files.folder}: {error.strerror or error}")
+            self._unwritten.pop(name, None)
+        self._files.stamp(used)
+
+    def _read(self, names: list[bytes], size: int) -> Blocks:
+        started, data = time.perf_counter(), np.empty((len(names), size), np.uint8)
+        for count, name in enumerate(names):
+            if (block := self._unwritten.get(name)) is not None:
+                data[count] = block
+            elif not self._files.read_into(name, data[count]):
+                self._lose(name, f"a file in {self._files.folder} is damaged or gone")
+                return data[:count]
+        self.byte_s = (self.byte_s + (time.perf_counter() - started) / data.nbytes) / 2
+        return data
+
+    def _lose(self, name: bytes, cause: str) -> None:
+        self._lost.append(name)
+        if time.monotonic() - self._complained_at > _COMPLAIN_EVERY_S:
+            self._complained_at = time.monotonic()
+            log.warning("the disk tier: %s; its KV will be recomputed", cause)

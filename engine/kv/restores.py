@@ -1,0 +1,112 @@
+"""Brings prefixes back from the disk tier, beside the steps. A request waits for its own read, and holds nothing."""
+
+import time
+from collections import Counter
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
+
+from engine.knobs import BLOCK_TOKENS
+from engine.kv.disk import Blocks, DiskTier
+from engine.kv.parcel import Parcel
+from engine.scheduler.scheduler import Scheduler
+from engine.scheduler.sequence import Sequence
+
+MOST_PENDING_BYTES = 256 * 2**20  # of one class, read or being read; past it, its further reads wait
+_LEAST_PATIENCE_S = 2.0
+_IDLE_WAIT_S = 0.005
+_SECOND_CHANCE = 0.95  # a disk that was slow once is believed a little faster each time that it is passed over
+
+
+@dataclass
+class _Read:
+    sequence: Sequence
+    keys: list[bytes]
+    first: int
+    deadline: float
+    result: Future[Blocks]
+
+
+class Restores:
+    def __init__(self, scheduler: Scheduler, disk: DiskTier, parcels: dict[str, Parcel]) -> None:
+        self.restored: Counter[str] = Counter()  # bytes by class, ever
+        self._scheduler, self._disk, self._parcels = scheduler, disk, parcels
+        self._queued: dict[str, Sequence] = {}
+        self._reads: dict[str, _Read] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._queued or self._reads)
+
+    def consider(self, sequence: Sequence) -> None:
+        """Of a request that has just been queued."""
+        if self._worthwhile(sequence):
+            self._scheduler.postpone(sequence.id)
+            self._queued[sequence.id] = sequence
+
+    def abort(self, request_id: str) -> None:
+        self._queued.pop(request_id, None)
+        if read := self._reads.pop(request_id, None):
+            read.result.cancel()
+
+    def release_all(self) -> None:
+        """As when the formats change: the requests go on without."""
+        for request_id in [*self._queued, *self._reads]:
+            self.abort(request_id)
+            self._scheduler.deliver(request_id)
+
+    def advance(self) -> None:
+        """Before each step."""
+        self._start_reads()
+        if not self._scheduler.has_work:
+            wait([read.result for read in self._reads.values()], _IDLE_WAIT_S, FIRST_COMPLETED)
+        now = time.monotonic()
+        for request_id, read in list(self._reads.items()):
+            if read.result.done() or now > read.deadline:
+                self._deliver(request_id, read)
+
+    def _worthwhile(self, sequence: Sequence) -> range:
+        """The blocks that only the disk has, if reading them is faster than computing them."""
+        cache, keys = self._scheduler.cache, sequence.reusable_keys()
+        first = cache.match(keys)
+        blocks = range(first, first + self._disk.match(keys[first:]))
+        if blocks and len(blocks) * cache.block_bytes * self._disk.byte_s >= self._recompute_s(blocks):
+            self._disk.byte_s *= _SECOND_CHANCE
+            return range(0)
+        return blocks
+
+    def _recompute_s(self, blocks: range) -> float:
+        return self._scheduler.cost.seconds(blocks.start * BLOCK_TOKENS, blocks.stop * BLOCK_TOKENS)
+
+    def _start_reads(self) -> None:
+        if not self._queued:
+            return
+        scheduler, size, pending = self._scheduler, self._scheduler.cache.block_bytes, Counter[str]()
+        for request_id, parcel in self._parcels.items():
+            pending[scheduler.sequences[request_id].request.traffic_class] += parcel.data.nbytes
+        for read in self._reads.values():
+            pending[read.sequence.request.traffic_class] += (len(read.keys) - read.first) * size
+        for sequence in list(self._queued.values()):
+            if pending[sequence.request.traffic_class] >= MOST_PENDING_BYTES:
+                continue
+            del self._queued[sequence.id]
+            if not (blocks := self._worthwhile(sequence)):
+                scheduler.deliver(sequence.id)
+                continue
+            keys, first = sequence.reusable_keys()[: blocks.stop], blocks.start
+            if len(scheduler.sequences) > 1 and self._disk.match(keys[:first]) == first:
+                first = 0  # others may evict the head meanwhile, and the rest is of no use without it
+            deadline = time.monotonic() + max(_LEAST_PATIENCE_S, self._recompute_s(blocks))
+            result = self._disk.read(keys[first:], size, lambda data: data)
+            self._reads[sequence.id] = _Read(sequence, keys, first, deadline, result)
+            pending[sequence.request.traffic_class] += (len(keys) - first) * size
+
+    def _deliver(self, request_id: str, read: _Read) -> None:
+        data = read.result.result() if read.result.done() and not read.result.exception() else None
+        self.abort(request_id)
+        if data is None or not len(data):
+            self._scheduler.deliver(request_id)
+            return
+        stop = read.first + len(data)
+        positions = range(read.first * BLOCK_TOKENS, stop * BLOCK_TOKENS)
+        self._parcels[request_id] = Parcel(request_id, read.keys[:stop], positions, data, reused=True)
+        self._scheduler.deliver(request_id, positions, reused=True)
+        self.restored[read.sequence.request.traffic_class] += data.nbytes

@@ -1,0 +1,124 @@
+"""The bytes of all three tiers, kept in step with the scheduler's bookkeeping. It lives on the engine's thread."""
+
+from collections import Counter
+from itertools import takewhile
+
+from engine.backends.cuda.host_tier import PinnedStore
+from engine.knobs import WorkerKnobs
+from engine.kv.disk import DiskTier
+from engine.kv.moves import Move
+from engine.kv.parcel import Parcel
+from engine.kv.restores import Restores
+from engine.kv.store import Store
+from engine.model.model import Model
+from engine.reports import ClassLoad, TierLoad
+from engine.scheduler.scheduler import Scheduler
+from engine.scheduler.sequence import Sequence
+
+
+class Tiers:
+    def __init__(self, model: Model, scheduler: Scheduler, disk: DiskTier | None) -> None:
+        self.disk = disk
+        self._model, self._scheduler, self._cache = model, scheduler, scheduler.cache
+        self._store = PinnedStore(model) if model.device.type == "cuda" else Store(model)
+        self.parcels: dict[str, Parcel] = self._store.parcels
+        self._restores = Restores(scheduler, disk, self.parcels) if disk else None
+        self._ended: list[tuple[str, list[bytes]]] = []
+        self._device_limit = self._cache.device_limit
+        # A worker starts without the planner's choices, so a size of 0 does not yet mean that the files may go.
+        if disk and scheduler.knobs.disk_tier_bytes:
+            disk.resize(scheduler.knobs.disk_tier_bytes)
+
+    @property
+    def reading(self) -> bool:
+        return bool(self._restores)
+
+    def check(self, knobs: WorkerKnobs) -> None:
+        if knobs.disk_tier_bytes and not self.disk:
+            raise ValueError("disk_tier_bytes needs a folder for the disk tier; start the worker with --disk-tier")
+
+    def configure(self, before: WorkerKnobs) -> None:
+        """Once the scheduler has the new knobs."""
+        knobs = self._scheduler.knobs
+        if knobs.key != before.key:
+            self.parcels.clear()
+            if self._restores is not None:
+                self._restores.release_all()
+        if self.disk:
+            self.disk.resize(knobs.disk_tier_bytes)
+        self.apply(self._cache.take_moves())
+        if self._cache.device_limit < self._device_limit:
+            self._model.keep_only(self._cache.blocks_in_use)
+        self._device_limit = self._cache.device_limit
+
+    def queued(self, sequence: Sequence) -> None:
+        if self._restores is not None and self._scheduler.knobs.disk_tier_bytes and not sequence.request.awaits_kv:
+            self._restores.consider(sequence)
+
+    def ended(self, traffic_class: str, keys: list[bytes]) -> None:
+        if self._scheduler.knobs.disk_tier_bytes:
+            self._ended.append((traffic_class, keys))
+
+    def abort(self, request_id: str) -> None:
+        self.parcels.pop(request_id, None)
+        if self._restores:
+            self._restores.abort(request_id)
+
+    def advance(self) -> None:
+        if self._restores:
+            self._restores.advance()
+
+    def apply(self, moves: list[Move]) -> None:
+        self._store.apply(moves)
+
+    def settle(self) -> None:
+        """Between steps: copy what has ended to the disk, and evict what a request held beyond a limit."""
+        while self._ended:
+            self._keep_on_disk(*self._ended.pop(0))
+        if not self._scheduler.has_work:
+            self._cache.trim()
+            self.apply(self._cache.take_moves())
+
+    def loads(self) -> list[TierLoad]:
+        """Any thread may ask this, and what follows."""
+        cache, kv_format = self._cache, self._scheduler.knobs.kv_format
+        in_use = cache.device_limit - cache.free + len(cache.idle)
+        on_disk = (self.disk.limit_bytes, self.disk.used_bytes) if self.disk else (0, 0)
+        return [
+            TierLoad("device", kv_format, cache.device_limit * cache.block_bytes, in_use * cache.block_bytes),
+            TierLoad("host", kv_format, *(n * cache.host_block_bytes for n in (cache.host_limit, cache.host_blocks))),
+            TierLoad("disk", kv_format, *on_disk),
+        ]
+
+    def memory_bytes(self) -> int:
+        """A GPU's pool stays allocated when the device tier shrinks."""
+        cache = self._cache
+        on_device = cache.device_limit if self._model.device.type == "cpu" else cache.capacity
+        return on_device * cache.block_bytes + cache.host_blocks * cache.host_block_bytes
+
+    def add_residency(self, classes: dict[str, ClassLoad]) -> None:
+        cache, on_disk = self._cache, self.disk.resident_bytes() if self.disk else {}
+        for name in {*on_disk, *dict(cache.held), *dict(cache.idle.counts), *dict(cache.host.counts)}:
+            resident = (*cache.resident_bytes(name), on_disk.get(name, 0))
+            if any(resident):
+                load = classes.setdefault(name, ClassLoad())
+                load.device_bytes, load.host_bytes, load.disk_bytes = resident
+
+    def moved(self) -> tuple[Counter[str], Counter[str]]:
+        """Bytes that have ever gone down to a lower tier, and come back up, by class."""
+        down, up = Counter(dict(self._cache.offloaded)), Counter(dict(self._cache.restored))
+        if self.disk and self._restores is not None:
+            down.update(dict(self.disk.written))
+            up.update(dict(self._restores.restored))
+        return down, up
+
+    def _keep_on_disk(self, traffic_class: str, keys: list[bytes]) -> None:
+        assert self.disk
+        block_of, model = self._cache.block_of, self._model
+        keys = list(takewhile(block_of.__contains__, keys))
+        self.disk.keep(
+            keys,
+            traffic_class,
+            model.block_bytes,
+            lambda places: model.read_blocks([block_of[keys[place]] for place in places]).numpy(),
+        )

@@ -1,0 +1,129 @@
+import threading
+
+import pytest
+
+from engine.core import Engine
+from engine.knobs import WorkerKnobs
+from engine.kv.disk import DiskTier
+from engine.kv.files import BlockFiles
+from tests.support.workers import Results, prompt, run, submit
+
+ROOM = 2**24
+
+
+@pytest.fixture
+def start(tiny, tmp_path, monkeypatch):
+    """Each call is a restart. Prefill counts as slow, which on a tiny model it is not."""
+    monkeypatch.setattr("engine.kv.prefill_cost.PrefillCost.learn", lambda *_: None)
+    engines = []
+
+    def start(subject="model", token_s=1, blocks=8, **knobs):
+        for earlier in engines:
+            earlier.tiers.disk.flush()
+        tiny.set_cache(blocks)
+        engine = Engine(tiny, WorkerKnobs(**{"disk_tier_bytes": ROOM} | knobs), DiskTier(tmp_path / "kv", subject))
+        engine.scheduler.cost.token_s = token_s
+        engines.append(engine)
+        return engine
+
+    return start
+
+
+def serve(engine, seed=0, **fields):
+    result = run(engine, submit("a", prompt(97, seed), **fields))["a"]
+    engine.tiers.disk.flush()
+    return result
+
+
+def files(tmp_path):
+    """The least recently used first."""
+    return sorted((tmp_path / "kv").glob("*/*.kv"), key=lambda path: path.stat().st_mtime_ns)
+
+
+def test_prompts_that_evict_each_other_come_back_side_by_side_and_after_a_restart(start, tiny):
+    engine = start()
+    cold = [serve(engine, seed) for seed in range(3)]
+    for each in (engine, None):
+        each = each or start()
+        warm = run(each, *(submit(str(seed), prompt(97, seed)) for seed in range(3)))
+        assert [(warm[str(seed)].cached_tokens, warm[str(seed)].tokens) for seed in range(3)] == [
+            (96, first.tokens) for first in cold
+        ]
+    load = each.report().classes["default"]
+    assert (load.restored_bytes, load.offloaded_bytes) == (18 * tiny.block_bytes, 0)
+
+
+def test_another_model_format_or_tenant_gets_nothing(start):
+    serve(start())
+    assert serve(start("another")).cached_tokens == 0
+    assert serve(start(weights="int8")).cached_tokens == 0
+    assert serve(start(), tenant="other").cached_tokens == 0
+    assert serve(start()).cached_tokens == 96
+
+
+@pytest.mark.parametrize("harm", ["flipped", "cut", "longer", "gone", "swapped"])
+def test_a_damaged_file_is_a_miss_from_there_on_and_is_written_again(start, tmp_path, harm):
+    cold = serve(start())
+    engine = start()
+    other, fourth = files(tmp_path)[1:3]
+    data = fourth.read_bytes()
+    changed = {"flipped": data[:99] + bytes([data[99] ^ 1]) + data[100:], "cut": data[:-1], "longer": data + b"0"}
+    fourth.unlink() if harm == "gone" else fourth.write_bytes(changed.get(harm) or other.read_bytes())
+    hurt = serve(engine)
+    assert (hurt.cached_tokens, hurt.tokens) == (48, cold.tokens)
+    assert serve(start()).cached_tokens == 96
+
+
+def test_a_disk_that_takes_no_write_costs_only_the_hits(start, tmp_path, caplog):
+    (tmp_path / "kv").write_text("a file, where the folder should be")
+    engine = start()
+    cold, _, again = serve(engine), serve(engine, 1), serve(engine)
+    assert (again.cached_tokens, again.tokens) == (0, cold.tokens)
+    assert caplog.text.count("can't write") == 1
+
+
+def test_it_keeps_to_its_size_the_oldest_first_and_deletes_only_its_own(start, tiny, tmp_path):
+    engine = start()
+    for seed in (0, 1, 2, 0):
+        serve(engine, seed)
+    (notes := files(tmp_path)[0].with_name("notes.txt")).write_text("not ours")
+    engine = start(disk_tier_bytes=0)  # as a worker starts, before it is told its size
+    engine.configure(WorkerKnobs(disk_tier_bytes=int(9.5 * tiny.block_bytes)))
+    engine.tiers.disk.flush()
+    assert sum(path.stat().st_size for path in files(tmp_path)) == engine.report().tiers[2].used_bytes
+    assert [serve(engine, seed).cached_tokens for seed in (2, 1)] == [48, 0]
+    engine.configure(WorkerKnobs())
+    engine.tiers.disk.flush()
+    assert (files(tmp_path), notes.exists()) == ([], True)
+
+
+def test_nothing_is_read_where_recomputing_is_faster(start):
+    serve(start())
+    assert serve(start(token_s=1e-9)).cached_tokens == 0
+
+
+def test_a_hung_disk_holds_up_no_other_request_and_its_own_only_until_the_deadline(start, monkeypatch):
+    cold, hung = serve(start()), threading.Event()
+    monkeypatch.setattr(BlockFiles, "read_into", lambda *_: hung.wait(60))
+    engine, results = start(token_s=0.001, blocks=32), Results()
+    monkeypatch.setattr("engine.kv.restores._LEAST_PATIENCE_S", 600)
+    engine.add(submit("aborted", prompt(97))), engine.add(submit("other", prompt(20, 1)))
+    while not results["other"].finish:
+        results.take(engine.step())
+    engine.abort("aborted")
+    monkeypatch.setattr("engine.kv.restores._LEAST_PATIENCE_S", 0)
+    late = serve(engine)
+    hung.set()
+    assert (late.cached_tokens, late.tokens, "aborted" in results) == (0, cold.tokens, False)
+
+
+def test_the_device_tier_shrinks_under_a_running_request_and_loses_nothing(start, tiny):
+    cold = serve(start(blocks=64, disk_tier_bytes=0), max_tokens=30)
+    engine, results = start(blocks=64, disk_tier_bytes=0), Results()
+    serve(engine, 1)
+    engine.add(submit("a", prompt(97), 30))
+    results.take(engine.step())
+    before = engine.report().memory_bytes
+    engine.configure(WorkerKnobs(device_tier_bytes=10 * tiny.block_bytes, host_tier_bytes=ROOM))
+    assert before - engine.report().memory_bytes == (63 - 10 - 3) * tiny.block_bytes
+    assert (run(engine, results=results)["a"].tokens, serve(engine, 1).cached_tokens) == (cold.tokens, 96)

@@ -1,0 +1,117 @@
+"""Hit rates and memory, on the virtual clock. The world's own scheduler says what hit."""
+
+from itertools import count, cycle
+
+import pytest
+from msgspec.structs import replace
+
+from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from engine.kv.cache import BlockCache
+from engine.kv.demand import CacheDemand
+from engine.reports import ClassLoad, TierLoad
+from engine.scheduler.scheduler import Scheduler
+from planner.site import Site
+from tests.support.world import World, intent
+
+BLOCK = 46080 * BLOCK_TOKENS
+DEVICE_BLOCKS, CONVERSATIONS, HISTORY, NEWS = 48, 12, 160, 40  # so 80% of a prompt can hit, given 150 blocks
+
+
+class CacheWorld(World):
+    """`agents` take turns, each with a history of its own and something new."""
+
+    def __init__(self, folder, **worker):
+        super().__init__(folder, workers=[{"name": "w0", **worker}], pin={"eviction": "lru", "pinning": False})
+        info = replace(self.site.workers["w0"], device_blocks=DEVICE_BLOCKS, host_memory_bytes=2**34)
+        self.site = Site(self.site.cluster, {"w0": info})
+        self.cache = BlockCache(1 + DEVICE_BLOCKS, BLOCK)
+        self.scheduler = Scheduler(WorkerKnobs(), self.cache)
+        self.demand, self.hits, self._evicted = CacheDemand(self.scheduler), [], 0
+        self.scheduler.watch(self._admitted, self.demand.ended)
+        self._turns, self._words = cycle(range(CONVERSATIONS)), count(10**6)
+        self.periodic["agents"] = (1.0, HISTORY + NEWS, 2)
+        self.restart()
+
+    def hit_rate(self, requests):
+        return sum(self.hits[-requests:]) / requests / (HISTORY + NEWS)
+
+    def _submit(self, sender, prompt, output):
+        super()._submit(sender, prompt, output)
+        if sender == "agents":
+            tokens = self._requests[next(reversed(self._requests))]["submit"].prompt
+            tokens[:] = [2 * 10**6 + next(self._turns)] * HISTORY + [next(self._words)] * NEWS
+
+    def _admitted(self, sequence):
+        self.demand.admitted(sequence)
+        second = self._second(sequence.request.traffic_class, self._requests[sequence.id]["at"])
+        second.prompt_tokens += len(sequence.request.prompt)
+        second.cached_tokens += sequence.cached_tokens
+        self.hits += [sequence.cached_tokens] * (self._requests[sequence.id]["sender"] == "agents")
+
+    def _reports(self):
+        reports, cache = super()._reports(), self.cache
+        worker = reports.workers["w0"]
+        worker.classes = {name: ClassLoad(reuse=reuse) for name, reuse in self.demand.take().items()}
+        worker.evicted_blocks, self._evicted = cache.evicted - self._evicted, cache.evicted
+        worker.tiers = [TierLoad("host", "full", cache.host_limit * BLOCK, cache.host_blocks * BLOCK)]
+        worker.memory_bytes += (cache.device_limit + cache.host_blocks) * BLOCK
+        return reports
+
+
+def stating(tmp_path, objective, *others, seconds=60, flood=False, **worker):
+    world = CacheWorld(tmp_path, **worker)
+    world.controller.amend([intent("agents"), intent("batch")])
+    if flood:
+        world.periodic["batch"] = (1.0, 300, 1)
+    world.run(75)
+    assert world.hit_rate(12) == 0
+    world.controller.amend([intent("agents", objective), *others])
+    world.run(seconds)
+    return world
+
+
+def test_a_stated_hit_rate_gets_a_host_tier_of_about_the_working_set_and_then_all_stays_still(tmp_path):
+    world = stating(tmp_path, "cache_hit_rate >= 70%", seconds=150)
+    (plan,) = world.chosen
+    assert (plan.remedies, plan.outcome, world.status("agents").state) == (["cache_larger"], "confirmed", "met")
+    assert plan.predicted["agents cache_hit_rate"] == pytest.approx(world.hit_rate(24)) == 0.8
+    assert 140 <= DEVICE_BLOCKS + world.knobs.host_tier_bytes / BLOCK <= 250
+
+
+def test_more_than_the_prompts_repeat_is_infeasible_with_the_most_that_they_do(tmp_path):
+    world = stating(tmp_path, "cache_hit_rate >= 95%")
+    (objective,) = world.status("agents").objectives
+    assert (objective.state, objective.achievable, world.hit_rate(12)) == ("infeasible", pytest.approx(0.8), 0.8)
+    assert "repeats" in objective.reason
+
+
+@pytest.mark.parametrize("by", ["the cluster file", "a memory cap"])
+def test_a_limit_on_the_tiers_is_kept_and_named(tmp_path, by):
+    cap = [intent("default", f"memory <= {10**8 + 60 * BLOCK}B")] * (by == "a memory cap")
+    world = stating(tmp_path, "cache_hit_rate >= 70%", *cap, **({} if cap else {"maxHostTier": 12 * BLOCK}))
+    (objective,) = world.status("agents").objectives
+    assert (objective.state, objective.achievable) == ("infeasible", 0)
+    assert "for 80%, raise maxHostTier" in objective.reason
+    assert world.knobs.host_tier_bytes <= 12 * BLOCK
+
+
+def test_where_a_flood_crowds_the_most_host_memory_a_part_is_reserved(tmp_path):
+    world = stating(tmp_path, "cache_hit_rate >= 70%", flood=True, seconds=90, maxHostTier=200 * BLOCK)
+    assert (world.status("agents").state, world.hit_rate(24)) == ("met", 0.8)
+    assert world.knobs.of("agents").kv_reserved_bytes >= 120 * BLOCK
+
+
+def test_the_disk_is_taken_only_where_the_cluster_file_offers_it(tmp_path):
+    world = stating(tmp_path, "cache_hit_rate >= 70%", seconds=8, maxHostTier=0, maxDiskTier="1GB")
+    assert 140 * BLOCK <= world.knobs.disk_tier_bytes <= 250 * BLOCK
+
+
+def test_memory_objectives_are_in_force_at_once_and_a_cap_below_the_weights_is_infeasible(tmp_path):
+    world = World(tmp_path, workers=[{"name": "w0"}, {"name": "w1"}], planner={"mode": "frozen"})
+    world.controller.amend([intent("batch", "memory <= 100MB", "memory >= 10MB"), intent("default", "memory <= 400MB")])
+    batch = world.knobs.of("batch")
+    assert (batch.kv_reserved_bytes, batch.kv_limit_bytes, world.knobs.device_tier_bytes) == (5e6, 5e7, 1e8)
+    world.controller.amend([intent("default", "memory <= 150MB")])
+    (objective,) = world.status("default").objectives
+    assert (objective.state, objective.achievable) == ("infeasible", 2 * (10**8 + 1024 * 46080))
+    assert world.knobs.device_tier_bytes is None
