@@ -99,6 +99,9 @@ class Engine:
             raise Refused(f"the prompt and max_tokens come to {needed} tokens; the most is {self.context_tokens}")
         if request.prompt and not 0 <= min(request.prompt) <= max(request.prompt) < vocab:
             raise Refused(f"the prompt has a token outside the vocabulary of {vocab}")
+        if request.cached_only and request.send_to:
+            self.prefilled.append(Prefilled(request, self.tiers.share(request), self.knobs.key, 0))
+            return
         if grammar:
             # Nothing can follow a finished document, even for a client that ignores end tokens.
             sampling = replace(sampling, stop_tokens=sampling.stop_tokens + grammar.end_tokens)

@@ -12,6 +12,7 @@ WeightFormat = Literal["fp32", "bf16", "int8", "int4", "fp8"]
 ActivationFormat = Literal["auto", "full", "int8"]
 KVFormat = Literal["full", "int8"]
 Eviction = Literal["lru", "cost"]
+Routing = Literal["prefix", "least_loaded", "round_robin"]
 Cost = Literal["free", "brief pause"]
 
 
@@ -98,6 +99,8 @@ class Admission(Knobs):
 class GatewayKnobs(Knobs):
     """The gateway's whole configuration. A class that is not named here is served as `default`."""
 
+    routing: Annotated[Routing, knob("How a worker is chosen; prefix weighs cached prefixes and load.")] = "prefix"
+    peer_fetch: Annotated[bool, knob("A worker may pull a cached prefix from another.")] = True
     classes: dict[str, Admission] = {}
 
     def of(self, traffic_class: str) -> Admission:

@@ -35,6 +35,7 @@ class Submit(Struct, tag=True):
     tenant: str = ""  # cached prefixes are never shared between tenants
     send_to: tuple[str, int] | None = None
     awaits_kv: bool = False
+    cached_only: bool = False  # with `send_to`: compute nothing, and send those of the prompt's blocks that are cached
 
 
 class Abort(Struct, tag=True):
@@ -57,6 +58,14 @@ class Logprob(Struct, array_like=True):
     top: list[tuple[int, float]]
 
 
+class Pace(Struct, frozen=True, array_like=True):
+    """What the gateway needs to know of a worker, to route."""
+
+    cache_blocks: int  # in its largest tiers
+    block_bytes: int
+    token_s: float  # of prefill
+
+
 class Output(Struct, omit_defaults=True):
     """News of one request. A worker sends one frame with a list of these for each step."""
 
@@ -68,3 +77,4 @@ class Output(Struct, omit_defaults=True):
     cached_tokens: int | None = None  # prompt tokens that the prefix cache spared; on a request's first output
     transfer_s: float | None = None  # with "sent": from the first byte offered to the receiver's acknowledgement
     transfer_bytes: int = 0
+    pace: Pace | None = None  # beside `cached_tokens`

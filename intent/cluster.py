@@ -16,6 +16,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 Role = Literal["both", "prefill", "decode"]
 Engine = Literal["embedded", "llama.cpp", "vllm", "sglang"]
+Routing = Literal["prefix", "least-loaded", "round-robin"]
 Mode = Literal["auto", "advise", "frozen"]
 
 
@@ -120,6 +121,16 @@ class Cluster(Spec):
     pin: dict[str, Any] = Field(default_factory=dict)
     quality_text: Path | None = None
     disk_tier_path: Path | None = None
+    routing: Annotated[Routing, one_of(Routing, "routing")] = "prefix"
+    peer_fetch: bool = True
+
+    def kv_address_of(self, worker: WorkerSpec) -> str | None:
+        """Where it listens for KV, if any worker could send it some. Loopback reaches only its own namespace."""
+        peers = [each for each in self.workers if each.role == "both" and each is not worker]
+        fetches = worker.role == "both" and self.peer_fetch and self.routing == "prefix" and peers
+        if worker.role == "decode" or (fetches and all(each.netns == worker.netns for each in peers)):
+            return worker.kv_address or "127.0.0.1:0"
+        return worker.kv_address if fetches else None
 
     @field_validator("pin")
     @classmethod

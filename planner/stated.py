@@ -74,8 +74,9 @@ def stated_configuration(site: Site, intents: Sequence[Intent], previous: Config
         name: tuple(Flow(ports=(port, port), protocol="tcp", dscp=mark or None) for port in site.kv_ports)
         for name, mark in marks.items()
     }
+    routing = {"routing": site.cluster.routing.replace("-", "_"), "peer_fetch": site.cluster.peer_fetch}
     return Configuration(
-        gateway=GatewayKnobs(classes=admissions | {PLANNER_CLASS: Admission()}),
+        gateway=GatewayKnobs.model_validate(routing | {"classes": admissions | {PLANNER_CLASS: Admission()}}),
         workers={name: site.baseline(name).model_copy(update={"classes": knobs} | caps[name]) for name in site.workers},
         links={link.name: stated_policy(link, intents, flows) for link in site.cluster.links},
     )

@@ -123,7 +123,7 @@ class Fleet:
             "device": worker.device,
             "threads": worker.threads or _threads(len(self.cluster.workers)),
             "requests": self._path(target, ".requests"),
-            "kv-listen": (worker.kv_address or "127.0.0.1:0") if worker.role == "decode" else None,
+            "kv-listen": self.cluster.kv_address_of(worker),
             "device-tier-bytes": worker.device_tier_bytes,
             "disk-tier": (self.cluster.disk_tier_path or self._state / "kv").expanduser().absolute() / worker.name,
             "knobs": json.dumps(self.cluster.pin),

@@ -35,11 +35,11 @@ class Gateway:
         self, model_name: str, orders: Orders | None, workers: Sequence[Worker], planner_key: str | None
     ) -> None:
         self.model_name = model_name
-        self.router = Router(workers)
         self.metrics = Metrics(workers)
         self.draining = False
         self._orders = orders
         self._lease = lease = Lease(GatewayKnobs())
+        self.router = Router(workers, lambda: lease.value)
         self._classifier = Classifier(lambda: lease.value, planner_key)
         self._gates = Gates(lambda: lease.value)
         self._ledger = Ledger()

@@ -9,10 +9,15 @@ import msgspec
 
 from engine import wire
 from engine.gateway import limits
-from engine.messages import Abort, Command, Output, Submit
+from engine.gateway.prefixes import PrefixIndex
+from engine.knobs import BLOCK_TOKENS
+from engine.messages import Abort, Command, Output, Pace, Submit
 from engine.reports import WorkerInfo
 
 _RECONNECT_S = 0.1
+_FIRST_TOKEN_S, _FIRST_BYTE_S = 0.001, 1e-9  # guesses, until a prefill and a transfer have been timed
+_SECOND_CHANCE = 0.98
+_TIMED_FROM_BYTES = 2**20  # a smaller transfer says more of latency than of speed
 _OUTPUTS = msgspec.msgpack.Decoder(list[Output])
 log = logging.getLogger(__name__)
 
@@ -32,17 +37,31 @@ class Worker:
         self._path = path
         self._writer: asyncio.StreamWriter | None = None
         self._listeners: dict[str, Listener] = {}
+        self.prefixes = PrefixIndex()
+        self.pace = Pace(0, 0, _FIRST_TOKEN_S)
+        self.byte_s = _FIRST_BYTE_S  # of the KV that it sends
+        self.backlog = 0  # prompt tokens that it has yet to compute
+        self._uncached: dict[str, int] = {}
 
     @property
     def load(self) -> int:
         return len(self._listeners)
 
-    def submit(self, command: Submit, listener: Listener) -> None:
-        self._listeners[command.id] = listener
+    def submit(self, command: Submit, listener: Listener, uncached: int = 0) -> None:
+        self._listeners[command.id], self._uncached[command.id] = listener, uncached
+        self.backlog += uncached
         self.send(command)
+
+    def passed_over(self) -> None:
+        """For a fetch. It is believed a little faster each time, or one that was slow once would never be retimed."""
+        self.byte_s *= _SECOND_CHANCE
+
+    def failed_to_send(self) -> None:
+        self.byte_s = min(2 * self.byte_s, 1.0)
 
     def abort(self, request_id: str) -> None:
         """Nothing happens if the request has ended here."""
+        self.backlog -= self._uncached.pop(request_id, 0)
         if self._listeners.pop(request_id, None):
             self.send(Abort(request_id))
 
@@ -70,16 +89,26 @@ class Worker:
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         self.info = msgspec.msgpack.decode(await wire.read_frame(reader), type=WorkerInfo)
         log.info("worker %s is connected, with role %s", self.name, self.info.role)
+        token_bytes = self.info.profiles[0].kv_bytes_per_token if self.info.profiles else 0
+        self.pace = Pace(self.info.device_blocks, token_bytes * BLOCK_TOKENS, self.pace.token_s)
         listeners = self._listeners
         while True:
             for output in _OUTPUTS.decode(await wire.read_frame(reader)):
+                self._learn(output)
                 listener = listeners.pop(output.id, None) if output.finish else listeners.get(output.id)
                 if listener:
                     listener.on_output(self, output)
+
+    def _learn(self, output: Output) -> None:
+        self.backlog -= self._uncached.pop(output.id, 0)
+        self.pace = output.pace or self.pace
+        if output.transfer_s and output.transfer_bytes >= _TIMED_FROM_BYTES:
+            self.byte_s = (self.byte_s + output.transfer_s / output.transfer_bytes) / 2
 
     def _disconnect(self) -> None:
         if self._writer:
             self._writer.transport.abort()
         self.info = self._writer = None
+        self.prefixes, self.backlog, self._uncached = PrefixIndex(), 0, {}
         while self._listeners:
             self._listeners.popitem()[1].on_lost(self)

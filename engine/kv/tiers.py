@@ -4,12 +4,14 @@ from collections import Counter
 from itertools import takewhile
 
 from engine.backends.cuda.host_tier import PinnedStore
-from engine.knobs import WorkerKnobs
+from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.disk import DiskTier
+from engine.kv.keys import KeyChain
 from engine.kv.moves import Move
 from engine.kv.parcel import Parcel
 from engine.kv.restores import Restores
 from engine.kv.store import Store
+from engine.messages import Pace, Submit
 from engine.model.model import Model
 from engine.reports import ClassLoad, TierLoad
 from engine.scheduler.scheduler import Scheduler
@@ -79,8 +81,29 @@ class Tiers:
             self._cache.trim()
             self.apply(self._cache.take_moves())
 
-    def loads(self) -> list[TierLoad]:
+    def share(self, request: Submit) -> Parcel:
+        """The leading blocks of its prompt that are in memory, for a peer. Those on the host go through the device."""
+        cache, name = self._cache, request.traffic_class
+        chain = KeyChain(request.tenant, self._scheduler.knobs.key)
+        keys = chain.keys(request.prompt, 0, len(request.prompt) // BLOCK_TOKENS)
+        del keys[cache.match(keys) :]
+        while keys and (excess := cache.cost(keys, len(keys)) - max(cache.free, 0)) > 0:
+            del keys[-excess:]
+        blocks, _ = cache.claim(keys, len(keys), name)
+        self.apply(cache.take_moves())
+        data = self._model.read_blocks(blocks or [0]).numpy()[: len(blocks)]
+        cache.release(blocks, cache.use(name))
+        return Parcel(request.id, keys, range(len(keys) * BLOCK_TOKENS), data, reused=True)
+
+    def pace(self) -> Pace:
         """Any thread may ask this, and what follows."""
+        cache = self._cache
+        on_disk = self.disk.limit_bytes // cache.block_bytes if self.disk else 0
+        return Pace(
+            max(cache.device_limit + cache.host_limit, on_disk), cache.block_bytes, self._scheduler.cost.token_s
+        )
+
+    def loads(self) -> list[TierLoad]:
         cache, kv_format = self._cache, self._scheduler.knobs.kv_format
         in_use = cache.device_limit - cache.free + len(cache.idle)
         on_disk = (self.disk.limit_bytes, self.disk.used_bytes) if self.disk else (0, 0)

@@ -108,6 +108,8 @@ class Requests:
         frames: defaultdict[asyncio.StreamWriter, list[Output]] = defaultdict(list)
         for output in outputs:
             if writer := self._owners.get(output.id):
+                if output.cached_tokens is not None:
+                    output.pace = self._runner.engine.tiers.pace()
                 frames[writer].append(output)
                 if output.finish:
                     del self._owners[output.id]

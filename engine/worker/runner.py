@@ -27,6 +27,8 @@ class Runner:
                 self._posted.get()()
             for _ in range(self._posted.qsize()):
                 self._posted.get()()
+            if engine.prefilled:  # a peer's fetch does not wait for another step
+                emit([], engine.take_prefilled())
             if engine.has_work and ((outputs := engine.step()) or engine.prefilled):
                 emit(outputs, engine.take_prefilled())
 

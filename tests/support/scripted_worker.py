@@ -21,7 +21,7 @@ class ScriptedWorker:
     """With `answer` set to token ids, it sends them for each request, one a frame. Otherwise the test calls `send`."""
 
     def __init__(self, path, role="both", context_tokens=2048):
-        address = ("127.0.0.1", 7001) if role == "decode" else None  # only ever passed along
+        address = ("127.0.0.1", 7001) if role != "prefill" else None  # only ever passed along
         self.info = WorkerInfo("scripted", role, "cpu", "none", context_tokens, 128, address, [])
         self.path = path
         self.answer = None

@@ -28,6 +28,7 @@ class Offer(Struct):
     tokens: int
     block_bytes: int
     keys: list[bytes]
+    reused: bool = False
 
 
 class Wait(Struct, tag=True):

@@ -108,7 +108,7 @@ class Receiver:
     async def _take(self, channel: Channel, offer: Offer) -> None:
         first = self._cached(offer.keys[: offer.tokens // BLOCK_TOKENS])
         data = np.empty((len(offer.keys) - first, offer.block_bytes), np.uint8)
-        parcel = Parcel(offer.id, offer.keys, range(first * BLOCK_TOKENS, offer.tokens), data)
+        parcel = Parcel(offer.id, offer.keys, range(first * BLOCK_TOKENS, offer.tokens), data, offer.reused)
         self.pending[offer.traffic_class] += data.nbytes
         # However the parcel ends, on whichever thread, its class gets the room back.
         release = weakref.finalize(parcel, self._release, asyncio.get_running_loop(), offer.traffic_class, data.nbytes)

@@ -52,7 +52,7 @@ class Sender:
     async def _send(self, route: Route, parcel: Parcel, layout: str) -> int:
         name, shape = route.traffic_class, (parcel.positions.stop, parcel.data.shape[1])
         channel, answer = await self._offer(
-            route, Offer(parcel.id, name, self._mark(name), layout, *shape, parcel.keys)
+            route, Offer(parcel.id, name, self._mark(name), layout, *shape, parcel.keys, parcel.reused)
         )
         try:
             while isinstance(answer, Wait):

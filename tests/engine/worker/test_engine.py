@@ -171,3 +171,18 @@ def test_output_follows_a_schema_and_forced_tokens_take_no_step(tiny, tiny_path,
 def test_a_schema_that_cannot_be_enforced_is_refused(tiny_path, schema):
     with pytest.raises(Refused, match="JSON schema"):
         Schemas(tiny_path, VOCAB).compile(schema)
+
+
+@pytest.mark.parametrize(("tenant", "cached"), [("", 96), ("other", 0)])
+def test_a_peer_gets_a_prefix_out_of_the_host_tier_and_the_holder_computes_nothing(tiny, tenant, cached):
+    expected = run(new_engine(tiny), submit("a", [*prompt(100), *[1] * 20]))["a"].tokens
+    holder = new_engine(tiny, blocks=9, host_tier_bytes=2**20)
+    run(holder, submit("a", prompt(100))), run(holder, submit("evicts", prompt(100, 1))), holder.report()
+    run(holder, submit("b", [*prompt(100), *[1] * 12], send_to=("peer", 1), cached_only=True, tenant=tenant))
+    report = holder.report()
+    assert (report.steps, report.free_blocks) == ([], 8)
+    peer = new_engine(tiny)
+    peer.add(submit("b", [*prompt(100), *[1] * 20], awaits_kv=True, tenant=tenant))
+    peer.deliver("b", holder.take_prefilled()[0].parcel)
+    result = run(peer)["b"]
+    assert (result.cached_tokens, result.tokens) == (cached, expected)
