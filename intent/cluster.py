@@ -123,6 +123,7 @@ class Cluster(Spec):
     disk_tier_path: Path | None = None
     routing: Annotated[Routing, one_of(Routing, "routing")] = "prefix"
     peer_fetch: bool = True
+    record_trace: Path | None = None
 
     def kv_address_of(self, worker: WorkerSpec) -> str | None:
         """Where it listens for KV, if any worker could send it some. Loopback reaches only its own namespace."""

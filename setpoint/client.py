@@ -9,6 +9,7 @@ import httpx
 from pydantic import BaseModel, ValidationError
 
 from intent.status import IntentStatus, Series, Status
+from intent.usage import Usage
 from planner.plan import Plan
 from setpoint.results import Applied
 
@@ -136,6 +137,9 @@ class Client:
 
     def series(self, seconds: int = 120) -> list[Series]:
         return self._ask(_AllSeries, "GET", "/series", params={"seconds": seconds}).series
+
+    def usage(self) -> Usage:
+        return self._ask(Usage, "GET", "/usage")
 
     def inference_url(self) -> str:
         """Where the same server takes completions."""

@@ -140,6 +140,9 @@ class Fleet:
         workers = [f"--worker={self._path(worker_target(each.name), '.requests')}" for each in self.cluster.workers]
         child = self._child(GATEWAY, "engine.gateway", [*_options(options), *workers])
         child.env = {"SETPOINT_PLANNER_KEY": self.planner_key}
+        if trace := self.cluster.record_trace:
+            child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
+            child.env = {**child.env, "SETPOINT_TRACE_KEY": kept_secret(self._state / "trace-key")}
         return child
 
     def _child(self, target: str, module: str, arguments: list[str]) -> Child:

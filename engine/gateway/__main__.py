@@ -18,6 +18,7 @@ import uvloop
 from engine.checkpoint import ModelError, fetch
 from engine.gateway import limits
 from engine.gateway.orders import Orders
+from engine.gateway.recorder import Recorder
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.workers import Worker
@@ -35,6 +36,7 @@ def main() -> None:
         _give_up(str(error))
     workers = [Worker(path) for path in options.worker]
     gateway = Gateway(options.model_name or options.model, orders, workers, os.environ.get("SETPOINT_PLANNER_KEY"))
+    gateway.recorder = _recorder(options.record_trace) if options.record_trace else None
     gc.freeze()  # or every full collection walks all the modules, while every stream waits
     try:
         uvloop.run(_run(gateway, listener, options.control))
@@ -58,7 +60,15 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--control", type=Path, required=True, help="the socket for the control plane's calls")
     parser.add_argument("--worker", type=Path, nargs="*", action="extend", default=[], help="workers' request sockets")
+    parser.add_argument("--record-trace", type=Path, metavar="FILE", help="append the traffic, without its text")
     return parser.parse_args()
+
+
+def _recorder(path: Path) -> Recorder:
+    try:
+        return Recorder(path, os.environb.get(b"SETPOINT_TRACE_KEY") or os.urandom(32))
+    except OSError as error:
+        _give_up(f"can't record a trace in {path}: {error.strerror}; choose another recordTrace")
 
 
 def _listen(host: str, port: int) -> socket.socket:

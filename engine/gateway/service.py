@@ -19,6 +19,7 @@ from engine.gateway.ledger import Ledger, Meter
 from engine.gateway.metrics import Metrics
 from engine.gateway.orders import Order, Orders
 from engine.gateway.rates import Pacer
+from engine.gateway.recorder import Recorder
 from engine.gateway.replies import ChatReply, CompletionReply
 from engine.gateway.routing import Router
 from engine.gateway.workers import Worker
@@ -37,6 +38,7 @@ class Gateway:
         self.model_name = model_name
         self.metrics = Metrics(workers)
         self.draining = False
+        self.recorder: Recorder | None = None
         self._orders = orders
         self._lease = lease = Lease(GatewayKnobs())
         self.router = Router(workers, lambda: lease.value)
@@ -117,6 +119,8 @@ class Gateway:
         finally:
             generation.abort()  # a hang-up cancels this task, and so arrives here
             self._generations.remove(generation)
+            if self.recorder:
+                self.recorder.add(order, meter)
 
     async def _order(self, orders: Orders, body: ChatBody | CompletionBody, size_bytes: int, context: int) -> Order:
         has_schema = body.response_format or (isinstance(body, ChatBody) and body.tool_choice)

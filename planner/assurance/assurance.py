@@ -13,6 +13,7 @@ from planner.assurance.reach import idle_limit, memory_limit
 from planner.assurance.readings import Reading, read
 from planner.desired import Desired
 from planner.kv import sizing
+from planner.kv.accounts import Accounts
 from planner.loop.situation import Goal, observe_twin
 
 POINTS_KEPT = 600
@@ -23,6 +24,7 @@ CHANGES_KEPT = 8
 class Assurance:
     def __init__(self, now: float) -> None:
         self.metrics = Metrics(now)
+        self.accounts = Accounts()
         self.unreached: dict[Goal, Limit] = {}  # what the last round of planning could not mend
         self._below_floor: dict[tuple[str, Objective], Limit] = {}
         self._beyond_cache: dict[tuple[str, Objective], Limit] = {}  # still pursued, as far as that goes
@@ -30,6 +32,7 @@ class Assurance:
         self._points: defaultdict[tuple[str, Objective], deque[Point]] = defaultdict(lambda: deque(maxlen=POINTS_KEPT))
 
     def observe(self, now: float, reports: Reports, desired: Desired) -> None:
+        self.accounts.add(reports)
         self.metrics.add(now, reports, max((each.intent.window_s for each in desired.stored.values()), default=0))
 
     def configuration_changed(self, now: float) -> None:

@@ -13,6 +13,7 @@ from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.metrics import ClassWindow, Metrics
+from planner.kv import shares
 from planner.links.compile import link_class
 from planner.site import Site
 
@@ -152,15 +153,14 @@ def _memory(q: _Question) -> Reading:
 
 
 def _cost(q: _Question) -> Reading:
-    """The class pays for the window in proportion to its share of the engines' busy time."""
+    """The class pays for the window in proportion to its share of the engines' time and memory."""
     if not q.site.cluster.cost_per_hour:
         return Reading(note="the cluster file states no costPerHour")
     traffic = q.traffic
     if traffic.counts["completed"] < MIN_SAMPLES:
         return _too_few(traffic.counts["completed"])
-    loads = [r.classes for worker in q.site.workers for r in q.metrics.of_worker(worker, q.since)]
-    own = sum(load[q.intent.traffic_class].busy_s for load in loads if q.intent.traffic_class in load)
-    everyone = sum(one.busy_s for load in loads for one in load.values())
+    weights = shares.weights(report for worker in q.site.workers for report in q.metrics.of_worker(worker, q.since))
+    own, everyone = weights.get(q.intent.traffic_class, 0), sum(weights.values())
     tokens = traffic.counts["prompt_tokens"] + traffic.counts["output_tokens"]
     if not everyone or not tokens:
         return Reading(note=STALE)

@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from intent.status import State
-from setpoint.api import problems
+from setpoint.api import problems, usage
 from setpoint.api.guard import Guard
 from setpoint.api.routes import router
 from setpoint.control import ControlPlane
@@ -40,6 +40,7 @@ def create_app(plane: ControlPlane, token: str, stopping: Callable[[], bool]) ->
     app = FastAPI(title="Setpoint", version=version("setpoint"), docs_url=None, redoc_url=None)
     app.state.plane, app.state.stopping = plane, stopping
     app.include_router(router)
+    app.include_router(usage.router)
     app.add_middleware(Guard, token=token)
     problems.install(app)
     registry = CollectorRegistry()

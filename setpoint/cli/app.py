@@ -19,6 +19,7 @@ COMMANDS = {
     **dict.fromkeys(("plan", "apply", "status", "wait", "delete"), "intents"),
     **dict.fromkeys(("history", "explain", "approve", "rollback", "freeze", "resume"), "plans"),
     **dict.fromkeys(("replay", "capacity"), "traces"),
+    "usage": "usage",
     "bench": "bench",
 }
 _PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_option_names": []}

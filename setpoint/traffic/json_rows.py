@@ -25,10 +25,7 @@ def json_rows(text: str, source: str) -> Iterator[Row]:
             fields = _fields(record)
             if "requests" in fields:
                 local = fields.get("hash_id_scope", "local") != "global"
-                block_tokens = count(_need(fields, "block_size"), "block_size")
-                if not block_tokens:
-                    raise ValueError("block_size is 0; write the tokens in a block")
-                yield from _turns(fields, Row(0, 0, 0, (), block_tokens, object() if local else None))
+                yield from _turns(fields, Row(0, 0, 0, (), _block_tokens(fields), object() if local else None))
             else:
                 yield _request(fields)
         except ValueError as error:
@@ -60,7 +57,7 @@ def _request(fields: dict[str, Any]) -> Row:
         count(_need(fields, "input_length"), "input_length"),
         count(_need(fields, "output_length"), "output_length"),
         _blocks(fields),
-        MOONCAKE_BLOCK_TOKENS,
+        MOONCAKE_BLOCK_TOKENS if fields.get("block_size") is None else _block_tokens(fields),
     )
 
 
@@ -91,6 +88,12 @@ def _need(fields: dict[str, Any], key: str) -> Any:
     if fields.get(key) is None:
         raise ValueError(f"{key} is missing; see docs/traces.md for the formats")
     return fields[key]
+
+
+def _block_tokens(fields: dict[str, Any]) -> int:
+    if not (tokens := count(_need(fields, "block_size"), "block_size")):
+        raise ValueError("block_size is 0; write the tokens in a block")
+    return tokens
 
 
 def _blocks(fields: dict[str, Any]) -> list[int | str]:

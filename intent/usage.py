@@ -1,0 +1,51 @@
+"""What each class has used and cost, as the API, the CLI and the console see it."""
+
+from datetime import datetime
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class CurvePoint(BaseModel):
+    bytes: int  # of cache, over all workers
+    hit_rate: float
+
+
+class ClassUsage(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    traffic_class: str = Field(alias="class")
+    requests: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    cache_hit_rate: float | None = None
+    busy_s: float = 0.0  # of the engines' time
+    avoided_s: float = 0.0  # prefill that cache hits spared
+    device_bytes: int = 0  # its KV now
+    host_bytes: int = 0
+    disk_bytes: int = 0
+    offloaded_bytes: int = 0  # between tiers
+    restored_bytes: int = 0
+    transfer_bytes: int = 0  # between workers
+    share: float = 0.0  # of the bill
+    cost_usd: float | None = None
+    usd_per_million_tokens: float | None = None
+    curve: list[CurvePoint] = []  # of its recent traffic
+
+
+class TierUsage(BaseModel):
+    worker: str
+    tier: str
+    format: str
+    capacity_bytes: int
+    used_bytes: int
+
+
+class Usage(BaseModel):
+    """Counts run from `since`, the control plane's start."""
+
+    since: datetime
+    seconds: float
+    cost_per_hour: float
+    classes: list[ClassUsage] = []
+    tiers: list[TierUsage] = []
