@@ -80,7 +80,7 @@ class WorkerKnobs(Formats):
     host_tier_bytes: Annotated[int, knob("Host memory for KV evicted from the device.", "bytes", ge=0)] = 0
     disk_tier_bytes: Annotated[int, knob("Disk for copies of KV, which outlast a restart.", "bytes", ge=0)] = 0
     eviction: Annotated[Eviction, knob("What leaves memory first: the oldest, or the cheapest for its age.")] = "cost"
-    pinning: Annotated[bool, knob("Keep a conversation's KV through its usual pause.")] = False
+    pinning: Annotated[bool, knob("Keep a conversation's KV through its usual pause.")] = True
     speculation: Annotated[int, knob("Tokens drafted by n-gram lookup; 0 is off.", "tokens", ge=0, le=8)] = 0
     classes: dict[str, ClassKnobs] = {}
 

@@ -26,6 +26,7 @@ class Result:
     prompt_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    text: str = ""
 
     @property
     def ok(self) -> bool:
@@ -148,6 +149,7 @@ async def _read_stream(response: aiohttp.ClientResponse, result: Result) -> None
             return
         if event.get("choices") and result.ttft_s is None:
             result.ttft_s = time.monotonic() - result.started
+        result.text += "".join(choice.get("text") or "" for choice in event.get("choices") or ())
         if usage := event.get("usage"):
             result.prompt_tokens = usage.get("prompt_tokens", 0)
             result.output_tokens = usage.get("completion_tokens", 0)

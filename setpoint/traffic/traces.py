@@ -67,13 +67,17 @@ def read_trace(path: Path | str) -> Trace:
     return Trace(path.name or str(path), requests, min(block_sizes, default=None))
 
 
+def trace_files(path: Path) -> list[Path]:
+    """Those directly in a folder, or the file itself."""
+    if not path.is_dir():
+        return [path]
+    visible = (file for file in path.iterdir() if not file.name.startswith(".") and file.is_file())
+    return sorted(file for file in visible if file.suffix.lower() in _SUFFIXES)
+
+
 def _rows(path: Path) -> Iterator[Row]:
     try:
-        files = [path]
-        if path.is_dir():
-            visible = (file for file in path.iterdir() if not file.name.startswith(".") and file.is_file())
-            files = sorted(file for file in visible if file.suffix.lower() in _SUFFIXES)
-        for file in files:
+        for file in trace_files(path):
             text = _read_text(file)
             reader = json_rows if is_json(text) else csv_rows
             yield from reader(text, str(file))

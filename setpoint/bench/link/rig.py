@@ -12,7 +12,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NamedTuple
 
 from enforcers.link.policy import LinkPolicy
 from intent import conflicts
@@ -21,6 +20,7 @@ from intent.documents import read_cluster, read_intents
 from intent.vocabulary import API_VERSION
 from planner.links import critic
 from planner.links.compile import stated_policy
+from setpoint.bench.parts import Result as Result
 from setpoint.client import ApiError, Client
 from setpoint.lab.agent import Agent
 from setpoint.lab.network import Lab
@@ -28,12 +28,6 @@ from setpoint.lab.network import Lab
 Specs = Mapping[str, Mapping[str, object]]  # each intent's spec, by name
 NOON = datetime(2026, 1, 15, 12, tzinfo=UTC)  # schedules are read at one fixed moment
 _START_S = 120
-
-
-class Result(NamedTuple):
-    goal: str
-    met: bool
-    figures: Mapping[str, object]
 
 
 def document(specs: Specs) -> bytes:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from setpoint.bench.link import changes, priority, rates, rig, sets
-from setpoint.cli.output import print_json, say, table
+from setpoint.bench.link import changes, priority, rates, sets
+from setpoint.bench.parts import Result, run_parts
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
 
 
@@ -29,25 +29,11 @@ def main(
     if cause := unavailable():
         typer.echo(f"the link benchmark cannot run here: {cause}", err=True)
         raise typer.Exit(1)
-    measure: dict[Part, Callable[[], rig.Result]] = {
+    measure: dict[Part, Callable[[], Result]] = {
         Part.RATES: rates.measure,
         Part.PRIORITY: priority.measure,
         Part.PATH: priority.measure_slow_path,
         Part.CHANGES: lambda: changes.measure(seed),
         Part.SETS: lambda: sets.measure(seed),
     }
-    results = {}
-    for each in dict.fromkeys(part or Part):
-        typer.echo(f"measuring {each}", err=True)
-        results[each.value] = measure[each]()
-    if as_json:
-        print_json({name: {"met": result.met, **result.figures} for name, result in results.items()})
-    else:
-        for name, result in results.items():
-            rows = [
-                (figure, f"{value:.4g}" if isinstance(value, float) else str(value))
-                for figure, value in result.figures.items()
-            ]
-            say(f"{name}: {'met' if result.met else 'MISSED'} ({result.goal})", table(("figure", "value"), rows), "")
-    if not all(result.met for result in results.values()):
-        raise typer.Exit(1)
+    run_parts({each.value: measure[each] for each in part or Part}, as_json)

@@ -1,0 +1,67 @@
+"""Runs the chosen parts and prints their figures."""
+
+from collections.abc import Callable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from intent.cluster import DEFAULT_MODEL
+from intent.errors import InputError
+from setpoint.bench.kv import curve, eviction, live, rig
+from setpoint.bench.parts import Result, run_parts
+from setpoint.serve import stop_on_signals
+from setpoint.traffic.traces import Trace, read_trace
+
+# Sessions, turns of each, and the longest prompt. Each live part takes two or three minutes on two cores.
+SUBSETS = {"tiers": (12, 7, 1024), "routing": (8, 8, 512), "planner": (16, 30, 384)}
+
+
+class Part(StrEnum):
+    CURVE = "curve"
+    EVICTION = "eviction"
+    TIERS = "tiers"
+    ROUTING = "routing"
+    PLANNER = "planner"
+
+
+def main(
+    conversations: Annotated[
+        Path | None, typer.Option(exists=True, dir_okay=False, help="Mooncake's conversation trace.")
+    ] = None,
+    sessions: Annotated[Path | None, typer.Option(exists=True, help="A folder of agent sessions.")] = None,
+    part: Annotated[list[Part] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
+    model: Annotated[str, typer.Option(help="For the live parts, which run on the CPU.")] = DEFAULT_MODEL,
+    prefill_tokens_per_s: Annotated[
+        float, typer.Option(min=1, help="Of the engine that the eviction part simulates.")
+    ] = 10_000,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+) -> None:
+    """Measure KV management on the public traces of docs/traces.md. Exits with 1 if a part misses its goal."""
+    chosen = list(dict.fromkeys(part or Part))
+    if sessions is None or (conversations is None and {Part.CURVE, Part.EVICTION}.intersection(chosen)):
+        raise InputError("name the traces with --sessions and --conversations; docs/traces.md says where they are")
+    both = {"conversations": conversations or sessions, "sessions": sessions}
+
+    def subset(name: str) -> rig.Subset:
+        return rig.subset(sessions, *SUBSETS[name])
+
+    measure: dict[Part, Callable[[], Result]] = {
+        Part.CURVE: lambda: curve.measure(*both.values()),
+        Part.EVICTION: lambda: eviction.measure({n: _with_prefixes(p) for n, p in both.items()}, prefill_tokens_per_s),
+        Part.TIERS: lambda: live.tiers(model, subset("tiers")),
+        Part.ROUTING: lambda: live.routing(model, subset("routing")),
+        Part.PLANNER: lambda: live.planner(model, subset("planner")),
+    }
+    if Part.CURVE in chosen:
+        for path in both.values():
+            _with_prefixes(path)
+    with stop_on_signals():
+        run_parts({each.value: measure[each] for each in chosen}, as_json)
+
+
+def _with_prefixes(path: Path) -> Trace:
+    if (trace := read_trace(path)).block_tokens is None:
+        raise InputError("names no prefix blocks, so it can't give hit rates", str(path))
+    return trace
