@@ -27,11 +27,12 @@ from engine.scheduler.scheduler import Refused, Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
 
+LEAST_PART_BLOCKS = 4  # a smaller one is not worth an exchange, and waits for the next step
 log = logging.getLogger(__name__)
 
 
 class Prefilled(NamedTuple):
-    """A request with `send_to` is done here: its blocks are given back, and its KV is ready to be sent."""
+    """KV of a request with `send_to`, ready to be sent. With the last part it is done here, and holds no blocks."""
 
     request: Submit
     parcel: Parcel
@@ -198,7 +199,7 @@ class Engine:
             self._drop(sequence.id)
         if picked.error:
             return Output(sequence.id, finish="error", error=picked.error)
-        if sequence.finish == "prefilled":
+        if sequence.prefill_only:
             return self._export(sequence, span)
         if not (count := sequence.produced - produced):
             return None
@@ -206,11 +207,19 @@ class Engine:
         return Output(sequence.id, picked.tokens[:count], logprobs, sequence.finish, cached_tokens=cached)
 
     def _export(self, sequence: Sequence, span: Span) -> Output | None:
+        """What has been computed and not sent yet."""
         if sequence.private:
+            self._drop(sequence.id)
             return Output(sequence.id, finish="error", error="the formats changed during prefill")
-        tokens = len(sequence.request.prompt) - 1
-        data = self.model.read_blocks(span.blocks[: max(1, blocks_for(tokens))]).numpy()[: blocks_for(tokens)]
-        parcel = Parcel(sequence.id, sequence.chain.cover(sequence.tokens, tokens), range(tokens), data)
+        more, first = not sequence.finish, sequence.sent_blocks
+        tokens = sequence.published * BLOCK_TOKENS if more else len(sequence.request.prompt) - 1
+        blocks = span.blocks[first : blocks_for(tokens)]
+        if more and len(blocks) < LEAST_PART_BLOCKS:
+            return None
+        sequence.sent_blocks += len(blocks)
+        data = self.model.read_blocks(blocks or [0]).numpy()[: len(blocks)]
+        keys, positions = sequence.chain.cover(sequence.tokens, tokens), range(first * BLOCK_TOKENS, tokens)
+        parcel = Parcel(sequence.id, keys, positions, data, more=more)
         self.prefilled.append(Prefilled(sequence.request, parcel, self.knobs.key, sequence.cached_tokens or 0))
         return None
 

@@ -75,6 +75,6 @@ class Output(Struct, omit_defaults=True):
     finish: Literal["stop", "length", "sent", "refused", "error"] | None = None  # refused: the request's own fault
     error: str | None = None
     cached_tokens: int | None = None  # prompt tokens that the prefix cache spared; on a request's first output
-    transfer_s: float | None = None  # with "sent": from the first byte offered to the receiver's acknowledgement
+    transfer_s: float | None = None  # with "sent": from offer to acknowledgement, summed over the parts
     transfer_bytes: int = 0
     pace: Pace | None = None  # beside `cached_tokens`

@@ -25,6 +25,7 @@ class Sequence:
         self.cached_tokens: int | None = None  # spared by the prefix cache when it was first admitted
         self.received: range | None = None  # positions whose KV came by transfer and is not on the device yet
         self.reused = False  # what it received comes out of a cache
+        self.sent_blocks = 0  # of one that only prefills
         self.continues = False  # it is a later turn of a conversation
         self.finish: Finish | None = None
         self.rewind()

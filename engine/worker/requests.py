@@ -113,6 +113,7 @@ class Requests:
                 frames[writer].append(output)
                 if output.finish:
                     del self._owners[output.id]
+                    self._transfers.abort(output.id)
                 if output.finish == "refused":
                     self._transfers.inbox.drop(output.id)
         for writer, frame in frames.items():

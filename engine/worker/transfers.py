@@ -4,6 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 
 from engine.core import Prefilled
@@ -19,6 +20,13 @@ from engine.worker.runner import Runner
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class _Progress:
+    parts: list[asyncio.Task[None]] = field(default_factory=list)
+    seconds: float = 0.0
+    bytes: int = 0
+
+
 class Transfers:
     """Lives on the sockets' thread."""
 
@@ -27,7 +35,7 @@ class Transfers:
         self._engine = runner.engine
         self._info = info
         self._has_secret = bool(secret)
-        self._sending: dict[str, asyncio.Task[None]] = {}
+        self._sending: dict[str, _Progress] = {}
         limits = Limits()
         self.inbox = Inbox(limits, self._deliver)
         self._sender = Sender(secret, limits, lambda name: self._engine.knobs.of(name).mark, self._hold)
@@ -37,14 +45,16 @@ class Transfers:
         self._listening = asyncio.create_task(self._receiver.serve(listener))
 
     def send(self, prefilled: Prefilled, tell: Callable[[list[Output]], None]) -> None:
-        """`tell` hears how it ended, unless it is aborted."""
-        self._sending[prefilled.request.id] = asyncio.create_task(self._send(prefilled, tell))
+        """`tell` hears how the whole transfer ended, unless it is aborted. Parts go in the order of these calls."""
+        progress = self._sending.setdefault(prefilled.request.id, _Progress())
+        progress.parts.append(asyncio.create_task(self._send(prefilled, progress, tell)))
 
     def abort(self, request_id: str) -> None:
-        if task := self._sending.pop(request_id, None):
-            task.cancel()
+        for task in self._sending.pop(request_id, _Progress()).parts:
+            if task is not asyncio.current_task():
+                task.cancel()
 
-    async def _send(self, prefilled: Prefilled, tell: Callable[[list[Output]], None]) -> None:
+    async def _send(self, prefilled: Prefilled, progress: _Progress, tell: Callable[[list[Output]], None]) -> None:
         request, parcel, formats_key, cached_tokens = prefilled
         assert request.send_to
         try:
@@ -52,12 +62,17 @@ class Transfers:
                 raise TransferError("SETPOINT_KV_SECRET is not set")
             route = Route(request.send_to, request.traffic_class)
             sent = await self._sender.send(route, parcel, self._layout(formats_key))
-            output = Output(request.id, finish="sent", transfer_s=sent.seconds, transfer_bytes=sent.bytes)
+            progress.seconds += sent.seconds
+            progress.bytes += sent.bytes
+            if parcel.more:
+                return
+            output = Output(request.id, finish="sent", transfer_s=progress.seconds, transfer_bytes=progress.bytes)
         except Exception as error:
             output = Output(request.id, finish="error", error=f"the KV transfer failed: {error}")
             log.warning("%s; the prompt will be recomputed", output.error)
+            self._runner.post(partial(self._engine.abort, request.id))
         output.cached_tokens = cached_tokens
-        del self._sending[request.id]
+        self.abort(request.id)
         tell([output])
 
     def _layout(self, formats_key: str) -> str:

@@ -17,6 +17,7 @@ class Inbox:
         self._deliver = deliver
         self._expected: dict[str, asyncio.TimerHandle] = {}
         self._settled: dict[str, tuple[Parcel | None, asyncio.TimerHandle]] = {}
+        self._parts: dict[str, tuple[list[Parcel], asyncio.TimerHandle]] = {}
 
     def expect(self, request_id: str) -> None:
         if request_id in self._settled:
@@ -40,17 +41,33 @@ class Inbox:
             timer.cancel()
         self._remember(request_id, None)
 
+    def keep_part(self, part: Parcel) -> None:
+        """Until the last one comes, or the request is settled in another way."""
+        parts = self._take_parts(part.id)
+        timer = asyncio.get_running_loop().call_later(self._limits.awaiting_s, self.settle, part.id, None)
+        self._parts[part.id] = [*parts, part], timer
+
+    def parts(self, request_id: str) -> list[Parcel]:
+        return self._parts[request_id][0] if request_id in self._parts else []
+
     def wants(self, request_id: str) -> bool:
         return request_id not in self._settled
 
     def _remember(self, request_id: str, parcel: Parcel | None) -> None:
         """With no parcel, it marks a request whose KV is of no use any more."""
         self._forget(request_id)
+        self._take_parts(request_id)
         if len(self._settled) >= MOST_SETTLED:
             self._forget(next(iter(self._settled)))
         # KV that expires leaves the mark behind, so that a request that comes later still does not wait for it.
         expire = (lambda: self._remember(request_id, None)) if parcel else (lambda: self._forget(request_id))
         self._settled[request_id] = parcel, asyncio.get_running_loop().call_later(self._limits.unclaimed_s, expire)
+
+    def _take_parts(self, request_id: str) -> list[Parcel]:
+        parts, timer = self._parts.pop(request_id, ([], None))
+        if timer:
+            timer.cancel()
+        return parts
 
     def _forget(self, request_id: str) -> None:
         if entry := self._settled.pop(request_id, None):

@@ -1,4 +1,7 @@
-"""What the two ends of a transfer say: Offer, any number of Wait, then Decline or Want, the blocks, and Done."""
+"""What the two ends of a transfer say: Offer, any number of Wait, then Decline or Want, the blocks, and Done.
+
+A prompt that takes several steps goes in parts, each an exchange of its own, while the rest is computed.
+"""
 
 from dataclasses import dataclass
 
@@ -10,7 +13,7 @@ class Limits:
     """A transfer that passes a limit on time fails, and its prompt is recomputed."""
 
     stall_s: float = 5  # for any one message
-    transfer_s: float = 60  # from the end of prefill to the acknowledgement
+    transfer_s: float = 60  # from the end of a part's prefill to its acknowledgement
     unclaimed_s: float = 30  # for KV that came before its request
     awaiting_s: float = 120  # for a request of which neither the sender nor the gateway says anything
     class_bytes: int = 256 * 2**20  # of one class's pending KV, at each end; past it, the class's prefill waits
@@ -29,6 +32,8 @@ class Offer(Struct):
     block_bytes: int
     keys: list[bytes]
     reused: bool = False
+    first_block: int = 0  # those before went in earlier parts
+    more: bool = False
 
 
 class Wait(Struct, tag=True):

@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
@@ -78,6 +79,7 @@ class Receiver:
             log.warning("a KV connection failed: %s", str(error) or "it stalled")
 
     async def _answer(self, channel: Channel, offer: Offer) -> None:
+        taken = False
         try:
             async with asyncio.timeout(self._limits.transfer_s):
                 channel.mark(offer.mark % 64)
@@ -90,8 +92,10 @@ class Receiver:
                     await channel.send(Decline(objection))
                 else:
                     await self._take(channel, offer)
+                    taken = True
         finally:
-            self._inbox.settle(offer.id, None)
+            if not taken:
+                self._inbox.settle(offer.id, None)
 
     def _objection(self, offer: Offer) -> str | None:
         accepts = self._accepts()
@@ -99,6 +103,9 @@ class Receiver:
             return f"the workers differ: {offer.layout} is not {accepts.layout}"
         if not 0 <= offer.tokens <= accepts.tokens or len(offer.keys) != blocks_for(offer.tokens):
             return f"{offer.tokens} tokens in {len(offer.keys)} blocks do not fit the receiver"
+        before = parts[-1].keys if (parts := self._inbox.parts(offer.id)) else None
+        if not 0 <= offer.first_block <= len(offer.keys) or before not in (None, offer.keys[: offer.first_block]):
+            return "the part does not continue those before it"
         return None if self._inbox.wants(offer.id) else "the request no longer waits for it"
 
     def _is_full(self, traffic_class: str) -> bool:
@@ -106,25 +113,40 @@ class Receiver:
         return self.pending[traffic_class] >= self._limits.class_bytes
 
     async def _take(self, channel: Channel, offer: Offer) -> None:
-        first = self._cached(offer.keys[: offer.tokens // BLOCK_TOKENS])
-        data = np.empty((len(offer.keys) - first, offer.block_bytes), np.uint8)
-        parcel = Parcel(offer.id, offer.keys, range(first * BLOCK_TOKENS, offer.tokens), data, offer.reused)
-        self.pending[offer.traffic_class] += data.nbytes
+        """Only whole prompts count against a class's room, so parts never wait for each other. The senders' device
+        tiers bound them."""
+        parts = self._inbox.parts(offer.id)
+        first = offer.first_block
+        if not parts:
+            first = max(first, self._cached(offer.keys[: offer.tokens // BLOCK_TOKENS]))
+        start = parts[0].first_block if parts and not offer.more else first
+        data = np.empty((len(offer.keys) - start, offer.block_bytes), np.uint8)
+        parcel = Parcel(offer.id, offer.keys, range(start * BLOCK_TOKENS, offer.tokens), data, offer.reused)
+        counted = 0 if offer.more else data.nbytes
+        self.pending[offer.traffic_class] += counted
         # However the parcel ends, on whichever thread, its class gets the room back.
-        release = weakref.finalize(parcel, self._release, asyncio.get_running_loop(), offer.traffic_class, data.nbytes)
+        release = weakref.finalize(parcel, self._release, asyncio.get_running_loop(), offer.traffic_class, counted)
         try:
             await channel.send(Want(first))
-            said = time.monotonic()
-            for piece in pieces(data):
-                await channel.read_into(piece)
-                if time.monotonic() - said > self._limits.stall_s / _WAITS_IN_A_STALL:
-                    await channel.send(Wait())
-                    said = time.monotonic()
+            await self._read(channel, data[first - start :])
+            if start < first:
+                await asyncio.to_thread(np.concatenate, [part.data for part in parts], out=data[: first - start])
         except BaseException:
             release()  # the traceback may keep the parcel alive
             raise
-        self._inbox.settle(offer.id, parcel)
+        if not offer.more:
+            self._inbox.settle(offer.id, parcel)
+        elif len(data) and self._inbox.wants(offer.id):
+            self._inbox.keep_part(parcel)
         await channel.send(Done())
+
+    async def _read(self, channel: Channel, blocks: NDArray[np.uint8]) -> None:
+        said = time.monotonic()
+        for piece in pieces(blocks):
+            await channel.read_into(piece)
+            if time.monotonic() - said > self._limits.stall_s / _WAITS_IN_A_STALL:
+                await channel.send(Wait())
+                said = time.monotonic()
 
     def _release(self, loop: asyncio.AbstractEventLoop, traffic_class: str, size: int) -> None:
         def release() -> None:

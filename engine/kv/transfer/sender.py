@@ -51,14 +51,14 @@ class Sender:
 
     async def _send(self, route: Route, parcel: Parcel, layout: str) -> int:
         name, shape = route.traffic_class, (parcel.positions.stop, parcel.data.shape[1])
-        channel, answer = await self._offer(
-            route, Offer(parcel.id, name, self._mark(name), layout, *shape, parcel.keys, parcel.reused)
-        )
+        part = parcel.reused, parcel.first_block, parcel.more
+        offer = Offer(parcel.id, name, self._mark(name), layout, *shape, parcel.keys, *part)
+        channel, answer = await self._offer(route, offer)
         try:
             while isinstance(answer, Wait):
                 answer = await channel.receive(Answer)
             if isinstance(answer, Want):
-                blocks = parcel.data[answer.first_block :]
+                blocks = parcel.data[answer.first_block - parcel.first_block :]
                 for piece in pieces(blocks):
                     channel.mark(self._mark(name))
                     await channel.write(piece)

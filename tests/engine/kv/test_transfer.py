@@ -200,3 +200,32 @@ async def test_neither_unclaimed_kv_nor_a_forgotten_request_waits_for_ever():
         await pair.sender.send(Route(pair.address, "chat"), parcel("unclaimed"), "layout")
         pair.inbox.expect("forgotten")
         await eventually(lambda: not pair.receiver.pending["chat"] and pair.delivered == {"forgotten": None})
+
+
+def part(name, first, stop):
+    whole, last = parcel(name), stop is None
+    positions = range(16 * first, 150 if last else 16 * stop)
+    return Parcel(name, whole.keys[:stop], positions, whole.data[first:stop], more=not last)
+
+
+@pytest.mark.parametrize("cached", [0, 2, 5, 9])
+async def test_parts_are_joined_less_what_the_receiver_has_and_never_wait_for_each_other(cached):
+    async with Pair(replace(PATIENT, class_bytes=1)) as pair:
+        pair.receiver._cached = lambda keys: min(cached, len(keys))
+        pair.inbox.expect("a")
+        sent = 0
+        for first, stop in ((0, 4), (4, 8), (8, None)):
+            assert not pair.delivered
+            sent += (await pair.sender.send(Route(pair.address, "chat"), part("a", first, stop), "layout")).bytes
+        assert (sent, pair.delivered["a"].positions) == ((10 - cached) * BLOCK_BYTES, range(16 * cached, 150))
+        assert np.array_equal(pair.delivered["a"].data, parcel("a").data[cached:])
+        assert (pair.receiver.pending["chat"], pair.inbox.parts("a")) == (sent, [])
+
+
+async def test_a_part_that_leaves_a_gap_ends_in_recompute():
+    async with Pair() as pair:
+        pair.inbox.expect("a")
+        await pair.sender.send(Route(pair.address, "chat"), part("a", 0, 4), "layout")
+        with pytest.raises(TransferError, match="does not continue"):
+            await pair.sender.send(Route(pair.address, "chat"), part("a", 5, None), "layout")
+        await eventually(lambda: pair.delivered == {"a": None} and not pair.inbox.parts("a"))

@@ -186,3 +186,20 @@ def test_a_peer_gets_a_prefix_out_of_the_host_tier_and_the_holder_computes_nothi
     peer.deliver("b", holder.take_prefilled()[0].parcel)
     result = run(peer)["b"]
     assert (result.cached_tokens, result.tokens) == (cached, expected)
+
+
+def test_a_long_prompt_leaves_in_parts_while_its_prefill_goes_on(tiny):
+    whole = new_engine(tiny)
+    run(whole, submit("a", prompt(200), send_to=("peer", 1)))
+    engine, seen = new_engine(tiny, token_budget=40), []
+    engine.add(submit("a", prompt(200), send_to=("peer", 1)))
+    while engine.has_work:
+        engine.step()
+        seen += [(each.parcel, engine.has_work) for each in engine.take_prefilled()]
+    assert [(part.positions, part.more, busy) for part, busy in seen] == [
+        (range(80), True, True),
+        (range(80, 160), True, True),
+        (range(160, 199), False, False),
+    ]
+    joined = torch.cat([torch.from_numpy(part.data) for part, _ in seen])[:12].view(torch.float32)
+    assert torch.allclose(joined, torch.from_numpy(whole.prefilled[0].parcel.data)[:12].view(torch.float32), atol=1e-3)
