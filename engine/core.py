@@ -13,7 +13,7 @@ from engine.kv.disk import DiskTier
 from engine.kv.keys import blocks_for
 from engine.kv.parcel import Parcel
 from engine.kv.prefill_cost import PrefillCost
-from engine.kv.tiers import Tiers
+from engine.kv.tiers import Tiers, block_sizes
 from engine.messages import Output, Submit
 from engine.meter import Meter
 from engine.model.model import Model
@@ -47,7 +47,7 @@ class Engine:
         model.set_formats(knobs)
         self.model, shape = model, model.architecture
         cost = PrefillCost(doubles_at=shape.layer_parameters / (2 * shape.layers * shape.heads * shape.head_dim))
-        self.scheduler = Scheduler(knobs, BlockCache(model.blocks, model.block_bytes), cost)
+        self.scheduler = Scheduler(knobs, BlockCache(model.blocks, *block_sizes(model, knobs)), cost)
         self.context_tokens = min(model.architecture.context, (model.blocks - 1) * BLOCK_TOKENS)
         self.prefilled: list[Prefilled] = []
         self.tiers = Tiers(model, self.scheduler, disk)
@@ -101,7 +101,7 @@ class Engine:
         if request.prompt and not 0 <= min(request.prompt) <= max(request.prompt) < vocab:
             raise Refused(f"the prompt has a token outside the vocabulary of {vocab}")
         if request.cached_only and request.send_to:
-            self.prefilled.append(Prefilled(request, self.tiers.share(request), self.knobs.key, 0))
+            self.prefilled.append(Prefilled(request, self.tiers.share(request), self.knobs.cache_key, 0))
             return
         if grammar:
             # Nothing can follow a finished document, even for a client that ignores end tokens.
@@ -144,7 +144,7 @@ class Engine:
         self.model.set_formats(knobs)
         if knobs.key != before.key:
             self._meter.switch(knobs.key)
-        self.scheduler.configure(knobs, self.model.block_bytes)
+        self.scheduler.configure(knobs, block_sizes(self.model, knobs))
         self.tiers.configure(before)
 
     def report(self) -> WorkerReport:
@@ -220,7 +220,7 @@ class Engine:
         data = self.model.read_blocks(blocks or [0]).numpy()[: len(blocks)]
         keys, positions = sequence.chain.cover(sequence.tokens, tokens), range(first * BLOCK_TOKENS, tokens)
         parcel = Parcel(sequence.id, keys, positions, data, more=more)
-        self.prefilled.append(Prefilled(sequence.request, parcel, self.knobs.key, sequence.cached_tokens or 0))
+        self.prefilled.append(Prefilled(sequence.request, parcel, self.knobs.cache_key, sequence.cached_tokens or 0))
         return None
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 DEFAULT_CLASS = "default"
 PLANNER_CLASS = "setpoint-planner"
 BLOCK_TOKENS = 16
+KV_PLACES = ("host", "disk", "wire")  # off the device, each with a format of its own
 
 WeightFormat = Literal["fp32", "bf16", "int8", "int4", "fp8"]
 ActivationFormat = Literal["auto", "full", "int8"]
@@ -79,6 +80,9 @@ class WorkerKnobs(Formats):
     ] = None
     host_tier_bytes: Annotated[int, knob("Host memory for KV evicted from the device.", "bytes", ge=0)] = 0
     disk_tier_bytes: Annotated[int, knob("Disk for copies of KV, which outlast a restart.", "bytes", ge=0)] = 0
+    host_kv_format: Annotated[KVFormat, knob("Of the host tier; full is the device's.", cost="brief pause")] = "full"
+    disk_kv_format: Annotated[KVFormat, knob("Of the disk tier; full is the device's.", cost="brief pause")] = "full"
+    wire_kv_format: Annotated[KVFormat, knob("Of transfers, where a link is slow enough.", cost="brief pause")] = "full"
     eviction: Annotated[Eviction, knob("What leaves memory first: the oldest, or the cheapest for its age.")] = "cost"
     pinning: Annotated[bool, knob("Keep a conversation's KV through its usual pause.")] = True
     speculation: Annotated[int, knob("Tokens drafted by n-gram lookup; 0 is off.", "tokens", ge=0, le=8)] = 0
@@ -86,6 +90,19 @@ class WorkerKnobs(Formats):
 
     def of(self, traffic_class: str) -> ClassKnobs:
         return self.classes.get(traffic_class) or self.classes.get(DEFAULT_CLASS) or _PLAIN_CLASS
+
+    def packs(self, place: str) -> bool:
+        """Whether KV is coarser there than on the device."""
+        return self.kv_format == "full" and getattr(self, f"{place}_kv_format") == "int8"
+
+    @property
+    def lossy_kv(self) -> bool:
+        return any(map(self.packs, KV_PLACES))
+
+    @property
+    def cache_key(self) -> str:
+        """Names the KV. What may have been packed on its way, or computed from such, never passes for exact."""
+        return self.key + "~int8" * self.lossy_kv
 
 
 class Admission(Knobs):

@@ -58,6 +58,7 @@ class Meter:
             counts = totals - self._reported
             free, tiers = max(cache.free, 0), self._tiers.loads()
             report = WorkerReport(self._formats_key, list(self._steps), classes, memory, free, tiers=tiers, **counts)
+            report.lossy_kv = scheduler.knobs.lossy_kv
             self._reported = totals
             self._steps.clear()
             self._busy_s.clear()

@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+AUDIT_LEAST_SCORED, AUDIT_KEPT = 10, 0.95
 Role = Literal["both", "prefill", "decode"]
 Latency = Literal["ttft", "itl", "tpot", "e2e", "kv_transfer_time"]
 
@@ -28,6 +29,21 @@ class FormatProfile(Struct):
     steps: list[StepSample]
 
 
+class KVAudit(Struct):
+    """Of KV that has been in 8 bits, on questions that only the context can answer."""
+
+    questions: int
+    scored: int  # those that were answered rightly with exact KV
+    kept: int  # of those, the ones that still are
+    quality_loss: float
+    packed_bytes_per_token: int
+    codec_bytes_per_s: float
+
+    @property
+    def passed(self) -> bool:
+        return self.scored >= AUDIT_LEAST_SCORED and self.kept >= AUDIT_KEPT * self.scored
+
+
 class WorkerInfo(Struct):
     """What does not change while a worker runs."""
 
@@ -41,6 +57,7 @@ class WorkerInfo(Struct):
     profiles: list[FormatProfile]
     notes: list[str] = []  # what an operator should know, such as a missing C compiler
     host_memory_bytes: int = 0  # that was available once the model was loaded
+    kv_audit: KVAudit | None = None  # None if the device's own KV is pinned to int8
 
 
 class Reuse(Struct):
@@ -86,6 +103,7 @@ class WorkerReport(Struct):
     drafted_tokens: int = 0
     accepted_tokens: int = 0
     tiers: list[TierLoad] = []
+    lossy_kv: bool = False
 
 
 class RequestShape(NamedTuple):

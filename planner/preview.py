@@ -10,6 +10,7 @@ from intent.vocabulary import LINK_METRICS
 from planner.assurance.metrics import Metrics
 from planner.assurance.reach import idle_limit, memory_limit
 from planner.desired import Desired
+from planner.kv import lossy
 from planner.loop.situation import observe_twin
 from planner.plan import Change
 from planner.site import Site
@@ -60,4 +61,4 @@ def notes(site: Site) -> list[str]:
     if site.cluster.pin:
         pins = ", ".join(f"{knob}={value}" for knob, value in site.cluster.pin.items())
         found.append(f"pinned: {pins}" + ("; a pin overrides quality budgets" if site.pins_formats else ""))
-    return found
+    return [*found, *lossy.notes(site)]

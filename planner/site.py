@@ -25,7 +25,7 @@ class Site:
 
     @property
     def pins_formats(self) -> bool:
-        return any(knob in Formats.model_fields for knob in self.cluster.pin)
+        return any(knob in Formats.model_fields or knob.endswith("_kv_format") for knob in self.cluster.pin)
 
     @property
     def kv_ports(self) -> list[int]:

@@ -9,6 +9,7 @@ from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, Admission, ClassKnobs, Ga
 from engine.reports import FormatProfile
 from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS, RANK
+from planner.kv import lossy
 from planner.kv.room import device_cap, quota
 from planner.links.compile import stated_policy
 from planner.site import Site
@@ -51,6 +52,7 @@ def allowed_profiles(site: Site, intents: Iterable[Intent], worker: str) -> list
         for key, profile in profiles.items()
         if key != baseline
         and profile.quality_loss <= budget
+        and not (profile.formats.get("kv_format") != site.baseline(worker).kv_format and lossy.closed(site, worker))
         and all(profile.formats.get(knob, pinned) == pinned for knob, pinned in site.cluster.pin.items())
     ]
     return [profiles[baseline], *sorted(others, key=lambda profile: profile.quality_loss)]

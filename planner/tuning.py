@@ -8,7 +8,7 @@ from enforcers.config import Configuration, Settings, link_target, split_knob, w
 from engine.knobs import DEFAULT_CLASS, Formats
 from intent.schema import Intent
 from intent.units import show
-from planner.kv import room
+from planner.kv import lossy, room
 from planner.links import critic as link_critic
 from planner.plan import Change
 from planner.site import Site
@@ -42,6 +42,7 @@ def objections(site: Site, intents: Sequence[Intent], stated: Configuration, tun
         return [f"it is out of bounds: {error}"]
     found = [why for change in stated.differences(tuned) if (why := _overrules(site, *change))]
     found += _quality_objections(site, intents, stated, tuned)
+    found += lossy.objections(site, stated, tuned, min(quality_budgets(intents).values()))
     found += room.objections(site, intents, stated, tuned)
     for link in site.cluster.links:
         if link_target(link.name) in tuning:

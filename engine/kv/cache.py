@@ -25,9 +25,9 @@ class BlockCache:
     A key is in at most one tier. A block counts for the class that first held it, and once idle for its last user.
     """
 
-    def __init__(self, blocks: int, block_bytes: int) -> None:
+    def __init__(self, blocks: int, block_bytes: int, host_block_bytes: int | None = None) -> None:
         self.capacity = self.device_limit = blocks - 1
-        self.block_bytes = self.host_block_bytes = block_bytes
+        self.block_bytes, self.host_block_bytes = block_bytes, host_block_bytes or block_bytes
         self.host_limit = 0
         self.clock = Clock()
         self.idle, self.host = Shelf(self.clock), Shelf(self.clock)

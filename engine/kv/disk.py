@@ -12,16 +12,15 @@ from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from engine.knobs import DEFAULT_CLASS
+from engine.kv.codec import Blocks, Codec
 from engine.kv.files import CHECKSUM_BYTES, BlockFiles
 from engine.kv.shelf import Clock, Shelf, Use
 
 MOST_UNWRITTEN_BYTES = 512 * 2**20  # past it, the disk is too slow for the traffic, and new blocks are left out
 _FIRST_GUESS_S = 1 / 200e6  # for each byte read
 _COMPLAIN_EVERY_S = 300
-Blocks = NDArray[np.uint8]
 log = logging.getLogger(__name__)
 
 
@@ -30,6 +29,7 @@ class DiskTier:
 
     def __init__(self, folder: Path, subject: str) -> None:
         self.limit_bytes = self.used_bytes = 0
+        self.codec: Codec | None = None  # of the files that are written and read from now on
         self.byte_s = _FIRST_GUESS_S
         self.written: Counter[str] = Counter()  # bytes by class, ever
         self._files = BlockFiles(folder)
@@ -62,29 +62,30 @@ class DiskTier:
     def keep(self, keys: Sequence[bytes], traffic_class: str, size: int, fetch: Callable[[list[int]], Blocks]) -> None:
         """Count a prefix as just used. `fetch` gives the blocks at some of its places, of `size` bytes each."""
         self._forget_lost()
-        names = [self._name(key) for key in keys[: self.limit_bytes // (size + CHECKSUM_BYTES)]]
+        file_bytes = (self.codec.packed_bytes if self.codec else size) + CHECKSUM_BYTES
+        names = [self._name(key) for key in keys[: self.limit_bytes // file_bytes]]
         room = max(0, MOST_UNWRITTEN_BYTES // size - len(self._unwritten))
         places = [place for place, name in enumerate(names) if name not in self._sizes][:room]
         new = dict(zip((names[place] for place in places), fetch(places), strict=True)) if places else {}
         self._unwritten |= new
-        self._add(dict.fromkeys(new, size + CHECKSUM_BYTES))
+        self._add(dict.fromkeys(new, file_bytes))
         self.written[traffic_class] += len(new) * size
         self._clock.uses += 1
         present = [name for name in reversed(names) if name in self._sizes]
         self._shelf.put(present, Use(self._clock.uses, traffic_class))
         self._trim()
-        self._writer.submit(self._write, new, present)
+        self._writer.submit(self._write, new, present, self.codec)
 
-    def read(self, keys: Sequence[bytes], size: int, unpack: Callable[[Blocks], Blocks]) -> Future[Blocks]:
+    def read(self, keys: Sequence[bytes], size: int) -> Future[Blocks]:
         """The blocks up to the first that can't be read."""
-        return self._reader.submit(lambda: unpack(self._read([self._name(key) for key in keys], size)))
+        return self._reader.submit(self._read, [self._name(key) for key in keys], size, self.codec)
 
     def flush(self, timeout_s: float | None = None) -> None:
         """Wait for the writes so far. Raises TimeoutError."""
         self._writer.submit(lambda: None).result(timeout_s)
 
     def _name(self, key: bytes) -> bytes:
-        return sha256(self._subject + key).digest()
+        return sha256(self._subject + (b"int8" if self.codec else b"full") + key).digest()
 
     def _add(self, sizes: dict[bytes, int]) -> None:
         self._sizes |= sizes
@@ -108,21 +109,24 @@ class DiskTier:
                 self.used_bytes -= self._sizes.pop(name)
                 self._writer.submit(self._files.delete, [name])
 
-    def _write(self, new: dict[bytes, Blocks], used: list[bytes]) -> None:
+    def _write(self, new: dict[bytes, Blocks], used: list[bytes], codec: Codec | None) -> None:
         for name, block in new.items():
-            if error := self._files.write(name, block):
+            if error := self._files.write(name, codec.pack(block[None])[0] if codec else block):
                 self._lose(name, f"can't write to {self._files.folder}: {error.strerror or error}")
             self._unwritten.pop(name, None)
         self._files.stamp(used)
 
-    def _read(self, names: list[bytes], size: int) -> Blocks:
+    def _read(self, names: list[bytes], size: int, codec: Codec | None) -> Blocks:
         started, data = time.perf_counter(), np.empty((len(names), size), np.uint8)
+        packed = np.empty((1, codec.packed_bytes if codec else 0), np.uint8)
         for count, name in enumerate(names):
             if (block := self._unwritten.get(name)) is not None:
                 data[count] = block
-            elif not self._files.read_into(name, data[count]):
+            elif not self._files.read_into(name, packed[0] if codec else data[count]):
                 self._lose(name, f"a file in {self._files.folder} is damaged or gone")
                 return data[:count]
+            elif codec:
+                codec.unpack(packed, data[count : count + 1])
         self.byte_s = (self.byte_s + (time.perf_counter() - started) / data.nbytes) / 2
         return data
 

@@ -6,7 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 
 from engine.knobs import BLOCK_TOKENS
-from engine.kv.disk import Blocks, DiskTier
+from engine.kv.codec import Blocks
+from engine.kv.disk import DiskTier
 from engine.kv.parcel import Parcel
 from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.sequence import Sequence
@@ -95,7 +96,7 @@ class Restores:
             if len(scheduler.sequences) > 1 and self._disk.match(keys[:first]) == first:
                 first = 0  # others may evict the head meanwhile, and the rest is of no use without it
             deadline = time.monotonic() + max(_LEAST_PATIENCE_S, self._recompute_s(blocks))
-            result = self._disk.read(keys[first:], size, lambda data: data)
+            result = self._disk.read(keys[first:], size)
             self._reads[sequence.id] = _Read(sequence, keys, first, deadline, result)
             pending[sequence.request.traffic_class] += (len(keys) - first) * size
 

@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
+from engine.kv.codec import Codec
 from engine.kv.moves import Drop, Move, Offload, Receive, Restore
 from engine.kv.parcel import Parcel
 from engine.model.model import Model
@@ -23,10 +24,12 @@ class Store:
             if kind is Offload:
                 blocks, keys = zip(*run, strict=True)
                 # A view would keep the whole run in memory until its last block is dropped.
-                self._host.update(zip(keys, map(torch.clone, self._model.read_blocks(blocks)), strict=True))
+                self._host.update(
+                    zip(keys, map(torch.clone, self._to_host(self._model.read_blocks(blocks))), strict=True)
+                )
             elif kind is Restore:
                 blocks, keys = zip(*run, strict=True)
-                self._model.write_blocks(blocks, torch.stack([self._host.pop(key) for key in keys]))
+                self._model.write_blocks(blocks, self._from_host(torch.stack([self._host.pop(key) for key in keys])))
             elif kind is Drop:
                 for drop in run:
                     del self._host[cast(Drop, drop).key]
@@ -34,8 +37,28 @@ class Store:
                 for receive in run:
                     self._receive(cast(Receive, receive))
 
+    def _to_host(self, blocks: Tensor) -> Tensor:
+        return blocks
+
+    def _from_host(self, kept: Tensor) -> Tensor:
+        return kept
+
     def _receive(self, move: Receive) -> None:
         parcel = self.parcels.pop(move.id)
         if move.blocks:
             data = parcel.data[move.skip : move.skip + len(move.blocks)]
             self._model.write_blocks(move.blocks, torch.from_numpy(data))
+
+
+class PackedStore(Store):
+    """A host tier in 8 bits."""
+
+    def __init__(self, model: Model, codec: Codec) -> None:
+        super().__init__(model)
+        self._codec = codec
+
+    def _to_host(self, blocks: Tensor) -> Tensor:
+        return torch.from_numpy(self._codec.pack(blocks.numpy()))
+
+    def _from_host(self, kept: Tensor) -> Tensor:
+        return torch.from_numpy(self._codec.unpack(kept.numpy()))

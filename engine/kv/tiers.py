@@ -5,12 +5,13 @@ from itertools import takewhile
 
 from engine.backends.cuda.host_tier import PinnedStore
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from engine.kv.codec import Codec
 from engine.kv.disk import DiskTier
 from engine.kv.keys import KeyChain
 from engine.kv.moves import Move
 from engine.kv.parcel import Parcel
 from engine.kv.restores import Restores
-from engine.kv.store import Store
+from engine.kv.store import PackedStore, Store
 from engine.messages import Pace, Submit
 from engine.model.model import Model
 from engine.reports import ClassLoad, TierLoad
@@ -18,15 +19,23 @@ from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.sequence import Sequence
 
 
+def block_sizes(model: Model, knobs: WorkerKnobs) -> tuple[int, int]:
+    """On the device and on the host. The model is in these formats."""
+    packed = Codec(model.architecture, model.block_bytes).packed_bytes
+    return model.block_bytes, packed if knobs.packs("host") else model.block_bytes
+
+
 class Tiers:
     def __init__(self, model: Model, scheduler: Scheduler, disk: DiskTier | None) -> None:
         self.disk = disk
         self._model, self._scheduler, self._cache = model, scheduler, scheduler.cache
-        self._store = PinnedStore(model) if model.device.type == "cuda" else Store(model)
-        self.parcels: dict[str, Parcel] = self._store.parcels
+        self.parcels: dict[str, Parcel] = {}
+        self._store = self._new_store()
         self._restores = Restores(scheduler, disk, self.parcels) if disk else None
         self._ended: list[tuple[str, list[bytes]]] = []
         self._device_limit = self._cache.device_limit
+        if disk:
+            disk.codec = self.codec("disk")
         # A worker starts without the planner's choices, so a size of 0 does not yet mean that the files may go.
         if disk and scheduler.knobs.disk_tier_bytes:
             disk.resize(scheduler.knobs.disk_tier_bytes)
@@ -35,6 +44,10 @@ class Tiers:
     def reading(self) -> bool:
         return bool(self._restores)
 
+    def codec(self, place: str) -> Codec | None:
+        """If KV is packed there. Any thread may ask."""
+        return Codec(self._model.architecture, self._cache.block_bytes) if self._scheduler.knobs.packs(place) else None
+
     def check(self, knobs: WorkerKnobs) -> None:
         if knobs.disk_tier_bytes and not self.disk:
             raise ValueError("disk_tier_bytes needs a folder for the disk tier; start the worker with --disk-tier")
@@ -42,13 +55,16 @@ class Tiers:
     def configure(self, before: WorkerKnobs) -> None:
         """Once the scheduler has the new knobs."""
         knobs = self._scheduler.knobs
-        if knobs.key != before.key:
+        if knobs.cache_key != before.cache_key:
             self.parcels.clear()
             if self._restores is not None:
                 self._restores.release_all()
         if self.disk:
+            self.disk.codec = self.codec("disk")
             self.disk.resize(knobs.disk_tier_bytes)
         self.apply(self._cache.take_moves())
+        if knobs.packs("host") != before.packs("host"):  # which has emptied the tier
+            self._store = self._new_store()
         if self._cache.device_limit < self._device_limit:
             self._model.keep_only(self._cache.blocks_in_use)
         self._device_limit = self._cache.device_limit
@@ -84,7 +100,7 @@ class Tiers:
     def share(self, request: Submit) -> Parcel:
         """The leading blocks of its prompt that are in memory, for a peer. Those on the host go through the device."""
         cache, name = self._cache, request.traffic_class
-        chain = KeyChain(request.tenant, self._scheduler.knobs.key)
+        chain = KeyChain(request.tenant, self._scheduler.knobs.cache_key)
         keys = chain.keys(request.prompt, 0, len(request.prompt) // BLOCK_TOKENS)
         del keys[cache.match(keys) :]
         while keys and (excess := cache.cost(keys, len(keys)) - max(cache.free, 0)) > 0:
@@ -104,13 +120,14 @@ class Tiers:
         )
 
     def loads(self) -> list[TierLoad]:
-        cache, kv_format = self._cache, self._scheduler.knobs.kv_format
+        cache, knobs = self._cache, self._scheduler.knobs
+        host, disk = ("int8" if knobs.packs(place) else knobs.kv_format for place in ("host", "disk"))
         in_use = cache.device_limit - cache.free + len(cache.idle)
         on_disk = (self.disk.limit_bytes, self.disk.used_bytes) if self.disk else (0, 0)
         return [
-            TierLoad("device", kv_format, cache.device_limit * cache.block_bytes, in_use * cache.block_bytes),
-            TierLoad("host", kv_format, *(n * cache.host_block_bytes for n in (cache.host_limit, cache.host_blocks))),
-            TierLoad("disk", kv_format, *on_disk),
+            TierLoad("device", knobs.kv_format, cache.device_limit * cache.block_bytes, in_use * cache.block_bytes),
+            TierLoad("host", host, *(n * cache.host_block_bytes for n in (cache.host_limit, cache.host_blocks))),
+            TierLoad("disk", disk, *on_disk),
         ]
 
     def memory_bytes(self) -> int:
@@ -134,6 +151,12 @@ class Tiers:
             down.update(dict(self.disk.written))
             up.update(dict(self._restores.restored))
         return down, up
+
+    def _new_store(self) -> Store:
+        exact = PinnedStore if self._model.device.type == "cuda" else Store
+        store = PackedStore(self._model, codec) if (codec := self.codec("host")) else exact(self._model)
+        store.parcels = self.parcels
+        return store
 
     def _keep_on_disk(self, traffic_class: str, keys: list[bytes]) -> None:
         assert self.disk

@@ -13,9 +13,10 @@ from platformdirs import user_cache_path
 
 from engine.checkpoint import load_tokenizer, weight_files
 from engine.knobs import BLOCK_TOKENS, Formats
-from engine.model import quality, timing
+from engine.kv.codec import Codec
+from engine.model import audit, quality, timing
 from engine.model.model import Model
-from engine.reports import FormatProfile, StepSample
+from engine.reports import FormatProfile, KVAudit, StepSample
 
 T = TypeVar("T")
 
@@ -55,10 +56,7 @@ def profiles(
     others = [formats for formats in others if formats.model_dump(include=fixed) == also.model_dump(include=fixed)]
     wanted = list({formats.key: formats.formats for formats in (exact, *others, also)}.values())
     content = quality.read_text(text)
-    folder = user_cache_path("setpoint") / "profiles"
-    folder.mkdir(parents=True, exist_ok=True)
-    files = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in weight_files(path)]
-    subject = _digest(files, model.architecture, model.backend_name, model.backend.fingerprint, _processor())
+    folder, subject = _place(model, path)
     quality_key = _digest(subject, content, quality.PROMPT_TOKENS, quality.DECODED_TOKENS)
     speed_key = _digest(subject, model.threads, timing.ANCHORS)
     # Workers that start together take turns: the second finds the results, and neither disturbs the other's clock.
@@ -68,6 +66,34 @@ def profiles(
         if any(formats.key not in results.found for formats in wanted for results in (qualities, speeds)):
             _measure(model, wanted, quality.cut_passages(content, load_tokenizer(path)), qualities, speeds)
     return [_profile(formats, qualities.found[formats.key], speeds.found[formats.key]) for formats in wanted]
+
+
+def kv_audit(model: Model, path: Path, text: Path | None = None) -> KVAudit | None:
+    """Of int8 KV, in the model's present formats, unless its KV is int8 already. It may replace the cache."""
+    if model.formats.kv_format != "full":
+        return None
+    content, (folder, subject) = quality.read_text(text), _place(model, path)
+    with FileLock(folder / f"{subject}.lock"):
+        key = _digest(subject, content, audit.CONTEXTS, audit.FACTS, audit.PASSAGES)
+        audits = Results(folder / f"audit-{key}.msgpack", dict[str, KVAudit])
+        if model.formats.key not in audits.found:
+            print("auditing int8 KV, once for this machine", file=sys.stderr, flush=True)
+            codec = Codec(model.architecture, model.block_bytes)
+            audits.add(model.formats, audit.audit(model, load_tokenizer(path), codec, content))
+    return audits.found[model.formats.key]
+
+
+def identity(model: Model, path: Path) -> tuple[object, ...]:
+    """Of the weights, and of what computes with them."""
+    files = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in weight_files(path)]
+    return files, model.architecture, model.backend_name
+
+
+def _place(model: Model, path: Path) -> tuple[Path, str]:
+    """The folder for results, and the name of what they are about."""
+    folder = user_cache_path("setpoint") / "profiles"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder, _digest(*identity(model, path), model.backend.fingerprint, _processor())
 
 
 def _measure(

@@ -34,7 +34,7 @@ class Scheduler:
         self.drafted = 0
         self.accepted = 0
         self._batch = Batch(knobs, cache, Retention(self.cost))
-        self._formats_key = knobs.key
+        self._formats_key = knobs.cache_key
         self._size_cache(knobs)
 
     @property
@@ -102,18 +102,19 @@ class Scheduler:
         """Stop or resume admitting one class, as when its transfers back up."""
         self._batch.lane(traffic_class).held = held
 
-    def configure(self, knobs: WorkerKnobs, block_bytes: int | None = None) -> None:
-        """Change knobs. A new `kv_format` comes with the new size of a block."""
-        if knobs.kv_format != self.knobs.kv_format:
+    def configure(self, knobs: WorkerKnobs, block_bytes: tuple[int, int] | None = None) -> None:
+        """Change knobs. A new format of KV comes with the new sizes of a block, on the device and on the host."""
+        if (knobs.kv_format, knobs.packs("host")) != (self.knobs.kv_format, self.knobs.packs("host")):
             self.cache.forget()  # converted KV is not what its key says
-        self.cache.block_bytes = self.cache.host_block_bytes = block_bytes or self.cache.block_bytes
+        if block_bytes:
+            self.cache.block_bytes, self.cache.host_block_bytes = block_bytes
         self._size_cache(knobs)
-        if knobs.key != self._formats_key:
-            self._formats_key = knobs.key
+        if knobs.cache_key != self._formats_key:
+            self._formats_key = knobs.cache_key
             for sequence in self.sequences.values():
                 sequence.received = None
                 sequence.private = bool(sequence.blocks)
-                sequence.chain = KeyChain(sequence.request.tenant, knobs.key)
+                sequence.chain = KeyChain(sequence.request.tenant, knobs.cache_key)
         self._batch.knobs = knobs
         for name, lane in self._batch.lanes.items():
             lane.knobs = knobs.of(name)

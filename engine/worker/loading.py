@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import psutil
 
-from engine.checkpoint import fetch, weight_files
+from engine.checkpoint import fetch
 from engine.core import Engine
 from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
 from engine.kv.disk import DiskTier
 from engine.model.model import Model
-from engine.model.profile import profiles
+from engine.model.profile import identity, kv_audit, profiles
 from engine.reports import FormatProfile, WorkerInfo
 from engine.sampling.schema import Schemas
 from engine.worker.control import read_knobs
@@ -33,8 +33,9 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     knobs = WorkerKnobs(**model.formats.model_dump() | pins)
     measured = profiles(model, path, knobs, arguments.quality_text, pins)
     model.set_formats(knobs)
+    audit = kv_audit(model, path, arguments.quality_text)
     model.set_cache(_blocks(model, measured, arguments.device_tier_bytes))
-    disk = DiskTier(arguments.disk_tier, _subject(model, path)) if arguments.disk_tier else None
+    disk = DiskTier(arguments.disk_tier, repr(identity(model, path))) if arguments.disk_tier else None
     engine = Engine(model, knobs, disk)
     for step in next(each.steps for each in measured if Formats(**each.formats).key == knobs.key):
         engine.scheduler.cost.learn(*step)
@@ -54,15 +55,10 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         kv_address=kv_address,
         profiles=measured,
         notes=notes,
+        kv_audit=audit,
         host_memory_bytes=_available_memory(),
     )
     return Loaded(engine, info, schemas)
-
-
-def _subject(model: Model, path: Path) -> str:
-    """Whatever decides the bytes of a block, beyond its key."""
-    files = [(str(file.resolve()), file.stat().st_size, file.stat().st_mtime_ns) for file in weight_files(path)]
-    return repr((files, model.architecture, model.backend_name))
 
 
 def _available_memory() -> int:

@@ -61,7 +61,9 @@ class Transfers:
             if not self._has_secret:
                 raise TransferError("SETPOINT_KV_SECRET is not set")
             route = Route(request.send_to, request.traffic_class)
-            sent = await self._sender.send(route, parcel, self._layout(formats_key))
+            # KV from before a change of formats is declined, so it is not packed by the new ones.
+            codec = self._engine.tiers.codec("wire") if formats_key == self._engine.knobs.cache_key else None
+            sent = await self._sender.send(route, parcel, self._layout(formats_key), codec)
             progress.seconds += sent.seconds
             progress.bytes += sent.bytes
             if parcel.more:
@@ -79,7 +81,9 @@ class Transfers:
         return f"{self._info.model} on {self._info.backend} in {formats_key}"
 
     def _accepts(self) -> Accepts:
-        return Accepts(self._layout(self._engine.knobs.key), self._engine.model.block_bytes, self._info.context_tokens)
+        engine = self._engine
+        layout, codec = self._layout(engine.knobs.cache_key), engine.tiers.codec("wire")
+        return Accepts(layout, engine.model.block_bytes, self._info.context_tokens, codec)
 
     def _cached(self, keys: list[bytes]) -> int:
         """Answered without waiting for a step. Should the prefix be evicted after all, the prompt is recomputed."""

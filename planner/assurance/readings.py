@@ -13,7 +13,7 @@ from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.metrics import ClassWindow, Metrics
-from planner.kv import shares
+from planner.kv import lossy, shares
 from planner.links.compile import link_class
 from planner.site import Site
 
@@ -131,7 +131,7 @@ def _quality_loss(q: _Question) -> Reading:
         reports = q.metrics.of_worker(name, q.metrics.now - MIN_SECONDS)
         if not reports:
             return Reading(note=STALE)
-        losses.append(q.site.profile(name, reports[-1].formats_key).quality_loss)
+        losses.append(lossy.quality_loss(q.site, name, reports[-1].formats_key, reports[-1].lossy_kv))
     return Reading(max(losses), len(losses))
 
 

@@ -84,12 +84,13 @@ def strain(target: float, value: float) -> float:
 
 def _hits(site: Site, worker: str, knobs: WorkerKnobs, traffic_class: str, working_set: WorkingSet) -> int:
     size, own = room.block_bytes(site, worker, knobs), knobs.of(traffic_class)
-    memory = room.device_blocks(site, worker, knobs) + knobs.host_tier_bytes // size
+    on_host, on_disk = (room.block_bytes(site, worker, knobs, place) for place in ("host", "disk"))
+    memory = room.device_blocks(site, worker, knobs) + knobs.host_tier_bytes // on_host
     others = sum(each.kv_reserved_bytes for name, each in knobs.classes.items() if name != traffic_class) // size
     hits = working_set.hits(memory - others, min(own.kv_reserved_bytes // size, memory))
     if own.kv_limit_bytes is not None:
         hits = min(hits, working_set.hits(0, own.kv_limit_bytes // size))
-    return max(hits, working_set.hits(knobs.disk_tier_bytes // size))
+    return max(hits, working_set.hits(knobs.disk_tier_bytes // on_disk))
 
 
 def _efficiency(site: Site, worker: str, knobs: WorkerKnobs, traffic_class: str, reports: list[WorkerReport]) -> float:

@@ -8,6 +8,7 @@ from engine.knobs import BLOCK_TOKENS, DEFAULT_CLASS, WorkerKnobs
 from engine.reports import FormatProfile
 from intent.schema import Intent
 from intent.units import show
+from planner.kv import lossy
 from planner.site import Site
 
 HOST_SHARE = 0.25  # of the machine's memory, for the host tiers of all workers, unless the cluster file says
@@ -54,7 +55,10 @@ def least_memory_bytes(site: Site, worker: str, profile: FormatProfile) -> int:
     return profile.weight_bytes + tokens * profile.kv_bytes_per_token + baseline.host_tier_bytes
 
 
-def block_bytes(site: Site, worker: str, knobs: WorkerKnobs) -> int:
+def block_bytes(site: Site, worker: str, knobs: WorkerKnobs, place: str | None = None) -> int:
+    """On the device, unless another place is named."""
+    if place:
+        return lossy.token_bytes(site, worker, knobs, place) * BLOCK_TOKENS
     return site.profile(worker, knobs.key).kv_bytes_per_token * BLOCK_TOKENS
 
 

@@ -11,34 +11,40 @@ from intent.objective import Objective
 from intent.schema import Intent
 from intent.units import show
 from planner.assurance.judge import Limit
-from planner.kv import curves, room
+from planner.kv import curves, lossy, room
 from planner.kv.curves import WorkingSet, WorkingSets
 from planner.site import Site
+from planner.stated import quality_budgets
 
 GROWTH = math.sqrt(2)  # from one rung to the next
 MARGIN = 1.5  # over the deepest reuse seen so far, since conversations grow
+_LARGEST_TRIED = 12  # rungs; it is asked every second
 
 
 def ladder(
     site: Site, intents: Sequence[Intent], present: Configuration, sets: WorkingSets, classes: Collection[str]
 ) -> Iterator[Settings]:
-    """Host memory first. Where that is not enough, a part of it for these classes alone, and then the disk."""
-    rungs = {}
-    for worker, knobs in present.workers.items():
-        if own := {name: sets[name][worker] for name in classes if worker in sets.get(name, {})}:
-            rungs[worker_target(worker)] = list(_rungs(site, intents, worker, knobs, own))
-    for index in range(max(map(len, rungs.values()), default=0)):
-        yield {target: own[min(index, len(own) - 1)] for target, own in rungs.items() if own}
+    """Host memory first. Where that is not enough, a part of it for these classes alone, and then the disk. Last,
+    if the quality budget allows, the same again in 8 bits."""
+    yield from _exact_or_packed(site, intents, present, sets, classes, {})
+    budget = min(quality_budgets(intents).values())
+    host, disk = (lossy.packing(site, present, f"{place}_kv_format", budget) for place in ("host", "disk"))
+    packed = {target: host.get(target, {}) | disk.get(target, {}) for target in {*host, *disk}}
+    if packed and any(_overflows(site, intents, present, worker, sets, classes) for worker in present.workers):
+        yield packed
+        yield from _exact_or_packed(site, intents, present.overlaid(packed), sets, classes, packed)
 
 
 def out_of_reach(
     site: Site, intents: Sequence[Intent], present: Configuration, sets: WorkingSets, name: str, objective: Objective
 ) -> Limit | None:
     own = sets.get(name, {})
-    largest = present.overlaid([{}, *ladder(site, intents, present, sets, [name])][-1])
-    rates = [curves.hit_rate(site, each.workers, name, own) for each in (present, largest)]
-    if None in rates or objective.holds(achievable := max(rate or 0 for rate in rates)):
-        return None
+    achievable = 0.0
+    for settings in [{}, *reversed(list(ladder(site, intents, present, sets, [name])))][:_LARGEST_TRIED]:
+        rate = curves.hit_rate(site, present.overlaid(settings).workers, name, own)
+        if rate is None or objective.holds(rate):
+            return None
+        achievable = max(achievable, rate)
     if achievable >= (best := curves.best_hit_rate(own)) - 0.005:
         return Limit(achievable, "no more of the class's prompts repeats what came before", proven=False)
     way_out = "raise maxHostTier, maxDiskTier or a memory cap, or remove a pin"
@@ -50,32 +56,68 @@ def cause(sets: WorkingSets, name: str) -> str:
     return f"The cache loses prefixes that come back; with all of them it would hit {best}."
 
 
+def _exact_or_packed(
+    site: Site,
+    intents: Sequence[Intent],
+    present: Configuration,
+    sets: WorkingSets,
+    classes: Collection[str],
+    formats: Settings,
+) -> Iterator[Settings]:
+    rungs = {
+        worker_target(worker): list(_rungs(site, intents, worker, knobs, _on(worker, sets, classes))) or [{}]
+        for worker, knobs in present.workers.items()
+    }
+    for index in range(max(map(len, rungs.values()), default=0)):
+        yield {target: formats.get(target, {}) | own[min(index, len(own) - 1)] for target, own in rungs.items()}
+
+
+def _on(worker: str, sets: WorkingSets, classes: Collection[str]) -> dict[str, WorkingSet]:
+    return {name: sets[name][worker] for name in classes if worker in sets.get(name, {})}
+
+
+def _wanted(working_set: WorkingSet, depths: Collection[int]) -> int:
+    """In blocks."""
+    return math.ceil(MARGIN * max(depths, default=0) / working_set.efficiency)
+
+
+def _overflows(
+    site: Site,
+    intents: Sequence[Intent],
+    present: Configuration,
+    worker: str,
+    sets: WorkingSets,
+    classes: Collection[str],
+) -> bool:
+    knobs = present.workers[worker]
+    size, most = room.block_bytes(site, worker, knobs), room.room(site, intents, worker, knobs)
+    blocks = max(room.device_blocks(site, worker, knobs) + most.host_bytes // size, most.disk_bytes // size)
+    return any(max(each.reuse.shared, default=0) > blocks for each in _on(worker, sets, classes).values())
+
+
 def _rungs(
     site: Site, intents: Sequence[Intent], worker: str, knobs: WorkerKnobs, sets: Mapping[str, WorkingSet]
 ) -> Iterator[dict[str, JsonValue]]:
-    size, most = room.block_bytes(site, worker, knobs), room.room(site, intents, worker, knobs)
-    device = room.device_blocks(site, worker, knobs) * size
-    memory = device + most.host_bytes
-
-    def wanted(working_set: WorkingSet, depths: Collection[int]) -> int:
-        return math.ceil(MARGIN * max(depths, default=0) / working_set.efficiency) * size
-
-    shared = max(wanted(each, each.reuse.shared) for each in sets.values())
+    size, on_host, on_disk = (room.block_bytes(site, worker, knobs, place) for place in (None, "host", "disk"))
+    device, most = room.device_blocks(site, worker, knobs), room.room(site, intents, worker, knobs)
+    memory = device + most.host_bytes // on_host
+    shared = max((_wanted(each, each.reuse.shared) for each in sets.values()), default=0)
     values: dict[str, JsonValue] = {}
-    for total in _steps(device + knobs.host_tier_bytes, min(shared, memory), size):
-        values = {"host_tier_bytes": total - device}
+    for blocks in _steps(device + knobs.host_tier_bytes // on_host, min(shared, memory)):
+        values = {"host_tier_bytes": (blocks - device) * on_host}
         yield values
     if shared <= memory:
         return
-    alone = {name: wanted(each, each.reuse.own) for name, each in sets.items() if _is_crowded(name, each)}
-    for reserved in _steps(memory // 8, memory, size) if alone else ():
-        parts = {name: min(own, reserved * own // sum(alone.values())) for name, own in alone.items()}
+    alone = {name: _wanted(each, each.reuse.own) for name, each in sets.items() if _is_crowded(name, each)}
+    for blocks in _steps(memory // 8, min(sum(alone.values()), memory)):
         yield values | {
-            class_knob(name, "kv_reserved_bytes"): max(part, knobs.of(name).kv_reserved_bytes)
-            for name, part in parts.items()
+            class_knob(name, "kv_reserved_bytes"): max(
+                blocks * own // sum(alone.values()) * size, knobs.of(name).kv_reserved_bytes
+            )
+            for name, own in alone.items()
         }
-    for total in _steps(max(memory, knobs.disk_tier_bytes), min(shared, most.disk_bytes), size):
-        yield values | {"disk_tier_bytes": total}
+    for blocks in _steps(max(memory, knobs.disk_tier_bytes // on_disk), min(shared, most.disk_bytes // on_disk)):
+        yield values | {"disk_tier_bytes": blocks * on_disk}
 
 
 def _is_crowded(name: str, working_set: WorkingSet) -> bool:
@@ -83,7 +125,7 @@ def _is_crowded(name: str, working_set: WorkingSet) -> bool:
     return name != DEFAULT_CLASS and working_set.reuse.own != working_set.reuse.shared
 
 
-def _steps(above: int, up_to: int, unit: int) -> Iterator[int]:
+def _steps(above: int, up_to: int) -> Iterator[int]:
     while above < up_to:
-        above = min(math.ceil(max(above * GROWTH / unit, 1)) * unit, up_to)
+        above = min(max(math.ceil(above * GROWTH), 1), up_to)
         yield above

@@ -8,9 +8,9 @@ from pydantic import JsonValue
 from enforcers.config import Settings, class_knob, link_target, worker_target
 from engine.knobs import PLANNER_CLASS, ClassKnobs, Formats
 from intent.vocabulary import LINK_METRICS
-from planner.kv import sizing
+from planner.kv import lossy, sizing
 from planner.loop.situation import Goal, Situation
-from planner.stated import allowed_profiles
+from planner.stated import allowed_profiles, quality_budgets
 from planner.tuning import TIE_BREAK
 
 FOLLOW_DOWN_TO = 0.1  # of a link's capacity
@@ -130,6 +130,12 @@ def _larger_cache(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settin
     return sizing.ladder(situation.site, situation.intents, situation.configuration, sets, names)
 
 
+def _pack_transfers(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    if situation.site.kv_link and any(goal.objective.metric == "kv_transfer_time" for goal in hurt):
+        budget = min(quality_budgets(situation.intents).values())
+        yield lossy.packing(situation.site, situation.configuration, "wire_kv_format", budget)
+
+
 def _about_requests(goals: Iterable[Goal]) -> list[Goal]:
     return [goal for goal in goals if goal.intent.match is None and goal.objective.metric not in LINK_METRICS]
 
@@ -154,6 +160,7 @@ REMEDIES = {
         Remedy("link_reserved", "a reserved part of the link", _reserve_link),
         Remedy("path_followed", "shaping the link to what its path delivers", _follow_path),
         Remedy("priority_raised", "a place ahead of classes of equal priority", _serve_first),
+        Remedy("transfers_packed", "KV in 8 bits on a slow link", _pack_transfers, pauses=True),
         Remedy("weights_lighter", "a faster weight format, within the quality budget", _lighter_weights, pauses=True),
     )
 }

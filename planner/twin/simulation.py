@@ -52,7 +52,7 @@ class VirtualWorker:
     def warm(self, prefix: list[int]) -> None:
         cache = self.scheduler.cache
         blocks = cache.allocate(min(len(prefix) // BLOCK_TOKENS, cache.free))
-        keys = KeyChain("", self.scheduler.knobs.key).keys(prefix, 0, len(blocks))
+        keys = KeyChain("", self.scheduler.knobs.cache_key).keys(prefix, 0, len(blocks))
         cache.release([cache.publish(block, key) for block, key in zip(blocks, keys, strict=True)])
 
     def start_step(self, now: float) -> None:

@@ -11,7 +11,7 @@ from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LINK_METRICS
-from planner.kv import curves, room
+from planner.kv import curves, lossy, room
 from planner.links.compile import link_class
 from planner.links.model import GOODPUT, delay_s, shares
 from planner.site import Site
@@ -39,13 +39,14 @@ class Twin:
     def run(self, configuration: Configuration) -> "Forecast":
         if not self.demands or not configuration.workers:
             return Forecast(self, configuration, Outcome(1.0, {}))
-        workers = []
+        workers, link = [], self.site.kv_link
         for name, knobs in configuration.workers.items():
             info, kv_bytes = self.site.workers[name], self.site.profile(name, knobs.key).kv_bytes_per_token
+            if link:
+                kv_bytes = lossy.wire_token_bytes(self.site, name, knobs, configuration.links[link.name].rate_bit_s)
             workers.append(
                 VirtualWorker(info.role, knobs, info.device_blocks, kv_bytes, self.step_time(name, knobs.key))
             )
-        link = self.site.kv_link
         policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
         horizon_s = min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)

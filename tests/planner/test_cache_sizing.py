@@ -5,13 +5,20 @@ from itertools import count, cycle
 import pytest
 from msgspec.structs import replace
 
-from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from enforcers.config import Configuration
+from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.demand import CacheDemand
-from engine.reports import ClassLoad, TierLoad
+from engine.reports import ClassLoad, KVAudit, RequestShape, TierLoad
 from engine.scheduler.scheduler import Scheduler
+from planner.assurance.readings import Reading
+from planner.loop.proposal import propose
+from planner.loop.situation import Goal, Situation
 from planner.site import Site
-from tests.support.world import World, intent
+from planner.stated import allowed_profiles, stated_configuration
+from planner.twin.twin import Twin
+from planner.twin.workload import Demand
+from tests.support.world import START, World, intent, profile
 
 BLOCK = 46080 * BLOCK_TOKENS
 DEVICE_BLOCKS, CONVERSATIONS, HISTORY, NEWS = 48, 12, 160, 40  # so 80% of a prompt can hit, given 150 blocks
@@ -20,9 +27,9 @@ DEVICE_BLOCKS, CONVERSATIONS, HISTORY, NEWS = 48, 12, 160, 40  # so 80% of a pro
 class CacheWorld(World):
     """`agents` take turns, each with a history of its own and something new."""
 
-    def __init__(self, folder, **worker):
+    def __init__(self, folder, audit=None, **worker):
         super().__init__(folder, workers=[{"name": "w0", **worker}], pin={"eviction": "lru", "pinning": False})
-        info = replace(self.site.workers["w0"], device_blocks=DEVICE_BLOCKS, host_memory_bytes=2**34)
+        info = replace(self.site.workers["w0"], device_blocks=DEVICE_BLOCKS, host_memory_bytes=2**34, kv_audit=audit)
         self.site = Site(self.site.cluster, {"w0": info})
         self.cache = BlockCache(1 + DEVICE_BLOCKS, BLOCK)
         self.scheduler = Scheduler(WorkerKnobs(), self.cache)
@@ -104,6 +111,42 @@ def test_where_a_flood_crowds_the_most_host_memory_a_part_is_reserved(tmp_path):
 def test_the_disk_is_taken_only_where_the_cluster_file_offers_it(tmp_path):
     world = stating(tmp_path, "cache_hit_rate >= 70%", seconds=8, maxHostTier=0, maxDiskTier="1GB")
     assert 140 * BLOCK <= world.knobs.disk_tier_bytes <= 250 * BLOCK
+
+
+@pytest.mark.parametrize(("kept", "budget", "chosen"), [(30, "1%", "int8"), (25, "1%", "full"), (30, "0.1%", "full")])
+def test_int8_stretches_a_small_host_tier_only_after_a_passed_audit_and_within_the_budget(
+    tmp_path, kept, budget, chosen
+):
+    audit, allowing = KVAudit(30, 30, kept, 0.002, 46080 // 4, 1e9), intent("default", f"quality_loss <= {budget}")
+    world = stating(tmp_path, "cache_hit_rate >= 70%", allowing, seconds=8, audit=audit, maxHostTier=50 * BLOCK)
+    assert world.knobs.host_kv_format == chosen
+    world.controller.amend([], ["default"])
+    assert world.knobs.host_kv_format == "full"
+
+
+def test_a_failed_audit_closes_the_devices_int8_kv_too(tmp_path):
+    site = World(tmp_path).site
+    packed = replace(profile("int8"), formats=Formats(weights="int8", kv_format="int8").model_dump())
+    for kept, formats in ((30, ["full", "int8"]), (20, ["full"])):
+        info = replace(site.workers["w0"], profiles=[profile("fp32"), packed], kv_audit=KVAudit(30, 30, kept, 0, 1, 1))
+        allowed = allowed_profiles(Site(site.cluster, {"w0": info}), [intent("default", "quality_loss <= 5%")], "w0")
+        assert [each.formats["kv_format"] for each in allowed] == formats
+
+
+@pytest.mark.parametrize(("capacity", "packs"), [("100Mbit/s", True), ("20Gbit/s", False)])
+def test_transfers_are_packed_only_on_a_link_that_is_slower_than_the_codec(tmp_path, capacity, packs):
+    workers = [{"name": "p", "role": "prefill"}, {"name": "d", "role": "decode"}]
+    site = World(tmp_path, workers=workers, links=[{"name": "kv", "interface": "eth9", "capacity": capacity}]).site
+    info = replace(site.workers["p"], kv_audit=KVAudit(30, 30, 30, 0.002, 46080 // 4, 5e8))
+    ends = {"p": replace(info, role="prefill"), "d": replace(info, role="decode", kv_address=("192.0.2.1", 7100))}
+    site, seconds = Site(site.cluster, ends), 200 * 46080 * 8 / site.cluster.links[0].capacity_bit_s
+    chat = intent("chat", f"kv_transfer_time <= {seconds / 2:.6f}s")
+    intents, goal = [chat, intent("default", "quality_loss <= 0.5%")], Goal(chat, chat.objectives[0])
+    twin = Twin(site, {"chat": Demand((RequestShape(200, 0, 2),), (1, 0))}, {}, {})
+    stated = stated_configuration(site, intents, Configuration())
+    situation = Situation(intents, {goal: Reading(seconds, 20)}, stated, {}, twin)
+    plan = propose(situation, "drift", START, None, lambda: None).plan
+    assert (plan and plan.remedies) == (["transfers_packed"] if packs else None)
 
 
 def test_memory_objectives_are_in_force_at_once_and_a_cap_below_the_weights_is_infeasible(tmp_path):

@@ -34,6 +34,7 @@ class Offer(Struct):
     reused: bool = False
     first_block: int = 0  # those before went in earlier parts
     more: bool = False
+    packed: bool = False  # the blocks come in 8 bits
 
 
 class Wait(Struct, tag=True):

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from engine.knobs import BLOCK_TOKENS
+from engine.kv.codec import Codec
 from engine.kv.keys import blocks_for
 from engine.kv.parcel import Parcel
 from engine.kv.transfer.channel import Channel, pieces
@@ -31,6 +32,7 @@ class Accepts(NamedTuple):
     layout: str
     block_bytes: int
     tokens: int
+    codec: Codec | None = None  # if it takes packed blocks
 
 
 class Receiver:
@@ -101,6 +103,8 @@ class Receiver:
         accepts = self._accepts()
         if (offer.layout, offer.block_bytes) != (accepts.layout, accepts.block_bytes):
             return f"the workers differ: {offer.layout} is not {accepts.layout}"
+        if offer.packed and not accepts.codec:
+            return "the receiver takes no packed KV"
         if not 0 <= offer.tokens <= accepts.tokens or len(offer.keys) != blocks_for(offer.tokens):
             return f"{offer.tokens} tokens in {len(offer.keys)} blocks do not fit the receiver"
         before = parts[-1].keys if (parts := self._inbox.parts(offer.id)) else None
@@ -115,7 +119,7 @@ class Receiver:
     async def _take(self, channel: Channel, offer: Offer) -> None:
         """Only whole prompts count against a class's room, so parts never wait for each other. The senders' device
         tiers bound them."""
-        parts = self._inbox.parts(offer.id)
+        parts, codec = self._inbox.parts(offer.id), self._accepts().codec if offer.packed else None
         first = offer.first_block
         if not parts:
             first = max(first, self._cached(offer.keys[: offer.tokens // BLOCK_TOKENS]))
@@ -128,7 +132,11 @@ class Receiver:
         release = weakref.finalize(parcel, self._release, asyncio.get_running_loop(), offer.traffic_class, counted)
         try:
             await channel.send(Want(first))
-            await self._read(channel, data[first - start :])
+            coming = data[first - start :]
+            packed = np.empty((len(coming), codec.packed_bytes), np.uint8) if codec else coming
+            await self._read(channel, packed)
+            if codec:
+                await asyncio.to_thread(codec.unpack, packed, coming)
             if start < first:
                 await asyncio.to_thread(np.concatenate, [part.data for part in parts], out=data[: first - start])
         except BaseException:

@@ -1,15 +1,19 @@
 """The prefill worker's end. Each class has a connection of its own, so none queues behind another in a socket."""
 
 import asyncio
+import math
 import socket
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
 
+from engine.kv.codec import Codec, pays
 from engine.kv.parcel import Parcel
 from engine.kv.transfer.channel import Channel, pieces
 from engine.kv.transfer.protocol import Answer, Decline, Done, Limits, Offer, TransferError, Wait, Want
+
+_TIMED_FROM_BYTES = 2**18  # a smaller transfer says more of latency than of the link's speed
 
 
 class Route(NamedTuple):
@@ -35,23 +39,31 @@ class Sender:
         self._turns: defaultdict[Route, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._open: dict[Route, Channel] = {}  # between transfers
         self._pending: Counter[str] = Counter()
+        self._link_bytes_per_s: dict[Route, float] = {}
+        self._codec_bytes_per_s: float | None = None
 
-    async def send(self, route: Route, parcel: Parcel, layout: str) -> Sent:
-        """Raises TransferError. Cancel it to abort."""
+    async def send(self, route: Route, parcel: Parcel, layout: str, codec: Codec | None = None) -> Sent:
+        """With a codec, it packs the blocks if that pays. Raises TransferError. Cancel it to abort."""
         self._count(route.traffic_class, parcel.data.nbytes)
         try:
             async with asyncio.timeout(self._limits.transfer_s), self._turns[route]:
                 offered = time.monotonic()
-                sent = await self._send(route, parcel, layout)
+                sent = await self._send(route, parcel, layout, codec if codec and self._pays(route, codec) else None)
         except OSError as error:
             raise TransferError(str(error) or "it stalled") from error
         finally:
             self._count(route.traffic_class, -parcel.data.nbytes)
         return Sent(time.monotonic() - offered, sent)
 
-    async def _send(self, route: Route, parcel: Parcel, layout: str) -> int:
+    def _pays(self, route: Route, codec: Codec) -> bool:
+        """By how fast this class's last transfers went. The first is never packed."""
+        self._codec_bytes_per_s = self._codec_bytes_per_s or codec.bytes_per_s()
+        link = self._link_bytes_per_s.get(route, math.inf)
+        return pays(link, codec.block_bytes / codec.packed_bytes, self._codec_bytes_per_s)
+
+    async def _send(self, route: Route, parcel: Parcel, layout: str, codec: Codec | None) -> int:
         name, shape = route.traffic_class, (parcel.positions.stop, parcel.data.shape[1])
-        part = parcel.reused, parcel.first_block, parcel.more
+        part = parcel.reused, parcel.first_block, parcel.more, bool(codec)
         offer = Offer(parcel.id, name, self._mark(name), layout, *shape, parcel.keys, *part)
         channel, answer = await self._offer(route, offer)
         try:
@@ -59,12 +71,16 @@ class Sender:
                 answer = await channel.receive(Answer)
             if isinstance(answer, Want):
                 blocks = parcel.data[answer.first_block - parcel.first_block :]
+                blocks = await asyncio.to_thread(codec.pack, blocks) if codec else blocks
+                started = time.monotonic()
                 for piece in pieces(blocks):
                     channel.mark(self._mark(name))
                     await channel.write(piece)
                 # Much may still lie in the socket's buffer; the receiver says Wait for as long as it is arriving.
                 while isinstance(await channel.receive(Wait | Done), Wait):
                     pass
+                if blocks.nbytes >= _TIMED_FROM_BYTES:
+                    self._link_bytes_per_s[route] = blocks.nbytes / (time.monotonic() - started)
         except BaseException:
             channel.close()
             raise

@@ -1,4 +1,4 @@
-"""KV on recorded traces: the capacity curve, tiers, routing, eviction, and sizing by the planner."""
+"""KV on recorded traces: the capacity curve, tiers, routing, eviction, sizing by the planner, and lossy KV."""
 
 from setpoint.bench.kv.run import main
 

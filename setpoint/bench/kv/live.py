@@ -17,6 +17,7 @@ AMPLE = "2GiB"
 ROUTING_CLIENTS = 4
 TARGET, BEYOND_REACH = 0.75, 0.999
 PLANNER_PATIENCE_S = 120
+PURSUED_S = 30  # so that what was called achievable can be set beside what was then observed
 
 
 def tiers(model: str, subset: Subset) -> Result:
@@ -65,7 +66,7 @@ def planner(model: str, subset: Subset) -> Result:
         before = rig.converse(server, subset.turns[: len(subset.turns) // 8])
         left = subset.turns[len(before) :]
         met, met_after_s, sent = _pursue(server, client, left, TARGET, "met")
-        beyond, _, _ = _pursue(server, client, left[sent:], BEYOND_REACH, "infeasible")
+        beyond, _, _ = _pursue(server, client, left[sent:], BEYOND_REACH, "infeasible", PURSUED_S)
         plans = [plan for plan in client.plans() if plan.proposed_by != "stated"]
     sizes = [change.after for plan in plans[:1] for change in plan.changes if change.knob == "host_tier_bytes"]
     figures = subset.figures | {
@@ -86,7 +87,7 @@ def planner(model: str, subset: Subset) -> Result:
 
 
 def _pursue(
-    server: Server, client: Client, turns: list[rig.Turn], target: float, state: str
+    server: Server, client: Client, turns: list[rig.Turn], target: float, state: str, least_s: float = 0
 ) -> tuple[ObjectiveStatus, float, int]:
     """Converse until the objective is in `state` with no plan on trial. Returns it, the time, and the turns sent."""
     client.apply(_intent(f"cache_hit_rate >= {target:.1%}"))
@@ -95,7 +96,7 @@ def _pursue(
     def done() -> bool:
         reached.append((client.intent(rig.CLASS).objectives[0], time.monotonic() - started))
         settled = reached[-1][0].state == state and client.plan().outcome != "probation"
-        return settled or reached[-1][1] > PLANNER_PATIENCE_S
+        return (settled and reached[-1][1] >= least_s) or reached[-1][1] > PLANNER_PATIENCE_S
 
     sent = len(rig.converse(server, turns, done=done))
     return *reached[-1], sent

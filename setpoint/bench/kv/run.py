@@ -24,6 +24,10 @@ class Part(StrEnum):
     TIERS = "tiers"
     ROUTING = "routing"
     PLANNER = "planner"
+    AUDIT = "audit"
+
+
+NEEDS = {"conversations": {Part.CURVE, Part.EVICTION}, "sessions": set(Part) - {Part.AUDIT}}
 
 
 def main(
@@ -40,22 +44,31 @@ def main(
 ) -> None:
     """Measure KV management on the public traces of docs/traces.md. Exits with 1 if a part misses its goal."""
     chosen = list(dict.fromkeys(part or Part))
-    if sessions is None or (conversations is None and {Part.CURVE, Part.EVICTION}.intersection(chosen)):
-        raise InputError("name the traces with --sessions and --conversations; docs/traces.md says where they are")
-    both = {"conversations": conversations or sessions, "sessions": sessions}
+    paths = {}
+    for option, path in {"conversations": conversations, "sessions": sessions}.items():
+        if path:
+            paths[option] = path
+        elif needing := next((each for each in chosen if each in NEEDS[option]), None):
+            raise InputError(f"the part {needing} needs --{option}; docs/traces.md says where the public traces are")
 
     def subset(name: str) -> rig.Subset:
-        return rig.subset(sessions, *SUBSETS[name])
+        return rig.subset(paths["sessions"], *SUBSETS[name])
+
+    def audit() -> Result:
+        from setpoint.bench.kv import lossy  # torch takes seconds to import
+
+        return lossy.measure(model)
 
     measure: dict[Part, Callable[[], Result]] = {
-        Part.CURVE: lambda: curve.measure(*both.values()),
-        Part.EVICTION: lambda: eviction.measure({n: _with_prefixes(p) for n, p in both.items()}, prefill_tokens_per_s),
+        Part.CURVE: lambda: curve.measure(**paths),
+        Part.EVICTION: lambda: eviction.measure({n: _with_prefixes(p) for n, p in paths.items()}, prefill_tokens_per_s),
         Part.TIERS: lambda: live.tiers(model, subset("tiers")),
         Part.ROUTING: lambda: live.routing(model, subset("routing")),
         Part.PLANNER: lambda: live.planner(model, subset("planner")),
+        Part.AUDIT: audit,
     }
     if Part.CURVE in chosen:
-        for path in both.values():
+        for path in paths.values():
             _with_prefixes(path)
     with stop_on_signals():
         run_parts({each.value: measure[each] for each in chosen}, as_json)

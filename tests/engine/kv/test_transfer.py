@@ -4,10 +4,12 @@ import asyncio
 import socket
 from contextlib import closing, suppress
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from engine.kv.codec import Codec
 from engine.kv.parcel import Parcel
 from engine.kv.transfer.channel import Channel
 from engine.kv.transfer.inbox import Inbox
@@ -229,3 +231,20 @@ async def test_a_part_that_leaves_a_gap_ends_in_recompute():
         with pytest.raises(TransferError, match="does not continue"):
             await pair.sender.send(Route(pair.address, "chat"), part("a", 5, None), "layout")
         await eventually(lambda: pair.delivered == {"a": None} and not pair.inbox.parts("a"))
+
+
+@pytest.mark.parametrize(("codec_bytes_per_s", "packs"), [(1e15, True), (1, False)])
+async def test_blocks_are_packed_once_the_link_has_proved_slower_than_the_codec(monkeypatch, codec_bytes_per_s, packs):
+    codec = Codec(SimpleNamespace(layers=1, kv_heads=1, head_dim=256), 32 * 256 * 4)
+    monkeypatch.setattr(codec, "bytes_per_s", lambda: codec_bytes_per_s)
+    values = np.random.default_rng(0).uniform(-1, 1, (10, 32 * 256)).astype(np.float32)
+    async with Pair() as pair:
+        pair.receiver._accepts = lambda: Accepts("layout", codec.block_bytes, 1000, codec)
+        sent = []
+        for name in "ab":
+            pair.inbox.expect(name)
+            whole = replace(parcel(name), data=values.view(np.uint8))
+            sent.append((await pair.sender.send(Route(pair.address, "chat"), whole, "layout", codec)).bytes)
+    assert sent == [values.nbytes, 10 * 32 * 260 if packs else values.nbytes]
+    error = np.abs(pair.delivered["b"].data.view(np.float32) - values).max()
+    assert 0 < error <= 0.5 / 127 if packs else error == 0

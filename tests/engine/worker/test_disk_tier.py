@@ -127,3 +127,21 @@ def test_the_device_tier_shrinks_under_a_running_request_and_loses_nothing(start
     engine.configure(WorkerKnobs(device_tier_bytes=10 * tiny.block_bytes, host_tier_bytes=ROOM))
     assert before - engine.report().memory_bytes == (63 - 10 - 3) * tiny.block_bytes
     assert (run(engine, results=results)["a"].tokens, serve(engine, 1).cached_tokens) == (cold.tokens, 96)
+
+
+@pytest.mark.parametrize("tier", ["host", "disk"])
+def test_an_int8_tier_takes_a_quarter_of_the_room_and_its_kv_never_passes_for_exact(start, tiny, tier):
+    sizes = {"disk_tier_bytes": 0, f"{tier}_tier_bytes": ROOM}
+    engine = start(**sizes)
+    exact = serve(engine, logprobs=0)
+    engine.configure(WorkerKnobs(**sizes, **{f"{tier}_kv_format": "int8"}))
+    before = engine.report().tiers[2].used_bytes
+    assert [serve(engine, seed).cached_tokens for seed in (0, 1)] == [0, 0]
+    load = next(each for each in engine.report().tiers if each.tier == tier)
+    blocks = (load.used_bytes - before) / (tiny.block_bytes * 68 / 256)
+    assert (load.kv_format, round(blocks)) == ("int8", {"host": 6, "disk": 12}[tier])
+    lossy = serve(engine, logprobs=0)
+    assert lossy.cached_tokens == 96
+    assert 0 < abs(lossy.logprobs[0].logprob - exact.logprobs[0].logprob) < 0.2
+    engine.configure(WorkerKnobs(**sizes))
+    assert serve(engine, 1).cached_tokens == 0
