@@ -73,7 +73,7 @@ class Probation:
         better = [
             goal for goal in known if _badness(goal, since[goal]) < IMPROVEMENT * _badness(goal, self.before[goal])
         ]
-        if not (mended or better) and all(goal.objective.metric == "cache_hit_rate" for goal in known):
+        if not (mended or better) and self.plan.remedies == ["cache_larger"]:
             # A larger tier hits only once conversations have come back to it, which may take longer than any trial.
             if not overdue:
                 return None

@@ -12,7 +12,7 @@ from planner.assurance.metrics import Metrics, Reports
 from planner.assurance.reach import idle_limit, memory_limit
 from planner.assurance.readings import Reading, read
 from planner.desired import Desired
-from planner.kv import sizing
+from planner.kv import curves, sizing
 from planner.kv.accounts import Accounts
 from planner.loop.situation import Goal, observe_twin
 
@@ -82,19 +82,19 @@ class Assurance:
         return statuses
 
     def _find_floors(self, desired: Desired) -> None:
-        twin = observe_twin(desired.site, self.metrics, desired.intents, desired.configuration)
+        site, intents, configuration = desired.site, desired.intents, desired.configuration
+        twin = observe_twin(site, self.metrics, intents, configuration)
+        sets, slowdown = twin.working_sets, min(twin.slowdowns.values(), default=1)
         self._below_floor, self._beyond_cache = {}, {}
-        cache = desired.site, desired.intents, desired.configuration, twin.working_sets
         for name in desired.active:
             intent = desired.stored[name].intent
+            if demand := twin.demands.get(intent.traffic_class):  # at its cheapest: with all that a cache could spare
+                demand = curves.with_tiers(site, None, intent.traffic_class, sets, demand)
             for objective in intent.objectives:
-                demand, slowdown = twin.demands.get(intent.traffic_class), min(twin.slowdowns.values(), default=1)
                 key = intent.traffic_class, objective
-                if limit := idle_limit(desired.site, desired.intents, objective, demand, slowdown) or memory_limit(
-                    desired.site, desired.intents, *key
-                ):
+                if limit := idle_limit(site, intents, objective, demand, slowdown) or memory_limit(site, intents, *key):
                     self._below_floor[key] = limit
-                elif objective.metric == "cache_hit_rate" and (limit := sizing.out_of_reach(*cache, *key)):
+                elif limit := sizing.out_of_reach(site, intents, configuration, sets, *key):
                     self._beyond_cache[key] = limit
 
     def plot(self, at: datetime, desired: Desired, statuses: list[IntentStatus]) -> None:

@@ -61,7 +61,7 @@ class Accounts:
 def _curve(site: Site, metrics: Metrics, configuration: Configuration, name: str) -> list[CurvePoint]:
     """For an LRU cache of the same size on each worker, doubling up to the deepest reuse."""
     found = curves.of_class(site, metrics, name, MIN_KEPT_S, configuration)
-    sets = [curves.WorkingSet(each.reuse) for each in found.values()]
+    sets = [curves.WorkingSet(each.reuse, each.knobs) for each in found.values()]
     deepest = max((size for each in sets for size in each.reuse.shared), default=0)
     block_bytes = sum(room.block_bytes(site, worker, configuration.workers[worker]) for worker in found)
     tokens = sum(each.reuse.tokens for each in sets)

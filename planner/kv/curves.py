@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from enforcers.config import Configuration
 from engine.knobs import WorkerKnobs
@@ -12,7 +12,9 @@ from intent.schema import Intent
 from planner.assurance.metrics import Metrics
 from planner.kv import room
 from planner.site import Site
+from planner.twin.workload import Demand
 
+METRICS = ("cache_hit_rate", "ttft", "e2e")  # that hits bear on
 SHORTEST_S = 60.0
 LEAST_PROMPTS = 10
 _LEAST_EFFICIENCY = 0.25
@@ -25,6 +27,7 @@ class WorkingSet:
     """One class on one worker."""
 
     reuse: Reuse
+    knobs: WorkerKnobs  # the worker's, at the time
     efficiency: float = 1.0  # the tiers have lately hit like an LRU cache of this share of their size
 
     def hits(self, shared_blocks: float, own_blocks: float = 0) -> int:
@@ -37,11 +40,11 @@ WorkingSets = Mapping[str, Mapping[str, WorkingSet]]  # by class, then by worker
 
 
 def observe(site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration) -> WorkingSets:
-    """Of the classes that state a hit rate, each over its own window."""
+    """Of the classes whose objectives depend on hits, each over its own window."""
     return {
         intent.traffic_class: of_class(site, metrics, intent.traffic_class, intent.window_s, configuration)
         for intent in intents
-        if any(objective.metric == "cache_hit_rate" for objective in intent.objectives)
+        if any(objective.metric in METRICS for objective in intent.objectives)
     }
 
 
@@ -53,7 +56,7 @@ def of_class(
     for worker, knobs in configuration.workers.items():
         reports = metrics.of_worker(worker, metrics.now - max(window_s, SHORTEST_S))
         if site.workers[worker].role != "decode" and (reuse := _total(reports, traffic_class)).tokens:
-            found[worker] = WorkingSet(reuse, _efficiency(site, worker, knobs, traffic_class, reports))
+            found[worker] = WorkingSet(reuse, knobs, _efficiency(site, worker, knobs, traffic_class, reports))
     return found
 
 
@@ -65,6 +68,23 @@ def hit_rate(
         return None
     hits = sum(_hits(site, worker, workers[worker], traffic_class, each) for worker, each in sets.items())
     return hits / sum(each.reuse.tokens for each in sets.values())
+
+
+def with_tiers(
+    site: Site, workers: Mapping[str, WorkerKnobs] | None, traffic_class: str, every: WorkingSets, demand: Demand
+) -> Demand:
+    """The same requests, with as many more of their tokens cached as these tiers would hold, or as any would."""
+    sets = every.get(traffic_class, {})
+    before = hit_rate(site, {worker: each.knobs for worker, each in sets.items()}, traffic_class, sets)
+    after = best_hit_rate(sets) if workers is None else hit_rate(site, workers, traffic_class, sets)
+    if before is None or after is None or after <= before:
+        return demand
+    spared = (after - before) / (1 - before)
+    shapes = (
+        shape._replace(cached_tokens=round(shape.cached_tokens + spared * (shape.prompt_tokens - shape.cached_tokens)))
+        for shape in demand.shapes
+    )
+    return replace(demand, shapes=tuple(shapes))
 
 
 def best_hit_rate(sets: Mapping[str, WorkingSet]) -> float:
@@ -100,7 +120,7 @@ def _efficiency(site: Site, worker: str, knobs: WorkerKnobs, traffic_class: str,
     overflowed = next((index for index, report in enumerate(same) if _overflows(report)), len(same))
     reuse, efficiency = _total(same[overflowed:], traffic_class), 1.0
     while reuse.prompts >= LEAST_PROMPTS and efficiency > _LEAST_EFFICIENCY:
-        expected = _hits(site, worker, knobs, traffic_class, WorkingSet(reuse, efficiency))
+        expected = _hits(site, worker, knobs, traffic_class, WorkingSet(reuse, knobs, efficiency))
         if expected <= reuse.cached + _SAME_RATE * reuse.tokens:
             break
         efficiency *= 0.9

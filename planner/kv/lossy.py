@@ -7,6 +7,9 @@ from engine.knobs import KV_PLACES, WorkerKnobs
 from engine.kv.codec import pays
 from intent.units import show
 from planner.site import Site
+from planner.twin.step_time import fit
+
+_PROMPT_TOKENS = 256
 
 
 def quality_loss(site: Site, worker: str, formats_key: str, lossy_kv: bool) -> float:
@@ -43,6 +46,13 @@ def packing(site: Site, present: Configuration, knob: str, budget: float) -> Set
     settings: Settings = {worker_target(worker): {knob: "int8"} for worker in present.workers}
     refused = knob in site.cluster.pin or any(objections(site, present, present.overlaid(settings), budget))
     return {} if refused or any(knobs.kv_format == "int8" for knobs in present.workers.values()) else settings
+
+
+def beats_recomputing(site: Site, worker: str, knobs: WorkerKnobs) -> bool:
+    """The codec runs on the CPU, which a GPU's prefill can outrun."""
+    audit, profile = site.workers[worker].kv_audit, site.profile(worker, knobs.key)
+    prefill_s = fit(tuple(profile.steps)).prefill_s(_PROMPT_TOKENS)
+    return audit is not None and _PROMPT_TOKENS * profile.kv_bytes_per_token / audit.codec_bytes_per_s < prefill_s
 
 
 def token_bytes(site: Site, worker: str, knobs: WorkerKnobs, place: str) -> int:

@@ -18,6 +18,7 @@ from planner.stated import quality_budgets
 
 GROWTH = math.sqrt(2)  # from one rung to the next
 MARGIN = 1.5  # over the deepest reuse seen so far, since conversations grow
+NOTABLE_GAIN = 0.2
 _LARGEST_TRIED = 12  # rungs; it is asked every second
 
 
@@ -26,11 +27,14 @@ def ladder(
 ) -> Iterator[Settings]:
     """Host memory first. Where that is not enough, a part of it for these classes alone, and then the disk. Last,
     if the quality budget allows, the same again in 8 bits."""
+    if not classes:
+        return
     yield from _exact_or_packed(site, intents, present, sets, classes, {})
     budget = min(quality_budgets(intents).values())
     host, disk = (lossy.packing(site, present, f"{place}_kv_format", budget) for place in ("host", "disk"))
     packed = {target: host.get(target, {}) | disk.get(target, {}) for target in {*host, *disk}}
-    if packed and any(_overflows(site, intents, present, worker, sets, classes) for worker in present.workers):
+    pays = packed and all(lossy.beats_recomputing(site, *worker) for worker in present.workers.items())
+    if pays and any(_overflows(site, intents, present, worker, sets, classes) for worker in present.workers):
         yield packed
         yield from _exact_or_packed(site, intents, present.overlaid(packed), sets, classes, packed)
 
@@ -38,8 +42,9 @@ def ladder(
 def out_of_reach(
     site: Site, intents: Sequence[Intent], present: Configuration, sets: WorkingSets, name: str, objective: Objective
 ) -> Limit | None:
-    own = sets.get(name, {})
-    achievable = 0.0
+    if objective.metric != "cache_hit_rate":
+        return None
+    own, achievable = sets.get(name, {}), 0.0
     for settings in [{}, *reversed(list(ladder(site, intents, present, sets, [name])))][:_LARGEST_TRIED]:
         rate = curves.hit_rate(site, present.overlaid(settings).workers, name, own)
         if rate is None or objective.holds(rate):
@@ -49,6 +54,15 @@ def out_of_reach(
         return Limit(achievable, "no more of the class's prompts repeats what came before", proven=False)
     way_out = "raise maxHostTier, maxDiskTier or a memory cap, or remove a pin"
     return Limit(achievable, f"the tiers may grow no more; for {show('cache_hit_rate', best, 2)}, {way_out}", False)
+
+
+def would_help(site: Site, present: Configuration, sets: WorkingSets, name: str, objective: Objective) -> bool:
+    """A latency gains only where a good part of what is computed now could be spared."""
+    if objective.metric == "cache_hit_rate":
+        return True
+    own = sets.get(name, {})
+    rate = curves.hit_rate(site, present.workers, name, own) if objective.metric in curves.METRICS else None
+    return rate is not None and curves.best_hit_rate(own) - rate >= NOTABLE_GAIN * (1 - rate)
 
 
 def cause(sets: WorkingSets, name: str) -> str:

@@ -7,7 +7,7 @@ from intent.units import show
 from intent.vocabulary import LINK_METRICS
 from planner.kv import sizing
 from planner.loop.scoring import Score
-from planner.loop.situation import Goal, Situation
+from planner.loop.situation import Goal, Situation, needs_cache
 from planner.stated import rank, serving
 
 NOTABLE = 0.3  # the share of a target that a cause must take to be named
@@ -44,8 +44,9 @@ def causes(situation: Situation, hurt: Sequence[Goal], present: Score) -> list[s
 def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[str]:
     if goal.objective.metric == "kv_transfer_time":
         return
-    if goal.objective.metric == "cache_hit_rate":
+    if needs_cache(situation, goal):
         yield sizing.cause(situation.twin.working_sets, goal.intent.traffic_class)
+    if goal.objective.metric == "cache_hit_rate":
         return
     if goal.objective.metric == "memory":
         yield "The weights and the tiers take too much memory."

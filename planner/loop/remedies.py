@@ -9,7 +9,7 @@ from enforcers.config import Settings, class_knob, link_target, worker_target
 from engine.knobs import PLANNER_CLASS, ClassKnobs, Formats
 from intent.vocabulary import LINK_METRICS
 from planner.kv import lossy, sizing
-from planner.loop.situation import Goal, Situation
+from planner.loop.situation import Goal, Situation, needs_cache
 from planner.stated import allowed_profiles, quality_budgets
 from planner.tuning import TIE_BREAK
 
@@ -126,7 +126,7 @@ def _follow_path(situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
 
 
 def _larger_cache(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
-    names, sets = _classes(g for g in hurt if g.objective.metric == "cache_hit_rate"), situation.twin.working_sets
+    names, sets = _classes(goal for goal in hurt if needs_cache(situation, goal)), situation.twin.working_sets
     return sizing.ladder(situation.site, situation.intents, situation.configuration, sets, names)
 
 

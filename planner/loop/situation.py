@@ -13,7 +13,7 @@ from intent.vocabulary import LATENCY_METRICS, RANK
 from planner.assurance.judge import label, state_of
 from planner.assurance.metrics import Metrics
 from planner.assurance.readings import Reading
-from planner.kv import curves
+from planner.kv import curves, sizing
 from planner.site import Site
 from planner.stated import serving
 from planner.twin.step_time import fit
@@ -63,6 +63,11 @@ class Situation:
     @property
     def violated(self) -> list[Goal]:
         return [goal for goal, reading in self.readings.items() if state_of(goal.objective, reading) == "violated"]
+
+
+def needs_cache(situation: Situation, goal: Goal) -> bool:
+    name, sets = goal.intent.traffic_class, situation.twin.working_sets
+    return sizing.would_help(situation.site, situation.configuration, sets, name, goal.objective)
 
 
 def slow_paths(configuration: Configuration, twin: Twin) -> list[str]:

@@ -51,7 +51,11 @@ class Twin:
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
         horizon_s = min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
         wire = Wire(policy, load, configuration.gateway.classes)
-        return Forecast(self, configuration, Simulation(workers, wire, self.demands).run(horizon_s))
+        demands = {
+            name: curves.with_tiers(self.site, configuration.workers, name, self.working_sets, demand)
+            for name, demand in self.demands.items()
+        }
+        return Forecast(self, configuration, Simulation(workers, wire, demands).run(horizon_s))
 
     def link(self, name: str) -> LinkLoad:
         return self.links.get(name, _IDLE_LINK)

@@ -85,6 +85,21 @@ def test_a_stated_hit_rate_gets_a_host_tier_of_about_the_working_set_and_then_al
     assert 140 <= DEVICE_BLOCKS + world.knobs.host_tier_bytes / BLOCK <= 250
 
 
+def test_a_first_token_that_is_late_for_want_of_hits_gets_a_host_tier(tmp_path):
+    world = stating(tmp_path, "ttft p90 <= 200ms", seconds=90)
+    assert ([plan.remedies for plan in world.chosen], world.status("agents").state) == ([["cache_larger"]], "met")
+    assert max(world.ttfts("agents", 30)) < 0.2
+
+
+def test_a_larger_tier_is_kept_though_conversations_come_back_only_after_its_trial(tmp_path):
+    world = CacheWorld(tmp_path)
+    world._turns = cycle(range(80))
+    world.controller.amend([intent("agents", "cache_hit_rate >= 70%")])
+    world.run(400)
+    assert "warming" in world.chosen[0].verdict
+    assert ({plan.outcome for plan in world.chosen}, world.status("agents").state) == ({"confirmed"}, "met")
+
+
 def test_more_than_the_prompts_repeat_is_infeasible_with_the_most_that_they_do(tmp_path):
     world = stating(tmp_path, "cache_hit_rate >= 95%")
     (objective,) = world.status("agents").objectives
