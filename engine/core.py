@@ -199,7 +199,7 @@ class Engine:
             self._drop(sequence.id)
         if picked.error:
             return Output(sequence.id, finish="error", error=picked.error)
-        if sequence.prefill_only:
+        if sequence.finish == "prefilled" or sequence.prefill_only:
             return self._export(sequence, span)
         if not (count := sequence.produced - produced):
             return None

@@ -3,6 +3,7 @@
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
+from typing import Any
 
 from engine.kv.demand import CacheDemand
 from engine.kv.tiers import Tiers
@@ -55,7 +56,7 @@ class Meter:
             for name, seconds in self._busy_s.items():
                 classes.setdefault(name, ClassLoad()).busy_s = seconds
             memory = weight_bytes + self._tiers.memory_bytes()
-            counts = totals - self._reported
+            counts: Mapping[str, Any] = totals - self._reported
             free, tiers = max(cache.free, 0), self._tiers.loads()
             report = WorkerReport(self._formats_key, list(self._steps), classes, memory, free, tiers=tiers, **counts)
             report.lossy_kv = scheduler.knobs.lossy_kv

@@ -195,6 +195,4 @@ def _pinned(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     word = plain(value).strip().lower()
-    if re.match(r"[\d.]+\s*[a-z]", word):
-        return plain(value).strip()  # a size, in which B and b differ
     return json.loads(word) if re.fullmatch(r"true|false|-?(0|[1-9]\d{0,18})(\.\d+)?", word, re.A) else word

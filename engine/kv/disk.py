@@ -41,6 +41,8 @@ class DiskTier:
         self._lost: deque[bytes] = deque()
         self._complained_at = -float("inf")
         self._writer, self._reader = ThreadPoolExecutor(1, "kv-write"), ThreadPoolExecutor(1, "kv-read")
+        self._writing: Future[None] = Future()
+        self._writing.set_result(None)
         found = self._files.scan()
         self._add(dict(found))
         self._shelf.put([name for name, _ in found], Use(0, DEFAULT_CLASS))
@@ -74,7 +76,8 @@ class DiskTier:
         present = [name for name in reversed(names) if name in self._sizes]
         self._shelf.put(present, Use(self._clock.uses, traffic_class))
         self._trim()
-        self._writer.submit(self._write, new, present, self.codec)
+        if new or self._writing.done():  # the order on disk matters only to the next start, so it may lag
+            self._writing = self._writer.submit(self._write, new, present, self.codec)
 
     def read(self, keys: Sequence[bytes], size: int) -> Future[Blocks]:
         """The blocks up to the first that can't be read."""

@@ -14,6 +14,8 @@ from engine.scheduler.sequence import Sequence
 
 MOST_PENDING_BYTES = 256 * 2**20  # of one class, read or being read; past it, its further reads wait
 _LEAST_PATIENCE_S = 2.0
+_AFTER_A_STALL = 4  # times as slow, so that a disk that hangs is soon passed over
+_SLOWEST_BYTE_S = 1e-5
 _IDLE_WAIT_S = 0.005
 _SECOND_CHANCE = 0.95  # a disk that was slow once is believed a little faster each time that it is passed over
 
@@ -28,6 +30,8 @@ class _Read:
 
 
 class Restores:
+    """It is true while a request waits for the disk."""
+
     def __init__(self, scheduler: Scheduler, disk: DiskTier, parcels: dict[str, Parcel]) -> None:
         self.restored: Counter[str] = Counter()  # bytes by class, ever
         self._scheduler, self._disk, self._parcels = scheduler, disk, parcels
@@ -102,6 +106,8 @@ class Restores:
 
     def _deliver(self, request_id: str, read: _Read) -> None:
         data = read.result.result() if read.result.done() and not read.result.exception() else None
+        if not read.result.done():
+            self._disk.byte_s = min(_AFTER_A_STALL * self._disk.byte_s, _SLOWEST_BYTE_S)
         self.abort(request_id)
         if data is None or not len(data):
             self._scheduler.deliver(request_id)

@@ -43,7 +43,8 @@ class Batch:
         if self.size - len(victims) >= self.knobs.max_running:
             return False
         keys, blocks = sequence.reusable_keys(), blocks_for(len(sequence.tokens))
-        if lane.running and self._over_limit(sequence, lambda: self.cache.cost(keys, blocks) + len(lane.running)):
+        limited = lane.running and lane.knobs.kv_limit_bytes is not None
+        if limited and self.over_limit(sequence, self.cache.cost(keys, blocks) + len(lane.running)):
             return False
 
         def lacking() -> int:
@@ -72,7 +73,7 @@ class Batch:
         missing = blocks_for(len(sequence.tokens)) - len(sequence.blocks)
         if missing <= 0:
             return True
-        while len(lane.running) > 1 and self._over_limit(sequence, lambda: missing):
+        while len(lane.running) > 1 and self.over_limit(sequence, missing):
             self.preempt(newest := lane.running[-1])
             if newest is sequence:
                 return False
@@ -86,6 +87,11 @@ class Batch:
                 return False
         sequence.blocks += self.cache.allocate(missing, sequence.request.traffic_class)
         return True
+
+    def over_limit(self, sequence: Sequence, more: int) -> bool:
+        """Whether its class's requests would hold more than the class may, with `more` blocks."""
+        name, limit = sequence.request.traffic_class, self._lane_of(sequence).knobs.kv_limit_bytes
+        return limit is not None and (self.cache.held[name] + more) * self.cache.block_bytes > limit
 
     def shrink(self) -> None:
         """Preempt down to the limits on running sequences."""
@@ -126,11 +132,6 @@ class Batch:
         (lane.running if sequence.blocks else lane.waiting).remove(sequence)
         self.cache.release(sequence.blocks, self.cache.use(sequence.request.traffic_class, *verdict))
         sequence.blocks = []
-
-    def _over_limit(self, sequence: Sequence, more: Callable[[], int]) -> bool:
-        """Whether its class's requests would hold more than the class may, with `more` blocks."""
-        name, limit = sequence.request.traffic_class, self._lane_of(sequence).knobs.kv_limit_bytes
-        return limit is not None and (self.cache.held[name] + more()) * self.cache.block_bytes > limit
 
     def _receive(self, sequence: Sequence) -> None:
         received, sequence.received = sequence.received, None

@@ -107,7 +107,8 @@ class Filling:
                 continue
             draft = sequence.drafter.draft(tokens, most)
             missing = max(0, blocks_for(len(tokens) + len(draft)) - len(sequence.blocks))
-            if draft and missing <= max(cache.free, 0):
+            fits = not missing or (missing <= cache.free and not self._batch.over_limit(sequence, missing))
+            if draft and fits:
                 sequence.blocks += cache.allocate(missing, sequence.request.traffic_class)
                 self._spans[sequence] = Span(span.tokens + draft, span.cached, sequence.blocks, 1 + len(draft))
                 self._left -= len(draft)

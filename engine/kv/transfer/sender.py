@@ -63,8 +63,8 @@ class Sender:
 
     async def _send(self, route: Route, parcel: Parcel, layout: str, codec: Codec | None) -> int:
         name, shape = route.traffic_class, (parcel.positions.stop, parcel.data.shape[1])
-        part = parcel.reused, parcel.first_block, parcel.more, bool(codec)
-        offer = Offer(parcel.id, name, self._mark(name), layout, *shape, parcel.keys, *part)
+        offer = Offer(parcel.id, name, self._mark(name), layout, *shape, parcel.keys, parcel.reused)
+        offer.first_block, offer.more, offer.packed = parcel.first_block, parcel.more, bool(codec)
         channel, answer = await self._offer(route, offer)
         try:
             while isinstance(answer, Wait):

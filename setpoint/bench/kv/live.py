@@ -4,6 +4,7 @@ import json
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
 from intent.status import ObjectiveStatus
 from intent.vocabulary import API_VERSION
@@ -15,6 +16,11 @@ from setpoint.serve import Server
 
 AMPLE = "2GiB"
 ROUTING_CLIENTS = 4
+ROUTINGS: dict[str, dict[str, Any]] = {
+    "round_robin": {"routing": "round-robin"},
+    "prefix_without_fetch": {"peerFetch": False},
+    "prefix": {},
+}
 TARGET, BEYOND_REACH = 0.75, 0.999
 PLANNER_PATIENCE_S = 120
 PURSUED_S = 30  # so that what was called achievable can be set beside what was then observed
@@ -43,9 +49,8 @@ def tiers(model: str, subset: Subset) -> Result:
 def routing(model: str, subset: Subset) -> Result:
     """Both workers have room for everything, so that only routing decides what is computed."""
     workers = [{"name": name, "device": "cpu"} for name in ("w0", "w1")]
-    arms = {"round_robin": {"routing": "round-robin"}, "prefix_without_fetch": {"peerFetch": False}, "prefix": {}}
     figures, computed = subset.figures | {"clients": ROUTING_CLIENTS}, {}
-    for name, spec in arms.items():
+    for name, spec in ROUTINGS.items():
         with rig.serving(model=model, workers=workers, **spec) as server:
             run = rig.converse(server, subset.turns, ROUTING_CLIENTS)
             time.sleep(1.5)  # for the last reports
