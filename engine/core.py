@@ -107,7 +107,7 @@ class Engine:
             # Nothing can follow a finished document, even for a client that ignores end tokens.
             sampling = replace(sampling, stop_tokens=sampling.stop_tokens + grammar.end_tokens)
         elif sampling.json_schema is not None and not request.send_to:
-            raise Refused("JSON schemas are not available with this model's tokenizer")
+            raise Refused("a request with a JSON schema needs that schema compiled")
         self.scheduler.cache.clock.now = time.perf_counter()
         self.tiers.queued(self.scheduler.add(replace(request, sampling=sampling)))
         if grammar:
@@ -144,7 +144,7 @@ class Engine:
         self.model.set_formats(knobs)
         if knobs.key != before.key:
             self._meter.switch(knobs.key)
-        self.scheduler.configure(knobs, block_sizes(self.model, knobs))
+        self.scheduler.configure(knobs, *block_sizes(self.model, knobs))
         self.tiers.configure(before)
 
     def report(self) -> WorkerReport:

@@ -90,6 +90,7 @@ class Rollout:
         self.pending = None
         try:
             probation = Probation(plan, self.desired.tuned(plan.changes), self._clock.monotonic(), before)
+            plan.applied_at = self._clock.now()
             self.record(plan, "probation", "")
             expires_s = probation.deadline_s + LEASE_MARGIN_S
             self._targets.attempt(self.desired.configuration, probation.trial.configuration, expires_s)
@@ -102,6 +103,8 @@ class Rollout:
 
     def conclude(self, probation: Probation, verdict: Verdict) -> None:
         if not verdict.confirmed:
+            if probation.plan.precedent:
+                probation.plan.precedent.failed = verdict.at_fault
             self.withdraw(verdict.reason)
             return
         self.desired, self.state.tuning, self.probation = probation.trial, probation.trial.tuning, None

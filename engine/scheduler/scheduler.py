@@ -102,12 +102,14 @@ class Scheduler:
         """Stop or resume admitting one class, as when its transfers back up."""
         self._batch.lane(traffic_class).held = held
 
-    def configure(self, knobs: WorkerKnobs, block_bytes: tuple[int, int] | None = None) -> None:
+    def configure(
+        self, knobs: WorkerKnobs, block_bytes: int | None = None, host_block_bytes: int | None = None
+    ) -> None:
         """Change knobs. A new format of KV comes with the new sizes of a block, on the device and on the host."""
         if (knobs.kv_format, knobs.packs("host")) != (self.knobs.kv_format, self.knobs.packs("host")):
             self.cache.forget()  # converted KV is not what its key says
         if block_bytes:
-            self.cache.block_bytes, self.cache.host_block_bytes = block_bytes
+            self.cache.block_bytes, self.cache.host_block_bytes = block_bytes, host_block_bytes or block_bytes
         self._size_cache(knobs)
         if knobs.cache_key != self._formats_key:
             self._formats_key = knobs.cache_key

@@ -22,7 +22,7 @@ from engine.worker.control import read_knobs
 class Loaded(NamedTuple):
     engine: Engine
     info: WorkerInfo
-    schemas: Schemas | None
+    schemas: Schemas
 
 
 def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
@@ -39,12 +39,6 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     engine = Engine(model, knobs, disk)
     for step in next(each.steps for each in measured if Formats(**each.formats).key == knobs.key):
         engine.scheduler.cost.learn(*step)
-    notes = list(model.notes)
-    try:
-        schemas = Schemas(path, model.architecture.vocab)
-    except ValueError as error:
-        schemas = None
-        notes.append(f"requests with a JSON schema are refused: {error}")
     info = WorkerInfo(
         model=arguments.model,
         role=arguments.role,
@@ -54,11 +48,11 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         device_blocks=engine.scheduler.cache.capacity,
         kv_address=kv_address,
         profiles=measured,
-        notes=notes,
+        notes=model.notes,
         kv_audit=audit,
         host_memory_bytes=_available_memory(),
     )
-    return Loaded(engine, info, schemas)
+    return Loaded(engine, info, Schemas(path, model.architecture.vocab))
 
 
 def _available_memory() -> int:

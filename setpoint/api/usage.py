@@ -1,20 +1,18 @@
-"""The route for usage."""
+"""The route of usage."""
 
 import time
 from datetime import UTC, datetime
 
-from fastapi import APIRouter
-
 from intent.usage import Usage
-from setpoint.api import routes
+from setpoint.api.routes import Plane, Viewer, api_router
 
-router = APIRouter(prefix="/api/v1", dependencies=routes.router.dependencies, responses=routes.router.responses)
+router = api_router("usage")
 
 
 @router.get("/usage")
-def usage(plane: routes.Plane) -> Usage:
+def get_usage(_: Viewer, plane: Plane) -> Usage:
     """What each class has used and cost since the control plane started, and the state of every tier."""
     with plane.controller() as controller:
-        metrics = controller.assurance.metrics
-        since = datetime.fromtimestamp(round(time.time() - time.monotonic() + metrics.started_at), UTC)
-        return controller.assurance.accounts.usage(controller.desired, metrics, since)
+        assurance = controller.assurance
+        since = datetime.fromtimestamp(round(time.time() - time.monotonic() + assurance.metrics.started_at), UTC)
+        return assurance.accounts.usage(controller.in_force, assurance.metrics, since)
