@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+AUDIT_LEAST_SCORED, AUDIT_KEPT = 10, 0.95
 Role = Literal["both", "prefill", "decode"]
 Latency = Literal["ttft", "itl", "tpot", "e2e", "kv_transfer_time"]
 
@@ -28,6 +29,21 @@ class FormatProfile(Struct):
     steps: list[StepSample]
 
 
+class KVAudit(Struct):
+    """Of KV that has been in 8 bits, on questions that only the context can answer."""
+
+    questions: int
+    scored: int  # those that were answered rightly with exact KV
+    kept: int  # of those, the ones that still are
+    quality_loss: float
+    packed_bytes_per_token: int
+    codec_bytes_per_s: float
+
+    @property
+    def passed(self) -> bool:
+        return self.scored >= AUDIT_LEAST_SCORED and self.kept >= AUDIT_KEPT * self.scored
+
+
 class WorkerInfo(Struct):
     """What does not change while a worker runs."""
 
@@ -40,6 +56,25 @@ class WorkerInfo(Struct):
     kv_address: tuple[str, int] | None
     profiles: list[FormatProfile]  # the default first
     notes: list[str] = []  # what an operator should know, such as a missing C compiler
+    host_memory_bytes: int = 0  # that was available once the model was loaded
+    kv_audit: KVAudit | None = None  # None if the device's own KV is pinned to int8
+
+
+class Reuse(Struct):
+    """Prompt tokens, by the least LRU cache that would have held them, in blocks."""
+
+    prompts: int = 0
+    tokens: int = 0  # also those that no cache would have held
+    cached: int = 0  # those that the tiers did hold
+    shared: dict[int, int] = {}  # in a cache for all classes
+    own: dict[int, int] = {}  # in one for this class alone
+
+
+class TierLoad(NamedTuple):
+    tier: Literal["device", "host", "disk"]
+    kv_format: str
+    capacity_bytes: int
+    used_bytes: int
 
 
 class ClassLoad(Struct):
@@ -47,8 +82,14 @@ class ClassLoad(Struct):
 
     waiting: int = 0
     running: int = 0
-    kv_bytes: int = 0  # held by its requests now
     busy_s: float = 0.0  # its share of the steps' time, by tokens
+    device_bytes: int = 0  # its KV now: held by requests, or cached
+    host_bytes: int = 0
+    disk_bytes: int = 0
+    offloaded_bytes: int = 0  # to the host or the disk
+    restored_bytes: int = 0
+    avoided_s: float = 0.0  # prefill that cache hits spared
+    reuse: Reuse | None = None
 
 
 class WorkerReport(Struct):
@@ -57,12 +98,14 @@ class WorkerReport(Struct):
     classes: dict[str, ClassLoad]
     memory_bytes: int  # weights and all tiers
     free_blocks: int  # not held by a request; cached ones count as free
-    evicted_blocks: int = 0  # cached blocks that were lost from every tier
+    evicted_blocks: int = 0  # cached blocks that were lost from memory
     preemptions: int = 0
     drafted_tokens: int = 0
     accepted_tokens: int = 0
     prompt_tokens: int = 0  # of the requests that began
     cached_tokens: int = 0  # of those, the ones that the prefix cache spared
+    tiers: list[TierLoad] = []
+    lossy_kv: bool = False
 
 
 class RequestShape(NamedTuple):

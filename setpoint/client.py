@@ -9,6 +9,7 @@ from urllib.parse import quote
 import httpx
 
 from intent.status import IntentStatus, Series, Status
+from intent.usage import Usage
 from planner.frontier import Atlas
 from planner.overview import AccessRole, Event, Identity, Link, Worker
 from planner.plan import Plan
@@ -154,6 +155,9 @@ class Client:
 
     def audit(self, limit: int = 100, before: int | None = None) -> list[models.AuditEntry]:
         return self._ask(models.AuditPage, "GET", "/audit", params=_page(limit, before)).entries
+
+    def usage(self) -> Usage:
+        return self._ask(Usage, "GET", "/usage")
 
     def inference_url(self) -> str:
         """Where the same server takes completions."""

@@ -9,9 +9,11 @@ from intent.schema import Intent
 from intent.status import IntentStatus, ObjectiveStatus, Point, Series
 from planner.assurance.judge import Limit, judge_intent, judge_objective, latest_reading, state_of
 from planner.assurance.metrics import Metrics, Reports
-from planner.assurance.reach import idle_limit
+from planner.assurance.reach import idle_limit, memory_limit
 from planner.assurance.readings import Reading, read
 from planner.desired import Desired
+from planner.kv import curves, sizing
+from planner.kv.accounts import Accounts
 from planner.loop.situation import Goal, observe_twin
 
 POINTS_KEPT = 600
@@ -22,12 +24,15 @@ CHANGES_KEPT = 8
 class Assurance:
     def __init__(self, now: float) -> None:
         self.metrics = Metrics(now)
+        self.accounts = Accounts()
         self.unreached: dict[Goal, Limit] = {}  # what the last round of planning could not mend
         self._below_floor: dict[tuple[str, Objective], Limit] = {}
+        self._beyond_cache: dict[tuple[str, Objective], Limit] = {}  # still pursued, as far as that goes
         self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
         self._points: defaultdict[tuple[str, Objective], deque[Point]] = defaultdict(lambda: deque(maxlen=POINTS_KEPT))
 
     def observe(self, now: float, reports: Reports, desired: Desired) -> None:
+        self.accounts.add(reports)
         self.metrics.add(now, reports, max((each.intent.window_s for each in desired.stored.values()), default=0))
 
     def configuration_changed(self, now: float) -> None:
@@ -62,7 +67,8 @@ class Assurance:
             if state_of(goal.objective, self.reading(desired, goal.intent, goal.objective)) != "violated":
                 del self.unreached[goal]
         limits = {(goal.intent.traffic_class, goal.objective): limit for goal, limit in self.unreached.items()}
-        limits |= self._below_floor
+        limits = {key: limit for key, limit in limits.items() if key[1].metric != "cache_hit_rate"}
+        limits |= self._beyond_cache | self._below_floor
         statuses = []
         for name, (intent, generation) in sorted(desired.stored.items()):
             active = name in desired.active
@@ -76,14 +82,20 @@ class Assurance:
         return statuses
 
     def _find_floors(self, desired: Desired) -> None:
-        twin = observe_twin(desired.site, self.metrics, desired.intents, desired.configuration)
-        self._below_floor = {}
+        site, intents, configuration = desired.site, desired.intents, desired.configuration
+        twin = observe_twin(site, self.metrics, intents, configuration)
+        sets, slowdown = twin.working_sets, min(twin.slowdowns.values(), default=1)
+        self._below_floor, self._beyond_cache = {}, {}
         for name in desired.active:
             intent = desired.stored[name].intent
+            if demand := twin.demands.get(intent.traffic_class):  # at its cheapest: with all that a cache could spare
+                demand = curves.with_tiers(site, None, intent.traffic_class, sets, demand)
             for objective in intent.objectives:
-                demand, slowdown = twin.demands.get(intent.traffic_class), min(twin.slowdowns.values(), default=1)
-                if limit := idle_limit(desired.site, desired.intents, objective, demand, slowdown):
-                    self._below_floor[intent.traffic_class, objective] = limit
+                key = intent.traffic_class, objective
+                if limit := idle_limit(site, intents, objective, demand, slowdown) or memory_limit(site, intents, *key):
+                    self._below_floor[key] = limit
+                elif limit := sizing.out_of_reach(site, intents, configuration, sets, *key):
+                    self._beyond_cache[key] = limit
 
     def plot(self, at: datetime, desired: Desired, statuses: list[IntentStatus]) -> None:
         """Add a point to each objective's series."""

@@ -13,6 +13,7 @@ from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.metrics import ClassWindow, Metrics
+from planner.kv import lossy, shares
 from planner.links.compile import link_class
 from planner.site import Site
 
@@ -132,7 +133,7 @@ def _quality_loss(q: _Question) -> Reading:
         reports = q.metrics.of_worker(name, q.metrics.now - MIN_SECONDS)
         if not reports:
             return Reading(note=STALE)
-        losses.append(q.site.profile(name, reports[-1].formats_key).quality_loss)
+        losses.append(lossy.quality_loss(q.site, name, reports[-1].formats_key, reports[-1].lossy_kv))
     return Reading(max(losses), len(losses))
 
 
@@ -146,22 +147,22 @@ def _memory(q: _Question) -> Reading:
         if name == DEFAULT_CLASS:
             total += max(report.memory_bytes for report in reports)
         else:
-            total += max((report.classes[name].kv_bytes for report in reports if name in report.classes), default=0)
+            loads = [report.classes[name] for report in reports if name in report.classes]
+            total += max((load.device_bytes + load.host_bytes for load in loads), default=0)
     if q.objective.op == ">=" and total < q.objective.value and not _queued(q.traffic):
         return Reading(total, samples, "demand is below the floor", excused=True)
     return Reading(total, samples)
 
 
 def _cost(q: _Question) -> Reading:
-    """The class pays for the window in proportion to its share of the engines' busy time."""
+    """The class pays for the window in proportion to its share of the engines' time and memory."""
     if not q.site.cluster.cost_per_hour:
         return Reading(note="the cluster file states no costPerHour")
     traffic = q.traffic
     if traffic.counts["completed"] < MIN_SAMPLES:
         return _too_few(traffic.counts["completed"])
-    loads = [r.classes for worker in q.site.workers for r in q.metrics.of_worker(worker, q.since)]
-    own = sum(load[q.intent.traffic_class].busy_s for load in loads if q.intent.traffic_class in load)
-    everyone = sum(one.busy_s for load in loads for one in load.values())
+    weights = shares.weights(report for worker in q.site.workers for report in q.metrics.of_worker(worker, q.since))
+    own, everyone = weights.get(q.intent.traffic_class, 0), sum(weights.values())
     tokens = traffic.counts["prompt_tokens"] + traffic.counts["output_tokens"]
     if not everyone or not tokens:
         return Reading(note=STALE)

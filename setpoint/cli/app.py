@@ -26,6 +26,7 @@ COMMANDS = {
     **dict.fromkeys(("whoami", "token", "key", "audit"), "access"),
     **dict.fromkeys(("replay", "capacity"), "traces"),
     "atlas": "atlas",
+    "usage": "usage",
     "bench": "bench",
 }
 _EXAMPLES = "\n\nExamples:"
