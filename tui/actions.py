@@ -18,13 +18,24 @@ from tui.wording import plain
 TEMPLATE = """\
 apiVersion: setpoint/v1
 kind: Intent
-metadata:
-  name: # the class that requests name in X-Setpoint-Class
+metadata:  # the name is also the class of its traffic
+  name:\x20
 spec:
   priority: normal
   objectives:
     - ttft p95 <= 1s
 """
+
+
+def objection(plan: Plan, action: str) -> str | None:
+    """Why the plan cannot be approved, rejected or rolled back."""
+    if action != "rollback":
+        return None if plan.outcome == "pending" else f"Plan {plan.id} is {plan.fate}, not pending."
+    if plan.proposed_by == "stated":
+        return f"Plan {plan.id} is what was stated outright. Choose another in the plans view, or change the intent."
+    if plan.outcome == "pending":
+        return f"Plan {plan.id} has not been applied: x rejects it."
+    return None if plan.stands else f"Plan {plan.id} is {plan.fate} already."
 
 
 def approve(desk: Desk, plan: Plan) -> None:
@@ -38,14 +49,9 @@ def reject(desk: Desk, plan: Plan) -> None:
 
 
 def roll_back(desk: Desk, plan: Plan) -> None:
-    if plan.proposed_by == "stated":
-        desk.tell(f"Plan {plan.id} is what was stated outright. Choose another, or change the intent.", "yellow")
-    elif not plan.stands:
-        desk.tell(f"Plan {plan.id} is {plan.fate} already.", "yellow")
-    else:
-        page, ask = plan_page(plan, desk.status), partial(desk.api.rollback, plan.id)
-        holds = " The planner holds still until you press u."
-        desk.confirm(f"Roll back plan {plan.id}?", page, ask, partial(_tell_fate, desk, holds))
+    page, ask = plan_page(plan, desk.status), partial(desk.api.rollback, plan.id)
+    holds = " The planner holds still until you press u."
+    desk.confirm(f"Roll back plan {plan.id}?", page, ask, partial(_tell_fate, desk, holds))
 
 
 def freeze(desk: Desk) -> None:

@@ -1,7 +1,9 @@
 """The console: it polls the server, and carries out what the operator asks, without ever waiting for either."""
 
+import gc
 from collections.abc import Callable
 
+from textual import events
 from textual.app import App
 
 from tui.api import Api
@@ -32,6 +34,15 @@ class Console(App[None]):
     def on_ready(self) -> None:
         self.set_interval(REFRESH_S, self._tick)
         self._tick()
+        gc.freeze()  # else each full collection walks every module and widget, and holds up the keys meanwhile
+
+    def on_unmount(self) -> None:
+        gc.unfreeze()
+
+    def on_key(self, event: events.Key) -> None:
+        # Bindings run here too, so both see the cursor where the keys before have left it.
+        if self.main.is_active:
+            self.main.explain(event.key)
 
     def _tick(self) -> None:
         if self._finished and self._finished():

@@ -21,7 +21,8 @@ Cell = tuple[str, str]  # a character and its style
 def draw(series: Series, plans: Sequence[Plan], now: datetime, span_s: int, width: int, height: int) -> Text:
     """The line is the judged value, the faint dots are the last few seconds, and each upright is a plan."""
     top, target_row = _scale(series, height - 1)
-    labels = {height - 2: amount(series.metric, top), target_row: amount(series.metric, series.value)}
+    cut = ">" * any((point.observed or 0) > top for point in series.points)
+    labels = {height - 2: cut + amount(series.metric, top), target_row: amount(series.metric, series.value)}
     margin = max(LABEL_WIDTH, *map(len, labels.values()))
     rows, columns = height - 1, width - margin - 1
     if rows < 1 or columns < 10:

@@ -55,7 +55,14 @@ class Desk:
     def confirm(
         self, question: str, body: RenderableType, ask: Callable[[], _Answer], then: Callable[[_Answer], None]
     ) -> None:
-        self.app.push_screen(Confirm(question, body), lambda answer: self.call(ask, then) if answer == "yes" else None)
+        self.app.push_screen(
+            Confirm(question, body), lambda answer: self.change(ask, then) if answer == "yes" else None
+        )
+
+    def change(self, ask: Callable[[], _Answer], then: Callable[[_Answer], None]) -> None:
+        """It may wait for a worker's step to end."""
+        self.tell("Asking the server…", "dim")
+        self.call(ask, then)
 
     def tell(self, news: str, style: str = "bold green") -> None:
         self.news.publish(plain(news, style))

@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from textual import events
 from textual.binding import Binding, BindingType
 
 from tui import actions
@@ -26,16 +25,22 @@ class Main(Shell):
     ]
     _hinted: list[str] = []
 
-    def allows(self, action: str) -> bool:
+    def objection(self, action: str) -> str | None:
+        """Why the action does not apply now."""
         view, mode = self.view, self.desk.status.mode if self.desk.status else ""
         if action in CHANGING and self.desk.read_only:
-            return False
+            cause = "this token is a viewer's" if self.desk.role == "viewer" else "it was started with --read-only"
+            return f"The console changes nothing: {cause}."
         if action in ON_A_PLAN:
-            plan = view.plan
-            return action in view.ACTIONS and plan is not None and (plan.outcome == "pending") != (action == "rollback")
-        if action in ON_AN_INTENT or action == "span":
-            return action in view.ACTIONS and view.intent is not None
-        return {"freeze": mode != "frozen", "resume": mode in ("frozen", "holding")}.get(action, True)
+            return actions.objection(view.plan, action) if view.plan else "Choose a plan first: 3 lists them."
+        if (action in ON_AN_INTENT or action == "span") and not (action in view.ACTIONS and view.intent):
+            return "Choose an intent in the intents view first: 2 opens it."
+        if (action == "freeze" and mode == "frozen") or (action == "resume" and mode not in ("frozen", "holding")):
+            return f"The planner's mode is {mode or 'not known yet'}."
+        return None
+
+    def allows(self, action: str) -> bool:
+        return self.objection(action) is None
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return not isinstance(self.focused, Line) and self.allows(str(parameters[0]) if action == "chosen" else action)
@@ -45,11 +50,11 @@ class Main(Shell):
             self._hinted = hinted
             self.refresh_bindings()
 
-    def on_key(self, event: events.Key) -> None:
-        changing = any(key.key == event.key and verb(key) in CHANGING for key in KEYS)
-        if changing and self.desk.read_only and not isinstance(self.focused, Line):
-            cause = "this token is a viewer's" if self.desk.role == "viewer" else "it was started with --read-only"
-            self.desk.tell(f"The console changes nothing: {cause}.", "yellow")
+    def explain(self, pressed: str) -> None:
+        """A key that does not apply has no hint, and says why if it is pressed all the same."""
+        for key in KEYS:
+            if key.key == pressed and not isinstance(self.focused, Line) and (why := self.objection(verb(key))):
+                self.desk.tell(why, "yellow")
 
     def action_view(self, name: str) -> None:
         self.open(name)

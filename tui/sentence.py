@@ -80,7 +80,7 @@ class SentenceLine(Line):
             desk.tell(applied_news(applied))
 
         if answer == "yes":
-            desk.call(partial(desk.api.accept, reading), stored)
+            desk.change(partial(desk.api.accept, reading), stored)
         elif answer == "edit":
             load = partial(Manifest, yaml=reading["yaml"], etag=reading["etag"])
             editor = Editor(desk, "Correct the reading", load, partial(_save_corrected, desk.api, text, reading))

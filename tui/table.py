@@ -26,13 +26,14 @@ def matches(query: str, text: str) -> bool:
 
 @dataclass(frozen=True)
 class Cell:
-    """Cut to its column when it is drawn, which few of a long table's cells ever are."""
+    """Looked up and cut to its column only when it is drawn, which few of a long table's cells ever are."""
 
+    table: "LiveTable"
     row: str
-    text: Text
+    column: int
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        line = Text("; ").join(self.text.split("\n"))
+        line = Text("; ").join(self.table.shown[self.row][self.column].split("\n"))
         line.truncate(options.max_width, overflow="ellipsis")
         yield line
 
@@ -97,10 +98,11 @@ class LiveTable(DataTable[Cell]):
             self.move_cursor(row=place.get(kept or "", self.cursor_row))
 
     def _fit(self) -> dict[str, int]:
-        widths = {heading: min(width, MAX_COLUMN_WIDTH) for heading, width in self._widest.items()}
+        widths = {heading: min(widest, MAX_COLUMN_WIDTH) for heading, widest in self._widest.items()}
+        width = self.app.size.width  # its own is 0 while it is hidden, which would have it filled anew twice
 
         def room() -> int:
-            return self.size.width - self.styles.scrollbar_size_vertical - sum(widths.values()) - 2 * len(widths) - 2
+            return width - self.styles.scrollbar_size_vertical - sum(widths.values()) - 2 * len(widths) - 2
 
         for heading in self._optional:
             if room() < MIN_LAST_WIDTH:
@@ -117,12 +119,11 @@ class LiveTable(DataTable[Cell]):
 
     def _update(self, rows: Rows) -> None:
         before, self.shown = self.shown, rows
-        columns = [(self._headings.index(heading), heading) for heading in self._widths]
+        columns = [self._headings.index(heading) for heading in self._widths]
         for key in before.keys() - rows.keys():
             self.remove_row(key)
-        for key, cells in rows.items():
-            if key not in before:
-                self.add_row(*(Cell(key, cells[index]) for index, _ in columns), key=key)
-            elif cells != before[key]:
-                for index, heading in columns:
-                    self.update_cell(key, heading, Cell(key, cells[index]))
+        for key in rows.keys() - before.keys():
+            self.add_row(*(Cell(self, key, column) for column in columns), key=key)
+        if rows != before:
+            # Drops what was drawn. Updating cell by cell took most of the console's time.
+            self.notify_style_update()

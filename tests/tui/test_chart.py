@@ -15,6 +15,7 @@ def test_a_miss_lies_above_the_target_and_a_hit_below_it_however_large_the_spike
     target = next(row for row, line in enumerate(drawn) if line.lstrip().startswith("800ms┤╌"))
     assert all(row > target for row, column in dotted(drawn) if column < 36)
     assert {row for row, column in dotted(drawn) if column > 40} == {0}
+    assert drawn[0].lstrip().startswith(">") and ">" not in lines([0.1, 0.9])[0]
 
 
 def test_nothing_is_drawn_where_nothing_was_measured():

@@ -84,6 +84,8 @@ async def test_the_cursor_stays_on_its_intent_when_rows_move_come_and_go(api):
         await console.sees("why: mended", without=["chat  "])
         names = [line.split()[0] for line in (await console.settled()).splitlines()[3:6]]
         assert names == ["a", "b", "agents"]
+        api.intent_list = [*api.intent_list[:2], intent("b", "infeasible", observed=7)]
+        await console.sees("! infeasible  ttft p95   7s")
         console.type("t")
         await console.sees("-10m")
         await console.until(lambda: api.plotted[-1] == (600, ["agents"]))

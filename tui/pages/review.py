@@ -13,6 +13,7 @@ from tui.wording import amount, grid, measure, plain, sheet, target
 
 _VERBS = ("created", "changed", "deleted", "unchanged")
 UNTUNED = "Predicted under the recent load, before the planner tunes anything."
+NEEDS_TRAFFIC = "that takes recent traffic in a class that already has an intent"
 
 
 class _Goal(NamedTuple):
@@ -39,7 +40,7 @@ def review_page(applied: Applied, status: Status | None, read_back: str = "", as
     ]
     remarks = [UNTUNED] if applied.predicted else []
     if unforeseen := sum(goal.label not in applied.predicted for goal in goals):
-        remarks.append(f"No prediction for {unforeseen} of {len(goals)} objectives: that takes recent traffic.")
+        remarks.append(f"{unforeseen} of {len(goals)} objectives have no prediction: {NEEDS_TRAFFIC}.")
     body = sheet(
         {
             "Read as": applied.readings,

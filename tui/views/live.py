@@ -22,7 +22,7 @@ from tui.wording import PLAN_COLUMNS, plan_row
 class Live(Objectives):
     NAME = "live"
     ABOUT = "Intents, plots and plans together"
-    ACTIONS = frozenset({"approve", "reject", "rollback", "edit"})
+    ACTIONS = frozenset({"edit"})
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk, follow=True)

@@ -17,7 +17,6 @@ class Plans(Listing[list[Plan], Plan]):
     NAME = "plans"
     ABOUT = "Each change: its diff, its reason, predicted against measured"
     EMPTY = "No plans yet. Each change will be listed here, with its reason."
-    ACTIONS = frozenset({"approve", "reject", "rollback"})
     COLUMNS = PLAN_COLUMNS
     NEWEST_FIRST = True
 

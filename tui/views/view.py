@@ -25,7 +25,7 @@ class View(Vertical, Generic[Answer]):
     NAME: ClassVar[str]
     ABOUT: ClassVar[str]
     EMPTY: ClassVar[str]
-    ACTIONS: ClassVar[frozenset[str]] = frozenset()  # of those that need a chosen intent, plan or plot
+    ACTIONS: ClassVar[frozenset[str]] = frozenset()  # of those that need a chosen intent
     REST_S: ClassVar[float] = 0.0
 
     def __init__(self, desk: Desk, table: LiveTable) -> None:
