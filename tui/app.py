@@ -1,8 +1,11 @@
 """The console: it polls the server, and carries out what the operator asks, without ever waiting for either."""
 
 import gc
+import os
 from collections.abc import Callable
 
+from rich.color import parse_rgb_hex
+from rich.terminal_theme import TerminalTheme
 from textual import events
 from textual.app import App
 
@@ -12,6 +15,9 @@ from tui.main import Main
 from tui.wording import plain
 
 REFRESH_S = 1.0
+# Black, red, green, yellow, blue, magenta, cyan and white, light enough to read on the cursor's blue.
+_EIGHT = ("181818", "ff7878", "82d782", "f0c35a", "78aaff", "dc96f0", "64d2e6", "e0e0e0")
+COLOURS = TerminalTheme((18, 18, 18), (224, 224, 224), [parse_rgb_hex(colour) for colour in _EIGHT])
 
 
 class Console(App[None]):
@@ -23,7 +29,9 @@ class Console(App[None]):
     def __init__(
         self, api: Api, banner: Callable[[], str] | None, finished: Callable[[], bool] | None, read_only: bool
     ) -> None:
-        super().__init__()
+        # Without ANSI colours Textual answers NO_COLOR with shades of grey, in which red all but vanishes.
+        super().__init__(ansi_color="NO_COLOR" in os.environ)
+        self.ansi_theme_dark = COLOURS
         self.animation_level = "none"
         self._desk, self._banner, self._finished = Desk(self, api, read_only), banner, finished
 

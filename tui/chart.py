@@ -32,7 +32,7 @@ def draw(series: Series, plans: Sequence[Plan], now: datetime, span_s: int, widt
     axis: list[Cell] = [("─", "dim")] * columns
     _write(axis, 0, f"-{span_s // 60}m", "dim")
     for plan in plans:
-        column = x_of(plan.created_at) // 2
+        column = x_of(plan.applied_at or plan.created_at) // 2
         if column >= 0 and plan.outcome not in ("pending", "rejected"):
             for row in range(rows):
                 cells[row][column] = ("┊", "yellow")

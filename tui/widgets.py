@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
@@ -23,15 +23,15 @@ async def act_in_order(widget: Widget, key: events.Key) -> None:
 class LiveText(Static):
     """Takes no room while it is empty."""
 
-    _shown: tuple[Text, object] | None = None
+    _shown = Text()
 
     def on_mount(self) -> None:
-        self.display = bool(self._shown and self._shown[0])
+        self.display = bool(self._shown)
 
     def show(self, text: Text) -> None:
-        if (text, text.style) != self._shown:
-            self._shown = (text, text.style)
-            self.display = bool(text)
+        text = Text.assemble(text)  # its own style is then compared, and drawn in the console's colours
+        if text != self._shown:
+            self._shown, self.display = text, bool(text)
             self.update(text, layout=self.styles.height is None or self.styles.height.is_auto)
 
 
@@ -45,10 +45,10 @@ class Detail(VerticalScroll):
 
     def __init__(self, body: RenderableType = "") -> None:
         super().__init__()
-        self._body = Static(body, markup=False)
+        self._body = Static(Group(body))
 
     def compose(self) -> ComposeResult:
         yield self._body
 
     def show(self, body: RenderableType) -> None:
-        self._body.update(body)
+        self._body.update(Group(body))

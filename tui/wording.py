@@ -73,7 +73,7 @@ def share(value: float | None) -> str:
 def bar(filled: float, width: int = 10, style: str = "cyan") -> Text:
     """A share from 0 to 1. Anything above nothing shows, and the shape tells it without colour."""
     cells = min(width, max(round(filled * width), filled > 0))
-    return Text.assemble(("█" * cells, style), ("·" * (width - cells), "dim"))
+    return Text.assemble(("■" * cells, style), ("·" * (width - cells), "dim"))
 
 
 def budget(objective: ObjectiveStatus) -> Text:

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 from tests.support.fake_api import NOW, plan, series
 from tui.chart import draw
 
@@ -26,6 +28,11 @@ def test_nothing_is_drawn_where_nothing_was_measured():
 def test_only_plans_that_took_effect_in_the_plotted_time_are_marked():
     axis = lines([0.4], [plan(1, age_s=999), plan(2, age_s=90), plan(3, "rejected", age_s=20)])[-1]
     assert axis.count("#") == 1 and axis.index("#2") == 8 + 30
+
+
+def test_a_plan_that_waited_for_approval_is_marked_where_it_took_effect():
+    approved = plan(2, age_s=170).model_copy(update={"applied_at": NOW - timedelta(seconds=90)})
+    assert lines([0.4], [approved])[-1].index("#2") == 8 + 30
 
 
 def test_overlapping_marks_leave_no_half_number():

@@ -16,6 +16,11 @@ async def test_the_first_view_fits_80_by_24_without_colour_and_the_demo_can_end_
         await console.sees("A flood arrives", "1/2 met", "planner: watching", "✓ met", "✗ violated", "2.4s", "queued")
         await console.sees("800ms┤", "2s┤", "drift", "llm", "✓ confirmed", "#2 why: Batch", "512 → 32", "q quit")
         await console.sees("predicted 420ms, measured 470ms", "› Press i")
+        styles = {
+            part.style for strip in console.app.screen._compositor.render_strips() for part in strip if part.style
+        }
+        assert all(colour.is_default for style in styles for colour in (style.color, style.bgcolor) if colour)
+        assert any(style.reverse for style in styles)
         over.append(True)
         await console.until(lambda: console.app.return_code == 0)
 
@@ -105,7 +110,7 @@ async def test_a_filter_narrows_as_it_is_typed_and_escape_clears_it(api):
 async def test_the_palette_reaches_views_intents_and_commands_however_fast_it_is_typed(api):
     async with running(api) as console:
         await console.sees("1/2 met")
-        for typed, shown in (("wrk", "int8"), ("chat", "error budget: ████████·· 80%"), ("zzz", 'no command "zzz"')):
+        for typed, shown in (("wrk", "int8"), ("chat", "error budget: ■■■■■■■■·· 80%"), ("zzz", 'no command "zzz"')):
             console.type(":", *typed, "enter")
             await console.sees(shown, "q quit")
         console.type(":", *"freeze", "enter")

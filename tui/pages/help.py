@@ -17,6 +17,6 @@ def help_page(keys: Mapping[str, str], views: int) -> Group:
     moving = {
         f"1-{views}": "Open a view",
         "↑ ↓ j k g G": "Move in a table; tab goes to the next pane",
-        "enter": "Open the chosen row in full: for an intent, why it is as it is",
+        "enter": "Open the chosen row in full: why an intent is missed",
     }
     return Group(sheet({key: [about] for key, about in {**moving, **keys}.items()}), Text(), Text(LEGEND))

@@ -15,7 +15,7 @@ from tui.wording import PLAN_COLUMNS, plan_row
 
 class Plans(Listing[list[Plan], Plan]):
     NAME = "plans"
-    ABOUT = "Each change: its diff, its reason, predicted against measured"
+    ABOUT = "Each change's diff, reason and effect"
     EMPTY = "No plans yet. Each change will be listed here, with its reason."
     COLUMNS = PLAN_COLUMNS
     NEWEST_FIRST = True
