@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from intent import conflicts
 from intent.cluster import ApiKeySpec, Cluster, LinkSpec, PlannerSpec, WebhookSpec, WorkerSpec
@@ -36,8 +37,8 @@ _USED_BY = {"Intent": "setpoint apply -f", "Cluster": "setpoint serve -f"}
 
 def read_intents(data: bytes, source: str) -> list[Intent]:
     """Every intent of a file, or an error: never a part of them."""
-    with _errors_from(source):
-        documents = _documents(data)
+    with errors_from(source):
+        documents = documents_of(data)
         if not documents:
             raise InputError("the file holds no intent")
         if len(documents) > MAX_INTENTS:
@@ -53,8 +54,8 @@ def read_intents(data: bytes, source: str) -> list[Intent]:
 
 def read_cluster(data: bytes, source: str, check_pin: Callable[[dict[str, Any]], None] | None = None) -> Cluster:
     """`check_pin` knows the engine's knobs, and raises a ValueError for a pin that they don't allow."""
-    with _errors_from(source):
-        documents = _documents(data)
+    with errors_from(source):
+        documents = documents_of(data)
         specs = [_envelope(document, "Cluster")[1] for document in documents]
         if len(specs) != 1:
             raise InputError(f"the file must hold one Cluster, not {len(specs)}", line=specs[1].line if specs else None)
@@ -77,20 +78,23 @@ def read_cluster(data: bytes, source: str, check_pin: Callable[[dict[str, Any]],
 def to_yaml(intents: Iterable[Intent]) -> str:
     yaml, out = YAML(typ="rt", pure=True), io.StringIO()
     yaml.indent(mapping=2, sequence=4, offset=2)
-    yaml.width = 4096
-    yaml.dump_all([intent.document() for intent in intents], out)
+    yaml.width = 1 << 16
+    documents = [intent.document() for intent in intents]
+    for spec in (document["spec"] for document in documents if "text" in document["spec"]):
+        spec["text"] = DoubleQuotedScalarString(spec["text"])  # on one line, where the reader mends nothing
+    yaml.dump_all(documents, out)
     return out.getvalue()
 
 
 @contextmanager
-def _errors_from(source: str) -> Iterator[None]:
+def errors_from(source: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
         raise InputError(error.cause, source, error.line) from None
 
 
-def _documents(data: bytes) -> list[Node]:
+def documents_of(data: bytes) -> list[Node]:
     """JSON has no `---`, so a list of documents stands for several."""
     return [each for tree in read_trees(data) for each in (tree.value if isinstance(tree.value, list) else [tree])]
 
@@ -104,12 +108,17 @@ def _envelope(document: Node, kind: str) -> tuple[Node | None, Node]:
         written = plain(str(_data(top[key]))).strip()
         if written.lower() != wanted.lower():
             other = key == "kind" and _USED_BY.get(written.title())
+            other = "setpoint import -f" if _is_openslo(top) else other
             way_out = f"give that document to `{other}`" if other else f"write `{key}: {wanted}`"
             raise InputError(f"{key} is {quoted(written)} where {wanted} is expected; {way_out}", line=top[key].line)
     if "spec" not in top:
         raise InputError("spec is missing", line=document.line)
     metadata = _keys(top["metadata"], ("name", "labels", "annotations"), "metadata") if "metadata" in top else {}
     return metadata.get("name"), top["spec"]
+
+
+def _is_openslo(top: dict[str, Node]) -> bool:
+    return "apiVersion" in top and str(top["apiVersion"].value).lower().startswith("openslo/")
 
 
 def _intent(document: Node) -> Intent:

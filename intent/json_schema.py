@@ -67,7 +67,9 @@ def intent_schema() -> Schema:
         translated=_flag("Set once the text has been read into the other fields."),
         **{"class": _name("By default the intent's name.")},
     )
-    return _document("Intent", spec | {"minProperties": 1}, named=True)
+    document = _document("Intent", spec | {"minProperties": 1}, named=True)
+    example = {"apiVersion": API_VERSION, "kind": "Intent", "metadata": {"name": "chat"}}
+    return document | {"examples": [example | {"spec": {"priority": "high", "objectives": ["ttft p95 <= 800ms"]}}]}
 
 
 def cluster_schema() -> Schema:

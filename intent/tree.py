@@ -136,6 +136,7 @@ def _scalar(event: events.ScalarEvent) -> str | None:
         return None
     if not event.style and len(text) > 1 and text[0] in "“‘" and text[-1] in "”’":
         text = text[1:-1]
+    text = _INVISIBLE.sub("", _SPACES.sub(" ", text))  # also where they were escapes, as in JSON
     # JSON writes a character beyond U+FFFF as two escapes.
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

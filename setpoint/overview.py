@@ -29,7 +29,7 @@ def links(site: Site, configuration: Configuration, metrics: Metrics) -> list[Li
 
 def _worker(site: Site, name: str, knobs: WorkerKnobs, metrics: Metrics) -> Worker:
     info = site.workers[name]
-    reports = metrics.of_worker(name, metrics.now - WORKER_WINDOW_S)
+    reports = metrics.of_worker(name, metrics.now - WORKER_WINDOW_S + 0.5)  # each covers the second before it
     latest = reports[-1] if reports else None
     seconds = min(WORKER_WINDOW_S, max(metrics.now - metrics.started_at, 1))
     steps = [step for report in reports for step in report.steps]

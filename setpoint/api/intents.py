@@ -16,11 +16,9 @@ from setpoint.versions import Expected, etag
 _DOCUMENT = {"$ref": "#/components/schemas/IntentDocument"}
 _DOCUMENTS = {"anyOf": [_DOCUMENT, {"type": "array", "items": _DOCUMENT}]}
 
+YAML = "application/yaml"
+
 router = api_router("intents")
-
-
-class Yaml(Response):
-    media_type = "application/yaml"
 
 
 async def _body(request: Request) -> bytes:
@@ -29,7 +27,7 @@ async def _body(request: Request) -> bytes:
 
 def _takes(schema: object, required: bool) -> dict[str, object]:
     """The body is read by the reader of files, whatever its Content-Type, so FastAPI does not know of it."""
-    content = {kind: {"schema": schema} for kind in ("application/json", "application/yaml")}
+    content = {kind: {"schema": schema} for kind in ("application/json", YAML)}
     return {"requestBody": {"required": required, "content": content}}
 
 
@@ -105,19 +103,19 @@ def delete_intent(by: Editor, plane: Plane, name: str, dry_run: bool = False, if
     return plane.apply(Amendment(deleted=deleted, expected=_of_one(name, if_match)), by, dry_run)
 
 
-@router.get("/manifests", response_class=Yaml)
+@router.get("/manifests", response_class=Response, responses={200: {"content": {YAML: {}}}})
 def list_manifests(_: Viewer, plane: Plane) -> Response:
-    """Every intent, as YAML that applies again unchanged."""
+    """Every intent, as a stream of YAML documents that applies again unchanged."""
     return _manifest(plane.intents())
 
 
-@router.get("/manifests/{name}", response_class=Yaml)
+@router.get("/manifests/{name}", response_class=Response, responses={200: {"content": {YAML: {"schema": _DOCUMENT}}}})
 def get_manifest(_: Viewer, plane: Plane, name: str) -> Response:
     return _manifest([plane.intent(name)])
 
 
 def _manifest(intents: list[Intent]) -> Response:
-    return Yaml(to_yaml(intents), headers={"ETag": etag(intents)})
+    return Response(to_yaml(intents), media_type=YAML, headers={"ETag": etag(intents)})
 
 
 def _of_one(name: str, if_match: str) -> Expected | None:

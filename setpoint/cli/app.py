@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import io
+import keyword
 import os
 import sys
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from setpoint.cli.output import BAD_INPUT, INTERRUPTED, REFUSED, Failure, print_
 # The module of each command, in the order of the help.
 COMMANDS = {
     **dict.fromkeys(("demo", "serve", "tui", "doctor"), "running"),
-    "validate": "offline",
+    **dict.fromkeys(("validate", "import", "schema"), "offline"),
     **dict.fromkeys(("translate", "correct", "corrections"), "sentences"),
     **dict.fromkeys(("plan", "apply", "delete"), "changes"),
     **dict.fromkeys(("status", "get", "wait"), "intents"),
@@ -37,7 +38,8 @@ def create_app(wanted: str) -> typer.Typer:
     app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
     app.callback(invoke_without_command=True)(_root)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        command = getattr(importlib.import_module(f"setpoint.cli.{COMMANDS[name]}"), name)
+        module = importlib.import_module(f"setpoint.cli.{COMMANDS[name]}")
+        command = getattr(module, f"{name}_" if keyword.iskeyword(name) else name)
         if isinstance(command, Group):
             group = typer.Typer(rich_markup_mode=None, help=command.help, epilog=_examples(*command.commands.values()))
             for verb, function in command.commands.items():

@@ -3,7 +3,7 @@
 from intent.errors import InputError
 from setpoint.cli.files import File, intents_of, read_files
 from setpoint.cli.options import Files, Json
-from setpoint.cli.output import print_json, say, table
+from setpoint.cli.output import print_file, print_json, say, table, warn
 
 
 def validate(files: Files = None, as_json: Json = False) -> None:
@@ -32,6 +32,37 @@ def validate(files: Files = None, as_json: Json = False) -> None:
         say(table(("intent", "class", "priority", "objectives"), rows))
         say(f"{len(rows)} {'intent is' if len(rows) == 1 else 'intents are'} valid.")
     say(*(f"{cluster.source} is a valid cluster." for cluster in clusters))
+
+
+def import_(files: Files = None, as_json: Json = False) -> None:
+    """Turn OpenSLO latency and error objectives into intents.
+
+    Prints YAML that `apply -f` takes.
+
+    Examples:
+      setpoint import -f slos/ | setpoint plan -f -
+    """
+    from intent.documents import to_yaml
+    from intent.openslo import import_openslo
+
+    intents, notes = import_openslo(read_files(files))
+    for note in notes:
+        warn(note, "note")
+    if as_json:
+        print_json({"intents": [intent.canonical() for intent in intents], "notes": notes})
+    else:
+        print_file(to_yaml(intents))
+
+
+def schema(as_json: Json = False) -> None:
+    """Print the JSON Schema of intent and cluster files, for editors.
+
+    Examples:
+      setpoint schema > setpoint.schema.json
+    """
+    from intent.json_schema import file_schema
+
+    print_json(file_schema())
 
 
 def _is_cluster(file: File) -> bool:

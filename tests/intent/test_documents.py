@@ -3,7 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from intent.cluster import Cluster
@@ -103,6 +103,20 @@ def test_intents_survive_yaml_and_the_store(path):
     assert [Intent.model_validate(intent.model_dump(mode="json")) for intent in intents] == intents
 
 
+@settings(derandomize=True, deadline=None, max_examples=200, database=None)
+@given(
+    st.lists(
+        st.sampled_from([*"a: #-'\"\\\n\t\r\x85\u00a0\u200b\u2028\ufeff：“”~😀", "nUll", "```", "---"]), min_size=1
+    )
+)
+def test_any_text_that_json_can_hold_survives_yaml(parts):
+    assume(set(parts) - {"\u200b", "\ufeff"})
+    intents = read_intents(
+        json.dumps(AS_JSON | {"metadata": {"name": "null"}, "spec": {"text": "".join(parts)}}).encode(), "f"
+    )
+    assert read_intents(to_yaml(intents).encode(), "again") == intents
+
+
 def test_a_cluster_reads_in_base_units():
     spec = (
         "  costPerHour: 0.5\n  pin: {weights: INT8, tokenBudget: 64}\n  workers:\n    - {name: a, deviceTier: 1GiB}\n"
@@ -129,6 +143,11 @@ def test_no_workers_key_means_one_worker_and_an_empty_list_means_none():
         ("links: [{name: kv, interface: eth1, capacity: 25}]", "no unit"),
         ("links: [{name: kv, interface: eth1}]", "capacity is missing"),
         ("planner: {endpoint: 'http://localhost/v1'}", "no model"),
+        ("apiKeys: []", "apiKeys is empty"),
+        ("apiKeys: [{class: chat}]", "either keyEnv or sha256"),
+        ("apiKeys: [{class: chat, keyEnv: sk-secret}]", "not hold the key$"),
+        ("apiKeys: [{class: chat, sha256: secret}]", "not the key$"),
+        ("webhooks: [{secretEnv: S}]", "either url or urlEnv"),
         ("costPerHour: -1", "costPerHour"),
     ],
 )

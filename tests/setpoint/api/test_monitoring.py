@@ -1,0 +1,77 @@
+"""The metrics and the files of examples/monitoring, against the real promtool."""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from engine.gateway.metrics import Metrics
+from setpoint.api.metrics import ControlMetrics
+from tests.support.overviews import busy_link, busy_worker
+from tests.support.server import document
+
+EXAMPLES = Path(__file__).parents[3] / "examples/monitoring"
+DASHBOARD = json.loads((EXAMPLES / "grafana.json").read_text())
+QUERIES = [each["expr"] for panel in DASHBOARD["panels"] for each in panel["targets"]]
+QUERIES += [each["expr"] for each in DASHBOARD["annotations"]["list"]]
+
+
+def promtool(*words, stdin=None):
+    if not shutil.which("promtool"):
+        pytest.skip("promtool is not installed")
+    ran = subprocess.run(["promtool", *map(str, words)], input=stdin, capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+
+
+@pytest.fixture
+def expositions(plain_server, admin):
+    """Of both ports of a real server, and of a control plane and a gateway that have every kind of sample."""
+    admin.apply(document("chat"))
+    worker, link, store = busy_worker(), busy_link(), SimpleNamespace(plans=admin.plans)
+    plane = SimpleNamespace(
+        healthy=True, status=admin.status, store=store, workers=lambda: [worker], links=lambda: [link]
+    )
+    registry, gateway = CollectorRegistry(), Metrics([])
+    registry.register(ControlMetrics(plane))
+    gateway.of("chat")
+    served = [plain_server.http.get(f"{url}/metrics").text for url in (plain_server.url, plain_server.inference_url)]
+    return [*served, generate_latest(registry).decode(), gateway.exposition().decode()]
+
+
+def test_the_metrics_pass_promtool(expositions):
+    for text in expositions:
+        promtool("check", "metrics", stdin=text)
+
+
+def test_the_metrics_hold_the_status_and_every_name_that_the_examples_use(expositions):
+    assert 'setpoint_objective_target{intent="chat",metric="request_rate",op="<=",stat=""} 5.0' in expositions[0]
+    assert 'setpoint_link_sent_bytes_per_second{class="backup (port 873)",link="kv"} 2.5e+06' in expositions[2]
+    families = [family for text in expositions for family in text_string_to_metric_families(text)]
+    names = {each.name for family in families for each in (family, *family.samples)}
+    used = set(re.findall(r"setpoint_\w+", " ".join(QUERIES) + (EXAMPLES / "alerts.yml").read_text()))
+    assert used and used <= names
+
+
+def test_the_configuration_and_the_dashboards_queries_are_valid(tmp_path):
+    promtool("check", "config", EXAMPLES / "prometheus.yml")
+    rules = [{"record": f"q{n}", "expr": query.replace("$__rate_interval", "1m")} for n, query in enumerate(QUERIES)]
+    (tmp_path / "rules.yml").write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    promtool("check", "rules", tmp_path / "rules.yml")
+
+
+def test_a_lasting_violation_pages_and_one_that_the_planner_mends_does_not(tmp_path):
+    series = [
+        {"series": f'setpoint_intent_state{{intent="{name}", state="violated"}}', "values": values}
+        for name, values in {"lasting": "1 1 1 1 1 1 1", "mended": "1 1 1 0 0 1 1"}.items()
+    ]
+    firing, query = '{intent="lasting", severity="page"}', 'sum by (intent, severity) (ALERTS{alertstate="firing"})'
+    check = {"expr": query, "eval_time": "6m", "exp_samples": [{"labels": firing, "value": 1}]}
+    tests = [{"interval": "1m", "input_series": series, "promql_expr_test": [check]}]
+    (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [str(EXAMPLES / "alerts.yml")], "tests": tests}))
+    promtool("test", "rules", tmp_path / "test.yml")
