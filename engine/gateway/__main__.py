@@ -15,7 +15,7 @@ from typing import NoReturn
 
 import uvloop
 
-from engine import logs
+from engine import heap, logs
 from engine.checkpoint import ModelError, fetch
 from engine.gateway import limits
 from engine.gateway.keys import Keys
@@ -40,6 +40,7 @@ def main() -> None:
     workers = [Worker(path) for path in options.worker]
     planner_key = os.environ.get("SETPOINT_PLANNER_KEY")
     gateway = Gateway(options.model_name or options.model, orders, workers, planner_key, Keys(options.keys))
+    heap.trim()
     gc.freeze()  # or every full collection walks all the modules, while every stream waits
     try:
         uvloop.run(_run(gateway, listener, options.control, tls))

@@ -17,24 +17,19 @@ from engine.worker.control import read_knobs
 class Loaded(NamedTuple):
     engine: Engine
     info: WorkerInfo
-    schemas: Schemas | None
+    schemas: Schemas
 
 
 def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     pins = _read_pins(arguments.knobs)
     path = fetch(arguments.model)
-    model = Model.load(path, arguments.device, None, arguments.threads)
+    pinned = WorkerKnobs.model_validate(pins) if "weights" in pins else None  # so as not to pack larger ones first
+    model = Model.load(path, arguments.device, pinned, arguments.threads)
     knobs = WorkerKnobs(**model.formats.model_dump() | pins)
-    measured = profiles(model, path, knobs, arguments.quality_text)
+    measured = profiles(model, path, knobs, arguments.quality_text, pins)
     model.set_formats(knobs)
     model.set_cache(_blocks(model, measured, arguments.device_tier_bytes))
     engine = Engine(model, knobs)
-    notes = list(model.notes)
-    try:
-        schemas = Schemas(path, model.architecture.vocab)
-    except ValueError as error:
-        schemas = None
-        notes.append(f"requests with a JSON schema are refused: {error}")
     info = WorkerInfo(
         model=arguments.model,
         role=arguments.role,
@@ -44,9 +39,9 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         device_blocks=engine.scheduler.cache.capacity,
         kv_address=kv_address,
         profiles=measured,
-        notes=notes,
+        notes=model.notes,
     )
-    return Loaded(engine, info, schemas)
+    return Loaded(engine, info, Schemas(path, model.architecture.vocab))
 
 
 def _read_pins(text: str) -> dict[str, object]:
