@@ -36,6 +36,7 @@ class VirtualWorker:
         cache.release([cache.publish(block, key) for block, key in zip(blocks, keys, strict=True)])
 
     def start_step(self, now: float) -> None:
+        self.scheduler.cache.clock.now = now
         for message in self.inbox:
             try:
                 self.scheduler.add(message) if isinstance(message, Submit) else self.scheduler.deliver(*message)

@@ -9,7 +9,8 @@ from datetime import UTC, datetime, timedelta
 from enforcers.config import Configuration
 from enforcers.link.policy import ClassTraffic, LinkReport
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
-from engine.reports import StepSample, WorkerReport
+from engine.kv.demand import CacheDemand
+from engine.reports import ClassLoad, StepSample, WorkerReport
 from engine.scheduler.step import Step
 from planner.assurance.metrics import Reports
 from planner.links.model import STANDING_QUEUE_S, shaped_rate, shares
@@ -36,6 +37,8 @@ class _Worker(VirtualWorker):
         super().__init__(info.role, knobs, info.device_blocks, profile.kv_bytes_per_token, fit(tuple(profile.steps)))
         self.wanted, self.slowdown = knobs, 1.0
         self._stall_s, self._steps = 0.0, list[StepSample]()
+        self._demand = CacheDemand(self.scheduler)
+        self.scheduler.watch(self._demand.admitted, self._demand.ended)
 
     def start_step(self, now: float) -> None:
         if self.wanted is not self.scheduler.knobs:
@@ -54,7 +57,10 @@ class _Worker(VirtualWorker):
 
     def report(self) -> WorkerReport:
         steps, self._steps = self._steps, []
-        return WorkerReport(self.scheduler.knobs.key, steps, self.scheduler.load(), 0, self.scheduler.cache.free)
+        classes = self.scheduler.load()
+        for name, reuse in self._demand.take().items():
+            classes.setdefault(name, ClassLoad()).reuse = reuse
+        return WorkerReport(self.scheduler.knobs.key, steps, classes, 0, self.scheduler.cache.free)
 
 
 class World:
