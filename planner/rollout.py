@@ -98,7 +98,7 @@ class Rollout:
             self.record(plan, "rejected", str(error))
             return False
         self.probation = replace(probation, started_at=self._clock.monotonic())
-        self._on_change(self.probation.started_at)
+        self._on_change(self.probation.judged_from)
         return True
 
     def conclude(self, probation: Probation, verdict: Verdict) -> None:

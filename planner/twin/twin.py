@@ -24,6 +24,8 @@ from planner.twin.workload import Demand, LinkLoad
 SHORTEST_S, LONGEST_S = 20.0, 90.0
 ARRIVALS_WANTED = 40
 _IDLE_LINK = LinkLoad(None, {})
+# Hits come from the working set's curve. The made-up prompts never return, so keeping them would only take time.
+_PLAIN_CACHE = {"eviction": "lru", "pinning": False, "host_tier_bytes": 0, "disk_tier_bytes": 0}
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,8 @@ class Twin:
             info, kv_bytes = self.site.workers[name], self.site.profile(name, knobs.key).kv_bytes_per_token
             if link:
                 kv_bytes = lossy.wire_token_bytes(self.site, name, knobs, configuration.links[link.name].rate_bit_s)
-            workers.append(
-                VirtualWorker(info.role, knobs, info.device_blocks, kv_bytes, self.step_time(name, knobs.key))
-            )
+            plain, step_time = knobs.model_copy(update=_PLAIN_CACHE), self.step_time(name, knobs.key)
+            workers.append(VirtualWorker(info.role, plain, info.device_blocks, kv_bytes, step_time))
         policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
         horizon_s = horizon_s or min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
