@@ -33,7 +33,7 @@ class Precedent(BaseModel):
     intents: str  # a digest of the active ones
     load: dict[str, float]  # rates, lengths and speeds, as logarithms to base 2
     tuning: dict[str, dict[str, JsonValue]]  # every choice of the planner's, once the plan is in force
-    failed: bool = False  # on probation, and not for a change of load
+    failed: bool = False  # by its own fault on probation, or by an operator's rejection
 
 
 class Plan(BaseModel):

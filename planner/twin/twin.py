@@ -63,7 +63,7 @@ class Twin:
         """The mean TTFT and time for each further token, of a class's clients, over about three requests each."""
         demand, (name, knobs) = self.demands[traffic_class], next(iter(configuration.workers.items()))
         model, (prompt, _, output) = self.step_time(name, knobs.key), demand.typical
-        round_s = demand.clients * model.prefill_s(prompt) + output * model.seconds(*[demand.clients] * 2, 0)
+        round_s = demand.clients * model.prefill_s(prompt) + output * model.seconds(demand.clients, demand.clients, 0)
         traffic = self.run(configuration, 3 * round_s).outcome.classes[traffic_class]
         if not traffic.requests:
             return None
