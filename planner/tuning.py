@@ -12,7 +12,7 @@ from planner.kv import lossy, room
 from planner.links import critic as link_critic
 from planner.plan import Change
 from planner.site import Site
-from planner.stated import quality_budgets
+from planner.stated import cap, quality_budgets, serving
 
 TIE_BREAK = 5  # how far a class may be lifted above those of its own stated priority; they are 20 apart
 _INHERITED = ("chunk", "max_running")
@@ -42,6 +42,7 @@ def objections(site: Site, intents: Sequence[Intent], stated: Configuration, tun
         return [f"it is out of bounds: {error}"]
     found = [why for change in stated.differences(tuned) if (why := _overrules(site, *change))]
     found += _quality_objections(site, intents, stated, tuned)
+    found += _shedding_objections(intents, stated, tuned)
     found += lossy.objections(site, stated, tuned, min(quality_budgets(intents).values()))
     found += room.objections(site, intents, stated, tuned)
     for link in site.cluster.links:
@@ -104,3 +105,10 @@ def _quality_objections(
         elif profile.quality_loss > budget:
             loss, allowed = show("quality_loss", profile.quality_loss, 2), show("quality_loss", budget)
             yield f"{knobs.weights} loses {loss} of quality, and {strictest} allows {allowed}"
+
+
+def _shedding_objections(intents: Sequence[Intent], stated: Configuration, tuned: Configuration) -> Iterator[str]:
+    for name, own in serving(intents).items():
+        limited = tuned.gateway.of(name).max_in_flight < stated.gateway.of(name).max_in_flight
+        if limited and cap(own, "error_rate") is not None:
+            yield f"{name} states an error rate, so it is not shed"

@@ -1,0 +1,20 @@
+"""What the planner chose under some intents must not outlive its reason, or overrule the next ones."""
+
+import pytest
+
+from planner.desired import Desired
+from planner.plan import Change
+from tests.support.world import START, intent, site
+
+CHAT = intent("chat", "ttft p95 <= 400ms", priority="high")
+
+
+def tuned(target, knob, value):
+    desired = Desired(site(), {}).amended([CHAT, intent("batch", priority="low")], [], START)
+    return desired.tuned([Change(target=target, knob=f"classes.batch.{knob}", before=None, after=value)])
+
+
+@pytest.mark.parametrize(("objective", "shed"), [("error_rate <= 1%", False), ("ttft <= 30s", True)])
+def test_a_class_that_is_being_shed_is_admitted_again_once_it_states_an_error_rate(objective, shed):
+    after = tuned("gateway", "max_in_flight", 4).amended([intent("batch", objective, priority="low")], [], START)
+    assert (after.configuration.gateway.of("batch").max_in_flight == 4) == shed
