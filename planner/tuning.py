@@ -8,6 +8,7 @@ from enforcers.config import Configuration, Settings, link_target, split_knob, w
 from engine.knobs import DEFAULT_CLASS, Formats
 from intent.schema import Intent
 from intent.units import show
+from intent.vocabulary import LINK_METRICS, RANK
 from planner.kv import lossy, room
 from planner.links import critic as link_critic
 from planner.plan import Change
@@ -15,7 +16,7 @@ from planner.site import Site
 from planner.stated import cap, quality_budgets, serving
 
 TIE_BREAK = 5  # how far a class may be lifted above those of its own stated priority; they are 20 apart
-_INHERITED = ("chunk", "max_running")
+_LIMITS = ("chunk", "max_running")
 
 
 def combined(stated: Configuration, tuning: Settings, changes: Settings) -> Settings:
@@ -61,9 +62,27 @@ def carried_over(
         others = [{knob: value} for knob, value in values.items() if knob not in formats]
         for part in [formats, *others, *_inherited(before, stated, target, values)]:
             candidate = kept.get(target, {}) | part
-            if part and not objections(site, intents, stated, {target: candidate}):
+            needed = part and not any(_is_needless(intents, stated, knob) for knob in part)
+            if needed and not objections(site, intents, stated, {target: candidate}):
                 kept[target] = candidate
     return combined(stated, kept, {})
+
+
+def _is_needless(intents: Sequence[Intent], stated: Configuration, knob: str) -> bool:
+    """A limit on a class serves the objectives of others that rank at least as high, and anyone's gaps between tokens.
+
+    With none of those left, no round of planning might ever come to lift it.
+    """
+    owner, bare = split_knob(knob)
+    if owner is None or bare not in _LIMITS:
+        return False
+    priority = min((knobs.of(owner).priority for knobs in stated.workers.values()), default=0)
+    return not any(
+        objective.metric in ("itl", "tpot") or (intent.traffic_class != owner and RANK[intent.priority] >= priority)
+        for intent in intents
+        for objective in intent.objectives
+        if intent.match is None and objective.metric not in LINK_METRICS
+    )
 
 
 def _inherited(
@@ -76,7 +95,7 @@ def _inherited(
                 for knob, value in values.items():
                     owner, bare = split_knob(knob)
                     outranks = knobs.classes[new].priority > knobs.of(DEFAULT_CLASS).priority
-                    if owner == DEFAULT_CLASS and bare in _INHERITED and not outranks:
+                    if owner == DEFAULT_CLASS and bare in _LIMITS and not outranks:
                         yield {f"classes.{new}.{bare}": value}
 
 

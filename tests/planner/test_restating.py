@@ -18,3 +18,21 @@ def tuned(target, knob, value):
 def test_a_class_that_is_being_shed_is_admitted_again_once_it_states_an_error_rate(objective, shed):
     after = tuned("gateway", "max_in_flight", 4).amended([intent("batch", objective, priority="low")], [], START)
     assert (after.configuration.gateway.of("batch").max_in_flight == 4) == shed
+
+
+@pytest.mark.parametrize("knob", ["chunk", "max_running"])
+@pytest.mark.parametrize(
+    ("applied", "deleted", "limited"),
+    [
+        ([], ["chat"], False),
+        ([intent("batch", priority="critical")], [], False),
+        ([intent("batch", "ttft <= 9s", priority="low")], ["chat"], False),
+        ([intent("copy", "bandwidth >= 1Mbit/s", match={"port": 873})], ["chat"], False),
+        ([intent("batch", "itl <= 90ms", priority="low")], ["chat"], True),
+        ([intent("batch", priority="high")], [], True),
+        ([intent("other")], [], True),
+    ],
+)
+def test_a_limit_on_a_class_stays_only_while_an_objective_could_need_it(knob, applied, deleted, limited):
+    after = tuned("worker/w0", knob, 16).amended(applied, deleted, START)
+    assert after.tuning == ({"worker/w0": {f"classes.batch.{knob}": 16}} if limited else {})
