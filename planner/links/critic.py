@@ -2,7 +2,9 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
+from enforcers.link.filters import selectors
 from enforcers.link.policy import (
     MAX_CLASSES,
     MIN_RATE_BIT_S,
@@ -14,18 +16,22 @@ from enforcers.link.policy import (
     LinkPolicy,
     limits,
 )
+from enforcers.link.tree import MAX_FILTERS
 from intent.cluster import LinkSpec
 from intent.conflicts import Conflict
 from intent.errors import quoted, suggest
-from intent.schema import Intent
+from intent.schema import Intent, Match
 from intent.units import show
 from intent.vocabulary import DEFAULT_CLASS, LINK_METRICS
 from planner.links.compile import ceiling_bit_s, flow_of, guarantee_bit_s, link_class
 
+_FILTERS_FOR_ALL = 2  # what `default` takes where no KV crosses the link
 
-def check(links: Sequence[LinkSpec], intents: Sequence[Intent]) -> None:
+
+def check(links: Sequence[LinkSpec], intents: Sequence[Intent], kv_ports: int = 0) -> None:
     """Raises an InputError that names the intents, if at some moment they ask of a link what it cannot do."""
     names = [link.name for link in links]
+    kv_flows = kv_ports * len({DEFAULT_CLASS, *(intent.traffic_class for intent in intents if not intent.match)})
     for intent in intents:
         if intent.link is not None and intent.link not in names:
             way_out = suggest(intent.link, names) if names else "add it to the cluster file"
@@ -39,6 +45,7 @@ def check(links: Sequence[LinkSpec], intents: Sequence[Intent]) -> None:
                 _check_pair(link, one, other)
         for together in _in_force_together(here):
             _check_sum(link, together)
+            _check_filters(link, together, kv_flows)
 
 
 def _in_force_together(intents: list[tuple[Intent, int]]) -> Iterator[list[Intent]]:
@@ -89,6 +96,22 @@ def _check_sum(link: LinkSpec, intents: list[Intent]) -> None:
             [intent for intent in intents if guarantee_bit_s(link, intent)],
             f"{_too_much(sum(queues.values()), link.capacity_bit_s, f'link {link.name}')}; lower one",
         )
+
+
+def _check_filters(link: LinkSpec, intents: list[Intent], kv_flows: int) -> None:
+    matches = {link_class(intent): intent.match for intent in intents if intent.match}
+    unmatched = kv_flows * _filters(Match(port=1, protocol="tcp")) or _FILTERS_FOR_ALL
+    if (needed := unmatched + sum(map(_filters, matches.values()))) > MAX_FILTERS:
+        raise Conflict(
+            [intent for intent in intents if intent.match] or intents,
+            f"link {link.name} would need {needed} filters, over its limit of {MAX_FILTERS}; "
+            "state the matches' protocol, or align port ranges to powers of two",
+        )
+
+
+@lru_cache(maxsize=1024)
+def _filters(match: Match) -> int:
+    return sum(len(selectors(flow_of(match), version)) for version in (4, 6))
 
 
 def objections(policy: LinkPolicy, capacity_bit_s: int) -> list[str]:

@@ -2,7 +2,9 @@ import math
 
 import pytest
 
+from enforcers.link.errors import LinkError
 from enforcers.link.policy import Flow, LinkPolicy
+from enforcers.link.tree import build_tree
 from intent.cluster import LinkSpec
 from intent.errors import InputError
 from intent.schema import Intent
@@ -71,6 +73,17 @@ def test_a_delay_target_shortens_the_queue_enough_for_a_busy_link_and_a_loss_tar
 def test_the_critic_refuses_and_names_the_intents(intents, words):
     with pytest.raises(InputError, match=words):
         check([LINK], intents)
+
+
+@pytest.mark.parametrize("kv", [{}, {"default": (Flow(ports=(9000, 9000), protocol="tcp"),)}])
+def test_the_critic_accepts_as_many_matches_as_the_link_has_filters_for(kv):
+    ranges = [intent(f"r{n}", match={"port": f"{n}001-{n}998"}) for n in range(1, 21)]
+    check([LINK], ranges[:-1], len(kv))
+    build_tree(stated_policy(LINK, ranges[:-1], kv))
+    with pytest.raises(LinkError, match="filters"):
+        build_tree(stated_policy(LINK, ranges, kv))
+    with pytest.raises(InputError, match=r'"r1" and .* filters, over its limit of 2000'):
+        check([LINK], ranges, len(kv))
 
 
 def test_guarantees_count_together_only_while_their_schedules_meet():
