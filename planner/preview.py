@@ -8,7 +8,7 @@ from intent.schema import Intent
 from intent.units import show
 from intent.vocabulary import LINK_METRICS
 from planner.assurance.metrics import Metrics
-from planner.assurance.reach import idle_limit, memory_limit
+from planner.assurance.reach import proven_limit
 from planner.desired import Desired
 from planner.kv import lossy
 from planner.loop.situation import observe_twin
@@ -46,9 +46,7 @@ def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
         for objective in intent.objectives:
             if objective.metric not in LINK_METRICS and not site.workers:
                 yield f"{intent.name}: the cluster has no workers, so {objective.metric} cannot be judged"
-            elif limit := idle_limit(site, desired.intents, objective, None, 1) or memory_limit(
-                site, desired.intents, intent.traffic_class, objective
-            ):
+            elif limit := proven_limit(site, desired.intents, intent.traffic_class, objective):
                 best = show(objective.metric, limit.achievable, 2)
                 yield f"{intent.name}: {objective} is out of reach; {best} is achievable: {limit.reason}"
             elif objective.metric == "quality_loss" and objective.value > budgets[strictest]:

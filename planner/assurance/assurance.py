@@ -9,7 +9,7 @@ from intent.schema import Intent
 from intent.status import IntentStatus, ObjectiveStatus, Point, Series
 from planner.assurance.judge import Limit, judge_intent, judge_objective, latest_reading, state_of
 from planner.assurance.metrics import Metrics, Reports
-from planner.assurance.reach import idle_limit, memory_limit
+from planner.assurance.reach import proven_limit
 from planner.assurance.readings import Reading, read
 from planner.desired import Desired
 from planner.kv import curves, sizing
@@ -92,7 +92,7 @@ class Assurance:
                 demand = curves.with_tiers(site, None, intent.traffic_class, sets, demand)
             for objective in intent.objectives:
                 key = intent.traffic_class, objective
-                if limit := idle_limit(site, intents, objective, demand, slowdown) or memory_limit(site, intents, *key):
+                if limit := proven_limit(site, intents, *key, demand, slowdown):
                     self._below_floor[key] = limit
                 elif limit := sizing.out_of_reach(site, intents, configuration, sets, *key):
                     self._beyond_cache[key] = limit

@@ -1,4 +1,4 @@
-"""Targets that no configuration can meet, because an idle engine in its fastest allowed format is slower."""
+"""Targets that no configuration can meet, by the idle engine's speed, the size of its weights or a pin."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,7 @@ from engine.reports import RequestShape
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.judge import Limit
+from planner.kv import lossy
 from planner.kv.room import least_memory_bytes
 from planner.site import Site
 from planner.stated import allowed_profiles
@@ -17,7 +18,22 @@ DOUBT = 0.7  # quiet runs on one machine differ, so a floor proves nothing withi
 _SMALLEST = RequestShape(prompt_tokens=1, cached_tokens=0, output_tokens=1)
 
 
-def idle_limit(
+def proven_limit(
+    site: Site,
+    intents: Sequence[Intent],
+    traffic_class: str,
+    objective: Objective,
+    demand: Demand | None = None,
+    slowdown: float = 1,
+) -> Limit | None:
+    return (
+        _idle_limit(site, intents, objective, demand, slowdown)
+        or _memory_limit(site, intents, traffic_class, objective)
+        or _pin_limit(site, objective)
+    )
+
+
+def _idle_limit(
     site: Site, intents: Sequence[Intent], objective: Objective, demand: Demand | None, slowdown: float
 ) -> Limit | None:
     """Proven by the class's smallest request. What is achievable is stated for its typical one."""
@@ -38,7 +54,7 @@ def idle_limit(
     return Limit(floor_s([demand.typical if demand else _SMALLEST]), reason, proven=True)
 
 
-def memory_limit(site: Site, intents: Sequence[Intent], traffic_class: str, objective: Objective) -> Limit | None:
+def _memory_limit(site: Site, intents: Sequence[Intent], traffic_class: str, objective: Objective) -> Limit | None:
     """Each worker has an equal part of a cap on the whole."""
     if (traffic_class, objective.metric, objective.op) != (DEFAULT_CLASS, "memory", "<=") or not site.workers:
         return None
@@ -47,6 +63,15 @@ def memory_limit(site: Site, intents: Sequence[Intent], traffic_class: str, obje
         for worker in site.workers
     )
     reason = "the weights and the least KV take that much; a quality budget or a smaller model would help"
+    return None if objective.holds(least) else Limit(least, reason, proven=True)
+
+
+def _pin_limit(site: Site, objective: Objective) -> Limit | None:
+    if objective.metric != "quality_loss" or not site.pins_formats or not site.workers:
+        return None
+    pinned = {worker: site.baseline(worker) for worker in site.workers}
+    least = max(lossy.quality_loss(site, worker, knobs.key, knobs.lossy_kv) for worker, knobs in pinned.items())
+    reason = "the cluster file's pin overrides quality budgets"
     return None if objective.holds(least) else Limit(least, reason, proven=True)
 
 

@@ -5,6 +5,7 @@ import pytest
 from intent.errors import InputError
 from planner.controller import Refusal
 from planner.loop.graph import AdviceError
+from planner.preview import warnings
 from tests.support.world import Answers, World, intent
 
 CHAT, FLOOD = (1.0, 30, 8), (8, 400, 16)
@@ -168,6 +169,17 @@ def test_a_pin_holds_whatever_it_costs(tmp_path):
     world.run(90)
     assert world.knobs.weights == "fp32"
     assert "pinned: weights=fp32" in world.controller.status().notes[0]
+
+
+def test_a_budget_that_a_pin_overrides_says_so(tmp_path):
+    world, budget = World(tmp_path, pin={"weights": "int4"}), intent("default", "quality_loss <= 2%")
+    world.controller.amend([budget, intent("batch", "quality_loss <= 50%")])
+    world.run(2)
+    status = world.status("default")
+    assert (status.state, status.objectives[0].achievable) == ("infeasible", 0.2)
+    assert "pin overrides" in status.reason
+    assert "pin overrides" in next(warnings(world.controller.desired, [budget]))
+    assert world.status("batch").state == "met"
 
 
 def test_a_loosened_target_gives_the_work_back(tmp_path):
