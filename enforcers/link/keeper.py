@@ -52,6 +52,7 @@ class Keeper:
         self._unweighed = _NOTHING
         self._events: deque[str] = deque(maxlen=MAX_EVENTS)
         self._fault: str | None = None
+        self._refusal: str | None = None  # of a policy, since the last report
         self._reported_at = self._metered_at = self._repaired_at = time.monotonic()
 
     def knobs(self) -> dict[str, object] | None:
@@ -60,7 +61,12 @@ class Keeper:
     def configure(self, knobs: dict[str, object], expires_s: float | None = None) -> None:
         """Returns once the policy is in force. If it cannot be, this raises and the link is as it was."""
         policy = LinkPolicy.model_validate(knobs)
-        self._change(policy)
+        try:
+            self._change(policy)
+        except LinkError as error:
+            self._refusal = str(error)
+            raise
+        self._refusal = None
         self._lease.set(policy, expires_s)
 
     def report(self) -> LinkReport:
@@ -76,6 +82,7 @@ class Keeper:
         }
         events = list(self._events)
         self._events.clear()
+        refusal, self._refusal = self._refusal, None
         return LinkReport(
             interval_s=interval_s,
             rate_bit_s=self._shape.rate_bit_s if self._shape else 0,
@@ -83,7 +90,7 @@ class Keeper:
             downstream_delay_s=self._path.downstream_delay_s if self._path else 0.0,
             classes=classes,
             events=events,
-            fault=self._fault,
+            fault=self._fault or refusal,
         )
 
     def tick(self) -> None:

@@ -148,6 +148,8 @@ def test_a_half_applied_change_is_undone(lab, tmp_path, fail_at):
             netlink.puts_left = fail_at
             with pytest.raises(LinkError, match="kind is unknown; load the modules"):
                 keeper.configure(RICH.model_dump())
+            assert "kind is unknown" in keeper.report().fault
+            assert keeper.report().fault is None
             return keeper.knobs()
 
     assert lab.sender.call(change) == SIMPLE.model_dump()
