@@ -6,7 +6,7 @@ from enforcers.config import link_target
 from enforcers.link.commands import tc_commands
 from intent.schema import Intent
 from intent.units import show
-from intent.vocabulary import LINK_METRICS
+from intent.vocabulary import DEFAULT_CLASS, LINK_METRICS
 from planner.assurance.metrics import Metrics
 from planner.assurance.reach import proven_limit
 from planner.desired import Desired
@@ -43,6 +43,8 @@ def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
         on_links = intent.match or any(objective.metric in LINK_METRICS for objective in intent.objectives)
         if on_links and not site.cluster.links:
             yield f"{intent.name}: the cluster has no links, so nothing is shaped"
+        elif on_links and not (intent.match or site.kv_ports or intent.traffic_class == DEFAULT_CLASS):
+            yield f"{intent.name}: no KV crosses a link, so none of its packets is shaped; give it a match"
         for objective in intent.objectives:
             if objective.metric not in LINK_METRICS and not site.workers:
                 yield f"{intent.name}: the cluster has no workers, so {objective.metric} cannot be judged"
