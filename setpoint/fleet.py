@@ -89,6 +89,14 @@ class Fleet:
         return Site(self.cluster, {name: wire.call(path, "info", WorkerInfo, 30) for name, path in sockets.items()})
 
     def stop(self) -> None:
+        """An interrupt waits for this, since the processes do not hear Ctrl-C and would stay for ever."""
+        try:
+            self._stop()
+        except KeyboardInterrupt:
+            self._stop()
+            raise
+
+    def _stop(self) -> None:
         """The gateway first, so that its requests can finish."""
         Child.stop([child for target, child in self.children.items() if target == GATEWAY])
         Child.stop([child for target, child in self.children.items() if target != GATEWAY])
