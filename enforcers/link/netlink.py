@@ -49,6 +49,7 @@ class Interface(NamedTuple):
     number: int
     up: bool
     carrier: bool
+    mtu: int
 
 
 class _Message(nlmsg):  # type: ignore[misc]
@@ -119,7 +120,8 @@ class Netlink:
             if error.errno in (errno.ENODEV, errno.ERANGE, errno.EINVAL):  # the last two: no name is that long
                 return None
             raise
-        return Interface(found["index"], bool(found["flags"] & _IFF_UP), bool(found["flags"] & _IFF_LOWER_UP))
+        flags = found["flags"]
+        return Interface(found["index"], bool(flags & _IFF_UP), bool(flags & _IFF_LOWER_UP), found.get("mtu"))
 
     def addresses(self, index: int) -> set[bytes]:
         with _os_errors():

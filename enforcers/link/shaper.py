@@ -48,7 +48,8 @@ class Shaper:
 
     def apply(self, egress: Tree, arriving: Tree) -> list[str]:
         """Make the kernel hold these trees, the second only if ingress is shaped. Returns what differed."""
-        index = self.interface().number
+        interface = self.interface()
+        index, egress, arriving = interface.number, egress.for_mtu(interface.mtu), arriving.for_mtu(interface.mtu)
         try:
             if self.egress is None or self.egress.index != index:
                 self.egress = self._claim(index)

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Container
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from enforcers.link.errors import LinkError
@@ -16,7 +16,8 @@ UNMATCHED_MINOR = 2
 # Filter priorities by IP version. New filters are built in the idle bank before the old ones go.
 BANKS = ({4: 24180, 6: 24181}, {4: 24182, 6: 24183})
 MAX_FILTERS = 2000  # u32 numbers at most 2,048 filters in order
-FRAME_BYTES = 1514
+HEADER_BYTES = 14
+FRAME_BYTES = 1500 + HEADER_BYTES
 OFFLOAD_BYTES = 70_000  # the largest packet that segmentation offload hands to a qdisc, with every header
 _MINORS = range(0x1000, 0x4000)
 _SPARE = 0x4000  # added to a minor, it gives the class's spare leaf
@@ -58,6 +59,16 @@ class Tree:
     queues: dict[int, Queue]
     filters: tuple[Filter, ...]  # the first that matches wins
     names: dict[int, str] = field(default_factory=dict, compare=False)  # the kernel does not keep these
+
+    def for_mtu(self, mtu: int) -> "Tree":
+        """The same tree, with room for two such frames in every queue. One that admits none would drop for ever."""
+        frame = mtu + HEADER_BYTES
+        can_split = frame <= SPLIT_BURST_BYTES
+        least = 2 * (frame if can_split else OFFLOAD_BYTES)
+        queues = {
+            minor: Queue(max(limit, least), splits and can_split) for minor, (limit, splits) in self.queues.items()
+        }
+        return replace(self, queues=queues)
 
     def with_spares(self, minors: Container[int]) -> "Tree":
         """The same tree, with these classes on their spare leaves."""

@@ -156,6 +156,18 @@ def test_a_half_applied_change_is_undone(lab, tmp_path, fail_at):
     assert lab.sender.tree() == build_tree(SIMPLE)
 
 
+@pytest.mark.parametrize("mtu", [9000, 65535])
+def test_a_short_queue_admits_the_largest_frame_of_its_interface(lab, agent, mtu):
+    shell(lab.sender, f"ip link set kv0 mtu {mtu}")
+    agent.configure(policy(short=on_port(9000, queue_s=1e-5)))
+    with lab.sender.socket(kind=socket.SOCK_DGRAM) as sender:
+        sender.sendto(bytes(mtu - 28), (lab.receiver.address, 9000))
+    counted = eventually(
+        lambda: agent.report().classes["short"], lambda each: each.sent_packets or each.dropped_packets
+    )
+    assert (counted.sent_bytes, counted.dropped_packets) == (mtu + 14, 0)
+
+
 def test_what_stops_an_agent_from_starting_is_said_with_its_fix(lab, agent, tmp_path):
     (folder := tmp_path / "second").mkdir()
     for change, words in [
