@@ -61,4 +61,8 @@ def notes(site: Site) -> list[str]:
     if site.cluster.pin:
         pins = ", ".join(f"{knob}={value}" for knob, value in site.cluster.pin.items())
         found.append(f"pinned: {pins}" + ("; a pin overrides quality budgets" if site.pins_formats else ""))
+    if site.cluster.links and not site.kv_link and any(info.role == "prefill" for info in site.workers.values()):
+        found.append(
+            "KV crosses none of the links, so it is not shaped; give the decode workers a kvAddress beyond one"
+        )
     return [*found, *lossy.notes(site)]

@@ -7,6 +7,8 @@ from engine.knobs import Formats, WorkerKnobs
 from engine.reports import FormatProfile, WorkerInfo
 from intent.cluster import Cluster, LinkSpec
 
+_LOOPBACK = "lo"
+
 
 @dataclass(frozen=True)
 class Site:
@@ -33,12 +35,12 @@ class Site:
 
     @property
     def kv_link(self) -> LinkSpec | None:
-        """The link by which KV leaves the prefill workers; none if it stays on loopback."""
+        """The link by which KV leaves the prefill workers; none if it stays on a loopback that is not shaped."""
         hosts = [info.kv_address[0] for info in self.workers.values() if info.kv_address]
-        if all(map(_is_loopback, hosts)):
-            return None
         senders = {worker.netns for worker in self.cluster.workers if worker.role == "prefill"}
-        return next((link for link in self.cluster.links if link.netns in senders), None)
+        stays = all(map(_is_loopback, hosts))
+        theirs = (link for link in self.cluster.links if link.netns in senders)
+        return next((link for link in theirs if (link.interface == _LOOPBACK) == stays), None)
 
 
 def _is_loopback(host: str) -> bool:
