@@ -67,6 +67,7 @@ def test_tampering_is_repaired_with_an_event_and_others_filters_stay(lab, agent)
         assert lab.sender.tree() == build_tree(SIMPLE)
     agent.configure(RICH)
     assert "pref 7 " in shell(lab.sender, "tc filter show dev kv0")
+    assert lab.sender.tree().classes[1] == build_tree(RICH).classes[1]
 
 
 def test_someone_elses_qdisc_is_refused_or_taken_over_and_restored_even_after_a_kill(lab, tmp_path):
