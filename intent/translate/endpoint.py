@@ -46,10 +46,12 @@ class Endpoint:
                 "json_schema": {"name": "reading", "strict": True, "schema": prompt.schema(keys)},
             },
         }
+        return _draft(passage, known, _answer(self.reply(request), keys))
+
+    def reply(self, request: dict[str, Any]) -> bytes:
         # Only a coroutine can be given one deadline for the whole call; its own thread lets any caller wait for it.
         with ThreadPoolExecutor(1) as thread:
-            reply = thread.submit(asyncio.run, self._post(request)).result()
-        return _draft(passage, known, _answer(reply, keys))
+            return thread.submit(asyncio.run, self._post(request)).result()
 
     async def _post(self, request: dict[str, Any]) -> bytes:
         headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}

@@ -175,6 +175,19 @@ class _Attempt:
         return draft
 
 
+def read_by_endpoint_alone(text: str, endpoint: Endpoint) -> Translation:
+    """For measuring a large model: no critic, no local reader, and no fallback from an `EndpointError`."""
+    try:
+        passage = Passage(text)
+        refusals.refuse_commands(passage)
+        intents, assumptions = assemble(passage, endpoint.read(passage, [], []))
+    except Doubt as doubt:
+        return Translation(question=doubt.question, read_by="endpoint")
+    except (ValidationError, conflicts.Conflict):
+        return Translation(question="That cannot hold as it is stated.", read_by="endpoint")
+    return Translation(intents, assumptions, None if intents else "What is the target?", read_by="endpoint")
+
+
 def _essence(intents: list[Intent]) -> set[tuple[Intent, frozenset[object]]]:
     """Equal for readings that differ only in order."""
     return {

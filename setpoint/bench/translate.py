@@ -6,6 +6,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -16,12 +17,12 @@ from pydantic import BaseModel, ValidationError
 from intent.documents import cause_of
 from intent.errors import InputError
 from intent.schema import Intent
-from intent.translate.endpoint import Endpoint
-from intent.translate.translator import Translation, translate
+from intent.translate.endpoint import Endpoint, EndpointError
+from intent.translate.translator import Translation, read_by_endpoint_alone, translate
 from intent.tree import decode
 from setpoint.cli.output import print_json, say
 
-Verdict = Literal["exact", "needlessly_asked", "silently_wrong"]
+Verdict = Literal["exact", "needlessly_asked", "silently_wrong", "failed"]
 VERDICTS: tuple[Verdict, ...] = ("exact", "needlessly_asked", "silently_wrong")
 
 # A set that is labelled with three priorities cannot tell these from their neighbours.
@@ -34,6 +35,24 @@ class Case(BaseModel):
     text: str
     intents: list[Intent] = []
     ask: str | None = None
+
+
+@dataclass(frozen=True)
+class _AskedOnce(Endpoint):
+    """Lets two readers be scored on one reply."""
+
+    outcomes: dict[str, bytes | EndpointError] = field(default_factory=dict)
+
+    def reply(self, request: dict[str, Any]) -> bytes:
+        key = json.dumps(request)
+        if key not in self.outcomes:
+            try:
+                self.outcomes[key] = super().reply(request)
+            except EndpointError as error:
+                self.outcomes[key] = error
+        if isinstance(outcome := self.outcomes[key], EndpointError):
+            raise outcome
+        return outcome
 
 
 def main(
@@ -59,23 +78,31 @@ def main(
         "product": translate,
     }
     if endpoint:
-        readers["endpoint"] = partial(
-            translate, endpoint=Endpoint(endpoint, model, os.environ.get(api_key_env), timeout)
-        )
+        remote = _AskedOnce(endpoint, model, os.environ.get(api_key_env), timeout)
+        readers["endpoint"] = partial(translate, endpoint=remote)
+        readers["endpoint_alone"] = partial(read_by_endpoint_alone, endpoint=remote)
     started = time.perf_counter()
     translate("chat ttft under 1s")
     load_s = time.perf_counter() - started
     scores = {name: score(read, cases, levels) for name, read in readers.items()}
+    if endpoint:  # its replies were waited for, and timed, by the reader before it
+        del scores["endpoint_alone"]["median_s"], scores["endpoint_alone"]["max_s"]
     if as_json:
         print_json({"cases": count, "priority_levels": 3 if levels else 5, "load_s": load_s, **scores})
         return
     say(f"{count} cases, scored on {3 if levels else 5} priority levels; the local model loaded in {load_s:.1f} s")
     for name, each in scores.items():
-        shares = ", ".join(
-            f"{each[verdict]} {verdict.replace('_', ' ')} ({each[verdict] / count:.1%})" for verdict in VERDICTS
-        )
-        read_by = ", ".join(f"{reader} {times}" for reader, times in each["read_by"].items())
-        say(f"{name}: {shares}; {each['median_s']:.3f} s a request, at worst {each['max_s']:.3f} s; read by {read_by}")
+        say(f"{name.replace('_', ' ')}: {_summary(each, count)}")
+
+
+def _summary(scored: dict[str, Any], count: int) -> str:
+    shares = ", ".join(
+        f"{scored[verdict]} {verdict.replace('_', ' ')} ({scored[verdict] / count:.1%})" for verdict in VERDICTS
+    )
+    if "median_s" not in scored:
+        return f"{shares}, {scored['failed']} without a usable answer"
+    read_by = ", ".join(f"{reader} {times}" for reader, times in scored["read_by"].items())
+    return f"{shares}; {scored['median_s']:.3f} s a request, at worst {scored['max_s']:.3f} s; read by {read_by}"
 
 
 def read_cases(file: Path) -> list[Case]:
@@ -106,9 +133,12 @@ def score(read: Callable[[str], Translation], cases: list[Case], levels: dict[st
     verdicts, read_by, seconds, misses = Counter[str](), Counter[str](), [], []
     for case in cases:
         started = time.perf_counter()
-        translation = read(case.text)
+        try:
+            translation = read(case.text)
+            outcome = judge(case, translation, levels)
+        except EndpointError as error:
+            translation, outcome = Translation(question=f"The endpoint {error}.", read_by="endpoint"), "failed"
         seconds.append(time.perf_counter() - started)
-        outcome = judge(case, translation, levels)
         verdicts[outcome] += 1
         read_by[translation.read_by] += 1
         if outcome != "exact":
@@ -117,7 +147,7 @@ def score(read: Callable[[str], Translation], cases: list[Case], levels: dict[st
             )
     timing = {"median_s": statistics.median(seconds), "max_s": max(seconds)}
     return {
-        **{verdict: verdicts[verdict] for verdict in VERDICTS},
+        **{verdict: verdicts[verdict] for verdict in (*VERDICTS, "failed")},
         **timing,
         "read_by": dict(read_by),
         "misses": misses,

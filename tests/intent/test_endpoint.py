@@ -8,6 +8,7 @@ from intent.schema import Intent
 from intent.translate.corrections import Correction
 from intent.translate.endpoint import Endpoint
 from intent.translate.translator import translate
+from setpoint.bench import translate as bench
 
 TEXT = "chat p99 first token under 300ms"
 RIGHT = {"n1": [{"class": "chat", "metric": "ttft", "stat": "p99"}]}
@@ -104,3 +105,31 @@ def test_a_similar_correction_becomes_an_example(server):
     read(TEXT, server.endpoint, corrections=[Correction(text="voice p99 first token, under 90ms ok", intents=[meant])])
     example = server.requests[0][2]["messages"][-2]["content"]
     assert json.loads(example) == {"n1": [{"class": "voice", "metric": "ttft", "stat": "p99"}]}
+
+
+def test_prompts_differ_only_in_their_last_example_and_the_request(server):
+    read(TEXT, server.endpoint)
+    read("cap backup at 2 Gbps", server.endpoint)
+    first, second = (body["messages"] for _, _, body in server.requests)
+    assert first[:-3] == second[:-3] and len(first) > 4
+    assert "first token" in first[-3]["content"] and "Mbit/s" in second[-3]["content"]
+
+
+@pytest.mark.parametrize(
+    ("content", "verdict"),
+    [
+        (RIGHT, "exact"),
+        ({"n1": [{"class": "chat", "metric": "itl", "stat": "p99"}]}, "silently_wrong"),
+        ({"n1": []}, "needlessly_asked"),
+        ("sure! {", "failed"),
+    ],
+)
+def test_the_bench_scores_the_endpoint_without_its_fallback_on_the_same_reply(
+    server, tmp_path, capsys, content, verdict
+):
+    server.content = content
+    case = {"text": TEXT, "intents": [{"class": "chat", "objectives": ["ttft p99 <= 300ms"]}]}
+    (tmp_path / "set.jsonl").write_text(json.dumps(case))
+    bench.main(tmp_path / "set.jsonl", server.endpoint.url, "large", as_json=True)
+    scores = json.loads(capsys.readouterr().out)
+    assert (scores["endpoint"]["exact"], scores["endpoint_alone"][verdict], len(server.requests)) == (1, 1, 1)
