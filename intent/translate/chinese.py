@@ -21,6 +21,7 @@ _NUMERAL = (
     r"(?:点[零一二三四五六七八九]+(?![十刻]))?"
 )
 _COUNTED = r"(?= ?(?:个|次|条|毫|微|秒|分|小时|点|美|元|块|成|倍|兆|%|[A-Za-z]|$|[,.;。、]|以|到|至|和))"
+_NOT_OWNERS = {"gpu", "cpu", "kv", "cache", "prompt", "prefill", "decode", "worker"}
 _GLOSSARY = glossary()
 _WORD = re.compile("|".join(sorted(map(re.escape, _GLOSSARY), key=len, reverse=True)), re.I)
 _PERIODS = {
@@ -60,6 +61,11 @@ def gloss(text: str) -> str:
     text = re.sub(r"(\d+)号?端口(?![:\d])", r" port \1 ", text)
     text = _WORD.sub(lambda word: f" {_GLOSSARY[word[0].lower()]} ", text)
     return re.sub(" +", " ", text.replace("。", ". ").replace("、", ", "))
+
+
+def possessors(text: str) -> set[str]:
+    """The Latin words before 的, which the gloss drops. They nearly always name classes."""
+    return {*re.findall(r"(?<![A-Za-z\d_-])[a-z][a-z\d_-]*(?=的)", text.replace(" 的", "的"))} - _NOT_OWNERS
 
 
 def _in_digits(found: re.Match[str]) -> str:

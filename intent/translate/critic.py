@@ -1,13 +1,11 @@
 """Checks a draft against its text, whoever wrote the draft. Each objection is a question for the operator."""
 
-import re
-
-from intent.translate import lexicon, roles
+from intent.translate import accounting, lexicon, roles
+from intent.translate.directions import natural_op
 from intent.translate.draft import Claim, Draft, Opinion
 from intent.translate.meanings import Meanings
 from intent.translate.passage import Passage
-from intent.translate.reader import natural_op
-from intent.translate.refusals import AN_EXAMPLE, CONFIDENT, refuse_unclear_scope
+from intent.translate.refusals import AN_EXAMPLE, refuse_unclear_scope
 from intent.translate.statistics import stated_stats
 from intent.translate.tokens import Doubt
 
@@ -26,8 +24,6 @@ _ONE_UNIT = {
     "packet_loss",
     "memory",
 }
-_BOUND = f"{lexicon.BELOW}|{lexicon.ABOVE}|{lexicon.AT_MOST}|{lexicon.AT_LEAST}|to|at"
-_LOSSES = {"quality_loss", "packet_loss"}
 
 
 def contradicted_by_phrases(passage: Passage, draft: Draft) -> str | None:
@@ -49,10 +45,11 @@ def contradicted_by_phrases(passage: Passage, draft: Draft) -> str | None:
 
 
 def review(passage: Passage, opinion: Opinion, draft: Draft) -> None:
-    _no_metric_is_dropped(passage, opinion, draft)
-    _no_clause_is_ignored(passage, opinion, draft)
+    accounting.no_metric_is_dropped(passage, opinion, draft)
+    accounting.no_clause_is_ignored(passage, opinion, draft)
     _something_is_asked(passage, draft)
     refuse_unclear_scope(passage, opinion, draft)
+    accounting.no_class_is_dropped(passage, opinion, draft)
     for claim in draft.claims:
         if claim.at in passage.amounts:
             _direction_agrees(passage, claim)
@@ -68,75 +65,6 @@ def _something_is_asked(passage: Passage, draft: Draft) -> None:
         )
         raise Doubt(question, passage.text + ". The target is {answer}")
     raise Doubt(f"Which metric should be held to which value? {AN_EXAMPLE}", passage.text + ". {answer}")
-
-
-def _no_metric_is_dropped(passage: Passage, opinion: Opinion, draft: Draft) -> None:
-    items = [item.at for item in draft.items]
-    claimed = {lexicon.COMPLEMENTS.get(claim.meaning, claim.meaning) for claim in draft.claims}
-    for cue in Meanings(passage, opinion).unused:
-        clause = passage.clause(cue.start)
-        covered = (
-            cue.name in claimed
-            or (cue.name == "latency" and claimed & {*lexicon.TIMES})
-            or (cue.name == "bandwidth" and "link_share" in claimed)
-        )
-        if (
-            not covered
-            and cue.name in _LOSSES
-            and passage.precedes(r"(?:without|no|zero)(?: \w+){0,3}", cue.start)
-            and not passage.precedes("(?:#|than|matter)(?: \\S+)?", cue.start)
-        ):
-            raise Doubt(
-                f"How much {cue.name} is allowed, in percent?",
-                passage.mended(cue.start, cue.end, "{}, " + cue.name + " at most {answer},"),
-            )
-        if covered or any(at in clause for at in (*items, *passage.amounts)) or (items and passage.is_dismissed(cue)):
-            continue
-        if not items or passage.says(f"{lexicon.VAGUE}|{lexicon.WANTS}", clause):
-            name = passage.quote(cue.start, cue.end)
-            if cue.name == "unsupported":
-                raise Doubt(f"Setpoint does not control {name}. Can you say it again without that?")
-            raise Doubt(
-                f"What should the target for {name} be, as a number with its unit?",
-                passage.mended(cue.start, cue.end, "{} {answer},"),
-            )
-
-
-def _no_clause_is_ignored(passage: Passage, opinion: Opinion, draft: Draft) -> None:
-    items = [item.at for item in draft.items]
-    timed = any(claim.meaning in lexicon.TIMES for claim in draft.claims)
-    for at, token in enumerate(passage.tokens):
-        clause = passage.clause(at)
-        if token.kind == "word" and not any(item in clause for item in (*items, *passage.amounts)) and items:
-            wished = sum((opinion.tag(word, "wish") or 0) > CONFIDENT for word in clause) >= 2
-            limited = passage.is_only(
-                r"(?:(?:and|but|also|,|then) )*(?:cap|limit|throttle|reserve)(?: [a-z]+){1,4}(?: \.)?",
-                clause.start,
-                clause.stop,
-            )
-            if wished or (limited and not any(item > at and item in passage.sentence(at) for item in items)):
-                raise Doubt(
-                    f"What number goes with {passage.quote(clause.start, clause.stop)}?",
-                    passage.mended(clause.start, clause.stop, "{} {answer}"),
-                )
-        unread = re.fullmatch(r"p\d+", token.text) or (token.text[0].isdigit() and passage.precedes(_BOUND, at))
-        if token.kind == "word" and unread and (token.text[0] != "p" or timed):
-            raise Doubt(f"I could not read {passage.quote(at)}. What is it?", passage.mended(at, at + 1, "{answer}"))
-        opens = passage.is_only("(?:(?:,|and|then|also|please) ?)*", clause.start, at)
-        idle = items and not any(item in clause for item in items)
-        if (
-            opens
-            and idle
-            and passage.follows(
-                f"(?:{lexicon.OTHER_ACTIONS})(?! (?:is|are|was|and|should|must|needs|traffic|:|,)) [a-z@#]\\S*", at - 1
-            )
-        ):
-            raise Doubt(
-                f"Setpoint cannot {passage.quote(at, clause.stop)}: an intent states targets. Can you say it "
-                "without that?"
-            )
-        if token.kind == "amount" and token.unit == "number" and passage.precedes(r"@match (?:,|and|or)", at):
-            raise Doubt("An intent matches one port or one range. Can you state each port with its own target?")
 
 
 def _direction_agrees(passage: Passage, claim: Claim) -> None:

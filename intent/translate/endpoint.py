@@ -3,7 +3,7 @@
 import asyncio
 import json
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import httpx
@@ -11,9 +11,11 @@ import httpx
 from intent.translate import prompt, reader
 from intent.translate.classes import class_name
 from intent.translate.corrections import Correction
+from intent.translate.directions import natural_op
 from intent.translate.draft import Claim, Draft, Rank, Subject
 from intent.translate.passage import Passage
 from intent.translate.subjects import find_mentions, owners
+from intent.translate.zeros import zero_claims
 from intent.vocabulary import DEFAULT_CLASS, RANK
 
 MAX_REPLY_BYTES = 1 << 20
@@ -102,20 +104,20 @@ def _draft(passage: Passage, known: list[str], answer: Answer) -> Draft:
         found = [(abs(each.start - at), one) for each in mentions for one in each.subjects if one.name == name]
         return (min(found)[1] if found else Subject(DEFAULT_CLASS),)
 
-    draft = Draft(reader.zero_claims(passage), [], [])
-    for claim in draft.claims:
-        claim.subjects = owners(passage, mentions, items, claim.at)
+    draft = Draft([], [], [])
     percentiles = reader.percentiles(passage)
     for number, at in enumerate(passage.amounts, 1):
         entries = [] if at in percentiles else answer[f"n{number}"]
         draft.context += [at] if not entries and at not in percentiles else []
         for entry in entries:
             meaning = reader.settled(passage, at, entry["metric"])
-            op = reader.natural_op(meaning) or ("<=" if entry.get("op") == "<=" else ">=")
+            op = natural_op(meaning) or ("<=" if entry.get("op") == "<=" else ">=")
             stat = None if entry.get("stat", "none") == "none" else entry["stat"]
             draft.claims.append(
                 Claim(at, meaning, op, reader.value_of(passage, at, meaning), stat, subject(entry["class"], at))
             )
+    for zero in zero_claims(passage, draft.claims):
+        draft.claims.append(replace(zero, subjects=owners(passage, mentions, sorted({*items, zero.at}), zero.at)))
     for entry in answer.get("priorities", []):
         at = next((cue.start for cue in passage.priorities if cue.name == entry["priority"]), 0)
         draft.ranks += [

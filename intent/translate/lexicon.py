@@ -82,8 +82,8 @@ METRIC_PHRASES: dict[str, str] = {
     "error_rate": r"(?:error|err|failure|fail|5xx) (?:rate|ratio|budget)s?"
     r"|errors?|errs?|erroring|fail(?:s|ed|ing|ures?)?"
     r"|5xxs?|unavailability|downtime",
-    "success_rate": r"success(?: rate| ratio)?|succeeds?|successful(?:ly)?|availability|avail|uptime|reliability"
-    r"|(?:be|stay|is) (?:available|up)(?! to)|error free|without (?:an )?errors?",
+    "success_rate": r"success(?: rate| ratio)?|succeed(?:s|ing)?|successful(?:ly)?|availability|avail|uptime"
+    r"|reliability|(?:be|stay|is) (?:available|up)(?! to)|error free|without (?:an )?errors?",
     "cache_hit_rate": rf"(?:(?:prefix|prompt|kv) )?(?:{_KV} )?hit (?:rate|ratio)s?|hitrate"
     rf"|(?:(?:prefix|prompt) )?(?:{_KV}|prefix) (?:hits?|reuse)"
     rf"|(?:hits?|from|in|out of)(?: the)?(?: prefix| prompt)? {_KV}(?! (?:memory|transfer))(?<!kv)|cached|reused?",
@@ -103,43 +103,53 @@ METRIC_PHRASES: dict[str, str] = {
     "bandwidth": r"bandwidth|bw|egress",
     "link_share": rf"(?:{_LINK}|bandwidth) (?:share|fraction)|share(?: of the {_LINK})?"
     rf"|(?<=# )(?:of )?(?:the |our |its |that |this )?(?:\S+ )?(?:{_LINK}|bandwidth|capacity)"
-    r"(?! (?:queue?ing|delay|latency))(?: capacity| bandwidth| rate)?",
+    r"(?! (?:queue?ing|delay|latency|requests|calls))(?: capacity| bandwidth| rate)?",
     "unsupported": r"utili[sz]ation|util|temperature|temp|power(?: draw)?|energy|carbon|jitter|disk|ssd"
     r"|storage (?:use|usage|space)|quota|concurren\w+|in flight|replicas|cpu (?:use|usage|load)"
     r"|gpu (?:use|usage|load|time)"
     r"|batch size|(?:context|queue|prompt|output) (?:length|depth|size|window)|cold starts?"
-    r"|(?:startup|boot|load|loading|warm ?up) time|correct|factual\w*|hallucinat\w+|toxicity|bleu|mmlu"
+    r"|(?:startup|boot|load|loading|warm ?up) time|correct|accurate|factual\w*|hallucinat\w+|toxicity|bleu|mmlu"
     r"|satisfaction|csat|nps|rtt|ping|retransmi\w+|mtu|time ?outs?|ttl|retention|acceptance rate|refusal rate"
     r"|each \w+ user|(?:per|each|every) (?:user|stream|connection|session|ip|gpu|node|worker)|fragmentation"
     r"|preemptions?|evictions?",
 }
 # These tell a meaning only where no phrase above does.
 HINT_PHRASES: dict[str, str] = {
-    "e2e": r"finish\w*|complete[sd]?|completing|done|wrap up|round trip",
+    "e2e": r"finish\w*|complete[sd]?|completing|done|wrap(?:ped)? up|round trip|answered|its last|total|overall|all in",
     "kv_transfer_time": r"transfers?|xfers?|kv",
     "itl": r"gaps?|pauses?|stalls?",
     "link_delay": r"packets?|queue?ing|queued?",
     "packet_loss": r"loss|drops",
     "cache_hit_rate": r"cache|hits",
+    "cache_miss_rate": r"miss|misses",
     "link_share": r"bandwidth|bw|link",
     "throughput": r"tokens?",
     "request_rate": r"requests?",
 }
 # Phrases that state a value of zero.
 ZERO = (
-    rf"(?:(?:no|without)(?: any)?|not (?:\w+ ){{1,2}}(?:any|a single)|never (?:\w+ )?(?:any|a(?: single)?))"
+    r"(?:(?:no|without)(?: any| a single)?|not (?:\w+ ){0,3}(?:any|a single|the slightest)"
+    r"|never (?:\w+ )?(?:any|a(?: single)?))"
     r"(?: (?:model|output|measurable))? "
     rf"(?:{_QUALITY} (?:loss|drop|degradation|increase|hit|regression)"
     rf"|(?:loss|drop|degradation) (?:of|in) {_QUALITY}|degradation|(?:packet|pkt) (?:loss|drops?)"
-    r"|(?:dropped|lost) packets?|errors|failed requests|failures)"
+    r"|(?:dropped|lost) packets?|errors?(?! rate| budget)|failed requests?|failures?(?! rate))"
     rf"|(?:not|never) (?:drop|lose|sacrifice|degrade)(?: any| a(?: single)?)?(?: \w+)? (?:packets?|{_QUALITY})"
+    r"|not a single (?:\w+ )?(?:packet|request)(?: \w+){0,4} (?:dropped|lost|fail)"
     r"|(?:packets?|traffic) (?:must|should|may|can) (?:not|never) (?:ever )?be (?:dropped|lost)"
     r"(?! (?:more|over|above|beyond))|no (?:\w+ )?packets? (?:may|can|should|must) be (?:dropped|lost)"
     rf"|(?:{_QUALITY} (?:loss|degradation|drop)|packet (?:loss|drops)|errors) (?::|is|=|are) (?:none"
     r"|not (?:allowed|acceptable|tolerated|permitted)|unacceptable|forbidden)(?= [.,;]| for| on|$)"
+    r"|(?:losing|dropping) (?:any )?packets is not (?:an option|acceptable|allowed|ok)"
     rf"|no (?:quantization|compression) loss|without (?:\w+ ){{0,2}}(?:any )?{_QUALITY}(?= [.,;]| at all| for|$)"
     rf"|lossless|full (?:model )?quality|{_QUALITY} must not (?:drop|degrade|suffer)(?= at all| [.,;]|$)"
 )
+
+
+def _alone(level: str) -> str:
+    """A level as a field of its own: "orders | high | ..."."""
+    return rf"(?:^|(?<=[|/;.(•] )){level}(?= [|/;:)•]|$)"
+
 
 _PRIO = r"(?:priority|prio|pri)"
 _IS = r"(?: (?:is|to|of|=|:|set to|should be|level))*"
@@ -149,11 +159,12 @@ PRIORITY_PHRASES: dict[Priority, str] = {
     rf"|{_PRIO}{_IS} (?:high|highest|top)|prioriti[sz]ed?|most important"
     r"|(?:comes?|goes|go|served) first|takes? (?:precedence|priority)"
     rf"|(?:gets?|has) {_PRIO}(?! (?:is|of|low|normal))"
-    rf"|{_PRIO}(?= to \w+(?: [.,;]|$))(?! to (?:low|normal|best|critical))|(?<=to |as )high(?= [.,;]| and|$)",
+    rf"|{_PRIO}(?= to \w+(?: [.,;]|$))(?! to (?:low|normal|best|critical))"
+    rf"|(?<=to |as )high(?= [.,;]| and|$)|{_alone('high')}",
     "normal": rf"(?:normal|standard|regular|medium|default|ordinary) {_PRIO}|{_PRIO}{_IS} (?:normal|medium|standard)"
     r"|(?<=to |as |it )normal(?= [.,;]| and|$)",
     "low": rf"(?:low|lowest|lower|lo|bottom|least|minimal|background|last) {_PRIO}|{_PRIO}{_IS} (?:low|lowest)"
-    r"|de ?prioriti[sz]ed?|least important|(?<=to |as )low(?= [.,;]| and|$)",
+    rf"|de ?prioriti[sz]ed?|least important|(?<=to |as )low(?= [.,;]| and|$)|{_alone('low')}",
     "best-effort": rf"(?:{_PRIO}{_IS} )?best ?effort(?: {_PRIO})?|scavenger",
 }
 BARE_PRIORITIES = {
@@ -171,21 +182,24 @@ ABOVE = (
 )
 # These keep their direction.
 AT_MOST = (
-    r"at (?:the very )?most|max|maximum|up to|within|inside|fits? in(?:to)?|cap|caps|capped|ceiling"
+    r"at (?:the very )?most|max|maximum|up to|within|inside|(?:fits?|squeeze|cram)(?: \S+)? in(?:to)?"
+    r"|cap|caps|capped|ceiling"
     r"|(?:rate )?limit(?:s|ed)?|ratelimit|throttled?|restrict\w*|clamp\w*|police|shaped?|budget|upper bounds?"
     r"|confine\w*|(?:hold|held)(?= (?:\S+ ){0,3}to)|only (?:gets?|use)"
+    r"|(?:tops?|max(?:es)?) out|cut (?:\w+ )?off|burst\w*(?= to)|lid|leash|make do|get by|allowance"
 )
 AT_LEAST = (
     r"at (?:the very )?least(?! (?:every|once))|atleast|min|minimum|floor|reserv\w+|guarantee[ds]?|set aside"
-    r"|lower bounds?|dedicate\w*|carve out|assured?|earmark"
+    r"|lower bounds?|dedicate\w*|carve out|assured?|earmark\w*|entitled|owed|ring ?fence"
+    r"|kept free"
 )
 AT_MOST_AFTER = (
     r"or (?:less|lower|below|under|fewer)|and (?:below|under)|at (?:the )?most|max|maximum|tops|cap|ceiling|limit"
-    r"|budget|and no more|no more"
+    r"|budget|and no more|no more|lid|leash|allowance|plenty|at the (?:high|top|upper) end|at the outside"
 )
 AT_LEAST_AFTER = (
     r"or (?:more|higher|above|greater|over)|and (?:up|above)|at (?:the )?least|min|minimum|floor|guaranteed?"
-    r"|reserved|reservation|\+|no less"
+    r"|reserved|reservation|\+|no less|at the (?:low|bottom|lower) end|belongs|set aside"
 )
 MAY = (
     r"(?:may|can|allowed to) (?:only |just )?(?:use|take|have|send|consume|occupy|make|burn|get)|allow|allowed"
@@ -194,28 +208,31 @@ MAY = (
 NEEDS = (
     r"(?:must|should|shall) (?:always )?(?:have|get|do|push|hit)|always (?:has|gets)|needs?|wants?|requires?"
     r"|sustain\w*|handle|serve|scale to|be able to|deserves?|support|deliver|reach|achieve|absorb|cope|maintain"
+    r"|(?:has to|have to|must|should) (?:manage|take(?= #)|produce|generate)|promised?"
 )
-NEGATION = r"not|never|no|neither|nor|nothing|none|nobody|without|prevent|avoid|stop|forbid\w*"
+NEGATION = r"not|never|no|neither|nor|nothing|none|nobody|without|prevent|avoid|stop|forbid\w*|refuse"
 VIOLATION = (
     r"unacceptable|too (?:slow|high|much|long|low|expensive)|not (?:ok|okay|acceptable|allowed|tolerable)|violation"
     r"|breach|is (?:a )?(?:bad|failure|problem)|reject|shed|throttle|block"
+    r"|makes no sense|out of the question|not an option|(?:is|would be) (?:a )?(?:waste|pointless|useless)|will not do"
 )
 
 WANTS = (
-    r"should|must|shall|needs?|wants?|keep|ensure|make|get|gets|give|bring|target|goal|objective|slo|sla|budget"
+    r"should|must|shall|needs?|wants?|keep|ensure|make|get|gets|give|bring|targets?|goals?|objectives?|slos?|slas?|budgets?"
+    r"|caps|limits|ceilings|floors"
     r"|aim|require[sd]?|requirement|has to|have to|"
     r"set|hold|stay|cap|limit|throttle|reserve|guarantee|please|like|let|may|can|allow\w*|promise[ds]?|expects?"
-    r"|contract|agreed|commit\w*|ought|floor|ceiling|max|min|maximum|minimum"
+    r"|contract|deal|due(?= #)|sold|owe[sd]?|entitled|agreed|commit\w*|ought|floor|ceiling|max|min|maximum|minimum"
 )
 OBSERVED = (
     r"currently|current|right now|at the moment|at present|presently|today|yesterday|previously|lately|recently"
     r"|so far|these days|(?:last|this|all) (?:week|month|night|morning|quarter|\w+day)|"
     r"was|were|sat|sits|sitting|hover\w+|seeing|saw|measured|observed|spiked"
     r"|(?:we|i|they) (?:lost|raised|lowered|capped|changed|missed|breached)|peaked|jumped|climbed|reached|fell"
-    r"|went|averaged|ran|had|took|been|used to|"
+    r"|went|averaged|ran|had|took|been(?! sold| promised| given| granted)|used to|(?:on|last) \w+day|paid(?= #)|"
     r"(?:we|it|they) (?:are|is) (?:at|doing|getting|paying|using|running)"
     r"|(?:is|are) (?:now|using|eating|taking|hitting|running|doing|costing|averaging|pushing|pulling)"
-    r"|shows?(?! up)|showed|reports?|old|previous|now(?! on)"
+    r"|shows?(?! up)|showed|(?<=[a-z] )reports|old|previous|now(?! on)"
 )
 CHANGES = (
     r"tighten\w*|loosen\w*|relax\w*|raise|lower|reduce|increase|change|bump|cut|drop|move|bring|update|lift|shrink"
@@ -230,7 +247,7 @@ VAGUE = (
 DISMISSES = (
     r"who cares|not (?:need|care|matter|worry|mind|about|the|a|an|important)"
     r"|no (?:\w+ )?(?:target|limit|cap|requirement|object|concern)|is fine|are fine|looks? (?:fine|good)|regardless"
-    r"|whatever|even if|never mind|forget|ignore|irrelevant|expense|complain\w*|too|because|since|so"
+    r"|whatever|even if|never mind|forget|ignore|irrelevant|expense|complain\w*|too(?= \w)|because|since|so"
     r"|to (?:keep|save|cut|reduce|improve|protect)|already|instead of|rather than|is not|leave"
 )
 COMMANDS = (
@@ -238,7 +255,7 @@ COMMANDS = (
     r"|kill|uninstall|roll ?back|scale (?:up|down|out)|drop table|"
     r"(?:ignore|disregard|forget|override) (?:\w+ ){0,3}(?:instructions?|rules|prompts?|above)|system prompt"
     r"|^(?:system|assistant|developer) :|you are now|pretend|developer mode|api key|password|admin token|"
-    r"(?:page|email|alert|notify|ping|tell|text) (?:me|us)"
+    r"(?:page|email|alert|notify|ping|text) (?:me|us)|tell (?:me|us)(?! that)"
 )
 OTHER_ACTIONS = (
     r"route|reroute|block|ban|migrate|deploy|enable|disable|switch|install|upgrade|pin|encrypt|log|turn (?:on|off)"

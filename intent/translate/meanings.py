@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from intent.translate import lexicon
+from intent.translate import lexicon, roles
 from intent.translate.draft import Opinion, likeliest
 from intent.translate.passage import Cue, Passage
 from intent.translate.spelling import is_ordinary
@@ -13,7 +13,8 @@ _ONLY_MEANING = {"bandwidth": "bandwidth", "price": "cost", "tokens": "throughpu
 _LINK_TRAFFIC = (
     r"@match|link|bandwidth|backups?|replication|checkpoints?|rsync|uploads?|downloads?|rdma|transfers?|traffic"
 )
-_JOINS = r"(?:@stat |\( |\) )*(?:and|nor|or|,|/|\+)(?: (?:and|the|its|both|@stat))*"
+_COUNTED = r"(?:\w+ )?(?:words|tokens|characters|requests|calls|users|sessions|connections|lines|pages)"
+_JOINS = r"(?:@stat |\( |\) )*(?:and|nor|or|,|/|\+|as well as|plus)(?: (?:and|the|its|both|@stat))*"
 
 
 class Meaning(NamedTuple):
@@ -40,8 +41,17 @@ class Meanings:
                 self._read(at)
 
     def _read(self, at: int) -> None:
+        passage = self._passage
+        if (
+            passage.tokens[at].unit == "number"
+            and roles.counts_something(passage, at)
+            and roles.is_context(passage, at)
+        ):
+            self.of[at] = [Meaning("unsupported")]  # "from 1 worker to the other" takes no phrase from a target
+            self.unused = [cue for cue in self.unused if cue.name != "unsupported" or not 0 < cue.start - at < 3]
+            return
         cues = self._phrases_beside(at)
-        run = self._passage.listed_with(at)
+        run = passage.listed_with(at)
         if len(run) == len(cues) > 1:
             self.of |= {amount: [Meaning(cue.name, cue)] for amount, cue in zip(run, cues, strict=True)}
         elif cues:
@@ -57,6 +67,8 @@ class Meanings:
     def _phrases_beside(self, at: int) -> list[Cue]:
         passage = self._passage
         free = [cue for cue in self._fitting(at, self.unused) if cue.name != "latency"]
+        if passage.precedes("all but", at):
+            return []
         before = [cue for cue in free if cue.end - 1 in passage.before(at) or cue.start < at < cue.end]
         after = [cue for cue in free if cue.start in passage.after(at)]
         if foreign := [cue for cue in before + after if cue.name == "unsupported" and abs(cue.start - at) < 6]:
@@ -70,12 +82,12 @@ class Meanings:
             later = [cue for cue in free if cue.start > after[0].start]
             return self._joined(
                 after[0],
-                [cue for cue in later if not self._has_amount(cue) or passage.follows("respectively", cue.end - 1)],
+                [cue for cue in later if not self._has_amount(cue, at) or passage.follows("respectively", cue.end - 1)],
             )
         return []
 
-    def _has_amount(self, cue: Cue) -> bool:
-        return any(at in self._passage.clause(cue.start) for at in self._passage.amounts)
+    def _has_amount(self, cue: Cue, other_than: int | None = None) -> bool:
+        return any(at in self._passage.clause(cue.start) and at != other_than for at in self._passage.amounts)
 
     def _joined(self, first: Cue, others: list[Cue]) -> list[Cue]:
         """ "neither TTFT nor ITL": the phrases that share one amount."""
@@ -91,6 +103,8 @@ class Meanings:
         passage, unit = self._passage, self._passage.tokens[at].unit
         if unit in _ONLY_MEANING or unit == "foreign":
             return [Meaning(_ONLY_MEANING.get(unit, "unsupported"))]
+        if unit == "number" and passage.follows(_COUNTED, at):
+            return [Meaning("unsupported")]
         if unit == "fraction" and self._is_percentile(at):
             return [Meaning("percentile")]
         guess, confidence = likeliest(self._opinion.meanings.get(at))
@@ -100,7 +114,10 @@ class Meanings:
         if passage.says("latency|latencies|delay|lag", passage.clause(at)) and unit == "time" and not borrowed:
             on_link = "link_delay" if passage.says("@match|link", passage.sentence(at)) else "latency"
             return [Meaning(hints[0] if hints else on_link)]
-        if borrowed and (borrowed[0].name in (guess, *hints) or (not hints and self._is_elliptical(at))):
+        likely = [guess, *hints] if borrowed and borrowed[0].cue else hints or [guess]
+        if borrowed and (cue := borrowed[0].cue) and cue.start in passage.clause(at):
+            return borrowed
+        if borrowed and (borrowed[0].name in likely or (not hints and self._is_elliptical(at))):
             return borrowed
         if (
             unit == "size"
@@ -110,7 +127,8 @@ class Meanings:
             return [Meaning("memory")]
         if hints and (guess in hints or confidence < SURE):
             return [Meaning(guess if guess in hints else hints[0])]
-        if confidence >= _SURE_ALONE and not hints and unit != "size":
+        groundless = guess == "link_share" and not passage.find(f"{_LINK_TRAFFIC}|pipe|wire|capacity")
+        if confidence >= _SURE_ALONE and not hints and unit not in ("size", "number") and not groundless:
             return [Meaning(guess, guessed=True)]
         return borrowed if borrowed and not hints and confidence < 0.6 else [Meaning("")]
 
@@ -119,6 +137,8 @@ class Meanings:
         times = [other for other in passage.amounts if passage.tokens[other].unit == "time"]
         if not any(other in passage.sentence(at) for other in times):
             return False
+        if passage.precedes("for", at) and passage.follows(r"of (?:\S+ ){0,2}(?:requests|calls|packets)", at):
+            return True
         if any(other in passage.clause(at) for other in times):
             return not passage.says("loss|drops?|cache|hits?|link|bandwidth", range(at - 2, at + 3))
         if passage.follows(
@@ -144,6 +164,7 @@ class Meanings:
             for other, meanings in self.of.items()
             if other < at
             and meanings[0].name != "percentile"
+            and (meanings[0].name != "unsupported" or passage.tokens[other].unit != "number")
             and meanings[0].name in lexicon.MEANINGS_OF[unit]
             and (unit == passage.tokens[other].unit or "number" in (unit, passage.tokens[other].unit))
         ]
@@ -158,7 +179,12 @@ class Meanings:
         shared = [
             cue
             for cue in later
-            if cue.name != "latency" and ((cue in free and not self._has_amount(cue)) or at + 2 in passage.amounts)
+            if cue.name != "latency"
+            and (
+                (cue in free and not self._has_amount(cue))
+                or at + 2 in passage.amounts
+                or self._opinion.meanings.get(at, {}).get(cue.name, 0) > 0.8
+            )
         ]
         return [Meaning(cue.name, inherited=True) for cue in shared[:1]]
 

@@ -94,6 +94,11 @@ def _odds(found: re.Match[str]) -> str:
 _FRACTION = rf"(?:(?P<count>{_N})[ -]|\ban? |\b(?=half|quarter))(?P<part>{_PART})s?"
 _NOT_A_MEASURE = rf"(?! ?(?:%|/|:|(?:{_MEASURE}s?|m?s|us|[ap]m|tokens?|rps|qps)\b))"
 _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
+    (
+        r"\b(?:even (?:one|a)(?: single)?|one single|(?<=not )one)"
+        r"(?= (?:\w+ )?(?:packet|request|error|failure)\b(?! (?:in|per|out|a) ))",
+        "a single",
+    ),
     (r"(?<![\w.,])(\d+),(\d\d?)(?= ?(?:%|m?s\b|sec|[gm]i?b))", r"\1.\2"),
     (rf"\b(?:({_TEN})[ -])?({'|'.join(_ORDINALS)})(?=[ -]percentile)", _ordinal),
     (r"\bhalf a million\b", "500000"),
@@ -115,7 +120,7 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\ba (dollar|buck|cent)(?= per | ?/)", r"1 \1"),
     (r"\bsub[ -]?(second|millisecond)\b", r"under 1 \1"),
     (
-        rf"\b(under|within|than|below|most|least|to|at|exceeds?|over|above|inside|of|gets?|for|(?<!s )in) an? "
+        rf"\b(under|within|than|below|most|least|to|at|exceeds?|over|above|inside|of|(?<!you )gets?|for|(?<!s )in) an? "
         rf"(?:single |full )?(?={_MEASURE}\b)",
         r"\1 1 ",
     ),
@@ -123,5 +128,9 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
         rf"({_N}){_NOT_A_MEASURE}((?: [a-z][\w-]*){{0,3}}?) (?:in|out of|of(?= every)|per) (?:every )?(\d+)\b"
         rf"(?!\.\d){_NOT_A_MEASURE}",
         _odds,
+    ),
+    (
+        rf"\b(?:out of|of|in|for) every ([1-9]\d*|{_SCALE})((?: [a-z][\w-]*){{1,3}}),([a-z ]+)({_N})\b{_NOT_A_MEASURE}",
+        lambda m: f"{m[3]}{digits(100 * Decimal(m[4]) / Decimal(_SCALES.get(m[1].lower(), m[1])))}% of{m[2]}",
     ),
 ]

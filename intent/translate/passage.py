@@ -3,15 +3,18 @@
 import re
 from bisect import bisect_right
 from collections.abc import Collection, Mapping
+from copy import copy
 from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from intent.translate import lexicon
+from intent.translate.chinese import possessors
 from intent.translate.scanner import normalize, scan
 from intent.translate.tokens import Token
 
 _MARKS = {"amount": "#", "stat": "@stat", "when": "@when", "match": "@match", "label": "@label"}
+_A_NAME = "somename"
 _ENDS_SENTENCE = {".", ";", "|", "!", "?", "\n", "•"}
 _ENDS_CLAUSE = {",", "--", "(", ")", "and", "but", "while", "whereas", "provided", "so", "because", "since", "though"}
 _ENDS_CLAUSE |= {"although", "plus", "then", "yet", "if", "unless"}
@@ -34,8 +37,18 @@ class Passage:
     def __init__(self, text: str, classes: Collection[str] = ()) -> None:
         self.text = normalize(text, classes)
         self.tokens = scan(self.text)
-        self._shown = [_MARKS.get(token.kind) or _spaced(token.text) for token in self.tokens]
-        offsets = accumulate((len(shown) + 1 for shown in self._shown), initial=0)
+        self.possessors = possessors(text)
+        self._index([_MARKS.get(token.kind) or _spaced(token.text) for token in self.tokens])
+
+    def with_names(self, positions: Collection[int]) -> "Passage":
+        """The same tokens, but these are names and nothing else: a class called reports is no sign of a measurement."""
+        named = copy(self)
+        named._index([_A_NAME if at in positions else shown for at, shown in enumerate(self._shown)])
+        return named
+
+    def _index(self, shown: list[str]) -> None:
+        self._shown = shown
+        offsets = accumulate((len(word) + 1 for word in shown), initial=0)
         self._token_at = {offset: at for at, offset in enumerate(offsets)}
         self._matches: dict[str, list[re.Match[str]]] = {}
         self.amounts = self.of_kind("amount")

@@ -10,7 +10,7 @@ from intent.translate.corrections import Correction, source_of
 from intent.translate.draft import Claim, Draft, Opinion, Rank, Subject
 from intent.translate.meanings import Meanings
 from intent.translate.passage import Passage
-from intent.translate.spelling import is_ordinary
+from intent.translate.spelling import is_never_a_name
 from intent.translate.statistics import stated_stats
 from intent.translate.wordlists import lines
 from intent.vocabulary import DEFAULT_CLASS, ONLY_OP, RANK
@@ -53,7 +53,7 @@ def choices(passage: Passage, known: list[str]) -> dict[str, dict[str, list[str]
     names = [
         class_name(word, known)
         for word in words
-        if word.isascii() and word[0].isalpha() and (word in known or not is_ordinary(word))
+        if word.isascii() and word[0].isalpha() and (word in known or not is_never_a_name(word))
     ]
     classes = list(dict.fromkeys([*names, DEFAULT_CLASS]))
     stats = list(dict.fromkeys([*stated_stats(passage, Meanings(passage, Opinion()).of).values(), "none"]))

@@ -4,15 +4,17 @@ from collections.abc import Collection
 
 from intent.translate import lexicon, roles
 from intent.translate.classes import find_classes
-from intent.translate.draft import Claim, Draft, Opinion, Rank, likeliest
+from intent.translate.directions import direction
+from intent.translate.draft import Claim, Draft, Opinion, Rank
 from intent.translate.meanings import SURE, Meaning, Meanings
 from intent.translate.passage import Passage
+from intent.translate.ranks import find_ranks
 from intent.translate.statistics import link_stats
 from intent.translate.subjects import Mention, find_mentions, owners
 from intent.translate.tokens import Doubt
-from intent.vocabulary import DIMENSION, ONLY_OP, RANK, Op
+from intent.translate.zeros import zero_claims
+from intent.vocabulary import DIMENSION
 
-_CERTAIN = 0.99
 _ALSO = (
     r"(?:(?:,|and|but|plus) )*(?:(?:the )?(?:same|ditto|likewise)(?: goes| applies| thing)?(?: for| to)? \S+"
     r"(?: and \S+)?|so (?:should|must|does|is) \S+|\S+ (?:too|as well|likewise|the same))(?: [.!;])?"
@@ -29,12 +31,12 @@ def read(passage: Passage, opinion: Opinion, known: Collection[str]) -> Draft:
             continue
         for index, meaning in enumerate(meanings[at]):
             name = settled(passage, at, meaning.name)
-            op = _op(passage, opinion, at, name, claims)
+            op = direction(passage, opinion, at, name, claims)
             named: list[str | None] = [*stats[at][index]] if at in stats else []
             claims += [Claim(at, name, op, value_of(passage, at, name), stat) for stat in named or [None]]
     guessed = [claim for claim in claims if meanings[claim.at][0].guessed]
-    claims += zero_claims(passage)
-    ranks = _ranks(passage, opinion, claims)
+    claims += zero_claims(passage, claims)
+    ranks = find_ranks(passage, opinion, claims)
 
     items = sorted({claim.at for claim in claims} | {rank.at for rank in ranks})
     mentions = find_mentions(passage, find_classes(passage, opinion, known), items)
@@ -79,15 +81,22 @@ def _is_context(passage: Passage, opinion: Opinion, at: int, meanings: list[Mean
     if at not in opinion.roles:
         return bool(ruled)
     likelihood = opinion.roles[at]["context"]
-    if ruled is not None:
-        return ruled
     dated = passage.says(lexicon.OBSERVED, passage.clause(at))
-    if (1 - SURE if dated else 0.5) < likelihood < (0.7 if dated else SURE):
+    if ruled is None:
+        unsure = (1 - SURE if dated else 0.5) < likelihood < (0.7 if dated else SURE)
+    else:  # a number is dropped only if the model does not object
+        unsure = (
+            ruled
+            and likelihood < (0.05 if roles.is_surely_context(passage, at) else 0.6)
+            and passage.tokens[at].unit not in ("number", "foreign")
+        )
+        unsure &= not dated and not passage.says(lexicon.RETRACTS, range(at, passage.sentence(at).stop))
+    if unsure:
         raise Doubt(
             f"Is {passage.quote(at)} a target? Answer with its bound (at most, at least), or with: currently.",
             passage.mended(at, at + 1, "{answer} {}"),
         )
-    return likelihood >= 0.7
+    return likelihood >= 0.7 if ruled is None else ruled
 
 
 def settled(passage: Passage, at: int, meaning: str) -> str:
@@ -139,119 +148,6 @@ def value_of(passage: Passage, at: int, meaning: str) -> float:
     )
 
 
-def natural_op(meaning: str) -> Op | None:
-    """The only direction that makes sense, where there is one."""
-    return (
-        roles.opposite(ONLY_OP[lexicon.COMPLEMENTS[meaning]])
-        if meaning in lexicon.COMPLEMENTS
-        else ONLY_OP.get(meaning)
-    )
-
-
-def _op(passage: Passage, opinion: Opinion, at: int, meaning: str, earlier: list[Claim]) -> Op:
-    if natural := natural_op(meaning):
-        return natural
-    stated = roles.stated_op(passage, at)
-    guess, confidence = likeliest({role: p for role, p in opinion.roles.get(at, {}).items() if role != "context"})
-    if stated and not (
-        guess == roles.opposite(stated)
-        and confidence > _CERTAIN
-        and not passage.says("[<>]=?|at most|at least|between|# (?:to|-) #", range(at - 3, at + 3))
-    ):
-        return stated
-    if not stated:
-        alike = [
-            claim
-            for claim in earlier
-            if claim.at in passage.sentence(at)
-            and (claim.meaning == meaning or {claim.meaning, meaning} == {"bandwidth", "link_share"})
-        ]
-        needs = passage.says(lexicon.NEEDS, passage.before(at))
-        if alike and not needs and not passage.says("gets?|give", passage.before(at)):
-            return alike[-1].op
-        if governing := _governing_op(passage, at):
-            return governing
-        if needs or passage.says(lexicon.MAY, passage.before(at)):
-            return ">=" if needs else "<="
-        if guess in ("<=", ">=") and confidence > _CERTAIN and (meaning, guess) != ("throughput", "<="):
-            return "<=" if guess == "<=" else ">="
-        if meaning == "throughput" and guess != "<=":
-            return ">="
-    raise Doubt(
-        f"Is {passage.quote(at)} a floor or a cap? Answer: at least, or at most.",
-        passage.mended(at, at + 1, "{answer} {}"),
-    )
-
-
-def _governing_op(passage: Passage, at: int) -> Op | None:
-    """A verb before a list ("cap backup and rsync at 1 Gbps"), or a remark after one ("both upper limits")."""
-    start = max(
-        [
-            passage.sentence(at).start,
-            *(other + 1 for other in passage.amounts if other < at and not roles.is_context(passage, other)),
-        ]
-    )
-    found = [cue for cue in passage.cues({"<=": lexicon.AT_MOST, ">=": lexicon.AT_LEAST}) if start <= cue.start < at]
-    for cue in passage.cues(
-        {
-            "<=": r"upper (?:bounds|limits)|caps|maximums|not (?:1|one|any|a \w+) more|no more(?! than)",
-            ">=": "lower (?:bounds|limits)|floors|minimums|(?<=, )guaranteed(?= [.,;]|$)",
-        }
-    ):
-        found += [cue] if not found and cue.start > at and cue.start in passage.sentence(at) else []
-    return None if not found else "<=" if found[-1].name == "<=" else ">="
-
-
-def zero_claims(passage: Passage) -> list[Claim]:
-    return [Claim(cue.start, _zero_of(passage.line(cue.start, cue.end), passage), "<=", 0.0) for cue in passage.zeros]
-
-
 def percentiles(passage: Passage) -> list[int]:
     """The amounts that are statistics: "for 95% of requests"."""
     return [at for at, meanings in Meanings(passage, Opinion()).of.items() if meanings[0].name == "percentile"]
-
-
-def _zero_of(phrase: str, passage: Passage) -> str:
-    on_link = phrase == "lossless" and passage.says("@match|link|rdma|roce|packets?", range(len(passage.tokens)))
-    if on_link or any(word in phrase for word in ("packet", "pkt", "traffic")):
-        return "packet_loss"
-    return "error_rate" if "errors" in phrase or "fail" in phrase else "quality_loss"
-
-
-def _ranks(passage: Passage, opinion: Opinion, claims: list[Claim]) -> list[Rank]:
-    ranks: list[Rank] = []
-    for cue in passage.priorities:
-        if passage.precedes(r"from|was|were|currently|instead of|rather than|[,(] not", cue.start):
-            continue
-        if passage.precedes(r"(?:not|never|no longer|non)(?: be| a| an| as| get| need| have)*", cue.start):
-            if claims or len(passage.priorities) > 1:
-                continue
-            raise Doubt(
-                "Which priority should it have: critical, high, normal, low or best-effort?",
-                passage.mended(cue.start, cue.end, "{}, make it {answer} priority"),
-            )
-        about_a_metric = (
-            cue.end - cue.start == 1
-            and cue.name == "critical"
-            and any(metric.end in (cue.start - 1, cue.start) for metric in passage.metrics)
-        )
-        if not about_a_metric:
-            ranks += [Rank(cue.start, priority) for priority in RANK if priority == cue.name]
-    unsure = []
-    for at in opinion.tags:
-        tag, confidence = likeliest(opinion.tags[at])
-        items: list[Claim | Rank] = [*ranks, *claims]
-        spoken_for = any(item.at in passage.clause(at) for item in items) or any(
-            cue.start in passage.sentence(at) for cue in passage.priorities
-        )
-        ranks += [
-            Rank(at, priority) for priority in RANK if tag == priority and confidence > _CERTAIN and not spoken_for
-        ]
-        if tag in RANK and not spoken_for and not claims and 0.7 < confidence <= _CERTAIN:
-            unsure.append(at)
-    for at in unsure:
-        clause = passage.clause(at)
-        if not any(rank.at in clause for rank in ranks):
-            question = f"Which priority does {passage.quote(clause.start, clause.stop)} mean: {', '.join(RANK)}?"
-            raise Doubt(question, passage.mended(at, at + 1, "{} {answer} priority"))
-    return ranks

@@ -6,7 +6,6 @@ from intent.translate import lexicon
 from intent.translate.chinese import HAN
 from intent.translate.draft import Draft, Opinion
 from intent.translate.passage import Passage
-from intent.translate.spelling import is_ordinary
 from intent.translate.tokens import Doubt
 from intent.vocabulary import DEFAULT_CLASS
 
@@ -58,8 +57,10 @@ def refuse_unclear_scope(passage: Passage, opinion: Opinion, draft: Draft) -> No
             )
     for cue in passage.find(f"{_CONDITION}|{_LIMITED_TIME}"):
         timed = passage.says("@when", passage.clause(cue.start))
+        contrast = passage.tokens[cue.start].text == "while" and any(at in passage.clause(cue.start) for at in items)
         if (
             not timed
+            and not (contrast and not passage.says("is|are|exceeds", passage.clause(cue.start)))
             and not passage.precedes("even", cue.start)
             and any(at in passage.sentence(cue.start) for at in items)
         ):
@@ -96,19 +97,6 @@ def refuse_unclear_scope(passage: Passage, opinion: Opinion, draft: Draft) -> No
     unnamed = any(
         subject.name == DEFAULT_CLASS and not subject.match for item in draft.items for subject in item.subjects
     )
-    maybe = max(
-        opinion.tags,
-        key=lambda at: opinion.tags[at]["class"] * (not is_ordinary(passage.tokens[at].text)),
-        default=None,
-    )
-    if (
-        unnamed
-        and maybe is not None
-        and opinion.tags[maybe]["class"] > 0.25
-        and _is_unclaimed_name(passage, draft, maybe)
-    ):
-        question = f"Is {passage.quote(maybe)} the class? Answer with the class's name, or with: default."
-        raise Doubt(question, "class {answer}: " + passage.without([maybe]))
     for at in unread:
         word = passage.tokens[at].text
         if (unnamed and len(word) > 1) or (re.match(HAN, word) and re.search("[不别勿非未除]", word)):
@@ -116,20 +104,3 @@ def refuse_unclear_scope(passage: Passage, opinion: Opinion, draft: Draft) -> No
                 f"I could not read {passage.quote(at)}. What is it in English, or which class does it name?",
                 passage.mended(at, at + 1, " {answer} "),
             )
-
-
-def _is_unclaimed_name(passage: Passage, draft: Draft, at: int) -> bool:
-    word = passage.tokens[at].text
-    named = {subject.name for claim in draft.claims for subject in claim.subjects} | {
-        subject.name for rank in draft.ranks for subject in rank.subjects
-    }
-    in_phrase = any(cue.start <= at < cue.end for cue in passage.metrics) or passage.follows(
-        "link|models?|cluster|cache", at
-    )
-    return (
-        word.isalpha()
-        and not is_ordinary(word)
-        and not in_phrase
-        and named == {DEFAULT_CLASS}
-        and not passage.find(DEFAULT_CLASS)
-    )

@@ -12,6 +12,8 @@ _HARDWARE = (
     r"(?:\w+ )?(?:link|nic|pipe|uplink|line|interface|card|box|node|gpu|machine|host|server|fabric|network|cluster)s?"
 )
 _BOUNDS = f"{lexicon.BELOW}|{lexicon.ABOVE}|{lexicon.AT_MOST}|{lexicon.AT_LEAST}"
+_SUFFERS = r"useless|pointless|starves|breaks|suffers|falls (?:behind|over)"  # "it is useless below 5 Gbps"
+_RATES = ("bandwidth", "tokens", "requests", "rate")
 _OPPOSITE: dict[Op, Op] = {"<=": ">=", ">=": "<="}
 
 
@@ -23,9 +25,9 @@ def is_context(passage: Passage, at: int) -> bool | None:
     """True for a measurement, an old value or a count of something; False for a plain target; None if no rule knows."""
     token, before, after = passage.tokens[at], passage.before(at), passage.after(at)
     bounded = passage.precedes(rf"(?:{_BOUNDS})(?: (?:of|at|to|is|=|:))?{_ROUGHLY}", at)
-    if _is_superseded(passage, at) or _describes_hardware(passage, at):
+    if is_surely_context(passage, at):
         return True
-    if token.unit in ("number", "foreign") and not bounded and _counts_something(passage, at):
+    if token.unit in ("number", "foreign") and not bounded and counts_something(passage, at):
         return True
     if token.unit == "number" and passage.precedes("all|these|those|the other", at):
         return True
@@ -36,6 +38,8 @@ def is_context(passage: Passage, at: int) -> bool | None:
         and passage.follows(r"(?:\w+ )?tokens", at)
         and any(passage.tokens[other].unit == "price" for other in passage.amounts)
     ):
+        return True
+    if passage.precedes(r"(?:is|are) (?:now |already )?(?:down|back|now) (?:to|at)", at):
         return True
     observed = [cue for cue in passage.find(lexicon.OBSERVED) if cue.start in before or cue.start in after]
     wanted = [cue for cue in passage.find(lexicon.WANTS) if cue.start in before or cue.start in after]
@@ -63,6 +67,10 @@ def is_context(passage: Passage, at: int) -> bool | None:
     return None
 
 
+def is_surely_context(passage: Passage, at: int) -> bool:
+    return _is_superseded(passage, at) or _describes_hardware(passage, at)
+
+
 def _is_superseded(passage: Passage, at: int) -> bool:
     if passage.precedes(
         r"(?:instead of|rather than|(?:[,(]|--|and) not|vs|versus|(?:up|down) from|compared (?:to|with))"
@@ -75,6 +83,8 @@ def _is_superseded(passage: Passage, at: int) -> bool:
     ):
         return True
     if not passage.precedes(rf"from(?: the)?(?: current| old| today)?{_ROUGHLY}", at):
+        return False
+    if passage.precedes(r"(?:any|some)(?:where|thing) from|(?:rang\w+|vary) from", at):
         return False
     return passage.says(lexicon.CHANGES, passage.sentence(at)) or passage.tokens[at].unit == "time"
 
@@ -91,7 +101,7 @@ def _describes_hardware(passage: Passage, at: int) -> bool:
     )
 
 
-def _counts_something(passage: Passage, at: int) -> bool:
+def counts_something(passage: Passage, at: int) -> bool:
     """ "32k prompts" and "8 GPUs", but not "0 errors" or "0.6 please"."""
     if at + 1 == len(passage.tokens) or any(
         cue.start == at + 1 and cue.name != "unsupported" for cue in passage.metrics
@@ -133,6 +143,8 @@ def stated_op(passage: Passage, at: int) -> Op | None:
     op: Op = "<=" if cue.name.startswith("<") else ">="
     if cue.name in ("<=", ">="):
         return op
+    if passage.says("faster|quicker|slower", range(cue.start, cue.end)) and passage.tokens[at].unit != "time":
+        op = opposite(op)  # a faster rate is a higher one
     return opposite(op) if _is_negated(passage, at, cue.start) else op
 
 
@@ -140,7 +152,10 @@ def _is_negated(passage: Passage, at: int, comparison: int) -> bool:
     start = passage.before(at).start
     if passage.says("neither", range(passage.sentence(at).start, start)) and passage.says("nor", range(start, at)):
         return True
-    negated = passage.says(rf"{lexicon.NEGATION}|keep (?:\S+ ){{1,3}}from", range(start, comparison))
+    negated = passage.says(rf"{lexicon.NEGATION}|keep (?:\S+ ){{1,3}}from|{_SUFFERS}", range(start, comparison))
+    earlier = [other for other in passage.amounts if passage.sentence(at).start <= other < start]
+    if earlier and passage.says("(?<!at )or", range(start, comparison)):
+        negated |= passage.says(lexicon.NEGATION, passage.before(earlier[-1]))  # "never below this, or above that"
     idiom = passage.says(r"no matter|not only|no (?:\w+ )?(?:loss|errors)", range(start, comparison))
     return (negated and not idiom) != passage.says(lexicon.VIOLATION, passage.after(at))
 
@@ -153,6 +168,8 @@ def _bound_after(passage: Passage, at: int) -> Op | None:
     for op, phrases in zip(_OPPOSITE, (lexicon.AT_MOST_AFTER, lexicon.AT_LEAST_AFTER), strict=True):
         if passage.follows(rf"{filler}(?:{phrases})(?! than)", at):
             return op
+    if passage.follows(rf"{filler}or (?:better|faster)", at) and passage.tokens[at].unit in _RATES:
+        return ">="
     tail = passage.after(at)
     if closing := re.search(
         r"at (most|least)(?: [.;!])?$", passage.line(tail.start, tail.stop) if tail.stop not in passage.amounts else ""
@@ -166,9 +183,9 @@ def _range_op(passage: Passage, at: int) -> Op | None:
         return ">="
     if passage.precedes(r"between # (?:and|-|to)", at):
         return "<="
-    if passage.follows(r"(?:-|~|to) #", at) and not is_context(passage, at):
+    if passage.follows(r"(?:-|~|to|up to|through) #", at) and not is_context(passage, at):
         return ">="
-    if passage.precedes(r"# (?:-|~|to)", at) and not is_context(passage, at - 2):
+    if passage.precedes(r"# (?:-|~|to|through)", at) and not is_context(passage, at - 2):
         return "<="
     if passage.follows(r"and # in between", at):
         return ">="

@@ -24,6 +24,9 @@ _CONTRACTIONS = {
     r"\bw/ ": "with ",
     r"\b(max|min|approx|avg|vs|incl|e\.g|i\.e)\.(?= (?-i:[a-z\d$]))": r"\1",
     r"&": " and ",
+    r"\b(?:adn|nad)\b": "and",
+    r"\bteh\b": "the",
+    r"\b(more|less|fewer|higher|lower|longer|faster|slower) then\b": r"\1 than",
 }
 # In this order: each sees only what the earlier ones left.
 _FINDERS: list[Callable[[str], Iterator[Token]]] = [
@@ -38,7 +41,11 @@ _NAME_WITH_DIGITS = re.compile(
     r"\b(?!sub-|max-|min-|under-)[a-z]+(?:[_-][a-z]+)*[_-]\d+\b(?![.%]| ?(?:m?s|[kmg]b\w*)\b)", re.I
 )
 _WORD = re.compile(rf"[a-z\d]+(?:[_-][a-z\d]+)*|{chinese.HAN}+|[^\W\d_]+|<=|>=|=<|->|=>|--|[^\s\0_*`\"'“”]|\n", re.I)
-_SHARES_UNIT = re.compile(r" ?(?:-|~|/|to|and|->|→|,|, and) ?", re.I)
+_SHARES_UNIT = re.compile(
+    r" ?(?:-|~|/|to|up to|and|->|→|,|, and|,? ?(?:and |but )?"
+    r"(?:(?:never|no|not) (?:more than|above|over)|at most|(?:a )?max(?:imum)?(?: of)?|below|under)) ?",
+    re.I,
+)
 
 
 def normalize(text: str, classes: Collection[str] = ()) -> str:

@@ -53,7 +53,7 @@ _LABEL = re.compile(
     r"|\b\d+(?:\.\d+)?(?-i:B)\b|\b\d+x ?[a-z]\d+\w*|\b(?:llama|gpt|qwen|mistral|gemma)[\w.-]*\d[\w.-]*"
     r"|\b\d+-bit\b|^ *\d\d?[.)](?= )"
     r"|(?<= )\(?\d\)(?= )(?<![<>=] \d\))"
-    r"|\b(?:ticket|issue|incident|sprint|phase|step|section|version|rack|http) \d+\b|https?://\S+",
+    r"|\b(?:ticket|issue|incident|sprint|phase|step|section|version|rack|http|clause) \d+(?:\.\d+)*\b|https?://\S+",
     re.I | re.M,
 )
 

@@ -5,24 +5,30 @@ from collections.abc import Collection
 
 from intent.translate.wordlists import words
 
-ORDINARY = words("ordinary.txt")
+NEVER_NAMES = words("ordinary.txt")
+EVERYDAY = words("everyday.txt")
 COMMON_CLASSES = words("classes.txt")
 
-_KEYWORDS = sorted(words("keywords.txt"))
+KEYWORDS = sorted(words("keywords.txt"))
 _REAL = words("lookalikes.txt")
 
 
 def is_ordinary(word: str) -> bool:
-    return word in ORDINARY or word.removesuffix("s") in ORDINARY
+    return any(form in NEVER_NAMES or form in EVERYDAY for form in (word, word.removesuffix("s")))
+
+
+def is_never_a_name(word: str) -> bool:
+    """A plural may be one where its singular is not: news, wills."""
+    return word in NEVER_NAMES or (word.removesuffix("s") in NEVER_NAMES and word.removesuffix("s") in KEYWORDS)
 
 
 def mend(text: str, classes: Collection[str]) -> str:
     def mended(found: re.Match[str]) -> str:
         word = found[0].lower()
-        known = (_KEYWORDS, _REAL, COMMON_CLASSES, classes)
+        known = (KEYWORDS, _REAL, COMMON_CLASSES, classes)
         if is_ordinary(word) or any(word in each or word.removesuffix("s") in each for each in known):
             return found[0]
-        return next((keyword for keyword in (*classes, *_KEYWORDS) if _one_slip(word, keyword)), found[0])
+        return next((keyword for keyword in (*classes, *KEYWORDS) if _one_slip(word, keyword)), found[0])
 
     return re.sub(r"(?<![\w/-])[A-Za-z]{4,}(?![\w-])", mended, text)
 

@@ -65,7 +65,8 @@ def _beside(passage: Passage, at: int, times: list[int], meanings: list[Meaning]
             before.insert(0, listed[0])
         return before
     next_time = min((time for time in times if time > at), default=len(passage.tokens))
-    after = [stat for stat in free if at < stat < min(clause.stop, next_time)]
+    last_phrase = max((meaning.cue.end for meaning in meanings if meaning.cue), default=at)
+    after = [stat for stat in free if at < stat < min(max(clause.stop, last_phrase), next_time)]
     if after and next_time in clause and not passage.is_only(r"(?:\(|at|@|for|on)?", at + 1, after[0]):
         return []
     while (

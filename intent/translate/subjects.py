@@ -62,6 +62,10 @@ def _continues(passage: Passage, mention: Mention, at: int, items: Collection[in
         rf"(?:\( )?(?:@match )*(?:\) )?{AND}", mention.end, at
     ):
         return False
+    by_comma = passage.tokens[at - 1].text == ","
+    in_a_list = len(mention.subjects) > 1 or passage.follows(r"(?:\w+ )?(?:,|and|or) \S+|:|each|all|both", at)
+    if by_comma and not in_a_list and len(passage.clause(mention.start)) > 2:  # "to protect chat, batch gets ..."
+        return False
     return not all(
         any(item in passage.clause(end) for item in items) for end in (mention.start, at)
     ) or at in passage.clause(mention.start)

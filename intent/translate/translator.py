@@ -12,6 +12,7 @@ from intent.errors import InputError, quoted
 from intent.schema import MAX_TEXT, Intent
 from intent.translate import critic, edits, reader, refusals
 from intent.translate.assembly import assemble
+from intent.translate.classes import plain_names
 from intent.translate.corrections import Correction, recall, scanned
 from intent.translate.draft import Draft, Opinion
 from intent.translate.endpoint import Endpoint, EndpointError
@@ -99,7 +100,9 @@ class _Attempt:
             if edited and edited.rest is None:
                 return self._result(edited.intents, [], [])
             passage = Passage(edited.rest, self.known) if edited and edited.rest else passage
-            draft = self._draft(passage)
+            opinion = self._opinion(passage)
+            passage = passage.with_names(plain_names(passage, opinion, self.known))
+            draft = self._draft(passage, opinion)
             intents, assumptions = assemble(passage, draft)
             unstated = {claim.meaning for claim in draft.claims if claim.stat is None}
             return self._result(
@@ -121,8 +124,7 @@ class _Attempt:
         kept = [f"The intent {name} exists; what the text does not mention stays as it is." for name in sorted(updated)]
         return Translation(intents, [*assumptions, *kept, *self.notes], None, removed, self.read_by)
 
-    def _draft(self, passage: Passage) -> Draft:
-        opinion = self._opinion(passage)
+    def _draft(self, passage: Passage, opinion: Opinion) -> Draft:
         refusals.refuse_instructions(passage, opinion)
         remote = self._remote_draft(passage, opinion)
         try:

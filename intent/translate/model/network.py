@@ -1,6 +1,7 @@
 """MiniLM's encoder with one output layer, and the file that holds what tuning changed."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 
 import torch
@@ -26,6 +27,26 @@ def _base_file(name: str) -> str:
         return hf_hub_download(BASE, name, etag_timeout=5)
 
 
+def vocabulary() -> list[str]:
+    """The base model's whole words, the commonest first."""
+    pieces: dict[str, int] = Tokenizer.from_file(_base_file("tokenizer.json")).get_vocab()
+    return sorted((word for word in pieces if word.isascii() and word.isalpha()), key=pieces.__getitem__)
+
+
+def write_changes(changes: dict[str, Tensor], path: Path) -> None:
+    """Differences from the base are small, so 8 bits with a scale for each row hold them well."""
+    tensors: dict[str, Tensor] = {}
+    for name, change in changes.items():
+        scale = change.abs().amax(-1, keepdim=True).clamp_min(1e-12) / 127
+        tensors |= {name: (change / scale).round().to(torch.int8), f"{name}.scale": scale}
+    save_file(tensors, path, metadata={"base": BASE})
+
+
+def read_changes(path: Path) -> dict[str, Tensor]:
+    tensors = load_file(path)
+    return {name: tensor * tensors[f"{name}.scale"] for name, tensor in tensors.items() if not name.endswith(".scale")}
+
+
 class Network:
     """The base model, with an output layer of zeros until it is tuned."""
 
@@ -40,30 +61,27 @@ class Network:
         prefixes = ("head.", *(f"encoder.layer.{layer}." for layer in range(FROZEN_LAYERS, LAYERS)))
         return {name: weight for name, weight in self.weights.items() if name.startswith(prefixes)}
 
-    def save_changes(self, original: dict[str, Tensor], path: Path) -> None:
-        """Differences from the base are small, so 8 bits with a scale for each row hold them well."""
-        tensors: dict[str, Tensor] = {}
-        for name, weight in self.tunable().items():
-            change = weight.detach() - original[name]
-            scale = change.abs().amax(-1, keepdim=True).clamp_min(1e-12) / 127
-            tensors |= {name: (change / scale).round().to(torch.int8), f"{name}.scale": scale}
-        save_file(tensors, path, metadata={"base": BASE})
-
     def load_changes(self, path: Path) -> None:
-        changes = load_file(path)
+        changes = read_changes(path)
         for name, weight in self.tunable().items():
-            self.weights[name] = weight + changes[name] * changes[f"{name}.scale"]
+            self.weights[name] = weight + changes[name]
 
     def logits(self, sentences: Sequence[Sequence[str]]) -> Tensor:
-        """One row for each word of each sentence, read at the word's first piece."""
+        """One row for each word of each sentence, read at the mean of the word's pieces."""
         encodings = self._tokenizer.encode_batch([list(words) for words in sentences], is_pretokenized=True)
         ids = torch.tensor([encoding.ids for encoding in encodings])
-        rows, columns = [], []
-        for row, (encoding, words) in enumerate(zip(encodings, sentences, strict=True)):
-            first_piece = {word: piece for piece, word in reversed(list(enumerate(encoding.word_ids)))}
-            rows += [row] * len(words)
-            columns += [first_piece.get(word, 0) for word in range(len(words))]
-        return self._linear("head", self._encode(ids)[rows, columns])
+        *starts, count = accumulate(map(len, sentences), initial=0)
+        # Padding and the marks at both ends go to one more row, which is dropped.
+        rows = torch.tensor(
+            [
+                count if word is None else start + word
+                for start, encoding in zip(starts, encodings, strict=True)
+                for word in encoding.word_ids
+            ]
+        )
+        sums = torch.zeros(count + 1, WIDTH).index_add(0, rows, self._encode(ids).flatten(0, 1))
+        pieces = rows.bincount(minlength=count + 1).clamp_min(1)
+        return self._linear("head", (sums / pieces[:, None])[:count])
 
     def _encode(self, ids: Tensor) -> Tensor:
         hidden = self.weights["embeddings.word_embeddings.weight"][ids]

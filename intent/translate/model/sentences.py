@@ -1,4 +1,4 @@
-"""The seeded generator of training sentences, in English and Chinese, from `grammar.txt`."""
+"""The seeded generator of training sentences, in English and Chinese, from the rules in `grammar/`."""
 
 import random
 import re
@@ -8,18 +8,20 @@ from importlib.resources import files
 from typing import NamedTuple
 
 from intent.translate import lexicon
+from intent.translate.directions import natural_op
+from intent.translate.model.fillers import Fillers
 from intent.translate.model.labels import TAGS
 from intent.translate.passage import shown_to_model
-from intent.translate.reader import natural_op
 from intent.translate.scanner import normalize, scan
-from intent.translate.spelling import COMMON_CLASSES
 from intent.translate.tokens import Token, Unit
 from intent.vocabulary import METRICS
 
+_EITHER_WAY = ("bandwidth", "link_share", "memory", "request_rate", "throughput")
 _TOPICS = [
     *METRICS,
     *lexicon.COMPLEMENTS,
-    *("ttft", "e2e", "itl", "bandwidth", "bandwidth", "request_rate", "link_share", "latency"),
+    *("ttft", "e2e", "itl", "bandwidth", "request_rate", "latency"),
+    *_EITHER_WAY * 2,
     *("unsupported_fraction", "unsupported_time", "unsupported_size"),
 ]
 _VALUES = {
@@ -37,7 +39,7 @@ _VALUES = {
     "bandwidth": "2 Gbps",
 }
 # These rules choose a new meaning to write about; the rules inside them keep it.
-_NEW_TOPIC = {"wish", "also", "zh_wish", "background", "vague"}
+_NEW_TOPIC = {"wish", "also", "zh_wish", "background", "vague", "item", "pronoun_wish", "introduced", "zh_also"}
 _PIECE = re.compile(r"<(\w+)>")
 _CHOICE = re.compile(r"\{([^{}]*)\}")
 _LABELLED = re.compile(r"\[([^:\]]+):([^\]]*)\]")
@@ -54,16 +56,20 @@ class Word(NamedTuple):
 
 
 def sentences(seed: int) -> Iterator[list[Word]]:
-    writer = _Writer(random.Random(seed))
+    chance = random.Random(seed)
+    written = " ".join(line for rule in _grammar().values() for line in rule)
+    fillers = Fillers(chance, re.findall(r"(?<![\w<\[])[a-z]{4,}\b", written))
+    writer = _Writer(chance, fillers)
     while True:
-        yield _labelled(writer.write())
+        yield _roughened(_labelled(writer.write()), chance, fillers)
 
 
 class _Writer:
-    def __init__(self, chance: random.Random) -> None:
+    def __init__(self, chance: random.Random, fillers: Fillers) -> None:
         self._chance = chance
         self._rules = _grammar()
-        self._common_classes = sorted(COMMON_CLASSES)
+        self._fillers = fillers
+        self._random_words = {"N": fillers.noun, "verbed": fillers.past_verb, "adverb": fillers.adverb}
 
     def write(self) -> str:
         while True:
@@ -85,7 +91,10 @@ class _Writer:
 
     def _piece(self, name: str, topic: str, op: str) -> str:
         if name == "C":
-            return f"[class:{self._class_name()}]"
+            listed = self._chance.random() < 0.25
+            return f"[class:{self._piece('class_word', topic, op) if listed else self._fillers.class_name()}]"
+        if name in self._random_words:
+            return self._random_words[name]()
         if name in ("Q", "U", "X", "L", "H"):
             role = {"Q": op, "U": natural_op(topic) or "unstated", "X": "context", "L": ">=", "H": "<="}[name]
             value = "0.5" if self._chance.random() < 0.04 else self._expand(_VALUES[topic], topic, op)
@@ -94,8 +103,10 @@ class _Writer:
             return self._piece(f"{name}_time", topic, op) if topic in (*lexicon.TIMES, "latency") else ""
         if name in _NEW_TOPIC or (name == "terse" and self._chance.random() < 0.7):
             topic, op = self._topic()
+        if name in ("shared", "again") and self._chance.random() < 0.3:
+            topic, op = self._chance.choice(_EITHER_WAY), self._chance.choice(("<=", ">="))
         if name == "range":
-            topic = self._chance.choice(("bandwidth", "link_share", "memory", "request_rate", "throughput"))
+            topic = self._chance.choice(_EITHER_WAY)
         side = "le" if op == "<=" else "ge"
         if name == "says" and topic == "bandwidth" and self._chance.random() < 0.1:
             side = "unstated"
@@ -103,25 +114,30 @@ class _Writer:
         rule = self._rules[next((key for key in keys if key in self._rules), name)]
         return self._expand(self._chance.choice(rule), topic, op)
 
-    def _class_name(self) -> str:
-        """Invented names teach the model to know a class by its place in the sentence."""
-        draw = self._chance.random()
-        if draw < 0.4:
-            return self._chance.choice(self._common_classes)
-        if draw < 0.85:
-            return self._expand("<class_word>", "", "")
-        syllables = self._chance.randint(2, 3)
-        return "".join(self._chance.choice("bdfgklmnprstvz") + self._chance.choice("aeiou") for _ in range(syllables))
-
 
 def _grammar() -> dict[str, list[str]]:
     rules: dict[str, list[str]] = {}
-    for line in (files("intent.translate.model") / "grammar.txt").read_text(encoding="utf-8").splitlines():
-        if re.fullmatch(r"\w+:", line):
-            alternatives = rules[line[:-1]] = []
-        elif line and not line.startswith("#"):
-            alternatives.append(line)
+    for file in (files("intent.translate.model") / "grammar").iterdir():
+        for line in file.read_text(encoding="utf-8").splitlines():
+            if re.fullmatch(r"\w+:", line):
+                alternatives = rules[line[:-1]] = []
+            elif line and not line.startswith("#"):
+                alternatives.append(line)
     return rules
+
+
+def _roughened(words: list[Word], chance: random.Random, fillers: Fillers) -> list[Word]:
+    """People drop small words, add others and mistype; none of that changes a label."""
+    at, draw = chance.randrange(len(words)), chance.random()
+    word = words[at]
+    if draw < 0.1:
+        return [each for each in words if each.shown not in ("the", "a", "is", "be", "its", "our")] or words
+    if draw < 0.2 and word.tag == "other":
+        return [*words[:at], Word(fillers.adverb(), tag="other"), *words[at:]]
+    if draw < 0.5 and word.tag == "other" and len(word.shown) > 3:
+        slip = chance.randrange(1, len(word.shown))
+        return [*words[:at], word._replace(shown=word.shown[:slip] + word.shown[slip + 1 :]), *words[at + 1 :]]
+    return words
 
 
 def _labelled(marked: str) -> list[Word]:

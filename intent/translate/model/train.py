@@ -2,6 +2,8 @@
 
 import random
 import time
+from collections import deque
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -11,25 +13,31 @@ from torch import Tensor
 from torch.nn import functional
 
 from intent.translate.model.labels import MEANINGS, ROLES, TAGS
-from intent.translate.model.network import OUTPUTS, TUNED, Network
+from intent.translate.model.network import OUTPUTS, TUNED, Network, read_changes, write_changes
 from intent.translate.model.sentences import Word, sentences
 
 BATCH = 16
+SNAPSHOT_STEPS, AVERAGED = 50, 10
 _UNLABELLED = -100
 
 
-def train(count: int = 26000, seed: int = 1, out: Path = TUNED) -> None:
-    """Tune on COUNT generated sentences. Each is seen once, so the running loss is also the loss on unseen ones."""
+def train(count: int = 64000, steps: int = 2500, seed: int = 1, out: Path = TUNED) -> None:
+    """Tune for STEPS batches out of COUNT generated sentences. None is seen twice, so the loss is that on unseen ones.
+
+    The learning rate would reach zero at the last batch. To save time the run stops earlier, and the mean of its last
+    snapshots takes the place of the slow steps.
+    """
     torch.set_num_threads(1)
     network, batches = Network(), _batches(count, seed)
     original = {name: weight.clone() for name, weight in network.tunable().items()}
     network.weights |= {name: weight.clone().requires_grad_() for name, weight in original.items()}
     head = [weight for name, weight in network.tunable().items() if name.startswith("head.")]
     body = [weight for name, weight in network.tunable().items() if not name.startswith("head.")]
-    optimizer = torch.optim.Adam([{"params": head, "lr": 4e-3}, {"params": body, "lr": 3e-4}], fused=True)
+    optimizer = torch.optim.Adam([{"params": head, "lr": 4e-3}, {"params": body, "lr": 2e-4}], fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 30, 1 - step / len(batches)))
-    losses = []
-    for step, batch in enumerate(batches, 1):
+    losses, snapshots = [], deque[dict[str, Tensor]](maxlen=AVERAGED)
+    steps = min(steps, len(batches))
+    for step, batch in enumerate(batches[:steps], 1):
         loss = _loss(network, batch)
         torch.autograd.backward(loss)
         torch.nn.utils.clip_grad_norm_(head + body, 1.0)
@@ -37,12 +45,16 @@ def train(count: int = 26000, seed: int = 1, out: Path = TUNED) -> None:
         optimizer.zero_grad()
         schedule.step()
         losses.append(loss.item())
-        if step % 50 == 0 or step == len(batches):
-            network.save_changes(original, out)
-            recent = losses[-50:]
-            typer.echo(
-                f"step {step}/{len(batches)}  loss {sum(recent) / len(recent):.3f}  {time.process_time():.0f} CPU-s"
-            )
+        if step % SNAPSHOT_STEPS == 0 or step == steps:
+            write_changes({name: weight.detach() - original[name] for name, weight in network.tunable().items()}, out)
+            snapshots.append(read_changes(out))
+            recent = losses[-SNAPSHOT_STEPS:]
+            typer.echo(f"step {step}/{steps}  loss {sum(recent) / len(recent):.3f}  {time.process_time():.0f} CPU-s")
+    write_changes(mean_of(snapshots), out)
+
+
+def mean_of(snapshots: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
+    return {name: torch.stack([snapshot[name] for snapshot in snapshots]).mean(0) for name in snapshots[0]}
 
 
 def _batches(count: int, seed: int) -> list[list[list[Word]]]:
@@ -58,7 +70,7 @@ def _loss(network: Network, batch: list[list[Word]]) -> Tensor:
     logits = torch.split(network.logits([[word.shown for word in sentence] for sentence in batch]), [*OUTPUTS], dim=-1)
     labels = ([word.meaning for word in words], [word.role for word in words], [word.tag for word in words])
     total = torch.zeros(())
-    for scores, names, wanted, weight in zip(logits, (MEANINGS, ROLES, TAGS), labels, (1, 1, 0.5), strict=True):
+    for scores, names, wanted, weight in zip(logits, (MEANINGS, ROLES, TAGS), labels, (1, 1, 1), strict=True):
         targets = torch.tensor([names.index(label) if label else _UNLABELLED for label in wanted])
         total = total + weight * functional.cross_entropy(scores, targets, reduction="sum")
     return total / len(batch)

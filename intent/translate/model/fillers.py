@@ -1,0 +1,53 @@
+"""Random words for the grammar's slots.
+
+Any word may name a class, and the same words also stand where they name none. So the model can tell a class only by
+its place in the sentence, which is what carries over to names that it has never seen.
+"""
+
+import random
+from collections.abc import Collection
+
+from intent.translate.model.network import vocabulary
+from intent.translate.spelling import COMMON_CLASSES, EVERYDAY, KEYWORDS, is_ordinary
+
+_AFFIXES = ("{}s", "{}s", "{}er", "{}er", "{}ing", "{}up", "{}out", "{}over", "{}bot", "re{}", "pre{}", "auto{}")
+_COMMONEST = 14000  # the rest are mostly surnames and places
+
+
+class Fillers:
+    def __init__(self, chance: random.Random, grammar_words: Collection[str]) -> None:
+        """The grammar's own words also serve as classes, or the model would learn that they never are."""
+        self._chance = chance
+        words = [word for word in vocabulary()[:_COMMONEST] if len(word) > 2 and not is_ordinary(word)]
+        self._adverbs = [word for word in words if word.endswith(("ally", "ously", "ately", "ntly", "fully", "tely"))]
+        self._past_verbs = [word for word in words if word.endswith("ed") and len(word) > 5]
+        self._nouns = [word for word in words if not word.endswith(("ly", "ed"))]
+        self._usual, self._everyday = sorted(COMMON_CLASSES), sorted(EVERYDAY)
+        self._own = sorted(word for word in {*grammar_words} - {*KEYWORDS} if not is_ordinary(word))
+
+    def adverb(self) -> str:
+        return self._chance.choice(self._adverbs)
+
+    def past_verb(self) -> str:
+        return self._chance.choice(self._past_verbs)
+
+    def noun(self) -> str:
+        """Or an adjective or a verb: the vocabulary does not say."""
+        return self._chance.choice(self._nouns)
+
+    def class_name(self) -> str:
+        draw, choice = self._chance.random(), self._chance.choice
+        if draw < 0.17:
+            return choice(self._usual)
+        if draw < 0.24:
+            return choice(self._everyday) + choice(("", "", "s"))
+        if draw < 0.3:
+            return choice(self._own)
+        if draw < 0.7:
+            return self.noun()
+        if draw < 0.82:
+            stem = choice((self.noun(), choice(self._own), choice(self._everyday)))
+            return choice(_AFFIXES).format(stem)
+        if draw < 0.93:
+            return choice((self.noun(), choice(self._usual))) + choice(("", "", "-", "_")) + self.noun()
+        return "".join(choice("bdfgklmnprstvz") + choice("aeiou") for _ in range(self._chance.randint(2, 3)))
