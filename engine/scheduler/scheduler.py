@@ -105,7 +105,7 @@ class Scheduler:
     def configure(
         self, knobs: WorkerKnobs, block_bytes: int | None = None, host_block_bytes: int | None = None
     ) -> None:
-        """Change knobs. A new format of KV comes with the new sizes of a block, on the device and on the host."""
+        """Change knobs. A new format of KV comes with the new sizes of a block."""
         if (knobs.kv_format, knobs.packs("host")) != (self.knobs.kv_format, self.knobs.packs("host")):
             self.cache.forget()  # converted KV is not what its key says
         if block_bytes:

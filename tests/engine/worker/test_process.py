@@ -164,6 +164,31 @@ def test_kv_may_come_first_and_only_missing_blocks_cross(worker, prefiller, tiny
     assert sent.cached_tokens == 64
 
 
+def test_a_prompt_in_many_parts_arrives_whole_and_its_prefix_can_then_be_fetched(worker, prefiller, tiny):
+    tokens, address = prompt(700, seed=11), worker.info.kv_address
+    prefiller.process.configure(token_budget=80)
+    worker.process.report()
+    worker.send(submit("parts", tokens, 4, awaits_kv=True)), prefiller.send(submit("parts", tokens, send_to=address))
+    assert prefiller.finish("parts").transfer_bytes == 44 * BLOCK_BYTES
+    expected = run(new_engine(tiny), submit("a", tokens, 4))["a"].tokens
+    assert worker.finish("parts").tokens == expected
+    assert sum(step.tokens for step in worker.process.report().steps) == 4
+    worker.process.configure(device_tier_bytes=BLOCK_BYTES), worker.process.configure()
+    worker.send(submit("fetch", tokens, 4, awaits_kv=True))
+    prefiller.send(submit("fetch", tokens[:688], send_to=address, cached_only=True))
+    assert (worker.finish("fetch").cached_tokens, worker.results["fetch"].tokens) == (688, expected)
+
+
+def test_a_part_that_is_declined_ends_the_prefill_and_the_prompt_is_recomputed(worker, prefiller):
+    tokens = prompt(4000, seed=12)
+    prefiller.process.configure(token_budget=80, wire_kv_format="int8")
+    worker.send(submit("late", tokens, 1, awaits_kv=True))
+    prefiller.send(submit("late", tokens, send_to=worker.info.kv_address))
+    assert "the workers differ" in prefiller.finish("late").error
+    worker.send(Recompute("late"))
+    assert (worker.finish("late").finish, worker.results["late"].cached_tokens) == ("length", 0)
+
+
 def test_formats_that_differ_end_in_recompute(worker, prefiller, tiny):
     prefiller.process.configure(weights="int4")
     name, prefill, decode = split(worker, prompt(50, seed=8))
