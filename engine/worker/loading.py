@@ -18,6 +18,8 @@ from engine.reports import FormatProfile, WorkerInfo
 from engine.sampling.schema import Schemas
 from engine.worker.control import read_knobs
 
+_SLOWER = 1.2  # well beyond noise, since workers that pass KV must all come to the same default
+
 
 class Loaded(NamedTuple):
     engine: Engine
@@ -32,6 +34,10 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     model = Model.load(path, arguments.device, pinned, arguments.threads)
     knobs = WorkerKnobs(**model.formats.model_dump() | pins)
     measured = profiles(model, path, knobs, arguments.quality_text, pins)
+    if not Formats.model_fields.keys() & pins:
+        default = _default(measured)
+        measured.sort(key=lambda profile: profile is not default)
+        knobs = WorkerKnobs(**default.formats | pins)
     model.set_formats(knobs)
     audit = kv_audit(model, path, arguments.quality_text)
     model.set_cache(_blocks(model, measured, arguments.device_tier_bytes))
@@ -53,6 +59,13 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         host_memory_bytes=_available_memory(),
     )
     return Loaded(engine, info, Schemas(path, model.architecture.vocab))
+
+
+def _default(measured: list[FormatProfile]) -> FormatProfile:
+    """The smallest formats that compute exactly what the first ones do, and are not slower at it."""
+    most_s = _SLOWER * measured[0].steps[0].seconds
+    exact = [profile for profile in measured if not profile.kl and profile.steps[0].seconds <= most_s]
+    return min(exact, key=lambda profile: profile.weight_bytes)
 
 
 def _available_memory() -> int:
