@@ -13,7 +13,7 @@ from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.metrics import ClassWindow, Metrics
-from planner.kv import lossy, shares
+from planner.kv import curves, lossy, shares
 from planner.links.compile import link_class
 from planner.site import Site
 
@@ -122,9 +122,15 @@ def _error_rate(q: _Question) -> Reading:
 
 def _cache_hit_rate(q: _Question) -> Reading:
     counts = q.traffic.counts
-    if counts["completed"] < MIN_SAMPLES or not counts["prompt_tokens"]:
-        return _too_few(counts["completed"])
-    return Reading(counts["cached_tokens"] / counts["prompt_tokens"], counts["completed"])
+    if counts["completed"] >= MIN_SAMPLES and counts["prompt_tokens"]:
+        return Reading(counts["cached_tokens"] / counts["prompt_tokens"], counts["completed"])
+    # Misses can make the queue longer than the window. Then it goes by the prompts that began in the window.
+    prefillers = [name for name, info in q.site.workers.items() if info.role != "decode"]
+    reports = (report for name in prefillers for report in q.metrics.of_worker(name, q.since + 1))
+    begun = curves.total(reports, q.intent.traffic_class)
+    if begun.prompts >= MIN_SAMPLES and _queued(q.traffic):
+        return Reading(begun.cached / begun.tokens, begun.prompts)
+    return _too_few(counts["completed"])
 
 
 def _quality_loss(q: _Question) -> Reading:

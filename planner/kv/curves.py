@@ -55,7 +55,7 @@ def of_class(
     found = {}
     for worker, knobs in configuration.workers.items():
         reports = metrics.of_worker(worker, metrics.now - max(window_s, SHORTEST_S))
-        if site.workers[worker].role != "decode" and (reuse := _total(reports, traffic_class)).tokens:
+        if site.workers[worker].role != "decode" and (reuse := total(reports, traffic_class)).tokens:
             found[worker] = WorkingSet(reuse, knobs, _efficiency(site, worker, knobs, traffic_class, reports))
     return found
 
@@ -102,6 +102,19 @@ def strain(target: float, value: float) -> float:
     return odds(target) / odds(value) / _SAFE_ODDS
 
 
+def total(reports: Iterable[WorkerReport], traffic_class: str) -> Reuse:
+    found, shared, own = Reuse(), Counter[int](), Counter[int]()
+    for report in reports:
+        if (load := report.classes.get(traffic_class)) and load.reuse:
+            found.prompts += load.reuse.prompts
+            found.tokens += load.reuse.tokens
+            found.cached += load.reuse.cached
+            shared.update(load.reuse.shared)
+            own.update(load.reuse.own)
+    found.shared, found.own = shared, own
+    return found
+
+
 def _hits(site: Site, worker: str, knobs: WorkerKnobs, traffic_class: str, working_set: WorkingSet) -> int:
     size, own = room.block_bytes(site, worker, knobs), knobs.of(traffic_class)
     on_host, on_disk = (room.block_bytes(site, worker, knobs, place) for place in ("host", "disk"))
@@ -118,7 +131,7 @@ def _efficiency(site: Site, worker: str, knobs: WorkerKnobs, traffic_class: str,
     sizes = [tier.capacity_bytes for tier in reports[-1].tiers]
     same = [report for report in reports if [tier.capacity_bytes for tier in report.tiers] == sizes]
     overflowed = next((index for index, report in enumerate(same) if _overflows(report)), len(same))
-    reuse, efficiency = _total(same[overflowed:], traffic_class), 1.0
+    reuse, efficiency = total(same[overflowed:], traffic_class), 1.0
     while reuse.prompts >= LEAST_PROMPTS and efficiency > _LEAST_EFFICIENCY:
         expected = _hits(site, worker, knobs, traffic_class, WorkingSet(reuse, knobs, efficiency))
         if expected <= reuse.cached + _SAME_RATE * reuse.tokens:
@@ -130,19 +143,6 @@ def _efficiency(site: Site, worker: str, knobs: WorkerKnobs, traffic_class: str,
 def _overflows(report: WorkerReport) -> bool:
     disk = next((tier for tier in report.tiers if tier.tier == "disk"), None)
     return bool(report.evicted_blocks) and (disk is None or disk.used_bytes >= 0.9 * disk.capacity_bytes)
-
-
-def _total(reports: Iterable[WorkerReport], traffic_class: str) -> Reuse:
-    total, shared, own = Reuse(), Counter[int](), Counter[int]()
-    for report in reports:
-        if (load := report.classes.get(traffic_class)) and load.reuse:
-            total.prompts += load.reuse.prompts
-            total.tokens += load.reuse.tokens
-            total.cached += load.reuse.cached
-            shared.update(load.reuse.shared)
-            own.update(load.reuse.own)
-    total.shared, total.own = shared, own
-    return total
 
 
 def _within(tokens_by_size: Mapping[int, int], blocks: float) -> int:

@@ -100,6 +100,19 @@ def test_a_larger_tier_is_kept_though_conversations_come_back_only_after_its_tri
     assert ({plan.outcome for plan in world.chosen}, world.status("agents").state) == ({"confirmed"}, "met")
 
 
+def test_a_hit_rate_is_judged_and_mended_when_misses_have_made_the_queue_longer_than_the_window(tmp_path):
+    world = CacheWorld(tmp_path)
+    world.periodic["agents"], world.slowdown = (1.0, HISTORY + NEWS, 1), lambda knobs: 6
+    world.controller.amend([intent("agents")])
+    world.controller.set_frozen(True)
+    world.run(150)
+    world.controller.amend([intent("agents", "cache_hit_rate >= 70%")])
+    assert (world.ttfts("agents", 60), world.status("agents").state) == ([], "violated")
+    world.controller.set_frozen(False)
+    world.run(120)
+    assert (world.status("agents").state, world.hit_rate(12)) == ("met", 0.8)
+
+
 def test_more_than_the_prompts_repeat_is_infeasible_with_the_most_that_they_do(tmp_path):
     world = stating(tmp_path, "cache_hit_rate >= 95%")
     (objective,) = world.status("agents").objectives
