@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from datetime import datetime
 
 from intent.objective import Objective
@@ -95,7 +96,9 @@ class Assurance:
                 if limit := idle_limit(site, intents, objective, demand, slowdown) or memory_limit(site, intents, *key):
                     self._below_floor[key] = limit
                 elif limit := sizing.out_of_reach(site, intents, configuration, sets, *key):
-                    self._beyond_cache[key] = limit
+                    # The reading may be of a later, better part of the window.
+                    observed = self.reading(desired, intent, objective).value or 0
+                    self._beyond_cache[key] = replace(limit, achievable=max(limit.achievable, observed))
 
     def plot(self, at: datetime, desired: Desired, statuses: list[IntentStatus]) -> None:
         """Add a point to each objective's series."""

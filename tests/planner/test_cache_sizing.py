@@ -120,6 +120,15 @@ def test_more_than_the_prompts_repeat_is_infeasible_with_the_most_that_they_do(t
     assert "repeats" in objective.reason
 
 
+def test_what_is_called_achievable_is_never_less_than_what_is_observed(tmp_path):
+    world, pairs = CacheWorld(tmp_path), []
+    world.controller.amend([intent("agents", "cache_hit_rate >= 95%")])
+    for _ in range(60):
+        world.run(1)
+        pairs += [(o.observed, o.achievable) for o in world.status("agents").objectives if o.state == "infeasible"]
+    assert max(pairs)[0] > 0.7 and all(observed <= achievable for observed, achievable in pairs)
+
+
 @pytest.mark.parametrize("by", ["the cluster file", "a memory cap"])
 def test_a_limit_on_the_tiers_is_kept_and_named(tmp_path, by):
     cap = [intent("default", f"memory <= {10**8 + 60 * BLOCK}B")] * (by == "a memory cap")
