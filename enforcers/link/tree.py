@@ -77,7 +77,8 @@ def build_tree(policy: LinkPolicy, rate_bit_s: int | None = None) -> Tree:
     rate = max(rate_bit_s or policy.rate_bit_s, MIN_RATE_BIT_S)
     # Peers take equal turns only if a turn holds a whole offloaded packet; on a slow link that turn is too long.
     quantum = min(max(policy.rate_bit_s // 8 // 200, 2 * FRAME_BYTES), OFFLOAD_BYTES)
-    classes = {ROOT_MINOR: _htb_class(0, rate, rate, quantum, 0)}
+    # The kernel neither uses nor changes the quantum of a class that has children, so the root's is always the same.
+    classes = {ROOT_MINOR: _htb_class(0, rate, rate, OFFLOAD_BYTES, 0)}
     queues, names = {}, {}
     for name, (assured, ceiling, level) in sorted(limits(policy, rate).items()):
         queue = _queue(policy.classes.get(name, LinkClass()).queue_s, ceiling)

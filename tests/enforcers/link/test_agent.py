@@ -119,6 +119,12 @@ def test_an_interface_that_goes_down_or_is_made_anew_is_shaped_again(lab, agent)
     assert lab.sender.tree() == build_tree(SIMPLE)
 
 
+def test_a_tree_whose_rate_changed_in_place_reads_back_as_it_was_asked_for(lab, agent):
+    agent.configure(SIMPLE)
+    agent.configure(RICH)
+    assert lab.sender.tree() == build_tree(RICH)
+
+
 def test_a_policy_on_probation_expires_and_a_bad_one_changes_nothing(lab, agent):
     assert wire.call(agent.control, "knobs", dict | None) is None
     agent.configure(SIMPLE)
