@@ -6,9 +6,9 @@ from enforcers.config import link_target
 from enforcers.link.commands import tc_commands
 from intent.schema import Intent
 from intent.units import show
-from intent.vocabulary import LINK_METRICS
+from intent.vocabulary import DEFAULT_CLASS, LINK_METRICS
 from planner.assurance.metrics import Metrics
-from planner.assurance.reach import idle_limit, memory_limit
+from planner.assurance.reach import proven_limit
 from planner.desired import Desired
 from planner.kv import lossy
 from planner.loop.situation import observe_twin
@@ -43,12 +43,12 @@ def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
         on_links = intent.match or any(objective.metric in LINK_METRICS for objective in intent.objectives)
         if on_links and not site.cluster.links:
             yield f"{intent.name}: the cluster has no links, so nothing is shaped"
+        elif on_links and not (intent.match or site.kv_ports or intent.traffic_class == DEFAULT_CLASS):
+            yield f"{intent.name}: no KV crosses a link, so none of its packets is shaped; give it a match"
         for objective in intent.objectives:
             if objective.metric not in LINK_METRICS and not site.workers:
                 yield f"{intent.name}: the cluster has no workers, so {objective.metric} cannot be judged"
-            elif limit := idle_limit(site, desired.intents, objective, None, 1) or memory_limit(
-                site, desired.intents, intent.traffic_class, objective
-            ):
+            elif limit := proven_limit(site, desired.intents, intent.traffic_class, objective):
                 best = show(objective.metric, limit.achievable, 2)
                 yield f"{intent.name}: {objective} is out of reach; {best} is achievable: {limit.reason}"
             elif objective.metric == "quality_loss" and objective.value > budgets[strictest]:
