@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 from tui.desk import Desk, cause_of
 
 STALE_AFTER_S = 5.0
+RETRY_S = 5.0  # at the latest, for a feed that rests between its questions
 
 _Answer = TypeVar("_Answer")
 
@@ -28,7 +29,7 @@ class Feed(Generic[_Answer]):
     ) -> None:
         self._desk, self._question, self._show, self._changed, self._rest_s = desk, question, show, changed, rest_s
         self.error = ""
-        self._answered_at = -math.inf
+        self._answered_at = self._settled_at = -math.inf
         self._asking = self._again = False
 
     @property
@@ -39,10 +40,11 @@ class Feed(Generic[_Answer]):
     def stale_s(self) -> float | None:
         """The age of the last answer, once it can no longer be trusted."""
         age_s = time.monotonic() - self._answered_at
-        return age_s if self.answered and (self.error or age_s > self._rest_s + STALE_AFTER_S) else None
+        return age_s if self.answered and (self.error or age_s > 2 * self._rest_s + STALE_AFTER_S) else None
 
     def poll(self) -> None:
-        if not self._asking and time.monotonic() - self._answered_at >= self._rest_s:
+        rest_s = min(self._rest_s, RETRY_S) if self.error else self._rest_s
+        if not self._asking and time.monotonic() - self._settled_at >= rest_s:
             self.refresh()
 
     def refresh(self) -> None:
@@ -58,7 +60,7 @@ class Feed(Generic[_Answer]):
         self._settle("")
 
     def _settle(self, error: str) -> None:
-        self._asking, self.error = False, error
+        self._asking, self.error, self._settled_at = False, error, time.monotonic()
         self._changed()
         if self._again:
             self.refresh()

@@ -25,6 +25,7 @@ KEYS = [
     Binding("u", "resume", "resume", tooltip="Let the planner act again"),
     Binding("slash", "filter", "filter", priority=True, tooltip="Keep the rows that hold these words, and no !word"),
     Binding("colon,ctrl+p", "palette", "command", priority=True, tooltip="Find a view, a command or an intent by name"),
+    Binding("ctrl+r", "reload", "reload", show=False, tooltip="Ask for the open view again now"),
     Binding("escape", "back", "back", show=False, tooltip="Clear the filter, or go back to the live view"),
     Binding("question_mark", "help", "help", tooltip="List the keys"),
     Binding("q", "app.quit", "quit", tooltip="Leave the console"),

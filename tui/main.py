@@ -94,6 +94,9 @@ class Main(Shell):
             self.view.plots.next_span()
             self.view.feed.refresh()
 
+    def action_reload(self) -> None:
+        self.view.feed.refresh()
+
     def action_new(self) -> None:
         actions.new(self.desk)
 

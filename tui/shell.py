@@ -122,4 +122,5 @@ class Shell(Screen[None]):
             self._news_timer.stop()
         self._news_timer = self.set_timer(NEWS_S, lambda: self.news.show(Text()))
         self.status.refresh()
-        self.view.feed.refresh()
+        if not self.view.REST_S:
+            self.view.feed.refresh()

@@ -26,7 +26,7 @@ class View(Vertical, Generic[Answer]):
     ABOUT: ClassVar[str]
     EMPTY: ClassVar[str]
     ACTIONS: ClassVar[frozenset[str]] = frozenset()  # of those that need a chosen intent
-    REST_S: ClassVar[float] = 0.0
+    REST_S: ClassVar[float] = 0.0  # between questions that cost the server something
 
     def __init__(self, desk: Desk, table: LiveTable) -> None:
         super().__init__(id=self.NAME)
@@ -42,7 +42,7 @@ class View(Vertical, Generic[Answer]):
         raise NotImplementedError
 
     def show_chosen(self) -> None:
-        raise NotImplementedError
+        """Whenever the row under the cursor may have changed."""
 
     def show_status(self, status: Status) -> None:
         """Every status, while the view is open."""
