@@ -1,5 +1,6 @@
 """What exists: the model, the workers, the links, and how far the planner may go."""
 
+import hashlib
 import re
 from collections import Counter
 from pathlib import Path
@@ -49,6 +50,8 @@ def _variable(written: str) -> str:
 def _digest(written: str) -> str:
     if not re.fullmatch(r"[0-9a-fA-F]{64}", written):
         raise InputError("sha256 must be 64 hexadecimal digits: the digest of the key, not the key")
+    if written.lower() == hashlib.sha256().hexdigest():
+        raise InputError("that is the digest of an empty key; check the command that made it")
     return written.lower()
 
 

@@ -141,6 +141,8 @@ class Intent(Spec):
         spec = {"class": self.traffic_class} | self.model_dump(
             mode="json", by_alias=True, exclude={"name", "traffic_class"}, exclude_defaults=True
         )
+        if self.untranslated and "traffic_class" not in self.model_fields_set:
+            del spec["class"]  # the text may name another
         if "window" in spec:
             spec["window"] = f"{self.window_s!r}".removesuffix(".0") + "s"
         if self.objectives:

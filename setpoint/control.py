@@ -59,6 +59,7 @@ class ControlPlane:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="control")
         self._ticked_at = time.monotonic()
+        self._survey()
 
     def start(self) -> None:
         self._thread.start()
@@ -83,14 +84,11 @@ class ControlPlane:
         return self._controller.assurance.series(seconds, set(names))
 
     def workers(self) -> list[Worker]:
-        with self.controller() as controller:
-            in_force = controller.in_force
-            return overview.workers(in_force.site, in_force.configuration, controller.assurance.metrics)
+        """As of the last tick, like the status, so that no reader waits for a slow change."""
+        return self._workers
 
     def links(self) -> list[Link]:
-        with self.controller() as controller:
-            in_force = controller.in_force
-            return overview.links(in_force.site, in_force.configuration, controller.assurance.metrics)
+        return self._links
 
     def intents(self) -> list[Intent]:
         return [each.intent for _, each in sorted(self._controller.desired.stored.items())]
@@ -162,8 +160,14 @@ class ControlPlane:
         reports = self._fleet.reports()
         with self.controller() as controller:
             controller.tick(reports)
+            self._survey()
         self._webhooks.observe(self._controller.status().intents)
         self._ticked_at = time.monotonic()
+
+    def _survey(self) -> None:
+        in_force, metrics = self._controller.in_force, self._controller.assurance.metrics
+        self._workers = overview.workers(in_force.site, in_force.configuration, metrics)
+        self._links = overview.links(in_force.site, in_force.configuration, metrics)
 
 
 def no_intent(name: str) -> Missing:

@@ -13,8 +13,6 @@ from setpoint.connection import is_loopback_host
 from setpoint.credentials import digest
 from setpoint.secrets import from_environment, write_private
 
-KEYS_FILE = "inference-keys.json"
-
 
 @dataclass(frozen=True)
 class Exposure:
@@ -27,8 +25,9 @@ class InferenceKeys:
     """Keeps the gateway's file of digests up to date with the cluster file's keys and those made over the API."""
 
     def __init__(self, cluster: Cluster, state: Path, host: str, open_inference: bool) -> None:
-        self.path, self._host = state / KEYS_FILE, host
-        self._must_have_keys = not (is_loopback_host(host) or open_inference)
+        self._host, self._must_have_keys = host, not (is_loopback_host(host) or open_inference)
+        # Two names, so that a start on loopback never opens an exposed gateway that an earlier server left running.
+        self.path = state / ("required-keys.json" if self._must_have_keys else "keys.json")
         self._stated: dict[str, str] = {}
         for spec in cluster.api_keys:
             known = spec.sha256 or digest(from_environment(spec.key_env or "", "an inference key").encode())

@@ -7,6 +7,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import httpx
@@ -54,7 +55,8 @@ class Webhook:
             except queue.Empty:
                 continue
             if (failure := self._deliver(body)) and not self._closing.is_set():
-                self._report(f"{self._name} missed a change of state: {failure}")
+                with suppress(OSError):  # a full disk must not end the deliveries
+                    self._report(f"{self._name} missed a change of state: {failure}")
 
     def _deliver(self, body: bytes) -> str | None:
         """Why it failed, if it did."""
@@ -63,7 +65,7 @@ class Webhook:
                 return None
             try:
                 status = self._post(body)
-            except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+            except (httpx.HTTPError, httpx.InvalidURL, UnicodeError, OSError) as error:
                 failure = f"it could not be reached ({type(error).__name__})"
                 continue
             failure = f"it answered HTTP {status}"

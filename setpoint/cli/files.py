@@ -1,6 +1,8 @@
 """Reads what -f names."""
 
 import sys
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -37,7 +39,7 @@ def read_file(name: str) -> File:
 
 
 def read_files(names: list[str] | None) -> list[File]:
-    """A folder stands for the YAML and JSON files directly in it."""
+    """A folder stands for the YAML and JSON files in it, at any depth."""
     if not names:
         raise InputError("name a file with -f FILE, or standard input with -f -")
     paths = dict.fromkeys(path for name in names for path in _expand(name))
@@ -68,8 +70,21 @@ def as_one(files: list[File]) -> File:
 def _expand(name: str) -> list[str]:
     if name in ("-", "") or not Path(name).is_dir():
         return [name]
-    visible = (path for path in Path(name).iterdir() if not path.name.startswith(".") and path.is_file())
-    found = sorted(str(path) for path in visible if path.suffix.lower() in _SUFFIXES)
+    found = sorted(islice(_walk(Path(name)), MAX_FILES + 1))
     if not found:
         raise InputError(f"the folder holds no {', '.join(_SUFFIXES)} file", name)
     return found
+
+
+def _walk(folder: Path) -> Iterator[str]:
+    """What cannot be read is an error and is never skipped, or --prune would delete its intents."""
+    try:
+        paths = [path for path in folder.iterdir() if not path.name.startswith(".")]
+    except OSError as error:
+        raise InputError(f"{error.strerror}; check the path", str(folder)) from None
+    for path in paths:
+        if path.is_dir():
+            if path.resolve() not in (folder.resolve(), *folder.resolve().parents):  # a link back would never end
+                yield from _walk(path)
+        elif path.suffix.lower() in _SUFFIXES and not path.name.endswith(".schema.json"):
+            yield str(path)

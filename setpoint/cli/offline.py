@@ -14,11 +14,12 @@ def validate(files: Files = None, as_json: Json = False) -> None:
       cat chat.yaml | setpoint validate -f - --json
     """
     from intent.documents import read_cluster
-    from setpoint.pins import check_pin
 
     given = read_files(files)
     clusters = [file for file in given if _is_cluster(file)]
     for cluster in clusters:
+        from setpoint.pins import check_pin
+
         read_cluster(cluster.data, cluster.source, check_pin)
     intents = intents_of([file for file in given if file not in clusters])
     if as_json:

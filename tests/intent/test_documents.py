@@ -1,4 +1,5 @@
 import codecs
+import hashlib
 import json
 from pathlib import Path
 
@@ -147,6 +148,7 @@ def test_no_workers_key_means_one_worker_and_an_empty_list_means_none():
         ("apiKeys: [{class: chat}]", "either keyEnv or sha256"),
         ("apiKeys: [{class: chat, keyEnv: sk-secret}]", "not hold the key$"),
         ("apiKeys: [{class: chat, sha256: secret}]", "not the key$"),
+        (f"apiKeys: [{{class: chat, sha256: {hashlib.sha256().hexdigest()}}}]", "an empty key"),
         ("webhooks: [{secretEnv: S}]", "either url or urlEnv"),
         ("costPerHour: -1", "costPerHour"),
     ],

@@ -35,6 +35,12 @@ def test_revoking_the_last_key_shuts_the_port_also_after_a_restart(tmp_path):
     assert ring() == published(tmp_path)[1]() == {"required": True, "classes": {}}
 
 
+def test_a_start_on_loopback_leaves_the_keys_of_an_exposed_gateway_alone(tmp_path):
+    _, exposed = published(tmp_path, apiKeys=[{"class": "chat", "sha256": DIGEST}])
+    published(tmp_path, "127.0.0.1")
+    assert exposed() == {"required": True, "classes": {DIGEST: "chat"}}
+
+
 def test_one_key_for_two_classes_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("KEY", "key\r\n")
     with pytest.raises(InputError, match="classes a and b have the same API key"):

@@ -30,8 +30,12 @@ def test_validate_reads_files_folders_and_standard_input(cli, write):
     text = write("chat.yaml", "chat").read_text()
     assert cli("validate", "-f", "-", "--json", stdin=text).json == {"intents": [CHAT]}
     write("more/b.yml", "b"), write("more/a.yaml", "a"), write("more/.hidden.yaml", "c")
+    (write("more/team/d.yaml", "d").parent / "up").symlink_to("..")
+    Path("more/setpoint.schema.json").write_text(cli("schema").out)
     ran = cli("validate", "-f", "chat.yaml", "-f", "more", "--json")
-    assert [intent["name"] for intent in ran.json["intents"]] == ["chat", "a", "b"]
+    assert [intent["name"] for intent in ran.json["intents"]] == ["chat", "a", "b", "d"]
+    Path("more/lost.yaml").symlink_to("nowhere")
+    assert "more/lost.yaml: No such file" in cli("validate", "-f", "more").err
 
 
 def test_validate_names_the_bad_file_and_sees_contradictions_between_files(cli, write):

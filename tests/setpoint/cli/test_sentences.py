@@ -127,6 +127,11 @@ def test_a_correction_and_a_stored_reading_outlast_a_restart(client, endpoint, s
     assert "question" in client.translate(UNCLEAR)
 
 
+def test_a_text_names_its_class_in_a_folder_as_it_does_alone(client, cli, write):
+    write("all/a.yaml", "slo-1", "{text: voice itl under 50ms}"), write("all/b.yaml", "chat")
+    assert [each["class"] for each in cli("apply", "-f", "all", "--json").json["intents"]] == ["voice", "chat"]
+
+
 def test_a_correction_replaces_the_stored_reading_of_its_text(client, cli, write):
     write("chat.yaml", "chat", f"{{text: {CLEAR}}}"), write("meant.yaml", "chat", "{objectives: [e2e p99 <= 300ms]}")
     cli("apply", "-f", "chat.yaml"), cli("correct", CLEAR, "-f", "meant.yaml")
