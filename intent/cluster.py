@@ -17,6 +17,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 Role = Literal["both", "prefill", "decode"]
 Engine = Literal["embedded", "llama.cpp", "vllm", "sglang"]
+Routing = Literal["prefix", "least-loaded", "round-robin"]
 Mode = Literal["auto", "advise", "frozen"]
 
 
@@ -62,6 +63,7 @@ def _address(written: str) -> str:
     return written
 
 
+Size = Annotated[int, with_unit(parse_size), Field(ge=0)]
 Url = Annotated[str, AfterValidator(http_url)]
 Device = Annotated[str, _shaped(r"auto|cpu|cuda(:\d+)?", "is not a device; use auto, cpu, cuda or cuda:N", lower=True)]
 Interface = Annotated[str, _shaped(r"\w[\w.-]{0,14}", "is not an interface; use a name that `ip link` lists")]
@@ -82,6 +84,8 @@ class WorkerSpec(Spec):
     netns: Namespace | None = None
     kv_address: Annotated[str, AfterValidator(_address)] | None = None
     device_tier_bytes: Annotated[int, with_unit(parse_size), Field(gt=0)] | None = Field(None, alias="deviceTier")
+    max_host_tier_bytes: Size | None = Field(None, alias="maxHostTier")
+    max_disk_tier_bytes: Size = Field(0, alias="maxDiskTier")
 
     @model_validator(mode="after")
     def _url_goes_with_engine(self) -> Self:
@@ -160,6 +164,24 @@ class Cluster(Spec):
     planner: PlannerSpec = PlannerSpec()
     pin: dict[str, Any] = Field(default_factory=dict)
     quality_text: Path | None = None
+    disk_tier_path: Path | None = None
+    routing: Annotated[Routing, one_of(Routing, "routing")] = "prefix"
+    peer_fetch: bool = True
+    record_trace: Path | None = None
+
+    def kv_address_of(self, worker: WorkerSpec) -> str | None:
+        """Where it listens for KV, if any worker could send it some. Loopback reaches only its own namespace."""
+        peers = [each for each in self.workers if each.role == "both" and each is not worker]
+        fetches = worker.role == "both" and self.peer_fetch and self.routing == "prefix" and peers
+        if worker.role == "decode" or (fetches and all(each.netns == worker.netns for each in peers)):
+            return worker.kv_address or "127.0.0.1:0"
+        return worker.kv_address if fetches else None
+
+    @field_validator("pin")
+    @classmethod
+    def _sizes_may_have_units(cls, pin: dict[str, Any]) -> dict[str, Any]:
+        sizes = {knob: value for knob, value in pin.items() if knob.endswith("_bytes") and isinstance(value, str)}
+        return pin | {knob: parse_size(value) for knob, value in sizes.items()}
 
     @field_validator("workers")
     @classmethod

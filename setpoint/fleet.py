@@ -133,8 +133,9 @@ class Fleet:
             "device": worker.device,
             "threads": worker.threads or _threads(len(self.cluster.workers)),
             "requests": self._path(target, ".requests"),
-            "kv-listen": (worker.kv_address or "127.0.0.1:0") if worker.role == "decode" else None,
+            "kv-listen": self.cluster.kv_address_of(worker),
             "device-tier-bytes": worker.device_tier_bytes,
+            "disk-tier": (self.cluster.disk_tier_path or self._state / "kv").expanduser().absolute() / worker.name,
             "knobs": json.dumps(self.cluster.pin),
             "quality-text": self.cluster.quality_text,
         }
@@ -151,6 +152,9 @@ class Fleet:
         workers = [f"--worker={self._path(worker_target(each.name), '.requests')}" for each in self.cluster.workers]
         child = self._child(GATEWAY, "engine.gateway", [*_options(options), *workers])
         child.env = {"SETPOINT_PLANNER_KEY": self.planner_key}
+        if trace := self.cluster.record_trace:
+            child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
+            child.env = {**child.env, "SETPOINT_TRACE_KEY": kept_secret(self._state / "trace-key")}
         return child
 
     def _child(self, target: str, module: str, arguments: list[str]) -> Child:

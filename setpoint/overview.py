@@ -8,6 +8,7 @@ from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.reports import ClassLoad, WorkerReport
 from intent.cluster import LinkSpec
 from planner.assurance.metrics import Metrics
+from planner.kv import lossy, room
 from planner.overview import Link, Queue, Tier, Worker, WorkerClass
 from planner.site import Site
 
@@ -38,9 +39,9 @@ def _worker(site: Site, name: str, knobs: WorkerKnobs, metrics: Metrics) -> Work
     profile = site.profile(name, latest.formats_key if latest else knobs.key)
     classes = _classes(knobs, reports, seconds)
     block_bytes = BLOCK_TOKENS * profile.kv_bytes_per_token
-    device_bytes = info.device_blocks * block_bytes
+    device_bytes = room.device_blocks(site, name, knobs) * block_bytes
     held = max(device_bytes - latest.free_blocks * block_bytes, 0) if latest else None
-    hosted = max(latest.memory_bytes - profile.weight_bytes - device_bytes, 0) if latest else None
+    used = {tier.tier: tier.used_bytes for tier in latest.tiers} if latest else {}
     return Worker(
         name=name,
         role=info.role,
@@ -56,11 +57,12 @@ def _worker(site: Site, name: str, knobs: WorkerKnobs, metrics: Metrics) -> Work
         tokens_per_s=tokens / seconds,
         busy=min(busy_s / seconds, 1),
         formats=profile.formats,
-        quality_loss=profile.quality_loss,
+        quality_loss=lossy.quality_loss(site, name, latest.formats_key if latest else knobs.key, knobs.lossy_kv),
         memory_bytes=latest.memory_bytes if latest else None,
         tiers=[
             Tier(name="device", size_bytes=device_bytes, used_bytes=held),
-            Tier(name="host", size_bytes=knobs.host_tier_bytes, used_bytes=hosted if knobs.host_tier_bytes else 0),
+            Tier(name="host", size_bytes=knobs.host_tier_bytes, used_bytes=used.get("host")),
+            Tier(name="disk", size_bytes=knobs.disk_tier_bytes, used_bytes=used.get("disk")),
         ],
         hit_rate=_ratio(sum(each.cached_tokens for each in minute), sum(each.prompt_tokens for each in minute)),
         preemptions=sum(report.preemptions for report in reports),
@@ -80,7 +82,7 @@ def _classes(knobs: WorkerKnobs, reports: Sequence[WorkerReport], seconds: float
                 priority=knobs.of(name).priority,
                 running=now.running,
                 waiting=now.waiting,
-                kv_bytes=now.kv_bytes,
+                kv_bytes=now.device_bytes + now.host_bytes,
                 busy=min(busy_s / seconds, 1),
             )
         )

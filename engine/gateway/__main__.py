@@ -20,6 +20,7 @@ from engine.checkpoint import ModelError, fetch
 from engine.gateway import limits
 from engine.gateway.keys import Keys
 from engine.gateway.orders import Orders
+from engine.gateway.recorder import Recorder
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.workers import Worker
@@ -40,6 +41,7 @@ def main() -> None:
     workers = [Worker(path) for path in options.worker]
     planner_key = os.environ.get("SETPOINT_PLANNER_KEY")
     gateway = Gateway(options.model_name or options.model, orders, workers, planner_key, Keys(options.keys))
+    gateway.recorder = _recorder(options.record_trace) if options.record_trace else None
     heap.trim()
     gc.freeze()  # or every full collection walks all the modules, while every stream waits
     try:
@@ -67,7 +69,15 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--tls-key", type=Path)
     parser.add_argument("--control", type=Path, required=True, help="the socket for the control plane's calls")
     parser.add_argument("--worker", type=Path, nargs="*", action="extend", default=[], help="workers' request sockets")
+    parser.add_argument("--record-trace", type=Path, metavar="FILE", help="append the traffic, without its text")
     return parser.parse_args()
+
+
+def _recorder(path: Path) -> Recorder:
+    try:
+        return Recorder(path, os.environb.get(b"SETPOINT_TRACE_KEY") or os.urandom(32))
+    except OSError as error:
+        _give_up(f"can't record a trace in {path}: {error.strerror}; choose another recordTrace")
 
 
 def _listen(host: str, port: int) -> socket.socket:

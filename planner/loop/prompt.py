@@ -18,6 +18,7 @@ _CASES = (
     ("rag ttft p99 is 4s, target 2s.", "The path behind up delivers only 6Gbit/s of 10Gbit/s.", "path_followed"),
     ("eval throughput is 9/s, target 40/s.", "The floor is all that it gets under voice.", "floor_larger"),
     ("rag ttft p99 is 4s, target 2s.", "The chunks of prefill hold the worker for 900ms a step.", "chunks_shorter"),
+    ("rag cache_hit_rate is 20%, target 60%.", "The cache loses prefixes that come back.", "cache_larger"),
     ("api link_delay p50 is 9ms, target 6ms.", "The link is crowded by sync.", "link_reserved"),
     ("api e2e p50 is 9s, target 6s.", "The priority is the same as that of eval.", "priority_raised"),
     ("api e2e p50 is 9s, target 6s.", "The slots of the batch are all taken.", "slots_added"),

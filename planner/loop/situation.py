@@ -14,6 +14,7 @@ from intent.vocabulary import LATENCY_METRICS, RANK
 from planner.assurance.judge import label, state_of
 from planner.assurance.metrics import Metrics
 from planner.assurance.readings import Reading
+from planner.kv import curves, sizing
 from planner.loop import recall
 from planner.plan import Plan
 from planner.site import Site
@@ -81,6 +82,11 @@ class Situation:
         return [goal for goal, reading in self.readings.items() if state_of(goal.objective, reading) == "violated"]
 
 
+def needs_cache(situation: Situation, goal: Goal) -> bool:
+    name, sets = goal.intent.traffic_class, situation.twin.working_sets
+    return sizing.would_help(situation.site, situation.configuration, sets, name, goal.objective)
+
+
 def slow_paths(configuration: Configuration, twin: Twin) -> list[str]:
     """Links whose queue has moved downstream, where no priority holds, and that may not follow their path."""
     return [
@@ -114,4 +120,4 @@ def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], config
         for name, steps in recent_steps(metrics, configuration).items()
     }
     links = {name: observe_link(metrics.of_link(name, metrics.now - LINK_RECENT_S)) for name in configuration.links}
-    return Twin(site, demands, slowdowns, links)
+    return Twin(site, demands, slowdowns, links, curves.observe(site, metrics, intents, configuration))

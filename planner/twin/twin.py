@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from enforcers.config import Configuration
+from engine.knobs import DEFAULT_CLASS
 from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LINK_METRICS
+from planner.kv import curves, lossy, room
 from planner.links.compile import link_class
 from planner.links.model import GOODPUT, delay_s, shares
 from planner.site import Site
@@ -22,6 +24,8 @@ from planner.twin.workload import Demand, LinkLoad
 SHORTEST_S, LONGEST_S = 20.0, 90.0
 ARRIVALS_WANTED = 40
 _IDLE_LINK = LinkLoad(None, {})
+# Hits come from the working set's curve. The made-up prompts never return, so keeping them would only take time.
+_PLAIN_CACHE = {"eviction": "lru", "pinning": False, "host_tier_bytes": 0, "disk_tier_bytes": 0}
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class Twin:
     demands: Mapping[str, Demand]
     slowdowns: Mapping[str, float]  # by worker
     links: Mapping[str, LinkLoad]
+    working_sets: curves.WorkingSets = field(default_factory=dict)
 
     def step_time(self, worker: str, formats_key: str) -> StepTime:
         return fit(tuple(self.site.profile(worker, formats_key).steps)).scaled(self.slowdowns.get(worker, 1.0))
@@ -37,18 +42,22 @@ class Twin:
     def run(self, configuration: Configuration, horizon_s: float | None = None) -> "Forecast":
         if not self.demands or not configuration.workers:
             return Forecast(self, configuration, Outcome(1.0, {}))
-        workers = []
+        workers, link = [], self.site.kv_link
         for name, knobs in configuration.workers.items():
             info, kv_bytes = self.site.workers[name], self.site.profile(name, knobs.key).kv_bytes_per_token
-            workers.append(
-                VirtualWorker(info.role, knobs, info.device_blocks, kv_bytes, self.step_time(name, knobs.key))
-            )
-        link = self.site.kv_link
+            if link:
+                kv_bytes = lossy.wire_token_bytes(self.site, name, knobs, configuration.links[link.name].rate_bit_s)
+            plain, step_time = knobs.model_copy(update=_PLAIN_CACHE), self.step_time(name, knobs.key)
+            workers.append(VirtualWorker(info.role, plain, info.device_blocks, kv_bytes, step_time))
         policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
         horizon_s = horizon_s or min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
         wire = Wire(policy, load, configuration.gateway.classes)
-        return Forecast(self, configuration, Simulation(workers, wire, self.demands).run(horizon_s))
+        demands = {
+            name: curves.with_tiers(self.site, configuration.workers, name, self.working_sets, demand)
+            for name, demand in self.demands.items()
+        }
+        return Forecast(self, configuration, Simulation(workers, wire, demands).run(horizon_s))
 
     def steady(self, configuration: Configuration, traffic_class: str) -> tuple[float, float] | None:
         """The mean TTFT and time for each further token, of a class's clients, over about three requests each."""
@@ -85,6 +94,11 @@ class Forecast:
             links = [link for link in self.twin.site.cluster.links if intent.link in (None, link.name)]
             values = [value for link in links if (value := self._on_link(link, intent, objective)) is not None]
             return max(values, default=None) if objective.op == "<=" else min(values, default=None)
+        site, workers, name = self.twin.site, self.configuration.workers, intent.traffic_class
+        if objective.metric == "cache_hit_rate":
+            return curves.hit_rate(site, workers, name, self.twin.working_sets.get(name, {}))
+        if (objective.metric, objective.op, name) == ("memory", "<=", DEFAULT_CLASS):
+            return sum(room.memory_bytes(site, *worker) for worker in workers.items()) or None
         traffic = self.outcome.classes.get(intent.traffic_class)
         if traffic is None:
             return None
