@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from intent.status import Series, Status
+from intent.usage import Usage
+from planner.frontier import Atlas
 from planner.overview import Event, Identity, Link, Worker
 from planner.plan import Plan
 from planner.results import Applied, Manifest
@@ -31,6 +33,10 @@ class Api(Protocol):
     def links(self) -> list[Link]: ...
 
     def events(self, *, limit: int) -> list[Event]: ...
+
+    def usage(self) -> Usage: ...
+
+    def atlas(self) -> Atlas: ...
 
     def manifest(self, name: str) -> Manifest: ...
 

@@ -5,6 +5,8 @@ from datetime import timedelta
 
 from intent.documents import read_intents
 from intent.status import Status
+from intent.usage import ClassUsage, CurvePoint, Usage
+from planner.frontier import Atlas, AtlasPoint
 from planner.overview import Event, Identity, Link, Queue, Tier, Worker, WorkerClass
 from planner.plan import Change
 from planner.results import Applied, Manifest
@@ -65,6 +67,34 @@ LINK = Link(
     sent_bit_s=95e6,
     classes=[queue("chat", 60, 0, 20, 0), queue("backup", 0, 1, 75, 131)],
 )
+USED = ClassUsage(
+    traffic_class="agents",
+    requests=120,
+    prompt_tokens=91_000,
+    output_tokens=1900,
+    cache_hit_rate=0.77,
+    busy_s=140,
+    avoided_s=388,
+    device_bytes=94_000_000,
+    share=0.83,
+    cost_usd=0.083,
+    usd_per_million_tokens=0.89,
+    curve=[CurvePoint(bytes=47_000_000, hit_rate=0.31), CurvePoint(bytes=94_000_000, hit_rate=0.55)],
+)
+POINTS = [
+    AtlasPoint(
+        kind="predicted",
+        formats=formats,
+        clients=clients,
+        ttft_s=0.4 * clients,
+        tpot_s=step_s + 0.005 * clients,
+        tokens_per_s=clients / (step_s + 0.02 * clients),
+        usd_per_million_tokens=0.2,
+        quality_loss=loss,
+    )
+    for formats, step_s, loss in (("fp32", 0.05, 0), ("int8", 0.012, 0.004))
+    for clients in (1, 4, 16)
+]
 
 
 def with_budget(status, left):
@@ -87,6 +117,7 @@ class StandIn:
             Event(id=1, at=NOW - timedelta(seconds=99), kind="intent", message="chat is violated: too slow"),
             Event(id=2, at=NOW - timedelta(seconds=40), kind="intent", message="agents is violated: queued"),
         ]
+        self.usage_list, self.atlases = [USED], 0
         self.mode, self.role = "auto", "operator"
         self.failures, self.done, self.plotted = {}, [], []
         self.answering = threading.Event()
@@ -116,6 +147,13 @@ class StandIn:
 
     def events(self, limit):
         return self._answer("events", self.event_list[-limit:])
+
+    def usage(self):
+        return self._answer("usage", Usage(since=NOW, seconds=60, cost_per_hour=0.1, classes=self.usage_list))
+
+    def atlas(self):
+        self.atlases += 1
+        return self._answer("atlas", Atlas(prompt_tokens=128, output_tokens=32, points=[]).with_points(POINTS))
 
     def manifest(self, name):
         return self._answer("manifest", Manifest(yaml=YAML.replace("chat", name), etag="v1"))

@@ -81,6 +81,10 @@ async def test_a_viewers_token_sees_every_view_and_is_read_only(server, client):
             for key, words in (("3", "plan"), ("4", "has no workers"), ("5", "has no links"), ("6", "message")):
                 console.type(key)
                 await console.sees(words, without=["Loading", "FAILED"])
+            console.type("7")
+            await console.sees("No class has had traffic")
+            console.type("8")
+            await console.sees("FAILED", "no workers")
 
 
 def test_the_benchmark_times_every_task(capsys, monkeypatch):

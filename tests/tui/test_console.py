@@ -55,6 +55,20 @@ async def test_each_view_says_when_it_is_empty_and_when_its_own_route_fails(api)
         await console.sees("STALE for", "broken", "0/0 met")
 
 
+async def test_the_atlas_is_computed_when_it_is_opened_or_reloaded_and_not_every_second(api):
+    async with running(api) as console:
+        await console.sees("1/2 met")
+        assert api.atlases == 0
+        console.type("8")
+        await console.sees("on the frontier")
+        for mode in ("advise", "frozen"):
+            api.mode = mode
+            await console.sees(mode)
+        assert api.atlases == 1
+        console.type("ctrl+r")
+        await console.until(lambda: api.atlases == 2)
+
+
 async def test_a_silent_server_makes_the_data_stale_and_holds_up_no_key(api, brisk_and_in_utc):
     async with running(api) as console:
         await console.sees("1/2 met")

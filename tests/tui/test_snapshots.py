@@ -11,6 +11,8 @@ VIEWS = {
     "workers": ["Formats"],
     "links": ["shaped to"],
     "events": ["UTC"],
+    "usage": ["cache size"],
+    "atlas": ["on the frontier"],
 }
 
 

@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from tui.views.atlas import AtlasView
 from tui.views.events import Events
 from tui.views.intents import Intents
 from tui.views.links import Links
 from tui.views.live import Live
 from tui.views.plans import Plans
+from tui.views.usage import UsageView
 from tui.views.view import Listing
 from tui.views.workers import Workers
 
-VIEWS: tuple[type[Live | Intents | Listing[Any, Any]], ...] = (Live, Intents, Plans, Workers, Links, Events)
+VIEWS: tuple[type[Live | Intents | AtlasView | Listing[Any, Any]], ...]
+VIEWS = (Live, Intents, Plans, Workers, Links, Events, UsageView, AtlasView)

@@ -1,0 +1,47 @@
+"""What the cluster can trade among latency, throughput, cost and quality."""
+
+from collections.abc import Callable
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.widget import Widget
+
+from planner.frontier import Atlas
+from tui import atlas_plot
+from tui.desk import Desk
+from tui.table import LiveTable
+from tui.views.view import View
+from tui.widgets import LiveText
+from tui.wording import plain, share
+
+
+class Scatter(Widget):
+    atlas: Atlas | None = None
+
+    def render(self) -> Text:
+        return atlas_plot.plot(self.atlas, self.size.width, self.size.height) if self.atlas else Text()
+
+
+class AtlasView(View[Atlas]):
+    NAME = "atlas"
+    ABOUT = "The frontier of latency, throughput, cost and quality"
+    EMPTY = "The atlas has no points."
+    REST_S = 300.0  # it costs the server seconds
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk, LiveTable(("mark", *atlas_plot.HEADINGS[1:]), optional=("clients", "$/Mtok", "tpot")))
+        self.caption, self.scatter = LiveText(classes="note"), Scatter()
+
+    def compose(self) -> ComposeResult:
+        yield from (self.note, self.caption, self.scatter, self.table)
+
+    def question(self) -> Callable[[], Atlas]:
+        return self.desk.api.atlas
+
+    def show(self, answer: Atlas) -> None:
+        self.table.show({str(index): tuple(map(plain, row)) for index, row in enumerate(atlas_plot.rows(answer))})
+        request = f"Time for a request of {answer.prompt_tokens} + {answer.output_tokens} tokens"
+        error = "" if answer.twin_error is None else f"; the twin was lately {share(answer.twin_error)} off"
+        self.caption.show(Text(request + error, "bold"))
+        self.scatter.atlas = answer
+        self.scatter.refresh()

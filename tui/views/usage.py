@@ -1,0 +1,66 @@
+"""What each class has used and cost."""
+
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple
+
+from rich.table import Table
+from rich.text import Text
+
+from intent.usage import ClassUsage, Usage
+from tui.views.view import Listing
+from tui.wording import amount, bar, plain, share, sheet
+
+_size = partial(amount, "memory")
+_time = partial(amount, "e2e")
+
+
+class Account(NamedTuple):
+    used: ClassUsage
+    since: datetime
+
+
+class UsageView(Listing[Usage, Account]):
+    NAME = "usage"
+    ABOUT = "Tokens, cache and cost of each class"
+    EMPTY = "No class has had traffic yet."
+    COLUMNS = ("class", "requests", "tokens in", "tokens out", "hits", "cost", "$/Mtok", "of the bill")
+    OPTIONAL = ("requests", "hits")
+    REST_S = 2.0
+
+    def question(self) -> Callable[[], Usage]:
+        return self.desk.api.usage
+
+    def itemize(self, answer: Usage) -> dict[str, Account]:
+        return {each.traffic_class: Account(each, answer.since) for each in answer.classes}
+
+    def row(self, item: Account) -> tuple[Text | str, ...]:
+        used = item.used
+        return (
+            plain(used.traffic_class, "bold"),
+            *(f"{count:,}" for count in (used.requests, used.prompt_tokens, used.output_tokens)),
+            share(used.cache_hit_rate),
+            "-" if used.cost_usd is None else f"${used.cost_usd:,.{2 if used.cost_usd >= 1 else 4}f}",
+            "-" if used.usd_per_million_tokens is None else f"{used.usd_per_million_tokens:,.2f}",
+            Text.assemble(bar(used.share, 7), f" {share(used.share)}"),
+        )
+
+    def describe(self, item: Account) -> Table:
+        used = item.used
+        held = {"device": used.device_bytes, "host": used.host_bytes, "disk": used.disk_bytes}
+        moved = {"offloaded": used.offloaded_bytes, "restored": used.restored_bytes, "sent": used.transfer_bytes}
+        curve = [
+            Text.assemble(f"{_size(point.bytes):>8} ", bar(point.hit_rate, 30), f" {share(point.hit_rate)}")
+            for point in used.curve
+        ]
+        return sheet(
+            {
+                "Class": [f"{used.traffic_class}, since {item.since.astimezone():%Y-%m-%d %H:%M}"],
+                "Engine": [f"took {_time(used.busy_s)}; cache hits spared {_time(used.avoided_s)}"],
+                "KV held": [", ".join(f"{tier} {_size(size)}" for tier, size in held.items())],
+                "KV moved": [", ".join(f"{way} {_size(size)}" for way, size in moved.items())],
+                "Cost": ["unknown: state costPerHour in the cluster file" if used.cost_usd is None else ""],
+                "Hits by\ncache size": Text("\n").join(curve),
+            }
+        )
