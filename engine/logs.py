@@ -7,6 +7,7 @@ import traceback
 from datetime import UTC, datetime
 
 FORMAT_VARIABLE = "SETPOINT_LOG_FORMAT"
+_FRAMES_SHOWN = 12  # the innermost
 
 
 def configure(process: str, level: int = logging.INFO) -> None:
@@ -40,4 +41,4 @@ class Formatter(logging.Formatter):
 def _failure(error: BaseException) -> str:
     """An exception's message may quote a prompt or a key, so only the operating system's own is shown."""
     said = f": {error}" if isinstance(error, OSError) else ""
-    return "".join(traceback.format_tb(error.__traceback__)) + type(error).__name__ + said
+    return "".join(traceback.format_tb(error.__traceback__, -_FRAMES_SHOWN)) + type(error).__name__ + said

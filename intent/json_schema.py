@@ -6,7 +6,7 @@ It describes the plain spelling. The reader forgives more, and also checks what 
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from intent.cluster import Cluster, Engine, LinkSpec, Mode, PlannerSpec, Role, WorkerSpec
+from intent.cluster import Cluster, Engine, LinkSpec, Mode, PlannerSpec, Role, Routing, WorkerSpec
 from intent.fields import NAME, Spec
 from intent.schedule import DAYS
 from intent.schema import DSCP_NAMES, MAX_OBJECTIVES, MAX_TEXT, Protocol
@@ -85,6 +85,8 @@ def cluster_schema() -> Schema:
         netns=_text("The network namespace to run in."),
         kvAddress=_text("HOST:PORT at which it listens for KV."),
         deviceTier=_text("Memory for KV on the device, such as 2GiB."),
+        maxHostTier=_text("The most host memory that the planner may take for KV."),
+        maxDiskTier=_text("The most disk that the planner may take for KV."),
     )
     link = _object(
         "An interface that Setpoint may shape.",
@@ -127,6 +129,10 @@ def cluster_schema() -> Schema:
         planner=_completed(PlannerSpec, planner),
         pin={"description": "Worker knobs that the planner must leave at these values.", "type": "object"},
         qualityText=_text("A file on which quality loss is measured."),
+        diskTierPath=_text("The folder of the workers' disk tiers."),
+        routing=_choice("How a request's worker is chosen.", get_args(Routing)),
+        peerFetch=_flag("A worker may pull a cached prefix from another."),
+        recordTrace=_text("A file to which the gateway appends its traffic, without the text."),
     )
     return _document("Cluster", _completed(Cluster, spec), named=False)
 
@@ -137,7 +143,7 @@ def _completed(model: type[Spec], schema: Schema) -> Schema:
 
 
 def _document(kind: str, spec: Schema, named: bool) -> Schema:
-    unused = {"description": "Accepted, and not stored.", "type": "object"}
+    unused = {"description": "Accepted, and not stored."}
     metadata = _object("", ["name"] * named, name=_name("Unique."), labels=unused, annotations=unused)
     required = ["apiVersion", "kind", "spec", *["metadata"] * named]
     return _object("", required, apiVersion={"const": API_VERSION}, kind={"const": kind}, metadata=metadata, spec=spec)

@@ -5,7 +5,6 @@ It is not thread-safe, and has no clock, socket or database of its own.
 
 import math
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from datetime import timedelta
 
 from enforcers.config import GATEWAY, link_target, worker_target
@@ -122,12 +121,12 @@ class Controller:
         return pending
 
     def reject(self, plan: Plan) -> Plan:
-        """It counts as a failure, so the planner does not offer the same again soon."""
+        """It counts as a failure, so the planner does not offer the same again under a like load."""
         pending, now = self._rollout.pending, self._clock.monotonic()
         if pending is None or pending.id != plan.id:
             raise Refusal(f"plan {plan.id} is {plan.fate}; only a pending plan can be rejected")
-        with suppress(ValueError):  # what may no longer be applied will not be offered
-            self._failures.append((now, self.desired.tuned(pending.changes).tuning))
+        if pending.precedent:
+            pending.precedent.failed = True
         self._triggers.failed(now)
         self._rollout.withdraw("an operator rejected it")
         return pending

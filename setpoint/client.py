@@ -38,7 +38,8 @@ class Client:
 
     def manifest(self, name: str | None = None) -> Manifest:
         """One intent, or all of them."""
-        response = self._connection.send("GET", "/manifests" if name is None else f"/manifests/{_segment(name)}")
+        path = "/manifests" if name is None else f"/manifests/{_segment(name)}"
+        response = self._connection.send("GET", path, headers={"Accept": "application/yaml"})
         if "ETag" not in response.headers:
             raise self._connection.stranger()
         return Manifest(yaml=response.text, etag=response.headers["ETag"])

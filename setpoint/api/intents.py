@@ -1,8 +1,9 @@
 """Routes that read and change intents."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Header, Query, Request, Response
+from fastapi.responses import JSONResponse
 
 from intent.documents import MAX_INTENTS, read_intents, to_yaml
 from intent.errors import InputError, quoted
@@ -29,6 +30,10 @@ def _takes(schema: object, required: bool) -> dict[str, object]:
     """The body is read by the reader of files, whatever its Content-Type, so FastAPI does not know of it."""
     content = {kind: {"schema": schema} for kind in ("application/json", YAML)}
     return {"requestBody": {"required": required, "content": content}}
+
+
+def _gives(schema: object) -> dict[int | str, dict[str, Any]]:
+    return {200: {"content": {"application/json": {"schema": schema}, YAML: {}}}}
 
 
 File = Annotated[bytes, Depends(_body)]
@@ -103,19 +108,24 @@ def delete_intent(by: Editor, plane: Plane, name: str, dry_run: bool = False, if
     return plane.apply(Amendment(deleted=deleted, expected=_of_one(name, if_match)), by, dry_run)
 
 
-@router.get("/manifests", response_class=Response, responses={200: {"content": {YAML: {}}}})
-def list_manifests(_: Viewer, plane: Plane) -> Response:
-    """Every intent, as a stream of YAML documents that applies again unchanged."""
-    return _manifest(plane.intents())
+@router.get("/manifests", responses=_gives({"type": "array", "items": _DOCUMENT}), response_model=None)
+def list_manifests(_: Viewer, plane: Plane, request: Request) -> Response:
+    """Every intent, in a form that applies again unchanged. As YAML, it is a stream of documents."""
+    intents = plane.intents()
+    return _manifest(request, intents, [intent.document() for intent in intents])
 
 
-@router.get("/manifests/{name}", response_class=Response, responses={200: {"content": {YAML: {"schema": _DOCUMENT}}}})
-def get_manifest(_: Viewer, plane: Plane, name: str) -> Response:
-    return _manifest([plane.intent(name)])
+@router.get("/manifests/{name}", responses=_gives(_DOCUMENT), response_model=None)
+def get_manifest(_: Viewer, plane: Plane, name: str, request: Request) -> Response:
+    intent = plane.intent(name)
+    return _manifest(request, [intent], intent.document())
 
 
-def _manifest(intents: list[Intent]) -> Response:
-    return Response(to_yaml(intents), media_type=YAML, headers={"ETag": etag(intents)})
+def _manifest(request: Request, intents: list[Intent], as_json: object) -> Response:
+    headers = {"ETag": etag(intents), "Vary": "Accept"}
+    if "yaml" in request.headers.get("Accept", "").lower():
+        return Response(to_yaml(intents), headers=headers, media_type=YAML)
+    return JSONResponse(as_json, headers=headers)
 
 
 def _of_one(name: str, if_match: str) -> Expected | None:

@@ -37,7 +37,7 @@ def approve_plan(by: Operator, plane: Plane, plan_id: PlanId) -> Plan:
 
 @router.post("/plans/{plan_id}/reject")
 def reject_plan(by: Operator, plane: Plane, plan_id: PlanId) -> Plan:
-    """Turn down a pending plan. The planner does not offer the same again for ten minutes."""
+    """Turn down a pending plan. The planner does not offer the same again under a like load."""
     return _decide(plane, by, "reject", lambda controller: controller.reject(_plan(plane, plan_id)))
 
 

@@ -8,6 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
+from starlette.routing import compile_path
 
 from intent.errors import InputError
 from planner.controller import Refusal
@@ -42,9 +43,10 @@ def install(app: FastAPI) -> None:
         app.add_exception_handler(kind, _answer)
 
 
-def _answer(_: Request, error: Exception) -> JSONResponse:
+def _answer(request: Request, error: Exception) -> JSONResponse:
     if isinstance(error, HTTPException):
-        return problem(error.status_code, error.detail, error.headers)
+        headers = {"Allow": _allowed(request)} if error.status_code == 405 else error.headers
+        return problem(error.status_code, error.detail, headers)
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         return problem(422, f"{'.'.join(map(str, first['loc']))}: {first['msg'].removeprefix('Value error, ')}")
@@ -52,6 +54,13 @@ def _answer(_: Request, error: Exception) -> JSONResponse:
         if isinstance(error, kind):
             return problem(status, str(error), place=error if isinstance(error, InputError) else None)
     return problem(500, "an internal error; the server's log has its place")
+
+
+def _allowed(request: Request) -> str:
+    """Starlette names only the methods of the first route that has the path."""
+    paths = request.app.openapi()["paths"]
+    methods = [each for path in paths if compile_path(path)[0].match(request.scope["path"]) for each in paths[path]]
+    return ", ".join(sorted(methods)).upper() or "GET"
 
 
 def _encodable(text: str) -> str:

@@ -14,7 +14,7 @@ ROLES = ["viewer", "operator", "admin"]
 LEAST_ROLE = {
     "viewer": """GET /intents, GET /intents/{name}, GET /manifests, GET /manifests/{name}, POST /translate,
         GET /corrections, GET /plans, GET /plans/{plan_id}, GET /workers, GET /links, GET /series, GET /events,
-        GET /events/recent, GET /whoami""",
+        GET /events/recent, GET /whoami, GET /usage, GET /atlas""",
     "operator": """POST /intents, PUT /intents/{name}, DELETE /intents/{name}, POST /corrections,
         DELETE /corrections/{id}, POST /plans/{plan_id}/approve, POST /plans/{plan_id}/reject,
         POST /plans/{plan_id}/rollback, POST /planner/{action}""",

@@ -12,7 +12,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_that_differs_from_the_
     (tmp_path / "no-models").mkdir()
     rules_alone = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "no-models")}
     with Server(tmp_path, env=rules_alone) as server:
-        server.http.post("/api/v1/intents", content=document("chat")).raise_for_status()
+        server.http.post("/api/v1/intents", content=document("chat") + "---\n" + document("batch")).raise_for_status()
         options = {
             "header": f"Authorization: Bearer {TOKEN}",
             "checks": CHECKS,
@@ -27,5 +27,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_that_differs_from_the_
         command = [sys.executable, "-m", "schemathesis.cli", "run", f"{server.url}/openapi.json"]
         command += [f"--{name}={value}" for name, value in options.items()]
         ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert ran.returncode == 0 and "generated" in ran.stdout, ran.stdout + ran.stderr
-        assert "Traceback" not in server.logs()
+        assert ran.returncode == 0 and "generated" in ran.stdout and "Traceback" not in ran.stderr, (
+            ran.stdout + ran.stderr
+        )
+        assert " error: " not in server.logs()

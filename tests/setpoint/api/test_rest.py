@@ -66,6 +66,11 @@ def test_json_is_read_as_yaml_is(plain_server, admin):
     body = {"apiVersion": "setpoint/v1", "kind": "Intent", "metadata": {"name": "chat"}, "spec": spec}
     assert plain_server.http.put("/api/v1/intents/chat", json=body).json()["created"] == ["chat"]
     assert admin.apply(document("chat")).unchanged == ["chat"]
+    assert admin.apply(plain_server.http.get("/api/v1/manifests").content).unchanged == ["chat"]
+
+
+def test_a_wrong_method_is_told_all_the_right_ones(plain_server):
+    assert plain_server.http.patch("/api/v1/intents/chat").headers["Allow"] == "DELETE, GET, PUT"
 
 
 def test_pruning_and_deleting_are_one_step_with_storing(admin):
