@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from engine.backends.cuda.host_tier import PinnedStore
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.cache import BlockCache
+from engine.kv.demand import CacheDemand
+from engine.kv.disk import DiskTier
 from engine.kv.keys import blocks_for
 from engine.kv.parcel import Parcel
-from engine.kv.store import Store
+from engine.kv.prefill_cost import PrefillCost
+from engine.kv.tiers import Tiers, block_sizes
 from engine.messages import Output, Submit
 from engine.meter import Meter
 from engine.model.model import Model
@@ -25,11 +27,12 @@ from engine.scheduler.scheduler import Refused, Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
 
+LEAST_PART_BLOCKS = 4  # a smaller one is not worth an exchange, and waits for the next step
 log = logging.getLogger(__name__)
 
 
 class Prefilled(NamedTuple):
-    """A request with `send_to` is done here: its blocks are given back, and its KV is ready to be sent."""
+    """KV of a request with `send_to`, ready to be sent. With the last part it is done here, and holds no blocks."""
 
     request: Submit
     parcel: Parcel
@@ -40,14 +43,18 @@ class Prefilled(NamedTuple):
 class Engine:
     """Give the model its cache first. One thread drives the engine; others may only read `knobs` and `report`."""
 
-    def __init__(self, model: Model, knobs: WorkerKnobs) -> None:
+    def __init__(self, model: Model, knobs: WorkerKnobs, disk: DiskTier | None = None) -> None:
         model.set_formats(knobs)
-        self.model = model
-        self.scheduler = Scheduler(knobs, BlockCache(model.blocks, model.block_bytes))
+        self.model, shape = model, model.architecture
+        cost = PrefillCost(doubles_at=shape.layer_parameters / (2 * shape.layers * shape.heads * shape.head_dim))
+        self.scheduler = Scheduler(knobs, BlockCache(model.blocks, *block_sizes(model, knobs)), cost)
         self.context_tokens = min(model.architecture.context, (model.blocks - 1) * BLOCK_TOKENS)
         self.prefilled: list[Prefilled] = []
-        self._store = PinnedStore(model) if model.device.type == "cuda" else Store(model)
-        self._meter = Meter(self.scheduler)
+        self.tiers = Tiers(model, self.scheduler, disk)
+        self.tiers.check(knobs)
+        self._demand = CacheDemand(self.scheduler)
+        self.scheduler.watch(self._demand.admitted, self._left_cached)
+        self._meter = Meter(self.scheduler, self.tiers, self._demand)
         self._grammars: dict[str, Grammar] = {}
         self._flight: Flight | None = None
         self._outputs: list[Output] = []
@@ -58,13 +65,14 @@ class Engine:
 
     @property
     def has_work(self) -> bool:
-        return self.scheduler.has_work or bool(self._flight or self._outputs)
+        return self.scheduler.has_work or bool(self._flight or self._outputs) or self.tiers.reading
 
     def step(self) -> list[Output]:
         """On a GPU it mostly returns while the step still runs, with the outputs of the step before."""
-        started = time.perf_counter()
+        self.tiers.advance()
+        started = self.scheduler.cache.clock.now = time.perf_counter()
         step = self.scheduler.schedule()
-        self._store.apply(step.moves)
+        self.tiers.apply(step.moves)
         drawn = self._launch(step)
         if self._flight:
             self._land(self._flight)
@@ -77,6 +85,7 @@ class Engine:
         elif step.spans:
             self._finish(step, drawn)
             self._meter.add(step, time.perf_counter() - started)
+        self.tiers.settle()
         outputs, self._outputs = self._outputs, []
         return outputs
 
@@ -91,12 +100,16 @@ class Engine:
             raise Refused(f"the prompt and max_tokens come to {needed} tokens; the most is {self.context_tokens}")
         if request.prompt and not 0 <= min(request.prompt) <= max(request.prompt) < vocab:
             raise Refused(f"the prompt has a token outside the vocabulary of {vocab}")
+        if request.cached_only and request.send_to:
+            self.prefilled.append(Prefilled(request, self.tiers.share(request), self.knobs.cache_key, 0))
+            return
         if grammar:
             # Nothing can follow a finished document, even for a client that ignores end tokens.
             sampling = replace(sampling, stop_tokens=sampling.stop_tokens + grammar.end_tokens)
         elif sampling.json_schema is not None and not request.send_to:
-            raise Refused("JSON schemas are not available with this model's tokenizer")
-        self.scheduler.add(replace(request, sampling=sampling))
+            raise Refused("a request with a JSON schema needs that schema compiled")
+        self.scheduler.cache.clock.now = time.perf_counter()
+        self.tiers.queued(self.scheduler.add(replace(request, sampling=sampling)))
         if grammar:
             self._grammars[request.id] = grammar
 
@@ -106,9 +119,10 @@ class Engine:
             return
         sequence = self.scheduler.sequences[request_id]
         # The keys stand for the tenant, the tokens and the formats.
-        if parcel and parcel.keys == sequence.chain.cover(sequence.tokens, len(sequence.tokens) - 1):
-            self._store.parcels[request_id] = parcel
-            self.scheduler.deliver(request_id, parcel.positions)
+        covered = min(parcel.positions.stop, len(sequence.tokens) - 1) if parcel else 0
+        if parcel and parcel.keys == sequence.chain.cover(sequence.tokens, covered):
+            self.tiers.parcels[request_id] = parcel
+            self.scheduler.deliver(request_id, parcel.positions, parcel.reused)
         else:
             self.scheduler.deliver(request_id)
 
@@ -117,25 +131,35 @@ class Engine:
         return prefilled
 
     def abort(self, request_id: str) -> None:
-        self.scheduler.abort(request_id)
-        self._grammars.pop(request_id, None)
-        self._store.parcels.pop(request_id, None)
-        if self._flight:
-            self._flight.owed.pop(request_id, None)
+        self._drop(request_id)
+        self.tiers.settle()
 
     def configure(self, knobs: WorkerKnobs) -> None:
         """If it raises, nothing has changed."""
         if self._flight:
             self._land(self._flight)
+            self.tiers.settle()
+        before = self.knobs
+        self.tiers.check(knobs)
         self.model.set_formats(knobs)
-        if knobs.key != self.knobs.key:
-            self._store.parcels.clear()
+        if knobs.key != before.key:
             self._meter.switch(knobs.key)
-        self.scheduler.configure(knobs, self.model.block_bytes)
-        self._store.apply(self.scheduler.cache.take_moves())
+        self.scheduler.configure(knobs, *block_sizes(self.model, knobs))
+        self.tiers.configure(before)
 
     def report(self) -> WorkerReport:
         return self._meter.report(self.model.weight_bytes)
+
+    def _drop(self, request_id: str) -> None:
+        self.scheduler.abort(request_id)
+        self._grammars.pop(request_id, None)
+        self.tiers.abort(request_id)
+        if self._flight:
+            self._flight.owed.pop(request_id, None)
+
+    def _left_cached(self, traffic_class: str, keys: list[bytes]) -> None:
+        self._demand.ended(traffic_class, keys)
+        self.tiers.ended(traffic_class, keys)
 
     def _launch(self, step: Step) -> Drawn:
         if not step.spans:
@@ -172,10 +196,10 @@ class Engine:
     def _conclude(self, sequence: Sequence, span: Span, picked: Picked, produced: int) -> Output | None:
         """The news of one sequence, which had `produced` tokens before this step."""
         if picked.error or sequence.finish:
-            self.abort(sequence.id)
+            self._drop(sequence.id)
         if picked.error:
             return Output(sequence.id, finish="error", error=picked.error)
-        if sequence.finish == "prefilled":
+        if sequence.finish == "prefilled" or sequence.prefill_only:
             return self._export(sequence, span)
         if not (count := sequence.produced - produced):
             return None
@@ -183,12 +207,20 @@ class Engine:
         return Output(sequence.id, picked.tokens[:count], logprobs, sequence.finish, cached_tokens=cached)
 
     def _export(self, sequence: Sequence, span: Span) -> Output | None:
+        """What has been computed and not sent yet."""
         if sequence.private:
+            self._drop(sequence.id)
             return Output(sequence.id, finish="error", error="the formats changed during prefill")
-        tokens = len(sequence.request.prompt) - 1
-        data = self.model.read_blocks(span.blocks[: max(1, blocks_for(tokens))]).numpy()[: blocks_for(tokens)]
-        parcel = Parcel(sequence.id, sequence.chain.cover(sequence.tokens, tokens), range(tokens), data)
-        self.prefilled.append(Prefilled(sequence.request, parcel, self.knobs.key, sequence.cached_tokens or 0))
+        more, first = not sequence.finish, sequence.sent_blocks
+        tokens = sequence.published * BLOCK_TOKENS if more else len(sequence.request.prompt) - 1
+        blocks = span.blocks[first : blocks_for(tokens)]
+        if more and len(blocks) < LEAST_PART_BLOCKS:
+            return None
+        sequence.sent_blocks += len(blocks)
+        data = self.model.read_blocks(blocks or [0]).numpy()[: len(blocks)]
+        keys, positions = sequence.chain.cover(sequence.tokens, tokens), range(first * BLOCK_TOKENS, tokens)
+        parcel = Parcel(sequence.id, keys, positions, data, more=more)
+        self.prefilled.append(Prefilled(sequence.request, parcel, self.knobs.cache_key, sequence.cached_tokens or 0))
         return None
 
 

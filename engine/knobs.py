@@ -7,10 +7,13 @@ from pydantic import BaseModel, ConfigDict, Field
 DEFAULT_CLASS = "default"
 PLANNER_CLASS = "setpoint-planner"
 BLOCK_TOKENS = 16
+KV_PLACES = ("host", "disk", "wire")  # off the device, each with a format of its own
 
 WeightFormat = Literal["fp32", "bf16", "int8", "int4", "fp8"]
 ActivationFormat = Literal["auto", "full", "int8"]
 KVFormat = Literal["full", "int8"]
+Eviction = Literal["lru", "cost"]
+Routing = Literal["prefix", "least_loaded", "round_robin"]
 Cost = Literal["free", "brief pause"]
 
 
@@ -63,6 +66,8 @@ class ClassKnobs(Knobs):
     max_running: Annotated[int, knob("Most requests of the class in the batch.", "requests", ge=1, le=1024)] = 1024
     floor: Annotated[float, knob("Share of the work that the class gets under higher ones.", ge=0, le=1)] = 0.05
     mark: Annotated[int, knob("DSCP on the class's KV connections, by which the link knows it.", ge=0, le=63)] = 0
+    kv_reserved_bytes: Annotated[int, knob("The class's KV in memory that others can't evict.", "bytes", ge=0)] = 0
+    kv_limit_bytes: Annotated[int | None, knob("Most KV of the class in memory.", "bytes", ge=0)] = None
 
 
 class WorkerKnobs(Formats):
@@ -70,12 +75,34 @@ class WorkerKnobs(Formats):
 
     token_budget: Annotated[int, knob("Most tokens in one step.", "tokens", ge=16, le=65536)] = 512
     max_running: Annotated[int, knob("Most requests in the batch.", "requests", ge=1, le=1024)] = 32
+    device_tier_bytes: Annotated[
+        int | None, knob("KV on the device, if less than the worker began with.", "bytes", "brief pause", ge=0)
+    ] = None
     host_tier_bytes: Annotated[int, knob("Host memory for KV evicted from the device.", "bytes", ge=0)] = 0
+    disk_tier_bytes: Annotated[int, knob("Disk for copies of KV, which outlast a restart.", "bytes", ge=0)] = 0
+    host_kv_format: Annotated[KVFormat, knob("Of the host tier; full is the device's.", cost="brief pause")] = "full"
+    disk_kv_format: Annotated[KVFormat, knob("Of the disk tier; full is the device's.", cost="brief pause")] = "full"
+    wire_kv_format: Annotated[KVFormat, knob("Of transfers, where a link is slow enough.", cost="brief pause")] = "full"
+    eviction: Annotated[Eviction, knob("What leaves memory first: the oldest, or the cheapest for its age.")] = "cost"
+    pinning: Annotated[bool, knob("Keep a conversation's KV through its usual pause.")] = True
     speculation: Annotated[int, knob("Tokens drafted by n-gram lookup; 0 is off.", "tokens", ge=0, le=8)] = 0
     classes: dict[str, ClassKnobs] = {}
 
     def of(self, traffic_class: str) -> ClassKnobs:
         return self.classes.get(traffic_class) or self.classes.get(DEFAULT_CLASS) or _PLAIN_CLASS
+
+    def packs(self, place: str) -> bool:
+        """Whether KV is coarser there than on the device."""
+        return self.kv_format == "full" and getattr(self, f"{place}_kv_format") == "int8"
+
+    @property
+    def lossy_kv(self) -> bool:
+        return any(map(self.packs, KV_PLACES))
+
+    @property
+    def cache_key(self) -> str:
+        """Names the KV. What may have been packed on its way, or computed from such, never passes for exact."""
+        return self.key + "~int8" * self.lossy_kv
 
 
 class Admission(Knobs):
@@ -89,6 +116,8 @@ class Admission(Knobs):
 class GatewayKnobs(Knobs):
     """The gateway's whole configuration. A class that is not named here is served as `default`."""
 
+    routing: Annotated[Routing, knob("How a worker is chosen; prefix weighs cached prefixes and load.")] = "prefix"
+    peer_fetch: Annotated[bool, knob("A worker may pull a cached prefix from another.")] = True
     classes: dict[str, Admission] = {}
 
     def of(self, traffic_class: str) -> Admission:

@@ -1,5 +1,6 @@
 """What exists: the model, the workers, the links, and how far the planner may go."""
 
+import hashlib
 import re
 from collections import Counter
 from pathlib import Path
@@ -9,13 +10,14 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from intent.errors import InputError, quoted
-from intent.fields import Name, Spec, one_of, with_unit
+from intent.fields import ClassName, Name, Spec, one_of, with_unit
 from intent.units import parse_bandwidth, parse_size
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 Role = Literal["both", "prefill", "decode"]
 Engine = Literal["embedded", "llama.cpp", "vllm", "sglang"]
+Routing = Literal["prefix", "least-loaded", "round-robin"]
 Mode = Literal["auto", "advise", "frozen"]
 
 
@@ -28,7 +30,7 @@ def _shaped(pattern: str, complaint: str, lower: bool = False) -> AfterValidator
     return AfterValidator(check)
 
 
-def _url(written: str) -> str:
+def http_url(written: str) -> str:
     try:
         parts = urlsplit(written)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -39,6 +41,21 @@ def _url(written: str) -> str:
     return written
 
 
+def _variable(written: str) -> str:
+    # The value is not quoted: a common slip is to paste the secret itself.
+    if not re.fullmatch(r"[A-Za-z_]\w*", written, re.A) or written.startswith(("spk_", "spt_")):
+        raise InputError("this must name an environment variable, not hold the key")
+    return written
+
+
+def _digest(written: str) -> str:
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", written):
+        raise InputError("sha256 must be 64 hexadecimal digits: the digest of the key, not the key")
+    if written.lower() == hashlib.sha256().hexdigest():
+        raise InputError("that is the digest of an empty key; check the command that made it")
+    return written.lower()
+
+
 def _address(written: str) -> str:
     found = re.fullmatch(r"(?:\w[\w.-]*|\[[0-9a-fA-F:]+\]):(\d{1,5})", written, re.A)
     if not found or not 1 <= int(found[1]) <= 65535:
@@ -46,10 +63,12 @@ def _address(written: str) -> str:
     return written
 
 
-Url = Annotated[str, AfterValidator(_url)]
+Size = Annotated[int, with_unit(parse_size), Field(ge=0)]
+Url = Annotated[str, AfterValidator(http_url)]
 Device = Annotated[str, _shaped(r"auto|cpu|cuda(:\d+)?", "is not a device; use auto, cpu, cuda or cuda:N", lower=True)]
 Interface = Annotated[str, _shaped(r"\w[\w.-]{0,14}", "is not an interface; use a name that `ip link` lists")]
 Namespace = Annotated[str, _shaped(r"[\w/][\w./-]{0,254}", "is not a network namespace; give its name or its path")]
+Variable = Annotated[str, AfterValidator(_variable)]
 ModelName = Annotated[str, _shaped(r"[^\s\x00-][^\x00-\x1f]{0,1023}", "is not a model; give a hub name or a path")]
 
 
@@ -65,6 +84,8 @@ class WorkerSpec(Spec):
     netns: Namespace | None = None
     kv_address: Annotated[str, AfterValidator(_address)] | None = None
     device_tier_bytes: Annotated[int, with_unit(parse_size), Field(gt=0)] | None = Field(None, alias="deviceTier")
+    max_host_tier_bytes: Size | None = Field(None, alias="maxHostTier")
+    max_disk_tier_bytes: Size = Field(0, alias="maxDiskTier")
 
     @model_validator(mode="after")
     def _url_goes_with_engine(self) -> Self:
@@ -92,17 +113,42 @@ class PlannerSpec(Spec):
     mode: Annotated[Mode, one_of(Mode, "mode")] = "auto"
     model: ModelName | None = None
     endpoint: Url | None = None
-    api_key_env: str | None = None
+    api_key_env: Variable | None = None
 
     @model_validator(mode="after")
     def _endpoint_is_complete(self) -> Self:
-        # The value is not quoted: a common slip is to paste the key itself.
-        if self.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w*", self.api_key_env, re.A):
-            raise InputError("apiKeyEnv must name an environment variable, not hold the key")
         if self.endpoint and not self.model:
             raise InputError("the planner has an endpoint and no model; name the model to ask there")
         if self.api_key_env and not self.endpoint:
             raise InputError("the planner has apiKeyEnv and no endpoint; add the endpoint")
+        return self
+
+
+class ApiKeySpec(Spec):
+    """An inference key, and the class of the requests that carry it."""
+
+    traffic_class: ClassName = Field(alias="class")
+    key_env: Variable | None = None
+    sha256: Annotated[str, AfterValidator(_digest)] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if bool(self.key_env) == bool(self.sha256):
+            raise InputError("an API key takes either keyEnv or sha256")
+        return self
+
+
+class WebhookSpec(Spec):
+    """Where changes of an intent's state are posted."""
+
+    url: Url | None = None
+    url_env: Variable | None = None
+    secret_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _has_one_url(self) -> Self:
+        if bool(self.url) == bool(self.url_env):
+            raise InputError("a webhook takes either url or urlEnv")
         return self
 
 
@@ -113,9 +159,29 @@ class Cluster(Spec):
     cost_per_hour: float = Field(default=0.0, ge=0)
     workers: tuple[WorkerSpec, ...] = Field(default=(WorkerSpec(name="w0"),), max_length=64)
     links: tuple[LinkSpec, ...] = Field(default=(), max_length=64)
+    api_keys: tuple[ApiKeySpec, ...] = Field(default=(), max_length=1000)
+    webhooks: tuple[WebhookSpec, ...] = Field(default=(), max_length=16)
     planner: PlannerSpec = PlannerSpec()
     pin: dict[str, Any] = Field(default_factory=dict)
     quality_text: Path | None = None
+    disk_tier_path: Path | None = None
+    routing: Annotated[Routing, one_of(Routing, "routing")] = "prefix"
+    peer_fetch: bool = True
+    record_trace: Path | None = None
+
+    def kv_address_of(self, worker: WorkerSpec) -> str | None:
+        """Where it listens for KV, if any worker could send it some. Loopback reaches only its own namespace."""
+        peers = [each for each in self.workers if each.role == "both" and each is not worker]
+        fetches = worker.role == "both" and self.peer_fetch and self.routing == "prefix" and peers
+        if worker.role == "decode" or (fetches and all(each.netns == worker.netns for each in peers)):
+            return worker.kv_address or "127.0.0.1:0"
+        return worker.kv_address if fetches else None
+
+    @field_validator("pin")
+    @classmethod
+    def _sizes_may_have_units(cls, pin: dict[str, Any]) -> dict[str, Any]:
+        sizes = {knob: value for knob, value in pin.items() if knob.endswith("_bytes") and isinstance(value, str)}
+        return pin | {knob: parse_size(value) for knob, value in sizes.items()}
 
     @field_validator("workers")
     @classmethod

@@ -14,7 +14,7 @@ class Site:
     workers: dict[str, WorkerInfo] = field(default_factory=dict)
 
     def baseline(self, worker: str) -> WorkerKnobs:
-        """A worker's knobs before any intent or plan: its device's exact formats, and the pins."""
+        """A worker's knobs before any intent or plan: its default formats, and the pins."""
         return WorkerKnobs.model_validate(self.workers[worker].profiles[0].formats | self.cluster.pin)
 
     def profiles(self, worker: str) -> dict[str, FormatProfile]:
@@ -25,7 +25,7 @@ class Site:
 
     @property
     def pins_formats(self) -> bool:
-        return any(knob in Formats.model_fields for knob in self.cluster.pin)
+        return any(knob in Formats.model_fields or knob.endswith("_kv_format") for knob in self.cluster.pin)
 
     @property
     def kv_ports(self) -> list[int]:

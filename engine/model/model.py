@@ -1,6 +1,5 @@
 """A loaded model with its KV cache: all that the scheduler's side of a worker knows of tensors."""
 
-import ctypes
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -9,6 +8,7 @@ import psutil
 import torch
 from torch import Tensor
 
+from engine import heap
 from engine.backends.base import Accelerator, Cache
 from engine.backends.choice import AnyBackend, choose_backend
 from engine.checkpoint import ModelError
@@ -21,6 +21,7 @@ from engine.model.weights import Matrices, Weights
 
 CPU_CACHE_TOKENS = 32768
 CPU_CACHE_SHARE = 0.25  # of the available memory, at most
+_COPIED_AT_ONCE = 16  # blocks
 
 
 class Model:
@@ -100,6 +101,16 @@ class Model:
         self._cache = self.backend.new_cache(self.architecture, blocks, self.formats.kv_format)
         self._warm()
 
+    def keep_only(self, ids: Sequence[int]) -> None:
+        """Give the memory of all other blocks back to the system, until they are written. A GPU keeps its pool."""
+        if self.device.type == "cpu":
+            kept = self.backend.new_cache(self.architecture, self.blocks, self.formats.kv_format)
+            for first in range(0, len(ids), _COPIED_AT_ONCE):
+                some = ids[first : first + _COPIED_AT_ONCE]
+                kept.write(some, self._cache.read(some))
+            self.backend.reset()
+            self._cache = kept
+
     def step(self, spans: Sequence[Span]) -> Tensor:
         """Logits as [sum(span.logits), vocab] in the spans' order, on the device, valid until the next step."""
         self._check(spans)
@@ -139,9 +150,7 @@ class Model:
             "prefill": ForwardPass(*common, self._matrices[prefill], formats.prefill_activations),
             "decode": ForwardPass(*common, self._matrices[formats.weights], formats.activations),
         }
-        # glibc keeps freed memory for later unless it is told otherwise.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        heap.trim()
 
     def _warm(self) -> None:
         if isinstance(self.backend, Accelerator) and self.blocks > 1:

@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import NoReturn, get_args
 
+from engine import logs
 from engine.reports import Role
 
 
@@ -22,6 +23,7 @@ def parse() -> Namespace:
     parser.add_argument("--requests", type=Path, required=True, help="the Unix socket for the gateway")
     parser.add_argument("--kv-listen", metavar="HOST:PORT", help="where to receive KV; port 0 is any")
     parser.add_argument("--device-tier-bytes", type=int)
+    parser.add_argument("--disk-tier", type=Path, metavar="FOLDER", help="for the disk tier, and this worker alone")
     parser.add_argument("--knobs", default="{}", metavar="JSON", help="those that differ from the device's defaults")
     parser.add_argument("--quality-text", type=Path, help="the text on which quality loss is measured")
     arguments = parser.parse_args()
@@ -32,7 +34,7 @@ def parse() -> Namespace:
 
 def main() -> None:
     arguments = parse()
-    logging.basicConfig(format=f"worker {arguments.name.replace('%', '%%')}: %(message)s")
+    logs.configure(f"worker/{arguments.name}", logging.WARNING)
     opened: list[Path] = []
 
     def end(status: int) -> NoReturn:

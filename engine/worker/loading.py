@@ -2,39 +2,49 @@
 
 import json
 from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
+
+import psutil
 
 from engine.checkpoint import fetch
 from engine.core import Engine
-from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
+from engine.kv.disk import DiskTier
 from engine.model.model import Model
-from engine.model.profile import profiles
+from engine.model.profile import identity, kv_audit, profiles
 from engine.reports import FormatProfile, WorkerInfo
 from engine.sampling.schema import Schemas
 from engine.worker.control import read_knobs
+
+_SLOWER = 1.2  # well beyond noise, since workers that pass KV must all come to the same default
 
 
 class Loaded(NamedTuple):
     engine: Engine
     info: WorkerInfo
-    schemas: Schemas | None
+    schemas: Schemas
 
 
 def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     pins = _read_pins(arguments.knobs)
     path = fetch(arguments.model)
-    model = Model.load(path, arguments.device, None, arguments.threads)
+    pinned = WorkerKnobs.model_validate(pins) if "weights" in pins else None  # so as not to pack larger ones first
+    model = Model.load(path, arguments.device, pinned, arguments.threads)
     knobs = WorkerKnobs(**model.formats.model_dump() | pins)
-    measured = profiles(model, path, knobs, arguments.quality_text)
+    measured = profiles(model, path, knobs, arguments.quality_text, pins)
+    if not Formats.model_fields.keys() & pins:
+        default = _default(measured)
+        measured.sort(key=lambda profile: profile is not default)
+        knobs = WorkerKnobs(**default.formats | pins)
     model.set_formats(knobs)
+    audit = kv_audit(model, path, arguments.quality_text)
     model.set_cache(_blocks(model, measured, arguments.device_tier_bytes))
-    engine = Engine(model, knobs)
-    notes = list(model.notes)
-    try:
-        schemas = Schemas(path, model.architecture.vocab)
-    except ValueError as error:
-        schemas = None
-        notes.append(f"requests with a JSON schema are refused: {error}")
+    disk = DiskTier(arguments.disk_tier, repr(identity(model, path))) if arguments.disk_tier else None
+    engine = Engine(model, knobs, disk)
+    for step in next(each.steps for each in measured if Formats(**each.formats).key == knobs.key):
+        engine.scheduler.cost.learn(*step)
     info = WorkerInfo(
         model=arguments.model,
         role=arguments.role,
@@ -44,9 +54,26 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         device_blocks=engine.scheduler.cache.capacity,
         kv_address=kv_address,
         profiles=measured,
-        notes=notes,
+        notes=model.notes,
+        kv_audit=audit,
+        host_memory_bytes=_available_memory(),
     )
-    return Loaded(engine, info, schemas)
+    return Loaded(engine, info, Schemas(path, model.architecture.vocab))
+
+
+def _default(measured: list[FormatProfile]) -> FormatProfile:
+    """The smallest formats that compute exactly what the first ones do, and are not slower at it."""
+    most_s = _SLOWER * measured[0].steps[0].seconds
+    exact = [profile for profile in measured if not profile.kl and profile.steps[0].seconds <= most_s]
+    return min(exact, key=lambda profile: profile.weight_bytes)
+
+
+def _available_memory() -> int:
+    """psutil does not know of a container's limit."""
+    available = int(psutil.virtual_memory().available)
+    with suppress(OSError, ValueError):
+        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return available
 
 
 def _read_pins(text: str) -> dict[str, object]:

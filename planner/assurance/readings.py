@@ -13,6 +13,7 @@ from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.metrics import ClassWindow, Metrics
+from planner.kv import curves, lossy, shares
 from planner.links.compile import link_class
 from planner.site import Site
 
@@ -29,6 +30,7 @@ class Reading:
     samples: int = 0
     note: str = ""
     excused: bool = False  # the target is met whatever the value: a floor without demand, or within tolerance
+    missed: float | None = None  # of a latency's samples, the share beyond the target
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ def _statistic(sketch: Sketch, objective: Objective) -> Reading:
     if sketch.count < MIN_SAMPLES:
         return _too_few(sketch.count)
     value = sketch.mean() if objective.percent is None else sketch.percentile(objective.percent)
-    return Reading(value, sketch.count, f"{sketch.lost} failed or were shed" if sketch.lost else "")
+    note = f"{sketch.lost} failed or were shed" if sketch.lost else ""
+    return Reading(value, sketch.count, note, missed=sketch.share_above(objective.value))
 
 
 def _too_few(samples: int) -> Reading:
@@ -119,9 +122,15 @@ def _error_rate(q: _Question) -> Reading:
 
 def _cache_hit_rate(q: _Question) -> Reading:
     counts = q.traffic.counts
-    if counts["completed"] < MIN_SAMPLES or not counts["prompt_tokens"]:
-        return _too_few(counts["completed"])
-    return Reading(counts["cached_tokens"] / counts["prompt_tokens"], counts["completed"])
+    if counts["completed"] >= MIN_SAMPLES and counts["prompt_tokens"]:
+        return Reading(counts["cached_tokens"] / counts["prompt_tokens"], counts["completed"])
+    # Misses can make the queue longer than the window. Then it goes by the prompts that began in the window.
+    prefillers = [name for name, info in q.site.workers.items() if info.role != "decode"]
+    reports = (report for name in prefillers for report in q.metrics.of_worker(name, q.since + 1))
+    begun = curves.total(reports, q.intent.traffic_class)
+    if begun.prompts >= MIN_SAMPLES and _queued(q.traffic):
+        return Reading(begun.cached / begun.tokens, begun.prompts)
+    return _too_few(counts["completed"])
 
 
 def _quality_loss(q: _Question) -> Reading:
@@ -130,7 +139,7 @@ def _quality_loss(q: _Question) -> Reading:
         reports = q.metrics.of_worker(name, q.metrics.now - MIN_SECONDS)
         if not reports:
             return Reading(note=STALE)
-        losses.append(q.site.profile(name, reports[-1].formats_key).quality_loss)
+        losses.append(lossy.quality_loss(q.site, name, reports[-1].formats_key, reports[-1].lossy_kv))
     return Reading(max(losses), len(losses))
 
 
@@ -144,22 +153,22 @@ def _memory(q: _Question) -> Reading:
         if name == DEFAULT_CLASS:
             total += max(report.memory_bytes for report in reports)
         else:
-            total += max((report.classes[name].kv_bytes for report in reports if name in report.classes), default=0)
+            loads = [report.classes[name] for report in reports if name in report.classes]
+            total += max((load.device_bytes + load.host_bytes for load in loads), default=0)
     if q.objective.op == ">=" and total < q.objective.value and not _queued(q.traffic):
         return Reading(total, samples, "demand is below the floor", excused=True)
     return Reading(total, samples)
 
 
 def _cost(q: _Question) -> Reading:
-    """The class pays for the window in proportion to its share of the engines' busy time."""
+    """The class pays for the window in proportion to its share of the engines' time and memory."""
     if not q.site.cluster.cost_per_hour:
         return Reading(note="the cluster file states no costPerHour")
     traffic = q.traffic
     if traffic.counts["completed"] < MIN_SAMPLES:
         return _too_few(traffic.counts["completed"])
-    loads = [r.classes for worker in q.site.workers for r in q.metrics.of_worker(worker, q.since)]
-    own = sum(load[q.intent.traffic_class].busy_s for load in loads if q.intent.traffic_class in load)
-    everyone = sum(one.busy_s for load in loads for one in load.values())
+    weights = shares.weights(report for worker in q.site.workers for report in q.metrics.of_worker(worker, q.since))
+    own, everyone = weights.get(q.intent.traffic_class, 0), sum(weights.values())
     tokens = traffic.counts["prompt_tokens"] + traffic.counts["output_tokens"]
     if not everyone or not tokens:
         return Reading(note=STALE)

@@ -4,8 +4,10 @@ import json
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from enforcers.config import Settings
+from planner.kv import curves
 from planner.loop.situation import Goal, Situation, slow_paths
 from planner.twin.twin import Forecast
 
@@ -23,7 +25,17 @@ class Score:
     predicted: dict[Goal, float]
     strains: dict[Goal, float]  # each goal's value as a multiple of a safe one
     slow_paths: list[str]
-    tokens_per_s: float
+    forecast: Forecast
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.forecast.tokens_per_s
+
+    @property
+    def capacity(self) -> float:
+        """Tokens for each second that the busiest worker works: more under a backlog, and more room without one."""
+        outcome = self.forecast.outcome
+        return self.tokens_per_s * outcome.seconds / max(min(outcome.busy_s, outcome.seconds), 1e-9)
 
     @property
     def shortfalls(self) -> dict[Goal, float]:
@@ -62,9 +74,18 @@ class Scorer:
         self.situation = situation
         self._pause = pause
         self._scores: dict[str, Score] = {}
+        self.considered: dict[str, str] = {}  # for the plan's record
         forecast = situation.twin.run(situation.configuration)
         self._bias = {goal: self._bias_of(goal, forecast) for goal in situation.readings}
         self.present = self._scores[_key(situation.tuning)] = self._score(situation.tuning, forecast)
+
+    @property
+    def runs(self) -> int:
+        return len(self._scores)
+
+    @cached_property
+    def hurt(self) -> list[Goal]:
+        return list(dict.fromkeys([*self.situation.violated, *self.present.missed]))
 
     def __call__(self, tuning: Settings) -> Score:
         if (key := _key(tuning)) not in self._scores:
@@ -80,6 +101,8 @@ class Scorer:
             return 1.0
         if slow_paths(forecast.configuration, forecast.twin):  # the error is the path's, and goes with it
             return 1.0
+        if goal.objective.metric == "cache_hit_rate":  # it lags while a tier warms, and has a correction of its own
+            return 1.0
         if goal.objective.op == ">=":
             return min(observed / predicted, 1.0)
         if observed > _TRUSTED_UP_TO * goal.objective.value and not goal.objective.holds(predicted):
@@ -93,14 +116,16 @@ class Scorer:
             if (value := forecast.value(goal.intent, objective)) is None:
                 continue
             predicted[goal] = value * bias
-            if objective.op == ">=":
+            if objective.metric == "cache_hit_rate":
+                ratio = curves.strain(objective.value, value)
+            elif objective.op == ">=":
                 ratio = objective.value / max(value * bias, 1e-9) / (HEADROOM if goal.intent.match is None else 1)
             else:
                 percent = objective.percent and 100 - (100 - objective.percent) * MISSES_PLANNED
                 ratio = (forecast.value(goal.intent, objective, percent) or value) * bias / objective.value / HEADROOM
             strains[goal] = ratio
         slow = slow_paths(forecast.configuration, forecast.twin)
-        return Score(tuning, predicted, strains, slow, forecast.tokens_per_s)
+        return Score(tuning, predicted, strains, slow, forecast)
 
 
 def best(scores: Iterable[Score]) -> Score | None:

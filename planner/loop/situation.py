@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 from enforcers.config import Configuration, Settings
 from engine.reports import StepSample
@@ -13,6 +14,9 @@ from intent.vocabulary import LATENCY_METRICS, RANK
 from planner.assurance.judge import label, state_of
 from planner.assurance.metrics import Metrics
 from planner.assurance.readings import Reading
+from planner.kv import curves, sizing
+from planner.loop import recall
+from planner.plan import Plan
 from planner.site import Site
 from planner.stated import serving
 from planner.twin.step_time import fit
@@ -49,7 +53,7 @@ class Situation:
     tuning: Settings
     twin: Twin
     steps: Mapping[str, list[StepSample]] = field(default_factory=dict)  # recent ones, by worker
-    failed: Sequence[Settings] = ()  # tunings that were rolled back lately
+    history: Sequence[Plan] = ()  # newest first
 
     @property
     def site(self) -> Site:
@@ -59,9 +63,28 @@ class Situation:
     def configuration(self) -> Configuration:
         return self.stated.overlaid(self.tuning)
 
+    @cached_property
+    def precedents(self) -> list[Plan]:
+        """The plans that were made in a like situation."""
+        return recall.alike(recall.precedent(self.intents, self.twin, self.tuning), self.history)
+
+    def full(self, knob: Literal["max_running", "token_budget"]) -> list[str]:
+        """The workers on which that limit has lately been reached."""
+        return [
+            name
+            for name, steps in self.steps.items()
+            if max((step.sequences if knob == "max_running" else step.tokens for step in steps), default=0)
+            >= getattr(self.configuration.workers[name], knob)
+        ]
+
     @property
     def violated(self) -> list[Goal]:
         return [goal for goal, reading in self.readings.items() if state_of(goal.objective, reading) == "violated"]
+
+
+def needs_cache(situation: Situation, goal: Goal) -> bool:
+    name, sets = goal.intent.traffic_class, situation.twin.working_sets
+    return sizing.would_help(situation.site, situation.configuration, sets, name, goal.objective)
 
 
 def slow_paths(configuration: Configuration, twin: Twin) -> list[str]:
@@ -97,4 +120,4 @@ def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], config
         for name, steps in recent_steps(metrics, configuration).items()
     }
     links = {name: observe_link(metrics.of_link(name, metrics.now - LINK_RECENT_S)) for name in configuration.links}
-    return Twin(site, demands, slowdowns, links)
+    return Twin(site, demands, slowdowns, links, curves.observe(site, metrics, intents, configuration))

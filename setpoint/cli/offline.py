@@ -1,16 +1,9 @@
 """Commands about intents that need no server."""
 
-import json
-from typing import Annotated
-
-import typer
-
 from intent.errors import InputError
-from setpoint.cli.files import File, intents_of, read_file, read_files
+from setpoint.cli.files import File, intents_of, read_files
 from setpoint.cli.options import Files, Json
-from setpoint.cli.output import print_json, say, table
-
-MAX_TEXTS = 10_000
+from setpoint.cli.output import print_file, print_json, say, table, warn
 
 
 def validate(files: Files = None, as_json: Json = False) -> None:
@@ -21,11 +14,12 @@ def validate(files: Files = None, as_json: Json = False) -> None:
       cat chat.yaml | setpoint validate -f - --json
     """
     from intent.documents import read_cluster
-    from setpoint.pins import check_pin
 
     given = read_files(files)
     clusters = [file for file in given if _is_cluster(file)]
     for cluster in clusters:
+        from setpoint.pins import check_pin
+
         read_cluster(cluster.data, cluster.source, check_pin)
     intents = intents_of([file for file in given if file not in clusters])
     if as_json:
@@ -41,40 +35,35 @@ def validate(files: Files = None, as_json: Json = False) -> None:
     say(*(f"{cluster.source} is a valid cluster." for cluster in clusters))
 
 
-def translate(
-    text: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]", help="What you want, in words.")] = None,
-    each: Annotated[str | None, typer.Option(metavar="FILE", help="A JSON list of texts, or -.")] = None,
-    classes: Annotated[
-        list[str] | None, typer.Option("--class", metavar="NAME", help="A class that exists. May be repeated.")
-    ] = None,
-    as_json: Json = False,
-) -> None:
-    """Turn plain language into intents, with no server.
+def import_(files: Files = None, as_json: Json = False) -> None:
+    """Turn OpenSLO latency and error objectives into intents.
 
-    Prints YAML that `apply -f` takes, or the question that has to be answered first.
+    Prints YAML that `apply -f` takes.
 
     Examples:
-      setpoint translate "Chat should start answering within 800 ms"
-      setpoint translate --each texts.json --json
+      setpoint import -f slos/ | setpoint plan -f -
     """
-    if bool(text) == bool(each):
-        raise InputError("give either a sentence or --each FILE")
-    texts = _texts(read_file(each)) if each else [" ".join(text or [])]
-
     from intent.documents import to_yaml
-    from intent.translate import translator
+    from intent.openslo import import_openslo
 
-    translations = [translator.translate(one, classes or ()) for one in texts]
+    intents, notes = import_openslo(read_files(files))
+    for note in notes:
+        warn(note, "note")
     if as_json:
-        documents = [translation.as_json() for translation in translations]
-        print_json(documents if each else documents[0])
-        return
-    for index, translation in enumerate(translations):
-        notes = [f"Assumed: {assumption}" for assumption in translation.assumptions]
-        comments = [f"Question: {translation.question}"] if translation.question else [translation.read_back, *notes]
-        say(*["---"] * bool(index), *(f"# {line}" for comment in comments for line in comment.splitlines()))
-        if translation.intents:
-            say(to_yaml(translation.intents).rstrip())
+        print_json({"intents": [intent.canonical() for intent in intents], "notes": notes})
+    else:
+        print_file(to_yaml(intents))
+
+
+def schema(as_json: Json = False) -> None:
+    """Print the JSON Schema of intent and cluster files, for editors.
+
+    Examples:
+      setpoint schema > setpoint.schema.json
+    """
+    from intent.json_schema import file_schema
+
+    print_json(file_schema())
 
 
 def _is_cluster(file: File) -> bool:
@@ -86,16 +75,3 @@ def _is_cluster(file: File) -> bool:
         return False  # reading it as intents reports this, with the file's name
     kinds = {str(node.value).lower() for top in tops for key, node in top.items() if key.lower() == "kind"}
     return kinds == {"cluster"}
-
-
-def _texts(file: File) -> list[str]:
-    try:
-        texts = json.loads(file.data)
-    except json.JSONDecodeError as error:
-        cause = f'not valid JSON ({error.msg}); write ["one text", "another"]'
-        raise InputError(cause, file.source, error.lineno) from None
-    except (ValueError, RecursionError):
-        texts = None
-    if not isinstance(texts, list) or len(texts) > MAX_TEXTS or not all(isinstance(text, str) for text in texts):
-        raise InputError(f"must be a JSON list of at most {MAX_TEXTS:,} strings, in UTF-8", file.source)
-    return texts

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class Result:
     prompt_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
+    text: str = ""
 
     @property
     def ok(self) -> bool:
@@ -35,10 +37,10 @@ class Result:
 OnResult = Callable[[Result], None]
 
 
-def open_session(api_key: str | None = None) -> aiohttp.ClientSession:
+def open_session(api_key: str | None = None, trust: ssl.SSLContext | bool = True) -> aiohttp.ClientSession:
     """A session with no pool limit, since waiting for a connection would count as the server's latency."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0),
+        connector=aiohttp.TCPConnector(limit=0, ssl=trust),
         timeout=aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_S),
         headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
     )
@@ -148,6 +150,7 @@ async def _read_stream(response: aiohttp.ClientResponse, result: Result) -> None
             return
         if event.get("choices") and result.ttft_s is None:
             result.ttft_s = time.monotonic() - result.started
+        result.text += "".join(choice.get("text") or "" for choice in event.get("choices") or ())
         if usage := event.get("usage"):
             result.prompt_tokens = usage.get("prompt_tokens", 0)
             result.output_tokens = usage.get("completion_tokens", 0)
