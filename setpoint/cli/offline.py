@@ -67,9 +67,11 @@ def schema(as_json: Json = False) -> None:
 
 
 def _is_cluster(file: File) -> bool:
-    from intent.tree import read_trees
+    from intent.tree import decode, read_trees
 
     try:
+        if "cluster" not in decode(file.data).lower():  # spares most files a second parse
+            return False
         tops = [tree.value for tree in read_trees(file.data) if isinstance(tree.value, dict)]
     except InputError:
         return False  # reading it as intents reports this, with the file's name

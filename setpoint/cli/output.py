@@ -67,11 +67,31 @@ def moment(at: datetime | None) -> str:
     return f"{at.astimezone():%Y-%m-%d %H:%M:%S}" if at else "-"
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> Table:
+def table(headings: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> RenderableType:
     """Only the last column wraps."""
+    cells = [[plain(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    if lines := _aligned([[Text(heading.upper(), "dim") for heading in headings], *cells]):
+        return lines
     grid = Table(box=None, pad_edge=False, header_style="dim")
     for heading in headings:
         grid.add_column(heading.upper(), no_wrap=heading != headings[-1], overflow="fold")
-    for row in rows:
-        grid.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
+    for row in cells:
+        grid.add_row(*row)
     return grid
+
+
+def _aligned(rows: Sequence[Sequence[RenderableType]]) -> Text | None:
+    """The same table, where nothing has to wrap. Laying out a Table takes most of a millisecond for each row."""
+    texts = [[cell for cell in row if isinstance(cell, Text) and cell.plain.isprintable()] for row in rows]
+    if any(len(row) != len(rows[0]) for row in texts):
+        return None
+    widths = [max(cell.cell_len for cell in column) + 2 for column in zip(*texts, strict=True)]
+    if sum(widths) - 2 > console().width:
+        return None
+    lines = (
+        Text.assemble(
+            *(part for cell, width in zip(row, widths, strict=True) for part in (cell, " " * (width - cell.cell_len)))
+        )
+        for row in texts
+    )
+    return Text("\n").join(lines)

@@ -10,6 +10,7 @@ import typer
 from intent.errors import InputError, quoted
 from intent.units import parse_duration, parse_value
 from setpoint.cli.options import Json, State, Url, connect
+from setpoint.cli.output import working
 
 TracePath = Annotated[Path, typer.Argument(metavar="TRACE", help="A trace file, or a folder of agent sessions.")]
 
@@ -49,7 +50,8 @@ def replay(
     if not re.fullmatch(r"[!-~]+", traffic_class):
         raise InputError(f"{quoted(traffic_class)} is not a class; use letters, digits and dashes")
     duration_s = parse_duration(duration)
-    workload = scaled(read_trace(trace), max_prompt_tokens, max_output_tokens, seed)
+    with working(f"Reading {trace.name}"):
+        workload = scaled(read_trace(trace), max_prompt_tokens, max_output_tokens, seed)
     if inference_url is None:
         with connect(url, state) as client:
             inference_url = client.inference_url()
@@ -75,7 +77,9 @@ def capacity(
 
     sizes = None if blocks is None else _sizes(blocks)
     wanted = None if target is None else parse_value("cache_hit_rate", target)
-    report(read_trace(trace), sizes, wanted, as_json)
+    with working(f"Reading {trace.name}"):
+        recorded = read_trace(trace)
+    report(recorded, sizes, wanted, as_json)
 
 
 def _sizes(written: str) -> list[int]:

@@ -157,3 +157,8 @@ def test_a_closed_pipe_ends_a_command_quietly(cli, write):
     ran = subprocess.run(command, stdout=write_end, stderr=subprocess.PIPE)
     os.close(write_end)
     assert (ran.returncode, ran.stderr) == (1, b"")
+
+
+def test_the_benchmark_of_start_up_times_both_commands(cli):
+    found = cli("bench", "start", "--runs", 1, "--json").json["commands"]
+    assert list(found) == ["python alone", "validate", "status"] and all(each["median_s"] for each in found.values())
