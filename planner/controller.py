@@ -121,7 +121,7 @@ class Controller:
         return pending
 
     def reject(self, plan: Plan) -> Plan:
-        """It counts as a failure, so the planner does not offer the same again under a like load."""
+        """It counts as a failure, so the planner does not offer the same again under such a load."""
         pending, now = self._rollout.pending, self._clock.monotonic()
         if pending is None or pending.id != plan.id:
             raise Refusal(f"plan {plan.id} is {plan.fate}; only a pending plan can be rejected")
