@@ -184,10 +184,7 @@ def plan_title(plan: Plan) -> Text:
 
 
 def reason_of(intent: IntentStatus, objective: ObjectiveStatus) -> str:
-    reason = objective.reason or (intent.reason if objective.state == intent.state else "")
-    if objective.achievable is None:
-        return reason
-    return f"achievable: {amount(objective.metric, objective.achievable)}. {reason}".strip()
+    return objective.reason or (intent.reason if objective.state == intent.state else "")
 
 
 def knob_value(value: JsonValue) -> str:
