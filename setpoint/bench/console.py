@@ -81,7 +81,7 @@ def main(
     """Drive the console, headless at 120x40, against a real server with no workers. Keys come at random times."""
     with _server() as client:
         client.apply("---\n".join(map(_INTENT.format, range(intents))))
-        result = {"intents": intents} | asyncio.run(_drive(create_app(client), 2 * intents, keys))
+        result: dict[str, Any] = {"intents": intents} | asyncio.run(_drive(create_app(client), 2 * intents, keys))
     if as_json:
         print_json(result)
         return
