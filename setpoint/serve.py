@@ -162,6 +162,7 @@ def _answering(
         access_log=False,
         server_header=False,
         timeout_graceful_shutdown=3,
+        timeout_keep_alive=75,  # well past clients' own, or one may send just as its connection is closed
         lifespan="off",
         ssl_certfile=chain,
         ssl_keyfile=key,

@@ -14,6 +14,8 @@ from intent.vocabulary import DEFAULT_CLASS
 
 _BOUND = f"{lexicon.BELOW}|{lexicon.ABOVE}|{lexicon.AT_MOST}|{lexicon.AT_LEAST}|to|at"
 _LOSSES = {"quality_loss", "packet_loss"}
+_SURE_OF_A_BYSTANDER = 0.9  # with no other class in sight, it is asked about after all
+_TRAFFIC = "traffic|requests|packets|calls|queries|jobs|flows|sessions|users"
 _GIVES_A_REASON = r"so|because|since|as|otherwise|or|to|if|when|whenever|which|before|after|per|\(|even|despite"
 _ALSO_ASKS = rf"{lexicon.WANTS}|too|same|similar|also|likewise|as well|ditto|none"
 
@@ -75,12 +77,16 @@ def no_class_is_dropped(passage: Passage, opinion: Opinion, draft: Draft) -> Non
     ]
     for at in sorted(opinion.tags, key=lambda at: -opinion.tags[at]["class"]):
         word, likelihood = passage.tokens[at].text, opinion.tags[at]["class"]
-        if class_name(word, named) in named or not word[0].isalpha() or is_bystander(passage, at):
+        if class_name(word, named) in named or not word[0].isalpha():
+            continue
+        sure = likelihood > _SURE_OF_A_BYSTANDER and named == {DEFAULT_CLASS} and not passage.precedes("from|to", at)
+        if is_bystander(passage, at) and not sure:
             continue
         if is_never_a_name(word) and word in KEYWORDS and not passage.precedes("of|for|on", at):
             continue
-        needed = 0.5 if is_never_a_name(word) else 0.25 if is_ordinary(word) else 0.08
-        suspect = likelihood > needed or (heads_a_metric(passage, at) and not is_never_a_name(word))
+        needed = 0.5 if is_never_a_name(word) else 0.25 if is_ordinary(word) else 0.02
+        placed = heads_a_metric(passage, at) or (passage.follows(_TRAFFIC, at) and not is_ordinary(word))
+        suspect = likelihood > needed or (placed and not is_never_a_name(word))
         if unnamed and suspect and not passage.find(lexicon.EVERYONE):
             first = passage.clause(unnamed[0])
             if named == {DEFAULT_CLASS}:

@@ -49,7 +49,7 @@ _AMOUNT = re.compile(
 )
 _STAT = re.compile(
     rf"(?<![a-z\d])(?:(?:tp|p)[ -]?(?P<short>\d{{2,4}}(?:\.\d+)?)(?![a-z\d])|(?P<long>{_N}) ?(?:th|st|nd|rd)?[ -]?"
-    r"(?:percentile|pctl|pctile|%-?ile|pct(?<=th pct))|(?P<bare>[5-9]\d(?:\.\d+)?)th\b|(?P<median>median)\b"
+    r"(?:percentile|pctl|pctile|%-?ile|pct(?<=th pct))|(?P<bare>[5-9]\d(?:\.\d+)?)th\b|(?P<median>medians?)\b"
     r"|(?:on )?(?:averag(?:e|es|ing)|avg|(?<!\bi )(?<!\bwe )mean)(?![a-z]))",
     re.I,
 )

@@ -95,7 +95,7 @@ METRIC_PHRASES: dict[str, str] = {
     "packet_delivery": r"(?:packet )?delivery (?:rate|ratio)|packet delivery"
     rf"|packets(?={_NEAR}{{0,4}} (?:delivered|get through|arrive|make it))",
     "quality_loss": rf"{_QUALITY}(?: (?:loss|drop|hit|increase|degradation|regression|budget|delta|cost|penalty))?"
-    rf"|(?:loss|drop|degradation) (?:of|in) (?:\w+ )?{_QUALITY}|degrad\w+",
+    rf"|(?:loss|drop|degradation) (?:of|in) (?:\w+ )?{_QUALITY}|degrad\w+|quantization loss",
     "quality_kept": rf"(?:retain|preserve|keep)s?(?=(?: at least)? # (?:of )?(?:\S+ ){{0,3}}{_QUALITY})"
     rf"|{_QUALITY} retention",
     "memory": r"(?:gpu |kv |kv cache |cache )?(?:memory|mem|v?ram|hbm)(?: (?:use|usage|footprint))?|footprint|kv cache",

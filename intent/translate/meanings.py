@@ -128,7 +128,13 @@ class Meanings:
         if hints and (guess in hints or confidence < SURE):
             return [Meaning(guess if guess in hints else hints[0])]
         groundless = guess == "link_share" and not passage.find(f"{_LINK_TRAFFIC}|pipe|wire|capacity")
-        if confidence >= _SURE_ALONE and not hints and unit not in ("size", "number") and not groundless:
+        mentioned = any(cue.name == guess for cue in passage.metrics)
+        if (
+            confidence >= (SURE if mentioned else _SURE_ALONE)
+            and not hints
+            and unit not in ("size", "number")
+            and not groundless
+        ):
             return [Meaning(guess, guessed=True)]
         return borrowed if borrowed and not hints and confidence < 0.6 else [Meaning("")]
 

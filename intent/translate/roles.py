@@ -165,8 +165,10 @@ def _bound_after(passage: Passage, at: int) -> Op | None:
         r"(?:(?:of|the|link|memory|bandwidth|throughput|capacity|@stat|\(|,(?= at| tops| min\w* [.,;]| max\w* [.,;])"
         r"|is|as|a|its|hard) )*"
     )
+    if "+" in passage.tokens[at].text:
+        return ">="
     for op, phrases in zip(_OPPOSITE, (lexicon.AT_MOST_AFTER, lexicon.AT_LEAST_AFTER), strict=True):
-        if passage.follows(rf"{filler}(?:{phrases})(?! than)", at):
+        if passage.follows(rf"{filler}(?!and \w+ #)(?:{phrases})(?! than)", at):  # "and under 2%" is the next one's
             return op
     if passage.follows(rf"{filler}or (?:better|faster)", at) and passage.tokens[at].unit in _RATES:
         return ">="
@@ -175,7 +177,7 @@ def _bound_after(passage: Passage, at: int) -> Op | None:
         r"at (most|least)(?: [.;!])?$", passage.line(tail.start, tail.stop) if tail.stop not in passage.amounts else ""
     ):
         return "<=" if closing[1] == "most" else ">="
-    return ">=" if "+" in passage.tokens[at].text else None
+    return None
 
 
 def _range_op(passage: Passage, at: int) -> Op | None:
