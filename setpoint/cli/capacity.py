@@ -4,7 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 import typer
-from rich.table import Table
+from rich.console import RenderableType
 from rich.text import Text
 
 from engine.working_set import HitCurve, hit_curve
@@ -51,7 +51,7 @@ def _usual_sizes(curve: HitCurve) -> list[int]:
     return [*(size for size in steps if size < curve.distinct_blocks), curve.distinct_blocks][-PLOTTED_SIZES:]
 
 
-def _plot(document: dict[str, Any]) -> Table:
+def _plot(document: dict[str, Any]) -> RenderableType:
     best = document["best_hit_rate"]
     rows = []
     for point in document["curve"]:

@@ -82,7 +82,10 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> 
 
 def _aligned(rows: Sequence[Sequence[RenderableType]]) -> Text | None:
     """The same table, where nothing has to wrap. Laying out a Table takes most of a millisecond for each row."""
-    texts = [[cell for cell in row if isinstance(cell, Text) and cell.plain.isprintable()] for row in rows]
+    texts = [
+        [cell for cell in row if isinstance(cell, Text) and cell.plain.isprintable() and not cell.justify]
+        for row in rows
+    ]
     if any(len(row) != len(rows[0]) for row in texts):
         return None
     widths = [max(cell.cell_len for cell in column) + 2 for column in zip(*texts, strict=True)]

@@ -5,9 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from rich.text import Text
 
 import setpoint.bench
 from setpoint.cli.app import COMMANDS
+from setpoint.cli.output import say, table
 
 CHAT = {
     "name": "chat",
@@ -82,6 +84,13 @@ def test_an_error_is_one_line_and_also_one_json_document(cli, trace, args, statu
     ran = cli(*args.split(), "--json")
     assert ran.status == status
     assert words in ran.json["error"] and ran.err == f"error: {ran.json['error']}\n"
+
+
+def test_a_table_looks_the_same_whether_or_not_a_cell_has_to_wrap(capsys):
+    rows = [("中文", Text("1", justify=justify), "a") for justify in (None, "right")]
+    say(table(("name", "count", "why"), rows[:1]), table(("name", "count", "why"), [*rows, ("b", "2", "c\nd")]))
+    heading, plain = "NAME  COUNT  WHY", "中文  1      a"
+    assert capsys.readouterr().out.splitlines()[:5] == [heading, plain, heading, plain, "中文      1  a"]
 
 
 def test_a_users_text_is_never_markup_or_an_escape(cli, write):
