@@ -55,7 +55,7 @@ def rows(atlas: Atlas) -> list[list[str]]:
             point.kind if point.allowed else "over the quality budget, or pinned",
         ]
         for point in atlas.points
-        if point.on_frontier or point.kind != "predicted"
+        if point.on_frontier or (point.kind != "predicted" and point.tokens_per_s)
     ]
 
 
