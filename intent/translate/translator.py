@@ -12,6 +12,7 @@ from intent.errors import InputError, quoted
 from intent.schema import MAX_TEXT, Intent
 from intent.translate import critic, edits, reader, refusals
 from intent.translate.assembly import assemble
+from intent.translate.classes import plain_names
 from intent.translate.corrections import Correction, recall, scanned
 from intent.translate.draft import Draft, Opinion
 from intent.translate.endpoint import Endpoint, EndpointError
@@ -99,7 +100,9 @@ class _Attempt:
             if edited and edited.rest is None:
                 return self._result(edited.intents, [], [])
             passage = Passage(edited.rest, self.known) if edited and edited.rest else passage
-            draft = self._draft(passage)
+            opinion = self._opinion(passage)
+            passage = passage.with_names(plain_names(passage, opinion, self.known))
+            draft = self._draft(passage, opinion)
             intents, assumptions = assemble(passage, draft)
             unstated = {claim.meaning for claim in draft.claims if claim.stat is None}
             return self._result(
@@ -121,8 +124,7 @@ class _Attempt:
         kept = [f"The intent {name} exists; what the text does not mention stays as it is." for name in sorted(updated)]
         return Translation(intents, [*assumptions, *kept, *self.notes], None, removed, self.read_by)
 
-    def _draft(self, passage: Passage) -> Draft:
-        opinion = self._opinion(passage)
+    def _draft(self, passage: Passage, opinion: Opinion) -> Draft:
         refusals.refuse_instructions(passage, opinion)
         remote = self._remote_draft(passage, opinion)
         try:
@@ -173,6 +175,19 @@ class _Attempt:
             self.notes.append(f"The endpoint {cause}, so the text was read locally.")
             return None
         return draft
+
+
+def read_by_endpoint_alone(text: str, endpoint: Endpoint) -> Translation:
+    """For measuring a large model: no critic, no local reader, and no fallback from an `EndpointError`."""
+    try:
+        passage = Passage(text)
+        refusals.refuse_commands(passage)
+        intents, assumptions = assemble(passage, endpoint.read(passage, [], []))
+    except Doubt as doubt:
+        return Translation(question=doubt.question, read_by="endpoint")
+    except (ValidationError, conflicts.Conflict):
+        return Translation(question="That cannot hold as it is stated.", read_by="endpoint")
+    return Translation(intents, assumptions, None if intents else "What is the target?", read_by="endpoint")
 
 
 def _essence(intents: list[Intent]) -> set[tuple[Intent, frozenset[object]]]:

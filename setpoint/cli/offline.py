@@ -14,11 +14,12 @@ def validate(files: Files = None, as_json: Json = False) -> None:
       cat chat.yaml | setpoint validate -f - --json
     """
     from intent.documents import read_cluster
-    from setpoint.pins import check_pin
 
     given = read_files(files)
     clusters = [file for file in given if _is_cluster(file)]
     for cluster in clusters:
+        from setpoint.pins import check_pin
+
         read_cluster(cluster.data, cluster.source, check_pin)
     intents = intents_of([file for file in given if file not in clusters])
     if as_json:
@@ -66,9 +67,11 @@ def schema(as_json: Json = False) -> None:
 
 
 def _is_cluster(file: File) -> bool:
-    from intent.tree import read_trees
+    from intent.tree import decode, read_trees
 
     try:
+        if "cluster" not in decode(file.data).lower():  # spares most files a second parse
+            return False
         tops = [tree.value for tree in read_trees(file.data) if isinstance(tree.value, dict)]
     except InputError:
         return False  # reading it as intents reports this, with the file's name

@@ -67,7 +67,6 @@ def test_tampering_is_repaired_with_an_event_and_others_filters_stay(lab, agent)
         assert lab.sender.tree() == build_tree(SIMPLE)
     agent.configure(RICH)
     assert "pref 7 " in shell(lab.sender, "tc filter show dev kv0")
-    assert lab.sender.tree().classes[1] == build_tree(RICH).classes[1]
 
 
 def test_someone_elses_qdisc_is_refused_or_taken_over_and_restored_even_after_a_kill(lab, tmp_path):
@@ -118,6 +117,12 @@ def test_an_interface_that_goes_down_or_is_made_anew_is_shaped_again(lab, agent)
     shell(lab.sender, "ip link add kv0 type veth peer name far; ip link set kv0 up; ip link set far up")
     eventually(lambda: agent.report().fault, lambda fault: fault is None)
     assert lab.sender.tree() == build_tree(SIMPLE)
+
+
+def test_a_tree_whose_rate_changed_in_place_reads_back_as_it_was_asked_for(lab, agent):
+    agent.configure(SIMPLE)
+    agent.configure(RICH)
+    assert lab.sender.tree() == build_tree(RICH)
 
 
 def test_a_policy_on_probation_expires_and_a_bad_one_changes_nothing(lab, agent):

@@ -5,9 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from rich.text import Text
 
 import setpoint.bench
 from setpoint.cli.app import COMMANDS
+from setpoint.cli.output import say, table
 
 CHAT = {
     "name": "chat",
@@ -30,8 +32,12 @@ def test_validate_reads_files_folders_and_standard_input(cli, write):
     text = write("chat.yaml", "chat").read_text()
     assert cli("validate", "-f", "-", "--json", stdin=text).json == {"intents": [CHAT]}
     write("more/b.yml", "b"), write("more/a.yaml", "a"), write("more/.hidden.yaml", "c")
+    (write("more/team/d.yaml", "d").parent / "up").symlink_to("..")
+    Path("more/setpoint.schema.json").write_text(cli("schema").out)
     ran = cli("validate", "-f", "chat.yaml", "-f", "more", "--json")
-    assert [intent["name"] for intent in ran.json["intents"]] == ["chat", "a", "b"]
+    assert [intent["name"] for intent in ran.json["intents"]] == ["chat", "a", "b", "d"]
+    Path("more/lost.yaml").symlink_to("nowhere")
+    assert "more/lost.yaml: No such file" in cli("validate", "-f", "more").err
 
 
 def test_validate_names_the_bad_file_and_sees_contradictions_between_files(cli, write):
@@ -78,6 +84,13 @@ def test_an_error_is_one_line_and_also_one_json_document(cli, trace, args, statu
     ran = cli(*args.split(), "--json")
     assert ran.status == status
     assert words in ran.json["error"] and ran.err == f"error: {ran.json['error']}\n"
+
+
+def test_a_table_looks_the_same_whether_or_not_a_cell_has_to_wrap(capsys):
+    rows = [("中文", Text("1", justify=justify), "a") for justify in (None, "right")]
+    say(table(("name", "count", "why"), rows[:1]), table(("name", "count", "why"), [*rows, ("b", "2", "c\nd")]))
+    heading, plain = "NAME  COUNT  WHY", "中文  1      a"
+    assert capsys.readouterr().out.splitlines()[:5] == [heading, plain, heading, plain, "中文      1  a"]
 
 
 def test_a_users_text_is_never_markup_or_an_escape(cli, write):
@@ -153,3 +166,8 @@ def test_a_closed_pipe_ends_a_command_quietly(cli, write):
     ran = subprocess.run(command, stdout=write_end, stderr=subprocess.PIPE)
     os.close(write_end)
     assert (ran.returncode, ran.stderr) == (1, b"")
+
+
+def test_the_benchmark_of_start_up_times_both_commands(cli):
+    found = cli("bench", "start", "--runs", 1, "--json").json["commands"]
+    assert list(found) == ["python alone", "validate", "status"] and all(each["median_s"] for each in found.values())
