@@ -2,12 +2,13 @@
 
 from intent.translate import accounting, lexicon, roles
 from intent.translate.directions import natural_op
-from intent.translate.draft import Claim, Draft, Opinion
+from intent.translate.draft import Claim, Draft, Opinion, likeliest
 from intent.translate.meanings import Meanings
 from intent.translate.passage import Passage
 from intent.translate.refusals import AN_EXAMPLE, refuse_unclear_scope
 from intent.translate.statistics import stated_stats
 from intent.translate.tokens import Doubt
+from intent.vocabulary import RANK
 
 _ONLY_A_BOUND = (
     rf"(?:(?:@stat|for \S+|must|should|be|stay|is|of|to|at|no|not|:|{lexicon.BELOW}|{lexicon.ABOVE}|most|least) ?)*"
@@ -41,6 +42,17 @@ def contradicted_by_phrases(passage: Passage, draft: Draft) -> str | None:
         return "drops a statistic"
     if passage.priorities and {rank.priority for rank in draft.ranks} != {cue.name for cue in passage.priorities}:
         return "has another priority than the text names"
+    return None
+
+
+def acts_on_a_remark(passage: Passage, opinion: Opinion, draft: Draft) -> str | None:
+    """A large model is eager: it makes a target of a measurement, and a priority of a complaint."""
+    for claim in (claim for claim in draft.claims if claim.at in passage.amounts):
+        unbounded = roles.is_context(passage, claim.at) is None and roles.stated_op(passage, claim.at) is None
+        if unbounded and likeliest(opinion.roles.get(claim.at))[0] == "context":
+            return "takes a measurement for a target"
+    if draft.ranks and not passage.priorities and not any(likeliest(tags)[0] in RANK for tags in opinion.tags.values()):
+        return "gives a priority that the text does not"
     return None
 
 

@@ -168,7 +168,10 @@ class _Attempt:
             draft = self.endpoint.read(passage, self.known, self.corrections)
             critic.review(passage, opinion, draft)
             assemble(passage, draft)
-            if objection := critic.contradicted_by_phrases(passage, draft):
+            objection = critic.contradicted_by_phrases(passage, draft) or critic.acts_on_a_remark(
+                passage, opinion, draft
+            )
+            if objection:
                 raise EndpointError(f"gave a reading that {objection}")
         except (EndpointError, Doubt, ValidationError, conflicts.Conflict) as error:
             cause = error if isinstance(error, EndpointError) else "gave a reading that the critic refused"

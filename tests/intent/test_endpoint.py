@@ -133,3 +133,19 @@ def test_the_bench_scores_the_endpoint_without_its_fallback_on_the_same_reply(
     bench.main(tmp_path / "set.jsonl", server.endpoint.url, "large", as_json=True)
     scores = json.loads(capsys.readouterr().out)
     assert (scores["endpoint"]["exact"], scores["endpoint_alone"][verdict], len(server.requests)) == (1, 1, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "content", "note"),
+    [
+        ("kiosk is far too laggy, sort that out", {"priorities": [{"class": "kiosk", "priority": "high"}]}, "priority"),
+        (
+            "Hm, the hit rate on kiosk dropped to 20% after the upgrade.",
+            {"n1": [{"class": "kiosk", "metric": "cache_hit_rate", "op": ">="}]},
+            "measurement for a target",
+        ),
+    ],
+)
+def test_a_remark_stays_a_question_whatever_the_endpoint_makes_of_it(server, text, content, note):
+    server.content = content
+    assert note in translate(text, endpoint=server.endpoint).question
