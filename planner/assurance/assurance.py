@@ -20,6 +20,8 @@ from planner.loop.situation import Goal, observe_twin
 POINTS_KEPT = 600
 RECENT_S = 12.0  # just long enough for ten samples at one request a second
 CHANGES_KEPT = 8
+YOUNG_S = 25.0
+STRAY = 2.0  # beyond this multiple of its target, even one request is cause enough
 
 
 class Assurance:
@@ -59,8 +61,16 @@ class Assurance:
             goal
             for goal, reading in readings.items()
             if state_of(goal.objective, reading) == "violated"
+            and not self._may_be_chance(goal, reading)
             and state_of(goal.objective, self.recent(desired, goal.intent, goal.objective)) != "met"
         ]
+
+    def _may_be_chance(self, goal: Goal, reading: Reading) -> bool:
+        """Just after a change, a high percentile is the worst of a few samples. Acting on one stray request would
+        cut the window again, and so tighten without end."""
+        percent, young = goal.objective.percent, self._changes and self.metrics.now - self._changes[-1] < YOUNG_S
+        is_the_worst = percent is not None and reading.samples * (100 - percent) < 100
+        return bool(young) and is_the_worst and (reading.value or 0) < STRAY * goal.objective.value
 
     def judge(self, desired: Desired, faults: Mapping[str, str]) -> list[IntentStatus]:
         self._find_floors(desired)

@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import aiohttp
 import typer
 
+from planner.plan import Plan
 from setpoint.bench.servers import Server, setpoint_server
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table
 from setpoint.client import Client
@@ -111,8 +112,13 @@ def _apply(server: Server, target_s: float, at: float) -> dict[str, Any]:
             confirmed = any(plan.outcome == "confirmed" for plan in plans)
             since_s = (since_s or elapsed_s) if settled and confirmed else None
             time.sleep(1)
-    told = [f"{plan.proposed_by} {plan.outcome}: {', '.join(plan.remedies) or 'priority'}" for plan in plans]
-    return {"met_and_confirmed_after_s": since_s, "plans": told}
+    return {"met_and_confirmed_after_s": since_s, "plans": [_told(plan, plans[0]) for plan in plans[1:]]}
+
+
+def _told(plan: Plan, first: Plan) -> str:
+    after_s = (plan.created_at - first.created_at).total_seconds()
+    changes = ", ".join(f"{change.knob}={change.after}" for change in plan.changes)
+    return f"{after_s:.0f} s, {plan.proposed_by}, {plan.outcome}: {plan.rationale} {changes}. {plan.verdict}"
 
 
 def _p95_s(results: list[Result], start: float, end: float) -> float:
