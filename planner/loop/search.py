@@ -36,7 +36,8 @@ def tune(score: Scorer, remedy: Remedy, hurt: Sequence[Goal], base: Score) -> Sc
     scores = _climb(score, allowed, hurt)
     harmless = [each for each in scores if not critic.harm(base, each)]
     found = best(harmless or scores) or next(filter(None, reasons), "it changes nothing")
-    score.considered.setdefault(remedy.name, found if isinstance(found, str) else _outlook(base, found, hurt))
+    if any(tuning != base.tuning for tuning in ladder):
+        score.considered.setdefault(remedy.name, found if isinstance(found, str) else _outlook(base, found, hurt))
     return found
 
 
