@@ -9,11 +9,8 @@ from planner.twin.twin import Twin
 LASTING_TICKS = 2
 REVIEW_AFTER_S = 3.0  # for a new class's requests to show
 REVIEW_FOR_S = 8.0  # traffic that starts later is a change of the world, not of the intents
-FIRST_CALM_S, USUAL_CALM_S, LONGEST_CALM_S = (
-    2.0,
-    15.0,
-    600.0,
-)  # since the last change, before room to optimize is looked for
+# Since the last change, before room to optimize is looked for.
+FIRST_CALM_S, USUAL_CALM_S, LONGEST_CALM_S = 2.0, 15.0, 600.0
 FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10.0, 300.0
 
 

@@ -15,6 +15,7 @@ import aiohttp
 import typer
 
 from planner.plan import Plan
+from setpoint.bench.ranks import percentile
 from setpoint.bench.servers import Server, setpoint_server
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table
 from setpoint.client import Client
@@ -123,10 +124,8 @@ def _told(plan: Plan, first: Plan) -> str:
 
 def _p95_s(results: list[Result], start: float, end: float) -> float:
     """Nearest rank, of the requests sent in that time. A failure is a miss."""
-    times = sorted(
-        each.ttft_s if each.ok and each.ttft_s else math.inf for each in results if start <= each.started < end
-    )
-    return times[math.ceil(0.95 * len(times)) - 1]
+    times = [each.ttft_s if each.ok and each.ttft_s else math.inf for each in results if start <= each.started < end]
+    return percentile(times, 95)
 
 
 def _tokens_per_s(results: list[Result], start: float, end: float) -> float:

@@ -3,10 +3,10 @@
 import math
 import statistics
 import time
-from collections.abc import Sequence
 
 from planner.links.model import transfer_s
 from setpoint.bench.link import rig
+from setpoint.bench.ranks import percentile
 from setpoint.lab.network import Lab
 from setpoint.lab.transfers import Transfers
 
@@ -34,11 +34,11 @@ def measure() -> rig.Result:
             agent.configure(policy)
             time.sleep(2)  # the path's queue drains
             shaped = transfers.times_s(40)
-    ratio = _p95(shaped) / idle_s
+    ratio = percentile(shaped, 95) / idle_s
     backup, kv = sorted(policy.classes)
     figures = {
         "idle_s": idle_s,
-        "unshaped_p95_ratio": _p95(unshaped) / idle_s,
+        "unshaped_p95_ratio": percentile(unshaped, 95) / idle_s,
         "shaped_p95_ratio": ratio,
         "shaped_median_s": statistics.median(shaped),
         "predicted_s": transfer_s(policy, kv, TRANSFER_BYTES, {backup: math.inf}),
@@ -65,7 +65,7 @@ def measure_slow_path() -> rig.Result:
             plans = [f"{plan.trigger}, by {plan.proposed_by}: {plan.outcome}" for plan in client.plans()]
     good = (at for at in range(len(starts) - _IN_A_ROW + 1) if max(ratios[at : at + _IN_A_ROW]) <= GOAL)
     recovered_s = next((starts[at] for at in good), None)
-    after = _p95([ratio for start, ratio in zip(starts, ratios, strict=True) if start >= RECOVERY_S])
+    after = percentile([ratio for start, ratio in zip(starts, ratios, strict=True) if start >= RECOVERY_S], 95)
     figures = {
         "idle_on_reduced_path_s": idle_s,
         "worst_ratio": max(ratios),
@@ -75,7 +75,3 @@ def measure_slow_path() -> rig.Result:
     }
     met = after <= GOAL and recovered_s is not None and recovered_s <= RECOVERY_S
     return rig.Result(f"back at {GOAL} within {RECOVERY_S} s of losing {1 - CAPACITY_LEFT:.0%}", met, figures)
-
-
-def _p95(values: Sequence[float]) -> float:
-    return sorted(values)[math.ceil(0.95 * len(values)) - 1]

@@ -17,9 +17,10 @@ from planner.loop.prompt import Message
 from planner.loop.proposal import Proposal
 from planner.plan import Plan
 from planner.rounds import Rounds
-from setpoint.bench.loop.judging import Record, percentile
+from setpoint.bench.loop.judging import Record
 from setpoint.bench.loop.scenarios import Scenario
 from setpoint.bench.loop.world import START, World
+from setpoint.bench.ranks import percentile
 from setpoint.store import Store
 
 THRESHOLD_EVERY_S = 5

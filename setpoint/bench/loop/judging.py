@@ -7,6 +7,7 @@ from typing import NamedTuple
 from intent.objective import Objective
 from intent.vocabulary import LATENCY_METRICS, RANK
 from setpoint.bench.loop.scenarios import Scenario
+from setpoint.bench.ranks import percentile
 
 WINDOW_S = 30
 
@@ -62,10 +63,6 @@ def judge(scenario: Scenario, records: Sequence[Record]) -> Figures:
         met_all=missed.count(set()) / len(missed),
         recovery_s=_end_of_run(sorted(late), change_s) - change_s,
     )
-
-
-def percentile(values: Sequence[float], percent: float) -> float:
-    return sorted(values)[max(math.ceil(percent / 100 * len(values)), 1) - 1]
 
 
 def _of(records: Sequence[Record], name: str, window: int) -> list[Record]:

@@ -17,9 +17,10 @@ from enforcers.config import Settings
 from intent.documents import to_yaml
 from planner.memory import PlannerState, StoredIntent
 from setpoint.bench.loop import contenders
-from setpoint.bench.loop.judging import Record, judge, percentile
+from setpoint.bench.loop.judging import Record, judge
 from setpoint.bench.loop.scenarios import Arrival, Scenario
 from setpoint.bench.loop.world import GRACE_S
+from setpoint.bench.ranks import percentile
 from setpoint.bench.servers import Server, llama_server, setpoint_server
 from setpoint.client import Client
 from setpoint.processes import end
