@@ -22,7 +22,7 @@ class Enforcer:
     """Owns one target through its control socket."""
 
     socket: Path
-    _on_lease: bool = False
+    _on_lease: bool = True  # until told otherwise: a control plane may have died between confirming and saying so
 
     def reconcile(self, desired: Knobs, expires_s: float | None = None) -> bool:
         """Whether the target had to change. With an expiry, it goes back by itself unless it is told again."""
@@ -30,6 +30,7 @@ class Enforcer:
         differs = actual is None or type(desired).model_validate(actual) != desired
         if differs or (self._on_lease and expires_s is None):
             knobs = desired.model_dump(mode="json")
+            self._on_lease = True  # a call that times out may still take effect
             wire.call(self.socket, "configure", object, CHANGE_TIMEOUT_S, knobs=knobs, expires_s=expires_s)
             self._on_lease = expires_s is not None
         return differs

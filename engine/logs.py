@@ -1,20 +1,57 @@
 """One format for the logs of all of Setpoint's processes: lines of text, or of JSON."""
 
+import contextlib
 import json
 import logging
 import os
+import shutil
 import traceback
 from datetime import UTC, datetime
+from pathlib import Path
 
 FORMAT_VARIABLE = "SETPOINT_LOG_FORMAT"
+FILE_VARIABLE = "SETPOINT_LOG_FILE"  # the file to which standard error is appended, if Setpoint keeps it
+MAX_FILE_BYTES = 8 * 2**20
+_TAIL_BYTES = 8192
 _FRAMES_SHOWN = 12  # the innermost
 
 
 def configure(process: str, level: int = logging.INFO) -> None:
-    handler = logging.StreamHandler()
+    file = os.environ.get(FILE_VARIABLE)
+    handler = _Trimming(Path(file)) if file else logging.StreamHandler()
     handler.setFormatter(Formatter(process, as_json=os.environ.get(FORMAT_VARIABLE, "").lower() == "json"))
     logging.basicConfig(level=level, handlers=[handler])
     logging.captureWarnings(True)
+
+
+def trim(file: Path) -> None:
+    """Move a full log to NAME.old. It is copied and emptied, since its writers keep it open."""
+    with contextlib.suppress(OSError):
+        if file.stat().st_size > MAX_FILE_BYTES:
+            with contextlib.suppress(OSError):  # on a full disk, making room matters more than the copy
+                shutil.copyfile(file, file.with_suffix(".old"))
+            os.truncate(file, 0)
+
+
+def last_line(file: Path) -> str:
+    try:
+        with file.open("rb") as log:
+            log.seek(max(log.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+            return log.read().decode(errors="replace").strip().rpartition("\n")[2]
+    except OSError:
+        return ""
+
+
+class _Trimming(logging.StreamHandler):  # type: ignore[type-arg]
+    """Each process bounds its own log, since it may outlive the control plane."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__()
+        self._file = file
+
+    def emit(self, record: logging.LogRecord) -> None:
+        trim(self._file)
+        super().emit(record)
 
 
 class Formatter(logging.Formatter):

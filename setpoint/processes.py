@@ -1,6 +1,7 @@
 """The processes that serve: started, adopted from an earlier control plane, restarted when they die, and stopped."""
 
 import contextlib
+import hashlib
 import json
 import os
 import signal
@@ -8,71 +9,127 @@ import subprocess
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 
 import psutil
 
-STOP_GRACE_S = 15
+from engine import logs, wire
+from setpoint import leftovers
+from setpoint.survivors import end, is_running, survivors
+from setpoint.vitals import Pulse, Vitals
+
+__all__ = ["Child", "end"]
+
 MAX_BACKOFF_S = 30
-MAX_LOG_BYTES = 8 * 2**20
+STEADY_S = 20  # a process that has answered for this long starts its back-off afresh
+PULSE_S = 1.0
+_ANSWER_S = 2.0
 
 
 @dataclass
 class Child:
-    """One process. It outlives a control plane that is killed, and `record` lets the next one find it."""
+    """One process. It outlives a control plane that is killed; `record` tells the next one how it was started."""
 
     name: str
     argv: Sequence[str]
     env: Mapping[str, str]
-    sockets: Sequence[Path]
+    sockets: Sequence[Path]  # the control socket first, which `argv` names
     record: Path
     log: Path
+    restart_options: Sequence[str] = ()
+    adopted: bool = False
+    restarts: int = 0  # since it was last steady
     _process: psutil.Process | None = None
-    _restarts: list[float] = field(default_factory=list)
+    _vitals: Vitals = field(default_factory=Vitals)
+    _felt_at: float = 0.0
+    _answers_since: float | None = None
+    _hang: str | None = None
+    _due_at: float | None = None
 
     def start(self) -> None:
-        survivor, argv = recorded(self.record)
-        if survivor and argv == list(self.argv):
-            self._process = survivor
+        """A survivor is adopted if the same release started it with the same arguments and secrets."""
+        found = survivors(self.record.parent).get(self.record.stem, [])
+        digest = hashlib.sha256(json.dumps([_release(), self.env], sort_keys=True).encode()).hexdigest()
+        launch = leftovers.Launch(list(self.argv), digest)
+        if leftovers.launch_in(self.record) != launch:
+            leftovers.remove(self.record, found)
+            leftovers.note(self.record, launch)
+        elif len(found) == 1:
+            self._process, self.adopted = found[0], True
             return
-        if survivor:
-            end([survivor])
+        else:
+            end(found)
         self._spawn()
 
     def _spawn(self) -> None:
+        """It needs no room on the disk."""
         for socket in self.sockets:
             socket.unlink(missing_ok=True)
-        if self.log.exists() and self.log.stat().st_size > MAX_LOG_BYTES:
-            self.log.replace(self.log.with_suffix(".old"))
+        argv, env = [*self.argv, *self.restart_options], {**os.environ, **self.env, logs.FILE_VARIABLE: str(self.log)}
         # The mask is inherited, so Ctrl-C and a closed terminal reach only the control plane, which stops in order.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
         try:
             with self.log.open("ab") as log:
-                process = psutil.Popen(
-                    self.argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env={**os.environ, **self.env}
-                )
-            self._process = process
-            self.record.write_text(json.dumps([process.pid, process.create_time(), list(self.argv)]))
+                self._process = psutil.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._vitals, self._answers_since, self._hang = Vitals(), None, None
 
     @property
     def alive(self) -> bool:
-        return self._process is not None and _is_running(self._process)
+        return self._process is not None and is_running(self._process)
+
+    @property
+    def status(self) -> int | None:
+        """How it ended: negative for a signal. Only a parent is told, so it is None for one that was adopted."""
+        return self._process.poll() if isinstance(self._process, psutil.Popen) else None
 
     def last_words(self) -> str:
-        lines = self.log.read_text(errors="replace").strip().splitlines()
-        return lines[-1] if lines else "it wrote nothing"
+        if (status := self.status) and status < 0:
+            return f"it was ended by signal {-status} ({signal.strsignal(-status)})"
+        return logs.last_line(self.log) or "it wrote nothing"
 
-    def revive(self) -> bool:
-        """Restart it if it has died, waiting twice as long after each restart in the last minutes."""
+    def examine(self) -> None:
+        """Kill it if it hangs. Call it often."""
+        if self._process and time.monotonic() - self._felt_at >= PULSE_S:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                self._feel(self._process)
+
+    def revive(self) -> str | None:
+        """Restart one that has ended, and say so: the first time at once, then after twice as long each time."""
         now = time.monotonic()
-        self._restarts = [at for at in self._restarts if now - at < 10 * MAX_BACKOFF_S]
-        backoff_s = min(2 ** len(self._restarts), MAX_BACKOFF_S)
-        if self.alive or (self._restarts and now - self._restarts[-1] < backoff_s):
+        if self._due_at is None:
+            self._due_at = now + min(2 ** (self.restarts - 1), MAX_BACKOFF_S) if self.restarts else now
+        if now < self._due_at:
+            return None
+        self._due_at, self.restarts = None, self.restarts + 1
+        fate = f"{self._hang}, so it was killed and restarted" if self._hang else None
+        fate = fate or f"had ended and was restarted; last heard: {self.last_words()[:200]}"
+        try:
+            self._spawn()
+        except OSError as error:
+            return f"{self.name} has ended and could not be restarted: {error.strerror}; it will be tried again"
+        return f"{self.name} {fate}"
+
+    def _feel(self, process: psutil.Process) -> None:
+        logs.trim(self.log)  # of what a library writes past the logging module
+        answers, now = self._answers(), time.monotonic()
+        self._felt_at, self._answers_since = now, (self._answers_since or now) if answers else None
+        if self._answers_since and now - self._answers_since >= STEADY_S:
+            self.restarts = 0
+        stopped, times = process.status() == psutil.STATUS_STOPPED, process.cpu_times()
+        if hang := self._vitals.hang(Pulse(now, answers, stopped, times.user + times.system)):
+            self._hang = hang
+            process.kill()
+
+    def _answers(self) -> bool | None:
+        if not self.sockets or not (self._vitals.has_listened or self.sockets[0].exists()):
+            return None
+        try:
+            wire.call(self.sockets[0], "knobs", object, _ANSWER_S)
+        except wire.CallError:
             return False
-        self._restarts.append(now)
-        self._spawn()
         return True
 
     @staticmethod
@@ -80,35 +137,11 @@ class Child:
         started = [child for child in children if child._process]
         end([child._process for child in started if child._process])
         for child in started:
-            for path in (child.record, *child.sockets):
-                path.unlink(missing_ok=True)
+            leftovers.remove(child.record)
 
 
-def recorded(record: Path) -> tuple[psutil.Process | None, list[str]]:
-    """The process that a record names, if it still runs: its start time tells it from a reused id."""
+def _release() -> str:
     try:
-        pid, created, argv = json.loads(record.read_text())
-        process = psutil.Process(pid)
-        return (process, argv) if abs(process.create_time() - created) < 2 and _is_running(process) else (None, [])
-    except (OSError, ValueError, psutil.Error):
-        return None, []
-
-
-def end(processes: Sequence[psutil.Process]) -> None:
-    """Ask, wait, then kill."""
-    for signum in (signal.SIGTERM, signal.SIGKILL):
-        for process in processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.send_signal(signum)
-        deadline = time.monotonic() + STOP_GRACE_S
-        while (processes := [p for p in processes if _is_running(p)]) and time.monotonic() < deadline:
-            time.sleep(0.02)
-
-
-def _is_running(process: psutil.Process) -> bool:
-    if isinstance(process, psutil.Popen):
-        return process.poll() is None
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
+        return metadata.version("setpoint")
+    except metadata.PackageNotFoundError:
+        return ""

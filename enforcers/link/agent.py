@@ -16,6 +16,7 @@ from enforcers.link import netns
 from enforcers.link.errors import LinkError
 from engine import logs, wire
 
+MEMORY_SUFFIX = ".before"  # beside the control socket, for as long as the interface is in Setpoint's care
 T = TypeVar("T")
 
 
@@ -36,7 +37,8 @@ async def run(interface: str, control: Path, take_over: bool, ingress: bool) -> 
         return loop.run_in_executor(thread, functools.partial(function, *arguments, **named))
 
     netlink = await in_thread(Netlink)
-    shaper = await in_thread(Shaper, netlink, interface, control.with_suffix(".before"), take_over, ingress)
+    shaper = await in_thread(Shaper, netlink, interface, control.with_suffix(MEMORY_SUFFIX), take_over, ingress)
+    await in_thread(shaper.check)
     keeper = Keeper(netlink, shaper)
     methods: dict[str, Callable[..., object]] = {
         "knobs": keeper.knobs,
@@ -53,6 +55,19 @@ async def run(interface: str, control: Path, take_over: bool, ingress: bool) -> 
     thread.submit(shaper.release).result()
     thread.submit(netlink.close).result()
     thread.shutdown()
+
+
+def release(interface: str, namespace: str | None, control: Path) -> None:
+    """Give back the interface of an agent that was killed."""
+    from enforcers.link.netlink import Netlink
+    from enforcers.link.shaper import Shaper
+
+    if namespace and not netns.path_of(namespace).exists():
+        return  # its interfaces have gone, or have lost their qdiscs in moving out
+    if namespace:
+        netns.enter(namespace)
+    with _claim(interface), Netlink() as netlink:
+        Shaper(netlink, interface, control.with_suffix(MEMORY_SUFFIX), take_over=False, with_ingress=False).release()
 
 
 def _claim(interface: str) -> socket.socket:
@@ -73,11 +88,15 @@ def main() -> None:
     parser.add_argument("--control", required=True, type=Path)
     parser.add_argument("--take-over", action="store_true", help="replace someone else's root qdisc until we stop")
     parser.add_argument("--ingress", action="store_true", help="also shape what arrives")
+    parser.add_argument("--release", action="store_true", help="only remove what a killed agent left")
     arguments = parser.parse_args()
     logs.configure(f"link/{arguments.name}", logging.WARNING)
     try:
         if sys.platform != "linux":
             raise LinkError("shaping needs Linux; remove the link from the cluster file")
+        if arguments.release:
+            release(arguments.interface, arguments.netns, arguments.control)
+            return
         if arguments.netns:
             netns.enter(arguments.netns)
         with _claim(arguments.interface):

@@ -136,9 +136,9 @@ class Netlink:
         with _os_errors():
             self._route.link("add", ifname=name, kind="veth", peer={"ifname": peer, "net_ns_fd": peer_netns_fd})
 
-    def set_up(self, index: int) -> None:
+    def set_up(self, index: int, up: bool = True) -> None:
         with _os_errors():
-            self._route.link("set", index=index, state="up")
+            self._route.link("set", index=index, state="up" if up else "down")
 
     def remove_interface(self, index: int) -> None:
         with _os_errors():

@@ -21,9 +21,13 @@ def unshare(flags: int) -> None:
     _libc("unshare", flags)
 
 
+def path_of(netns: str) -> Path:
+    return Path(netns) if "/" in netns else Path("/run/netns", netns)
+
+
 def enter(netns: str) -> None:
     """Join a network namespace, given by its `ip netns` name or by a path."""
-    path = Path(netns) if "/" in netns else Path("/run/netns", netns)
+    path = path_of(netns)
     try:
         if path.samefile("/proc/thread-self/ns/net"):
             return

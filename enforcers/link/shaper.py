@@ -38,6 +38,9 @@ class Shaper:
             raise LinkError(
                 f"shaping {name} needs CAP_NET_ADMIN; run as root, or grant it (systemd: AmbientCapabilities=)"
             )
+
+    def check(self) -> None:
+        """Raises LinkError if the interface is missing, or is someone else's."""
         self._inspect(self.interface().number)
 
     def interface(self) -> Interface:

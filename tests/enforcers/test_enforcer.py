@@ -53,7 +53,7 @@ def chunk(targets):
 def test_reconciling_twice_changes_each_target_once_at_most(cluster):
     enforcers, targets = cluster
     assert enforcers.reconcile(WANTED) == enforcers.reconcile(WANTED) == {}
-    assert [target.changes for target in targets.values()] == [1, 1, 0]
+    assert [target.changes for target in targets.values()] == [1, 1, 1]
 
 
 def test_a_manual_edit_is_undone(cluster):
@@ -81,6 +81,14 @@ def test_an_attempt_expires_by_itself_unless_it_is_confirmed(cluster, confirmed,
         enforcers.reconcile(WANTED)
     targets["worker/p0"].now = 61
     assert chunk(targets) == expected
+
+
+def test_the_next_control_plane_confirms_what_the_last_one_left_on_lease(cluster):
+    enforcers, targets = cluster
+    targets["worker/p0"].lease.set(WANTED.workers["p0"].model_dump(), 60)
+    enforcers.reconcile(WANTED)
+    targets["worker/p0"].now = 61
+    assert chunk(targets) == 32
 
 
 def test_a_target_that_is_gone_is_named_and_the_others_are_still_mended(cluster):

@@ -22,6 +22,8 @@ MAX_MESSAGE_BYTES = 4 * 2**20  # the keys of two million tokens
 _PIECE_BYTES = 256 * 2**10
 _NONCE_BYTES = 16
 _MAC_BYTES = 32
+# A peer that gave up while the link was down never says so, and by default its connection would stay for two hours.
+_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 3}
 _LENGTH = struct.Struct("!I")
 
 
@@ -50,6 +52,9 @@ class Channel:
         connection.setblocking(False)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
         self._socket = connection
         self._stall_s = stall_s
         self._loop = asyncio.get_running_loop()

@@ -38,6 +38,7 @@ class Sender:
         self._hold = hold
         self._turns: defaultdict[Route, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._open: dict[Route, Channel] = {}  # between transfers
+        self._stalls: Counter[Route] = Counter()
         self._pending: Counter[str] = Counter()
         self._link_bytes_per_s: dict[Route, float] = {}
         self._codec_bytes_per_s: float | None = None
@@ -45,10 +46,17 @@ class Sender:
     async def send(self, route: Route, parcel: Parcel, layout: str, codec: Codec | None = None) -> Sent:
         """With a codec, it packs the blocks if that pays. Raises TransferError. Cancel it to abort."""
         self._count(route.traffic_class, parcel.data.nbytes)
+        stalls = self._stalls[route]
         try:
             async with asyncio.timeout(self._limits.transfer_s), self._turns[route]:
-                offered = time.monotonic()
-                sent = await self._send(route, parcel, layout, codec if codec and self._pays(route, codec) else None)
+                if self._stalls[route] != stalls:  # or, on a dead link, each would wait out its own stall in turn
+                    raise TransferError("the transfer ahead of it stalled")
+                offered, codec = time.monotonic(), codec if codec and self._pays(route, codec) else None
+                try:
+                    sent = await self._send(route, parcel, layout, codec)
+                except TimeoutError:
+                    self._stalls[route] += 1
+                    raise
         except OSError as error:
             raise TransferError(str(error) or "it stalled") from error
         finally:

@@ -1,0 +1,99 @@
+"""Clears what processes leave in a socket folder and on their links, however they ended."""
+
+import contextlib
+import logging
+import subprocess
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from enforcers.config import GATEWAY
+from enforcers.link.agent import MEMORY_SUFFIX
+from setpoint.survivors import end, is_running, survivors
+
+RECORD_SUFFIX = ".launch"
+_FILES = (".sock", ".requests", ".partial", MEMORY_SUFFIX, RECORD_SUFFIX)
+_AGENT = "enforcers.link.agent"
+log = logging.getLogger(__name__)
+
+
+class Launch(msgspec.Struct):
+    """How a process is started. It is noted first, so that none ever runs without it."""
+
+    argv: list[str]
+    digest: str  # of the release and the secrets
+
+
+@dataclass
+class Cleared:
+    processes: list[str] = field(default_factory=list)
+    links: list[str] = field(default_factory=list)
+    files: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+def note(record: Path, launch: Launch) -> None:
+    record.write_bytes(msgspec.json.encode(launch))
+
+
+def launch_in(record: Path) -> Launch | None:
+    try:
+        return msgspec.json.decode(record.read_bytes(), type=Launch)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def clear(folder: Path, keep: Collection[Path] = ()) -> Cleared:
+    """All but the processes whose records are in `keep`. The gateway goes first, so that its requests can finish."""
+    cleared, found = Cleared(), survivors(folder)
+    stems = {*found, *(path.stem for path in folder.glob("*") if path.suffix in _FILES)} - {path.stem for path in keep}
+    shaped = {stem for stem in stems if (folder / f"{stem}{MEMORY_SUFFIX}").exists()}
+    for group in (stems & {GATEWAY}, stems - {GATEWAY}):
+        end([process for stem in group for process in found.get(stem, ())])
+    for stem in sorted(stems):
+        if stuck := list(filter(is_running, found.get(stem, ()))):
+            cleared.problems.append(f"{stem} (process {stuck[0].pid}) outlives SIGKILL; it may wait for a device")
+            continue
+        cleared.processes += [stem] * len(found.get(stem, ()))
+        record = folder / f"{stem}{RECORD_SUFFIX}"
+        if problem := _release(record):
+            cleared.problems.append(problem)
+        else:
+            cleared.links += [stem.removeprefix("link-")] * (stem in shaped)
+            cleared.files += _unlink(record)
+    return cleared
+
+
+def remove(record: Path, running: Sequence[psutil.Process] = ()) -> None:
+    """One process. If its link cannot be given back, what a later attempt needs is kept."""
+    end(running)
+    if problem := _release(record):
+        log.warning("%s", problem)
+    else:
+        _unlink(record)
+
+
+def _release(record: Path) -> str | None:
+    """Remove the tree of a link agent that had no chance to. Returns why that failed."""
+    launch = launch_in(record)
+    if not (launch and _AGENT in launch.argv and record.with_suffix(MEMORY_SUFFIX).exists()):
+        return None
+    command = [sys.executable, "-P", "-m", *launch.argv[launch.argv.index(_AGENT) :], "--release"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
+        return f"{record.stem} is still shaped ({cause}); mend that, then run `setpoint down`"
+    return None
+
+
+def _unlink(record: Path) -> int:
+    count = 0
+    for suffix in _FILES:
+        with contextlib.suppress(FileNotFoundError):
+            record.with_suffix(suffix).unlink()
+            count += 1
+    return count
