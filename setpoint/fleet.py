@@ -1,11 +1,5 @@
-"""The processes that a cluster file calls for, and the sockets by which the control plane reaches them."""
+"""Runs the processes of a cluster, and reaches them for the control plane."""
 
-import hashlib
-import json
-import os
-import socket
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +7,6 @@ from pathlib import Path
 from typing import TypeVar
 
 import httpx
-import psutil
 
 from enforcers.config import GATEWAY, link_target, worker_target
 from enforcers.link.policy import LinkReport
@@ -21,23 +14,18 @@ from engine import wire
 from engine.checkpoint import ModelError, fetch
 from engine.reports import GatewayReport, WorkerInfo, WorkerReport
 from engine.tls import Certificate
-from intent.cluster import Cluster, LinkSpec, WorkerSpec
+from intent.cluster import Cluster
 from intent.errors import InputError
 from planner.assurance.metrics import Reports
 from planner.site import Site
 from setpoint.connection import own_url
-from setpoint.lab.namespaces import in_netns
+from setpoint.launches import Front, Launches
+from setpoint.launches import StartError as StartError
 from setpoint.processes import Child, end, recorded
 from setpoint.secrets import kept_secret
 
 REPORT_TIMEOUT_S = 2.0
-_LONGEST_SOCKET_FOLDER = 50  # a socket's whole path has about 100 bytes
-_MOST_THREADS = 16
 T = TypeVar("T")
-
-
-class StartError(OSError):
-    """Something that the cluster needs could not be started."""
 
 
 class Fleet:
@@ -51,8 +39,9 @@ class Fleet:
         certificate: Certificate | None = None,
     ) -> None:
         self.cluster, self._state, self._host, self.port = cluster, state, host, port
-        self._keys, self.certificate = keys, certificate
-        self._run = _socket_folder(state)
+        self._front, self.certificate = Front(host, port, keys, certificate), certificate
+        self._launches = Launches(cluster, state)
+        self._run = self._launches.folder
         self.planner_key = kept_secret(state / "planner-key")
         self.children: dict[str, Child] = {}
         self._pool = ThreadPoolExecutor(8, "reports")
@@ -72,14 +61,15 @@ class Fleet:
                 raise StartError(f"worker {worker.name}: this version runs embedded workers only, not {worker.engine}")
         model = str(downloaded(self.cluster.model)) if self.cluster.workers else self.cluster.model
         (self._state / "logs").mkdir(exist_ok=True)
-        self.children = {link_target(link.name): self._agent(link) for link in self.cluster.links}
-        self.children |= {worker_target(worker.name): self._worker(worker, model) for worker in self.cluster.workers}
-        self.children[GATEWAY] = self._gateway(model)
+        launches = self._launches
+        self.children = {link_target(link.name): launches.agent(link) for link in self.cluster.links}
+        self.children |= {worker_target(each.name): launches.worker(each, model) for each in self.cluster.workers}
+        self.children[GATEWAY] = launches.gateway(model, self._front, self.planner_key)
         strays = set(self._run.glob("*.pid")) - {child.record for child in self.children.values()}
         end([process for record in strays if (process := recorded(record)[0])])
         for child in self.children.values():
             child.start()
-        while not (all(map(_listens, self.sockets.values())) and _is_healthy(self.inference_url)):
+        while not (all(map(wire.listens, self.sockets.values())) and _is_healthy(self.inference_url)):
             if dead := [child for child in self.children.values() if not child.alive]:
                 raise StartError(f"{dead[0].name} did not start: {dead[0].last_words()} (see {dead[0].log})")
             if stopping():
@@ -127,53 +117,6 @@ class Fleet:
             {name: counters for name, answer in links.items() if (counters := answer())},
         )
 
-    def _agent(self, link: LinkSpec) -> Child:
-        options = {"name": link.name, "interface": link.interface, "netns": link.netns}
-        flags = ["--take-over"] * link.take_over + ["--ingress"] * link.ingress
-        return self._child(link_target(link.name), "enforcers.link.agent", [*_options(options), *flags])
-
-    def _worker(self, worker: WorkerSpec, model: str) -> Child:
-        target = worker_target(worker.name)
-        options = {
-            "name": worker.name,
-            "model": model,
-            "role": worker.role,
-            "device": worker.device,
-            "threads": worker.threads or _threads(len(self.cluster.workers)),
-            "requests": self._path(target, ".requests"),
-            "kv-listen": self.cluster.kv_address_of(worker),
-            "device-tier-bytes": worker.device_tier_bytes,
-            "disk-tier": (self.cluster.disk_tier_path or self._state / "kv").expanduser().absolute() / worker.name,
-            "knobs": json.dumps(self.cluster.pin),
-            "quality-text": self.cluster.quality_text,
-        }
-        child = self._child(target, "engine.worker", _options(options))
-        child.env = {"SETPOINT_KV_SECRET": kept_secret(self._state / "kv-key")}
-        child.sockets = [*child.sockets, self._path(target, ".requests")]
-        child.argv = in_netns(worker.netns, child.argv) if worker.netns else child.argv
-        return child
-
-    def _gateway(self, model: str) -> Child:
-        options = {"model": model, "model-name": self.cluster.model, "host": self._host, "port": self.port}
-        chain, key = self.certificate or (None, None)
-        options |= {"keys": self._keys, "tls-cert": chain, "tls-key": key}
-        workers = [f"--worker={self._path(worker_target(each.name), '.requests')}" for each in self.cluster.workers]
-        child = self._child(GATEWAY, "engine.gateway", [*_options(options), *workers])
-        child.env = {"SETPOINT_PLANNER_KEY": self.planner_key}
-        if trace := self.cluster.record_trace:
-            child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
-            child.env = {**child.env, "SETPOINT_TRACE_KEY": kept_secret(self._state / "trace-key")}
-        return child
-
-    def _child(self, target: str, module: str, arguments: list[str]) -> Child:
-        control, record = self._path(target, ".sock"), self._path(target, ".pid")
-        argv = [sys.executable, "-P", "-m", module, f"--control={control}", *arguments]
-        return Child(target, argv, {}, [control], record, self._state / "logs" / f"{record.stem}.log")
-
-    def _path(self, target: str, suffix: str) -> Path:
-        name = target.replace("/", "-")
-        return self._run / ((name if len(name) <= 32 else f"{name[:23]}-{_digest(name)[:8]}") + suffix)
-
 
 def downloaded(model: str) -> Path:
     try:
@@ -182,41 +125,9 @@ def downloaded(model: str) -> Path:
         raise InputError(str(error)) from error
 
 
-def _options(values: dict[str, object] | dict[str, str | None]) -> list[str]:
-    return [f"--{name}={value}" for name, value in values.items() if value is not None]
-
-
-def _threads(workers: int) -> int:
-    """Each worker gets cores of its own; where there are many, one is left for the gateway."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores = min(usable, psutil.cpu_count(logical=False) or usable)
-    return max(1, min((cores - (cores > 4)) // workers, _MOST_THREADS))
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
-
-
-def _socket_folder(state: Path) -> Path:
-    """Whoever can enter it can command the processes, so it must be ours alone."""
-    folder = state / "run"
-    if len(os.fsencode(folder)) > _LONGEST_SOCKET_FOLDER:
-        base = tempfile.gettempdir()
-        folder = Path(base if len(base) < 24 else "/tmp") / f"setpoint-{_digest(str(state))}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
-        raise StartError(f"{folder} belongs to someone else; remove it")
-    folder.chmod(0o700)
-    return folder
-
-
 def _is_healthy(url: str) -> bool:
     try:
-        return httpx.get(f"{url}/health", trust_env=False, verify=False).is_success  # our own port, and no secret
-    except httpx.HTTPError:
+        health = httpx.get(f"{url}/health", trust_env=False, verify=False)  # our own port, and no secret
+        return health.is_success and not health.json()["missing_workers"]
+    except (httpx.HTTPError, ValueError, LookupError):  # something else may hold the port
         return False
-
-
-def _listens(path: Path) -> bool:
-    with socket.socket(socket.AF_UNIX) as probe:
-        return probe.connect_ex(str(path)) == 0

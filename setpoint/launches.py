@@ -1,0 +1,117 @@
+"""What to run: the command line, the secrets and the sockets of each process that a cluster file calls for."""
+
+import hashlib
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from enforcers.config import GATEWAY, link_target, worker_target
+from engine.tls import Certificate
+from intent.cluster import Cluster, LinkSpec, WorkerSpec
+from setpoint.lab.namespaces import in_netns
+from setpoint.processes import Child
+from setpoint.secrets import kept_secret
+
+_LONGEST_SOCKET_FOLDER = 50  # a socket's whole path has about 100 bytes
+_MOST_THREADS = 16
+
+
+class StartError(OSError):
+    """Something that the cluster needs could not be started."""
+
+
+class Front(NamedTuple):
+    """How clients reach the gateway."""
+
+    host: str
+    port: int
+    keys: Path | None
+    certificate: Certificate | None
+
+
+class Launches:
+    """For one machine, whose files go under `state`. Nothing is started here."""
+
+    def __init__(self, cluster: Cluster, state: Path) -> None:
+        self._cluster, self._state = cluster, state
+        self.folder = _socket_folder(state)
+
+    def agent(self, link: LinkSpec) -> Child:
+        options = {"name": link.name, "interface": link.interface, "netns": link.netns}
+        flags = ["--take-over"] * link.take_over + ["--ingress"] * link.ingress
+        return self._child(link_target(link.name), "enforcers.link.agent", [*_options(options), *flags])
+
+    def worker(self, worker: WorkerSpec, model: str) -> Child:
+        target = worker_target(worker.name)
+        options = {
+            "name": worker.name,
+            "model": model,
+            "role": worker.role,
+            "device": worker.device,
+            "threads": worker.threads or _threads(len(self._cluster.workers)),
+            "requests": self.path(target, ".requests"),
+            "kv-listen": self._cluster.kv_address_of(worker),
+            "device-tier-bytes": worker.device_tier_bytes,
+            "disk-tier": (self._cluster.disk_tier_path or self._state / "kv").expanduser().absolute() / worker.name,
+            "knobs": json.dumps(self._cluster.pin),
+            "quality-text": self._cluster.quality_text,
+        }
+        child = self._child(target, "engine.worker", _options(options))
+        child.env = {"SETPOINT_KV_SECRET": kept_secret(self._state / "kv-key")}
+        child.sockets = [*child.sockets, self.path(target, ".requests")]
+        child.argv = in_netns(worker.netns, child.argv) if worker.netns else child.argv
+        return child
+
+    def gateway(self, model: str, front: Front, planner_key: str) -> Child:
+        options = {"model": model, "model-name": self._cluster.model, "host": front.host, "port": front.port}
+        chain, key = front.certificate or (None, None)
+        options |= {"keys": front.keys, "tls-cert": chain, "tls-key": key}
+        workers = [f"--worker={self.path(worker_target(each.name), '.requests')}" for each in self._cluster.workers]
+        child = self._child(GATEWAY, "engine.gateway", [*_options(options), *workers])
+        child.env = {"SETPOINT_PLANNER_KEY": planner_key}
+        if trace := self._cluster.record_trace:
+            child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
+            child.env = {**child.env, "SETPOINT_TRACE_KEY": kept_secret(self._state / "trace-key")}
+        return child
+
+    def _child(self, target: str, module: str, arguments: list[str]) -> Child:
+        control, record = self.path(target, ".sock"), self.path(target, ".pid")
+        argv = [sys.executable, "-P", "-m", module, f"--control={control}", *arguments]
+        return Child(target, argv, {}, [control], record, self._state / "logs" / f"{record.stem}.log")
+
+    def path(self, target: str, suffix: str) -> Path:
+        name = target.replace("/", "-")
+        return self.folder / ((name if len(name) <= 32 else f"{name[:23]}-{_digest(name)[:8]}") + suffix)
+
+
+def _options(values: dict[str, object] | dict[str, str | None]) -> list[str]:
+    return [f"--{name}={value}" for name, value in values.items() if value is not None]
+
+
+def _threads(workers: int) -> int:
+    """Each worker gets cores of its own; where there are many, one is left for the gateway."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = min(usable, psutil.cpu_count(logical=False) or usable)
+    return max(1, min((cores - (cores > 4)) // workers, _MOST_THREADS))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
+
+
+def _socket_folder(state: Path) -> Path:
+    """Whoever can enter it can command the processes, so it must be ours alone."""
+    folder = state / "run"
+    if len(os.fsencode(folder)) > _LONGEST_SOCKET_FOLDER:
+        base = tempfile.gettempdir()
+        folder = Path(base if len(base) < 24 else "/tmp") / f"setpoint-{_digest(str(state))}"
+    folder.mkdir(mode=0o700, exist_ok=True)
+    if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
+        raise StartError(f"{folder} belongs to someone else; remove it")
+    folder.chmod(0o700)
+    return folder
