@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 AUDIT_LEAST_SCORED, AUDIT_KEPT = 10, 0.95
-Role = Literal["both", "prefill", "decode"]
+Role = Literal["both", "prefill", "decode", "spare"]  # a spare is given no requests
 Latency = Literal["ttft", "itl", "tpot", "e2e", "kv_transfer_time"]
 
 
@@ -45,7 +45,7 @@ class KVAudit(Struct):
 
 
 class WorkerInfo(Struct):
-    """What does not change while a worker runs."""
+    """What does not change while a worker runs, but for its role."""
 
     model: str
     role: Role

@@ -1,7 +1,7 @@
 """MessagePack frames, and calls made of them, between Setpoint's own processes.
 
 They travel over Unix sockets in a folder that only the owner can enter. That is their authentication, and it
-reaches into network namespaces.
+reaches into network namespaces. To another machine they travel over TLS: see `engine.remote`.
 """
 
 import asyncio
@@ -9,15 +9,18 @@ import inspect
 import logging
 import socket
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from engine import remote
+
 MAX_FRAME_BYTES = 64 * 2**20
 _LENGTH = struct.Struct("!I")
 T = TypeVar("T")
+Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 log = logging.getLogger(__name__)
 
 
@@ -57,12 +60,58 @@ async def read_frame(reader: asyncio.StreamReader) -> bytes:
         raise ConnectionError("the connection closed") from error
 
 
+async def connect(path: Path) -> Streams:
+    """Raises OSError."""
+    if (far := remote.read(path)) is None:
+        return await asyncio.open_unix_connection(path)
+    async with asyncio.timeout(remote.SILENT_S):
+        reader, writer = await asyncio.open_connection(far.host, far.port, ssl=far.tls(server=False))
+    remote.watch(writer.get_extra_info("socket"))
+    return reader, writer
+
+
+async def listen(
+    path: Path, converse: Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
+) -> asyncio.Server:
+    if (own := remote.read(path)) is None:
+        return await asyncio.start_unix_server(converse, path)
+
+    async def watched(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        remote.watch(writer.get_extra_info("socket"))
+        try:
+            await converse(reader, writer)
+        except OSError as error:
+            log.warning("a connection broke: %r", error)
+
+    tls = own.tls(server=True)
+    return await asyncio.start_server(watched, own.host, own.port, ssl=tls, ssl_handshake_timeout=remote.SILENT_S)
+
+
+def _dial(path: Path, timeout_s: float) -> socket.socket:
+    if far := remote.read(path):
+        with socket.create_connection((far.host, far.port), min(timeout_s, remote.SILENT_S)) as plain:
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            plain.settimeout(timeout_s)
+            remote.watch(plain)
+            return far.tls(server=False).wrap_socket(plain)
+    with socket.socket(socket.AF_UNIX) as near:
+        near.settimeout(timeout_s)
+        near.connect(str(path))
+        return near.dup()
+
+
+def listens(path: Path, timeout_s: float = 1) -> bool:
+    try:
+        _dial(path, timeout_s).close()
+    except OSError:
+        return False
+    return True
+
+
 def call(path: Path, method: str, returns: type[T], timeout_s: float = 5, **params: object) -> T:
     """Call `method` of the process that listens at `path`, and wait for its answer."""
     try:
-        with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(timeout_s)
-            connection.connect(str(path))
+        with _dial(path, timeout_s) as connection:
             connection.sendall(frame(_Call(method, params)))
             with connection.makefile("rb") as stream:
                 reply = msgspec.msgpack.decode(stream.read(_length(stream.read(_LENGTH.size))), type=_Reply)
@@ -94,4 +143,4 @@ async def serve(path: Path, methods: Mapping[str, Callable[..., object]]) -> asy
         finally:
             writer.close()
 
-    return await asyncio.start_unix_server(answer, path)
+    return await listen(path, answer)

@@ -7,6 +7,7 @@ anyone else, and does not count against its class's latencies.
 import asyncio
 import uuid
 from collections import deque
+from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -20,6 +21,8 @@ from engine.gateway.routing import Router
 from engine.gateway.text import TextStream
 from engine.gateway.vocabulary import Vocabulary
 from engine.messages import Logprob, Output, Submit
+
+MOST_MOVES = 2  # of one sequence to another worker; it may be what kills them
 
 
 class Piece(NamedTuple):
@@ -40,7 +43,7 @@ class Generation:
         self.ended = False
         self.error: ApiError | None = None
         self._pacer = pacer
-        self._jobs: list[Job] = []
+        self._choices: list[_Choice] = []
         self._open_choices = len(order.prompts) * order.n
         self._held: deque[Piece] = deque()
         self._ready: list[Piece] = []
@@ -54,7 +57,7 @@ class Generation:
             if sampling.seed is not None:  # or all n would be the same
                 sampling = replace(sampling, seed=(sampling.seed + index % order.n) % 2**63)
             submit = Submit(f"{name}-{index}", prompt, sampling, self.meter.traffic_class, order.tenant)
-            self._jobs.append(_Choice(self, index, submit, router).job)
+            self._choices.append(_Choice(self, index, submit, router))
 
     async def take(self) -> list[Piece]:
         """Wait for the end, or when streaming for any piece. After it, `ended` says whether these were the last."""
@@ -64,9 +67,9 @@ class Generation:
         return ready
 
     def abort(self) -> None:
-        for job in self._jobs:
-            job.abort()
-        self._jobs.clear()
+        for choice in self._choices:
+            choice.job.abort()
+        self._choices.clear()
         self._pacer.withdraw(self)
 
     def fail(self, error: ApiError) -> None:
@@ -112,16 +115,21 @@ class _Choice:
         self._prompt_tokens = len(submit.prompt)
         self._text = TextStream(generation.order.stops)
         self._drops_space = generation.order.starts_text and generation.vocabulary.pads_first_word
+        self._submit, self._router = submit, router
+        self._moves_left = MOST_MOVES
+        self._counts_prompt = index % generation.order.n == 0  # once, however many choices it has
         self.job = Job(submit, router.route(submit), self)
 
     def on_cached(self, tokens: int) -> None:
-        if self._index % self._generation.order.n == 0:  # a prompt counts once, however many choices it has
+        if self._counts_prompt:
+            self._counts_prompt = False
             self._generation.meter.prompt(self._prompt_tokens, tokens)
 
     def on_transfer(self, seconds: float, size_bytes: int) -> None:
         self._generation.meter.transfer(seconds, size_bytes)
 
     def on_tokens(self, output: Output) -> None:
+        self._moves_left = 0
         tokens: list[int] | list[None] = output.tokens or ([None] if output.finish else [])
         for position, token in enumerate(tokens):
             logprob = output.logprobs[position] if output.logprobs else None
@@ -134,6 +142,16 @@ class _Choice:
                 return
 
     def on_error(self, error: ApiError) -> None:
+        self._generation.fail(error)
+
+    def on_lost(self, error: ApiError) -> None:
+        """Before its first token it starts again elsewhere: under a new id, since KV may be on its way."""
+        if self._moves_left:
+            self._moves_left -= 1
+            submit = self._submit = replace(self._submit, id=f"{self._submit.id}+")
+            with suppress(ApiError):  # no worker is left
+                self.job = Job(submit, self._router.route(submit), self)
+                return
         self._generation.fail(error)
 
     def on_closed(self) -> None:

@@ -25,6 +25,9 @@ class Owner(Protocol):
 
     def on_error(self, error: ApiError) -> None: ...
 
+    def on_lost(self, error: ApiError) -> None:
+        """The worker that makes the tokens has gone, and the job is over."""
+
     def on_closed(self) -> None:
         """Follows `finish`, once no worker has anything more to say."""
 
@@ -81,7 +84,8 @@ class Job:
         if worker is self._sender:
             self._prefill_ended(sent=False)
         else:
-            self._owner.on_error(unavailable(f"worker {worker.name} was lost; send the request again", "worker_lost"))
+            self.abort()
+            self._owner.on_lost(unavailable(f"worker {worker.name} was lost; send the request again", "worker_lost"))
 
     def _on_prefill(self, output: Output) -> None:
         if output.cached_tokens is not None and output.finish in (None, "sent") and not self._fetch_deadline:

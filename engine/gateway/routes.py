@@ -42,7 +42,8 @@ def application(gateway: Gateway) -> web.Application:
 
     async def health(_: web.Request) -> web.Response:
         missing = [worker.name for worker in gateway.router.workers if worker.info is None]
-        status = "draining" if gateway.draining else "waiting for workers" if missing else "ok"
+        stranded = missing and gateway.router.context_tokens() is None  # a balancer keeps a gateway that can serve
+        status = "draining" if gateway.draining else "waiting for workers" if stranded else "ok"
         return json_response({"status": status, "missing_workers": missing}, 200 if status == "ok" else 503)
 
     async def metrics(_: web.Request) -> web.Response:

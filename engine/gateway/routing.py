@@ -46,12 +46,11 @@ class Router:
 
     def context_tokens(self) -> int | None:
         """The longest request that some worker can serve; None while none can serve any."""
-        sizes = [worker.info.context_tokens for worker in self.workers if worker.info and worker.info.role != "prefill"]
-        return max(sizes, default=None)
+        return max((worker.info.context_tokens for worker in self._decoders(0) if worker.info), default=None)
 
     def route(self, submit: Submit) -> Route:
         tokens = len(submit.prompt)
-        if not (decoders := self._able(("both", "decode"), tokens + submit.sampling.max_tokens)):
+        if not (decoders := self._decoders(tokens + submit.sampling.max_tokens)):
             raise self.no_worker()
         ids, decoder = self._ids(submit), self._without_prefixes(decoders, "decode")
         assert decoder.info
@@ -74,6 +73,10 @@ class Router:
     def no_worker(self) -> ApiError:
         cause = "no worker that can serve this request is connected" if self.workers else "this cluster has no workers"
         return unavailable(cause, "no_worker")
+
+    def _decoders(self, tokens: int) -> list[Worker]:
+        """With no other left, a prefill worker makes the tokens too."""
+        return self._able(("both", "decode"), tokens) or self._able(("prefill",), tokens)
 
     def _able(self, roles: tuple[str, ...], tokens: int) -> list[Worker]:
         return [

@@ -18,7 +18,7 @@ _RECONNECT_S = 0.1
 _FIRST_TOKEN_S, _FIRST_BYTE_S = 0.001, 1e-9  # guesses, until a prefill and a transfer have been timed
 _SECOND_CHANCE = 0.98
 _TIMED_FROM_BYTES = 2**20  # a smaller transfer says more of latency than of speed
-_OUTPUTS = msgspec.msgpack.Decoder(list[Output])
+_NEWS = msgspec.msgpack.Decoder(list[Output] | WorkerInfo)
 log = logging.getLogger(__name__)
 
 
@@ -75,7 +75,7 @@ class Worker:
     async def keep_connected(self) -> None:
         while True:
             try:
-                reader, self._writer = await asyncio.open_unix_connection(self._path)
+                reader, self._writer = await wire.connect(self._path)
                 await self._listen(reader)
             except OSError as error:
                 if self.info:
@@ -93,7 +93,12 @@ class Worker:
         self.pace = Pace(self.info.device_blocks, token_bytes * BLOCK_TOKENS, self.pace.token_s)
         listeners = self._listeners
         while True:
-            for output in _OUTPUTS.decode(await wire.read_frame(reader)):
+            news = _NEWS.decode(await wire.read_frame(reader))
+            if isinstance(news, WorkerInfo):  # what it has begun, it finishes in its former role
+                log.info("worker %s now has role %s", self.name, news.role)
+                self.info = news
+                continue
+            for output in news:
                 self._learn(output)
                 listener = listeners.pop(output.id, None) if output.finish else listeners.get(output.id)
                 if listener:

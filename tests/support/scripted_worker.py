@@ -40,6 +40,10 @@ class ScriptedWorker:
     def send(self, *outputs):
         self._writer.write(wire.frame(list(outputs)))
 
+    def announce(self, role):
+        self.info.role = role
+        self._writer.write(wire.frame(self.info))
+
     @property
     def submits(self):
         return [command for command in self.commands if isinstance(command, Submit)]

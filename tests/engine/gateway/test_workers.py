@@ -115,6 +115,52 @@ async def test_a_lost_worker_ends_its_requests_and_is_found_again(rig):
     assert [(await rig.http.get("/health")).status, (await rig.post(max_tokens=1)).status] == [200, 200]
 
 
+async def test_a_lost_workers_requests_move_to_another_unless_they_have_begun(start):
+    rig = await start("prefill", "decode")
+    prefiller, decoder = rig.workers
+    waiting = rig.begin(prompt=[5] * 40, max_tokens=1)
+    first = await prefiller.submitted()
+    prefiller.send(Output(first.id, finish="sent", cached_tokens=0))
+    await decoder.submitted()
+    decoder.answer = [100]
+    stream = await rig.chat(stream=True)
+    prefiller.answer = [101]
+    decoder.stop()
+    with pytest.raises(openai.APIError, match="worker w1 was lost"):
+        [chunk async for chunk in stream]
+    answer = await (await waiting).json()
+    assert (answer["choices"][0]["text"], answer["usage"]["prompt_tokens"]) == (rig.tokenizer.decode([101]), 40)
+    again = prefiller.submits[2]
+    assert (again.prompt, again.send_to, again.awaits_kv) == (first.prompt, None, False)
+    assert (await rig.http.get("/health")).status == 200
+    totals = await rig.totals()
+    assert (totals["arrived"], totals["completed"], totals["failed"], "unanswered" in totals) == (2, 1, 1, False)
+
+
+async def test_a_request_that_kills_its_workers_is_moved_only_twice(start):
+    rig = await start(*["both"] * 4)
+    pending, spared = rig.begin(), list(rig.workers)
+    for _ in range(3):
+        (victim,) = await until(lambda: [worker for worker in spared if worker.submits])
+        spared.remove(victim)
+        victim.stop()
+    assert (await (await pending).json())["error"]["code"] == "worker_lost"
+    assert spared[0].submits == []
+
+
+async def test_a_worker_that_becomes_a_spare_finishes_its_requests_and_gets_no_more(start):
+    rig = await start("both", "both")
+    leaving, staying = rig.workers
+    pending = rig.begin(max_tokens=1)
+    submit = await leaving.submitted()
+    leaving.announce("spare")
+    leaving.send(Output(submit.id, [100], finish="length"))
+    assert (await pending).status == 200
+    staying.answer = [100]
+    assert [(await rig.post(max_tokens=1)).status for _ in range(3)] == [200] * 3
+    assert (len(leaving.submits), len(staying.submits)) == (1, 3)
+
+
 async def test_an_error_in_one_choice_ends_the_others(rig):
     pending = rig.begin(n=2)
     await rig.worker.submitted(2)
