@@ -1,5 +1,7 @@
 """The planner's language model: the one that the cluster serves, another one loaded on first need, or an endpoint."""
 
+import asyncio
+import json
 import logging
 import socket
 import ssl
@@ -12,11 +14,14 @@ from typing import Any
 import httpx
 
 from intent.cluster import Cluster, WorkerSpec
+from intent.translate.endpoint import MAX_REPLY_BYTES
 from planner.loop.graph import AdviceError
 from planner.loop.prompt import Message
 from setpoint.connection import is_loopback
+from setpoint.down import sweep
 from setpoint.endpoints import api_key, api_root
 from setpoint.fleet import Fleet
+from setpoint.run_folder import PLANNER_FOLDER
 
 LOCAL_ANSWER_TOKENS = 24
 REMOTE_ANSWER_TOKENS = 2048  # a large model may reason first
@@ -46,23 +51,28 @@ class Endpoint:
             },
         }
         try:
-            response = httpx.post(
-                f"{self.url}/chat/completions",
-                json=body,
-                headers={"Authorization": f"Bearer {self.key}"} if self.key else None,
-                timeout=max(timeout_s, 0.001),
-                trust_env=not is_loopback(self.url),
-                verify=self.verify,
-            )
-            return str(response.raise_for_status().json()["choices"][0]["message"]["content"])
-        except httpx.TimeoutException:
+            return str(json.loads(asyncio.run(self._post(body, timeout_s)))["choices"][0]["message"]["content"])
+        except TimeoutError:
             raise AdviceError("the model did not answer in time") from None
         except httpx.HTTPStatusError as error:
             raise AdviceError(f"the model's server answered HTTP {error.response.status_code}") from None
         except httpx.HTTPError:
             raise AdviceError("the model's server could not be reached") from None
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, RecursionError):
             raise AdviceError("the model's server did not answer like OpenAI's API") from None
+
+    async def _post(self, body: object, timeout_s: float) -> bytes:
+        """One deadline for all of it: httpx's own starts anew with every byte, so a trickle would never end."""
+        headers, answer = {"Authorization": f"Bearer {self.key}"} if self.key else None, b""
+        async with (
+            httpx.AsyncClient(timeout=None, trust_env=not is_loopback(self.url), verify=self.verify) as client,
+            asyncio.timeout(timeout_s),
+            client.stream("POST", f"{self.url}/chat/completions", json=body, headers=headers) as response,
+        ):
+            async for chunk in response.raise_for_status().aiter_bytes():
+                if len(answer := answer + chunk) > MAX_REPLY_BYTES:
+                    raise AdviceError("the model's answer was too long")
+        return answer
 
     def close(self) -> None:
         """There is nothing to release."""
@@ -83,6 +93,8 @@ class OwnEngine:
             self._loading.start()
         if self._endpoint is None:
             raise AdviceError("the model is still loading" if self._loading.is_alive() else "the model failed to load")
+        for news in self._fleet.revive() if self._fleet else ():
+            log.warning("of the planner's model, %s", news)
         return self._endpoint.ask(messages, schema, timeout_s)
 
     def _load(self) -> None:
@@ -94,6 +106,8 @@ class OwnEngine:
             self._endpoint = Endpoint(f"{self._fleet.inference_url}/v1", self._model, self._fleet.planner_key)
         except Exception as error:
             log.error("the planner's model did not load, so search plans alone: %s", error)
+            if self._fleet:
+                self._fleet.stop()
 
     def close(self) -> None:
         self._closing.set()
@@ -106,12 +120,13 @@ class OwnEngine:
 def advisor_for(fleet: Fleet, state: Path) -> Endpoint | OwnEngine:
     cluster, spec = fleet.cluster, fleet.cluster.planner
     model = spec.model or cluster.model
+    sweep(state / PLANNER_FOLDER)  # a killed control plane's: it serves no client, and may never be asked again
     if spec.endpoint:
         return Endpoint(api_root(spec.endpoint), model, api_key(spec), REMOTE_ANSWER_TOKENS)
     if cluster.workers and model == cluster.model:
         verify = fleet.certificate.pinned() if fleet.certificate else True
         return Endpoint(f"{fleet.inference_url}/v1", model, fleet.planner_key, verify=verify)
-    return OwnEngine(model, state / "planner")
+    return OwnEngine(model, state / PLANNER_FOLDER)
 
 
 def free_port() -> int:

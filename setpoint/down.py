@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from setpoint.leftovers import Cleared, clear
-from setpoint.ownership import PLANNER_FOLDER, owning, remove_socket_folder, used_socket_folder
+from setpoint.run_folder import PLANNER_FOLDER, remove_socket_folder, used_socket_folder
+from setpoint.state import owning
 
 
 def down(state: Path) -> Cleared:
-    """Raises InUse while a control plane runs, which would only start it all again."""
+    """Raises OSError while a control plane runs, which would only start it all again."""
     if not (state / "lock").exists():
         return Cleared()
     with owning(state, "send it SIGTERM, and it takes everything down itself"):

@@ -1,10 +1,12 @@
 """Runs the processes of a cluster, and reaches them for the control plane."""
 
+import logging
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import httpx
 
@@ -18,14 +20,20 @@ from intent.cluster import Cluster
 from intent.errors import InputError
 from planner.assurance.metrics import Reports
 from planner.site import Site
+from setpoint import leftovers
 from setpoint.connection import own_url
 from setpoint.launches import Front, Launches
 from setpoint.launches import StartError as StartError
-from setpoint.processes import Child, end, recorded
+from setpoint.processes import Child
+from setpoint.run_folder import remove_socket_folder
 from setpoint.secrets import kept_secret
+from setpoint.supervisor import Supervisor
+from setpoint.survivors import survivors
 
 REPORT_TIMEOUT_S = 2.0
+_NEWS_KEPT = 256
 T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 
 class Fleet:
@@ -45,6 +53,20 @@ class Fleet:
         self.planner_key = kept_secret(state / "planner-key")
         self.children: dict[str, Child] = {}
         self._pool = ThreadPoolExecutor(8, "reports")
+        self._supervisor = Supervisor()
+        self._news: deque[str] = deque(maxlen=_NEWS_KEPT)
+        self._inherits = bool(survivors(self._run))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """A control plane that fails must not take down what was serving without it."""
+        if self._inherits and isinstance(error, Exception):
+            self._supervisor.stop()
+            log.warning("the processes are left running; `setpoint down --state %s` ends them", self._state)
+        else:
+            self.stop()
 
     @property
     def sockets(self) -> dict[str, Path]:
@@ -65,18 +87,30 @@ class Fleet:
         self.children = {link_target(link.name): launches.agent(link) for link in self.cluster.links}
         self.children |= {worker_target(each.name): launches.worker(each, model) for each in self.cluster.workers}
         self.children[GATEWAY] = launches.gateway(model, self._front, self.planner_key)
-        strays = set(self._run.glob("*.pid")) - {child.record for child in self.children.values()}
-        end([process for record in strays if (process := recorded(record)[0])])
+        for problem in leftovers.clear(self._run, keep=[child.record for child in self.children.values()]).problems:
+            log.warning("%s", problem)
         for child in self.children.values():
-            child.start()
-        while not (all(map(wire.listens, self.sockets.values())) and _is_healthy(self.inference_url)):
-            if dead := [child for child in self.children.values() if not child.alive]:
-                raise StartError(f"{dead[0].name} did not start: {dead[0].last_words()} (see {dead[0].log})")
+            if not stopping():
+                child.start()
+        self._supervisor.watch(self.children.values(), self._news.append)
+        while (site := self._site()) is None:
+            if self._supervisor.failure:
+                raise StartError(self._supervisor.failure)
             if stopping():
                 raise StartError("stopped while starting")
             time.sleep(0.1)
+        self._supervisor.all_are_up()
+        return site
+
+    def _site(self) -> Site | None:
+        """None until every process is up. One that was may have died since."""
+        if not (all(map(wire.listens, self.sockets.values())) and _is_healthy(self.inference_url)):
+            return None
         sockets = {worker.name: self.sockets[worker_target(worker.name)] for worker in self.cluster.workers}
-        return Site(self.cluster, {name: wire.call(path, "info", WorkerInfo, 30) for name, path in sockets.items()})
+        try:
+            return Site(self.cluster, {name: wire.call(path, "info", WorkerInfo) for name, path in sockets.items()})
+        except wire.CallError:
+            return None
 
     def stop(self) -> None:
         """An interrupt waits for this, since the processes do not hear Ctrl-C and would stay for ever."""
@@ -88,18 +122,17 @@ class Fleet:
 
     def _stop(self) -> None:
         """The gateway first, so that its requests can finish."""
+        self._supervisor.stop()
         Child.stop([child for target, child in self.children.items() if target == GATEWAY])
         Child.stop([child for target, child in self.children.items() if target != GATEWAY])
+        leftovers.clear(self._run)  # what an interrupt kept `start` from adopting, or from noting
         self._pool.shutdown()
-        if self._run.exists() and not any(self._run.iterdir()):
-            self._run.rmdir()
+        remove_socket_folder(self._state)
 
     def revive(self) -> Iterator[str]:
-        """Restart what has died, and say so."""
-        for child in self.children.values():
-            last_words = None if child.alive else child.last_words()
-            if last_words is not None and child.revive():
-                yield f"{child.name} had ended and was restarted; its log ends: {last_words[:200]}"
+        """What has been restarted since the last call, and why."""
+        while self._news:
+            yield self._news.popleft()
 
     def reports(self) -> Reports:
         """Asked side by side, so that one hung process does not make the others' metrics stale."""

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import sys
-import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,10 +13,11 @@ from enforcers.config import GATEWAY, link_target, worker_target
 from engine.tls import Certificate
 from intent.cluster import Cluster, LinkSpec, WorkerSpec
 from setpoint.lab.namespaces import in_netns
+from setpoint.leftovers import RECORD_SUFFIX
 from setpoint.processes import Child
+from setpoint.run_folder import socket_folder
 from setpoint.secrets import kept_secret
 
-_LONGEST_SOCKET_FOLDER = 50  # a socket's whole path has about 100 bytes
 _MOST_THREADS = 16
 
 
@@ -39,7 +39,7 @@ class Launches:
 
     def __init__(self, cluster: Cluster, state: Path) -> None:
         self._cluster, self._state = cluster, state
-        self.folder = _socket_folder(state)
+        self.folder = socket_folder(state)
 
     def agent(self, link: LinkSpec) -> Child:
         options = {"name": link.name, "interface": link.interface, "netns": link.netns}
@@ -80,7 +80,7 @@ class Launches:
         return child
 
     def _child(self, target: str, module: str, arguments: list[str]) -> Child:
-        control, record = self.path(target, ".sock"), self.path(target, ".pid")
+        control, record = self.path(target, ".sock"), self.path(target, RECORD_SUFFIX)
         argv = [sys.executable, "-P", "-m", module, f"--control={control}", *arguments]
         return Child(target, argv, {}, [control], record, self._state / "logs" / f"{record.stem}.log")
 
@@ -102,16 +102,3 @@ def _threads(workers: int) -> int:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
-
-
-def _socket_folder(state: Path) -> Path:
-    """Whoever can enter it can command the processes, so it must be ours alone."""
-    folder = state / "run"
-    if len(os.fsencode(folder)) > _LONGEST_SOCKET_FOLDER:
-        base = tempfile.gettempdir()
-        folder = Path(base if len(base) < 24 else "/tmp") / f"setpoint-{_digest(str(state))}"
-    folder.mkdir(mode=0o700, exist_ok=True)
-    if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
-        raise StartError(f"{folder} belongs to someone else; remove it")
-    folder.chmod(0o700)
-    return folder

@@ -4,12 +4,11 @@ import contextlib
 import logging
 import subprocess
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from enforcers.config import GATEWAY
 from enforcers.link.agent import MEMORY_SUFFIX
@@ -64,17 +63,15 @@ def clear(folder: Path, keep: Collection[Path] = ()) -> Cleared:
             cleared.problems.append(problem)
         else:
             cleared.links += [stem.removeprefix("link-")] * (stem in shaped)
-            cleared.files += _unlink(record)
+            cleared.files += unlink(record)
     return cleared
 
 
-def remove(record: Path, running: Sequence[psutil.Process] = ()) -> None:
-    """One process. If its link cannot be given back, what a later attempt needs is kept."""
-    end(running)
+def give_back(record: Path) -> bool:
+    """The link of an agent that has ended, if it still holds one. A failure is logged."""
     if problem := _release(record):
         log.warning("%s", problem)
-    else:
-        _unlink(record)
+    return problem is None
 
 
 def _release(record: Path) -> str | None:
@@ -90,7 +87,8 @@ def _release(record: Path) -> str | None:
     return None
 
 
-def _unlink(record: Path) -> int:
+def unlink(record: Path) -> int:
+    """The files of one process. Returns how many there were."""
     count = 0
     for suffix in _FILES:
         with contextlib.suppress(FileNotFoundError):

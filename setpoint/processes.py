@@ -37,8 +37,6 @@ class Child:
     sockets: Sequence[Path]  # the control socket first, which `argv` names
     record: Path
     log: Path
-    restart_options: Sequence[str] = ()
-    adopted: bool = False
     restarts: int = 0  # since it was last steady
     _process: psutil.Process | None = None
     _vitals: Vitals = field(default_factory=Vitals)
@@ -52,26 +50,26 @@ class Child:
         found = survivors(self.record.parent).get(self.record.stem, [])
         digest = hashlib.sha256(json.dumps([_release(), self.env], sort_keys=True).encode()).hexdigest()
         launch = leftovers.Launch(list(self.argv), digest)
-        if leftovers.launch_in(self.record) != launch:
-            leftovers.remove(self.record, found)
-            leftovers.note(self.record, launch)
-        elif len(found) == 1:
-            self._process, self.adopted = found[0], True
+        is_same = leftovers.launch_in(self.record) == launch
+        if is_same and len(found) == 1:
+            self._process = found[0]
             return
-        else:
-            end(found)
+        end(found)
+        if not is_same:
+            leftovers.give_back(self.record)
+            leftovers.note(self.record, launch)
         self._spawn()
 
     def _spawn(self) -> None:
         """It needs no room on the disk."""
-        for socket in self.sockets:
+        for socket in filter(Path.is_socket, self.sockets):
             socket.unlink(missing_ok=True)
-        argv, env = [*self.argv, *self.restart_options], {**os.environ, **self.env, logs.FILE_VARIABLE: str(self.log)}
+        env = {**os.environ, **self.env, logs.FILE_VARIABLE: str(self.log)}
         # The mask is inherited, so Ctrl-C and a closed terminal reach only the control plane, which stops in order.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
         try:
             with self.log.open("ab") as log:
-                self._process = psutil.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
+                self._process = psutil.Popen(self.argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._vitals, self._answers_since, self._hang = Vitals(), None, None
@@ -124,12 +122,12 @@ class Child:
             process.kill()
 
     def _answers(self) -> bool | None:
-        if not self.sockets or not (self._vitals.has_listened or self.sockets[0].exists()):
+        if not self.sockets:
             return None
         try:
             wire.call(self.sockets[0], "knobs", object, _ANSWER_S)
         except wire.CallError:
-            return False
+            return False if self._vitals.has_listened or self.sockets[0].is_socket() else None
         return True
 
     @staticmethod
@@ -137,7 +135,8 @@ class Child:
         started = [child for child in children if child._process]
         end([child._process for child in started if child._process])
         for child in started:
-            leftovers.remove(child.record)
+            if leftovers.give_back(child.record):
+                leftovers.unlink(child.record)
 
 
 def _release() -> str:

@@ -15,6 +15,7 @@ from engine.messages import Abort, Command, Output, Pace, Submit
 from engine.reports import WorkerInfo
 
 _RECONNECT_S = 0.1
+_NAPS = 20
 _FIRST_TOKEN_S, _FIRST_BYTE_S = 0.001, 1e-9  # guesses, until a prefill and a transfer have been timed
 _SECOND_CHANCE = 0.98
 _TIMED_FROM_BYTES = 2**20  # a smaller transfer says more of latency than of speed
@@ -37,6 +38,7 @@ class Worker:
         self._path = path
         self._writer: asyncio.StreamWriter | None = None
         self._listeners: dict[str, Listener] = {}
+        self._silent_naps = 0
         self.prefixes = PrefixIndex()
         self.pace = Pace(0, 0, _FIRST_TOKEN_S)
         self.byte_s = _FIRST_BYTE_S  # of the KV that it sends
@@ -76,7 +78,11 @@ class Worker:
         while True:
             try:
                 reader, self._writer = await wire.connect(self._path)
-                await self._listen(reader)
+                watching = asyncio.create_task(self._watch(self._writer))
+                try:
+                    await self._listen(reader)
+                finally:
+                    watching.cancel()
             except OSError as error:
                 if self.info:
                     log.warning("worker %s was lost: %s", self.name, error)
@@ -86,6 +92,18 @@ class Worker:
                 self._disconnect()
             await asyncio.sleep(_RECONNECT_S)
 
+    async def _watch(self, writer: asyncio.StreamWriter) -> None:
+        """Ends the requests of a worker that hangs, also while no control plane is there to restart it.
+
+        Naps are counted, not the clock, since the gateway itself may have been held up.
+        """
+        self._silent_naps = 0
+        while self._silent_naps < _NAPS:
+            await asyncio.sleep(limits.WORKER_SILENT_S / _NAPS)
+            self._silent_naps = self._silent_naps + 1 if self._listeners else 0
+        log.warning("worker %s has been silent for %s s", self.name, limits.WORKER_SILENT_S)
+        writer.transport.abort()
+
     async def _listen(self, reader: asyncio.StreamReader) -> None:
         self.info = msgspec.msgpack.decode(await wire.read_frame(reader), type=WorkerInfo)
         log.info("worker %s is connected, with role %s", self.name, self.info.role)
@@ -94,6 +112,7 @@ class Worker:
         listeners = self._listeners
         while True:
             news = _NEWS.decode(await wire.read_frame(reader))
+            self._silent_naps = 0
             if isinstance(news, WorkerInfo):  # what it has begun, it finishes in its former role
                 log.info("worker %s now has role %s", self.name, news.role)
                 self.info = news

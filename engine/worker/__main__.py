@@ -1,5 +1,6 @@
 """python -m engine.worker"""
 
+import contextlib
 import logging
 import os
 import signal
@@ -41,7 +42,8 @@ def main() -> None:
         """At once: a worker has nothing to save, and the sockets' thread may be anywhere."""
         for path in opened:
             path.unlink(missing_ok=True)
-        sys.stderr.flush()
+        with contextlib.suppress(OSError):  # such as a full disk
+            sys.stderr.flush()
         os._exit(status)
 
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -49,7 +51,7 @@ def main() -> None:
     try:
         from engine.worker.process import start  # torch takes seconds to import
 
-        run = start(arguments)
+        run = start(arguments, end)
     except Exception as error:
         logging.error("%s", " ".join(str(error).split()) or repr(error))
         end(2)

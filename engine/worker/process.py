@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import signal
 import socket
 import threading
 from argparse import Namespace
@@ -11,14 +12,15 @@ from functools import partial
 
 from engine import heap, wire
 from engine.worker import control
+from engine.worker.life import Life
 from engine.worker.loading import Loaded, load
 from engine.worker.requests import Requests
 from engine.worker.runner import Runner
 from engine.worker.transfers import Transfers
 
 
-def start(arguments: Namespace) -> Callable[[], None]:
-    """Load the model and open the sockets. Returns the engine's loop, for this thread to run."""
+def start(arguments: Namespace, end: Callable[[int], object]) -> Callable[[], None]:
+    """Load the model and open the sockets. Returns the engine's loop, for this thread to run. `end` exits."""
     secret = os.environb.get(b"SETPOINT_KV_SECRET", b"")
     if not secret and (arguments.kv_listen or arguments.role == "prefill"):
         raise ValueError("KV transfers need a shared secret; set SETPOINT_KV_SECRET")
@@ -29,6 +31,9 @@ def start(arguments: Namespace) -> Callable[[], None]:
     runner = Runner(loaded.engine)
     loop = asyncio.new_event_loop()
     requests = loop.run_until_complete(_open(arguments, runner, loaded, secret, listener))
+    life = Life(runner, requests, end)
+    loop.add_signal_handler(signal.SIGTERM, life.drain)
+    loop.call_soon(life.beat)
     threading.Thread(target=loop.run_forever, name="sockets", daemon=True).start()
     return partial(runner.run, requests.emit)
 
@@ -41,7 +46,7 @@ async def _open(
         transfers.listen(listener)
     requests = Requests(runner, loaded.info, transfers, loaded.schemas)
     try:
-        await asyncio.start_unix_server(requests.converse, arguments.requests)
+        await wire.listen(arguments.requests, requests.converse)
         await wire.serve(arguments.control, control.methods(runner, loaded.info))
     except OSError as error:
         raise OSError(f"can't listen at {arguments.requests} and {arguments.control}: {error}") from error

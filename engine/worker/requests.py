@@ -34,6 +34,14 @@ class Requests:
         self._owners: dict[str, asyncio.StreamWriter] = {}
         self._compiling: dict[str, asyncio.Task[None]] = {}
 
+    def __len__(self) -> int:
+        return len(self._owners)
+
+    def reassure(self) -> None:
+        """An empty frame to whoever waits, so that a long queue is told from a hang."""
+        for writer in set(self._owners.values()):
+            _write(writer, [])
+
     async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(wire.frame(self._info))
         try:

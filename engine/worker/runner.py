@@ -1,5 +1,6 @@
 """The engine's thread. Other threads reach the engine only by posting work, which is done between steps."""
 
+import itertools
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,15 +17,19 @@ log = logging.getLogger(__name__)
 class Runner:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self.turn: int | None = None  # counts the loop's passes; None while it waits for work
         self._lease = Lease(engine.knobs)
         self._posted: SimpleQueue[Callable[[], object]] = SimpleQueue()
 
     def run(self, emit: Callable[[list[Output], list[Prefilled]], None]) -> None:
         """For ever. `emit` must not block."""
         engine = self.engine
-        while True:
-            if not engine.has_work:
-                self._posted.get()()
+        for turn in itertools.count():
+            self.turn = None
+            awaited = None if engine.has_work else self._posted.get()
+            self.turn = turn
+            if awaited:
+                awaited()
             for _ in range(self._posted.qsize()):
                 self._posted.get()()
             if engine.prefilled:  # a peer's fetch does not wait for another step

@@ -1,43 +1,13 @@
-"""One owner at a time for a state folder, and the folder in which its processes have their sockets."""
+"""The folder in which the processes of a state folder have their sockets."""
 
 import contextlib
-import fcntl
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 
-from intent.errors import InputError
-
-PLANNER_FOLDER = "planner"  # in the state folder: that of the planner's own engine
+PLANNER_FOLDER = "planner"  # in the state folder: the state folder of the planner's own engine
 _LONGEST_SOCKET_FOLDER = 50  # a socket's whole path has about 100 bytes
-
-
-class InUse(OSError):
-    """A folder belongs to another process or user."""
-
-
-@contextlib.contextmanager
-def owning(state: Path, advice: str = "stop it, or choose another --state") -> Iterator[None]:
-    """The kernel lets go of the lock however its holder ends, and no child inherits it."""
-    try:
-        state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = os.open(state / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    except OSError as error:
-        raise InputError(f"{state} cannot be the state folder: {error.strerror}; choose another with --state") from None
-    try:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            pid = os.pread(lock, 10, 0).strip()
-            holder = f" (process {pid.decode()})" if pid.isdigit() else ""
-            raise InUse(f"another `setpoint serve` uses {state}{holder}; {advice}") from None
-        with contextlib.suppress(OSError):  # it is only for that message
-            os.pwrite(lock, b"%10d\n" % os.getpid(), 0)
-        yield
-    finally:
-        os.close(lock)
 
 
 def socket_folder(state: Path) -> Path:
@@ -57,7 +27,7 @@ def socket_folder(state: Path) -> Path:
         return socket_folder(state)
     folder.mkdir(mode=0o700, exist_ok=True)
     if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
-        raise InUse(f"{folder} belongs to someone else; remove it")
+        raise PermissionError(f"{folder} belongs to someone else; remove it")
     folder.chmod(0o700)
     return folder
 
