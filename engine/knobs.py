@@ -63,6 +63,7 @@ class ClassKnobs(Knobs):
 
     priority: Rank = 40
     chunk: Annotated[int, knob("Most prompt tokens of the class in one step.", "tokens", ge=1, le=65536)] = 65536
+    step_s: Annotated[float | None, knob("Its chunk shrinks so that a step takes about this long.", "s", gt=0)] = None
     max_running: Annotated[int, knob("Most requests of the class in the batch.", "requests", ge=1, le=1024)] = 1024
     floor: Annotated[float, knob("Share of the work that the class gets under higher ones.", ge=0, le=1)] = 0.05
     mark: Annotated[int, knob("DSCP on the class's KV connections, by which the link knows it.", ge=0, le=63)] = 0

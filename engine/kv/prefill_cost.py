@@ -1,4 +1,4 @@
-"""What it takes to compute KV again, against which keeping, restoring and fetching it are weighed."""
+"""What prefill takes just now. Chunks are sized by it, and keeping, restoring and fetching KV are weighed by it."""
 
 from dataclasses import dataclass
 
@@ -20,6 +20,10 @@ class PrefillCost:
 
     def seconds(self, start: int, stop: int) -> float:
         return self.token_s * self.work(start, stop)
+
+    def tokens(self, start: int, seconds: float) -> int:
+        """How many can be computed from that position on, in that time."""
+        return int(seconds / self.seconds(start, start + 1))
 
     def learn(self, sequences: int, tokens: int, attended: int, seconds: float) -> None:
         """From a step. Only one that is mostly prefill says anything."""

@@ -84,7 +84,7 @@ class Filling:
                 self._prefill(lane, self._left, for_floor=False)
 
     def _prefill(self, lane: Lane, most: int, for_floor: bool) -> None:
-        allowed = left = min(most, lane.knobs.chunk, self._left)
+        allowed = left = min(most, self._chunk(lane), self._left)
         for sequence in lane.running:
             if left and not sequence.decoding:
                 left -= self._add(sequence, left)
@@ -96,6 +96,15 @@ class Filling:
             left -= self._add(lane.running[-1], left)
         if left < allowed:
             self._prefilled.append(lane)
+
+    def _chunk(self, lane: Lane) -> int:
+        """The reflex against a busy neighbour or a long context, which would make the same chunk take longer."""
+        if lane.knobs.step_s is None:
+            return lane.knobs.chunk
+        position = next((sequence.computed for sequence in lane.running if not sequence.decoding), 0)
+        fitting = self._batch.retention.cost.tokens(position, lane.knobs.step_s) - (self._budget - self._left)
+        # A step of less than a block would teach the cost nothing, so the chunk could never grow again.
+        return min(lane.knobs.chunk, max(fitting, 0 if self._prefilled else BLOCK_TOKENS))
 
     def _draft(self) -> None:
         """Drafts take only what is left over, of the budget and of the blocks. A schema has its forced tokens."""

@@ -26,6 +26,7 @@ def random_knobs(rng):
         return ClassKnobs(
             priority=rng.choice([0, 40, 80]),
             chunk=rng.choice([3, 16, 999]),
+            step_s=rng.choice([None, 0.5, 20]),
             max_running=rng.choice([1, 3, 99]),
             floor=rng.choice([0, 0.05, 0.5, 1]),
             kv_reserved_bytes=rng.choice([0, 0, 8, 40]),
