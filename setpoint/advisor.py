@@ -18,9 +18,9 @@ from intent.translate.endpoint import MAX_REPLY_BYTES
 from planner.loop.graph import AdviceError
 from planner.loop.prompt import Message
 from setpoint.connection import is_loopback
-from setpoint.down import sweep
 from setpoint.endpoints import api_key, api_root
 from setpoint.fleet import Fleet
+from setpoint.leftovers import sweep
 from setpoint.run_folder import PLANNER_FOLDER
 
 LOCAL_ANSWER_TOKENS = 24

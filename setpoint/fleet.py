@@ -25,7 +25,6 @@ from setpoint.connection import own_url
 from setpoint.launches import Front, Launches
 from setpoint.launches import StartError as StartError
 from setpoint.processes import Child
-from setpoint.run_folder import remove_socket_folder
 from setpoint.secrets import kept_secret
 from setpoint.supervisor import Supervisor
 from setpoint.survivors import survivors
@@ -125,9 +124,8 @@ class Fleet:
         self._supervisor.stop()
         Child.stop([child for target, child in self.children.items() if target == GATEWAY])
         Child.stop([child for target, child in self.children.items() if target != GATEWAY])
-        leftovers.clear(self._run)  # what an interrupt kept `start` from adopting, or from noting
+        leftovers.sweep(self._state)  # what an interrupt kept `start` from adopting, or from noting
         self._pool.shutdown()
-        remove_socket_folder(self._state)
 
     def revive(self) -> Iterator[str]:
         """What has been restarted since the last call, and why."""

@@ -12,6 +12,7 @@ import msgspec
 
 from enforcers.config import GATEWAY
 from enforcers.link.agent import MEMORY_SUFFIX
+from setpoint.run_folder import remove_socket_folder, used_socket_folder
 from setpoint.survivors import end, is_running, survivors
 
 RECORD_SUFFIX = ".launch"
@@ -64,6 +65,14 @@ def clear(folder: Path, keep: Collection[Path] = ()) -> Cleared:
         else:
             cleared.links += [stem.removeprefix("link-")] * (stem in shaped)
             cleared.files += unlink(record)
+    return cleared
+
+
+def sweep(state: Path) -> Cleared:
+    """Everything of a state folder that the caller owns."""
+    folder = used_socket_folder(state)
+    cleared = clear(folder) if folder else Cleared()
+    remove_socket_folder(state)
     return cleared
 
 

@@ -118,8 +118,11 @@ class Connection:
         self.results = Results()
 
     def read(self, kind=list[Output]):
-        (length,) = struct.unpack("!I", self._stream.read(4))
-        return msgspec.msgpack.decode(self._stream.read(length), type=kind)
+        """The next frame that is more than a sign of life."""
+        while True:
+            (length,) = struct.unpack("!I", self._stream.read(4))
+            if news := msgspec.msgpack.decode(self._stream.read(length), type=kind):
+                return news
 
     def send(self, *commands):
         self.socket.sendall(b"".join(map(wire.frame, commands)))

@@ -227,12 +227,13 @@ def test_a_failure_to_start_is_one_line_and_status_2(tiny_path, tmp_path, argume
     assert not list(tmp_path.iterdir())
 
 
-def test_sigterm_ends_it_and_removes_its_sockets(tiny_path):
+def test_sigterm_ends_it_once_its_requests_have_finished_and_removes_its_sockets(tiny_path):
     with WorkerProcess(tiny_path) as worker:
         connection = worker.connect()
-        connection.send(submit("a", [1], 8000))
-        connection.read()
+        connection.send(submit("a", [1], 200))
+        connection.results.take(connection.read())
         worker.process.terminate()
+        assert len(connection.finish("a").tokens) == 200
         assert worker.process.wait(60) == 0
         assert not worker.control.exists() and not worker.requests.exists()
         connection.close()
