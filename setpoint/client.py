@@ -139,8 +139,9 @@ class Client:
     def tokens(self) -> list[models.Credential]:
         return self._ask(models.Tokens, "GET", "/tokens").tokens
 
-    def create_token(self, name: str, role: AccessRole) -> models.Issued:
-        return self._ask(models.Issued, "POST", "/tokens", json={"name": name, "role": role})
+    def create_token(self, name: str, role: AccessRole, expires_in_s: float | None = None) -> models.Issued:
+        body = {"name": name, "role": role, "expires_in_s": expires_in_s}
+        return self._ask(models.Issued, "POST", "/tokens", json=body)
 
     def revoke_token(self, name: str) -> models.Credential:
         return self._ask(models.Credential, "DELETE", f"/tokens/{_segment(name)}")

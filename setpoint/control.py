@@ -19,6 +19,7 @@ from planner.results import Applied
 from planner.tuning import changes_between
 from setpoint import overview
 from setpoint.audit import Audit, Deed
+from setpoint.database.errors import StoreError
 from setpoint.fleet import Fleet
 from setpoint.store import Missing, Store
 from setpoint.translation import Translator
@@ -77,8 +78,21 @@ class ControlPlane:
         with self._lock:
             yield self._controller
 
+    @contextmanager
+    def deciding(self) -> Iterator[Controller]:
+        """For an operator's word to the planner, which is acknowledged only once it is stored."""
+        database = self.store.database
+        with self.controller() as controller:
+            database.require_room()
+            yield controller
+            if database.fault:
+                raise StoreError(f"this is in force, but a restart would undo it until {database.path} can be written")
+
     def status(self) -> Status:
-        return self._controller.status().model_copy(update={"inference_port": self._fleet.port})
+        status, database = self._controller.status(), self.store.database
+        unwritable = [f"{database.path} cannot be written, so changes are refused; free some space"]
+        notes = status.notes + (unwritable if database.fault else [])
+        return status.model_copy(update={"inference_port": self._fleet.port, "notes": notes})
 
     def series(self, seconds: int, names: Sequence[str] = ()) -> list[Series]:
         return self._controller.assurance.series(seconds, set(names))
@@ -104,6 +118,8 @@ class ControlPlane:
 
     def apply(self, amendment: Amendment, by: Identity, dry_run: bool = False) -> Applied:
         """All or nothing."""
+        if not dry_run:
+            self.store.database.require_room()
         classes = self.classes()
         read = [self.translator.read(each, classes, not dry_run) for each in amendment.intents]  # slow, so unlocked
         intents = [intent for intent, _ in read]
@@ -151,10 +167,11 @@ class ControlPlane:
                     self._tick()
                 with self.controller() as controller:
                     controller.collect()
-            except Exception:  # such as a full disk: serving goes on, and the next tick tries again
+            except Exception:  # serving goes on, and the next tick tries again
                 log.exception("a tick of the control loop failed")
 
     def _tick(self) -> None:
+        self.store.database.catch_up()
         for restart in self._fleet.revive():
             self.store.record("process", restart)
         reports = self._fleet.reports()

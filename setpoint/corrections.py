@@ -2,42 +2,23 @@
 
 import hashlib
 from datetime import UTC, datetime
-from typing import Any
 
-from sqlalchemy import JSON, Column
-from sqlmodel import Field, Session, SQLModel, col, delete, func, select
+from sqlmodel import Session, col, delete, func, select
 
 from intent.errors import InputError
 from intent.schema import Intent
 from intent.translate.corrections import Correction
 from intent.translate.read_back import read_back
 from setpoint.api.models import KeptCorrection
+from setpoint.database.tables import CorrectionRow, ReadingRow
 from setpoint.store import Missing, Store
 
 MAX_CORRECTIONS = 500  # every translation scans them all
 
 
-class _CorrectionRow(SQLModel, table=True):
-    __tablename__ = "correction"
-    __table_args__ = {"sqlite_autoincrement": True}  # the number of a forgotten one is not used again
-    id: int | None = Field(default=None, primary_key=True)
-    at: str
-    by: str
-    text: str = Field(unique=True)
-    body: dict[str, Any] = Field(sa_column=Column(JSON, nullable=False))
-
-
-class _ReadingRow(SQLModel, table=True):
-    """By a digest of the intent as it was written."""
-
-    __tablename__ = "reading"
-    written: str = Field(primary_key=True)
-    body: dict[str, Any] = Field(sa_column=Column(JSON, nullable=False))
-
-
 class Corrections:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._database = store.database
 
     def all(self) -> list[Correction]:
         """Oldest first."""
@@ -51,40 +32,41 @@ class Corrections:
         # Only what was stated is kept: a default that came back as stated would override the stored intent's value.
         body = correction.model_dump(mode="json", exclude_unset=True)
         at = datetime.now(UTC).isoformat(timespec="seconds")
-        row = _CorrectionRow(at=at, by=by, text=_spaced(correction.text), body=body)
-        with self._store.session() as session:
-            session.exec(delete(_CorrectionRow).where(col(_CorrectionRow.text) == row.text))
-            if session.exec(select(func.count()).select_from(_CorrectionRow)).one() >= MAX_CORRECTIONS:
+        row = CorrectionRow(at=at, by=by, text=_spaced(correction.text), body=body)
+        self._database.require_room()
+        with self._database.session() as session:
+            session.exec(delete(CorrectionRow).where(col(CorrectionRow.text) == row.text))
+            if session.exec(select(func.count()).select_from(CorrectionRow)).one() >= MAX_CORRECTIONS:
                 raise InputError(f"{MAX_CORRECTIONS} corrections are stored, which is the limit; forget some")
             session.add(row)
             _forget_readings(session, row.text)
         return _shown(row)
 
     def forget(self, number: int) -> KeptCorrection:
-        with self._store.session() as session:
-            if (row := session.get(_CorrectionRow, number)) is None:
+        self._database.require_room()
+        with self._database.session() as session:
+            if (row := session.get(CorrectionRow, number)) is None:
                 raise Missing(f"there is no correction {number}; `setpoint corrections` lists them")
             session.delete(row)
             _forget_readings(session, row.text)
         return _shown(row)
 
     def reading(self, written: Intent) -> Intent | None:
-        with self._store.session() as session:
-            row = session.get(_ReadingRow, _digest(written))
+        with self._database.session() as session:
+            row = session.get(ReadingRow, _digest(written))
             return Intent.model_validate(row.body) if row else None
 
     def keep_reading(self, written: Intent, reading: Intent) -> None:
-        with self._store.session() as session:
-            session.merge(_ReadingRow(written=_digest(written), body=reading.model_dump(mode="json")))
+        self._database.keep(ReadingRow(written=_digest(written), body=reading.model_dump(mode="json")))
 
-    def _rows(self) -> list[_CorrectionRow]:
-        with self._store.session() as session:
-            return list(session.exec(select(_CorrectionRow).order_by(col(_CorrectionRow.id))))
+    def _rows(self) -> list[CorrectionRow]:
+        with self._database.session() as session:
+            return list(session.exec(select(CorrectionRow).order_by(col(CorrectionRow.id))))
 
 
 def _forget_readings(session: Session, text: str) -> None:
     """So that a file with this text is read anew when it is next applied. Stored intents stay as they are."""
-    for row in session.exec(select(_ReadingRow)).all():
+    for row in session.exec(select(ReadingRow)).all():
         if _spaced(row.body["text"]) == text:
             session.delete(row)
 
@@ -97,6 +79,6 @@ def _digest(intent: Intent) -> str:
     return hashlib.sha256(intent.model_dump_json(exclude_defaults=True).encode()).hexdigest()
 
 
-def _shown(row: _CorrectionRow) -> KeptCorrection:
+def _shown(row: CorrectionRow) -> KeptCorrection:
     meant = read_back(Correction.model_validate(row.body).intents)
     return KeptCorrection.model_validate(row.model_dump(exclude={"body"}) | {"read_back": meant})

@@ -5,34 +5,26 @@ import hmac
 import secrets
 import threading
 from collections.abc import Callable
-from datetime import UTC, datetime
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime, timedelta
 from typing import Literal
 
-from sqlmodel import Field, SQLModel, col, select
+from sqlmodel import select
 
 from intent.errors import quoted
 from planner.controller import Refusal
 from planner.overview import Identity
 from setpoint.api.models import Credential, Issued
+from setpoint.database.tables import CredentialRow
 from setpoint.store import Missing, Store
 
 Kind = Literal["token", "key"]
+Publishing = Callable[[dict[str, str], bool], AbstractContextManager[None]]
+"""Is told the class of each key that holds, by its digest, and whether any key was ever made."""
 
 MAX_CREDENTIALS = 10_000
 SERVER_ADMIN = Identity(name="admin", role="admin")
 _PREFIXES: dict[Kind, str] = {"token": "spt_", "key": "spk_"}  # so that a scanner can find one that has leaked
-
-
-class _CredentialRow(SQLModel, table=True):
-    """A revoked one stays, so that a name in the audit record means one holder for good."""
-
-    __tablename__ = "credential"
-    kind: str = Field(primary_key=True)
-    name: str = Field(primary_key=True)
-    grant: str  # a role or a class
-    digest: str
-    created_at: str
-    revoked_at: str | None = None
 
 
 def digest(secret: bytes) -> str:
@@ -43,23 +35,31 @@ def digest(secret: bytes) -> str:
 class Credentials:
     """Checks read memory only: a request with a wrong token costs the database nothing."""
 
-    def __init__(self, store: Store, admin_token: str, publish_keys: Callable[[dict[str, str], bool], None]) -> None:
-        """`publish_keys` is told the class of each key that holds, by its digest, and whether any was ever made."""
-        self._publish_keys = publish_keys
-        self._store, self._admin_digest = store, digest(admin_token.encode(errors="surrogateescape"))
+    def __init__(self, store: Store, admin_token: str, publishing: Publishing) -> None:
+        self._database, self._publishing = store.database, publishing
+        self._admin_digest = digest(admin_token.encode(errors="surrogateescape"))
         self._lock = threading.Lock()
-        self._load()
+        with self._database.session() as session:
+            rows = list(session.exec(select(CredentialRow)))
+        with self._publishing_keys(rows):
+            self._hold(rows)
 
     def identify(self, token: bytes) -> Identity | None:
         given = digest(token)
-        return SERVER_ADMIN if hmac.compare_digest(given, self._admin_digest) else self._holders.get(given)
+        if hmac.compare_digest(given, self._admin_digest):
+            return SERVER_ADMIN
+        row = self._tokens.get(given)
+        if row is None or (row.expires_at and datetime.fromisoformat(row.expires_at) <= datetime.now(UTC)):
+            return None
+        return Identity.model_validate({"name": row.name, "role": row.grant})
 
     def listed(self, kind: Kind) -> list[Credential]:
         return [_shown(row) for row in self._rows if row.kind == kind]
 
-    def issue(self, kind: Kind, name: str, grant: str) -> Issued:
+    def issue(self, kind: Kind, name: str, grant: str, lifetime_s: float | None = None) -> Issued:
         secret = _PREFIXES[kind] + secrets.token_urlsafe(32)
-        row = _CredentialRow(kind=kind, name=name, grant=grant, digest=digest(secret.encode()), created_at=_now())
+        row = CredentialRow(kind=kind, name=name, grant=grant, digest=digest(secret.encode()), created_at=_now())
+        row.expires_at = None if lifetime_s is None else _now(lifetime_s)
         with self._lock:
             if self._find(kind, name) or (kind, name) == ("token", SERVER_ADMIN.name):
                 raise Refusal(f"the name {quoted(name)} has been given to a {kind} already; choose another")
@@ -74,34 +74,34 @@ class Credentials:
                 raise Refusal("that is the server's own token; change SETPOINT_TOKEN or delete its file, and restart")
             if (row := self._find(kind, name)) is None:
                 raise Missing(f"there is no {kind} {quoted(name)}; `setpoint {kind} list` lists them")
-            revoked = _CredentialRow(**row.model_dump() | {"revoked_at": row.revoked_at or _now()})
+            revoked = CredentialRow(**row.model_dump() | {"revoked_at": row.revoked_at or _now()})
             self._save(revoked)
         return _shown(revoked)
 
-    def _find(self, kind: Kind, name: str) -> _CredentialRow | None:
+    def _find(self, kind: Kind, name: str) -> CredentialRow | None:
         return next((row for row in self._rows if (row.kind, row.name) == (kind, name)), None)
 
-    def _save(self, row: _CredentialRow) -> None:
-        with self._store.session() as session:
+    def _save(self, row: CredentialRow) -> None:
+        """The gateway's file is written before the row and put in place after it, so both change or neither."""
+        rows = [*(each for each in self._rows if (each.kind, each.name) != (row.kind, row.name)), row]
+        self._database.require_room()
+        with self._publishing_keys(rows), self._database.session() as session:
             session.merge(row)
-        self._load()
+        self._hold(rows)
 
-    def _load(self) -> None:
-        with self._store.session() as session:
-            self._rows = list(session.exec(select(_CredentialRow).order_by(col(_CredentialRow.name))))
-        self._holders = {
-            row.digest: Identity.model_validate({"name": row.name, "role": row.grant})
-            for row in self._rows
-            if row.kind == "token" and not row.revoked_at
-        }
-        keys = [row for row in self._rows if row.kind == "key"]
-        self._publish_keys({row.digest: row.grant for row in keys if not row.revoked_at}, bool(keys))
+    def _hold(self, rows: list[CredentialRow]) -> None:
+        self._rows = sorted(rows, key=lambda row: row.name)
+        self._tokens = {row.digest: row for row in rows if row.kind == "token" and not row.revoked_at}
+
+    def _publishing_keys(self, rows: list[CredentialRow]) -> AbstractContextManager[None]:
+        keys = [row for row in rows if row.kind == "key"]
+        return self._publishing({row.digest: row.grant for row in keys if not row.revoked_at}, bool(keys))
 
 
-def _shown(row: _CredentialRow) -> Credential:
+def _shown(row: CredentialRow) -> Credential:
     grant = {"role" if row.kind == "token" else "class": row.grant}
-    return Credential.model_validate(row.model_dump(include={"name", "created_at", "revoked_at"}) | grant)
+    return Credential.model_validate(row.model_dump(include={"name", "created_at", "revoked_at", "expires_at"}) | grant)
 
 
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+def _now(later_s: float = 0) -> str:
+    return (datetime.now(UTC) + timedelta(seconds=later_s)).isoformat(timespec="seconds")

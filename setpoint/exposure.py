@@ -1,5 +1,7 @@
 """Who can reach the two ports, and the keys that the gateway asks for."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from intent.cluster import Cluster
 from intent.errors import InputError
 from setpoint.connection import is_loopback_host
 from setpoint.credentials import digest
-from setpoint.secrets import from_environment, write_private
+from setpoint.secrets import from_environment, replacing
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ class InferenceKeys:
             if self._stated.setdefault(known, spec.traffic_class) != spec.traffic_class:
                 raise InputError(f"classes {self._stated[known]} and {spec.traffic_class} have the same API key")
 
-    def publish(self, made: dict[str, str], ever_made: bool) -> None:
+    @contextmanager
+    def publishing(self, made: dict[str, str], ever_made: bool) -> Iterator[None]:
         """Revoking the last key shuts the port; it must never open it."""
         required = bool(self._stated) or ever_made
         if self._must_have_keys and not required:
@@ -42,4 +45,5 @@ class InferenceKeys:
                 f"the inference port would be open to all who can reach {self._host}; add apiKeys to the cluster file,"
                 " make one with `setpoint key create` while serving on loopback, or pass --open-inference"
             )
-        write_private(self.path, msgspec.json.encode(Keyring(required, made | self._stated)).decode())
+        with replacing(self.path, msgspec.json.encode(Keyring(required, made | self._stated))):
+            yield

@@ -1,6 +1,5 @@
 """Starts the control plane with everything that it runs, and stops it all again."""
 
-import fcntl
 import logging
 import os
 import signal
@@ -19,7 +18,6 @@ from enforcers.enforcer import Enforcers
 from engine import logs
 from engine.tls import Certificate
 from intent.cluster import Cluster
-from intent.errors import InputError
 from planner import preview
 from planner.controller import Controller
 from planner.rounds import Rounds
@@ -34,7 +32,7 @@ from setpoint.endpoints import translation_endpoint
 from setpoint.exposure import Exposure, InferenceKeys
 from setpoint.fleet import Fleet, StartError
 from setpoint.secrets import from_environment, kept_secret
-from setpoint.state import DATABASE_FILE, TOKEN_FILE
+from setpoint.state import DATABASE_FILE, TOKEN_FILE, owning
 from setpoint.store import Store
 from setpoint.translation import Translator
 from setpoint.webhooks import Webhooks
@@ -93,11 +91,11 @@ def running(
     """Whatever can be refused is refused before any model loads."""
     state, inference_host, certificate = state.absolute(), exposure.inference_host or host, exposure.certificate
     with ExitStack() as stack:
-        stack.enter_context(_owning(state))
+        stack.enter_context(owning(state))
         token = _admin_token(state)
         store = stack.enter_context(closing(Store(state / DATABASE_FILE)))
         keys = InferenceKeys(cluster, state, inference_host, exposure.open_inference)
-        credentials = Credentials(store, token, keys.publish)
+        credentials = Credentials(store, token, keys.publishing)
         listener = stack.enter_context(_bound(host, port))
         translator = Translator(Corrections(store), translation_endpoint(cluster.planner))
         webhooks = stack.enter_context(closing(Webhooks(cluster.webhooks, partial(store.record, "webhook"))))
@@ -121,21 +119,6 @@ def _admin_token(state: Path) -> str:
     if os.environ.get("SETPOINT_TOKEN", "").strip():
         return from_environment("SETPOINT_TOKEN", "a token")
     return kept_secret(state / TOKEN_FILE)
-
-
-@contextmanager
-def _owning(state: Path) -> Iterator[None]:
-    try:
-        state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (state / "lock").open("w")
-    except OSError as error:
-        raise InputError(f"{state} cannot be the state folder: {error.strerror}; choose another with --state") from None
-    with lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise StartError(f"another `setpoint serve` uses {state}; stop it, or choose another --state") from None
-        yield
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -13,6 +13,8 @@ from setpoint.audit import Deed
 from setpoint.control import ControlPlane
 from setpoint.credentials import Credentials, Kind
 
+LONGEST_LIFETIME_S = 3650 * 86400
+
 router = api_router("access")
 
 _AS_NAME = WithJsonSchema({"type": "string", "pattern": f"^{NAME.pattern}$"})
@@ -23,6 +25,7 @@ class NewToken(BaseModel):
 
     name: Annotated[Name, _AS_NAME]
     role: AccessRole
+    expires_in_s: float | None = Field(None, ge=1, le=LONGEST_LIFETIME_S, strict=True, description="By default never.")
 
 
 class NewKey(BaseModel):
@@ -53,7 +56,7 @@ def list_tokens(_: Admin, credentials: Keeper) -> Tokens:
 
 @router.post("/tokens", status_code=201)
 def create_token(by: Admin, plane: Plane, credentials: Keeper, token: NewToken) -> Issued:
-    issued = credentials.issue("token", token.name, token.role)
+    issued = credentials.issue("token", token.name, token.role, token.expires_in_s)
     plane.audit.record(by, [Deed("token.create", token.name, after={"role": token.role})])
     return issued
 

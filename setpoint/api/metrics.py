@@ -21,6 +21,8 @@ class ControlMetrics(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         plane, status = self._plane, self._plane.status()
         yield _gauge("control_loop_healthy", "0 if the control loop has stalled.", [], [([], plane.healthy)])
+        writable = not plane.store.database.fault
+        yield _gauge("state_writable", "0 while the database cannot be written.", [], [([], writable)])
         yield _gauge("planner_mode", "1 for the planner's mode.", ["mode"], [([m], m == status.mode) for m in MODES])
         latest = [([plan.outcome], plan.id) for plan in plane.store.plans(1)]
         yield _gauge("latest_plan", "The number of the latest plan.", ["outcome"], latest)

@@ -83,6 +83,7 @@ class Credential(Answer):
     traffic_class: Annotated[str | None, Field(alias="class", exclude_if=lambda value: value is None)] = None
     created_at: datetime
     revoked_at: datetime | None = None
+    expires_at: datetime | None = None
 
 
 class Issued(Credential):

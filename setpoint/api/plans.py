@@ -53,7 +53,7 @@ def roll_back_plan(by: Operator, plane: Plane, plan_id: PlanId) -> Plan:
 
 @router.post("/planner/{action}")
 def steer_planner(by: Operator, plane: Plane, action: Literal["freeze", "resume"]) -> Mode:
-    with plane.controller() as controller:
+    with plane.deciding() as controller:
         before = controller.mode
         controller.set_frozen(action == "freeze")
         plane.audit.record(by, [Deed(f"planner.{action}", "planner", {"mode": before}, {"mode": controller.mode})])
@@ -61,7 +61,7 @@ def steer_planner(by: Operator, plane: Plane, action: Literal["freeze", "resume"
 
 
 def _decide(plane: ControlPlane, by: Identity, verb: str, act: Callable[[Controller], Plan]) -> Plan:
-    with plane.controller() as controller:
+    with plane.deciding() as controller:
         plan = act(controller)
         plane.audit.record(by, [Deed(f"plan.{verb}", str(plan.id))])
         return plan

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from intent.units import parse_duration
 from planner.overview import AccessRole
 from setpoint.api.models import AuditEntry, Credential, Issued
 from setpoint.cli.options import Group, Json, Limit, State, Url, connect
@@ -45,6 +46,7 @@ def audit(limit: Limit = 100, url: Url = None, state: State = None, as_json: Jso
 def create_token(
     name: Holder,
     role: Annotated[AccessRole, typer.Option(case_sensitive=False, help="What it may do.")] = "viewer",
+    expires_in: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 30d; by default never.")] = None,
     url: Url = None,
     state: State = None,
     as_json: Json = False,
@@ -52,10 +54,11 @@ def create_token(
     """Make a token and print it, this once.
 
     Examples:
-      setpoint token create ci --role operator
+      setpoint token create ci --role operator --expires-in 90d
     """
+    expires_in_s = None if expires_in is None else parse_duration(expires_in)
     with connect(url, state) as client:
-        _hand_over(client.create_token(name, role), "Its holder sets SETPOINT_TOKEN to it.", as_json)
+        _hand_over(client.create_token(name, role, expires_in_s), "Its holder sets SETPOINT_TOKEN to it.", as_json)
 
 
 def list_tokens(url: Url = None, state: State = None, as_json: Json = False) -> None:
@@ -139,10 +142,14 @@ def _list(plural: str, grant: str, credentials: list[Credential], as_json: bool)
         print_json({plural: credentials})
         return
     rows = [
-        (each.name, each.role or each.traffic_class or "", moment(each.created_at), moment(each.revoked_at))
+        (
+            each.name,
+            each.role or each.traffic_class or "",
+            *map(moment, (each.created_at, each.expires_at, each.revoked_at)),
+        )
         for each in credentials
     ]
-    say(table(("name", grant, "created", "revoked"), rows) if rows else f"No {plural} have been made.")
+    say(table(("name", grant, "created", "expires", "revoked"), rows) if rows else f"No {plural} have been made.")
 
 
 def _revoked(credential: Credential, as_json: bool) -> None:

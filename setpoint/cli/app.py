@@ -26,6 +26,7 @@ COMMANDS = {
     **dict.fromkeys(("workers", "links", "events"), "watching"),
     **dict.fromkeys(("whoami", "token", "key", "audit"), "access"),
     **dict.fromkeys(("replay", "capacity"), "traces"),
+    **dict.fromkeys(("backup", "restore"), "backups"),
     "atlas": "atlas",
     "usage": "usage",
     "bench": "bench",

@@ -15,7 +15,7 @@ DIGEST = hashlib.sha256(b"key").hexdigest()
 def published(tmp_path, host="0.0.0.0", open_inference=False, **cluster):
     """What the gateway would be told. Nothing listens."""
     keys = InferenceKeys(Cluster.model_validate(cluster), tmp_path, host, open_inference)
-    credentials = Credentials(Store(tmp_path / "db"), "token", keys.publish)
+    credentials = Credentials(Store(tmp_path / "db"), "token", keys.publishing)
     return credentials, lambda: json.loads(keys.path.read_text())
 
 

@@ -1,13 +1,10 @@
 """The server as a process: its API, its state, and what a crash leaves."""
 
 import signal
-import sqlite3
 import subprocess
 
 import psutil
-import pytest
 
-from setpoint.store import Store, StoreError
 from tests.support.server import Server, answers, eventually
 
 CHAT = (
@@ -55,11 +52,3 @@ def test_a_dead_gateway_is_restarted_and_ctrl_c_leaves_no_process(tmp_path):
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(60) == 0
         assert is_gone(second)
-
-
-def test_a_database_from_a_newer_release_is_refused(tmp_path):
-    Store(tmp_path / "db").close()
-    with sqlite3.connect(tmp_path / "db") as connection:
-        connection.execute("PRAGMA user_version = 999")
-    with pytest.raises(StoreError, match="newer Setpoint"):
-        Store(tmp_path / "db")

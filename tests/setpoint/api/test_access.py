@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from setpoint import ApiError, Client
-from tests.support.server import TOKEN, document
+from tests.support.server import TOKEN, document, eventually
 
 ROLES = ["viewer", "operator", "admin"]
 LEAST_ROLE = {
@@ -132,3 +132,10 @@ def test_the_audit_record_says_who_changed_what_and_leaves_out_what_changed_noth
         (operator.name, "planner.freeze", "planner", {"mode": "auto"}, {"mode": "frozen"}),
         ("admin", "intent.delete", "chat", low, None),
     ]
+
+
+def test_a_token_is_refused_once_it_has_expired(plain_server, admin):
+    lasting, brief = admin.create_token("lasting", "viewer", 86400), admin.create_token("brief", "viewer", 1)
+    assert (lasting.expires_at - lasting.created_at).total_seconds() == pytest.approx(86400, abs=1)
+    eventually(lambda: status_of(plain_server, ("GET", "/whoami"), f"Bearer {brief.secret}") == 401)
+    assert status_of(plain_server, ("GET", "/whoami"), f"Bearer {lasting.secret}") == 200

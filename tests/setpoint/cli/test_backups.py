@@ -1,0 +1,105 @@
+import sqlite3
+import stat
+import zipfile
+from contextlib import closing
+
+import pytest
+
+from setpoint import Client
+from setpoint.store import Store
+from tests.support.server import Server, document
+
+
+@pytest.fixture
+def saved(cli, tmp_path):
+    """A backup of a state folder with one event. The folder has gained another since."""
+    (tmp_path / "state").mkdir()
+    (tmp_path / "state/token").write_text("kept\n")
+    with closing(Store(tmp_path / "state/setpoint.db")) as store:
+        store.record("plan", "before")
+        assert cli("backup", "saved.zip").status == 0
+        store.record("plan", "after")
+    return tmp_path / "saved.zip"
+
+
+def events(folder):
+    with closing(Store(folder / "setpoint.db")) as store:
+        return [event.message for event in store.events(0)]
+
+
+def test_a_running_server_is_backed_up_and_another_starts_from_that(cli, plain_server, admin, tmp_path):
+    admin.apply(document("chat"))
+    admin.freeze()
+    token = admin.create_token("restored", "admin").secret
+    assert cli("backup", "live.zip", "--state", plain_server.state, "--json").json["intents"] == 1
+    assert stat.S_IMODE((tmp_path / "live.zip").stat().st_mode) == 0o600
+    assert "another `setpoint serve` uses" in cli("restore", "live.zip", "--force", "--state", plain_server.state).err
+    assert cli("restore", "live.zip", "--json").json["replaced"] is None
+    with Server(tmp_path) as second, Client(second.url, token) as client:
+        assert (client.manifest(), client.plans(), client.audit()) == (admin.manifest(), admin.plans(), admin.audit())
+        assert client.status().mode == "frozen"
+    assert (second.state / "planner-key").read_text() == (plain_server.state / "planner-key").read_text()
+
+
+def test_nothing_is_replaced_without_force_and_with_it_the_old_state_is_kept(cli, saved, tmp_path):
+    for command in ("backup", "restore"):
+        refused = cli(command, saved)
+        assert refused.status == 1 and "--force" in refused.err
+    assert cli("backup", "state/setpoint.db", "--force").status == 2
+    replaced = cli("restore", saved, "--force", "--json").json["replaced"]
+    assert (events(tmp_path / "state"), events(tmp_path / replaced)) == (["before"], ["before", "after"])
+    assert {stat.S_IMODE((tmp_path / "state" / name).stat().st_mode) for name in ("token", "setpoint.db")} == {0o600}
+
+
+def test_the_journal_of_a_killed_server_is_not_played_into_a_restored_database(cli, saved, tmp_path):
+    with closing(Store(tmp_path / "state/setpoint.db")) as store:
+        store.record("plan", "only in the journal")
+        journal = (tmp_path / "state/setpoint.db-wal").read_bytes()
+    (tmp_path / "state/setpoint.db-wal").write_bytes(journal)
+    assert cli("restore", saved, "--force").status == 0
+    assert events(tmp_path / "state") == ["before"]
+
+
+def repacked(saved, **members):
+    with zipfile.ZipFile(saved, "w") as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+
+
+@pytest.mark.parametrize("harm", ["cut", "flipped", "empty", "no database", "torn database", "newer", "gone"])
+def test_a_bad_backup_is_refused_and_changes_nothing(cli, saved, tmp_path, harm):
+    data = saved.read_bytes()
+    with zipfile.ZipFile(saved) as archive:
+        database = archive.read("setpoint.db")
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.deserialize(database)
+        connection.execute("PRAGMA user_version = 999")
+        newer = connection.serialize()
+    {
+        "cut": lambda: saved.write_bytes(data[: len(data) // 2]),
+        "flipped": lambda: saved.write_bytes(data[:300] + bytes([data[300] ^ 1]) + data[301:]),
+        "empty": lambda: saved.write_bytes(b""),
+        "no database": lambda: repacked(saved, token="other"),
+        "torn database": lambda: repacked(saved, **{"setpoint.db": database[:8192].ljust(len(database), b"x")}),
+        "newer": lambda: repacked(saved, **{"setpoint.db": newer}),
+        "gone": saved.unlink,
+    }[harm]()
+    refused = cli("restore", saved, "--force")
+    assert refused.status == (1 if harm == "newer" else 2) and str(saved) in refused.err
+    assert events(tmp_path / "state") == ["before", "after"]
+    assert {path.name for path in (tmp_path / "state").iterdir()} == {"lock", "setpoint.db", "token"}
+
+
+def test_a_file_that_no_backup_holds_is_not_unpacked(cli, saved, tmp_path):
+    with zipfile.ZipFile(saved, "a") as archive:
+        archive.writestr("../beside", "x")
+    assert cli("restore", saved, "--state", "new", "--json").json["files"] == ["setpoint.db", "token"]
+    assert not list(tmp_path.rglob("beside"))
+
+
+def test_a_damaged_database_is_not_backed_up_over_a_good_backup(cli, saved, tmp_path):
+    good, database = saved.read_bytes(), tmp_path / "state/setpoint.db"
+    database.write_bytes(database.read_bytes()[:8192].ljust(database.stat().st_size, b"x"))
+    refused = cli("backup", saved, "--force")
+    assert refused.status == 1 and "setpoint.db is damaged" in refused.err
+    assert saved.read_bytes() == good and {path.name for path in tmp_path.iterdir()} == {"saved.zip", "state"}
