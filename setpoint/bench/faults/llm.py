@@ -1,0 +1,52 @@
+"""An endpoint on loopback for the planner's model, which never gives an answer."""
+
+import contextlib
+import socket
+import socketserver
+import threading
+from typing import Literal
+
+Manner = Literal["refuses", "silent", "trickles"]
+_TRICKLE_S = 0.5
+
+
+class FailingModel(socketserver.ThreadingTCPServer):
+    """It counts the calls that it has held, and of those the ones whose caller has given up."""
+
+    daemon_threads = True
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+        self.manner: Manner = "refuses"
+        self.held = self.abandoned = 0
+        self.url = f"http://127.0.0.1:{self.server_address[1]}/v1"
+        threading.Thread(target=self.serve_forever, name="model", daemon=True).start()
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+    def finish_request(self, request: object, _: object) -> None:
+        assert isinstance(request, socket.socket)
+        manner = self.manner
+        with contextlib.suppress(OSError):
+            request.recv(2**16)
+            if manner == "refuses":
+                request.sendall(b"HTTP/1.1 503 Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+            else:
+                self.held += 1
+            _hold(request, trickling=manner == "trickles")
+        self.abandoned += manner != "refuses"
+
+
+def _hold(connection: socket.socket, trickling: bool) -> None:
+    """Until the caller hangs up."""
+    connection.settimeout(_TRICKLE_S)
+    if trickling:
+        connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 999999\r\n\r\n")
+    while True:
+        try:
+            if not connection.recv(2**16):
+                return
+        except TimeoutError:
+            connection.sendall(b" " * trickling)

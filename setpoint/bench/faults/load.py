@@ -1,0 +1,148 @@
+"""Clients that never stop asking, and compare every token with what a cluster without faults gave."""
+
+import contextlib
+import json
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+import httpx
+
+from setpoint.bench.faults.patience import PATIENCE_S, until
+
+CLASS = "load"
+TOKENS = 4
+_NAMES = ("Martha", "Oliver", "Priya", "Hugo", "Ingrid", "Tomas")
+# Two full blocks and a little. The answer depends on the first, so it is wrong if the KV of that block is.
+PROMPTS = [
+    f"{name} keeps the lighthouse on the northern rock, and rows to the village each week for bread, lamp oil, "
+    "newspapers and letters. The keeper's name is"
+    for name in _NAMES
+]
+Token = tuple[str, float]  # its text and its log-probability, which shows even a small change in the KV
+Fate = Literal["right", "wrong", "failed", "hung", "left"]
+
+
+@dataclass
+class Answer:
+    tokens: list[Token] = field(default_factory=list)
+    error: str | None = None
+    hung: bool = False
+    left: bool = False
+
+    def fate(self, reference: list[Token]) -> Fate:
+        """An answer that was cut short must still be right as far as it goes, and must say that it was."""
+        whole = not (self.error or self.left)
+        if self.tokens != (reference if whole else reference[: len(self.tokens)]):
+            return "wrong"
+        return "hung" if self.hung else "left" if self.left else "failed" if self.error else "right"
+
+
+def ask(
+    http: httpx.Client, prompt: str, stays: Callable[[], bool] = lambda: True, **options: object
+) -> Answer:
+    """`stays` is asked after each chunk."""
+    body = {"prompt": prompt, "max_tokens": TOKENS, "temperature": 0, "ignore_eos": True, "logprobs": 1, **options}
+    answer = Answer(error="the answer ended without [DONE]" if options.get("stream") else None)
+    try:
+        with http.stream("POST", "/v1/completions", json=body, headers={"X-Setpoint-Class": CLASS}) as response:
+            for line in filter(None, response.iter_lines()):
+                if line == "data: [DONE]":
+                    answer.error = None
+                    break
+                chunk = json.loads(line.removeprefix("data: "))
+                if "error" in chunk:
+                    answer.error = chunk["error"]["message"]
+                    break
+                if scores := chunk["choices"][0]["logprobs"]:
+                    answer.tokens += zip(scores["tokens"], scores["token_logprobs"], strict=True)
+                if not stays():
+                    answer.left = True
+                    break
+    except httpx.HTTPError as error:
+        answer.error, answer.hung = type(error).__name__, isinstance(error, httpx.TimeoutException)
+    return answer
+
+
+def connect(url: str, patience_s: float = PATIENCE_S) -> httpx.Client:
+    """A connection for each request, so that a failure is that request's own."""
+    limits = httpx.Limits(max_keepalive_connections=0)
+    return httpx.Client(base_url=url, trust_env=False, timeout=patience_s, limits=limits, verify=False)
+
+
+class Load:
+    """With `churn`, that share of the requests misses every cache, and as many hang up after a token."""
+
+    def __init__(self, url: str, seed: int, clients: int, pause_s: float, churn: float = 0) -> None:
+        self.http, self._pause_s, self._churn = connect(url), pause_s, churn
+        self.references = {prompt: ask(self.http, prompt).tokens for prompt in PROMPTS}
+        if len({tuple(tokens) for tokens in self.references.values() if len(tokens) == TOKENS}) < len(PROMPTS):
+            raise OSError("without any fault, the prompts did not each get an answer of their own")
+        self.fates: Counter[Fate] = Counter()
+        self._taken: Counter[Fate] = Counter()
+        self.examples: dict[Fate, str] = {}  # the latest of each
+        self._begun = self._last_right = 0
+        self._open: set[int] = set()
+        self._lock, self._hurry, self._stopping = threading.Lock(), threading.Event(), False
+        seeds = (random.Random(f"{seed} client {client}") for client in range(clients))
+        self._threads = [threading.Thread(target=self._run, args=(each,), daemon=True) for each in seeds]
+        for thread in self._threads:
+            thread.start()
+
+    def close(self) -> None:
+        self._stopping = True
+        self._hurry.set()
+
+    @contextlib.contextmanager
+    def hurried(self) -> Iterator[None]:
+        """No pauses inside the block, which begins once a request is open."""
+        self._hurry.set()
+        try:
+            until("a request is sent", lambda: bool(self._open))
+            yield
+        finally:
+            self._hurry.clear()
+
+    def await_ends(self) -> None:
+        """Of the requests that are open now. A client gives up by itself, and notes that its request hung."""
+        begun = self._begun
+        while min(self._open.copy(), default=begun + 1) <= begun:
+            time.sleep(0.02)
+
+    def await_service(self) -> None:
+        """Until a request that is sent from now on has been answered in full."""
+        begun = self._begun
+        with self.hurried():
+            until("a request is answered", lambda: self._last_right > begun, "serving")
+
+    def take_fates(self) -> Counter[Fate]:
+        """Those since the last call."""
+        with self._lock:
+            since, self._taken = self.fates - self._taken, self.fates.copy()
+        return since
+
+    def note(self, prompt: str, answer: Answer, reference: list[Token] | None = None) -> Fate:
+        reference = reference or self.references[prompt]
+        with self._lock:
+            self.fates[fate := answer.fate(reference)] += 1
+            self.examples[fate] = f"{answer.tokens} in place of {reference}" if fate == "wrong" else answer.error or ""
+        return fate
+
+    def _run(self, chance: random.Random) -> None:
+        while not self._stopping:
+            with self._lock:
+                self._begun = number = self._begun + 1
+                self._open.add(number)
+            prompt, draw = chance.choice(PROMPTS), chance.random()
+            options: dict[str, object] = {"cache_salt": str(number)} if draw < self._churn else {}
+            stays = draw <= 1 - self._churn
+            answer = ask(self.http, prompt, stays.__bool__, stream=not stays or chance.random() < 0.5, **options)
+            if self.note(prompt, answer) == "right":
+                self._last_right = max(self._last_right, number)
+            self._open.discard(number)
+            time.sleep(0.2 if answer.error else 0)
+            self._hurry.wait(self._pause_s * chance.uniform(0.5, 1.5))

@@ -1,0 +1,130 @@
+"""Faults of what the processes rely on: the link, the disk, the planner's model and the clock."""
+
+import signal
+import socket
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from enforcers.link.netlink import ROOT, Netlink, Node
+from setpoint.bench.faults import crashes, planning
+from setpoint.bench.faults.checks import Trial
+from setpoint.bench.faults.ledger import document
+from setpoint.bench.faults.load import PROMPTS, ask
+from setpoint.bench.faults.patience import Broken, Missed, until, within
+from setpoint.bench.faults.rig import AGENT, GATEWAY
+from setpoint.lab.network import End
+
+_BITE_S = 60
+_DAMAGED_FILES = 3
+
+
+def link_down(trial: Trial) -> None:
+    """At the sender, which is told at once, or at the far end, where packets only vanish."""
+    rig, load = trial.rig, trial.load
+    end = trial.chance.choice((rig.lab.sender, rig.lab.sender, rig.lab.receiver))
+    with crashes.mid_request(trial):
+        rig.lab.unplug(end)
+    try:
+        load.await_ends()
+        sent = rig.metric("kv_transfer_bytes_total")
+        load.await_service()
+        crossed = rig.metric("kv_transfer_bytes_total") != sent
+    finally:
+        rig.lab.plug(end)
+    if crossed:
+        raise Missed("KV still crossed the link")
+
+
+def qdisc_deleted(trial: Trial) -> None:
+    rig = trial.rig
+    latest = rig.client.events(limit=1)[-1].id
+    with crashes.mid_request(trial):
+        _delete_root(rig.lab.sender)
+    until("the repair is reported", lambda: any("repaired" in each.message for each in rig.client.events(latest)))
+
+
+def _delete_root(end: End) -> None:
+    def delete() -> None:
+        with Netlink() as netlink:
+            netlink.delete(socket.if_nametoindex(end.interface), Node("qdisc", ROOT))
+
+    end.call(delete)
+
+
+def disk_full(meanwhile: Callable[[Trial], None] | None, trial: Trial) -> None:
+    """A change is refused in clear words, and a new prompt is served though its KV cannot be stored."""
+    with trial.rig.disk.full():
+        reply = trial.ledger.change()
+        if reply == "acknowledged":
+            raise Missed("a change was still stored")
+        if reply != "refused" or "full" not in trial.ledger.last_error:
+            raise Broken("recovery", f"a change on a full disk got: {trial.ledger.last_error}")
+        prompt = trial.chance.choice(PROMPTS)
+        trial.load.note(prompt, ask(trial.load.http, prompt, cache_salt=str(trial.chance.random())))
+        if meanwhile:
+            meanwhile(trial)
+    until("a change is stored again", lambda: trial.ledger.change() == "acknowledged")
+
+
+def kill_one(trial: Trial) -> None:
+    crashes.strike(trial.chance.choice((GATEWAY, AGENT)), signal.SIGKILL, trial)
+    until("every process is up", trial.rig.is_whole)
+
+
+def kv_files(trial: Trial) -> list[Path]:
+    return sorted(trial.rig.state.glob("kv/p0/*/*.kv"))
+
+
+def kv_damaged(trial: Trial) -> None:
+    """It has bitten once the prefill worker has read such a file, and so has thrown it away."""
+    files, chance, damaged = kv_files(trial), trial.chance, {}
+    for path in chance.sample(files, min(_DAMAGED_FILES, len(files))):
+        data, at = _read(path), chance.randrange(4096)
+        noise = data[:at] + chance.randbytes(4096) + data[at + 4096 :]
+        damaged[path] = chance.choice((noise, data[: len(data) // 2], bytes(len(data)), data[::-1]))
+        path.write_bytes(damaged[path])
+    with trial.load.hurried():
+        if not within(_BITE_S, lambda: any(_read(path) != data for path, data in damaged.items())):
+            raise Missed("no damaged file was read")
+
+
+def _read(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""
+
+
+def llm_hung(trial: Trial) -> None:
+    """The planner must give up on its model, and plan by search."""
+    rig, model, held = trial.rig, trial.rig.model, trial.rig.model.held
+    model.manner = "silent" if held % 2 else "trickles"
+    try:
+        with planning.provoked(trial) as latest:
+            if not within(planning.PLANNING_S, lambda: model.held > held):
+                raise Missed("the planner did not ask its model")
+            model.manner = "refuses"
+            until("the planner gives up on its model", lambda: model.abandoned == model.held)
+            planning.on_probation(rig, latest)
+    finally:
+        model.manner = "refuses"
+
+
+def clock_jump(meanwhile: Callable[[Trial], None] | None, trial: Trial) -> None:
+    """By hours or years, either way, and back again. A schedule must follow both jumps."""
+    rig, chance = trial.rig, trial.chance
+    jump = chance.choice((-1, 1)) * timedelta(days=chance.choice((0, 1, 30, 3650)), hours=chance.randrange(4, 20))
+    then, hour = datetime.now(UTC) + jump, timedelta(hours=1)
+    when = f"{then - hour:%H:%M}-{then + hour:%H:%M}"
+    rig.client.apply(document("scheduled", when=when, objectives=["request_rate <= 5/s"]))
+    try:
+        with crashes.mid_request(trial):
+            rig.clock.skew(round(jump.total_seconds()))
+        until("a schedule begins", lambda: "scheduled" in rig.knobs(GATEWAY).get("classes", ()))
+        if meanwhile:
+            meanwhile(trial)
+    finally:
+        rig.clock.skew(0)
+    until("a schedule ends", lambda: "scheduled" not in rig.knobs(GATEWAY).get("classes", ("scheduled",)))
+    rig.client.delete("scheduled")

@@ -1,0 +1,54 @@
+"""Gives the planner something to mend that depends on the link's speed, and not on the processor's."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from enforcers.config import split_knob
+from planner.plan import Plan
+from setpoint.bench.faults.checks import Trial
+from setpoint.bench.faults.ledger import document
+from setpoint.bench.faults.load import CLASS
+from setpoint.bench.faults.patience import Missed, within
+from setpoint.bench.faults.rig import Rig
+
+PLANNING_S = 90
+_PORT = 873
+
+
+@contextmanager
+def provoked(trial: Trial) -> Iterator[int]:
+    """A copy of higher priority fills the link, so that the load's KV misses its target. Yields the last plan's id."""
+    client = trial.rig.client
+    target_ms = trial.chance.randrange(150, 200)  # a new one each time, or the planner would recall its last remedy
+    with trial.rig.lab.bulk(_PORT, flows=1), trial.load.hurried():
+        load = document(CLASS, objectives=[f"kv_transfer_time p50 <= {target_ms}ms"])
+        copy = document("rival", priority="high", match={"port": _PORT})
+        client.apply(f"{load}\n---\n{copy}")
+        try:
+            yield client.plan().id
+        finally:
+            if trial.rig.health(trial.rig.url):
+                client.apply(document(CLASS, objectives=["request_rate <= 1000/s"]), delete=["rival"])
+
+
+def on_probation(rig: Rig, after: int) -> Plan:
+    """The planner's first plan that follows, once it is in force."""
+
+    def found() -> Plan | None:
+        plan = rig.client.plan()
+        return plan if plan.id > after and plan.outcome == "probation" and in_force(rig, plan) else None
+
+    if not (plan := within(PLANNING_S, found)):
+        raise Missed("the planner made no plan")
+    return plan
+
+
+def in_force(rig: Rig, plan: Plan) -> bool:
+    """By what the targets themselves say."""
+
+    def value(target: str, knob: str) -> Any:
+        knobs, (name, bare) = rig.knobs(target.replace("/", "-")), split_knob(knob)
+        return (knobs if name is None else knobs.get("classes", {}).get(name, {})).get(bare)
+
+    return all(value(change.target, change.knob) == change.after for change in plan.changes)

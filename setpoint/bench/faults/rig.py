@@ -1,0 +1,158 @@
+"""A real `setpoint serve` with a prefill worker, a decode worker and a shaped link, seen from outside."""
+
+import contextlib
+import json
+import os
+import re
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import httpx
+import psutil
+
+from engine import wire
+from setpoint.advisor import free_port
+from setpoint.bench.faults import sandbox
+from setpoint.bench.faults.llm import FailingModel
+from setpoint.bench.faults.patience import PATIENCE_S, Broken, until, within
+from setpoint.cli.output import Failure
+from setpoint.client import Client
+from setpoint.lab.namespaces import enter_user_namespace, unavailable
+from setpoint.lab.network import Lab
+
+CAPACITY_BIT_S = 100_000_000
+CONTROL, GATEWAY, PREFILL, DECODE, AGENT = ROLES = "control", "gateway", "worker-p0", "worker-d0", "link-kv"
+_SETPOINT = [sys.executable, "-P", "-m", "setpoint"]
+_FIRST_START_S = 3600  # it may download the model, and measure it
+
+
+class Rig:
+    def __init__(self, folder: Path, disk: sandbox.Disk, lab: Lab, model: FailingModel) -> None:
+        self.disk, self.lab, self.model, self.clock = disk, lab, model, sandbox.Clock(folder)
+        self.state, self.log, self._cluster = disk.folder / "state", folder / "control.log", folder / "cluster.json"
+        self._cluster.write_text(json.dumps(_cluster(lab, model.url)))
+        self._ports = free_port(), free_port()
+        self.url, self.inference_url = (f"http://127.0.0.1:{port}" for port in self._ports)
+        token = secrets.token_urlsafe()
+        self._env = {**os.environ, **self.clock.env, "SETPOINT_TOKEN": token}
+        self.client, self._http = Client(self.url, token), httpx.Client(trust_env=False, timeout=PATIENCE_S)
+        self.control: subprocess.Popen[bytes] | None = None
+
+    @property
+    def serve(self) -> list[str]:
+        """The same command every time."""
+        return ["serve", f"--file={self._cluster}", f"--port={self._ports[0]}", f"--inference-port={self._ports[1]}"]
+
+    def run(self, *words: str) -> subprocess.CompletedProcess[str]:
+        command = [*_SETPOINT, *words, f"--state={self.state}"]
+        return subprocess.run(command, env=self._env, capture_output=True, text=True, timeout=2 * PATIENCE_S)
+
+    def launch(self) -> subprocess.Popen[bytes]:
+        with self.log.open("ab") as log:
+            command = [*_SETPOINT, *self.serve, f"--state={self.state}"]
+            self.control = subprocess.Popen(command, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        return self.control
+
+    def start(self) -> None:
+        control = self.launch()
+        until("the control plane is up", lambda: control.poll() is not None or self.health(self.url))
+        if control.poll() is not None:
+            raise Broken("recovery", f"serve ended: {self.log.read_text().strip().splitlines()[-1]}")
+
+    def crash(self) -> None:
+        if self.control:
+            self.control.kill()
+            self.control.wait()
+
+    def health(self, url: str) -> dict[str, Any] | None:
+        with contextlib.suppress(httpx.HTTPError):
+            answer: dict[str, Any] = self._http.get(f"{url}/health").raise_for_status().json()
+            return answer
+        return None
+
+    def is_whole(self) -> bool:
+        front = self.health(self.inference_url)
+        return bool(front and not front["missing_workers"] and self.knobs(AGENT) and self.health(self.url))
+
+    def metric(self, name: str) -> float | None:
+        """Of the gateway, summed over classes."""
+        with contextlib.suppress(httpx.HTTPError):
+            text = self._http.get(f"{self.inference_url}/metrics").text
+            return sum(map(float, re.findall(rf"^setpoint_{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
+        return None
+
+    def knobs(self, role: str) -> dict[str, Any]:
+        """What the process itself says is in force."""
+        with contextlib.suppress(wire.CallError):
+            found: Any = wire.call(self.state / "run" / f"{role}.sock", "knobs", object)
+            return found or {}
+        return {}
+
+    def processes(self) -> dict[str, list[psutil.Process]]:
+        """Every descendant, by its role or else by its command line."""
+        found, control = defaultdict(list), self.control.pid if self.control else None
+        for process in sandbox.descendants(control):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                line = " ".join(process.cmdline())
+                named = re.search(r"--control=\S*/(\S+)\.sock", line)
+                found[CONTROL if process.pid == control else named[1] if named else line].append(process)
+        return dict(found)
+
+    def process(self, role: str) -> psutil.Process:
+        return until(f"{role} runs", lambda: self.processes().get(role))[0]
+
+    def kill_all(self) -> None:
+        self.crash()
+        for process in sandbox.descendants():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(signal.SIGKILL)
+        until("every process has ended", lambda: not sandbox.descendants())
+
+
+@contextlib.contextmanager
+def started(logs: Path | None) -> Iterator[Rig]:
+    """Every process's log is copied to `logs` at the end."""
+    if cause := unavailable():
+        raise Failure(f"this benchmark needs a shaped test network: {cause}")
+    enter_user_namespace()
+    sandbox.keep_orphans()
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="setpoint-")))
+        disk = stack.enter_context(contextlib.closing(sandbox.Disk(folder / "disk")))
+        model = stack.enter_context(contextlib.closing(FailingModel()))
+        rig = Rig(folder, disk, stack.enter_context(Lab(CAPACITY_BIT_S)), model)
+        if logs:
+            logs.mkdir(parents=True, exist_ok=True)
+            stack.callback(lambda: [shutil.copy(log, logs) for log in (rig.log, *rig.state.glob("logs/*"))])
+        stack.callback(rig.kill_all)
+        control = rig.launch()
+        within(_FIRST_START_S, lambda: control.poll() is not None or rig.health(rig.url))
+        if not rig.health(rig.url):
+            raise Failure(f"serve did not start: {rig.log.read_text().strip()[-300:]}")
+        yield rig
+
+
+def _cluster(lab: Lab, endpoint: str) -> dict[str, object]:
+    """The device tiers are too small for all the prompts, so that their KV keeps coming back from the disk."""
+    worker = {"device": "cpu", "threads": 1, "deviceTier": "4MiB", "maxHostTier": "0B", "maxDiskTier": "16MiB"}
+    sender, receiver = lab.sender, lab.receiver
+    spec = {
+        "workers": [
+            {"name": "p0", "role": "prefill", "netns": sender.netns, **worker},
+            {"name": "d0", "role": "decode", "netns": receiver.netns, "kvAddress": f"{receiver.address}:7100", **worker},
+        ],
+        "links": [
+            {"name": "kv", "interface": sender.interface, "netns": sender.netns, "capacity": f"{CAPACITY_BIT_S}bit/s"}
+        ],
+        "planner": {"endpoint": endpoint, "model": "failing"},
+        "pin": {"weights": "int8", "kv_format": "full", "wire_kv_format": "full", "disk_tier_bytes": "16MiB"},
+    }
+    return {"apiVersion": "setpoint/v1", "kind": "Cluster", "spec": spec}
