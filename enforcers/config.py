@@ -1,6 +1,6 @@
 """The configuration of every target, and the knobs by which two of them differ."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from pydantic import JsonValue
@@ -41,6 +41,12 @@ class Configuration(Knobs):
         links = {link_target(name): policy for name, policy in self.links.items()}
         # Links and workers learn of a class before the gateway lets its requests in.
         return {**links, **workers, GATEWAY: self.gateway}
+
+    def without(self, targets: Collection[str]) -> "Configuration":
+        """Less these workers and links."""
+        workers = {name: knobs for name, knobs in self.workers.items() if worker_target(name) not in targets}
+        links = {name: policy for name, policy in self.links.items() if link_target(name) not in targets}
+        return self.model_copy(update={"workers": workers, "links": links}) if targets else self
 
     def overlaid(self, settings: Settings) -> "Configuration":
         """A copy with these values. Raises ValueError for one that is out of bounds, or names nothing that exists."""

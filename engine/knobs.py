@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from engine.reports import Role
+
 DEFAULT_CLASS = "default"
 PLANNER_CLASS = "setpoint-planner"
 BLOCK_TOKENS = 16
@@ -74,6 +76,7 @@ class ClassKnobs(Knobs):
 class WorkerKnobs(Formats):
     """A worker's whole configuration."""
 
+    role: Annotated[Role | None, knob("Which requests it gets; none is the role that it was started with.")] = None
     token_budget: Annotated[int, knob("Most tokens in one step.", "tokens", ge=16, le=65536)] = 512
     max_running: Annotated[int, knob("Most requests in the batch.", "requests", ge=1, le=1024)] = 32
     device_tier_bytes: Annotated[

@@ -11,11 +11,13 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from intent.errors import InputError, quoted
 from intent.fields import ClassName, Name, Spec, one_of, with_unit
+from intent.replicas import Replicas
 from intent.units import parse_bandwidth, parse_size
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-Role = Literal["both", "prefill", "decode"]
+Role = Literal["both", "prefill", "decode", "spare"]
+Runtime = Literal["local", "ray"]
 Engine = Literal["embedded", "llama.cpp", "vllm", "sglang"]
 Routing = Literal["prefix", "least-loaded", "round-robin"]
 Mode = Literal["auto", "advise", "frozen"]
@@ -68,6 +70,9 @@ Url = Annotated[str, AfterValidator(http_url)]
 Device = Annotated[str, _shaped(r"auto|cpu|cuda(:\d+)?", "is not a device; use auto, cpu, cuda or cuda:N", lower=True)]
 Interface = Annotated[str, _shaped(r"\w[\w.-]{0,14}", "is not an interface; use a name that `ip link` lists")]
 Namespace = Annotated[str, _shaped(r"[\w/][\w./-]{0,254}", "is not a network namespace; give its name or its path")]
+Node = Annotated[
+    str, _shaped(r"[\w:][\w.:-]{0,252}", "is not a node; give its IP address or its host name", lower=True)
+]
 Variable = Annotated[str, AfterValidator(_variable)]
 ModelName = Annotated[str, _shaped(r"[^\s\x00-][^\x00-\x1f]{0,1023}", "is not a model; give a hub name or a path")]
 
@@ -81,6 +86,7 @@ class WorkerSpec(Spec):
     engine: Annotated[Engine, one_of(Engine, "engine")] = "embedded"
     url: Url | None = None
     threads: int | None = Field(default=None, ge=1, le=1024)
+    node: Node | None = None
     netns: Namespace | None = None
     kv_address: Annotated[str, AfterValidator(_address)] | None = None
     device_tier_bytes: Annotated[int, with_unit(parse_size), Field(gt=0)] | None = Field(None, alias="deviceTier")
@@ -102,9 +108,22 @@ class LinkSpec(Spec):
     name: Name
     interface: Interface
     capacity_bit_s: Annotated[int, with_unit(lambda text: round(parse_bandwidth(text)))] = Field(alias="capacity", gt=0)
+    node: Node | None = None
     netns: Namespace | None = None
     take_over: bool = False
     ingress: bool = False
+
+    @property
+    def stated_name(self) -> str:
+        return self.name.partition("@")[0]
+
+    def on(self, node: str) -> "LinkSpec":
+        """On Ray, a link that names no node stands for one link on each."""
+        return self.model_copy(update={"node": node, "name": self.name if self.node else f"{self.name}@{node}"})
+
+    def is_meant_by(self, name: str | None) -> bool:
+        """An intent that names no link is about all."""
+        return name in (None, self.stated_name)
 
 
 class PlannerSpec(Spec):
@@ -156,9 +175,11 @@ class Cluster(Spec):
     """The default is one embedded worker and no link."""
 
     model: ModelName = DEFAULT_MODEL
+    runtime: Annotated[Runtime, one_of(Runtime, "runtime")] = "local"
     cost_per_hour: float = Field(default=0.0, ge=0)
     workers: tuple[WorkerSpec, ...] = Field(default=(WorkerSpec(name="w0"),), max_length=64)
     links: tuple[LinkSpec, ...] = Field(default=(), max_length=64)
+    replicas: Replicas = Replicas()
     api_keys: tuple[ApiKeySpec, ...] = Field(default=(), max_length=1000)
     webhooks: tuple[WebhookSpec, ...] = Field(default=(), max_length=16)
     planner: PlannerSpec = PlannerSpec()
@@ -171,11 +192,44 @@ class Cluster(Spec):
 
     def kv_address_of(self, worker: WorkerSpec) -> str | None:
         """Where it listens for KV, if any worker could send it some. Loopback reaches only its own namespace."""
+        if self.may_move(worker):
+            return worker.kv_address or "127.0.0.1:0"
         peers = [each for each in self.workers if each.role == "both" and each is not worker]
         fetches = worker.role == "both" and self.peer_fetch and self.routing == "prefix" and peers
         if worker.role == "decode" or (fetches and all(each.netns == worker.netns for each in peers)):
             return worker.kv_address or "127.0.0.1:0"
         return worker.kv_address if fetches else None
+
+    def may_move(self, worker: WorkerSpec) -> bool:
+        """Whether its role is the planner's to change."""
+        return worker.engine == "embedded" and worker.role in ("spare", *self.replicas.by_role())
+
+    @model_validator(mode="after")
+    def _roles_are_within_bounds(self) -> Self:
+        if "role" in self.pin:
+            raise InputError("role cannot be pinned; it stays as workers states it unless replicas gives it bounds")
+        for worker in self.workers:
+            if worker.role == "spare" and worker.engine != "embedded":
+                raise InputError(f"worker {worker.name} cannot be a spare: Setpoint does not start {worker.engine}")
+        self.replicas.check(worker.role for worker in self.workers if worker.engine == "embedded")
+        return self
+
+    @model_validator(mode="after")
+    def _places_suit_the_runtime(self) -> Self:
+        placed: list[WorkerSpec | LinkSpec] = [*self.workers, *self.links]
+        for each in placed:
+            if each.node and self.runtime != "ray":
+                raise InputError(f"{each.name} names a node, which only Ray knows; add `runtime: ray`")
+            if each.netns and self.runtime == "ray":
+                raise InputError(f"{each.name} has a netns; on Ray, start a node in that namespace and name the node")
+        for worker in self.workers if self.runtime == "ray" else ():
+            if worker.node and worker.engine != "embedded":
+                raise InputError(f"worker {worker.name} runs at its url, and is not placed; leave out its node")
+            if ":" in worker.device:
+                raise InputError(f"worker {worker.name} names a GPU, and on Ray it is given one; write `device: cuda`")
+            if worker.kv_address and not worker.node:
+                raise InputError(f"worker {worker.name} has a kvAddress and may be placed anywhere; name its node")
+        return self
 
     @field_validator("pin")
     @classmethod
@@ -198,7 +252,8 @@ class Cluster(Spec):
     @classmethod
     def _links_are_distinct(cls, links: tuple[LinkSpec, ...]) -> tuple[LinkSpec, ...]:
         _distinct("two links are named", [link.name for link in links])
-        _distinct("two links use", [link.interface + (f" in {link.netns}" if link.netns else "") for link in links])
+        places = (f" in {link.netns}" if link.netns else f" on {link.node}" if link.node else "" for link in links)
+        _distinct("two links use", [link.interface + place for link, place in zip(links, places, strict=True)])
         return links
 
 

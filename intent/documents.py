@@ -15,6 +15,7 @@ from intent import conflicts
 from intent.cluster import ApiKeySpec, Cluster, LinkSpec, PlannerSpec, WebhookSpec, WorkerSpec
 from intent.errors import InputError, quoted, suggest
 from intent.objective import Objective
+from intent.replicas import Bounds, Replicas
 from intent.schema import Intent, Match
 from intent.tree import Node, read_trees
 from intent.units import plain
@@ -24,7 +25,12 @@ MAX_INTENTS = 1000
 
 Model = TypeVar("Model", bound=BaseModel)
 
-_SECTIONS: dict[str, type[BaseModel]] = {"match": Match, "planner": PlannerSpec}
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "match": Match,
+    "planner": PlannerSpec,
+    "replicas": Replicas,
+    **dict.fromkeys(Replicas.model_fields, Bounds),
+}
 _LISTS: dict[str, type[BaseModel]] = {
     "objectives": Objective,
     "workers": WorkerSpec,

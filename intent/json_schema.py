@@ -6,7 +6,7 @@ It describes the plain spelling. The reader forgives more, and also checks what 
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from intent.cluster import Cluster, Engine, LinkSpec, Mode, PlannerSpec, Role, Routing, WorkerSpec
+from intent.cluster import Cluster, Engine, LinkSpec, Mode, PlannerSpec, Role, Routing, Runtime, WorkerSpec
 from intent.fields import NAME, Spec
 from intent.schedule import DAYS
 from intent.schema import DSCP_NAMES, MAX_OBJECTIVES, MAX_TEXT, Protocol
@@ -82,6 +82,7 @@ def cluster_schema() -> Schema:
         engine=_choice("By default embedded.", get_args(Engine)),
         url=_url("Where an engine other than the embedded one listens."),
         threads=_integer("CPU threads.", 1, 1024),
+        node=_text("On Ray, the IP address or host name of the node to run on."),
         netns=_text("The network namespace to run in."),
         kvAddress=_text("HOST:PORT at which it listens for KV."),
         deviceTier=_text("Memory for KV on the device, such as 2GiB."),
@@ -94,6 +95,7 @@ def cluster_schema() -> Schema:
         name=_name("What an intent's link refers to."),
         interface=_text("As `ip link` lists it."),
         capacity=_text("With a unit, such as 25Gbit/s."),
+        node=_text("On Ray, the node that has the interface; by default each."),
         netns=_text("The namespace that holds the interface."),
         takeOver=_flag("Replace a queueing discipline that someone else set up."),
         ingress=_flag("Shape what arrives, too."),
@@ -118,8 +120,12 @@ def cluster_schema() -> Schema:
         urlEnv=_text("The environment variable that holds its URL."),
         secretEnv=_text("The environment variable that holds the secret to sign with."),
     )
+    bounds = _object("Of one role.", ["max"], min=_integer("By default 1.", 1, 64), max=_integer("The most.", 1, 64))
+    replicas = _object("How many workers the planner may give each role.", both=bounds, prefill=bounds, decode=bounds)
     spec = _object(
         "What exists.",
+        runtime=_choice("Where the workers and link agents run; by default on this machine.", get_args(Runtime)),
+        replicas=replicas,
         model=_text("A hub name, a folder or a GGUF file."),
         costPerHour={"description": "In USD.", "type": "number", "minimum": 0},
         workers={"type": "array", "items": _completed(WorkerSpec, worker)},

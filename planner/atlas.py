@@ -52,7 +52,7 @@ class Survey:
     def _predicted(self, shape: RequestShape) -> Iterator[AtlasPoint]:
         site, first = self.desired.site, next(iter(self.desired.site.workers))
         allowed = allowed_profiles(site, self.desired.intents, first)
-        decoders = sum(info.role != "prefill" for info in site.workers.values())
+        decoders = sum(role != "prefill" for role in site.roles(self.desired.configuration.workers).values())
         for key, profile in site.profiles(first).items():
             if not all(key in site.profiles(name) for name in site.workers):
                 continue

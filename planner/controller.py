@@ -7,10 +7,10 @@ import math
 from collections.abc import Collection, Iterable
 from datetime import timedelta
 
-from enforcers.config import GATEWAY, link_target, worker_target
+from enforcers.config import link_target, worker_target
 from intent.schema import Intent
 from intent.status import IntentStatus, Status
-from planner import preview
+from planner import preview, roster
 from planner.assurance.assurance import Assurance
 from planner.assurance.metrics import Reports
 from planner.assurance.readings import read
@@ -20,6 +20,8 @@ from planner.memory import Records
 from planner.overload import admission_plan
 from planner.plan import Plan, Trigger
 from planner.probation import Probation
+from planner.replicas.moves import shortages
+from planner.replicas.rounds import Upkeep
 from planner.rollout import Clock, Rollout, Targets
 from planner.rounds import Rounds
 from planner.site import Site
@@ -41,7 +43,9 @@ class Controller:
         self._rollout = Rollout(site, records, targets, clock, self.assurance.configuration_changed)
         self._triggers = Triggers(clock.monotonic())
         self._admission_from = clock.monotonic()
+        self._roster, self._upkeep = roster.Roster(), Upkeep(clock.monotonic())
         self._judged: list[IntentStatus] = []
+        self._rollout.unneeded = roster.spares(self.desired)
         self._rollout.enforce()
         self._judge()
 
@@ -53,7 +57,10 @@ class Controller:
             self._restate(self.desired.at(now), "schedule", "A schedule began or ended.")
         rollout.enforce()
         if rollout.probation:
-            self._verify(rollout.probation)
+            if self._roster.starting:
+                rollout.postpone()
+            elif not self._roster.in_doubt(self._site):
+                self._verify(rollout.probation)
         elif rollout.pending:
             if now - rollout.pending.created_at > PENDING_FOR:
                 rollout.withdraw("nobody approved it in time")
@@ -83,6 +90,12 @@ class Controller:
         return self._rollout.probation.trial if self._rollout.probation else self.desired
 
     @property
+    def running(self) -> set[str]:
+        """The workers whose processes are needed. One that a plan releases runs on until that plan is confirmed."""
+        unneeded = roster.spares(self.desired) & roster.spares(self.in_force)
+        return {name for name in self._site.workers if worker_target(name) not in unneeded}
+
+    @property
     def mode(self) -> str:
         stated, state = self._site.cluster.planner.mode, self._rollout.state
         if state.frozen or (stated == "frozen" and state.frozen is None):
@@ -94,9 +107,13 @@ class Controller:
         doing = "planning" if self._rounds.running else "watching"
         if probation := self._rollout.probation:
             doing = f"plan {probation.plan.id} is on probation"
+            if starting := self._roster.starting:
+                doing = f"plan {probation.plan.id} waits for {', '.join(sorted(starting))} to start"
         if pending := self._rollout.pending:
             doing = f"plan {pending.id} awaits approval"
-        notes = preview.notes(self._site) + [f"{target}: {why}" for target, why in self._rollout.faults.items()]
+        site = self._site
+        notes = preview.notes(site) + roster.notes(site, self._roster.resting) + shortages(site)
+        notes += [f"{target}: {why}" for target, why in self._rollout.faults.items() if target not in site.lost]
         unclaimed = self.assurance.metrics.unclaimed
         return Status(intents=self._judged, unclaimed=unclaimed, mode=self.mode, planner=doing, notes=notes)
 
@@ -164,11 +181,30 @@ class Controller:
 
     def _observe(self, reports: Reports) -> None:
         self.assurance.observe(self._clock.monotonic(), reports, self.desired)
-        heard = {*map(worker_target, reports.workers), *map(link_target, reports.links), reports.gateway and GATEWAY}
-        self._rollout.silent = [target for target in self.desired.configuration.targets() if target not in heard]
+        site = self._roster.observe(self._clock.monotonic(), reports, self.desired, self.in_force)
+        self._rollout.silent, self._rollout.unneeded = self._roster.silent, self._roster.resting | self._roster.starting
+        if site != self._site:
+            self._resurvey(site)
         for name, report in reports.links.items():
             for event in report.events:
                 self._records.record("link", f"{link_target(name)}: {event}")
+
+    def _resurvey(self, site: Site) -> None:
+        """What was planned or concluded with other workers is void."""
+        before, self._site, rollout, now = self._site, site, self._rollout, self._clock.monotonic()
+        rollout.resurvey(site)
+        if any(info.role != before.workers[name].role for name, info in site.workers.items()):
+            self._upkeep.roles_changed(now)
+            self.assurance.configuration_changed(now)
+        if news := roster.changes(before, site, self._roster.resting):
+            for each in news:
+                self._records.record("process", each)
+            if rollout.probation and (plan := rollout.probation.plan).precedent:
+                plan.precedent.failed = roster.may_have_ended(plan, site.lost.keys() - before.lost.keys())
+            self._rounds.drop()
+            self.assurance.unreached = {}
+            self._triggers.restated(now, "drift")
+            rollout.withdraw(news[0])
 
     def _judge(self) -> None:
         before = {status.name: status.state for status in self._judged}
@@ -184,17 +220,22 @@ class Controller:
         self._rollout.restate(desired, trigger, why)
 
     def _plan_if_due(self) -> None:
-        if self._rollout.faults:  # what cannot be seen or changed is not planned for
+        if self._rollout.faults.keys() - self._site.lost.keys():  # it may yet answer; what stays silent is left out
             return
         desired, metrics, now = self.desired, self.assurance.metrics, self._clock.monotonic()
         readings = self.assurance.within_reach(desired)
         twin = observe_twin(self._site, metrics, desired.intents, desired.configuration)
         drifting = {goal.label for goal in self.assurance.still_missed(desired, readings)}
         drifting |= set(map(link_target, slow_paths(desired.configuration, twin)))
-        if trigger := self._triggers.due(now, drifting, {goal.intent.traffic_class for goal in readings}, twin):
+
+        def situation() -> Situation:
             steps, history = recent_steps(metrics, desired.configuration), self._records.plans(PLANS_RECALLED)[::-1]
-            situation = Situation(desired.intents, readings, desired.stated, desired.tuning, twin, steps, history)
-            self._rounds.start(situation, trigger, self._clock.now())
+            return Situation(desired.intents, readings, desired.stated, desired.tuning, twin, steps, history)
+
+        if plan := self._upkeep.plan(now, situation, self._site, self._clock.now()):
+            self._put_forward(plan)
+        elif trigger := self._triggers.due(now, drifting, {goal.intent.traffic_class for goal in readings}, twin):
+            self._rounds.start(situation(), trigger, self._clock.now())
         elif now >= self._admission_from and (plan := admission_plan(desired, metrics, self._clock.now())):
             self._admission_from = now + ADMISSION_REST_S
             self._put_forward(plan)

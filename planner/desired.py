@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 
-from enforcers.config import Configuration, Settings
+from enforcers.config import Configuration, Settings, worker_target
 from intent import conflicts
 from intent.documents import MAX_INTENTS
 from intent.errors import InputError
@@ -45,10 +45,18 @@ class Desired:
 
     def at(self, moment: datetime) -> "Desired":
         """Stated anew, with as much of the tuning as the intents of that moment still allow."""
-        now = replace(self, active=self.active_at(moment))
-        stated = stated_configuration(self.site, now.intents, self.stated)
-        tuning = carried_over(self.site, now.intents, self.stated, stated, self.tuning) if now.intents else {}
-        return replace(now, stated=stated, tuning=tuning)
+        return replace(self, active=self.active_at(moment)).on(self.site)
+
+    def on(self, site: Site) -> "Desired":
+        """Stated anew for a site that may have changed. Roles answer to the cluster file, not to intents."""
+        stated = stated_configuration(site, self.intents, self.stated)
+        tuning = carried_over(site, self.intents, self.stated, stated, self.tuning) if self.intents else {}
+        roles: Settings = {}
+        for name, knobs in stated.workers.items():
+            role = self.tuning.get(worker_target(name), {}).get("role")
+            allowed = knobs.role and role in ("spare", *site.cluster.replicas.by_role())
+            roles[worker_target(name)] = {"role": role if allowed else knobs.role}
+        return replace(self, site=site, stated=stated, tuning=combined(stated, tuning, roles))
 
     def amended(self, intents: Iterable[Intent], deleted: Iterable[str], moment: datetime) -> "Desired":
         """Raises InputError if the intents cannot hold together, on this cluster."""

@@ -45,6 +45,7 @@ class Rollout:
         self.probation: Probation | None = None
         self.pending: Plan | None = None
         self.silent: Collection[str] = ()
+        self.unneeded: Collection[str] = ()  # spares that do not run, or not yet
         self.faults: dict[str, str] = {}
         for plan in records.plans(1):
             if plan.outcome == "probation":
@@ -52,11 +53,24 @@ class Rollout:
             self.pending = plan if plan.outcome == "pending" else None
 
     def enforce(self) -> None:
+        desired, expires_s = self.desired, None
         if probation := self.probation:
             left_s = max(probation.started_at + probation.deadline_s - self._clock.monotonic(), 0)
-            self.faults = self._targets.reconcile(probation.trial.configuration, left_s + LEASE_MARGIN_S, self.silent)
-        else:
-            self.faults = self._targets.reconcile(self.desired.configuration, None, self.silent)
+            desired, expires_s = probation.trial, left_s + LEASE_MARGIN_S
+        silent = [target for target in self.silent if target not in self.unneeded]
+        self.faults = self._targets.reconcile(desired.configuration.without(self.unneeded), expires_s, silent)
+
+    def resurvey(self, site: Site) -> None:
+        """A worker has another role or address, or has come or gone."""
+        self.desired = self.desired.on(site)
+        self.state.tuning = self.desired.tuning
+        if self.probation:
+            self.probation = replace(self.probation, trial=self.probation.trial.on(site))
+
+    def postpone(self) -> None:
+        """A probation counts from when the workers that its plan starts are there."""
+        if self.probation:
+            self.probation = replace(self.probation, started_at=self._clock.monotonic())
 
     def restate(self, desired: Desired, trigger: Trigger, why: str) -> None:
         """What is stated needs no probation. A plan that was made for the old state is withdrawn."""
@@ -93,7 +107,9 @@ class Rollout:
             plan.applied_at = self._clock.now()
             self.record(plan, "probation", "")
             expires_s = probation.deadline_s + LEASE_MARGIN_S
-            self._targets.attempt(self.desired.configuration, probation.trial.configuration, expires_s)
+            away = {*self.desired.site.lost, *self.unneeded}
+            current, trial = (each.configuration.without(away) for each in (self.desired, probation.trial))
+            self._targets.attempt(current, trial, expires_s)
         except (EnforceError, ValueError) as error:
             self.record(plan, "rejected", str(error))
             return False

@@ -11,6 +11,7 @@ from planner.loop.graph import Advisor
 from planner.loop.proposal import Proposal, propose
 from planner.loop.situation import Situation
 from planner.plan import Trigger
+from planner.replicas.rounds import completed
 
 LEISURE = 4  # while objectives hold, rest this many times as long as each run of the twin took
 Spawn = Callable[[Callable[[], Proposal]], Future[Proposal]]
@@ -55,7 +56,10 @@ class Rounds:
             if dropped.wait(self._leisure * busy_s if trigger == "optimize" else 0):
                 raise _Dropped
 
-        self._future = self._spawn(lambda: propose(situation, trigger, at, self._advisor, pause))
+        def work() -> Proposal:
+            return completed(propose(situation, trigger, at, self._advisor, pause), situation, trigger, at, pause)
+
+        self._future = self._spawn(work)
 
     def drop(self) -> None:
         self._dropped.set()

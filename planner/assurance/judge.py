@@ -19,7 +19,7 @@ _WORST_FIRST: tuple[State, ...] = ("infeasible", "violated", "unknown", "met")
 class Limit:
     """Why an objective is out of reach, and the nearest value that is not."""
 
-    achievable: float
+    achievable: float  # infinite where nothing is
     reason: str
     proven: bool  # by the idle floor, so that it holds with no traffic too
 
@@ -74,8 +74,10 @@ def judge_objective(objective: Objective, reading: Reading, limit: Limit | None)
         error_budget=error_budget(objective, reading),
     )
     if limit and (status.state == "violated" or (status.state == "unknown" and limit.proven)):
-        status.state, status.achievable = "infeasible", limit.achievable
-        status.reason = f"{show(objective.metric, limit.achievable)} is achievable: {limit.reason}"
+        status.state, status.reason = "infeasible", limit.reason
+        if limit.achievable < math.inf:
+            status.achievable = limit.achievable
+            status.reason = f"{show(objective.metric, limit.achievable)} is achievable: {limit.reason}"
     elif status.state == "violated" and status.observed is not None:
         status.reason = ", ".join(filter(None, [f"observed {show(objective.metric, status.observed)}", reading.note]))
     return status

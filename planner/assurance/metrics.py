@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from enforcers.link.policy import LinkReport
-from engine.reports import ClassSecond, GatewayReport, InFlight, Latency, RequestShape, WorkerReport
+from engine.reports import ClassSecond, GatewayReport, InFlight, Latency, RequestShape, WorkerInfo, WorkerReport
 from engine.sketch import Sketch
 
 STALE_S = 5.0
@@ -26,6 +26,9 @@ class Reports:
     gateway: GatewayReport | None = None
     workers: dict[str, WorkerReport] = field(default_factory=dict)
     links: dict[str, LinkReport] = field(default_factory=dict)
+    infos: dict[str, WorkerInfo] = field(default_factory=dict)  # of workers that may have been started anew
+    nodes: dict[str, str] = field(default_factory=dict)  # by worker, on Ray
+    absent: dict[str, str] = field(default_factory=dict)  # by target, why its process does not run, where that is known
 
 
 @dataclass

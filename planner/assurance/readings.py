@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import cast
 
+from enforcers.config import link_target
 from enforcers.link.policy import ClassTraffic, LinkReport
 from engine.knobs import DEFAULT_CLASS
 from engine.reports import Latency
@@ -135,17 +136,17 @@ def _cache_hit_rate(q: _Question) -> Reading:
 
 def _quality_loss(q: _Question) -> Reading:
     losses = []
-    for name in q.site.workers:
+    for name in q.site.serving:
         reports = q.metrics.of_worker(name, q.metrics.now - MIN_SECONDS)
         if not reports:
             return Reading(note=STALE)
         losses.append(lossy.quality_loss(q.site, name, reports[-1].formats_key, reports[-1].lossy_kv))
-    return Reading(max(losses), len(losses))
+    return Reading(max(losses), len(losses)) if losses else Reading(note=STALE)
 
 
 def _memory(q: _Question) -> Reading:
     name, total, samples = q.intent.traffic_class, 0, 0
-    for worker in q.site.workers:
+    for worker in q.site.serving:
         reports = q.metrics.of_worker(worker, min(q.since, q.metrics.now - 1))
         if not reports:
             return Reading(note=STALE)
@@ -155,6 +156,8 @@ def _memory(q: _Question) -> Reading:
         else:
             loads = [report.classes[name] for report in reports if name in report.classes]
             total += max((load.device_bytes + load.host_bytes for load in loads), default=0)
+    if not samples:
+        return Reading(note=STALE)
     if q.objective.op == ">=" and total < q.objective.value and not _queued(q.traffic):
         return Reading(total, samples, "demand is below the floor", excused=True)
     return Reading(total, samples)
@@ -177,7 +180,9 @@ def _cost(q: _Question) -> Reading:
 
 
 def _worst_link(q: _Question) -> Reading:
-    links = [link for link in q.site.cluster.links if q.intent.link in (None, link.name)]
+    links = [link for link in q.site.cluster.links if link.is_meant_by(q.intent.link)]
+    gone = [link for link in links if link.node and link_target(link.name) in q.site.lost]  # with their nodes
+    links = [link for link in links if link not in gone] or links
     readings = [_one_link(q, link, q.metrics.of_link(link.name, q.since)) for link in links]
     if not readings:
         return Reading(note="the cluster has no links")

@@ -48,7 +48,7 @@ def _rates(link: LinkSpec, intent: Intent, op: str) -> list[int]:
 
 def on_link(link: LinkSpec, intents: Iterable[Intent]) -> dict[str, Intent]:
     """By queue: the intents for this link, merged with those for every link."""
-    here = (intent.model_copy(update={"link": None}) for intent in intents if intent.link in (None, link.name))
+    here = (intent.model_copy(update={"link": None}) for intent in intents if link.is_meant_by(intent.link))
     return {link_class(intent): intent for intent in merge(here)}
 
 

@@ -30,14 +30,14 @@ _FILTERS_FOR_ALL = 2  # what `default` takes where no KV crosses the link
 
 def check(links: Sequence[LinkSpec], intents: Sequence[Intent], kv_ports: int = 0) -> None:
     """Raises an InputError that names the intents, if at some moment they ask of a link what it cannot do."""
-    names = [link.name for link in links]
+    names = [link.stated_name for link in links]
     kv_flows = kv_ports * len({DEFAULT_CLASS, *(intent.traffic_class for intent in intents if not intent.match)})
     for intent in intents:
         if intent.link is not None and intent.link not in names:
             way_out = suggest(intent.link, names) if names else "add it to the cluster file"
             raise Conflict([intent], f"the cluster has no link {quoted(intent.link)}; {way_out}")
     for link in links:
-        here = [(intent, intent.schedule.minutes()) for intent in intents if intent.link in (None, link.name)]
+        here = [(intent, intent.schedule.minutes()) for intent in intents if link.is_meant_by(intent.link)]
         for intent, _ in here:
             _check_cap(link, intent)
         for (one, minutes), (other, others) in itertools.combinations_with_replacement(here, 2):

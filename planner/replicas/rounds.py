@@ -1,0 +1,88 @@
+"""A round of planning, for a cluster whose workers come and go."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+
+from enforcers.config import worker_target
+from engine.knobs import Formats
+from intent.vocabulary import LINK_METRICS
+from planner.assurance.judge import Limit
+from planner.loop.proposal import Proposal
+from planner.loop.scoring import Scorer
+from planner.loop.situation import Situation
+from planner.plan import Change, Plan, Trigger
+from planner.replicas import plans
+from planner.replicas.moves import excess, roles
+from planner.site import Site
+
+RESTORE_REST_S = 15.0
+RELEASE_REST_S = 120.0  # after any change of roles, and between two looks
+
+
+def completed(
+    proposal: Proposal, situation: Situation, trigger: Trigger, at: datetime, pause: Callable[[], None]
+) -> Proposal:
+    """Knobs cost nothing and act at once, so roles change only where knobs are not enough."""
+    site, plan = situation.site, proposal.plan
+    if plan:
+        plan.changes = [change for change in plan.changes if _is_for_those_present(site, change)]
+        if not plan.changes:
+            proposal = Proposal(stuck="only a change of what is lost would help" if situation.violated else None)
+    if site.cluster.replicas.by_role() and (proposal.stuck or (plan and plan.diagnosis)):
+        score = Scorer(situation, pause)
+        rival = score(plan.precedent.tuning) if plan and plan.changes and plan.precedent else score.present
+        if not rival.settled and (moving := plans.mending(score, rival, trigger, at)):
+            proposal = Proposal(moving)
+    if not site.serving and site.workers:
+        hopeless = [goal for goal in situation.violated if goal.objective.metric not in LINK_METRICS]
+        limit = Limit(math.inf, "no worker is left to serve", proven=False)
+        proposal = replace(proposal, unreached=dict.fromkeys(hopeless, limit))
+    if not (losses := _losses(site)):
+        return proposal
+    if proposal.plan:
+        _name(losses, proposal.plan)
+    unreached = {goal: replace(each, reason=f"{losses}; {each.reason}") for goal, each in proposal.unreached.items()}
+    return Proposal(proposal.plan, unreached, proposal.stuck and f"{losses}; {proposal.stuck}")
+
+
+class Upkeep:
+    """The plans that no missed objective calls for: back within the bounds, and fewer workers."""
+
+    def __init__(self, now: float) -> None:
+        self._restore_from = now
+        self.roles_changed(now)
+
+    def roles_changed(self, now: float) -> None:
+        self._release_from = now + RELEASE_REST_S
+
+    def plan(self, now: float, situation: Callable[[], Situation], site: Site, at: datetime) -> Plan | None:
+        if not site.cluster.replicas.by_role() or now < self._restore_from:
+            return None
+        self._restore_from, present, plan = now + RESTORE_REST_S, situation(), None
+        if excess(site, roles(present, present.tuning)):
+            plan = plans.restoring(Scorer(present), at)
+        elif now >= self._release_from:
+            self._release_from = now + RELEASE_REST_S
+            plan = plans.releasing(Scorer(present), at)
+        if plan and (losses := _losses(site)):
+            _name(losses, plan)
+        return plan
+
+
+def _is_for_those_present(site: Site, change: Change) -> bool:
+    """A lost worker still follows a change of formats, or its KV would be of no use to the others on its return."""
+    away = {*site.lost, *(worker_target(name) for name in site.workers.keys() - site.serving.keys())}
+    formats = change.knob in Formats.model_fields or change.knob.endswith("_kv_format")
+    return change.knob != "role" and (formats or change.target not in away)
+
+
+def _losses(site: Site) -> str:
+    spares = {worker_target(name) for name, info in site.workers.items() if info.role == "spare"}
+    return ", ".join(f"{target} is lost" for target in site.lost if target not in spares)
+
+
+def _name(losses: str, plan: Plan) -> None:
+    said = f"{losses[0].upper()}{losses[1:]}."
+    plan.diagnosis, plan.rationale = f"{said} {plan.diagnosis}".strip(), f"{said} {plan.rationale}"
