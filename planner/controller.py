@@ -22,6 +22,7 @@ from planner.plan import Plan, Trigger
 from planner.probation import Probation
 from planner.replicas.moves import shortages
 from planner.replicas.rounds import Upkeep
+from planner.replicas.settling import Settling
 from planner.rollout import Clock, Rollout, Targets
 from planner.rounds import Rounds
 from planner.site import Site
@@ -43,7 +44,7 @@ class Controller:
         self._rollout = Rollout(site, records, targets, clock, self.assurance.configuration_changed)
         self._triggers = Triggers(clock.monotonic())
         self._admission_from = clock.monotonic()
-        self._roster, self._upkeep = roster.Roster(), Upkeep(clock.monotonic())
+        self._roster, self._upkeep, self._settling = roster.Roster(), Upkeep(clock.monotonic()), Settling()
         self._judged: list[IntentStatus] = []
         self._rollout.unneeded = roster.spares(self.desired)
         self._rollout.enforce()
@@ -57,7 +58,7 @@ class Controller:
             self._restate(self.desired.at(now), "schedule", "A schedule began or ended.")
         rollout.enforce()
         if rollout.probation:
-            if self._roster.starting:
+            if self._settling.goes_on(rollout.probation.plan, bool(self._roster.starting), reports.gateway):
                 rollout.postpone()
             elif not self._roster.in_doubt(self._site):
                 self._verify(rollout.probation)
@@ -195,7 +196,6 @@ class Controller:
         rollout.resurvey(site)
         if any(info.role != before.workers[name].role for name, info in site.workers.items()):
             self._upkeep.roles_changed(now)
-            self.assurance.configuration_changed(now)
         if news := roster.changes(before, site, self._roster.resting):
             for each in news:
                 self._records.record("process", each)

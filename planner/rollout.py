@@ -68,7 +68,7 @@ class Rollout:
             self.probation = replace(self.probation, trial=self.probation.trial.on(site))
 
     def postpone(self) -> None:
-        """A probation counts from when the workers that its plan starts are there."""
+        """A probation counts from when the workers that its plan starts are there, and have caught up."""
         if self.probation:
             self.probation = replace(self.probation, started_at=self._clock.monotonic())
 
@@ -123,6 +123,8 @@ class Rollout:
                 probation.plan.precedent.failed = verdict.at_fault
             self.withdraw(verdict.reason)
             return
+        if any(change.knob == "role" for change in probation.plan.changes):
+            self._on_change(probation.judged_from)  # it was postponed
         self.desired, self.state.tuning, self.probation = probation.trial, probation.trial.tuning, None
         self.record(probation.plan, "confirmed", verdict.reason)
         self.enforce()

@@ -23,7 +23,7 @@ def read_knobs(knobs: object) -> WorkerKnobs:
         raise ValueError(f"knob {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
-def methods(runner: Runner, info: WorkerInfo) -> dict[str, Callable[..., object]]:
+def methods(runner: Runner, info: WorkerInfo, configured: Callable[[], None]) -> dict[str, Callable[..., object]]:
     """Only `configure` waits for the step in progress."""
     measured = [Formats(**profile.formats).key for profile in info.profiles]
 
@@ -34,6 +34,7 @@ def methods(runner: Runner, info: WorkerInfo) -> dict[str, Callable[..., object]
         if expires_s is not None and not 0 <= expires_s < math.inf:
             raise ValueError("expires_s must be a number of seconds")
         await asyncio.wrap_future(runner.configure(wanted, expires_s))
+        configured()
         if expires_s is not None:
             asyncio.get_running_loop().call_later(expires_s + _TIMER_SLACK_S, runner.post, runner.review)
 

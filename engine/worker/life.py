@@ -31,6 +31,7 @@ class Life:
             self._end(1)
             return
         self._requests.reassure()
+        self._requests.announce()  # a role on probation may have expired
         asyncio.get_running_loop().call_later(BEAT_S, self.beat)
 
     def drain(self, deadline: float | None = None) -> None:

@@ -47,7 +47,7 @@ async def _open(
     requests = Requests(runner, loaded.info, transfers, loaded.schemas)
     try:
         await wire.listen(arguments.requests, requests.converse)
-        await wire.serve(arguments.control, control.methods(runner, loaded.info))
+        await wire.serve(arguments.control, control.methods(runner, loaded.info, requests.announce))
     except OSError as error:
         raise OSError(f"can't listen at {arguments.requests} and {arguments.control}: {error}") from error
     return requests

@@ -27,7 +27,8 @@ class Requests:
 
     def __init__(self, runner: Runner, info: WorkerInfo, transfers: Transfers, schemas: Schemas) -> None:
         self._runner = runner
-        self._info = info
+        self._info, self._first_role = info, info.role
+        self._writers: set[asyncio.StreamWriter] = set()
         self._transfers = transfers
         self._schemas = schemas
         self._loop = asyncio.get_running_loop()
@@ -42,8 +43,17 @@ class Requests:
         for writer in set(self._owners.values()):
             _write(writer, [])
 
+    def announce(self) -> None:
+        """Tell the gateway if the knobs have given this worker another role."""
+        role = self._runner.engine.knobs.role or self._first_role
+        if role != self._info.role:
+            self._info.role = role
+            for writer in self._writers:
+                writer.write(wire.frame(self._info))
+
     async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(wire.frame(self._info))
+        self._writers.add(writer)
         try:
             while True:
                 match _COMMANDS.decode(await wire.read_frame(reader)):
@@ -58,6 +68,7 @@ class Requests:
         except msgspec.DecodeError as error:
             log.warning("dropped a connection that sent no valid command: %s", error)
         finally:
+            self._writers.remove(writer)
             for request_id in [request_id for request_id, owner in self._owners.items() if owner is writer]:
                 self._abort(request_id)
             writer.transport.abort()

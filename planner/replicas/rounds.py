@@ -11,7 +11,7 @@ from intent.vocabulary import LINK_METRICS
 from planner.assurance.judge import Limit
 from planner.loop.proposal import Proposal
 from planner.loop.scoring import Scorer
-from planner.loop.situation import Situation
+from planner.loop.situation import Goal, Situation
 from planner.plan import Change, Plan, Trigger
 from planner.replicas import plans
 from planner.replicas.moves import excess, roles
@@ -35,7 +35,9 @@ def completed(
         rival = score(plan.precedent.tuning) if plan and plan.changes and plan.precedent else score.present
         if not rival.settled and (moving := plans.mending(score, rival, trigger, at)):
             proposal = Proposal(moving)
-    if not site.serving and site.workers:
+    if site.lost and proposal.plan:
+        proposal = replace(proposal, unreached=_still_missed(situation, proposal.plan))
+    if not site.serving and site.workers and not proposal.plan:
         hopeless = [goal for goal in situation.violated if goal.objective.metric not in LINK_METRICS]
         limit = Limit(math.inf, "no worker is left to serve", proven=False)
         proposal = replace(proposal, unreached=dict.fromkeys(hopeless, limit))
@@ -84,5 +86,11 @@ def _losses(site: Site) -> str:
 
 
 def _name(losses: str, plan: Plan) -> None:
-    said = f"{losses[0].upper()}{losses[1:]}."
-    plan.diagnosis, plan.rationale = f"{said} {plan.diagnosis}".strip(), f"{said} {plan.rationale}"
+    plan.diagnosis, plan.rationale = f"{losses}. {plan.diagnosis}".strip(), f"{losses}. {plan.rationale}"
+
+
+def _still_missed(situation: Situation, plan: Plan) -> dict[Goal, Limit]:
+    """No one should have to wait out a probation to hear that the workers that are left cannot do it."""
+    expected = {goal: plan.predicted[goal.label] for goal in situation.violated if goal.label in plan.predicted}
+    reason = "the best plan for the workers that are left comes no closer"
+    return {goal: Limit(value, reason, False) for goal, value in expected.items() if not goal.objective.holds(value)}

@@ -28,7 +28,7 @@ def test_a_lost_worker_is_named_and_the_plan_is_for_those_that_are_left(tmp_path
     plan = crew.chosen[0]
     assert {change.target for each in crew.chosen for change in each.changes} == {"worker/a"}
     assert (plan.outcome, crew.status("chat").state) == ("confirmed", "met")
-    assert plan.diagnosis.startswith("Worker/b is lost.")
+    assert plan.diagnosis.startswith("worker/b is lost.")
     assert "worker/b is lost, and the planner does without it: its node is down" in crew.controller.status().notes
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from engine import wire
 from engine.messages import Abort, Recompute
+from engine.reports import WorkerInfo
 from tests.support.workers import WorkerProcess, eventually, new_engine, prompt, run, submit
 
 BLOCK_BYTES = 2 * 2 * 64 * 16 * 4  # layers, k and v, head size, tokens, fp32
@@ -237,3 +238,8 @@ def test_sigterm_ends_it_once_its_requests_have_finished_and_removes_its_sockets
         assert worker.process.wait(60) == 0
         assert not worker.control.exists() and not worker.requests.exists()
         connection.close()
+
+
+def test_a_new_role_is_announced_and_so_is_its_expiry(worker):
+    worker.process.configure(expires_s=0.5, role="prefill")
+    assert [worker.read(WorkerInfo).role for _ in range(2)] == ["prefill", "both"]
