@@ -23,6 +23,7 @@ from planner.controller import Controller
 from planner.rounds import Rounds
 from planner.site import Site
 from setpoint.advisor import advisor_for
+from setpoint.api import limits
 from setpoint.api.app import create_app
 from setpoint.connection import is_loopback_host, own_url
 from setpoint.control import ControlPlane, SystemClock
@@ -125,6 +126,8 @@ def _bound(host: str, port: int) -> socket.socket:
     """Bound before models load, so that a port in use is an error at once. It refuses connections until all is up."""
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    if hasattr(socket, "TCP_USER_TIMEOUT"):  # or a connection stays until its client has read what was written
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * limits.READER_STALL_S)
     try:
         listener.bind((host, port))
     except OSError as error:

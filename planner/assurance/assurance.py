@@ -4,10 +4,11 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple
 
 from intent.objective import Objective
 from intent.schema import Intent
-from intent.status import IntentStatus, ObjectiveStatus, Point, Series
+from intent.status import IntentStatus, ObjectiveStatus, Point, Series, State
 from planner.assurance.judge import Limit, judge_intent, judge_objective, latest_reading, state_of
 from planner.assurance.metrics import Metrics, Reports
 from planner.assurance.reach import proven_limit
@@ -24,6 +25,15 @@ YOUNG_S = 25.0
 STRAY = 2.0  # beyond this multiple of its target, even one request is cause enough
 
 
+class _Sample(NamedTuple):
+    """A Point, in a fifth of its memory: a thousand intents keep a million of them."""
+
+    at: datetime
+    observed: float | None
+    recent: float | None
+    state: State
+
+
 class Assurance:
     def __init__(self, now: float) -> None:
         self.metrics = Metrics(now)
@@ -32,7 +42,9 @@ class Assurance:
         self._below_floor: dict[tuple[str, Objective], Limit] = {}
         self._beyond_cache: dict[tuple[str, Objective], Limit] = {}  # still pursued, as far as that goes
         self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
-        self._points: defaultdict[tuple[str, Objective], deque[Point]] = defaultdict(lambda: deque(maxlen=POINTS_KEPT))
+        self._points: defaultdict[tuple[str, Objective], deque[_Sample]] = defaultdict(
+            lambda: deque(maxlen=POINTS_KEPT)
+        )
 
     def observe(self, now: float, reports: Reports, desired: Desired) -> None:
         self.accounts.add(reports)
@@ -118,14 +130,17 @@ class Assurance:
             for objective, judged in zip(intent.objectives, status.objectives, strict=True):
                 recent = judge_objective(objective, self.recent(desired, intent, objective), None).observed
                 kept.add((intent.name, objective))
-                point = Point(at=at, observed=judged.observed, recent=recent, state=judged.state)
-                self._points[intent.name, objective].append(point)
+                self._points[intent.name, objective].append(_Sample(at, judged.observed, recent, judged.state))
         for gone in self._points.keys() - kept:
             del self._points[gone]
 
     def series(self, seconds: int, names: Collection[str] = ()) -> list[Series]:
         return [
-            Series(intent=name, **objective.model_dump(), points=list(points)[-seconds:])
+            Series(
+                intent=name,
+                **objective.model_dump(),
+                points=[Point(**each._asdict()) for each in list(points)[-seconds:]],
+            )
             for (name, objective), points in list(self._points.items())
             if not names or name in names
         ]

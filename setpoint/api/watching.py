@@ -67,9 +67,10 @@ def stream_events(
 
 async def _events(store: Store, after: int, welcome: Callable[[], bool]) -> AsyncIterator[str]:
     yield ": connected\n\n"
-    greeted_at = time.monotonic()
+    greeted_at, caught_up_with = time.monotonic(), -1
     while True:
-        found = await run_in_threadpool(store.events, after)
+        writes = store.database.writes
+        found = [] if writes == caught_up_with else await run_in_threadpool(store.events, after)
         if not welcome():  # after the read, so that a revoked token never learns of a later event
             return
         for event in found:
@@ -79,4 +80,5 @@ async def _events(store: Store, after: int, welcome: Callable[[], bool]) -> Asyn
             greeted_at = time.monotonic()
             yield ": alive\n\n"
         if not found:
+            caught_up_with = writes
             await asyncio.sleep(EVENT_POLL_S)

@@ -36,6 +36,7 @@ class Database:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.fault: str | None = None  # why records are waiting
+        self.writes = 0  # of records, so that whoever waits for one need not ask the database
         self._unwritten: defaultdict[type, dict[object, RecordRow]] = defaultdict(dict)
         self._lock = threading.RLock()
         self._engine = create_engine(f"sqlite:///{path.name}", creator=self._connect)
@@ -99,6 +100,7 @@ class Database:
                     f'DELETE FROM "{name}" WHERE rowid <= (SELECT max(rowid) FROM "{name}") - {kept}'
                 )
         self._unwritten.clear()
+        self.writes += 1
         if self.fault:
             self.fault = None
             log.info("%s can be written again", self.path)

@@ -1,0 +1,144 @@
+"""Processor time and memory of a real server at a usual size and at ten times that: intents, queues and streams."""
+
+import asyncio
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import aiohttp
+import httpx
+import typer
+
+from intent.documents import to_yaml
+from intent.schema import Intent
+from setpoint.bench.parts import Result, run_parts
+from setpoint.bench.servers import Server, setpoint_server
+from setpoint.cli.options import Json
+from setpoint.cli.output import Failure
+from setpoint.client import Client
+from setpoint.serve import stop_on_signals
+from setpoint.traffic import load
+
+FACTOR = 10
+MOST_GROWTH = 15
+NOISE_BYTES = 2**20  # an allocator's step; a smaller growth counts as this much
+WATCHED_S = 10
+EVENTS = 50
+
+
+class Part(StrEnum):
+    INTENTS = "intents"
+    QUEUE = "queue"
+    STREAMS = "streams"
+    CLASSES = "classes"
+    BODY = "body"
+
+
+class Cost(NamedTuple):
+    cpu_s: float
+    grown_bytes: int
+
+
+def main(
+    part: Annotated[list[Part] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Each size gets a server of its own. Exits with 1 if ten times the size costs over 15 times as much."""
+    parts: dict[Part, Callable[[], Result]] = {
+        Part.INTENTS: lambda: _compare(_intents, 100, with_worker=False),
+        Part.QUEUE: lambda: _compare(_queue, 100, with_worker=True),
+        Part.STREAMS: lambda: _compare(_streams, 25, with_worker=False),
+        Part.CLASSES: lambda: _compare(_classes, 1000, with_worker=False),
+        Part.BODY: lambda: _compare(_body, 400_000, with_worker=True),
+    }
+    with stop_on_signals():
+        run_parts({each.value: parts[each] for each in part or Part}, as_json)
+
+
+def _compare(work: Callable[[Server, int], None], usual: int, with_worker: bool) -> Result:
+    small, large = (_cost(work, size, with_worker) for size in (usual, FACTOR * usual))
+    time_growth = large.cpu_s / small.cpu_s
+    memory_growth = max(large.grown_bytes, NOISE_BYTES) / max(small.grown_bytes, NOISE_BYTES)
+    figures: dict[str, float] = {"usual_size": usual, "time_growth": time_growth, "memory_growth": memory_growth}
+    for size, cost in (("usual", small), ("tenfold", large)):
+        figures |= {f"{size}_{name}": value for name, value in cost._asdict().items()}
+    met = max(time_growth, memory_growth) <= MOST_GROWTH
+    return Result(f"{FACTOR} times the size costs at most {MOST_GROWTH} times as much", met, figures)
+
+
+def _cost(work: Callable[[Server, int], None], size: int, with_worker: bool) -> Cost:
+    """Of all the server's processes together. A first run at size 1 leaves out what is paid only once."""
+    with _server(with_worker) as server:
+        work(server, 1)
+        cpu_s, resident = server.cpu_s(), server.own_bytes() + server.children_bytes()
+        work(server, size)
+        return Cost(server.cpu_s() - cpu_s, server.own_bytes() + server.children_bytes() - resident)
+
+
+@contextmanager
+def _server(with_worker: bool) -> Iterator[Server]:
+    workers = [{"name": "w0", "device": "cpu", "threads": 1}] * with_worker
+    spec = {"workers": workers, "planner": {"mode": "frozen"}, "pin": {"weights": "int8"}}
+    with tempfile.TemporaryDirectory() as folder, setpoint_server(Path(folder), spec) as server:
+        yield server
+
+
+def _intents(server: Server, count: int) -> None:
+    """Apply them, and have them judged and listed each second."""
+    objectives = ["ttft p95 <= 800ms", "error_rate <= 1%"]
+    with Client(server.control_url, server.token) as client:
+        client.apply(to_yaml(Intent.model_validate({"name": f"c{n}", "objectives": objectives}) for n in range(count)))
+        for _ in range(WATCHED_S if count > 1 else 1):
+            client.status()
+            time.sleep(1)
+
+
+def _queue(server: Server, count: int) -> None:
+    """Streamed requests that all arrive at once."""
+
+    async def flood() -> list[load.Result]:
+        async with load.open_session() as session:
+            return await asyncio.gather(*(load.send(session, server.url, "default", [n], 2) for n in range(count)))
+
+    if error := next((result.error for result in asyncio.run(flood()) if result.error), None):
+        raise Failure(f"a request failed, which voids the figures: {error}")
+
+
+def _streams(server: Server, count: int) -> None:
+    """Readers of the stream of events, who all hear of the same ones."""
+    headers, endless = {"Authorization": f"Bearer {server.token}"}, httpx.Limits(max_connections=None)
+    with ExitStack() as stack:
+        client = stack.enter_context(Client(server.control_url, server.token))
+        http = stack.enter_context(httpx.Client(headers=headers, limits=endless, trust_env=False, timeout=60))
+        url = f"{server.control_url}/api/v1/events"
+        streams = [stack.enter_context(http.stream("GET", url)).raise_for_status().iter_lines() for _ in range(count)]
+        for _ in range(EVENTS):
+            client.freeze()
+        last = f"id: {client.events(limit=1)[0].id}"
+        if not all(last in lines for lines in streams):
+            raise Failure("a stream ended before its last event")
+
+
+def _classes(server: Server, count: int) -> None:
+    """Requests that each name another class with no intent."""
+
+    async def ask() -> None:
+        async with aiohttp.ClientSession() as session:
+            for number in range(count):
+                await load.send(session, server.url, f"unknown-{number}", [1], 1)
+
+    asyncio.run(ask())
+
+
+def _body(server: Server, size: int) -> None:
+    """Chat requests of so many bytes, which are parsed, rendered and found too long for the context."""
+    messages = [{"role": "user", "content": "word " * 200}] * -(-size // 1035)
+    with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as http:
+        body = {"messages": messages, "max_tokens": 10**6}
+        statuses = {http.post("/v1/chat/completions", json=body).status_code for _ in range(5)}
+    if statuses != {400}:
+        raise Failure(f"the gateway answered {statuses} where 400 was due")

@@ -1,0 +1,95 @@
+"""The control port's limits, on a real socket. The server runs in this process, so that a test can lower them."""
+
+import socket
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
+
+import httpx
+import pytest
+
+from intent.cluster import Cluster
+from setpoint import Client
+from setpoint.api import limits
+from setpoint.api.allowance import Allowance
+from setpoint.credentials import Credentials
+from setpoint.exposure import InferenceKeys
+from setpoint.serve import _answering
+from setpoint.store import Store
+from tests.support.server import eventually
+
+
+@pytest.fixture
+def port(tmp_path):
+    with closing(Store(tmp_path / "db")) as store, socket.socket() as listener, ExitStack() as stack:
+        credentials = Credentials(store, "admin", InferenceKeys(Cluster(), tmp_path, "127.0.0.1", False).publishing)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+        listener.bind(("127.0.0.1", 0))
+        url = "http://{}:{}".format(*listener.getsockname())
+
+        def raw(request):
+            connection = stack.enter_context(socket.socket())
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            connection.settimeout(60)
+            connection.connect(listener.getsockname())
+            connection.sendall(request.replace("\n", "\r\nHost: x\r\nAuthorization: Bearer admin\r\n", 1).encode())
+            return connection
+
+        def status(path, token="admin"):
+            with httpx.stream("GET", url + path, headers={"Authorization": f"Bearer {token}"}, trust_env=False) as got:
+                return got.status_code
+
+        other = credentials.issue("token", "other", "viewer").secret
+        plane = SimpleNamespace(store=store, healthy=True)
+        with _answering(plane, credentials, listener, None), stack:
+            yield SimpleNamespace(url=url, store=store, raw=raw, status=status, other=other)
+
+
+def test_after_its_burst_a_caller_gets_the_stated_rate():
+    allowance, admitted = Allowance(0), 0
+    for thousandth in range(20_001):
+        if allowance.begin(thousandth / 1000, False) is None:
+            allowance.end(False)
+            admitted += 1
+    assert admitted == pytest.approx(limits.BURST_REQUESTS + 20 * limits.REQUESTS_PER_S, abs=1)
+
+
+def test_a_token_over_its_rate_is_refused_and_nobody_else_is(port, monkeypatch):
+    monkeypatch.setattr(limits, "BURST_REQUESTS", 2)
+    monkeypatch.setattr(limits, "REQUESTS_PER_S", 0)
+    assert [port.status("/api/v1/whoami") for _ in range(3)] == [200, 200, 429]
+    assert [port.status("/health") for _ in range(3)] + [port.status("/api/v1/whoami", port.other)] == [200] * 4
+
+
+def test_streams_past_the_limit_are_refused_until_one_ends(port, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_STREAMS", 1)
+    stream = port.raw("GET /api/v1/events HTTP/1.1\n\r\n")
+    assert stream.recv(12) == b"HTTP/1.1 200"
+    assert (port.status("/api/v1/events"), port.status("/api/v1/whoami")) == (429, 200)
+    stream.close()
+    eventually(lambda: port.status("/api/v1/events") == 200)
+
+
+@pytest.mark.parametrize(("length", "status"), [(100, b"408"), (limits.BODY_BYTES + 1, b"413")])
+def test_a_body_that_is_late_or_said_to_be_too_large_is_not_waited_for(port, monkeypatch, length, status):
+    monkeypatch.setattr(limits, "BODY_WAIT_S", 0.1)
+    assert port.raw(f"POST /api/v1/intents HTTP/1.1\nContent-Length: {length}\r\n\r\n").recv(12).endswith(status)
+
+
+def test_a_reader_that_stops_holds_up_no_one_and_is_dropped(port, monkeypatch):
+    monkeypatch.setattr(limits, "OPEN_STREAMS", 1)
+    stalled = port.raw("GET /api/v1/events HTTP/1.1\n\r\n")
+    assert stalled.recv(12) == b"HTTP/1.1 200"
+    for _ in range(20):
+        port.store.record("plan", "x" * 100_000)
+    with Client(port.url, port.other) as other:
+        events = other.follow()
+        assert [next(events).id for _ in range(20)] == list(range(1, 21))
+        port.store.record("plan", "news")
+        assert next(events).message == "news"
+    assert port.status("/api/v1/events") == 429
+    stalled.close()
+    eventually(lambda: port.status("/api/v1/events") == 200)
+
+    monkeypatch.setattr(limits, "READER_STALL_S", 0.2)
+    eventually(lambda: port.raw("GET /api/v1/events HTTP/1.1\n\r\n").recv(12) == b"HTTP/1.1 200")
+    eventually(lambda: port.status("/api/v1/events") == 200)  # its place is free, though it has not hung up
