@@ -93,7 +93,7 @@ class OwnEngine:
             self._loading.start()
         if self._endpoint is None:
             raise AdviceError("the model is still loading" if self._loading.is_alive() else "the model failed to load")
-        for news in self._fleet.revive() if self._fleet else ():
+        for news in self._fleet.restarts() if self._fleet else ():
             log.warning("of the planner's model, %s", news)
         return self._endpoint.ask(messages, schema, timeout_s)
 

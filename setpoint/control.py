@@ -172,7 +172,7 @@ class ControlPlane:
 
     def _tick(self) -> None:
         self.store.database.catch_up()
-        for restart in self._fleet.revive():
+        for restart in self._fleet.restarts():
             self.store.record("process", restart)
         reports = self._fleet.reports()
         with self.controller() as controller:

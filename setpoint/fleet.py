@@ -127,7 +127,7 @@ class Fleet:
         leftovers.sweep(self._state)  # what an interrupt kept `start` from adopting, or from noting
         self._pool.shutdown()
 
-    def revive(self) -> Iterator[str]:
+    def restarts(self) -> Iterator[str]:
         """What has been restarted since the last call, and why."""
         while self._news:
             yield self._news.popleft()

@@ -12,7 +12,7 @@ import msgspec
 
 from enforcers.config import GATEWAY
 from enforcers.link.agent import MEMORY_SUFFIX
-from setpoint.run_folder import remove_socket_folder, used_socket_folder
+from setpoint.run_folder import PLANNER_FOLDER, remove_socket_folder, used_socket_folder
 from setpoint.survivors import end, is_running, survivors
 
 RECORD_SUFFIX = ".launch"
@@ -73,6 +73,15 @@ def sweep(state: Path) -> Cleared:
     folder = used_socket_folder(state)
     cleared = clear(folder) if folder else Cleared()
     remove_socket_folder(state)
+    return cleared
+
+
+def sweep_all(state: Path) -> Cleared:
+    """With the planner's own engine."""
+    cleared, of_planner = sweep(state), sweep(state / PLANNER_FOLDER)
+    cleared.processes += [f"{PLANNER_FOLDER}/{name}" for name in of_planner.processes]
+    cleared.files += of_planner.files
+    cleared.problems += of_planner.problems
     return cleared
 
 

@@ -100,8 +100,7 @@ def running(
         listener = stack.enter_context(_bound(host, port))
         translator = Translator(Corrections(store), translation_endpoint(cluster.planner))
         webhooks = stack.enter_context(closing(Webhooks(cluster.webhooks, partial(store.record, "webhook"))))
-        fleet = Fleet(cluster, state, inference_host, inference_port, keys.path, certificate)
-        stack.callback(fleet.stop)
+        fleet = stack.enter_context(Fleet(cluster, state, inference_host, inference_port, keys.path, certificate))
         advisor = stack.enter_context(closing(advisor_for(fleet, state)))
         if cluster.workers:
             log.info("loading %s; the first start also measures its formats, for about a minute", cluster.model)

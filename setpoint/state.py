@@ -3,7 +3,7 @@
 import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import platformdirs
@@ -11,6 +11,7 @@ import platformdirs
 from intent.errors import InputError
 
 TOKEN_FILE = "token"
+LOCK_FILE = "lock"
 DATABASE_FILE = "setpoint.db"
 CHECKPOINTS_FILE = "checkpoints.db"
 SECRET_FILES = (TOKEN_FILE, "planner-key", "kv-key", "trace-key")
@@ -30,16 +31,22 @@ def read_token(state: Path) -> str | None:
 
 
 @contextmanager
-def owning(state: Path) -> Iterator[None]:
-    """Makes the folder, and keeps any other server, or a restore, out of it."""
+def owning(state: Path, advice: str = "stop it, or choose another --state") -> Iterator[None]:
+    """Makes the folder, and keeps any other server, or a restore, out of it. The lock ends with its holder."""
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = (state / "lock").open("w")
+        lock = os.open(state / LOCK_FILE, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     except OSError as error:
         raise InputError(f"{state} cannot be the state folder: {error.strerror}; choose another with --state") from None
-    with lock:
+    try:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise OSError(f"another `setpoint serve` uses {state}; stop it, or choose another --state") from None
+            pid = os.pread(lock, 10, 0).strip()
+            holder = f" (process {pid.decode()})" if pid.isdigit() else ""
+            raise OSError(f"another `setpoint serve` uses {state}{holder}; {advice}") from None
+        with suppress(OSError):  # it is only for that message
+            os.pwrite(lock, b"%10d\n" % os.getpid(), 0)
         yield
+    finally:
+        os.close(lock)

@@ -18,6 +18,7 @@ from setpoint.cli.output import BAD_INPUT, INTERRUPTED, REFUSED, Failure, print_
 # The module of each command, in the order of the help.
 COMMANDS = {
     **dict.fromkeys(("demo", "serve", "tui", "doctor"), "running"),
+    "down": "down",
     **dict.fromkeys(("validate", "import", "schema"), "offline"),
     **dict.fromkeys(("translate", "correct", "corrections"), "sentences"),
     **dict.fromkeys(("plan", "apply", "delete"), "changes"),

@@ -61,9 +61,13 @@ def restore(
       setpoint restore setpoint-backup.zip --force
     """
     from setpoint.database import backups
+    from setpoint.run_folder import used_socket_folder
+    from setpoint.survivors import survivors
 
     folder = state_dir(state).absolute()
     with owning(folder):
+        if (run := used_socket_folder(folder)) and survivors(run):
+            raise Failure(f"the processes of a killed server still use {folder}; end them with `setpoint down`")
         if (folder / DATABASE_FILE).exists() and not force:
             raise Failure(f"{folder} has a database; choose another --state, or set it aside with --force")
         contents, replaced = backups.restore(file, folder)

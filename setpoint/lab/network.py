@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self, TypeVar
@@ -88,6 +88,18 @@ class Lab:
 
         call_in(self._router, throttle)
 
+    def unplug(self, end: End) -> None:
+        """Take its interface down, which also costs it its routes."""
+
+        def take_down() -> None:
+            with Netlink() as netlink:
+                netlink.set_up(socket.if_nametoindex(end.interface), False)
+
+        end.call(take_down)
+
+    def plug(self, end: End) -> None:
+        end.call(lambda: _connect(end.interface, 1 if end == self.sender else 2))
+
     def bulk(self, port: int, flows: int = 4, dscp: int = 0, limit_s: float = 900) -> Bulk:
         """Start a copy from sender to receiver. It ends on `stop`, after `limit_s`, or with the lab."""
         return self._open.enter_context(Bulk(self.sender, self.receiver, port, flows, dscp, limit_s))
@@ -106,10 +118,7 @@ class Lab:
             with Netlink() as netlink:
                 netlink.add_veth(end.interface, f"side{side}", self._router_fd)
             call_in(self._router, lambda: _address(f"side{side}", side, 1))
-            _address(end.interface, side, 2)
-            with Netlink() as netlink:
-                for gateway, _ in _addresses(side, 1):
-                    netlink.add_default_route(gateway)
+            _connect(end.interface, side)
 
         end.call(attach)
         return end
@@ -138,9 +147,17 @@ def _addresses(side: int, host: int) -> list[tuple[str, int]]:
     return [(f"10.77.{side}.{host}", 24), *([(f"fd77:{side}::{host}", 64)] if _has_ipv6() else [])]
 
 
+def _connect(interface: str, side: int) -> None:
+    _address(interface, side, 2)
+    with Netlink() as netlink:
+        for gateway, _ in _addresses(side, 1):
+            netlink.add_default_route(gateway)
+
+
 def _address(interface: str, side: int, host: int) -> None:
     index = socket.if_nametoindex(interface)
     with Netlink() as netlink:
         netlink.set_up(index)
         for address, prefix in _addresses(side, host):
-            netlink.add_address(index, address, prefix)
+            with suppress(FileExistsError):  # an IPv4 address outlasts an interface's time down
+                netlink.add_address(index, address, prefix)

@@ -43,7 +43,10 @@ def _forge_kv(trial: Trial) -> None:
 
 
 def _hang_a_request(trial: Trial) -> None:
-    with socket.create_server(("127.0.0.1", 0)) as deaf, connect(f"http://127.0.0.1:{deaf.getsockname()[1]}", 1) as http:
+    with (
+        socket.create_server(("127.0.0.1", 0)) as deaf,
+        connect(f"http://127.0.0.1:{deaf.getsockname()[1]}", 1) as http,
+    ):
         trial.load.note(PROMPTS[0], ask(http, PROMPTS[0]))
     checks.answers(trial.load, may_fail=True)
 

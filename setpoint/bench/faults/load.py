@@ -43,13 +43,17 @@ class Answer:
 
 
 def ask(
-    http: httpx.Client, prompt: str, stays: Callable[[], bool] = lambda: True, **options: object
+    http: httpx.Client,
+    prompt: str,
+    stays: Callable[[], bool] = lambda: True,
+    traffic_class: str = CLASS,
+    **options: object,
 ) -> Answer:
     """`stays` is asked after each chunk."""
     body = {"prompt": prompt, "max_tokens": TOKENS, "temperature": 0, "ignore_eos": True, "logprobs": 1, **options}
     answer = Answer(error="the answer ended without [DONE]" if options.get("stream") else None)
     try:
-        with http.stream("POST", "/v1/completions", json=body, headers={"X-Setpoint-Class": CLASS}) as response:
+        with http.stream("POST", "/v1/completions", json=body, headers={"X-Setpoint-Class": traffic_class}) as response:
             for line in filter(None, response.iter_lines()):
                 if line == "data: [DONE]":
                     answer.error = None

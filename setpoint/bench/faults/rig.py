@@ -147,7 +147,13 @@ def _cluster(lab: Lab, endpoint: str) -> dict[str, object]:
     spec = {
         "workers": [
             {"name": "p0", "role": "prefill", "netns": sender.netns, **worker},
-            {"name": "d0", "role": "decode", "netns": receiver.netns, "kvAddress": f"{receiver.address}:7100", **worker},
+            {
+                "name": "d0",
+                "role": "decode",
+                "netns": receiver.netns,
+                "kvAddress": f"{receiver.address}:7100",
+                **worker,
+            },
         ],
         "links": [
             {"name": "kv", "interface": sender.interface, "netns": sender.netns, "capacity": f"{CAPACITY_BIT_S}bit/s"}
