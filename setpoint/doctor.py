@@ -14,6 +14,8 @@ from typing import Literal
 import psutil
 
 from intent.cluster import DEFAULT_MODEL
+from intent.translate.model import base
+from setpoint import machine
 from setpoint.client import ApiError, Client
 
 SERVE_BYTES = 1.5e9
@@ -31,12 +33,12 @@ class Check:
 
 
 def examine(state: Path, client: Client) -> list[Check]:
-    return [cores(), memory(), cpu(), compiler(), gpu(), model(), link_shaping(), state_folder(state), server(client)]
+    hardware = [cores(), memory(), cpu(), compiler(), gpu()]
+    return [*hardware, model(), translator(), link_shaping(), state_folder(state), server(client)]
 
 
 def cores() -> Check:
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    if count < 2:
+    if (count := machine.cores()) < 2:
         return Check("cores", "limited", "1, which the workers and the gateway must share", "give it 2 or more")
     return Check("cores", "ok", str(count))
 
@@ -51,15 +53,15 @@ def memory() -> Check:
 
 
 def cpu() -> Check:
-    info, machine = Path("/proc/cpuinfo"), platform.machine()
+    info, kind = Path("/proc/cpuinfo"), platform.machine()
     if not info.exists():
-        return Check("CPU", "ok", machine)
+        return Check("CPU", "ok", kind)
     words = set(info.read_text().split())
     features = [feature for feature in _VECTOR_FEATURES if feature in words]
-    if machine == "x86_64" and "avx2" not in features:
+    if kind == "x86_64" and "avx2" not in features:
         mend = "use a newer CPU or, in a virtual machine, pass the host's CPU through"
-        return Check("CPU", "limited", f"{machine} without AVX2, so the kernels are slow", mend)
-    return Check("CPU", "ok", " ".join([machine, *features]))
+        return Check("CPU", "limited", f"{kind} without AVX2, so the kernels are slow", mend)
+    return Check("CPU", "ok", " ".join([kind, *features]))
 
 
 def compiler() -> Check:
@@ -96,6 +98,13 @@ def model() -> Check:
         return Check("model", "ok", f"{DEFAULT_MODEL} is downloaded")
     mend = "the first `serve` or `demo` fetches it; with no network, name a folder in the cluster file"
     return Check("model", "limited", f"{DEFAULT_MODEL} is not downloaded", mend)
+
+
+def translator() -> Check:
+    if all(map(base.local_file, base.FILES)):
+        return Check("translator", "ok", f"{base.BASE} is here")
+    mend = f"the first sentence fetches it; with no network, name a folder that holds it in {base.FOLDER_VARIABLE}"
+    return Check("translator", "limited", f"{base.BASE} is not here, so rules alone read plain language", mend)
 
 
 def link_shaping() -> Check:

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import NoReturn, get_args
 
-from engine import logs
+from engine import capabilities, logs
 from engine.reports import Role
 
 
@@ -34,6 +34,7 @@ def parse() -> Namespace:
 
 
 def main() -> None:
+    capabilities.drop()
     arguments = parse()
     logs.configure(f"worker/{arguments.name}", logging.WARNING)
     opened: list[Path] = []

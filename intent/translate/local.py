@@ -34,4 +34,5 @@ class LocalModel:
 
             self._tagger = Tagger()
         except Exception as error:  # the hub, the tokenizer and safetensors share no narrower class
-            self.failure, self._next_try = type(error).__name__, time.monotonic() + _RETRY_S
+            self.failure = str(error) if type(error) is FileNotFoundError else type(error).__name__
+            self._next_try = time.monotonic() + _RETRY_S

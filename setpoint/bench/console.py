@@ -1,12 +1,7 @@
 """How soon the console draws the answer to a key, with hundreds of intents that all change every second."""
 
 import asyncio
-import math
-import os
 import random
-import secrets
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -21,9 +16,10 @@ from textual import events
 
 from intent.documents import MAX_INTENTS
 from intent.status import Point, Series, Status
-from setpoint.advisor import free_port
+from setpoint.bench.ranks import percentile
+from setpoint.bench.servers import setpoint_server
 from setpoint.cli.output import Failure, print_json, say, table
-from setpoint.client import ApiError, Client
+from setpoint.client import Client
 from tui.app import Console, create_app
 
 SIZE = (120, 40)
@@ -40,7 +36,6 @@ TASKS = {
     "type a command": (["escape", "colon"], ["c", "1", "backspace", "backspace"]),
     "change the view": (["escape"], [*"345612"]),
 }
-_CLUSTER = "apiVersion: setpoint/v1\nkind: Cluster\nspec: {workers: []}\n"
 _INTENT = (
     "apiVersion: setpoint/v1\nkind: Intent\nmetadata: {{name: class-{:03}}}\n"
     "spec: {{objectives: [ttft p95 <= 800ms, itl p99 <= 150ms]}}\n"
@@ -94,31 +89,12 @@ def main(
 @contextmanager
 def _server() -> Iterator[Client]:
     """A process of its own, so that it shares no interpreter lock with the console."""
-    token, port = secrets.token_urlsafe(32), free_port()
-    with tempfile.TemporaryDirectory() as state, Restless(f"http://127.0.0.1:{port}", token) as client:
-        cluster, log = Path(state, "cluster.yaml"), Path(state, "serve.log")
-        cluster.write_text(_CLUSTER)
-        command = [sys.executable, "-P", "-m", "setpoint", "serve", f"--file={cluster}", f"--state={state}"]
-        command += [f"--port={port}", f"--inference-port={free_port()}"]
-        with log.open("wb") as errors:
-            process = subprocess.Popen(command, env=os.environ | {"SETPOINT_TOKEN": token}, stderr=errors)
-        try:
-            deadline = time.monotonic() + PATIENCE_S
-            while not _answers(client):
-                if process.poll() is not None or time.monotonic() > deadline:
-                    raise Failure(f"the server did not start: {log.read_text().strip()}")
-                time.sleep(0.1)
-            yield client
-        finally:
-            process.terminate()
-            process.wait()
-
-
-def _answers(client: Client) -> bool:
-    try:
-        return bool(client.whoami())
-    except ApiError:
-        return False
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        setpoint_server(Path(folder), {"workers": []}) as server,
+        Restless(server.control_url, server.token) as client,
+    ):
+        yield client
 
 
 async def _drive(app: Console, rows: int, count: int) -> dict[str, Any]:
@@ -133,9 +109,9 @@ async def _drive(app: Console, rows: int, count: int) -> dict[str, Any]:
                 _press(app, key)
                 await asyncio.sleep(0.5)
             keys = islice(cycle(timed), count)
-            taken = sorted([await _timed(app, key, pauses.uniform(0, 2 * MEAN_PAUSE_S)) for key in keys])
-            ranks = {"p50_s": 0.5, "p95_s": 0.95, "max_s": 1}
-            times[task] = {name: taken[math.ceil(rank * count) - 1] for name, rank in ranks.items()}
+            taken = [await _timed(app, key, pauses.uniform(0, 2 * MEAN_PAUSE_S)) for key in keys]
+            ranks = {"p50_s": 50, "p95_s": 95, "max_s": 100}
+            times[task] = {name: percentile(taken, rank) for name, rank in ranks.items()}
     return {"listed_s": listed_s, "cpu_share": cpu_share, "keys": times}
 
 

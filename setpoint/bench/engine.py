@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
-import psutil
 import typer
 
 from engine.backends.cpu.roofline import Roofline, measure_roofline
@@ -22,6 +21,7 @@ from intent.errors import InputError
 from setpoint.bench.engine_loads import LOADS, Load, tokens_per_s
 from setpoint.bench.servers import Server, foreign_cpu_s, llama_server, setpoint_server, torch_bytes
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table, warn
+from setpoint.machine import cores
 from setpoint.serve import stop_on_signals
 
 SLOTS = max(load.clients for load in LOADS)
@@ -52,7 +52,7 @@ def main(
         raise InputError(f"{missing[0]} is not a file; check LLAMA_SERVER and LLAMA_GGUF")
     try:
         with stop_on_signals():
-            result = _compare(server, gguf, model, rounds, threads or _cores())
+            result = _compare(server, gguf, model, rounds, threads or cores())
     except ModelError as error:
         raise Failure(str(error)) from error
     (print_json if as_json else _show)(result)
@@ -139,12 +139,6 @@ def _memory(ours: Server, peer: Server) -> dict[str, Any]:
     sizes |= {"peer_bytes": peer.own_bytes(), "torch_bytes": torch_bytes()}
     allowed = int(MEMORY_GOAL * sizes["peer_bytes"] + sizes["torch_bytes"])
     return sizes | {"allowed_bytes": allowed, "met": sizes["serving_bytes"] <= allowed}
-
-
-def _cores() -> int:
-    allowed: list[int] = getattr(psutil.Process(), "cpu_affinity", list)()
-    cores = psutil.cpu_count(logical=False) or 1
-    return min(cores, len(allowed) or cores)
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -3,12 +3,11 @@
 import json
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from setpoint.cli.output import Failure
+from setpoint.machine import free_port, free_ports
 from setpoint.processes import end
 
 HOST = "127.0.0.1"
@@ -43,7 +43,7 @@ def setpoint_server(folder: Path, spec: Mapping[str, object]) -> Iterator[Server
     """The product as an operator starts it, with this cluster file. Its children serve the tokens."""
     cluster = folder / "cluster.yaml"
     cluster.write_text(json.dumps({"apiVersion": "setpoint/v1", "kind": "Cluster", "spec": spec}))
-    control, inference = _free_ports(2)
+    control, inference = free_ports(2)
     command = [sys.executable, "-P", "-m", "setpoint", "serve", "-f", cluster, "--state", folder / "state"]
     command += ["--host", HOST, "--port", str(control), "--inference-port", str(inference)]
     token = secrets.token_urlsafe()
@@ -56,7 +56,7 @@ def llama_server(
     folder: Path, program: Path, gguf: Path, threads: int, slots: int, slot_tokens: int
 ) -> Iterator[Server]:
     """Its store of past prompts is off: no prompt comes twice, so that would only cost it time and memory."""
-    (port,) = _free_ports(1)
+    port = free_port()
     command = [program.absolute(), "--model", gguf, "--host", HOST, "--port", str(port), "--threads", str(threads)]
     command += ["--parallel", str(slots), "--ctx-size", str(slots * slot_tokens), "--cache-ram", "0"]
     with _running("llama-server", command, folder / "llama-server.log", port) as process:
@@ -107,8 +107,3 @@ def _healthy(port: int) -> bool:
             return connection.getresponse().status == 200
     except (OSError, HTTPException):
         return False
-
-
-def _free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]

@@ -20,6 +20,7 @@ _MARKS = {"ok": ("✓", "green"), "limited": ("!", "yellow"), "broken": ("✗", 
 def demo(
     headless: Annotated[bool, typer.Option("--headless", help="Narrate in lines, without the console.")] = False,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Take the traffic from this trace.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Serve this hub name, folder or GGUF file.")] = None,
     as_json: Json = False,
 ) -> None:
     """Watch the whole loop on this machine.
@@ -32,7 +33,7 @@ def demo(
     from setpoint.demo.run import run
 
     try:
-        raise typer.Exit(run(headless or not _has_terminal(), as_json, trace))
+        raise typer.Exit(run(headless or not _has_terminal(), as_json, trace, model))
     except ModelError as error:
         raise Failure(str(error)) from error
 

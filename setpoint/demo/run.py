@@ -12,7 +12,6 @@ from pathlib import Path
 
 from intent.cluster import DEFAULT_MODEL
 from planner import preview
-from setpoint.advisor import free_port
 from setpoint.client import Client
 from setpoint.demo import stage
 from setpoint.demo.scale import Scale
@@ -21,6 +20,7 @@ from setpoint.demo.witness import Witness
 from setpoint.fleet import downloaded
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
+from setpoint.machine import free_port
 from setpoint.serve import running, stop_on_signals
 from setpoint.traffic.prompts import generated
 from setpoint.traffic.traces import read_trace
@@ -29,12 +29,13 @@ LONGEST_S = 330.0  # after downloads, with time left to clean up within six minu
 GENERATED_REQUESTS = 1000
 
 
-def run(headless: bool, as_json: bool, trace_path: Path | None) -> int:
+def run(headless: bool, as_json: bool, trace_path: Path | None, model: str | None) -> int:
     """0 if it ends with every intent met."""
     if not (no_lab := unavailable()):
         enter_user_namespace()
     trace = read_trace(trace_path) if trace_path else generated(0, GENERATED_REQUESTS)
-    downloaded(DEFAULT_MODEL)
+    model = model or DEFAULT_MODEL
+    downloaded(model)
     deadline = time.monotonic() + LONGEST_S
     if no_lab:
         _say(f"Only the engine half runs, with no shaped link: {no_lab}")
@@ -42,7 +43,7 @@ def run(headless: bool, as_json: bool, trace_path: Path | None) -> int:
     with stop_on_signals(), ExitStack() as stack:
         state = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="setpoint-demo-")))
         lab = None if no_lab else stack.enter_context(Lab(stage.CAPACITY_BIT_S))
-        server = stack.enter_context(running(stage.cluster(lab), state, "127.0.0.1", 0, free_port()))
+        server = stack.enter_context(running(stage.cluster(lab, model), state, "127.0.0.1", 0, free_port()))
         client = stack.enter_context(Client(server.url, server.token))
         scale = Scale.of(server.site, trace)
         for note in preview.notes(server.site):

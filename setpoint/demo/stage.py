@@ -8,13 +8,13 @@ KV_PORT = 7100
 _DEVICE_TIER_BYTES = 320 * 2**20
 
 
-def cluster(lab: Lab | None) -> Cluster:
+def cluster(lab: Lab | None, model: str) -> Cluster:
     """One CPU thread a worker, so that the load needed to overwhelm it is small on any machine."""
     small = WorkerSpec(name="p0", role="prefill", device="cpu", threads=1, device_tier_bytes=_DEVICE_TIER_BYTES)
     prefill, decode = small, small.model_copy(update={"name": "d0", "role": "decode"})
     if lab is None:
-        return Cluster(workers=(prefill, decode))
+        return Cluster(model=model, workers=(prefill, decode))
     prefill = prefill.model_copy(update={"netns": lab.sender.netns})
     decode = decode.model_copy(update={"netns": lab.receiver.netns, "kv_address": f"{lab.receiver.address}:{KV_PORT}"})
     link = LinkSpec(name="kv", interface=lab.sender.interface, capacity_bit_s=CAPACITY_BIT_S, netns=lab.sender.netns)
-    return Cluster(workers=(prefill, decode), links=(link,))
+    return Cluster(model=model, workers=(prefill, decode), links=(link,))

@@ -5,31 +5,22 @@ from itertools import accumulate
 from pathlib import Path
 
 import torch
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import LocalEntryNotFoundError
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn import functional
 
+from intent.translate.model.base import BASE, base_file
 from intent.translate.model.labels import MEANINGS, ROLES, TAGS
 
-BASE = "sentence-transformers/all-MiniLM-L6-v2"
 TUNED = Path(__file__).with_name("tuned.safetensors")
 LAYERS, FROZEN_LAYERS, HEADS, WIDTH, MAX_PIECES = 6, 2, 12, 384, 512
 OUTPUTS = (len(MEANINGS), len(ROLES), len(TAGS))
 
 
-def _base_file(name: str) -> str:
-    try:
-        return hf_hub_download(BASE, name, local_files_only=True)
-    except LocalEntryNotFoundError:
-        return hf_hub_download(BASE, name, etag_timeout=5)
-
-
 def vocabulary() -> list[str]:
     """The base model's whole words, the commonest first."""
-    pieces: dict[str, int] = Tokenizer.from_file(_base_file("tokenizer.json")).get_vocab()
+    pieces: dict[str, int] = Tokenizer.from_file(base_file("tokenizer.json")).get_vocab()
     return sorted((word for word in pieces if word.isascii() and word.isalpha()), key=pieces.__getitem__)
 
 
@@ -51,10 +42,10 @@ class Network:
     """The base model, with an output layer of zeros until it is tuned."""
 
     def __init__(self) -> None:
-        self._tokenizer = Tokenizer.from_file(_base_file("tokenizer.json"))
+        self._tokenizer = Tokenizer.from_file(base_file("tokenizer.json"))
         self._tokenizer.enable_padding()
         self._tokenizer.enable_truncation(MAX_PIECES)
-        self.weights = load_file(_base_file("model.safetensors"))
+        self.weights = load_file(base_file("model.safetensors"))
         self.weights |= {"head.weight": torch.zeros(sum(OUTPUTS), WIDTH), "head.bias": torch.zeros(sum(OUTPUTS))}
 
     def tunable(self) -> dict[str, Tensor]:

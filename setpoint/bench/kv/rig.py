@@ -15,9 +15,9 @@ from engine.model.architecture import read_architecture
 from engine.working_set import hit_curve
 from intent.cluster import Cluster
 from intent.errors import InputError
-from setpoint.advisor import free_port
 from setpoint.cli.output import Failure
 from setpoint.fleet import downloaded
+from setpoint.machine import free_port
 from setpoint.serve import Server, running
 from setpoint.traffic import load
 from setpoint.traffic.geometry import KNEE

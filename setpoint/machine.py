@@ -1,0 +1,23 @@
+"""What this machine has to give: cores and ports."""
+
+import os
+import socket
+from contextlib import ExitStack
+
+import psutil
+
+
+def cores() -> int:
+    """The physical ones, or as many as this process may run on if that is fewer."""
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(usable, psutil.cpu_count(logical=False) or usable)
+
+
+def free_ports(count: int) -> list[int]:
+    """Different ones, on loopback."""
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def free_port() -> int:
+    return free_ports(1)[0]
