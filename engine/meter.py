@@ -9,6 +9,8 @@ from engine.kv.demand import CacheDemand
 from engine.kv.tiers import Tiers
 from engine.reports import ClassLoad, StepSample, WorkerReport
 from engine.scheduler.scheduler import Scheduler
+from engine.scheduler.sequence import Sequence
+from engine.scheduler.speculation import rehearse
 from engine.scheduler.step import Step
 
 MOST_STEPS = 512
@@ -25,6 +27,7 @@ class Meter:
         self._reported: Counter[str] = Counter()
         self._reported_by_class: dict[tuple[str, str], float] = {}
         self._prompts: Counter[str] = Counter()
+        self._finished: Sequence | None = None  # the latest
 
     def add(self, step: Step, seconds: float) -> None:
         tokens = step.tokens
@@ -36,6 +39,8 @@ class Meter:
                 name = sequence.request.traffic_class
                 if name in self._busy_s or len(self._busy_s) < MOST_CLASSES:
                     self._busy_s[name] += seconds * len(span.tokens) / tokens
+                if sequence.finish in ("stop", "length") and sequence.request.sampling.json_schema is None:
+                    self._finished = sequence
                 if span.cached == sequence.cached_tokens:  # its first span
                     self._prompts.update(prompt_tokens=len(sequence.request.prompt), cached_tokens=span.cached)
 
@@ -67,6 +72,9 @@ class Meter:
             self._reported = totals
             self._steps.clear()
             self._busy_s.clear()
+            finished, self._finished = self._finished, None
+        if finished:
+            report.guesses = rehearse(finished.tokens, finished.produced)
         return report
 
     def _add_kv(self, classes: dict[str, ClassLoad]) -> None:

@@ -92,6 +92,14 @@ class ClassLoad(Struct):
     reuse: Reuse | None = None
 
 
+class Guesses(NamedTuple):
+    """How drafts of one token would have fared on a finished request, whether or not speculation is on."""
+
+    tokens: int = 0
+    drafted: int = 0
+    right: int = 0
+
+
 class WorkerReport(Struct):
     formats_key: str  # of the formats that ran all of `steps`
     steps: list[StepSample]
@@ -106,6 +114,7 @@ class WorkerReport(Struct):
     cached_tokens: int = 0  # of those, the ones that the prefix cache spared
     tiers: list[TierLoad] = []
     lossy_kv: bool = False
+    guesses: Guesses = Guesses()
 
 
 class RequestShape(NamedTuple):

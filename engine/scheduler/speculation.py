@@ -1,6 +1,9 @@
 """Drafts by n-gram lookup: what followed the last time that the text ended as it does now."""
 
+from engine.reports import Guesses
+
 _LENGTHS = (3, 2)  # of the ending that is looked up, the surest first
+_REHEARSED, _REHEARSAL_CONTEXT = 128, 1024  # tokens; it takes about a millisecond
 
 
 class Drafter:
@@ -20,3 +23,15 @@ class Drafter:
                 # A match near the end is a loop, and is carried on as one.
                 return (tokens[start : start + most] * most)[:most]
         return []
+
+
+def rehearse(tokens: list[int], produced: int) -> Guesses:
+    """On the last tokens that a request produced."""
+    start = len(tokens) - min(produced, _REHEARSED)
+    drafter, known = Drafter(), tokens[max(start - _REHEARSAL_CONTEXT, 0) : start]
+    drafted = right = 0
+    for token in tokens[start:]:
+        draft = drafter.draft(known, 1)
+        drafted, right = drafted + len(draft), right + (draft == [token])
+        known.append(token)
+    return Guesses(len(tokens) - start, drafted, right)

@@ -9,7 +9,7 @@ from engine.knobs import WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.messages import Sampling, Submit
 from engine.scheduler.scheduler import Scheduler
-from engine.scheduler.speculation import Drafter
+from engine.scheduler.speculation import Drafter, rehearse
 
 HIGH, LOW = {"priority": 80}, {"priority": 20}
 
@@ -220,3 +220,8 @@ def test_equal_classes_share_the_time_of_one_step():
         bench.add(name, 100, count=3)
     assert [bench.step().total() for _ in range(3)] == [100, 100, 100]
     assert bench.work == dict.fromkeys("abc", 100)
+
+
+def test_a_rehearsal_counts_the_drafts_that_a_finished_request_would_have_had():
+    prompt, output = [1, 2, 3, 4, 5, 6, 7], [9, 3, 4, 5, 6, 8, 9]
+    assert rehearse(prompt + output, len(output)) == (7, 3, 2)  # after 3 4, 4 5 and 5 6; the last is wrong
