@@ -12,6 +12,7 @@ from planner.assurance.judge import state_of
 from planner.assurance.readings import Reading
 from planner.desired import Desired
 from planner.loop import recall
+from planner.loop.remedies import REMEDIES
 from planner.loop.scoring import Scorer
 from planner.loop.situation import Goal, Situation
 from planner.plan import Plan
@@ -50,6 +51,12 @@ class Probation:
         return self.started_at + (AFTER_A_PAUSE_S if pauses else 0)
 
     @property
+    def _warms(self) -> bool:
+        return bool(self.plan.remedies) and all(
+            name in REMEDIES and REMEDIES[name].warms for name in self.plan.remedies
+        )
+
+    @property
     def _aimed_at(self) -> list[Goal]:
         return [
             goal
@@ -86,7 +93,7 @@ class Probation:
         better = [
             goal for goal in known if _badness(goal, since[goal]) < IMPROVEMENT * _badness(goal, self.before[goal])
         ]
-        if not (mended or better) and self.plan.remedies == ["cache_larger"]:
+        if not (mended or better) and self._warms:
             # A larger tier hits only once conversations have come back to it, which may take longer than any trial.
             if not overdue:
                 return None

@@ -16,7 +16,7 @@ from planner.site import Site
 from planner.stated import cap, quality_budgets, serving
 
 TIE_BREAK = 5  # how far a class may be lifted above those of its own stated priority; they are 20 apart
-_LIMITS = ("chunk", "max_running")
+_LIMITS = ("chunk", "step_s", "max_running")
 
 
 def combined(stated: Configuration, tuning: Settings, changes: Settings) -> Settings:

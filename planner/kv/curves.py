@@ -116,6 +116,8 @@ def total(reports: Iterable[WorkerReport], traffic_class: str) -> Reuse:
 
 
 def _hits(site: Site, worker: str, knobs: WorkerKnobs, traffic_class: str, working_set: WorkingSet) -> int:
+    if (knobs.eviction, working_set.knobs.eviction) == ("lru", "cost"):  # the curve is that of LRU
+        working_set = replace(working_set, efficiency=1.0)
     size, own = room.block_bytes(site, worker, knobs), knobs.of(traffic_class)
     on_host, on_disk = (room.block_bytes(site, worker, knobs, place) for place in ("host", "disk"))
     memory = room.device_blocks(site, worker, knobs) + knobs.host_tier_bytes // on_host

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from intent.units import show
 from intent.vocabulary import LINK_METRICS
 from planner.kv import sizing
+from planner.loop.remedies import guessable
 from planner.loop.scoring import Score
 from planner.loop.situation import Goal, Situation, needs_cache
 from planner.stated import rank, serving
@@ -73,6 +74,8 @@ def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[str]:
         yield f"The chunks of prefill hold the worker for {show('ttft', prefill_s, 2)} a step."
     if decode and decode.sequences > 4 and decode.seconds > notable_s:
         yield f"The batch of {decode.sequences} requests slows each step."
+    if goal.objective.metric != "ttft" and guessable(situation):
+        yield "The drafts of repeated text would often be right."
     if situation.full("max_running"):
         yield "The slots of the batch are all taken, and requests queue for them."
     if higher := [other for other in demands if ranks[other] > goal.rank]:

@@ -19,6 +19,7 @@ _CASES = (
     ("eval throughput is 9/s, target 40/s.", "The floor is all that it gets under voice.", "floor_larger"),
     ("rag ttft p99 is 4s, target 2s.", "The chunks of prefill hold the worker for 900ms a step.", "chunks_shorter"),
     ("rag cache_hit_rate is 20%, target 60%.", "The cache loses prefixes that come back.", "cache_larger"),
+    ("code tpot p50 is 40ms, target 30ms.", "The drafts of repeated text would often be right.", "drafts_added"),
     ("api link_delay p50 is 9ms, target 6ms.", "The link is crowded by sync.", "link_reserved"),
     ("api e2e p50 is 9s, target 6s.", "The priority is the same as that of eval.", "priority_raised"),
     ("api e2e p50 is 9s, target 6s.", "The slots of the batch are all taken.", "slots_added"),

@@ -7,7 +7,7 @@ from datetime import datetime
 from enforcers.config import split_knob
 from intent.units import show
 from planner.assurance.judge import Limit
-from planner.loop import critic, diagnosis, optimizing, recall
+from planner.loop import critic, diagnosis, foresight, optimizing, recall
 from planner.loop.graph import Advisor, Context, draft_plan
 from planner.loop.remedies import REMEDIES
 from planner.loop.scoring import Score, Scorer
@@ -71,11 +71,12 @@ def _mend(score: Scorer, trigger: Trigger, at: datetime, advisor: Advisor | None
 
 
 def _optimize(score: Scorer, at: datetime) -> Proposal:
-    found, remedies, room = optimizing.pursue(score)
-    if not remedies:
+    gain = optimizing.pursue(score)
+    precaution = foresight.prepare(score, gain.score)
+    if not (room := " and ".join(each.said for each in (gain, precaution) if each.remedies)):
         return Proposal()
-    why = f"The objectives hold, with room for {room}. Search tuned"
-    return Proposal(_plan(score, found, remedies, "optimize", "search", why, at))
+    why, remedies = f"The objectives hold, with room for {room}. Search tuned", gain.remedies + precaution.remedies
+    return Proposal(_plan(score, precaution.score, list(dict.fromkeys(remedies)), "optimize", "search", why, at))
 
 
 def _plan(

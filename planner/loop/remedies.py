@@ -14,8 +14,13 @@ from planner.kv import lossy, sizing
 from planner.loop.situation import Goal, Situation, needs_cache
 from planner.stated import allowed_profiles, quality_budgets
 from planner.tuning import TIE_BREAK
+from planner.twin.step_time import fit
 
 FOLLOW_DOWN_TO = 0.1  # of a link's capacity
+GUESSABLE = 0.2  # of output tokens, for drafts to be worth a try
+_FEWEST_GUESSES = 100
+POOR_EFFICIENCY = 0.75  # of the tiers, against plain LRU
+Values = dict[str, JsonValue]
 Ladder = Callable[[Situation, Sequence[Goal]], Iterator[Settings]]
 
 
@@ -25,43 +30,45 @@ class Remedy:
     description: str
     ladder: Ladder
     pauses: bool = False
+    precaution: bool = False  # it costs nothing while the classes that it holds back are quiet
+    warms: bool = False  # its gain may take longer to show than any probation
 
 
 def _shorter_chunks(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
-    """Halvings and the steps between them, down from the token budget."""
+    """Halvings and the steps between them, down from the token budget. Each comes with the time that it takes in the
+    fastest formats allowed, to which the scheduler then holds a step whatever the worker's speed."""
     budget = max((knobs.token_budget for knobs in situation.stated.workers.values()), default=0)
     sizes = [size for power in range(16, 2, -1) for size in (3 << power - 1, 1 << power) if size < budget]
-    yield from _limits(situation, hurt, "chunk", sizes, skip_role="decode")
+    site = situation.site
+    profiles = [each for name in list(site.workers)[:1] for each in allowed_profiles(site, situation.intents, name)]
+    times = [min(fit(tuple(profile.steps)).prefill_s(size) for profile in profiles) for size in sizes]
+    limits: list[Values] = [{"chunk": size, "step_s": float(f"{s:.2g}")} for size, s in zip(sizes, times, strict=True)]
+    yield from _limits(situation, hurt, limits, skip_role="decode")
 
 
 def _fewer_running(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
     most = max((knobs.max_running for knobs in situation.stated.workers.values()), default=0)
-    counts = [1 << power for power in range(10, -1, -1) if 1 << power < most]
-    yield from _limits(situation, hurt, "max_running", counts, skip_role="prefill")
+    limits: list[Values] = [{"max_running": 1 << power} for power in range(10, -1, -1) if 1 << power < most]
+    yield from _limits(situation, hurt, limits, skip_role="prefill")
 
 
-def _limits(
-    situation: Situation, hurt: Sequence[Goal], knob: str, values: list[int], skip_role: str
-) -> Iterator[Settings]:
+def _limits(situation: Situation, hurt: Sequence[Goal], limits: list[Values], skip_role: str) -> Iterator[Settings]:
     """On the rivals of the hurt classes: first on none, then ever tighter. Gaps between tokens are also made by a
     class's own work, and by that of classes above it."""
-    if not (requests := _about_requests(hurt)):
+    if not (limits and (requests := _about_requests(hurt))):
         return
     top, spared = max(goal.rank for goal in requests), {goal.intent.traffic_class for goal in requests}
     everyone = any(goal.objective.metric in ("itl", "tpot") for goal in requests)
-    workers = {
-        name: k for name, k in situation.stated.workers.items() if situation.site.workers[name].role != skip_role
-    }
-    for value in [ClassKnobs.model_fields[knob].default, *values]:
-        yield {
-            worker_target(worker): {
-                class_knob(name, knob): value
-                for name, own in knobs.classes.items()
-                if (name in situation.twin.demands or (name == PLANNER_CLASS and knob == "chunk"))
-                and (everyone or (name not in spared and own.priority <= top))
-            }
-            for worker, knobs in workers.items()
-        }
+    workers = [name for name in situation.stated.workers if situation.site.workers[name].role != skip_role]
+    rivals = [
+        name
+        for name, own in next(iter(situation.stated.workers.values())).classes.items()
+        if (name in situation.twin.demands or (name == PLANNER_CLASS and "chunk" in limits[0]))
+        and (everyone or (name not in spared and own.priority <= top))
+    ]
+    for limit in [{knob: ClassKnobs.model_fields[knob].default for knob in limits[0]}, *limits]:
+        values = {class_knob(name, knob): value for name in rivals for knob, value in limit.items()}
+        yield dict.fromkeys(map(worker_target, workers), values)
 
 
 def _wider(knob: Literal["max_running", "token_budget"], situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
@@ -115,7 +122,7 @@ def _reserve_link(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settin
     policy = situation.stated.links[link.name]
     names = [name for name in _classes(_about_requests(hurt)) if name in policy.classes]
     for share in (0, 0.25, 0.5, 0.75):
-        values: dict[str, JsonValue] = {
+        values: Values = {
             class_knob(name, "guarantee_bit_s"): max(
                 round(share * link.capacity_bit_s / len(names)), policy.classes[name].guarantee_bit_s
             )
@@ -138,6 +145,27 @@ def _follow_path(situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
 def _larger_cache(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
     names, sets = _classes(goal for goal in hurt if needs_cache(situation, goal)), situation.twin.working_sets
     return sizing.ladder(situation.site, situation.intents, situation.configuration, sets, names)
+
+
+def _plain_eviction(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    """Where cost-aware eviction and pinning hit less than LRU would."""
+    sets = [situation.twin.working_sets.get(goal.intent.traffic_class, {}) for goal in hurt]
+    poor = {worker for own in sets for worker, each in own.items() if each.efficiency < POOR_EFFICIENCY}
+    yield {worker_target(worker): {"eviction": "lru", "pinning": False} for worker in sorted(poor)}
+
+
+def guessable(situation: Situation) -> bool:
+    guesses = situation.twin.guesses
+    return guesses.tokens >= _FEWEST_GUESSES and guesses.right > GUESSABLE * guesses.tokens
+
+
+def _more_drafts(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    """Once drafts are on, the way back stays open however they fare."""
+    workers = situation.configuration.workers
+    if _about_requests(hurt) and (guessable(situation) or any(knobs.speculation for knobs in workers.values())):
+        decoders = [name for name in workers if situation.site.workers[name].role != "prefill"]
+        for tokens in (0, 2, 4):
+            yield {worker_target(name): {"speculation": tokens} for name in decoders}
 
 
 def _pack_transfers(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
@@ -163,14 +191,16 @@ def _has_traffic(situation: Situation, name: str) -> bool:
 REMEDIES = {
     remedy.name: remedy
     for remedy in (
-        Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running),
+        Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running, precaution=True),
         Remedy("budget_larger", "more tokens in each step", partial(_wider, "token_budget")),
-        Remedy("cache_larger", "more room for cached prefixes", _larger_cache),
-        Remedy("chunks_shorter", "shorter prefill chunks for other classes", _shorter_chunks),
+        Remedy("cache_larger", "more room for cached prefixes", _larger_cache, warms=True),
+        Remedy("chunks_shorter", "shorter prefill chunks for other classes", _shorter_chunks, precaution=True),
+        Remedy("drafts_added", "drafting tokens that repeat earlier text", _more_drafts),
+        Remedy("eviction_plain", "evicting the oldest prefixes first", _plain_eviction, warms=True),
         Remedy("floor_larger", "a larger share of the engine under higher classes", _larger_floor),
-        Remedy("link_reserved", "a reserved part of the link", _reserve_link),
+        Remedy("link_reserved", "a reserved part of the link", _reserve_link, precaution=True),
         Remedy("path_followed", "shaping the link to what its path delivers", _follow_path),
-        Remedy("priority_raised", "a place ahead of classes of equal priority", _serve_first),
+        Remedy("priority_raised", "a place ahead of classes of equal priority", _serve_first, precaution=True),
         Remedy("slots_added", "more requests in the batch", partial(_wider, "max_running")),
         Remedy("transfers_packed", "KV in 8 bits on a slow link", _pack_transfers, pauses=True),
         Remedy("weights_lighter", "a faster weight format, within the quality budget", _lighter_weights, pauses=True),

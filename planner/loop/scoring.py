@@ -74,6 +74,7 @@ class Scorer:
         self.situation = situation
         self._pause = pause
         self._scores: dict[str, Score] = {}
+        self._others: list[Scorer] = []
         self.considered: dict[str, str] = {}  # for the plan's record
         forecast = situation.twin.run(situation.configuration)
         self._bias = {goal: self._bias_of(goal, forecast) for goal in situation.readings}
@@ -81,7 +82,12 @@ class Scorer:
 
     @property
     def runs(self) -> int:
-        return len(self._scores)
+        return len(self._scores) + sum(other.runs for other in self._others)
+
+    def of(self, situation: Situation) -> "Scorer":
+        """For another situation, in the same round."""
+        self._others.append(Scorer(situation, self._pause))
+        return self._others[-1]
 
     @cached_property
     def hurt(self) -> list[Goal]:

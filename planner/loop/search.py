@@ -1,6 +1,6 @@
 """Search on the twin: it sets each remedy's numbers, and plans alone when the model is absent or wrong."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from enforcers.config import Settings
 from intent.units import show
@@ -17,15 +17,19 @@ _WALKED = 4  # a ladder with more rungs is bisected
 def rungs(situation: Situation, remedy: Remedy, hurt: Sequence[Goal], base: Settings) -> list[Settings]:
     """The tunings that `remedy` can make of `base`, mildest first."""
     found: list[Settings] = []
-    for changes in remedy.ladder(situation, hurt):
-        if (tuning := combined(situation.stated, base, changes)) not in found:
+    for tuning in _made(situation, remedy, hurt, base):
+        if tuning not in found:
             found.append(tuning)
     return found
 
 
 def applicable(situation: Situation, hurt: Sequence[Goal], base: Settings) -> list[str]:
     """The remedies that would change anything. Whether they would help is not looked at."""
-    return [name for name, r in REMEDIES.items() if any(rung != base for rung in rungs(situation, r, hurt, base))]
+    return [name for name, r in REMEDIES.items() if any(rung != base for rung in _made(situation, r, hurt, base))]
+
+
+def _made(situation: Situation, remedy: Remedy, hurt: Sequence[Goal], base: Settings) -> Iterator[Settings]:
+    return (combined(situation.stated, base, changes) for changes in remedy.ladder(situation, hurt))
 
 
 def tune(score: Scorer, remedy: Remedy, hurt: Sequence[Goal], base: Score) -> Score | str:
@@ -72,14 +76,15 @@ def _climb(score: Scorer, ladder: list[Settings], hurt: Sequence[Goal]) -> list[
     return [seen[index] for index in sorted(seen)]
 
 
-def alone(score: Scorer, hurt: Sequence[Goal]) -> tuple[Score, list[str]]:
+def alone(score: Scorer, hurt: Sequence[Goal], among: Collection[str] = REMEDIES) -> tuple[Score, list[str]]:
     """Adds the remedy that helps most, until the objectives are safe or nothing helps."""
     current, used = score.present, list[str]()
     while current.penalty and len(used) < MOST_REMEDIES:
         tuned = {
             name: result
             for name in applicable(score.situation, hurt, current.tuning)
-            if name not in used
+            if name in among
+            and name not in used
             and isinstance(result := tune(score, REMEDIES[name], hurt, current), Score)
             and not critic.objection(current, result)
         }

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from enforcers.config import Configuration, Settings
-from engine.reports import StepSample
+from engine.reports import Guesses, StepSample
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS, RANK
@@ -120,4 +120,8 @@ def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], config
         for name, steps in recent_steps(metrics, configuration).items()
     }
     links = {name: observe_link(metrics.of_link(name, metrics.now - LINK_RECENT_S)) for name in configuration.links}
-    return Twin(site, demands, slowdowns, links, curves.observe(site, metrics, intents, configuration))
+    guesses = [
+        each.guesses for name in configuration.workers for each in metrics.of_worker(name, metrics.now - RECENT_S)
+    ]
+    working_sets = curves.observe(site, metrics, intents, configuration)
+    return Twin(site, demands, slowdowns, links, working_sets, Guesses(*map(sum, zip(*guesses, strict=True))))

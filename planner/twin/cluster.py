@@ -8,18 +8,24 @@ from itertools import count
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.keys import KeyChain
+from engine.kv.prefill_cost import PrefillCost
 from engine.messages import Sampling, Submit
-from engine.reports import RequestShape, Role
+from engine.reports import Guesses, RequestShape, Role
 from engine.scheduler.scheduler import Refused, Scheduler
-from engine.scheduler.step import Step
+from engine.scheduler.step import Step, drafts
+from planner.twin.drafts import Guesser
 from planner.twin.step_time import StepTime
 from planner.twin.wire import Wire
+
+_USUAL_CHUNK = 64
 
 
 class VirtualWorker:
     def __init__(self, role: Role, knobs: WorkerKnobs, blocks: int, kv_bytes: int, step_time: StepTime) -> None:
         self.role, self.kv_bytes, self.step_time = role, kv_bytes, step_time
-        self.scheduler = Scheduler(knobs, BlockCache(blocks, kv_bytes * BLOCK_TOKENS))
+        cost = PrefillCost(step_time.prefill_s(_USUAL_CHUNK) / _USUAL_CHUNK, step_time.doubles_at)
+        self.scheduler = Scheduler(knobs, BlockCache(blocks, kv_bytes * BLOCK_TOKENS), cost)
+        self.guesser = Guesser(Guesses())
         self.step: Step | None = None
         self.done_at = math.inf
         self.busy_s = 0.0
@@ -39,17 +45,22 @@ class VirtualWorker:
         self.scheduler.cache.clock.now = now
         for message in self.inbox:
             try:
-                self.scheduler.add(message) if isinstance(message, Submit) else self.scheduler.deliver(*message)
+                if isinstance(message, Submit):
+                    self.scheduler.add(message).drafter = self.guesser
+                else:
+                    self.scheduler.deliver(*message)
             except Refused:
                 continue
         self.inbox.clear()
         step = self.scheduler.schedule() if self.scheduler.has_work else None
         if step and step.spans:
-            seconds = self.seconds(step)
+            size = len(step.spans), step.tokens, step.attended
+            seconds = self.seconds(now, *size)
+            self.scheduler.cost.learn(*size, seconds)
             self.step, self.done_at, self.busy_s = step, now + seconds, self.busy_s + seconds
 
-    def seconds(self, step: Step) -> float:
-        return self.step_time.seconds(len(step.spans), step.tokens, step.attended)
+    def seconds(self, now: float, sequences: int, tokens: int, attended: int) -> float:
+        return self.step_time.seconds(sequences, tokens, attended)
 
 
 @dataclass
@@ -104,14 +115,19 @@ class VirtualCluster:
         step, worker.step, worker.done_at = worker.step, None, math.inf
         assert step is not None
         self.steps += 1
+        sampled, finished = [], []
         for sequence, span in zip(step.sequences, step.spans, strict=True):
-            request = self.open[sequence.id]
+            request, tokens, wrong = self.open[sequence.id], [], 0
             if not request.computed_tokens and span.cached:
                 request.shape = request.shape._replace(cached_tokens=span.cached)
-            request.computed_tokens += len(span.tokens)
+            if span.logits > 1:
+                tokens = worker.guesser.right(len(drafts(span)))
+                wrong = len(drafts(span)) - len(tokens)
             if span.logits:
-                request.token_times.append(self.now)
-        sampled, finished = [[next(self.fresh_tokens)] if span.logits else [] for span in step.spans], []
+                tokens.append(next(self.fresh_tokens))
+                request.token_times += [self.now] * len(tokens)
+            request.computed_tokens += len(span.tokens) - wrong
+            sampled.append(tokens)
         for sequence in worker.scheduler.record(step, sampled):
             if sequence.prefill_only:
                 request = self.open[sequence.id]

@@ -22,6 +22,7 @@ class ClassOutcome:
     requests: int = 0
     output_tokens: int = 0
     computed_tokens: int = 0  # prompt and output
+    counted: bool = True  # false if a sample of the cluster got none of its requests
 
 
 @dataclass
@@ -29,6 +30,7 @@ class Outcome:
     seconds: float
     classes: dict[str, ClassOutcome]
     busy_s: float = 1.0  # of the busiest worker
+    tokens: int = 0  # computed, for all classes
 
 
 class Simulation:
@@ -55,7 +57,8 @@ class Simulation:
                     self._submit(request.traffic_class)
         for request in cluster.open.values():
             self._account(request, finished=False)
-        return Outcome(cluster.now, self._outcomes, max(worker.busy_s for worker in cluster.workers))
+        tokens = sum(each.computed_tokens for each in self._outcomes.values())
+        return Outcome(cluster.now, self._outcomes, max(worker.busy_s for worker in cluster.workers), tokens)
 
     def _submit(self, name: str) -> None:
         shape = next(self._shapes[name])
@@ -93,6 +96,6 @@ class Simulation:
 def _arrivals(name: str, demand: Demand) -> Iterator[tuple[float, str]]:
     rng = random.Random(f"{SEED} {name}")
     yield from [(0.0, name)] * demand.clients
-    for second, arrived in enumerate(cycle(demand.arrivals)):
+    for second, arrived in enumerate(cycle(demand.arrivals if any(demand.arrivals) else ())):
         for index in range(arrived):
             yield second + (index + rng.random()) / arrived, name

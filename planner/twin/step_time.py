@@ -34,6 +34,11 @@ class StepTime:
         """One prompt, alone, in one step."""
         return self.seconds(1, tokens, tokens * cached + tokens * (tokens + 1) // 2)
 
+    @property
+    def doubles_at(self) -> float:
+        """The position at which attention costs as much as the rest of a token."""
+        return self.seconds(1, _KNEES[-1], 0) / _KNEES[-1] / max(self.scale * self.weights[3], 1e-15)
+
     def slowdown(self, live: Sequence[StepSample]) -> float:
         """Live time over predicted time: what busy neighbours and the profile's own noise add up to."""
         if len(live) < _MIN_LIVE_STEPS:

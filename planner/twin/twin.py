@@ -7,6 +7,7 @@ from statistics import fmean
 
 from enforcers.config import Configuration
 from engine.knobs import DEFAULT_CLASS
+from engine.reports import Guesses
 from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
@@ -16,6 +17,8 @@ from planner.links.compile import link_class
 from planner.links.model import GOODPUT, delay_s, shares
 from planner.site import Site
 from planner.twin.cluster import VirtualWorker
+from planner.twin.drafts import Guesser
+from planner.twin.sample import Sample
 from planner.twin.simulation import Outcome, Simulation
 from planner.twin.step_time import StepTime, fit
 from planner.twin.wire import Wire
@@ -35,6 +38,7 @@ class Twin:
     slowdowns: Mapping[str, float]  # by worker
     links: Mapping[str, LinkLoad]
     working_sets: curves.WorkingSets = field(default_factory=dict)
+    guesses: Guesses = field(default_factory=Guesses)
 
     def step_time(self, worker: str, formats_key: str) -> StepTime:
         return fit(tuple(self.site.profile(worker, formats_key).steps)).scaled(self.slowdowns.get(worker, 1.0))
@@ -42,22 +46,32 @@ class Twin:
     def run(self, configuration: Configuration, horizon_s: float | None = None) -> "Forecast":
         if not self.demands or not configuration.workers:
             return Forecast(self, configuration, Outcome(1.0, {}))
-        workers, link = [], self.site.kv_link
-        for name, knobs in configuration.workers.items():
-            info, kv_bytes = self.site.workers[name], self.site.profile(name, knobs.key).kv_bytes_per_token
-            if link:
-                kv_bytes = lossy.wire_token_bytes(self.site, name, knobs, configuration.links[link.name].rate_bit_s)
-            plain, step_time = knobs.model_copy(update=_PLAIN_CACHE), self.step_time(name, knobs.key)
-            workers.append(VirtualWorker(info.role, plain, info.device_blocks, kv_bytes, step_time))
+        sample, link = Sample.of(self.site, configuration, self.slowdowns), self.site.kv_link
+        workers = [self._worker(name, configuration, factor) for name, factor in sample.workers.items()]
         policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
         horizon_s = horizon_s or min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
-        wire = Wire(policy, load, configuration.gateway.classes)
         demands = {
             name: curves.with_tiers(self.site, configuration.workers, name, self.working_sets, demand)
             for name, demand in self.demands.items()
         }
-        return Forecast(self, configuration, Simulation(workers, wire, demands).run(horizon_s))
+        if sample.share == 1:
+            wire = Wire(policy, load, configuration.gateway.classes)
+            return Forecast(self, configuration, Simulation(workers, wire, demands).run(horizon_s))
+        wire = Wire(policy, sample.rest_on(load, configuration.gateway.classes), ())
+        outcome = Simulation(workers, wire, sample.thinned(demands)).run(min(horizon_s, SHORTEST_S))
+        ranks = {name: workers[0].scheduler.knobs.of(name).priority for name in demands}
+        return Forecast(self, configuration, sample.widened(outcome, demands, ranks))
+
+    def _worker(self, name: str, configuration: Configuration, time_factor: float) -> VirtualWorker:
+        info, knobs, link = self.site.workers[name], configuration.workers[name], self.site.kv_link
+        kv_bytes, step_time = self.site.profile(name, knobs.key).kv_bytes_per_token, self.step_time(name, knobs.key)
+        if link:
+            kv_bytes = lossy.wire_token_bytes(self.site, name, knobs, configuration.links[link.name].rate_bit_s)
+        plain, step_time = knobs.model_copy(update=_PLAIN_CACHE), step_time.scaled(step_time.scale * time_factor)
+        worker = VirtualWorker(info.role, plain, info.device_blocks, kv_bytes, step_time)
+        worker.guesser = Guesser(self.guesses)
+        return worker
 
     def steady(self, configuration: Configuration, traffic_class: str) -> tuple[float, float] | None:
         """The mean TTFT and time for each further token, of a class's clients, over about three requests each."""
@@ -81,7 +95,7 @@ class Forecast:
 
     @property
     def tokens_per_s(self) -> float:
-        return sum(each.computed_tokens for each in self.outcome.classes.values()) / self.outcome.seconds
+        return self.outcome.tokens / self.outcome.seconds
 
     @property
     def quality_loss(self) -> float:
@@ -105,7 +119,8 @@ class Forecast:
         if objective.op == ">=" and objective.metric in ("throughput", "request_rate"):
             done = traffic.output_tokens if objective.metric == "throughput" else traffic.requests
             rate = done / self.outcome.seconds
-            return None if self._asks_less(intent, objective) and rate < objective.value else rate
+            unknown = not traffic.counted or (self._asks_less(intent, objective) and rate < objective.value)
+            return None if unknown else rate
         samples = sorted(traffic.latencies.get(objective.metric, ()))
         if not samples:
             return None

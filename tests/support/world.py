@@ -173,6 +173,7 @@ class World:
             step = self._step = self.scheduler.schedule()
             seconds = self.slowdown(self.knobs) * step_s(self.knobs.weights, len(step.spans), step.tokens)
             self._steps.append(StepSample(len(step.spans), step.tokens, step.attended, seconds))
+            self.scheduler.cost.learn(*self._steps[-1])
             self._busy_until = self.time + seconds
 
     def _finish_step(self):

@@ -11,7 +11,6 @@ from enforcers.link.policy import ClassTraffic, LinkReport
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.demand import CacheDemand
 from engine.reports import ClassLoad, StepSample, WorkerReport
-from engine.scheduler.step import Step
 from planner.assurance.metrics import Reports
 from planner.links.model import STANDING_QUEUE_S, shaped_rate, shares
 from planner.site import Site
@@ -49,9 +48,10 @@ class _Worker(VirtualWorker):
             self.scheduler.configure(self.wanted, self.kv_bytes * BLOCK_TOKENS)
         super().start_step(now)
 
-    def seconds(self, step: Step) -> float:
-        seconds = super().seconds(step) * self.slowdown * self._rng.lognormvariate(0, STEP_NOISE)
-        self._steps.append(StepSample(len(step.spans), step.tokens, step.attended, seconds))
+    def seconds(self, now: float, sequences: int, tokens: int, attended: int) -> float:
+        seconds = super().seconds(now, sequences, tokens, attended)
+        seconds *= self.slowdown * self._rng.lognormvariate(0, STEP_NOISE)
+        self._steps.append(StepSample(sequences, tokens, attended, seconds))
         stall_s, self._stall_s = self._stall_s, 0
         return seconds + stall_s
 
