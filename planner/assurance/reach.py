@@ -15,6 +15,7 @@ from planner.twin.step_time import StepTime, fit
 from planner.twin.workload import Demand
 
 DOUBT = 0.7  # quiet runs on one machine differ, so a floor proves nothing within this share of itself
+_LARGE_STEP = 4096  # tokens
 _SMALLEST = RequestShape(prompt_tokens=1, cached_tokens=0, output_tokens=1)
 
 
@@ -28,6 +29,7 @@ def proven_limit(
 ) -> Limit | None:
     return (
         _idle_limit(site, intents, objective, demand, slowdown)
+        or _rate_limit(site, intents, objective, demand, slowdown)
         or _memory_limit(site, intents, traffic_class, objective)
         or _pin_limit(site, objective)
     )
@@ -52,6 +54,25 @@ def _idle_limit(
         return None
     reason = "the idle engine is no faster; a quality budget, a smaller model or a faster device would help"
     return Limit(floor_s([demand.typical if demand else _SMALLEST]), reason, proven=True)
+
+
+def _rate_limit(
+    site: Site, intents: Sequence[Intent], objective: Objective, demand: Demand | None, slowdown: float
+) -> Limit | None:
+    """Proven by the largest batch of the smallest requests, with every draft right."""
+    if objective.metric not in ("throughput", "request_rate") or objective.op != ">=" or not site.workers:
+        return None
+    fastest = [
+        min(fit(tuple(each.steps)).seconds(1, _LARGE_STEP, 0) for each in allowed_profiles(site, intents, worker))
+        for worker in site.workers
+    ]
+    tokens_per_s = sum(_LARGE_STEP / seconds for seconds in fastest) / min(slowdown, 1)
+    if DOUBT * objective.value <= tokens_per_s:
+        return None
+    prompt, cached, output = demand.typical if demand else _SMALLEST
+    requests_per_s = tokens_per_s / max(prompt - cached + output - 1, 1)
+    reason = "the engine computes no more tokens; a quality budget, a smaller model or more workers would help"
+    return Limit(requests_per_s * (output if objective.metric == "throughput" else 1), reason, proven=True)
 
 
 def _memory_limit(site: Site, intents: Sequence[Intent], traffic_class: str, objective: Objective) -> Limit | None:

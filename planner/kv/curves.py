@@ -39,10 +39,12 @@ class WorkingSet:
 WorkingSets = Mapping[str, Mapping[str, WorkingSet]]  # by class, then by worker
 
 
-def observe(site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration) -> WorkingSets:
-    """Of the classes whose objectives depend on hits, each over its own window."""
+def observe(
+    site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration, least_s: float = 0
+) -> WorkingSets:
+    """Of the classes whose objectives depend on hits, each over its own window if that is longer."""
     return {
-        intent.traffic_class: of_class(site, metrics, intent.traffic_class, intent.window_s, configuration)
+        intent.traffic_class: of_class(site, metrics, intent.traffic_class, max(intent.window_s, least_s), configuration)
         for intent in intents
         if any(objective.metric in METRICS for objective in intent.objectives)
     }

@@ -90,7 +90,7 @@ def _on(worker: str, sets: WorkingSets, classes: Collection[str]) -> dict[str, W
     return {name: sets[name][worker] for name in classes if worker in sets.get(name, {})}
 
 
-def _wanted(working_set: WorkingSet, depths: Collection[int]) -> int:
+def wanted(working_set: WorkingSet, depths: Collection[int]) -> int:
     """In blocks."""
     return math.ceil(MARGIN * max(depths, default=0) / working_set.efficiency)
 
@@ -115,14 +115,14 @@ def _rungs(
     size, on_host, on_disk = (room.block_bytes(site, worker, knobs, place) for place in (None, "host", "disk"))
     device, most = room.device_blocks(site, worker, knobs), room.room(site, intents, worker, knobs)
     memory = device + most.host_bytes // on_host
-    shared = max((_wanted(each, each.reuse.shared) for each in sets.values()), default=0)
+    shared = max((wanted(each, each.reuse.shared) for each in sets.values()), default=0)
     values: dict[str, JsonValue] = {}
     for blocks in _steps(device + knobs.host_tier_bytes // on_host, min(shared, memory)):
         values = {"host_tier_bytes": (blocks - device) * on_host}
         yield values
     if shared <= memory:
         return
-    alone = {name: _wanted(each, each.reuse.own) for name, each in sets.items() if _is_crowded(name, each)}
+    alone = {name: wanted(each, each.reuse.own) for name, each in sets.items() if _is_crowded(name, each)}
     for blocks in _steps(memory // 8, min(sum(alone.values()), memory)):
         yield values | {
             class_knob(name, "kv_reserved_bytes"): max(
