@@ -44,7 +44,9 @@ def observe(
 ) -> WorkingSets:
     """Of the classes whose objectives depend on hits, each over its own window if that is longer."""
     return {
-        intent.traffic_class: of_class(site, metrics, intent.traffic_class, max(intent.window_s, least_s), configuration)
+        intent.traffic_class: of_class(
+            site, metrics, intent.traffic_class, max(intent.window_s, least_s), configuration
+        )
         for intent in intents
         if any(objective.metric in METRICS for objective in intent.objectives)
     }

@@ -36,5 +36,7 @@ def release_plan(desired: Desired, metrics: Metrics, unchanged_s: float, at: dat
 def _needed_bytes(desired: Desired, metrics: Metrics, worker: str) -> int:
     site, knobs = desired.site, desired.configuration.workers[worker]
     sets = curves.observe(site, metrics, desired.intents, desired.configuration, RELEASE_AFTER_S)
-    blocks = max((sizing.wanted(own[worker], own[worker].reuse.shared) for own in sets.values() if worker in own), default=0)
+    blocks = max(
+        (sizing.wanted(own[worker], own[worker].reuse.shared) for own in sets.values() if worker in own), default=0
+    )
     return max(blocks - room.device_blocks(site, worker, knobs), 0) * room.block_bytes(site, worker, knobs, "host")

@@ -2,14 +2,13 @@
 
 from enforcers.config import Settings
 from planner import tuning as limits
-from planner.loop import recall
 from planner.loop.scoring import Score
 from planner.loop.situation import Situation
 
 
 def forbidden(situation: Situation, tuning: Settings) -> str | None:
     """Bounds, pins, quality budgets and link capacity; and what has been tried in vain under such a load."""
-    if tuning in recall.failures(situation.precedents):
+    if tuning in situation.failures:
         return "it was tried and rolled back"
     return next(iter(limits.objections(situation.site, situation.intents, situation.stated, tuning)), None)
 

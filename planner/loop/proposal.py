@@ -40,7 +40,7 @@ def propose(
 def _remember(score: Scorer, trigger: Trigger, at: datetime) -> Proposal | None:
     """What mended a like situation needs one run of the twin, and no model or search."""
     situation = score.situation
-    for past in recall.successes(situation.precedents)[:MOST_RECALLED]:
+    for past in recall.successes(situation.precedent, situation.history)[:MOST_RECALLED]:
         assert past.precedent
         tuning = combined(situation.stated, situation.tuning, past.precedent.tuning)
         if critic.forbidden(situation, tuning):

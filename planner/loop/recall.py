@@ -51,18 +51,21 @@ def precedent(intents: Iterable[Intent], twin: Twin, tuning: Settings) -> Preced
     return Precedent(intents=hashlib.sha256(stated.encode()).hexdigest()[:16], load=outline(twin), tuning=tuning)
 
 
-def alike(now: Precedent, plans: Iterable[Plan]) -> list[Plan]:
-    """Those of `plans` that were made for the same intents and a like load, in the order given."""
+def failures(now: Precedent, plans: Iterable[Plan]) -> list[Settings]:
+    """Under like traffic, at any speed: a bad plan may itself be what slowed the worker."""
     return [
-        plan
+        past.tuning
         for plan in plans
-        if plan.precedent and plan.precedent.intents == now.intents and distance(plan.precedent.load, now.load) <= ALIKE
+        if (past := plan.precedent) and past.failed and past.intents == now.intents
+        if distance(of_traffic(past.load), of_traffic(now.load)) <= ALIKE
     ]
 
 
-def failures(plans: Iterable[Plan]) -> list[Settings]:
-    return [plan.precedent.tuning for plan in plans if plan.precedent and plan.precedent.failed]
-
-
-def successes(plans: Iterable[Plan]) -> list[Plan]:
-    return [plan for plan in plans if plan.outcome == "confirmed" and plan.remedies]
+def successes(now: Precedent, plans: Iterable[Plan]) -> list[Plan]:
+    """For the same intents and a like load, in the order given."""
+    return [
+        plan
+        for plan in plans
+        if plan.outcome == "confirmed" and plan.remedies and (past := plan.precedent) and past.intents == now.intents
+        if distance(past.load, now.load) <= ALIKE
+    ]

@@ -16,7 +16,7 @@ from planner.assurance.metrics import Metrics
 from planner.assurance.readings import Reading
 from planner.kv import curves, sizing
 from planner.loop import recall
-from planner.plan import Plan
+from planner.plan import Plan, Precedent
 from planner.site import Site
 from planner.stated import serving
 from planner.twin.step_time import fit
@@ -64,9 +64,12 @@ class Situation:
         return self.stated.overlaid(self.tuning)
 
     @cached_property
-    def precedents(self) -> list[Plan]:
-        """The plans that were made in a like situation."""
-        return recall.alike(recall.precedent(self.intents, self.twin, self.tuning), self.history)
+    def precedent(self) -> Precedent:
+        return recall.precedent(self.intents, self.twin, self.tuning)
+
+    @cached_property
+    def failures(self) -> list[Settings]:
+        return recall.failures(self.precedent, self.history)
 
     def full(self, knob: Literal["max_running", "token_budget"]) -> list[str]:
         """The workers on which that limit has lately been reached."""

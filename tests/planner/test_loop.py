@@ -49,7 +49,7 @@ def test_drift_is_mended_with_the_remedy_that_the_model_chose(tmp_path):
     assert (plan.trigger, plan.proposed_by, plan.outcome) == ("drift", "llm", "confirmed")
     assert len(plan.rounds[0].offered) >= 3
     assert plan.rounds[0].answer == '{"remedy": "chunks_shorter"}'
-    assert {change.knob.rpartition(".")[2] for change in plan.changes} == {"chunk"}
+    assert {change.knob.rpartition(".")[2] for change in plan.changes} == {"chunk", "step_s"}
     assert plan.measured["chat ttft p95"] == pytest.approx(plan.predicted["chat ttft p95"], rel=0.3)
     assert max(world.ttfts("chat", 30)) <= TARGET_S
 
