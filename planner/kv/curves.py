@@ -39,10 +39,14 @@ class WorkingSet:
 WorkingSets = Mapping[str, Mapping[str, WorkingSet]]  # by class, then by worker
 
 
-def observe(site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration) -> WorkingSets:
-    """Of the classes whose objectives depend on hits, each over its own window."""
+def observe(
+    site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration, least_s: float = 0
+) -> WorkingSets:
+    """Of the classes whose objectives depend on hits, each over its own window if that is longer."""
     return {
-        intent.traffic_class: of_class(site, metrics, intent.traffic_class, intent.window_s, configuration)
+        intent.traffic_class: of_class(
+            site, metrics, intent.traffic_class, max(intent.window_s, least_s), configuration
+        )
         for intent in intents
         if any(objective.metric in METRICS for objective in intent.objectives)
     }
@@ -116,6 +120,8 @@ def total(reports: Iterable[WorkerReport], traffic_class: str) -> Reuse:
 
 
 def _hits(site: Site, worker: str, knobs: WorkerKnobs, traffic_class: str, working_set: WorkingSet) -> int:
+    if (knobs.eviction, working_set.knobs.eviction) == ("lru", "cost"):  # the curve is that of LRU
+        working_set = replace(working_set, efficiency=1.0)
     size, own = room.block_bytes(site, worker, knobs), knobs.of(traffic_class)
     on_host, on_disk = (room.block_bytes(site, worker, knobs, place) for place in ("host", "disk"))
     memory = room.device_blocks(site, worker, knobs) + knobs.host_tier_bytes // on_host
