@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from enforcers.config import Configuration, Settings
-from engine.reports import StepSample
+from engine.reports import Guesses, StepSample
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS, RANK
@@ -16,7 +16,7 @@ from planner.assurance.metrics import Metrics
 from planner.assurance.readings import Reading
 from planner.kv import curves, sizing
 from planner.loop import recall
-from planner.plan import Plan
+from planner.plan import Plan, Precedent
 from planner.site import Site
 from planner.stated import serving
 from planner.twin.step_time import fit
@@ -64,9 +64,12 @@ class Situation:
         return self.stated.overlaid(self.tuning)
 
     @cached_property
-    def precedents(self) -> list[Plan]:
-        """The plans that were made in a like situation."""
-        return recall.alike(recall.precedent(self.intents, self.twin, self.tuning), self.history)
+    def precedent(self) -> Precedent:
+        return recall.precedent(self.intents, self.twin, self.tuning)
+
+    @cached_property
+    def failures(self) -> list[Settings]:
+        return recall.failures(self.precedent, self.history)
 
     def full(self, knob: Literal["max_running", "token_budget"]) -> list[str]:
         """The workers on which that limit has lately been reached."""
@@ -120,4 +123,8 @@ def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], config
         for name, steps in recent_steps(metrics, configuration).items()
     }
     links = {name: observe_link(metrics.of_link(name, metrics.now - LINK_RECENT_S)) for name in configuration.links}
-    return Twin(site, demands, slowdowns, links, curves.observe(site, metrics, intents, configuration))
+    guesses = [
+        each.guesses for name in configuration.workers for each in metrics.of_worker(name, metrics.now - RECENT_S)
+    ]
+    working_sets = curves.observe(site, metrics, intents, configuration)
+    return Twin(site, demands, slowdowns, links, working_sets, Guesses(*map(sum, zip(*guesses, strict=True))))
