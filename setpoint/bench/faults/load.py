@@ -86,6 +86,7 @@ class Load:
         self.references = {prompt: ask(self.http, prompt).tokens for prompt in PROMPTS}
         if len({tuple(tokens) for tokens in self.references.values() if len(tokens) == TOKENS}) < len(PROMPTS):
             raise OSError("without any fault, the prompts did not each get an answer of their own")
+        self.classes: tuple[str, ...] = (CLASS,)
         self.fates: Counter[Fate] = Counter()
         self._taken: Counter[Fate] = Counter()
         self.examples: dict[Fate, str] = {}  # the latest of each
@@ -144,7 +145,8 @@ class Load:
             prompt, draw = chance.choice(PROMPTS), chance.random()
             options: dict[str, object] = {"cache_salt": str(number)} if draw < self._churn else {}
             stays = draw <= 1 - self._churn
-            answer = ask(self.http, prompt, stays.__bool__, stream=not stays or chance.random() < 0.5, **options)
+            options["stream"] = not stays or chance.random() < 0.5
+            answer = ask(self.http, prompt, stays.__bool__, self.classes[number % len(self.classes)], **options)
             if self.note(prompt, answer) == "right":
                 self._last_right = max(self._last_right, number)
             self._open.discard(number)

@@ -12,24 +12,28 @@ from setpoint.bench.faults.load import CLASS
 from setpoint.bench.faults.patience import Missed, within
 from setpoint.bench.faults.rig import Rig
 
-PLANNING_S = 90
+PLANNING_S = 60
 _PORT = 873
 
 
 @contextmanager
 def provoked(trial: Trial) -> Iterator[int]:
-    """A copy of higher priority fills the link, so that the load's KV misses its target. Yields the last plan's id."""
-    client = trial.rig.client
-    target_ms = trial.chance.randrange(150, 200)  # a new one each time, or the planner would recall its last remedy
-    with trial.rig.lab.bulk(_PORT, flows=1), trial.load.hurried():
-        load = document(CLASS, objectives=[f"kv_transfer_time p50 <= {target_ms}ms"])
-        copy = document("rival", priority="high", match={"port": _PORT})
-        client.apply(f"{load}\n---\n{copy}")
-        try:
+    """A copy of higher priority fills the link, so that a class's KV misses its target. Yields the last plan's id.
+
+    The class is new, or the planner would recall its last remedy. Its neighbour makes more remedies worth a thought.
+    """
+    client, name = trial.rig.client, f"squeezed-{trial.chance.randrange(10**6)}"
+    squeezed = document(name, objectives=["kv_transfer_time p50 <= 500ms"])
+    copy = document("rival", priority="high", match={"port": _PORT})
+    client.apply(f"{squeezed}\n---\n{copy}")
+    try:
+        with trial.rig.lab.bulk(_PORT, flows=1), trial.load.hurried():
+            trial.load.classes = CLASS, name
             yield client.plan().id
-        finally:
-            if trial.rig.health(trial.rig.url):
-                client.apply(document(CLASS, objectives=["request_rate <= 1000/s"]), delete=["rival"])
+    finally:
+        trial.load.classes = (CLASS,)
+        if trial.rig.health(trial.rig.url):
+            client.apply("", delete=[name, "rival"])
 
 
 def on_probation(rig: Rig, after: int) -> Plan:

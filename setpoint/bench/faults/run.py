@@ -54,7 +54,7 @@ def main(
     say("starting a prefill and a decode worker", stderr=True)
     with stop_on_signals(), started(logs) as rig:
         began = time.monotonic()
-        rig.client.apply(document(CLASS, objectives=["request_rate <= 1000/s"]))
+        rig.client.apply(document(CLASS, objectives=["bandwidth >= 30Mbit/s"]))
         with closing(Load(rig.inference_url, seed, clients=2, pause_s=2)) as load:
             trial = Trial(rig, load, Ledger(rig.client, random.Random(seed)), random.Random())
             for number, fault in enumerate(faults, 1):
