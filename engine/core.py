@@ -2,7 +2,6 @@
 
 import logging
 import time
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,7 +9,7 @@ from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.demand import CacheDemand
 from engine.kv.disk import DiskTier
-from engine.kv.keys import blocks_for
+from engine.kv.export import Prefilled, next_part
 from engine.kv.parcel import Parcel
 from engine.kv.prefill_cost import PrefillCost
 from engine.kv.tiers import Tiers, block_sizes
@@ -27,17 +26,7 @@ from engine.scheduler.scheduler import Refused, Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
 
-LEAST_PART_BLOCKS = 4  # a smaller one is not worth an exchange, and waits for the next step
 log = logging.getLogger(__name__)
-
-
-class Prefilled(NamedTuple):
-    """KV of a request with `send_to`, ready to be sent. With the last part it is done here, and holds no blocks."""
-
-    request: Submit
-    parcel: Parcel
-    formats_key: str
-    cached_tokens: int
 
 
 class Engine:
@@ -207,20 +196,11 @@ class Engine:
         return Output(sequence.id, picked.tokens[:count], logprobs, sequence.finish, cached_tokens=cached)
 
     def _export(self, sequence: Sequence, span: Span) -> Output | None:
-        """What has been computed and not sent yet."""
         if sequence.private:
             self._drop(sequence.id)
             return Output(sequence.id, finish="error", error="the formats changed during prefill")
-        more, first = not sequence.finish, sequence.sent_blocks
-        tokens = sequence.published * BLOCK_TOKENS if more else len(sequence.request.prompt) - 1
-        blocks = span.blocks[first : blocks_for(tokens)]
-        if more and len(blocks) < LEAST_PART_BLOCKS:
-            return None
-        sequence.sent_blocks += len(blocks)
-        data = self.model.read_blocks(blocks or [0]).numpy()[: len(blocks)]
-        keys, positions = sequence.chain.cover(sequence.tokens, tokens), range(first * BLOCK_TOKENS, tokens)
-        parcel = Parcel(sequence.id, keys, positions, data, more=more)
-        self.prefilled.append(Prefilled(sequence.request, parcel, self.knobs.cache_key, sequence.cached_tokens or 0))
+        if part := next_part(self.model, sequence, span, self.knobs.cache_key):
+            self.prefilled.append(part)
         return None
 
 

@@ -1,8 +1,23 @@
-"""Gives freed memory back to the system, which glibc otherwise keeps for later."""
+"""The host's memory: how much there is to take, and giving back what was freed."""
 
 import ctypes
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def available_bytes() -> int:
+    """psutil does not know of a container's limit."""
+    available = int(psutil.virtual_memory().available)
+    with suppress(OSError, ValueError):
+        return min(available, int(CONTAINER_LIMIT.read_text()))
+    return available
 
 
 def trim() -> None:
+    """glibc otherwise keeps freed memory for later."""
     if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         malloc_trim(0)

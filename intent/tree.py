@@ -37,12 +37,17 @@ class Node:
     size: int = 1  # with every alias expanded
 
 
+def encoding_of(data: bytes) -> str:
+    """By its mark or, with none, by the zeros that ASCII has in UTF-16."""
+    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+    return next((name for bom, name in _BOMS.items() if data.startswith(bom)), unmarked)
+
+
 def decode(data: bytes) -> str:
     """UTF-8, or UTF-16 or -32 as Windows saves them, with any line ending."""
     if len(data) > MAX_BYTES:
         raise InputError(f"the file is larger than {MAX_BYTES >> 20} MiB; split it")
-    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
-    encoding = next((name for bom, name in _BOMS.items() if data.startswith(bom)), unmarked)
+    encoding = encoding_of(data)
     try:
         text = data.decode(encoding)
     except UnicodeDecodeError as error:

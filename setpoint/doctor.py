@@ -11,8 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-import psutil
-
+from engine import heap
 from intent.cluster import DEFAULT_MODEL
 from intent.translate.model import base
 from setpoint import machine
@@ -44,7 +43,7 @@ def cores() -> Check:
 
 
 def memory() -> Check:
-    free = psutil.virtual_memory().available
+    free = heap.available_bytes()
     found = f"{free / 1e9:.1f} GB free"
     if free >= DEMO_BYTES:
         return Check("memory", "ok", found)

@@ -2,14 +2,20 @@
 
 import os
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 
+CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
 
 def cores() -> int:
-    """The physical ones, or as many as this process may run on if that is fewer."""
+    """The physical ones, or as many as this process may use if that is fewer."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError):  # more threads than a container's quota would only be throttled as they spin
+        quota, period = map(int, CONTAINER_QUOTA.read_text().split())
+        usable = min(usable, max(1, quota // period))
     return min(usable, psutil.cpu_count(logical=False) or usable)
 
 

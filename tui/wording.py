@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from intent.status import IntentStatus, ObjectiveStatus, Series
     from planner.plan import Change, Plan
 
-INTENT_COLUMNS = ("intent", "state", "objective", "observed", "target", "reason")
+INTENT_COLUMNS = ("intent", "state", "objective", "observed", "target", "budget", "reason")
 PLAN_COLUMNS = ("plan", "at", "trigger", "by", "outcome", "changes")
 LOW_BUDGET = 0.25
 
@@ -88,7 +88,17 @@ def intent_rows(intent: IntentStatus) -> list[tuple[Text, ...]]:
     """A row for each objective, or one for an intent that is only a priority."""
     name = plain(intent.name, "bold")
     if not intent.objectives:
-        return [(name, badge(intent.state), Text("priority"), Text("-"), plain(intent.priority), plain(intent.reason))]
+        return [
+            (
+                name,
+                badge(intent.state),
+                Text("priority"),
+                Text("-"),
+                plain(intent.priority),
+                Text("-"),
+                plain(intent.reason),
+            )
+        ]
     return [
         (
             name,
@@ -96,6 +106,7 @@ def intent_rows(intent: IntentStatus) -> list[tuple[Text, ...]]:
             plain(measure(objective)),
             Text(amount(objective.metric, objective.observed)),
             Text(target(objective)),
+            budget(objective),
             plain(reason_of(intent, objective)),
         )
         for objective in intent.objectives

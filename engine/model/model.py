@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
-import psutil
 import torch
 from torch import Tensor
 
@@ -91,7 +90,7 @@ class Model:
         if isinstance(self.backend, Accelerator):
             return self.backend.affordable_blocks(self.architecture, self.weight_bytes, self._cache)
         full = self.backend.new_cache(self.architecture, 1, "full").block_bytes
-        affordable = int(psutil.virtual_memory().available * CPU_CACHE_SHARE) // full
+        affordable = int(heap.available_bytes() * CPU_CACHE_SHARE) // full
         return 1 + min(CPU_CACHE_TOKENS // BLOCK_TOKENS, affordable)
 
     def set_cache(self, blocks: int) -> None:

@@ -10,7 +10,8 @@ from tokenizers import Tokenizer
 from torch import Tensor
 
 from engine.checkpoint import ModelError
-from engine.knobs import BLOCK_TOKENS, Formats
+from engine.knobs import Formats
+from engine.kv.keys import blocks_for
 from engine.model.model import Model
 from engine.model.span import Span
 
@@ -24,7 +25,7 @@ ROUNDING_KL = 1e-7  # another order of fp32 additions stays far below this, and 
 BROKEN_KL = 100.0  # stands for a KL that is not a number, which JSON could not carry
 
 _PASSAGE_TOKENS = PROMPT_TOKENS + DECODED_TOKENS + 1  # the last one is only predicted
-_PASSAGE_BLOCKS = -(-_PASSAGE_TOKENS // BLOCK_TOKENS)
+_PASSAGE_BLOCKS = blocks_for(_PASSAGE_TOKENS)
 CACHE_BLOCKS = 1 + BATCH * _PASSAGE_BLOCKS
 
 

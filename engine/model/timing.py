@@ -4,6 +4,7 @@ import time
 from itertools import cycle, islice
 
 from engine.knobs import BLOCK_TOKENS
+from engine.kv.keys import blocks_for
 from engine.model.model import Model
 from engine.model.span import Span
 from engine.reports import StepSample
@@ -52,8 +53,7 @@ def time_steps(model: Model) -> list[StepSample]:
 def _time(model: Model, anchor: Anchor) -> StepSample:
     free = cycle(range(1, model.blocks))
     spans = [
-        Span(_tokens(model, new), cached, list(islice(free, -(-(cached + new) // BLOCK_TOKENS))), 1)
-        for cached, new in anchor
+        Span(_tokens(model, new), cached, list(islice(free, blocks_for(cached + new))), 1) for cached, new in anchor
     ]
     on_cpu = model.device.type == "cpu"
     if not on_cpu:

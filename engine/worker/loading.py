@@ -2,12 +2,9 @@
 
 import json
 from argparse import Namespace
-from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
+from engine import heap
 from engine.checkpoint import fetch
 from engine.core import Engine
 from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
@@ -56,7 +53,7 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         profiles=measured,
         notes=model.notes,
         kv_audit=audit,
-        host_memory_bytes=_available_memory(),
+        host_memory_bytes=heap.available_bytes(),
     )
     return Loaded(engine, info, Schemas(path, model.architecture.vocab))
 
@@ -66,14 +63,6 @@ def _default(measured: list[FormatProfile]) -> FormatProfile:
     most_s = _SLOWER * measured[0].steps[0].seconds
     exact = [profile for profile in measured if not profile.kl and profile.steps[0].seconds <= most_s]
     return min(exact, key=lambda profile: profile.weight_bytes)
-
-
-def _available_memory() -> int:
-    """psutil does not know of a container's limit."""
-    available = int(psutil.virtual_memory().available)
-    with suppress(OSError, ValueError):
-        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return available
 
 
 def _read_pins(text: str) -> dict[str, object]:

@@ -8,7 +8,7 @@ from functools import partial
 import msgspec
 
 from engine import wire
-from engine.core import Prefilled
+from engine.kv.export import Prefilled
 from engine.messages import Abort, Command, Output, Recompute, Submit
 from engine.reports import WorkerInfo
 from engine.sampling.schema import Grammar, Schemas

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 
-from engine.core import Engine, Prefilled
+from engine.core import Engine
 from engine.knobs import WorkerKnobs
+from engine.kv.export import Prefilled
 from engine.lease import Lease
 from engine.messages import Output
 

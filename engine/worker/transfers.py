@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from engine.core import Prefilled
+from engine.kv.export import Prefilled
 from engine.kv.parcel import Parcel
 from engine.kv.transfer.inbox import Inbox
 from engine.kv.transfer.protocol import Limits, TransferError

@@ -50,6 +50,9 @@ class Rank:
     subjects: tuple[Subject, ...] = ()
 
 
+Item = Claim | Rank
+
+
 @dataclass
 class Draft:
     claims: list[Claim]
@@ -58,5 +61,5 @@ class Draft:
     assumptions: list[str] = field(default_factory=list)
 
     @property
-    def items(self) -> list[Claim | Rank]:
+    def items(self) -> list[Item]:
         return [*self.claims, *self.ranks]

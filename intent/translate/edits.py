@@ -1,17 +1,17 @@
-"""Changes to intents that exist: "make chat 20% stricter", "drop the cap on backup", and new targets for a class."""
+"""Changes to intents that exist: "make chat 20% stricter" and "drop the cap on backup"."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.translate import lexicon
-from intent.translate.assembly import free_name
 from intent.translate.classes import class_name
+from intent.translate.folding import changed
 from intent.translate.passage import Passage
 from intent.translate.spelling import is_ordinary
 from intent.translate.tokens import Doubt
-from intent.vocabulary import DEFAULT_CLASS, DIMENSION, LATENCY_METRICS, ONLY_OP
+from intent.vocabulary import DIMENSION, LATENCY_METRICS, ONLY_OP
 
 _CAPS = r"caps?|capping|limits?|limiting|throttl\w+|ceilings?|uncap|unthrottle"
 _FLOORS = r"floors?|reservations?|reserving|guarantees?|minimum"
@@ -55,8 +55,8 @@ def apply_edits(passage: Passage, existing: Sequence[Intent]) -> Edited | None:
                 break
             clause = range(clause.start, following.stop)
         for intent in _named(passage, clause, intents):
-            changed = _without(passage, clause, intent) if removes else _shifted(passage, clause, intent)
-            intents = [each for each in (changed if each is intent else each for each in intents) if each]
+            after = _without(passage, clause, intent) if removes else _shifted(passage, clause, intent)
+            intents = [each for each in (after if each is intent else each for each in intents) if each]
         edited += clause
     if not edited:
         return None
@@ -155,9 +155,9 @@ def _selected(passage: Passage, clause: range, intent: Intent) -> list[Objective
 
 def _without(passage: Passage, clause: range, intent: Intent) -> Intent | None:
     if passage.says("schedule", clause):
-        return _changed(intent, when=None, days=(), timezone="UTC")
+        return changed(intent, when=None, days=(), timezone="UTC")
     if passage.says("priority", clause):
-        return _changed(intent, priority="normal")
+        return changed(intent, priority="normal")
     narrowed = passage.says(rf"{_CAPS}|{_FLOORS}|objectives?|targets?|slos?|budget|@stat", clause) or any(
         cue.start in clause for cue in passage.metrics
     )
@@ -165,7 +165,7 @@ def _without(passage: Passage, clause: range, intent: Intent) -> Intent | None:
         return None
     dropped = _one_or_all(passage, clause, intent)
     kept = [each for each in intent.objectives if each not in dropped]
-    return _changed(intent, objectives=kept) if kept or intent.priority != "normal" else None
+    return changed(intent, objectives=kept) if kept or intent.priority != "normal" else None
 
 
 def _one_or_all(passage: Passage, clause: range, intent: Intent) -> list[Objective]:
@@ -206,52 +206,4 @@ def _shifted(passage: Passage, clause: range, intent: Intent) -> Intent:
             value = objective.value + (step if up else -step)
         return objective.model_dump() | {"value": float(f"{value:.12g}")}
 
-    return _changed(intent, objectives=[shifted(each) if each in chosen else each for each in intent.objectives])
-
-
-def _changed(intent: Intent, **fields: object) -> Intent:
-    """The text that an intent came from no longer describes it."""
-    return Intent.model_validate(intent.model_dump(exclude={"text", "translated"}) | fields)
-
-
-def fold(new: Sequence[Intent], existing: Sequence[Intent], unstated_stats: Collection[str] = ()) -> list[Intent]:
-    """Every intent, once the new ones have updated those that they are about. Nothing else of those is lost."""
-    result = {intent.name: intent for intent in existing}
-    updated: set[str] = set()
-    for intent in new:
-        same_class = [each for each in existing if each.traffic_class == intent.traffic_class]
-        matches = {each.match for each in same_class}
-        if intent.match is None and len(matches) == 1 and intent.traffic_class != DEFAULT_CLASS:
-            intent = intent.model_copy(update={"match": matches.pop()})
-        alike = [
-            each
-            for each in same_class
-            if each.match == intent.match and intent.link in (None, each.link) and each.name not in updated
-        ]
-        old = next((each for each in alike if each.schedule == intent.schedule), None)
-        if old is None and len(alike) == 1 and not (intent.when or intent.days) and _bounds(intent) & _bounds(alike[0]):
-            old = alike[0]
-        merged = (
-            _updated(old, intent, unstated_stats)
-            if old
-            else intent.model_copy(update={"name": free_name(intent.name, set(result))})
-        )
-        result[merged.name] = merged
-        updated.add(merged.name)
-    return [result[name] for name in result if name not in updated] + [
-        result[name] for name in result if name in updated
-    ]
-
-
-def _bounds(intent: Intent) -> set[tuple[str, str]]:
-    return {(each.metric, each.op) for each in intent.objectives}
-
-
-def _updated(old: Intent, new: Intent, unstated_stats: Collection[str]) -> Intent:
-    objectives = {(each.metric, each.stat, each.op): each for each in old.objectives}
-    for objective in new.objectives:
-        stats = [each.stat for each in old.objectives if each.metric == objective.metric]
-        stat = stats[0] if objective.metric in unstated_stats and len(stats) == 1 else objective.stat
-        objectives[objective.metric, stat, objective.op] = objective.model_copy(update={"stat": stat})
-    stated = new.model_dump(include=new.model_fields_set & {"priority", "window_s", "optimize"})
-    return _changed(old, objectives=list(objectives.values()), **stated)
+    return changed(intent, objectives=[shifted(each) if each in chosen else each for each in intent.objectives])

@@ -16,6 +16,7 @@ from intent.translate.classes import plain_names
 from intent.translate.corrections import Correction, recall, scanned
 from intent.translate.draft import Draft, Opinion
 from intent.translate.endpoint import Endpoint, EndpointError
+from intent.translate.folding import fold
 from intent.translate.local import LocalModel
 from intent.translate.passage import Passage
 from intent.translate.read_back import read_back
@@ -94,7 +95,7 @@ class _Attempt:
             passage = Passage(text, self.known)
             if (recalled := recall(passage, self.corrections)) is not None:
                 self.read_by = "correction"
-                return self._result(edits.fold(recalled, self.existing), recalled, ["Read as you corrected it before."])
+                return self._result(fold(recalled, self.existing), recalled, ["Read as you corrected it before."])
             refusals.refuse_commands(passage)
             edited = edits.apply_edits(passage, self.existing)
             if edited and edited.rest is None:
@@ -106,7 +107,7 @@ class _Attempt:
             intents, assumptions = assemble(passage, draft)
             unstated = {claim.meaning for claim in draft.claims if claim.stat is None}
             return self._result(
-                edits.fold(intents, edited.intents if edited else self.existing, unstated), intents, assumptions
+                fold(intents, edited.intents if edited else self.existing, unstated), intents, assumptions
             )
         except (ValidationError, conflicts.Conflict) as error:
             cause = cause_of(error) if isinstance(error, ValidationError) else error.cause

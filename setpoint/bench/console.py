@@ -18,6 +18,7 @@ from intent.documents import MAX_INTENTS
 from intent.status import Point, Series, Status
 from setpoint.bench.ranks import percentile
 from setpoint.bench.servers import setpoint_server
+from setpoint.cli.options import Json
 from setpoint.cli.output import Failure, print_json, say, table
 from setpoint.client import Client
 from tui.app import Console, create_app
@@ -71,7 +72,7 @@ class Restless(Client):
 def main(
     intents: Annotated[int, typer.Option(min=2, max=MAX_INTENTS, help="Each has two objectives.")] = 200,
     keys: Annotated[int, typer.Option(min=1, max=1000, help="Timed keys for each task.")] = 40,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Drive the console, headless at 120x40, against a real server with no workers. Keys come at random times."""
     with _server() as client:

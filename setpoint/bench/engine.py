@@ -20,6 +20,7 @@ from intent.cluster import Cluster
 from intent.errors import InputError
 from setpoint.bench.engine_loads import LOADS, Load, tokens_per_s
 from setpoint.bench.servers import Server, foreign_cpu_s, llama_server, setpoint_server, torch_bytes
+from setpoint.cli.options import Json
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table, warn
 from setpoint.machine import cores
 from setpoint.serve import stop_on_signals
@@ -40,7 +41,7 @@ def main(
     model: Annotated[str, typer.Option(help="The same model, as a hub name or a folder.")] = Cluster().model,
     rounds: Annotated[int, typer.Option(min=1, max=100, help="Turns for each server and load.")] = 5,
     threads: Annotated[int | None, typer.Option(min=1, max=256, help="For each server; all cores by default.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> int:
     """Compare decode, prefill and memory with llama-server's. Exits with 1 if a goal is missed."""
     if server is None or gguf is None:

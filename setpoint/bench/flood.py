@@ -17,6 +17,7 @@ import typer
 from planner.plan import Plan
 from setpoint.bench.ranks import percentile
 from setpoint.bench.servers import Server, setpoint_server
+from setpoint.cli.options import Json
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table
 from setpoint.client import Client
 from setpoint.serve import stop_on_signals
@@ -40,7 +41,7 @@ def main(
     chat_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat answer.")] = 8,
     batch_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a batch answer.")] = 32,
     seconds: Annotated[float, typer.Option(min=20, max=600, help="Of measuring, before and after.")] = 45,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> int:
     """Flood a plain `setpoint serve`, then apply an intent. Exits with 1 if a goal is missed."""
     chat, batch = _calls(chat_prompt, chat_output), _calls(BATCH_PROMPT_TOKENS, batch_output)

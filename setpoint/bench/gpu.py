@@ -12,6 +12,7 @@ from engine.model.architecture import from_config
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 from setpoint.bench.gpu_loads import Loads
+from setpoint.cli.options import Json
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table
 
 QWEN3_4B = {
@@ -48,7 +49,7 @@ class Target(NamedTuple):
 
 def main(
     device: Annotated[str, typer.Option(help="cuda or cuda:N; it needs 24 GB.")] = "cuda",
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> int:
     """Check the kernels against the reference, then time a Qwen3-4B shape. Exits with 1 if anything falls short."""
     try:

@@ -4,17 +4,15 @@ import time
 from typing import Annotated, Literal
 
 import typer
-from rich.text import Text
 
 from intent.status import IntentStatus
 from intent.status import State as IntentState
 from intent.units import parse_duration
 from setpoint.cli.options import Json, Name, State, Url, connect, intent_names
 from setpoint.cli.output import REFUSED, print_file, print_json, say, table, warn, working
-from tui.wording import INTENT_COLUMNS, budget, intent_rows
+from tui.wording import INTENT_COLUMNS, intent_rows
 
 POLL_S = 0.5
-COLUMNS = (*INTENT_COLUMNS[:-1], "budget", INTENT_COLUMNS[-1])
 
 
 def status(url: Url = None, state: State = None, as_json: Json = False) -> None:
@@ -31,8 +29,8 @@ def status(url: Url = None, state: State = None, as_json: Json = False) -> None:
     if as_json:
         print_json(found)
         return
-    rows = [row for intent in found.intents for row in _rows(intent)]
-    say(table(COLUMNS, rows) if rows else "No intents yet. State one with `setpoint apply`.", "")
+    rows = [row for intent in found.intents for row in intent_rows(intent)]
+    say(table(INTENT_COLUMNS, rows) if rows else "No intents yet. State one with `setpoint apply`.", "")
     say(f"Planner ({found.mode}): {found.planner}" if found.planner else f"Planner: {found.mode}", *found.notes)
     if found.unclaimed:
         say(f"Unclaimed classes, served as default: {', '.join(found.unclaimed)}")
@@ -71,7 +69,7 @@ def wait(
     if as_json:
         print_json(intent)
     else:
-        say(table(COLUMNS, _rows(intent)))
+        say(table(INTENT_COLUMNS, intent_rows(intent)))
     if not reached(intent):
         warn(f"{intent.name} is not {wanted} after {timeout}", "error")
         raise typer.Exit(REFUSED)
@@ -103,8 +101,3 @@ def get(
         print_json([intent.document() for intent in read_intents(text.encode(), "the server's answer")] if text else [])
     else:
         print_file(text)
-
-
-def _rows(intent: IntentStatus) -> list[tuple[Text, ...]]:
-    budgets = [budget(objective) for objective in intent.objectives] or [Text("-")]
-    return [(*row[:-1], left, row[-1]) for row, left in zip(intent_rows(intent), budgets, strict=True)]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 MAX_TOKENS = 100_000_000
+_LARGEST = 1e19  # holds a date in nanoseconds, and leaves sums finite
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,'’ \u00a0\u202f])\d{3}(\1\d{3})*")
 
 
@@ -20,13 +21,13 @@ class Row(NamedTuple):
 
 
 def number(value: object, field: str) -> float:
-    """Raises ValueError unless `value` is, or spells, a finite number from 0 up."""
+    """Raises ValueError unless `value` is, or spells, a number from 0 up, of a sane size."""
     try:
         found = float(value) if isinstance(value, int | float | str) and not isinstance(value, bool) else math.nan
     except (ValueError, OverflowError):
         found = math.nan
-    if not 0 <= found < math.inf:
-        raise ValueError(f"{field} is {reprlib.repr(value)}; write a number from 0 up")
+    if not 0 <= found <= _LARGEST:
+        raise ValueError(f"{field} is {reprlib.repr(value)}; write a number from 0 up, of at most 19 digits")
     return found
 
 

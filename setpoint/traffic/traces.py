@@ -1,6 +1,5 @@
 """Reads a recorded trace: Mooncake's JSON lines, Azure's CSV, or agent sessions."""
 
-import codecs
 import gzip
 import zlib
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from intent.errors import InputError
+from intent.tree import encoding_of
 from setpoint.traffic.csv_rows import csv_rows
 from setpoint.traffic.json_rows import is_json, json_rows
 from setpoint.traffic.row import Row
@@ -63,7 +63,7 @@ def read_trace(path: Path | str) -> Trace:
         raise InputError(f"{path}: mixes blocks of {sorted(block_sizes)} tokens; read each size by itself")
     requests.sort(key=lambda request: request.arrival_s)
     start_s = requests[0].arrival_s
-    requests = [request._replace(arrival_s=request.arrival_s - start_s) for request in requests]
+    requests = [request._replace(arrival_s=round(request.arrival_s - start_s, 9)) for request in requests]
     return Trace(path.name or str(path), requests, min(block_sizes, default=None))
 
 
@@ -97,15 +97,5 @@ def _read_text(file: Path) -> str:
     if data.startswith(b"PK\x03\x04"):
         raise InputError(f"{file}: is a workbook or a zip archive; save it as CSV, or unpack it")
     # Everything that counts in a trace is ASCII, so a title or a note in some legacy encoding does no harm.
-    text = data.decode(_encoding(data), errors="replace")
+    text = data.decode(encoding_of(data), errors="replace")
     return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\x00")
-
-
-def _encoding(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in data[:2]:
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"

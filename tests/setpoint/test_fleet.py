@@ -7,7 +7,7 @@ from intent.cluster import Cluster
 from setpoint.fleet import Fleet
 from setpoint.processes import Child
 from setpoint.serve import stop_on_signals
-from tests.support.lab import eventually
+from tests.support.waiting import eventually
 
 # Asked to stop, it first interrupts the process that asked.
 IMPATIENT = """

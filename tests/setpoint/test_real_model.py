@@ -6,9 +6,11 @@ import pytest
 from planner.loop import prompt
 from planner.loop.graph import AdviceError
 from planner.loop.remedies import REMEDIES
-from setpoint.advisor import Endpoint, free_port
+from setpoint.advisor import Endpoint
 from setpoint.client import Client
-from tests.support.server import TOKEN, Server, eventually
+from setpoint.machine import free_port
+from tests.support.server import TOKEN, Server
+from tests.support.waiting import eventually
 
 CLUSTER = "apiVersion: setpoint/v1\nkind: Cluster\nspec:\n  workers: [{name: w0, device: cpu, threads: 1}]\n"
 INTENT = "apiVersion: setpoint/v1\nkind: Intent\nmetadata: {{name: {}}}\nspec: {{objectives: [{}]}}\n"

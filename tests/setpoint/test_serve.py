@@ -5,7 +5,8 @@ import subprocess
 
 import psutil
 
-from tests.support.server import Server, answers, eventually
+from tests.support.server import Server, answers
+from tests.support.waiting import eventually
 
 CHAT = (
     "apiVersion: setpoint/v1\nkind: Intent\nmetadata: {name: chat}\nspec:\n  objectives:\n    - request_rate <= 5/s\n"

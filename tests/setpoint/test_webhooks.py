@@ -4,7 +4,7 @@ from intent.cluster import WebhookSpec
 from setpoint.webhooks import Webhook, Webhooks
 from tests.support.fake_api import intent
 from tests.support.listener import listening
-from tests.support.server import eventually
+from tests.support.waiting import eventually
 
 
 def test_only_changes_of_state_are_posted_and_in_order():

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import time
 
 import psutil
 import pytest
@@ -44,11 +43,3 @@ def shell(end, script):
         pytest.skip("iproute2 is not installed")
     assert done.returncode == 0, done.stderr
     return done.stdout
-
-
-def eventually(read, holds=bool, within_s=60):
-    deadline = time.monotonic() + within_s
-    while not holds(value := read()):
-        assert time.monotonic() < deadline, f"still {value!r}"
-        time.sleep(0.05)
-    return value

@@ -3,23 +3,15 @@
 import os
 import subprocess
 import sys
-import time
 
 import httpx
 import psutil
 
-from setpoint.advisor import free_port
+from setpoint.machine import free_port
+from tests.support.waiting import eventually
 
 TOKEN = "test-token"
 NO_WORKERS = "apiVersion: setpoint/v1\nkind: Cluster\nspec:\n  workers: []\n"
-
-
-def eventually(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.1)
-    return result
 
 
 def answers(url):
@@ -47,7 +39,7 @@ class Server:
     def start(self):
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(self.command, env=self.env, stdout=log, stderr=log)
-        eventually(lambda: self.process.poll() is not None or answers(self.url), 500)
+        eventually(lambda: self.process.poll() is not None or answers(self.url), within_s=500)
         assert self.process.poll() is None, self.log.read_text()
         return self
 

@@ -7,7 +7,6 @@ import struct
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from engine.knobs import WorkerKnobs
 from engine.messages import Output, Sampling, Submit
 from engine.model.model import Model
 from engine.reports import WorkerInfo, WorkerReport
+from tests.support.waiting import eventually
 
 END = 256
 VOCAB = 288
@@ -98,14 +98,6 @@ def run(engine, *requests, results=None):
     return results
 
 
-def eventually(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-    return value
-
-
 class Connection:
     """A gateway's end of the requests socket."""
 
@@ -146,7 +138,7 @@ class WorkerProcess:
         self.process = subprocess.Popen(command, env=os.environ | {"SETPOINT_KV_SECRET": "secret"} | environment)
 
     def connect(self):
-        eventually(lambda: self.control.exists() or self.process.poll() is not None, 500)
+        eventually(lambda: self.control.exists() or self.process.poll() is not None, within_s=500)
         return Connection(self.requests)
 
     def knobs(self):

@@ -4,8 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from rich.text import Text
-
 from intent.status import IntentStatus, ObjectiveStatus, Series, Status
 from planner.plan import Plan
 from tui.api import LISTED_EVENTS, LISTED_PLANS, Api
@@ -15,9 +13,8 @@ from tui.pages.intent import intent_page
 from tui.plots import Plots
 from tui.table import LiveTable, Rows
 from tui.views.view import View
-from tui.wording import INTENT_COLUMNS, budget, intent_rows, measure
+from tui.wording import INTENT_COLUMNS, intent_rows, measure
 
-COLUMNS = (*INTENT_COLUMNS[:-1], "budget", INTENT_COLUMNS[-1])
 URGENCY = {"violated": 0, "infeasible": 1, "met": 2, "unknown": 3}
 
 
@@ -32,7 +29,7 @@ class Objectives(View[History]):
     EMPTY = "No intents yet."
 
     def __init__(self, desk: Desk, follow: bool) -> None:
-        super().__init__(desk, LiveTable(COLUMNS, optional=("budget",), follow=follow))
+        super().__init__(desk, LiveTable(INTENT_COLUMNS, optional=("budget",), follow=follow))
         self.plots = Plots()
         self.history = History([], [])
         self.intents: dict[str, IntentStatus] = {}
@@ -95,8 +92,4 @@ def _history(api: Api, span_s: int, intents: list[str]) -> History:
 
 
 def _rows(intent: IntentStatus) -> Rows:
-    budgets = [budget(objective) for objective in intent.objectives] or [Text("-")]
-    return {
-        f"{index}/{intent.name}": (*row[:-1], left, row[-1])
-        for index, (row, left) in enumerate(zip(intent_rows(intent), budgets, strict=True))
-    }
+    return {f"{index}/{intent.name}": row for index, row in enumerate(intent_rows(intent))}

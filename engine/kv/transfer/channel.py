@@ -102,7 +102,7 @@ class Channel:
         await self.read_into(memoryview(body))
         try:
             return msgspec.msgpack.decode(body, type=expected)
-        except msgspec.DecodeError as error:
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             raise TransferError(f"a message is not valid: {error}") from error
 
     async def write(self, piece: bytes | memoryview) -> None:

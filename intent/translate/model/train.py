@@ -70,9 +70,9 @@ def _loss(network: Network, batch: list[list[Word]]) -> Tensor:
     logits = torch.split(network.logits([[word.shown for word in sentence] for sentence in batch]), [*OUTPUTS], dim=-1)
     labels = ([word.meaning for word in words], [word.role for word in words], [word.tag for word in words])
     total = torch.zeros(())
-    for scores, names, wanted, weight in zip(logits, (MEANINGS, ROLES, TAGS), labels, (1, 1, 1), strict=True):
+    for scores, names, wanted in zip(logits, (MEANINGS, ROLES, TAGS), labels, strict=True):
         targets = torch.tensor([names.index(label) if label else _UNLABELLED for label in wanted])
-        total = total + weight * functional.cross_entropy(scores, targets, reduction="sum")
+        total = total + functional.cross_entropy(scores, targets, reduction="sum")
     return total / len(batch)
 
 

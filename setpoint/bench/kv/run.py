@@ -11,6 +11,7 @@ from intent.cluster import DEFAULT_MODEL
 from intent.errors import InputError
 from setpoint.bench.kv import curve, eviction, live, rig
 from setpoint.bench.parts import Result, run_parts
+from setpoint.cli.options import Json
 from setpoint.serve import stop_on_signals
 from setpoint.traffic.traces import Trace, read_trace
 
@@ -40,7 +41,7 @@ def main(
     prefill_tokens_per_s: Annotated[
         float, typer.Option(min=1, help="Of the engine that the eviction part simulates.")
     ] = 10_000,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Measure KV management on the public traces of docs/traces.md. Exits with 1 if a part misses its goal."""
     chosen = list(dict.fromkeys(part or Part))

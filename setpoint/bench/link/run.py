@@ -8,6 +8,7 @@ import typer
 
 from setpoint.bench.link import changes, priority, rates, sets
 from setpoint.bench.parts import Result, run_parts
+from setpoint.cli.options import Json
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
 
 
@@ -22,7 +23,7 @@ class Part(StrEnum):
 def main(
     part: Annotated[list[Part] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
     seed: Annotated[int, typer.Option(help="Of the generated intent sets and plan changes.")] = 0,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Measure link shaping in a test network. Exits with 1 if a part misses its goal."""
     enter_user_namespace()

@@ -19,7 +19,8 @@ from enforcers.link.tree import build_tree, ifb_name
 from engine import wire
 from setpoint.lab.agent import Agent
 from setpoint.lab.namespaces import in_netns
-from tests.support.lab import RATE, eventually, on_port, policy, shell
+from tests.support.lab import RATE, on_port, policy, shell
+from tests.support.waiting import eventually
 
 SIMPLE = policy(kv=on_port(9000, priority=60))
 RICH = policy(

@@ -8,7 +8,8 @@ import pytest
 from enforcers.link.policy import UNMATCHED
 from setpoint.bench.link import sets
 from setpoint.lab.agent import Agent
-from tests.support.lab import RATE, eventually, on_port, policy
+from tests.support.lab import RATE, on_port, policy
+from tests.support.waiting import eventually
 
 FRAME_OVER_PAYLOAD = 1514 / 1448
 

@@ -15,7 +15,8 @@ from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.workers import Worker
 from engine.reports import GatewayReport
-from tests.support.scripted_worker import ScriptedWorker, until
+from tests.support.scripted_worker import ScriptedWorker
+from tests.support.waiting import until
 
 
 @pytest.fixture(scope="session")

@@ -10,7 +10,7 @@ from engine.gateway import limits, rates
 from engine.gateway.rates import Pacer, RequestLog
 from engine.knobs import PLANNER_CLASS
 from engine.messages import Output
-from tests.support.scripted_worker import until
+from tests.support.waiting import until
 
 
 def busiest(times, window_s):

@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from engine.messages import Logprob, Output, Sampling
-from tests.support.scripted_worker import until
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")  # the client says so of /v1/completions
 END = 2  # <|im_end|>

@@ -12,6 +12,8 @@ import openai
 import psutil
 import pytest
 
+from setpoint.machine import free_port
+
 
 @contextlib.contextmanager
 def running(module, *arguments, **options):
@@ -20,11 +22,6 @@ def running(module, *arguments, **options):
             yield process
         finally:
             process.kill()
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def wait_until_healthy(url, *processes):

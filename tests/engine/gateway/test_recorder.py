@@ -2,7 +2,7 @@ import json
 
 from engine.gateway.recorder import Recorder
 from setpoint.traffic.traces import read_trace
-from tests.support.scripted_worker import until
+from tests.support.waiting import until
 
 
 def rows(path):

@@ -5,7 +5,7 @@ import pytest
 from engine import wire
 from engine.gateway.prefixes import block_ids
 from engine.messages import Output, Pace, Recompute
-from tests.support.scripted_worker import until
+from tests.support.waiting import until
 
 HISTORY = [7] * 320
 

@@ -6,7 +6,7 @@ import pytest
 
 from engine.gateway import limits
 from engine.messages import Logprob, Output, Recompute
-from tests.support.scripted_worker import until
+from tests.support.waiting import until
 
 
 async def test_the_least_loaded_worker_gets_the_request(start):

@@ -16,6 +16,7 @@ from engine.kv.transfer.inbox import Inbox
 from engine.kv.transfer.protocol import Answer, Decline, Limits, Offer, TransferError
 from engine.kv.transfer.receiver import Accepts, Receiver
 from engine.kv.transfer.sender import Route, Sender
+from tests.support.waiting import until
 
 BLOCK_BYTES = 100_000
 PATIENT = Limits(stall_s=30)
@@ -25,12 +26,6 @@ def parcel(name, tokens=150):
     blocks = -(-tokens // 16)
     data = np.random.default_rng(0).integers(256, size=(blocks, BLOCK_BYTES), dtype=np.uint8)
     return Parcel(name, [bytes([block]) for block in range(blocks)], range(tokens), data)
-
-
-async def eventually(condition):
-    async with asyncio.timeout(30):
-        while not condition():
-            await asyncio.sleep(0.005)
 
 
 class Pair:
@@ -117,7 +112,7 @@ async def test_a_fault_ends_in_recompute_and_the_next_transfer_works(fault):
         relay = await pair.relay(fault)
         with pytest.raises(TransferError):
             await pair.send("a", to=relay)
-        await eventually(lambda: pair.delivered == {"a": None} and not pair.receiver.pending["chat"])
+        await until(lambda: pair.delivered == {"a": None} and not pair.receiver.pending["chat"])
         await pair.send("b", to=relay)
         assert np.array_equal(pair.delivered["b"].data, parcel("b").data)
 
@@ -128,19 +123,19 @@ async def test_a_slow_link_is_no_stall_but_meets_the_deadline_of_a_whole_transfe
         assert (await slow).seconds > 2
         with pytest.raises(TransferError):
             await late
-        await eventually(lambda: hasty.delivered == {"a": None})
+        await until(lambda: hasty.delivered == {"a": None})
 
 
 async def test_a_stalled_class_holds_up_no_other_and_an_abort_frees_both_ends():
     async with Pair(replace(PATIENT, class_bytes=1)) as pair:
         relay = await pair.relay("stall")
         stuck = pair.send("a", "batch", relay)
-        await eventually(lambda: pair.struck)
+        await until(lambda: pair.struck)
         await pair.send("b", "chat", relay)
         assert (list(pair.delivered), pair.held) == (["b"], {"batch": True, "chat": False})
         stuck.cancel()
         pair.relays[0].close()
-        await eventually(lambda: not pair.held["batch"] and not pair.receiver.pending["batch"])
+        await until(lambda: not pair.held["batch"] and not pair.receiver.pending["batch"])
 
 
 async def test_a_full_receiver_holds_back_that_class_until_the_engine_takes_a_parcel():
@@ -201,7 +196,7 @@ async def test_neither_unclaimed_kv_nor_a_forgotten_request_waits_for_ever():
     async with Pair(replace(PATIENT, unclaimed_s=0.1, awaiting_s=0.1)) as pair:
         await pair.sender.send(Route(pair.address, "chat"), parcel("unclaimed"), "layout")
         pair.inbox.expect("forgotten")
-        await eventually(lambda: not pair.receiver.pending["chat"] and pair.delivered == {"forgotten": None})
+        await until(lambda: not pair.receiver.pending["chat"] and pair.delivered == {"forgotten": None})
 
 
 def part(name, first, stop):
@@ -230,7 +225,7 @@ async def test_a_part_that_leaves_a_gap_ends_in_recompute():
         await pair.sender.send(Route(pair.address, "chat"), part("a", 0, 4), "layout")
         with pytest.raises(TransferError, match="does not continue"):
             await pair.sender.send(Route(pair.address, "chat"), part("a", 5, None), "layout")
-        await eventually(lambda: pair.delivered == {"a": None} and not pair.inbox.parts("a"))
+        await until(lambda: pair.delivered == {"a": None} and not pair.inbox.parts("a"))
 
 
 @pytest.mark.parametrize(("codec_bytes_per_s", "packs"), [(1e15, True), (1, False)])

@@ -12,7 +12,8 @@ import pytest
 from engine import wire
 from engine.messages import Abort, Recompute
 from engine.reports import WorkerInfo
-from tests.support.workers import WorkerProcess, eventually, new_engine, prompt, run, submit
+from tests.support.waiting import eventually
+from tests.support.workers import WorkerProcess, new_engine, prompt, run, submit
 
 BLOCK_BYTES = 2 * 2 * 64 * 16 * 4  # layers, k and v, head size, tokens, fp32
 BLOCKS = 512

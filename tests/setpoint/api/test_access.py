@@ -8,7 +8,8 @@ import httpx
 import pytest
 
 from setpoint import ApiError, Client
-from tests.support.server import TOKEN, document, eventually
+from tests.support.server import TOKEN, document
+from tests.support.waiting import eventually
 
 ROLES = ["viewer", "operator", "admin"]
 LEAST_ROLE = {

@@ -15,7 +15,7 @@ from setpoint.credentials import Credentials
 from setpoint.exposure import InferenceKeys
 from setpoint.serve import _answering
 from setpoint.store import Store
-from tests.support.server import eventually
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from setpoint import ApiError
-from tests.support.server import document, eventually
+from tests.support.server import document
+from tests.support.waiting import eventually
 
 
 def names(client):

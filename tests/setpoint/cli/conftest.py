@@ -1,11 +1,11 @@
 import io
 import json
-import socket
 from typing import NamedTuple
 
 import pytest
 
 from setpoint.cli.app import run
+from setpoint.machine import free_port
 
 
 class Ran(NamedTuple):
@@ -18,18 +18,8 @@ class Ran(NamedTuple):
         return json.loads(self.out)
 
 
-@pytest.fixture(scope="session")
-def free_port():
-    def free_port():
-        with socket.socket() as bound:
-            bound.bind(("127.0.0.1", 0))
-            return bound.getsockname()[1]
-
-    return free_port
-
-
 @pytest.fixture
-def cli(capsys, monkeypatch, tmp_path, free_port):
+def cli(capsys, monkeypatch, tmp_path):
     """Runs a command in a folder of its own. Unless a test names a server, there is none."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SETPOINT_URL", f"http://127.0.0.1:{free_port()}")

@@ -11,7 +11,8 @@ import trustme
 
 from engine.tls import Certificate
 from tests.support.listener import listening
-from tests.support.server import NO_WORKERS, TOKEN, Server, document, eventually
+from tests.support.server import NO_WORKERS, TOKEN, Server, document
+from tests.support.waiting import eventually
 
 SECRETS = {"CHAT_KEY": "the-chat-key", "HOOK_SECRET": "the-hooks-secret"}
 

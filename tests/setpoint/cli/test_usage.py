@@ -6,7 +6,8 @@ import io
 import httpx
 import pytest
 
-from tests.support.server import TOKEN, Server, eventually
+from tests.support.server import TOKEN, Server
+from tests.support.waiting import eventually
 from tests.support.workers import prompt, write_tiny_model
 
 CLUSTER = """

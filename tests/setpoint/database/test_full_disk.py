@@ -14,7 +14,8 @@ from planner.plan import Plan
 from setpoint import ApiError, Client
 from setpoint.database.errors import StoreError
 from setpoint.store import Store
-from tests.support.server import TOKEN, Server, document, eventually
+from tests.support.server import TOKEN, Server, document
+from tests.support.waiting import eventually
 
 MOUNT = 'mount -t tmpfs -o size=4m,mode=700 none "$0" && exec "$@"'
 

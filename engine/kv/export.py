@@ -1,0 +1,36 @@
+"""A prefill worker's KV, taken off the device in parts while the rest of the prompt is still computed."""
+
+from typing import NamedTuple
+
+from engine.knobs import BLOCK_TOKENS
+from engine.kv.keys import blocks_for
+from engine.kv.parcel import Parcel
+from engine.messages import Submit
+from engine.model.model import Model
+from engine.model.span import Span
+from engine.scheduler.sequence import Sequence
+
+LEAST_PART_BLOCKS = 4  # a smaller one is not worth an exchange, and waits for the next step
+
+
+class Prefilled(NamedTuple):
+    """KV of a request with `send_to`, ready to be sent. With the last part it is done here, and holds no blocks."""
+
+    request: Submit
+    parcel: Parcel
+    formats_key: str
+    cached_tokens: int
+
+
+def next_part(model: Model, sequence: Sequence, span: Span, formats_key: str) -> Prefilled | None:
+    """What has been computed and not sent yet, which then counts as sent."""
+    more, first = not sequence.finish, sequence.sent_blocks
+    tokens = sequence.published * BLOCK_TOKENS if more else len(sequence.request.prompt) - 1
+    blocks = span.blocks[first : blocks_for(tokens)]
+    if more and len(blocks) < LEAST_PART_BLOCKS:
+        return None
+    sequence.sent_blocks += len(blocks)
+    data = model.read_blocks(blocks or [0]).numpy()[: len(blocks)]
+    keys, positions = sequence.chain.cover(sequence.tokens, tokens), range(first * BLOCK_TOKENS, tokens)
+    parcel = Parcel(sequence.id, keys, positions, data, more=more)
+    return Prefilled(sequence.request, parcel, formats_key, sequence.cached_tokens or 0)
