@@ -13,10 +13,12 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+import msgspec
 import uvloop
 
 from engine import heap, logs
 from engine.checkpoint import ModelError, fetch
+from engine.external.server import Address
 from engine.gateway import limits
 from engine.gateway.keys import Keys
 from engine.gateway.orders import Orders
@@ -41,6 +43,7 @@ def main() -> None:
     workers = [Worker(path) for path in options.worker]
     planner_key = os.environ.get("SETPOINT_PLANNER_KEY")
     gateway = Gateway(options.model_name or options.model, orders, workers, planner_key, Keys(options.keys))
+    gateway.pool.addresses = [(each, os.environ.get(each.api_key_env or "", "").strip()) for each in options.external]
     gateway.recorder = _recorder(options.record_trace) if options.record_trace else None
     heap.trim()
     gc.freeze()  # or every full collection walks all the modules, while every stream waits
@@ -69,6 +72,8 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--tls-key", type=Path)
     parser.add_argument("--control", type=Path, required=True, help="the socket for the control plane's calls")
     parser.add_argument("--worker", type=Path, nargs="*", action="extend", default=[], help="workers' request sockets")
+    address = msgspec.json.Decoder(Address).decode
+    parser.add_argument("--external", type=address, action="append", default=[], metavar="JSON", help="a worker by URL")
     parser.add_argument("--record-trace", type=Path, metavar="FILE", help="append the traffic, without its text")
     return parser.parse_args()
 

@@ -135,7 +135,8 @@ class ChatBody(Body, kw_only=True):
         return (self.top_logprobs or 0) if self.logprobs else None
 
 
-B = TypeVar("B", bound=Body)
+UNSUPPORTED = ("logit_bias", "suffix", "echo")  # by embedded workers; an external one may take them
+B = TypeVar("B")
 
 _TOO_DEEP = f"the body's JSON is nested more than {limits.JSON_DEPTH} deep"
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))

@@ -11,7 +11,7 @@ from engine.gateway.errors import ApiError
 from engine.gateway.generation import Generation
 from engine.gateway.replies import Reply
 
-_EVENT_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+EVENT_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 _LONGEST_RETRY_S = 86400
 
 
@@ -34,13 +34,13 @@ async def send_whole(request: web.Request, generation: Generation, reply: Reply)
         raise generation.error
     body = encode(reply.whole(pieces, generation.meter))
     response = web.StreamResponse(headers={"Content-Type": "application/json", "Content-Length": str(len(body))})
-    await _write(request, response, body, last=True)
+    await write(request, response, body, last=True)
     return response
 
 
 async def send_stream(request: web.Request, generation: Generation, reply: Reply, usage: bool) -> web.StreamResponse:
     """Even the headers wait for the first token, so whatever goes wrong before it still gets its own status."""
-    response = web.StreamResponse(headers=_EVENT_HEADERS)
+    response = web.StreamResponse(headers=EVENT_HEADERS)
     while True:
         pieces = await generation.take()
         last, error = generation.ended, generation.error
@@ -53,13 +53,13 @@ async def send_stream(request: web.Request, generation: Generation, reply: Reply
             events.append(reply.usage_chunk(generation.meter))
         data = b"".join([b"data: %b\n\n" % encode(event) for event in events])
         if last:
-            await _write(request, response, data + b"data: [DONE]\n\n", last=True)
+            await write(request, response, data + b"data: [DONE]\n\n", last=True)
             return response
         if data:
-            await _write(request, response, data, last=False)
+            await write(request, response, data, last=False)
 
 
-async def _write(request: web.Request, response: web.StreamResponse, data: bytes, last: bool) -> None:
+async def write(request: web.Request, response: web.StreamResponse, data: bytes, last: bool) -> None:
     """Raises ConnectionError if the client has gone, or has stopped reading."""
     if not response.prepared:
         await response.prepare(request)

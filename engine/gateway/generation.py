@@ -75,7 +75,8 @@ class Generation:
     def fail(self, error: ApiError) -> None:
         if not self.ended:
             self.abort()
-            self.meter.close(error.fate)
+            if self.meter.output_tokens:  # or an external worker may yet serve it
+                self.meter.close(error.fate)
             self.error, self.ended = error, True
             self._news.set()
 

@@ -57,11 +57,20 @@ class Meter:
         self._closed = False
 
     def start(self, prompt_tokens: int, max_tokens: int) -> None:
-        """The request is valid and goes to a worker."""
+        """The request is valid and goes to a worker, or to another one."""
         self.prompt_tokens, self._max_tokens = prompt_tokens, max_tokens
-        self._counts().arrived += 1
-        self._ledger.running.add(self)
-        self._metrics.in_flight.inc()
+        if self not in self._ledger.running:
+            self._counts().arrived += 1
+            self._ledger.running.add(self)
+            self._metrics.in_flight.inc()
+
+    def recount(self, prompt_tokens: int, output_tokens: int) -> None:
+        """By an external server's own count: the prompt's was a guess, and one event may hold several tokens."""
+        unseen = max(output_tokens - self.output_tokens, 0)
+        self.prompt_tokens = prompt_tokens
+        self.output_tokens += unseen
+        self._ledger.entry(self.traffic_class, time.monotonic()).counts.output_tokens += unseen
+        self._metrics.output_tokens.inc(unseen)
 
     def prompt(self, tokens: int, cached: int) -> None:
         """Both at once, so that their ratio is the hit rate at any moment."""

@@ -9,7 +9,6 @@ from pathlib import Path
 from threading import Semaphore
 
 from engine.gateway.ledger import Meter
-from engine.gateway.orders import Order
 from engine.gateway.prefixes import block_ids
 from engine.knobs import BLOCK_TOKENS, PLANNER_CLASS
 
@@ -28,23 +27,23 @@ class Recorder:
         self._failing = False
         self._append(b"")
 
-    def add(self, order: Order, meter: Meter) -> None:
+    def add(self, tenant: str, prompts: list[list[int]], n: int, meter: Meter) -> None:
         """Of a request that has ended, well or not. Nothing here waits for the disk."""
         if meter.traffic_class != PLANNER_CLASS and self._room.acquire(blocking=False):
             arrived_ms = round(1000 * (time.time() - time.monotonic() + meter.arrived_at))
-            self._thread.submit(self._record, order, meter, arrived_ms)
+            self._thread.submit(self._record, tenant, prompts, n, meter, arrived_ms)
 
-    def _record(self, order: Order, meter: Meter, arrived_ms: int) -> None:
+    def _record(self, tenant: str, prompts: list[list[int]], n: int, meter: Meter, arrived_ms: int) -> None:
         rows = (
             {
                 "timestamp": arrived_ms,
                 "class": meter.traffic_class,
                 "input_length": len(prompt),
-                "output_length": meter.output_tokens // (len(order.prompts) * order.n),
+                "output_length": meter.output_tokens // (len(prompts) * n),
                 "block_size": BLOCK_TOKENS,
-                "hash_ids": block_ids(self._secret, order.tenant, prompt),
+                "hash_ids": block_ids(self._secret, tenant, prompt),
             }
-            for prompt in order.prompts
+            for prompt in prompts
         )
         try:
             self._append("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows).encode())

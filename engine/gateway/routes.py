@@ -22,7 +22,7 @@ def application(gateway: Gateway) -> web.Application:
 
     def model_card() -> dict[str, object]:
         card = {"id": gateway.model_name, "object": "model", "created": started, "owned_by": "setpoint"}
-        return card | {"max_model_len": gateway.router.context_tokens()}
+        return card | {"max_model_len": gateway.pool.context_tokens()}
 
     async def completions(request: web.Request) -> web.StreamResponse:
         return await gateway.complete(request, CompletionBody)
@@ -32,19 +32,22 @@ def application(gateway: Gateway) -> web.Application:
 
     async def models(request: web.Request) -> web.Response:
         gateway.authenticate(request)
-        return json_response({"object": "list", "data": [model_card()] if gateway.router.workers else []})
+        return json_response({"object": "list", "data": [model_card()] if gateway.has_workers else []})
 
     async def model(request: web.Request) -> web.Response:
         gateway.authenticate(request)
-        if not gateway.router.workers:
+        if not gateway.has_workers:
             raise web.HTTPNotFound
         return json_response(model_card())
 
     async def health(_: web.Request) -> web.Response:
         missing = [worker.name for worker in gateway.router.workers if worker.info is None]
-        stranded = missing and gateway.router.context_tokens() is None  # a balancer keeps a gateway that can serve
+        out = [worker.name for worker in gateway.pool.workers if worker not in gateway.pool.ready]
+        serves = gateway.pool.ready or gateway.router.context_tokens()  # a balancer keeps a gateway that can
+        stranded = (missing or out) and not serves
         status = "draining" if gateway.draining else "waiting for workers" if stranded else "ok"
-        return json_response({"status": status, "missing_workers": missing}, 200 if status == "ok" else 503)
+        body = {"status": status, "missing_workers": missing} | ({"external_workers_out": out} if out else {})
+        return json_response(body, 200 if status == "ok" else 503)
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=gateway.metrics.exposition(), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -34,6 +34,7 @@ async def serving(
         stack.callback(calls.close)
         for worker in gateway.router.workers:
             stack.callback(asyncio.create_task(worker.keep_connected()).cancel)
+        await stack.enter_async_context(gateway.pool.running(gateway.model_name))
         runner = web.AppRunner(
             application(gateway),
             handler_cancellation=True,

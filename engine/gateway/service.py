@@ -4,13 +4,17 @@ import asyncio
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from aiohttp import web
 
+from engine.external.errand import CHAT, COMPLETIONS, Errand
+from engine.external.pool import Pool, Serve
+from engine.external.call import Verbatim
 from engine.gateway import limits
 from engine.gateway.admission import Gates
-from engine.gateway.bodies import ChatBody, CompletionBody, read_body
+from engine.gateway.bodies import UNSUPPORTED, ChatBody, CompletionBody, read_body
 from engine.gateway.classes import Classifier
 from engine.gateway.delivery import error_response, send_stream, send_whole
 from engine.gateway.errors import ApiError, Fate, invalid, unavailable
@@ -48,11 +52,16 @@ class Gateway:
         self._orders = orders
         self._lease = lease = Lease(GatewayKnobs())
         self.router = Router(workers, lambda: lease.value)
+        self.pool = Pool(self.router, lambda: lease.value)
         self._classifier = Classifier(lambda: lease.value, planner_key, keys or Keys())
         self._gates = Gates(lambda: lease.value)
         self._ledger = Ledger()
         self._generations: set[Generation] = set()
         self._threads = ThreadPoolExecutor(2, "tokenize")
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self.router.workers or self.pool.workers)
 
     def knobs(self) -> dict[str, Any]:
         return self._lease.value.model_dump()
@@ -77,6 +86,7 @@ class Gateway:
             await asyncio.sleep(_DRAIN_POLL_S)
         for generation in self._generations:
             generation.fail(_shutting_down())
+        self.pool.fail(_shutting_down())
 
     def authenticate(self, request: web.Request) -> Holder | None:
         return self._classifier.holder(request.headers)
@@ -89,14 +99,15 @@ class Gateway:
         fate: Fate = "invalid"  # until its body has come, a client that leaves has not waited for us
         try:
             data = await _receive(request)
-            body = read_body(data, kind)
-            if holder:  # no key may learn from the cache what another has sent
-                body.cache_salt = f"{holder.tenant}/{body.cache_salt or ''}"
+            serve = self._read(request, data, kind, holder, meter)
             fate = "hung_up"
             if self.draining:
                 raise _shutting_down()
             with self._gates.admit(traffic_class, arrived_at) as pacer:
-                return await self._serve(request, body, len(data), meter, pacer)
+                return await serve(pacer)
+        except Verbatim as error:
+            fate = error.fate
+            return web.Response(body=error.data, status=error.status, headers=error.headers)
         except ApiError as error:
             fate = error.fate
             return error_response(error)
@@ -107,6 +118,26 @@ class Gateway:
             raise
         finally:
             meter.close(fate)
+
+    def _read(
+        self, request: web.Request, data: bytes, kind: type[ChatBody | CompletionBody], holder: Holder | None, meter: Meter
+    ) -> Serve:
+        """Raises an ApiError if no worker could take such a body."""
+        embedded = None
+        if self.router.workers or not self.pool.workers:
+            try:
+                body = read_body(data, kind)
+                if holder:  # no key may learn from the cache what another has sent
+                    body.cache_salt = f"{holder.tenant}/{body.cache_salt or ''}"
+                embedded = partial(self._serve, request, body, len(data), meter)
+            except ApiError as error:
+                if not (self.pool.workers and error.param in UNSUPPORTED):
+                    raise
+        if embedded and not self.pool.workers:
+            return embedded
+        path, tenant = CHAT if kind is ChatBody else COMPLETIONS, holder.tenant if holder else None
+        errand = Errand(path, read_body(data, dict), tenant, self.pool.secret)
+        return partial(self.pool.serve, request, errand, meter, None if errand.has_media else embedded, self.recorder)
 
     async def _serve(
         self, request: web.Request, body: ChatBody | CompletionBody, size_bytes: int, meter: Meter, pacer: Pacer
@@ -132,7 +163,7 @@ class Gateway:
             generation.abort()  # a hang-up cancels this task, and so arrives here
             self._generations.remove(generation)
             if self.recorder:
-                self.recorder.add(order, meter)
+                self.recorder.add(order.tenant, order.prompts, order.n, meter)
 
     async def _order(self, orders: Orders, body: ChatBody | CompletionBody, size_bytes: int, context: int) -> Order:
         has_schema = body.response_format or (isinstance(body, ChatBody) and body.tool_choice)

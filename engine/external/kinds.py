@@ -1,0 +1,92 @@
+"""What each engine calls things, and which knobs it has. docs/other-engines.md has the same tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from engine.knobs import WorkerKnobs
+
+LIVE_KNOBS = ("priority", "chunk", "max_running", "floor")  # of a class; the gateway holds them
+
+
+class ExternalKnobs(WorkerKnobs):
+    """Of these, only a class's `LIVE_KNOBS` exist. The two limits below only bound the search for those."""
+
+    token_budget: int = 4096
+    max_running: int = 1024
+
+    @staticmethod
+    def has(knob: str) -> bool:
+        scope, _, name = knob.rpartition(".")
+        return bool(scope) and name in LIVE_KNOBS
+
+
+@dataclass(frozen=True)
+class Kind:
+    restart_knobs: Mapping[str, str]  # the flags that set each, with {} for its value
+    max_running: int  # assumed where neither the server nor the cluster file says
+    token_budget: int
+    metrics: Mapping[str, str]  # by the field of `ServerLoad`; `hits` and `queries` are counters
+    metrics_flag: str  # without which it shows none
+    cached_flag: str  # without which its answers don't count cached tokens
+    priority_sign: int  # 1 if the higher value wins, -1 if the lower, 0 if requests have no such field
+    salts: bool  # it keeps the prefixes of different `cache_salt`s apart
+
+    @property
+    def flags_to_measure(self) -> list[str]:
+        return [flag for flag in (self.metrics_flag, self.cached_flag) if flag]
+
+    def flags(self, knob: str, value: object = None) -> list[str]:
+        return [word.replace("{}", str(value)) for word in self.restart_knobs[knob].split()]
+
+
+KINDS = {
+    "llama.cpp": Kind(
+        restart_knobs={"max_running": "--parallel {}", "token_budget": "--batch-size {}"},
+        max_running=4,
+        token_budget=2048,
+        metrics={"running": "llamacpp:requests_processing", "waiting": "llamacpp:requests_deferred"},
+        metrics_flag="--metrics",
+        cached_flag="",
+        priority_sign=0,
+        salts=False,
+    ),
+    "vllm": Kind(
+        restart_knobs={
+            "max_running": "--max-num-seqs {}",
+            "token_budget": "--max-num-batched-tokens {}",
+            "priority": "--scheduling-policy priority",
+        },
+        max_running=256,
+        token_budget=2048,
+        metrics={
+            "running": "vllm:num_requests_running",
+            "waiting": "vllm:num_requests_waiting",
+            "kv_used": "vllm:kv_cache_usage_perc",
+            "hits": "vllm:prefix_cache_hits_total",
+            "queries": "vllm:prefix_cache_queries_total",
+        },
+        metrics_flag="",
+        cached_flag="--enable-prompt-tokens-details",
+        priority_sign=-1,
+        salts=True,
+    ),
+    "sglang": Kind(
+        restart_knobs={
+            "max_running": "--max-running-requests {}",
+            "token_budget": "--chunked-prefill-size {}",
+            "priority": "--enable-priority-scheduling",
+        },
+        max_running=256,
+        token_budget=8192,
+        metrics={
+            "running": "sglang:num_running_reqs",
+            "waiting": "sglang:num_queue_reqs",
+            "kv_used": "sglang:token_usage",
+            "hit_rate": "sglang:cache_hit_rate",
+        },
+        metrics_flag="--enable-metrics",
+        cached_flag="--enable-cache-report",
+        priority_sign=1,
+        salts=True,
+    ),
+}

@@ -1,0 +1,107 @@
+"""Keeps track of one external server: whether it is up, how it was started, how fast it is, and its own metrics."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable
+from itertools import count
+from pathlib import Path
+from statistics import fmean
+
+import msgspec
+
+from engine.external.probe import Findings, probe
+from engine.external.reports import ServerLoad
+from engine.external.server import Fault, Server, Settings
+
+CHECK_S = 1.0
+FAILED_CHECKS = 2  # in a row, take it out
+_SETTINGS_EVERY = 30  # checks; it may have been restarted with other flags between two
+_SCRAPE_S, _RESCRAPE_S = 2.0, 30.0
+log = logging.getLogger(__name__)
+
+
+class Monitor:
+    """`changed` is called when it comes up, and after every check that finds it out."""
+
+    def __init__(self, server: Server, changed: Callable[[], None]) -> None:
+        self.fault: str | None = "it has not been asked yet"
+        self.measuring = False
+        self.looked = asyncio.Event()  # it has been measured, or found to be down
+        self.settings, self.findings = Settings(), Findings()
+        self.load: ServerLoad | None = None
+        self.shows_metrics: bool | None = None
+        self._server, self._changed = server, changed
+        self._counters = (0.0, 0.0)
+        self._kept = Path(server.address.control).with_suffix(".timed")  # so that a crash costs no new probe
+        with contextlib.suppress(OSError, msgspec.DecodeError):
+            url, settings, findings = msgspec.json.decode(self._kept.read_bytes(), type=tuple[str, Settings, Findings])
+            if url == server.url:
+                self.settings, self.findings = settings, findings
+
+    @property
+    def model(self) -> str:
+        return self.settings.models[0]
+
+    def take_out(self, fault: str) -> None:
+        if fault != self.fault:
+            log.warning("worker %s is out: %s", self._server.address.name, fault)
+        self.fault, self.load = fault, None
+        self._changed()
+
+    async def run(self) -> None:
+        try:
+            await asyncio.gather(self._check(), self._scrape())
+        finally:
+            self._kept.unlink(missing_ok=True)
+
+    async def _check(self) -> None:
+        failures = 0
+        for number in count():
+            try:
+                await (self._meet() if self.fault or not number % _SETTINGS_EVERY else self._server.check_health())
+                failures = 0
+            except Exception as error:  # whatever it answers, it is asked again
+                failures += 1
+                if self.fault or failures >= FAILED_CHECKS:
+                    self.take_out(str(error) if isinstance(error, Fault) else f"its answer caused {type(error).__name__}")
+            self.looked.set()
+            await asyncio.sleep(CHECK_S)
+
+    async def _meet(self) -> None:
+        """While it is measured, requests wait for it or go elsewhere."""
+        settings = await self._server.settings()
+        await self._server.check_health()
+        new = settings != self.settings or (self.fault and not self.findings.steps)
+        self.settings, self.fault, self.measuring = settings, None, bool(new)
+        try:
+            if new:
+                seats = self._server.address.max_running or settings.max_running or self._server.kind.max_running
+                self.findings = await probe(self._server, self.model, seats, settings.context_tokens)
+                with contextlib.suppress(OSError):
+                    self._kept.write_bytes(msgspec.json.encode((self._server.url, settings, self.findings)))
+        finally:
+            self.measuring = False
+            self._changed()
+
+    async def _scrape(self) -> None:
+        await self.looked.wait()
+        while True:
+            if not self.fault:
+                try:
+                    gauges = await self._server.gauges()
+                    self.shows_metrics, self.load = bool(gauges), self._read(gauges) if gauges else None
+                except Fault:
+                    self.load = None
+            await asyncio.sleep(_RESCRAPE_S if self.shows_metrics is False else _SCRAPE_S)
+
+    def _read(self, gauges: dict[str, list[float]]) -> ServerLoad:
+        running, waiting = (round(sum(gauges[name])) if gauges.get(name) else None for name in ("running", "waiting"))
+        kv_used, hit_rate = (fmean(gauges[name]) if gauges.get(name) else None for name in ("kv_used", "hit_rate"))
+        before, self._counters = self._counters, (sum(gauges.get("hits", ())), sum(gauges.get("queries", ())))
+        hits, queries = (now - then for now, then in zip(self._counters, before, strict=True))
+        if queries > 0 and hits >= 0:
+            hit_rate = hits / queries
+        elif "queries" in gauges and self.load:
+            hit_rate = self.load.hit_rate
+        return ServerLoad(running, waiting, kv_used, hit_rate)

@@ -1,0 +1,116 @@
+"""Times a server that nobody else is using, with a few made-up requests."""
+
+import asyncio
+import contextlib
+import random
+import statistics
+import time
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+import aiohttp
+
+from engine.external.errand import COMPLETIONS
+from engine.external.events import Json, Usage, read_events, says_something, usage_of
+from engine.external.server import Server
+from engine.reports import StepSample
+
+BUDGET_S = 15.0
+_PROMPT_WORDS = (4, 16, 64, 256, 1024)
+_LONG_STEP_S = 0.4  # the next prompt would take four times as long
+_BATCHES = (1, 4, 16)
+_OUTPUT_TOKENS = 8
+_TEXT = "the of and to in that it for on with as at by from this but not are have one all time year day house water"
+
+
+@dataclass
+class Findings:
+    steps: list[StepSample] = field(default_factory=list)
+    takes_priority: bool = False
+    counts_cached: bool = False
+    reuses_prefixes: bool = False
+
+
+class _Timed(NamedTuple):
+    ttft_s: float
+    gaps_s: list[float]
+    usage: Usage
+
+
+class _Refused(Exception):
+    pass
+
+
+async def probe(server: Server, model: str, seats: int, context_tokens: int | None) -> Findings:
+    """Whatever it has found when its time is up, or the server fails."""
+    found = Findings()
+    with contextlib.suppress(TimeoutError, aiohttp.ClientError, _Refused):
+        async with asyncio.timeout(BUDGET_S):
+            await _features(server, model, found)
+            await _decode(server, model, found, 1)
+            for words in _PROMPT_WORDS:
+                if 2 * words > (context_tokens or 2**31) or await _prefill(server, model, found, words) > _LONG_STEP_S:
+                    break
+            for batch in sorted({min(batch, seats) for batch in _BATCHES} - {1}):
+                await _decode(server, model, found, batch)
+    return found
+
+
+async def _features(server: Server, model: str, found: Findings) -> None:
+    """These also warm it up."""
+    prompt = _prompt(48)
+    first = await _send(server, {"model": model, "prompt": prompt, "max_tokens": 1})
+    again = await _send(server, {"model": model, "prompt": f"{prompt} day", "max_tokens": 1})
+    found.counts_cached = again.usage.cached_tokens is not None
+    found.reuses_prefixes = (again.usage.cached_tokens or 0) > first.usage.prompt_tokens / 2
+    if server.kind.priority_sign:
+        with contextlib.suppress(_Refused):
+            await _send(server, {"model": model, "prompt": prompt, "max_tokens": 1, "priority": 1})
+            found.takes_priority = True
+
+
+async def _prefill(server: Server, model: str, found: Findings, words: int) -> float:
+    """The faster of two, since whatever else the machine does only adds time."""
+    tries = [await _send(server, {"model": model, "prompt": _prompt(words), "max_tokens": 1}) for _ in range(2)]
+    seconds, _, usage = min(tries)
+    tokens = max(usage.prompt_tokens - (usage.cached_tokens or 0), 1)
+    found.steps.append(StepSample(1, tokens, tokens * (tokens + 1) // 2, seconds))
+    return seconds
+
+
+async def _decode(server: Server, model: str, found: Findings, batch: int) -> None:
+    bodies = [{"model": model, "prompt": _prompt(2), "max_tokens": _OUTPUT_TOKENS} for _ in range(batch)]
+    tasks = [asyncio.ensure_future(_send(server, body)) for body in bodies]
+    try:
+        answers = await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+    if gaps := [gap for answer in answers for gap in answer.gaps_s]:
+        attended = sum(answer.usage.prompt_tokens + _OUTPUT_TOKENS // 2 for answer in answers)
+        found.steps.append(StepSample(batch, batch, attended, max(statistics.median(gaps), 1e-5)))
+
+
+def _prompt(words: int) -> str:
+    """It starts like no other, so that no cache helps."""
+    return " ".join([str(random.randrange(100, 1000)), *random.choices(_TEXT.split(), k=words - 1)])
+
+
+async def _send(server: Server, body: Json) -> _Timed:
+    body |= {"stream": True, "stream_options": {"include_usage": True}, "ignore_eos": True, "temperature": 0}
+    started, times, usage = time.monotonic(), list[float](), None
+    async with await server.post(COMPLETIONS, body) as response:
+        if response.status != 200:
+            raise _Refused
+        async for events in read_events(response):
+            for event in events:
+                usage = usage_of(event.data) or usage
+                if event.error_status:
+                    raise _Refused
+                if any(says_something(choice) or not times for choice in event.choices):
+                    times.append(time.monotonic())
+    if not times:
+        raise _Refused
+    usage = usage or Usage(len(body["prompt"].split()), None, len(times))
+    return _Timed(times[0] - started, [later - earlier for earlier, later in pairwise(times)], usage)

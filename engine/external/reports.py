@@ -1,0 +1,25 @@
+"""What the control plane is told of an external server, beside what every worker reports."""
+
+from msgspec import Struct
+
+
+class ServerInfo(Struct, frozen=True):
+    engine: str
+    url: str
+    fault: str | None  # why it is out
+    measured: bool  # until then, its profile is empty of meaning
+    max_running: int
+    token_budget: int
+    assumed: tuple[str, ...]  # of those two, the ones that nobody has stated
+    by_priority: bool | None  # None: it takes the field, and does not say whether it goes by it
+    slices: bool  # long prompts can be sent ahead in slices
+    counts_cached: bool
+
+
+class ServerLoad(Struct, frozen=True):
+    """From its own metrics, so with the requests that do not come through the gateway."""
+
+    running: int | None = None
+    waiting: int | None = None
+    kv_used: float | None = None
+    hit_rate: float | None = None

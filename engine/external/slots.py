@@ -1,0 +1,69 @@
+"""Chunked prefill for llama.cpp, from outside: a long prompt is sent ahead in slices, which its slot's cache keeps.
+
+Between two slices the slot looks idle, and the server would give it to whoever comes. So while any class has its
+prompts sliced, the gateway chooses the slot of every request.
+"""
+
+from dataclasses import dataclass, field
+from itertools import takewhile
+
+from engine.external.errand import CHAT, Errand
+from engine.external.server import Server
+
+
+@dataclass(eq=False)
+class Slot:
+    number: int
+    blocks: list[int] = field(default_factory=list)  # of the last prompt in it
+    tokens: list[int] = field(default_factory=list)  # the same, if it was tokenized, and as far as it was computed
+
+
+class Slots:
+    def __init__(self, count: int) -> None:
+        self._all = [Slot(number) for number in range(count)]
+        self._free = list(self._all)  # the longest unused first
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def take(self, blocks: list[int]) -> Slot | None:
+        """The one that spares the most, unless it would lose more than it spares; else the longest unused."""
+        if not self._free:
+            return None
+        slot = max(self._free, key=lambda each: common(each.blocks, blocks))
+        slot = slot if 2 * common(slot.blocks, blocks) > len(slot.blocks) else self._free[0]
+        self._free.remove(slot)
+        slot.blocks = blocks
+        return slot
+
+    def give_back(self, slot: Slot) -> None:
+        if slot in self._all:
+            self._free.append(slot)
+
+    def forget(self) -> None:
+        """A request has gone to a slot of the server's choice."""
+        for slot in self._free:
+            slot.blocks, slot.tokens = [], []
+
+
+def common(one: list[int], other: list[int]) -> int:
+    return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
+
+
+def can_slice(errand: Errand) -> bool:
+    """An adapter or an image would not be in the slices, and then nothing of them could be used."""
+    body = errand.body
+    return errand.sequences == 1 and not (errand.has_media or body.get("lora") or body.get("cache_prompt") is False)
+
+
+async def tokenize(server: Server, errand: Errand, model: str) -> list[int]:
+    """The prompt as the server will read it. Empty if it does not say."""
+    prompt = errand.body.get("prompt")
+    if errand.path == CHAT:
+        prompt = (await server.ask("/apply-template", errand.body | {"model": model})).get("prompt")
+    if isinstance(prompt, list) and len(prompt) == 1 and not isinstance(prompt[0], int):
+        prompt = prompt[0]
+    if isinstance(prompt, str):
+        question = {"model": model, "content": prompt, "add_special": True, "parse_special": True}
+        prompt = (await server.ask("/tokenize", question)).get("tokens")
+    return prompt if isinstance(prompt, list) and set(map(type, prompt)) == {int} else []

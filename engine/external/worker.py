@@ -1,0 +1,146 @@
+"""One external worker in the gateway: its knobs, its queue, and what its requests have shown of it."""
+
+import asyncio
+import time
+from collections import Counter
+from typing import Protocol
+
+from engine.external.errand import Errand
+from engine.external.events import Json, Usage
+from engine.external.kinds import ExternalKnobs
+from engine.external.monitor import Monitor
+from engine.external.server import Address, Server
+from engine.external.slots import Slots
+from engine.external.steps import StepWatch
+from engine.external.turns import Ticket, Turns
+from engine.gateway import limits
+from engine.gateway.errors import ApiError, unavailable
+from engine.gateway.prefixes import MOST_INDEXED, PrefixIndex
+from engine.knobs import BLOCK_TOKENS, ClassKnobs
+from engine.lease import Lease
+
+SILENCE_S = 10.0  # after which a request ends, if its server is out
+_SHORT_UNITS = 64  # the tokens of a shorter prompt are mostly the template's
+_LEARNING = 0.2
+_FIRST_TOKEN_S = 0.001
+_PLAIN = ClassKnobs()
+
+
+class Guest(Protocol):
+    heard_at: float | None  # from the server; None until something has been sent to it
+
+    def fail(self, error: ApiError) -> None: ...
+
+
+class ExternalWorker:
+    """Make it inside the event loop."""
+
+    def __init__(self, address: Address, key: str | None, cluster_model: str) -> None:
+        self.name, self.server = address.name, Server(address, key)
+        self.lease = Lease(ExternalKnobs())
+        self.monitor = Monitor(self.server, self._on_change)
+        self.turns = Turns(lambda name: self.lease.value.of(name))
+        self.steps, self.prefixes, self.slots = StepWatch(), PrefixIndex(), Slots(0)
+        self.guests: set[Guest] = set()
+        self.counts: Counter[str] = Counter()  # since the last report
+        self._cluster_model = cluster_model
+        self._granted: dict[Ticket, asyncio.Future[None]] = {}
+        self._rulers: dict[str, tuple[float, float]] = {}  # by route: the template's tokens, and those of each unit
+
+    @property
+    def seats(self) -> int | None:
+        """None if nobody says how many requests it runs at once. Then it keeps its own queue."""
+        return self.server.address.max_running or self.monitor.settings.max_running
+
+    @property
+    def can_slice(self) -> bool:
+        return self.server.address.engine == "llama.cpp" and self.monitor.findings.reuses_prefixes and bool(self.slots)
+
+    @property
+    def slicing(self) -> bool:
+        return self.can_slice and any(own.chunk < _PLAIN.chunk for own in self.lease.value.classes.values())
+
+    @property
+    def priority_sign(self) -> int:
+        """0 if requests are to carry none."""
+        stated = self.monitor.settings.priority_sign
+        return self.server.kind.priority_sign * self.monitor.findings.takes_priority if stated is None else stated
+
+    @property
+    def load(self) -> int:
+        """By its own count, if that is higher: others may use it too."""
+        own = self.monitor.load
+        return max(len(self.guests), (own.running or 0) + (own.waiting or 0) if own else 0)
+
+    @property
+    def token_s(self) -> float:
+        longest = max(self.monitor.findings.steps, key=lambda step: step.tokens, default=None)
+        return longest.seconds / longest.tokens if longest else _FIRST_TOKEN_S
+
+    def tokens_of(self, errand: Errand) -> int:
+        template, each = self._rulers.get(errand.path, (0, 1)) if errand.is_text else (0, 1)
+        return max(round(template + each * errand.size), 1)
+
+    def uncached(self, errand: Errand) -> int:
+        findings = self.monitor.findings
+        forgets = findings.counts_cached and not findings.reuses_prefixes
+        share = 0 if forgets else self.prefixes.match(errand.blocks) / max(errand.size, 1)
+        return max(round(self.tokens_of(errand) * (1 - share)), 1)
+
+    def remember(self, errand: Errand) -> None:
+        context = self.monitor.settings.context_tokens
+        self.prefixes.add(errand.blocks, context * self.seats // BLOCK_TOKENS if context and self.seats else MOST_INDEXED)
+
+    def learn(self, errand: Errand, usage: Usage) -> None:
+        self.counts.update(prompt_tokens=usage.prompt_tokens, cached_tokens=usage.cached_tokens or 0)
+        if errand.is_text and errand.sequences == 1 and not errand.has_media:
+            template, each = self._rulers.get(errand.path, (0, 1))
+            error = (usage.prompt_tokens - self.tokens_of(errand)) * (_LEARNING if errand.path in self._rulers else 1)
+            short = errand.size < _SHORT_UNITS
+            self._rulers[errand.path] = (template + error, each) if short else (template, each + error / errand.size)
+
+    def body_for(self, errand: Errand, traffic_class: str) -> Json:
+        """The client's own, but for what the gateway decides."""
+        body, models = dict(errand.body), self.monitor.settings.models
+        body["model"] = next(name for name in (body.get("model"), self._cluster_model, models[0]) if name in models)
+        body.pop("priority", None)  # or a client could outrank its class
+        if sign := self.priority_sign:
+            body["priority"] = sign * (self.lease.value.of(traffic_class).priority - _PLAIN.priority)
+        if errand.salt and self.server.kind.salts:
+            body["cache_salt"] = errand.salt
+        counts_unasked = errand.stream and self.server.address.engine == "llama.cpp"
+        if errand.watched and not counts_unasked:
+            options = body.get("stream_options") if errand.stream else None
+            options = options if isinstance(options, dict) else {}
+            body |= {"stream": True, "stream_options": options | {"include_usage": True}}
+        return body
+
+    async def turn(self, ticket: Ticket) -> None:
+        """Wait until a ticket that is in the queue has its grant."""
+        granted = self._granted[ticket] = asyncio.get_running_loop().create_future()
+        try:
+            self.admit()
+            await granted
+        finally:
+            del self._granted[ticket]
+
+    def admit(self) -> None:
+        """Call it whenever a ticket or a knob has changed."""
+        if not (self.monitor.fault or self.monitor.measuring):
+            for ticket in self.turns.due(self.seats or limits.OPEN_REQUESTS):
+                if not self._granted[ticket].done():
+                    self._granted[ticket].set_result(None)
+
+    def lost(self, cause: str) -> ApiError:
+        return unavailable(f"worker {self.name} was lost: {cause}; send the request again", "worker_lost")
+
+    def _on_change(self) -> None:
+        """A server that is out may still finish what it has begun."""
+        if fault := self.monitor.fault:
+            self.prefixes, silent_since = PrefixIndex(), time.monotonic() - SILENCE_S
+            for guest in list(self.guests):
+                if guest.heard_at is None or guest.heard_at < silent_since:
+                    guest.fail(self.lost(fault))
+        elif len(self.slots) != (count := self.monitor.settings.max_running or 0):
+            self.slots = Slots(count)
+        self.admit()
