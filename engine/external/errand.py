@@ -53,7 +53,9 @@ class Errand:
     def watched(self) -> bool:
         """Whether the server is asked for a stream. A whole answer would not show when its first token came."""
         body = self.body
-        unstreamable = any(body.get(field) for field in _NOT_IN_A_STREAM) or (body.get("tools") and body.get("logprobs"))
+        unstreamable = any(body.get(field) for field in _NOT_IN_A_STREAM) or (
+            body.get("tools") and body.get("logprobs")
+        )
         return self.stream or not unstreamable
 
 

@@ -8,7 +8,14 @@ import msgspec
 
 MOST_EVENT_BYTES = 16 * 2**20
 Json = dict[str, Any]
-_NAMES = ("role", "id", "type", "finish_reason", "stop_reason", "matched_stop")  # said once, or repeated; never in parts
+_NAMES = (
+    "role",
+    "id",
+    "type",
+    "finish_reason",
+    "stop_reason",
+    "matched_stop",
+)  # said once, or repeated; never in parts
 
 
 class Usage(NamedTuple):
@@ -110,7 +117,11 @@ def joined(events: list[Event]) -> Json:
             calls = [call for call in message.get("tool_calls") or () if isinstance(call, dict)]
             for call in calls:
                 call.pop("index", None)
-            choice["message"] = {"role": "assistant", **message, "content": message.get("content") or (None if calls else "")}
+            choice["message"] = {
+                "role": "assistant",
+                **message,
+                "content": message.get("content") or (None if calls else ""),
+            }
     if isinstance(name := whole.get("object"), str):
         whole["object"] = name.removesuffix(".chunk")
     return whole | {"choices": [choices[index] for index in sorted(choices)]}

@@ -41,7 +41,7 @@ class Kind:
 
 KINDS = {
     "llama.cpp": Kind(
-        restart_knobs={"max_running": "--parallel {}", "token_budget": "--batch-size {}"},
+        restart_knobs={"max_running": "--parallel {} --kv-unified", "token_budget": "--batch-size {}"},
         max_running=4,
         token_budget=2048,
         metrics={"running": "llamacpp:requests_processing", "waiting": "llamacpp:requests_deferred"},

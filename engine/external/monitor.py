@@ -64,7 +64,9 @@ class Monitor:
             except Exception as error:  # whatever it answers, it is asked again
                 failures += 1
                 if self.fault or failures >= FAILED_CHECKS:
-                    self.take_out(str(error) if isinstance(error, Fault) else f"its answer caused {type(error).__name__}")
+                    self.take_out(
+                        str(error) if isinstance(error, Fault) else f"its answer caused {type(error).__name__}"
+                    )
             self.looked.set()
             await asyncio.sleep(CHECK_S)
 

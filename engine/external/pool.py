@@ -88,7 +88,13 @@ class Pool:
             guest.fail(error)
 
     async def serve(
-        self, request: web.Request, errand: Errand, meter: Meter, embedded: Serve | None, recorder: Recorder | None, pacer: Pacer
+        self,
+        request: web.Request,
+        errand: Errand,
+        meter: Meter,
+        embedded: Serve | None,
+        recorder: Recorder | None,
+        pacer: Pacer,
     ) -> web.StreamResponse:
         """`embedded` serves it on the embedded workers, if they can. It is tried again only before its first token."""
         self._keyed |= errand.salt is not None and meter.traffic_class != PLANNER_CLASS
@@ -110,7 +116,9 @@ class Pool:
                     raise
                 failed[place] = error
         out = ", ".join(worker.name for worker in self.workers if worker.monitor.fault)
-        raise next(reversed(failed.values()), None) or unavailable(f"no worker that can serve this request is up; out: {out}", "no_worker")
+        raise next(reversed(failed.values()), None) or unavailable(
+            f"no worker that can serve this request is up; out: {out}", "no_worker"
+        )
 
     def _choose(
         self, errand: Errand, traffic_class: str, embeddable: bool, failed: dict[object, ApiError]
@@ -128,7 +136,9 @@ class Pool:
             return places[next(self._turns) % len(places)]
         if self._knobs().routing == "prefix":
             waits_s = [self._first_token_s(place, errand) for place in places]
-            places = [place for place, own_s in zip(places, waits_s, strict=True) if own_s <= _ABOUT_EQUAL * min(waits_s)]
+            places = [
+                place for place, own_s in zip(places, waits_s, strict=True) if own_s <= _ABOUT_EQUAL * min(waits_s)
+            ]
         return min(places, key=lambda place: place.load)
 
     @staticmethod

@@ -172,7 +172,9 @@ class Relay:
             if self._error and not self._meter.output_tokens:
                 raise self._error
             events, self._ready, last = self._ready, [], self._ended
-            data = b"".join([b"data: %b\n\n" % encode(each.data) if each.is_whole else each.raw + b"\n\n" for each in events])
+            data = b"".join(
+                [b"data: %b\n\n" % encode(each.data) if each.is_whole else each.raw + b"\n\n" for each in events]
+            )
             if error := self._error:
                 data += b"data: %b\n\n" % (error.data if isinstance(error, Verbatim) else encode(error.body()))
             if data or last:

@@ -125,7 +125,11 @@ class Server:
             slot = props.get("default_generation_settings")
             context = _size(slot.get("n_ctx")) if isinstance(slot, dict) else None
             return Settings(models, context, _size(props.get("total_slots")), priority_sign=0)
-        return await self._sglang_settings(models, context) if self.address.engine == "sglang" else Settings(models, context)
+        return (
+            await self._sglang_settings(models, context)
+            if self.address.engine == "sglang"
+            else Settings(models, context)
+        )
 
     async def _sglang_settings(self, models: tuple[str, ...], context: int | None) -> Settings:
         answer = await self.get("/server_info")
@@ -133,7 +137,9 @@ class Server:
         if "enable_priority_scheduling" not in info:
             sign = None
         else:
-            sign = bool(info["enable_priority_scheduling"]) * (-1 if info.get("schedule_low_priority_values_first") else 1)
+            sign = bool(info["enable_priority_scheduling"]) * (
+                -1 if info.get("schedule_low_priority_values_first") else 1
+            )
         replicas, most = _size(info.get("dp_size")) or 1, _size(info.get("max_running_requests"))
         return Settings(models, context, most and most * replicas, _size(info.get("chunked_prefill_size")), sign)
 

@@ -89,7 +89,9 @@ class ExternalWorker:
 
     def remember(self, errand: Errand) -> None:
         context = self.monitor.settings.context_tokens
-        self.prefixes.add(errand.blocks, context * self.seats // BLOCK_TOKENS if context and self.seats else MOST_INDEXED)
+        self.prefixes.add(
+            errand.blocks, context * self.seats // BLOCK_TOKENS if context and self.seats else MOST_INDEXED
+        )
 
     def learn(self, errand: Errand, usage: Usage) -> None:
         self.counts.update(prompt_tokens=usage.prompt_tokens, cached_tokens=usage.cached_tokens or 0)

@@ -120,7 +120,12 @@ class Gateway:
             meter.close(fate)
 
     def _read(
-        self, request: web.Request, data: bytes, kind: type[ChatBody | CompletionBody], holder: Holder | None, meter: Meter
+        self,
+        request: web.Request,
+        data: bytes,
+        kind: type[ChatBody | CompletionBody],
+        holder: Holder | None,
+        meter: Meter,
     ) -> Serve:
         """Raises an ApiError if no worker could take such a body."""
         embedded = None
