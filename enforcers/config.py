@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import JsonValue
 
 from enforcers.link.policy import LinkPolicy
+from engine.external.kinds import ExternalKnobs
 from engine.knobs import GatewayKnobs, Knobs, WorkerKnobs
 
 GATEWAY = "gateway"
@@ -69,6 +70,8 @@ class Configuration(Knobs):
 
 
 def _overlaid(knobs: Knobs, values: Mapping[str, JsonValue] | None) -> Any:
+    if values and isinstance(knobs, ExternalKnobs):  # a remedy is for all workers; one that lacks a knob stays as it is
+        values = {knob: value for knob, value in values.items() if knobs.has(knob)}
     if not values:
         return knobs
     fields = knobs.model_dump()

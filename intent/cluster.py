@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from intent.errors import InputError, quoted
 from intent.fields import ClassName, Name, Spec, one_of, with_unit
 from intent.replicas import Replicas
+from intent.schema import read_port
 from intent.units import parse_bandwidth, parse_size
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -21,6 +22,8 @@ Runtime = Literal["local", "ray"]
 Engine = Literal["embedded", "llama.cpp", "vllm", "sglang"]
 Routing = Literal["prefix", "least-loaded", "round-robin"]
 Mode = Literal["auto", "advise", "frozen"]
+_OF_EMBEDDED = ("threads", "netns", "kv_address", "device_tier_bytes", "max_host_tier_bytes", "max_disk_tier_bytes")
+_OF_EXTERNAL = ("api_key_env", "max_running", "token_budget", "kv_ports")
 
 
 def _shaped(pattern: str, complaint: str, lower: bool = False) -> AfterValidator:
@@ -65,6 +68,10 @@ def _address(written: str) -> str:
     return written
 
 
+def _ports(written: Any) -> list[str]:
+    return [str(read_port(each)) for each in (written if isinstance(written, list | tuple) else [written])]
+
+
 Size = Annotated[int, with_unit(parse_size), Field(ge=0)]
 Url = Annotated[str, AfterValidator(http_url)]
 Device = Annotated[str, _shaped(r"auto|cpu|cuda(:\d+)?", "is not a device; use auto, cpu, cuda or cuda:N", lower=True)]
@@ -92,6 +99,10 @@ class WorkerSpec(Spec):
     device_tier_bytes: Annotated[int, with_unit(parse_size), Field(gt=0)] | None = Field(None, alias="deviceTier")
     max_host_tier_bytes: Size | None = Field(None, alias="maxHostTier")
     max_disk_tier_bytes: Size = Field(0, alias="maxDiskTier")
+    api_key_env: Variable | None = None
+    max_running: int | None = Field(default=None, ge=1, le=4096)
+    token_budget: int | None = Field(default=None, ge=1, le=2**20)
+    kv_ports: Annotated[tuple[str, ...], BeforeValidator(_ports), Field(max_length=16)] = ()
 
     @model_validator(mode="after")
     def _url_goes_with_engine(self) -> Self:
@@ -99,6 +110,19 @@ class WorkerSpec(Spec):
             raise InputError(f"worker {self.name} runs {self.engine} and has no url; say where it listens")
         if self.engine == "embedded" and self.url:
             raise InputError(f"worker {self.name} has a url and no engine; add engine: llama.cpp, vllm or sglang")
+        return self
+
+    @model_validator(mode="after")
+    def _keys_suit_the_engine(self) -> Self:
+        embedded = self.engine == "embedded"
+        for name in _OF_EXTERNAL if embedded else _OF_EMBEDDED:
+            if getattr(self, name):
+                key, kind = type(self).model_fields[name].alias, "an external" if embedded else "an embedded"
+                raise InputError(f"worker {self.name} has {key}, which only {kind} worker takes; leave it out")
+        if not embedded and self.role in ("prefill", "decode"):
+            raise InputError(f"worker {self.name} cannot have a role; give the url of the proxy that joins both phases")
+        if self.url and ((parts := urlsplit(self.url)).username is not None or parts.query or parts.fragment):
+            raise InputError(f"the url of worker {self.name} may hold no user, password or query; a key goes in apiKeyEnv")
         return self
 
 
@@ -190,11 +214,25 @@ class Cluster(Spec):
     peer_fetch: bool = True
     record_trace: Path | None = None
 
+    @property
+    def embedded(self) -> list[WorkerSpec]:
+        return [worker for worker in self.workers if worker.engine == "embedded"]
+
+    @property
+    def external(self) -> list[WorkerSpec]:
+        return [worker for worker in self.workers if worker.engine != "embedded"]
+
+    @property
+    def external_kv_ports(self) -> list[tuple[int, int]]:
+        """The first and the last of each range."""
+        ranges = (ports.split("-") for worker in self.workers for ports in worker.kv_ports)
+        return sorted({(int(ends[0]), int(ends[-1])) for ends in ranges})
+
     def kv_address_of(self, worker: WorkerSpec) -> str | None:
         """Where it listens for KV, if any worker could send it some. Loopback reaches only its own namespace."""
         if self.may_move(worker):
             return worker.kv_address or "127.0.0.1:0"
-        peers = [each for each in self.workers if each.role == "both" and each is not worker]
+        peers = [each for each in self.embedded if each.role == "both" and each is not worker]
         fetches = worker.role == "both" and self.peer_fetch and self.routing == "prefix" and peers
         if worker.role == "decode" or (fetches and all(each.netns == worker.netns for each in peers)):
             return worker.kv_address or "127.0.0.1:0"
@@ -242,6 +280,7 @@ class Cluster(Spec):
     def _workers_can_serve(cls, workers: tuple[WorkerSpec, ...]) -> tuple[WorkerSpec, ...]:
         _distinct("two workers are named", [worker.name for worker in workers])
         _distinct("two workers listen on", [worker.kv_address for worker in workers if worker.kv_address])
+        _distinct("two workers are at", [worker.url.rstrip("/").removesuffix("/v1") for worker in workers if worker.url])
         roles = {worker.role for worker in workers}
         for present, needed in (("prefill", "decode"), ("decode", "prefill")):
             if present in roles and needed not in roles:

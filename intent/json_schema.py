@@ -88,6 +88,10 @@ def cluster_schema() -> Schema:
         deviceTier=_text("Memory for KV on the device, such as 2GiB."),
         maxHostTier=_text("The most host memory that the planner may take for KV."),
         maxDiskTier=_text("The most disk that the planner may take for KV."),
+        apiKeyEnv=_text("The environment variable that holds an external server's key."),
+        maxRunning=_integer("How many requests an external server runs at once.", 1, 4096),
+        tokenBudget=_integer("The most tokens in a step of an external server.", 1, 2**20),
+        kvPorts={"description": "TCP ports, or ranges such as 5600-5610, on which an external server moves KV."},
     )
     link = _object(
         "An interface that Setpoint may shape.",

@@ -25,7 +25,7 @@ DSCP_NAMES = {
 }
 
 
-def _port(written: Any) -> int | str:
+def read_port(written: Any) -> int | str:
     found = re.fullmatch(r"(\d{1,5})(?: ?- ?(\d{1,5}))?", plain(str(written)).strip())
     first, last = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
     if not 1 <= first <= last <= 65535:
@@ -52,7 +52,7 @@ def _dscp(written: Any) -> int:
 class Match(Spec):
     """Other traffic on a link: the packets that have every stated property."""
 
-    port: Annotated[int | str, BeforeValidator(_port)] | None = None
+    port: Annotated[int | str, BeforeValidator(read_port)] | None = None
     protocol: Annotated[Protocol, one_of(Protocol, "protocol")] | None = None
     subnet: Annotated[str, BeforeValidator(_subnet)] | None = None
     dscp: Annotated[int, BeforeValidator(_dscp)] | None = None

@@ -18,6 +18,7 @@ from planner.twin.workload import RECENT_S, Demand
 
 CLIENTS = (1, 2, 4, 8, 16, 32)  # for each worker that decodes
 USUAL_REQUEST = RequestShape(prompt_tokens=128, cached_tokens=0, output_tokens=32)
+AS_STARTED = "as started"  # the formats of an external worker, against which its quality counts
 LONGEST_OUTPUT = 128  # so that the twin sees requests end
 
 
@@ -54,7 +55,7 @@ class Survey:
         allowed = allowed_profiles(site, self.desired.intents, first)
         decoders = sum(role != "prefill" for role in site.roles(self.desired.configuration.workers).values())
         for key, profile in site.profiles(first).items():
-            if not all(key in site.profiles(name) for name in site.workers):
+            if not all(key in site.profiles(name) for name in site.embedded):
                 continue
             configuration = self.desired.configuration.overlaid(
                 {worker_target(n): profile.formats for n in site.workers}
@@ -67,7 +68,7 @@ class Survey:
                 rate = clients / (ttft_s + (shape.output_tokens - 1) * tpot_s)  # Little's law
                 yield AtlasPoint(
                     kind="predicted",
-                    formats=_label(Formats(**profile.formats)),
+                    formats=_label(Formats(**profile.formats)) if site.embedded else AS_STARTED,
                     clients=clients,
                     ttft_s=ttft_s,
                     tpot_s=tpot_s,
@@ -91,7 +92,7 @@ def _present(desired: Desired, metrics: Metrics) -> Iterator[AtlasPoint]:
     name, knobs = next(iter(desired.configuration.workers.items()))
     yield AtlasPoint(
         kind="present",
-        formats=_label(knobs),
+        formats=_label(knobs) if desired.site.embedded else AS_STARTED,
         clients=round(sum(fmean(each.concurrency or [0]) for each in windows), 1),
         ttft_s=mean_s("ttft"),
         tpot_s=mean_s("itl"),

@@ -27,6 +27,47 @@ class WorkerClass(BaseModel):
     busy: float  # the share of the time that the worker spent on it
 
 
+class Advice(BaseModel):
+    """What the twin expects of a restart of an external worker with other flags."""
+
+    worker: str
+    settings: dict[str, int]  # by knob
+    flags: list[str]
+    present: dict[str, float]  # in base units, by "CLASS METRIC [STAT]", and as "tokens a second"
+    predicted: dict[str, float]
+    text: str
+
+
+class External(BaseModel):
+    """Of a worker that is reached by URL. Its own metrics include requests that bypass the gateway."""
+
+    url: str
+    model: str
+    fault: str | None  # why it is out
+    knobs: list[str]  # of each class, which change live
+    restart_knobs: dict[str, str]  # the flags for each
+    assumed: list[str]  # of `max_running` and `token_budget`, those that nobody has stated
+    running: int | None
+    waiting: int | None
+    kv_used: float | None
+    hit_rate: float | None
+    advice: Advice | None
+
+
+class Launch(BaseModel):
+    """One worker's knobs as another engine's flags."""
+
+    worker: str
+    flags: list[str]
+    notes: list[str]  # what no flag can say
+
+
+class Export(BaseModel):
+    engine: str
+    plan: int | None  # None: what is in force
+    workers: list[Launch]
+
+
 class Worker(BaseModel):
     """Rates and means are over the last ten seconds, the hit rate over a minute. They are null with no samples."""
 
@@ -44,12 +85,13 @@ class Worker(BaseModel):
     tokens_per_s: float
     busy: float
     formats: dict[str, JsonValue]
-    quality_loss: float
+    quality_loss: float | None  # null for an external worker
     memory_bytes: int | None
     tiers: list[Tier]
     hit_rate: float | None
     preemptions: int
     classes: list[WorkerClass]
+    external: External | None = None
 
 
 class Queue(BaseModel):

@@ -9,6 +9,7 @@ from intent.units import show
 from intent.vocabulary import DEFAULT_CLASS, LINK_METRICS
 from planner.assurance.metrics import Metrics
 from planner.assurance.reach import proven_limit
+from planner.assurance.readings import EMBEDDED_METRICS
 from planner.desired import Desired
 from planner.kv import lossy
 from planner.loop.situation import observe_twin
@@ -43,11 +44,13 @@ def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
         on_links = intent.match or any(objective.metric in LINK_METRICS for objective in intent.objectives)
         if on_links and not site.cluster.links:
             yield f"{intent.name}: the cluster has no links, so nothing is shaped"
-        elif on_links and not (intent.match or site.kv_ports or intent.traffic_class == DEFAULT_CLASS):
+        elif on_links and not (intent.match or site.kv_ports or site.cluster.external_kv_ports or intent.traffic_class == DEFAULT_CLASS):
             yield f"{intent.name}: no KV crosses a link, so none of its packets is shaped; give it a match"
         for objective in intent.objectives:
             if objective.metric not in LINK_METRICS and not site.workers:
                 yield f"{intent.name}: the cluster has no workers, so {objective.metric} cannot be judged"
+            elif objective.metric in EMBEDDED_METRICS and not site.embedded:
+                yield f"{intent.name}: {objective.metric} cannot be seen from outside a worker, so it cannot be judged"
             elif limit := proven_limit(site, desired.intents, intent.traffic_class, objective):
                 best = show(objective.metric, limit.achievable, 2)
                 yield f"{intent.name}: {objective} is out of reach; {best} is achievable: {limit.reason}"
@@ -61,6 +64,7 @@ def notes(site: Site) -> list[str]:
     if site.cluster.pin:
         pins = ", ".join(f"{knob}={value}" for knob, value in site.cluster.pin.items())
         found.append(f"pinned: {pins}" + ("; a pin overrides quality budgets" if site.pins_formats else ""))
+        found += [f"{worker.name}: no pin applies to an external worker" for worker in site.cluster.external]
     if site.cluster.links and not site.kv_link and any(info.role == "prefill" for info in site.workers.values()):
         found.append(
             "KV crosses none of the links, so it is not shaped; give the decode workers a kvAddress beyond one"

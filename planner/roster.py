@@ -37,11 +37,13 @@ class Roster:
         self.starting, self.resting = stopped - spares(in_force), stopped & spares(in_force)
         self._silent_since = {target: self._silent_since.get(target, now) for target in silent}
         self._starting_since = {target: self._starting_since.get(target, now) for target in self.starting}
+        infos = reports.infos | {name: report.info for name, report in reports.workers.items() if report.info}
         workers = {}
         for name, info in confirmed.site.workers.items():
             role = "spare" if worker_target(name) in self.starting else _role(in_force, name)
-            workers[name] = with_fields(reports.infos.get(name, info), role=role)
+            workers[name] = with_fields(infos.get(name, info), role=role)
         lost = dict(self._lost(now, reports, confirmed.site.lost))
+        lost |= {worker_target(name): info.server.fault for name, info in workers.items() if info.server and info.server.fault}
         return replace(confirmed.site, workers=workers, nodes={**confirmed.site.nodes, **reports.nodes}, lost=lost)
 
     def in_doubt(self, site: Site) -> bool:

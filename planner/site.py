@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 
 from enforcers.config import worker_target
+from engine.external.kinds import ExternalKnobs
 from engine.knobs import Formats, WorkerKnobs
 from engine.reports import FormatProfile, Role, WorkerInfo
 from intent.cluster import Cluster, LinkSpec
@@ -24,6 +25,11 @@ class Site:
         present = {name: info for name, info in self.workers.items() if worker_target(name) not in self.lost}
         return {name: info for name, info in present.items() if info.role != "spare"}
 
+    @property
+    def embedded(self) -> dict[str, WorkerInfo]:
+        """Only these have formats and tiers. In `workers` they come first."""
+        return {name: info for name, info in self.workers.items() if info.server is None}
+
     def roles(self, knobs: Mapping[str, WorkerKnobs]) -> dict[str, Role]:
         """Of the workers that would get requests under these knobs. As at the gateway, one phase alone does both."""
         present = (name for name in knobs if worker_target(name) not in self.lost)
@@ -34,6 +40,8 @@ class Site:
     def baseline(self, worker: str) -> WorkerKnobs:
         """A worker's knobs before any intent or plan: its default formats, and the pins."""
         cluster = self.cluster
+        if self.workers[worker].server:
+            return ExternalKnobs()
         role = next((each.role for each in cluster.workers if each.name == worker and cluster.may_move(each)), None)
         return WorkerKnobs.model_validate(self.workers[worker].profiles[0].formats | cluster.pin | {"role": role})
 

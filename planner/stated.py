@@ -9,6 +9,7 @@ from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, Admission, ClassKnobs, Ga
 from engine.reports import FormatProfile
 from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS, RANK
+from planner.external.stated import live_knobs, with_kv_ports
 from planner.kv import lossy
 from planner.kv.room import device_cap, quota
 from planner.links.compile import stated_policy
@@ -76,10 +77,12 @@ def stated_configuration(site: Site, intents: Sequence[Intent], previous: Config
         name: tuple(Flow(ports=(port, port), protocol="tcp", dscp=mark or None) for port in site.kv_ports)
         for name, mark in marks.items()
     }
+    flows = with_kv_ports(site, flows, {name: rank(stated) for name, stated in classes.items()})
+    own = {name: {"classes": live_knobs(knobs) if info.server else knobs} for name, info in site.workers.items()}
     routing = {"routing": site.cluster.routing.replace("-", "_"), "peer_fetch": site.cluster.peer_fetch}
     return Configuration(
         gateway=GatewayKnobs.model_validate(routing | {"classes": admissions | {PLANNER_CLASS: Admission()}}),
-        workers={name: site.baseline(name).model_copy(update={"classes": knobs} | caps[name]) for name in site.workers},
+        workers={name: site.baseline(name).model_copy(update=own[name] | caps[name]) for name in site.workers},
         links={link.name: stated_policy(link, intents, flows) for link in site.cluster.links},
     )
 

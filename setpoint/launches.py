@@ -16,7 +16,7 @@ from setpoint.lab.namespaces import in_netns
 from setpoint.leftovers import RECORD_SUFFIX
 from setpoint.processes import Child
 from setpoint.run_folder import socket_folder
-from setpoint.secrets import kept_secret
+from setpoint.secrets import from_environment, kept_secret
 
 _MOST_THREADS = 16
 
@@ -53,7 +53,7 @@ class Launches:
             "model": model,
             "role": worker.role,
             "device": worker.device,
-            "threads": worker.threads or _threads(len(self._cluster.workers)),
+            "threads": worker.threads or _threads(len(self._cluster.embedded)),
             "requests": self.path(target, ".requests"),
             "kv-listen": self._cluster.kv_address_of(worker),
             "device-tier-bytes": worker.device_tier_bytes,
@@ -71,13 +71,21 @@ class Launches:
         options = {"model": model, "model-name": self._cluster.model, "host": front.host, "port": front.port}
         chain, key = front.certificate or (None, None)
         options |= {"keys": front.keys, "tls-cert": chain, "tls-key": key}
-        workers = [f"--worker={self.path(worker_target(each.name), '.requests')}" for each in self._cluster.workers]
+        workers = [f"--worker={self.path(worker_target(each.name), '.requests')}" for each in self._cluster.embedded]
+        workers += [f"--external={self._address(each)}" for each in self._cluster.external]
         child = self._child(GATEWAY, "engine.gateway", [*_options(options), *workers])
         child.env = {"SETPOINT_PLANNER_KEY": planner_key}
         if trace := self._cluster.record_trace:
             child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
             child.env = {**child.env, "SETPOINT_TRACE_KEY": kept_secret(self._state / "trace-key")}
         return child
+
+    def _address(self, worker: WorkerSpec) -> str:
+        """The gateway inherits the key's variable, so that the key is on no command line."""
+        if worker.api_key_env:
+            from_environment(worker.api_key_env, f"the key of worker {worker.name}")
+        stated = worker.model_dump(include={"name", "engine", "url", "api_key_env", "max_running", "token_budget"})
+        return json.dumps(stated | {"control": str(self.path(worker_target(worker.name), ".sock"))})
 
     def _child(self, target: str, module: str, arguments: list[str]) -> Child:
         control, record = self.path(target, ".sock"), self.path(target, RECORD_SUFFIX)

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import asdict
+
 from enforcers.config import Configuration
 from enforcers.link.policy import UNMATCHED, Limits, LinkClass, LinkPolicy, LinkReport, limits
+from engine.external.kinds import KINDS, LIVE_KNOBS
+from engine.external.reports import ServerLoad
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
-from engine.reports import ClassLoad, WorkerReport
+from engine.reports import ClassLoad, WorkerInfo, WorkerReport
 from intent.cluster import LinkSpec
 from planner.assurance.metrics import Metrics
 from planner.kv import lossy, room
-from planner.overview import Link, Queue, Tier, Worker, WorkerClass
+from planner.overview import Advice, External, Link, Queue, Tier, Worker, WorkerClass
 from planner.site import Site
 
 WORKER_WINDOW_S = 10.0
@@ -17,8 +21,9 @@ HIT_WINDOW_S = 60.0
 LINK_WINDOW_S = 5.0
 
 
-def workers(site: Site, configuration: Configuration, metrics: Metrics) -> list[Worker]:
-    return [_worker(site, name, configuration.workers[name], metrics) for name in site.workers]
+def workers(site: Site, configuration: Configuration, metrics: Metrics, advice: Sequence[Advice] = ()) -> list[Worker]:
+    found = [_worker(site, name, configuration.workers[name], metrics) for name in site.workers]
+    return [_from_outside(each, site.workers[each.name], metrics, advice) for each in found]
 
 
 def links(site: Site, configuration: Configuration, metrics: Metrics) -> list[Link]:
@@ -68,6 +73,26 @@ def _worker(site: Site, name: str, knobs: WorkerKnobs, metrics: Metrics) -> Work
         preemptions=sum(report.preemptions for report in reports),
         classes=classes,
     )
+
+
+def _from_outside(worker: Worker, info: WorkerInfo, metrics: Metrics, advice: Sequence[Advice]) -> Worker:
+    if (server := info.server) is None:
+        return worker
+    reports = metrics.of_worker(worker.name, metrics.now - WORKER_WINDOW_S)
+    external = External(
+        url=server.url,
+        model=info.model,
+        fault=server.fault,
+        knobs=list(LIVE_KNOBS),
+        restart_knobs={knob: flags.format("N") for knob, flags in KINDS[server.engine].restart_knobs.items()},
+        assumed=list(server.assumed),
+        advice=next((each for each in advice if each.worker == worker.name), None),
+        **asdict((reports[-1].server if reports else None) or ServerLoad()),
+    )
+    unseen = {"formats": {}, "quality_loss": None, "memory_bytes": None, "tiers": []}
+    limits = {"max_running": server.max_running, "token_budget": server.token_budget}
+    state = {"up": worker.up and not server.fault, "hit_rate": worker.hit_rate if server.counts_cached else None}
+    return worker.model_copy(update={"external": external, **unseen, **limits, **state})
 
 
 def _classes(knobs: WorkerKnobs, reports: Sequence[WorkerReport], seconds: float) -> list[WorkerClass]:

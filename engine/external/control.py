@@ -81,7 +81,7 @@ class Control:
             context_tokens=settings.context_tokens or 0,
             device_blocks=0,
             kv_address=None,
-            profiles=[FormatProfile({}, 0.0, 0.0, 0, 0, steps or _NO_STEPS)],
+            profiles=[FormatProfile({}, 0.0, 0.0, 0, 1, steps or _NO_STEPS)],  # with no blocks, a token's size is moot
             notes=list(self._notes(server)),
             server=server,
         )
@@ -89,7 +89,6 @@ class Control:
     def _notes(self, server: ServerInfo) -> Iterator[str]:
         kind = self._server.kind
         if server.fault:
-            yield f"{server.engine} at {server.url} is out: {server.fault}"
             return
         if not server.measured and not self._monitor.measuring:
             yield "it could not be timed with /v1/completions, so nothing is planned for it until traffic has shown its speed"

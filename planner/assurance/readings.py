@@ -23,6 +23,7 @@ MIN_SECONDS = 5.0  # rates are judged over at least this long
 SHAPING_TOLERANCE = 0.05  # what HTB's timers and bursts allow
 STALE = "the metrics are stale"
 IDLE = "no traffic"
+EMBEDDED_METRICS = ("quality_loss", "memory", "kv_transfer_time")  # in a mixed cluster, of the embedded workers
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ def read(site: Site, metrics: Metrics, intent: Intent, objective: Objective, sin
         return _worst_link(question)
     if not site.workers:
         return Reading(note="the cluster has no workers")
+    if objective.metric in EMBEDDED_METRICS and not site.embedded:
+        return Reading(note="it cannot be seen from outside a worker")
     if metrics.gateway_is_stale:
         return Reading(note=STALE)
     return _SERVING_READERS[objective.metric](question)
@@ -123,6 +126,8 @@ def _error_rate(q: _Question) -> Reading:
 
 def _cache_hit_rate(q: _Question) -> Reading:
     counts = q.traffic.counts
+    if blind := [name for name, info in q.site.serving.items() if info.server and not info.server.counts_cached]:
+        return Reading(note=f"{blind[0]} does not count cached tokens")
     if counts["completed"] >= MIN_SAMPLES and counts["prompt_tokens"]:
         return Reading(counts["cached_tokens"] / counts["prompt_tokens"], counts["completed"])
     # Misses can make the queue longer than the window. Then it goes by the prompts that began in the window.
@@ -136,7 +141,7 @@ def _cache_hit_rate(q: _Question) -> Reading:
 
 def _quality_loss(q: _Question) -> Reading:
     losses = []
-    for name in q.site.serving:
+    for name in q.site.serving.keys() & q.site.embedded:
         reports = q.metrics.of_worker(name, q.metrics.now - MIN_SECONDS)
         if not reports:
             return Reading(note=STALE)
@@ -146,7 +151,7 @@ def _quality_loss(q: _Question) -> Reading:
 
 def _memory(q: _Question) -> Reading:
     name, total, samples = q.intent.traffic_class, 0, 0
-    for worker in q.site.serving:
+    for worker in q.site.serving.keys() & q.site.embedded:
         reports = q.metrics.of_worker(worker, min(q.since, q.metrics.now - 1))
         if not reports:
             return Reading(note=STALE)

@@ -50,6 +50,8 @@ def packing(site: Site, present: Configuration, knob: str, budget: float) -> Set
 
 def beats_recomputing(site: Site, worker: str, knobs: WorkerKnobs) -> bool:
     """The codec runs on the CPU, which a GPU's prefill can outrun."""
+    if site.workers[worker].server:  # nothing is packed there
+        return True
     audit, profile = site.workers[worker].kv_audit, site.profile(worker, knobs.key)
     prefill_s = fit(tuple(profile.steps)).prefill_s(_PROMPT_TOKENS)
     return audit is not None and _PROMPT_TOKENS * profile.kv_bytes_per_token / audit.codec_bytes_per_s < prefill_s

@@ -26,7 +26,7 @@ def stated_memory(intents: Iterable[Intent], traffic_class: str, op: str, site: 
     """One worker's equal part of a class's tightest `memory` objective."""
     own = (intent for intent in intents if intent.traffic_class == traffic_class and intent.match is None)
     values = [o.value for intent in own for o in intent.objectives if (o.metric, o.op) == ("memory", op)]
-    return int((min if op == "<=" else max)(values)) // len(site.workers) if values and site.workers else None
+    return int((min if op == "<=" else max)(values)) // len(site.embedded) if values and site.embedded else None
 
 
 def quota(site: Site, intents: Sequence[Intent], traffic_class: str) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def room(site: Site, intents: Sequence[Intent], worker: str, knobs: WorkerKnobs)
     spec, pin = next(each for each in site.cluster.workers if each.name == worker), site.cluster.pin
     host = spec.max_host_tier_bytes
     if host is None:
-        host = int(HOST_SHARE * site.workers[worker].host_memory_bytes) // len(site.workers)
+        host = int(HOST_SHARE * site.workers[worker].host_memory_bytes) // max(len(site.embedded), 1)
     if (cap := stated_memory(intents, DEFAULT_CLASS, "<=", site)) is not None:
         host = max(0, min(host, cap - memory_bytes(site, worker, knobs) + knobs.host_tier_bytes))
     return Room(pin.get("host_tier_bytes", host), pin.get("disk_tier_bytes", spec.max_disk_tier_bytes))

@@ -36,7 +36,7 @@ def explain(plan: PlanName = "latest", url: Url = None, state: State = None, as_
       setpoint explain 7
     """
     with connect(url, state) as client:
-        _show(client.plan(_plan_id(plan)), as_json)
+        _show(client.plan(plan_number(plan)), as_json)
 
 
 def approve(plan: PlanName, url: Url = None, state: State = None, as_json: Json = False) -> None:
@@ -46,7 +46,7 @@ def approve(plan: PlanName, url: Url = None, state: State = None, as_json: Json 
       setpoint approve 7
     """
     with connect(url, state) as client:
-        plan_id = _plan_id(plan)
+        plan_id = plan_number(plan)
         _show(client.approve(client.plan().id if plan_id is None else plan_id), as_json)
 
 
@@ -57,7 +57,7 @@ def reject(plan: PlanName, url: Url = None, state: State = None, as_json: Json =
       setpoint reject 7
     """
     with connect(url, state) as client:
-        plan_id = _plan_id(plan)
+        plan_id = plan_number(plan)
         _show(client.reject(client.plan().id if plan_id is None else plan_id), as_json)
 
 
@@ -71,7 +71,7 @@ def rollback(plan: PlanName = "latest", url: Url = None, state: State = None, as
       setpoint rollback 7
     """
     with connect(url, state) as client:
-        _show(client.rollback(_plan_id(plan)), as_json)
+        _show(client.rollback(plan_number(plan)), as_json)
     say("The planner holds still until `setpoint resume` or a changed intent.", stderr=True)
 
 
@@ -97,7 +97,7 @@ def resume(url: Url = None, state: State = None, as_json: Json = False) -> None:
         _show_mode(client.resume(), as_json)
 
 
-def _plan_id(written: str) -> int | None:
+def plan_number(written: str) -> int | None:
     if written.lower() == "latest":
         return None
     if not re.fullmatch(r"#?[0-9]{1,18}", written):

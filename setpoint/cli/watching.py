@@ -11,6 +11,7 @@ from planner.overview import Event, Link, Worker
 from setpoint.cli.options import Json, Limit, State, Url, connect
 from setpoint.cli.output import moment, print_json, say, table
 from setpoint.client import ApiError, Client
+from tui.outside import outside_lines
 from tui.wording import amount, share
 
 RECONNECT_S = 2.0
@@ -29,6 +30,8 @@ def workers(url: Url = None, state: State = None, as_json: Json = False) -> None
         print_json({"workers": found})
     else:
         say(table(headings, map(_worker_row, found)) if found else "The cluster has no workers.")
+        for worker in found:
+            say(*(f"{worker.name}: {name.lower()}: {line}" for name, line in outside_lines(worker).items()))
 
 
 def links(url: Url = None, state: State = None, as_json: Json = False) -> None:
@@ -103,12 +106,12 @@ def _worker_row(worker: Worker) -> tuple[str, ...]:
     return (
         worker.name,
         worker.role,
-        "up" if worker.up else "silent",
+        "up" if worker.up else "out" if worker.external else "silent",
         f"{worker.running}/{worker.max_running}",
         str(worker.waiting),
         share(worker.busy),
         share(worker.hit_rate),
-        f"{worker.formats.get('weights')}, KV {worker.formats.get('kv_format')}",
+        worker.backend if worker.external else f"{worker.formats.get('weights')}, KV {worker.formats.get('kv_format')}",
         "\n".join(tiers),
     )
 

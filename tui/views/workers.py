@@ -6,6 +6,7 @@ from rich.table import Table
 from rich.text import Text
 
 from planner.overview import Tier, Worker
+from tui.outside import outside_lines
 from tui.views.view import Listing
 from tui.wording import amount, bar, grid, knob_value, plain, share, sheet
 
@@ -25,11 +26,12 @@ class Workers(Listing[list[Worker], Worker]):
 
     def row(self, item: Worker) -> tuple[Text | str, ...]:
         name, weights = plain(item.name, "bold"), knob_value(item.formats.get("weights"))
+        device = item.backend if item.external else item.device
         if not item.up:
-            return name, Text("✗ down", "bold red"), item.role, item.device, "-", "-", "-", weights, "-", "-"
+            return name, Text("✗ down", "bold red"), item.role, device, "-", "-", "-", weights, "-", "-"
         load = (f"{item.running}/{item.max_running}", str(item.waiting), f"{item.tokens_per_s:.0f}")
         busy = Text.assemble(bar(item.busy, 7), f" {share(item.busy)}")
-        return name, Text("✓ up", "green"), item.role, item.device, *load, weights, share(item.hit_rate), busy
+        return name, Text("✓ up", "green"), item.role, device, *load, weights, share(item.hit_rate), busy
 
     def describe(self, item: Worker) -> Table:
         batch = f"{item.running} running of at most {item.max_running}, {item.waiting} waiting"
@@ -46,6 +48,10 @@ class Workers(Listing[list[Worker], Worker]):
             )
             for each in item.classes
         ]
+        if item.external:
+            by_class = grid(("class", "priority", "running", "waiting", "busy"), [row[:4] + row[5:] for row in classes])
+            lines = {name: [line] for name, line in outside_lines(item).items()}
+            return sheet({**lines, "Batch": [batch], "Steps": [steps], "Classes": by_class})
         return sheet(
             {
                 "Worker": [f"{item.name}: {item.backend} on {item.device}, {amount('memory', item.memory_bytes)} held"],
