@@ -4,6 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
+from engine.external.reports import ServerInfo, ServerLoad
+
 AUDIT_LEAST_SCORED, AUDIT_KEPT = 10, 0.95
 Role = Literal["both", "prefill", "decode", "spare"]  # a spare is given no requests
 Latency = Literal["ttft", "itl", "tpot", "e2e", "kv_transfer_time"]
@@ -58,6 +60,7 @@ class WorkerInfo(Struct):
     notes: list[str] = []  # what an operator should know, such as a missing C compiler
     host_memory_bytes: int = 0  # that was available once the model was loaded
     kv_audit: KVAudit | None = None  # None if the device's own KV is pinned to int8
+    server: ServerInfo | None = None  # of an external worker
 
 
 class Reuse(Struct):
@@ -115,6 +118,8 @@ class WorkerReport(Struct):
     tiers: list[TierLoad] = []
     lossy_kv: bool = False
     guesses: Guesses = Guesses()
+    info: WorkerInfo | None = None  # of an external worker, which may be restarted with other flags at any time
+    server: ServerLoad | None = None
 
 
 class RequestShape(NamedTuple):

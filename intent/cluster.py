@@ -122,7 +122,9 @@ class WorkerSpec(Spec):
         if not embedded and self.role in ("prefill", "decode"):
             raise InputError(f"worker {self.name} cannot have a role; give the url of the proxy that joins both phases")
         if self.url and ((parts := urlsplit(self.url)).username is not None or parts.query or parts.fragment):
-            raise InputError(f"the url of worker {self.name} may hold no user, password or query; a key goes in apiKeyEnv")
+            raise InputError(
+                f"the url of worker {self.name} may hold no user, password or query; a key goes in apiKeyEnv"
+            )
         return self
 
 
@@ -280,7 +282,9 @@ class Cluster(Spec):
     def _workers_can_serve(cls, workers: tuple[WorkerSpec, ...]) -> tuple[WorkerSpec, ...]:
         _distinct("two workers are named", [worker.name for worker in workers])
         _distinct("two workers listen on", [worker.kv_address for worker in workers if worker.kv_address])
-        _distinct("two workers are at", [worker.url.rstrip("/").removesuffix("/v1") for worker in workers if worker.url])
+        _distinct(
+            "two workers are at", [worker.url.rstrip("/").removesuffix("/v1") for worker in workers if worker.url]
+        )
         roles = {worker.role for worker in workers}
         for present, needed in (("prefill", "decode"), ("decode", "prefill")):
             if present in roles and needed not in roles:

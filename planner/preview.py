@@ -44,7 +44,9 @@ def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
         on_links = intent.match or any(objective.metric in LINK_METRICS for objective in intent.objectives)
         if on_links and not site.cluster.links:
             yield f"{intent.name}: the cluster has no links, so nothing is shaped"
-        elif on_links and not (intent.match or site.kv_ports or site.cluster.external_kv_ports or intent.traffic_class == DEFAULT_CLASS):
+        elif on_links and not (
+            intent.match or site.kv_ports or site.cluster.external_kv_ports or intent.traffic_class == DEFAULT_CLASS
+        ):
             yield f"{intent.name}: no KV crosses a link, so none of its packets is shaped; give it a match"
         for objective in intent.objectives:
             if objective.metric not in LINK_METRICS and not site.workers:

@@ -43,7 +43,11 @@ class Roster:
             role = "spare" if worker_target(name) in self.starting else _role(in_force, name)
             workers[name] = with_fields(infos.get(name, info), role=role)
         lost = dict(self._lost(now, reports, confirmed.site.lost))
-        lost |= {worker_target(name): info.server.fault for name, info in workers.items() if info.server and info.server.fault}
+        lost |= {
+            worker_target(name): info.server.fault
+            for name, info in workers.items()
+            if info.server and info.server.fault
+        }
         return replace(confirmed.site, workers=workers, nodes={**confirmed.site.nodes, **reports.nodes}, lost=lost)
 
     def in_doubt(self, site: Site) -> bool:

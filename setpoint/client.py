@@ -11,7 +11,7 @@ import httpx
 from intent.status import IntentStatus, Series, Status
 from intent.usage import Usage
 from planner.frontier import Atlas
-from planner.overview import AccessRole, Event, Identity, Link, Worker
+from planner.overview import AccessRole, Event, Export, Identity, Link, Worker
 from planner.plan import Plan
 from planner.results import Applied, Manifest
 from setpoint.api import models
@@ -104,6 +104,10 @@ class Client:
 
     def atlas(self) -> Atlas:
         return self._ask(Atlas, "GET", "/atlas")
+
+    def export(self, engine: str, plan: int | None = None) -> Export:
+        """Each worker's knobs as that engine's launch flags: with a plan in force, or as they are."""
+        return self._ask(Export, "GET", "/export", params={"engine": engine, "plan": plan or 0})
 
     def freeze(self) -> str:
         """Hold the planner still. Returns its mode."""

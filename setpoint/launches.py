@@ -7,11 +7,10 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from enforcers.config import GATEWAY, link_target, worker_target
 from engine.tls import Certificate
 from intent.cluster import Cluster, LinkSpec, WorkerSpec
+from setpoint import machine
 from setpoint.lab.namespaces import in_netns
 from setpoint.leftovers import RECORD_SUFFIX
 from setpoint.processes import Child
@@ -103,8 +102,7 @@ def _options(values: dict[str, object] | dict[str, str | None]) -> list[str]:
 
 def _threads(workers: int) -> int:
     """Each worker gets cores of its own; where there are many, one is left for the gateway."""
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    cores = min(usable, psutil.cpu_count(logical=False) or usable)
+    cores = machine.cores()
     return max(1, min((cores - (cores > 4)) // workers, _MOST_THREADS))
 
 

@@ -89,7 +89,7 @@ def _from_outside(worker: Worker, info: WorkerInfo, metrics: Metrics, advice: Se
         advice=next((each for each in advice if each.worker == worker.name), None),
         **asdict((reports[-1].server if reports else None) or ServerLoad()),
     )
-    unseen = {"formats": {}, "quality_loss": None, "memory_bytes": None, "tiers": []}
+    unseen: dict[str, object] = {"formats": {}, "quality_loss": None, "memory_bytes": None, "tiers": []}
     limits = {"max_running": server.max_running, "token_budget": server.token_budget}
     state = {"up": worker.up and not server.fault, "hit_rate": worker.hit_rate if server.counts_cached else None}
     return worker.model_copy(update={"external": external, **unseen, **limits, **state})

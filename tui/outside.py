@@ -13,7 +13,9 @@ def outside_lines(worker: Worker) -> dict[str, str]:
     lines = {
         "Server": f"{worker.backend} at {server.url}" + f", serving {server.model}" * bool(server.model),
         "Out": server.fault or "",
-        "Metrics": ", ".join([*counts, *(f"{share(part)} {name}" for name, part in shares.items() if part is not None)]),
+        "Metrics": ", ".join(
+            [*counts, *(f"{share(part)} {name}" for name, part in shares.items() if part is not None)]
+        ),
         "Knobs": f"each class's {', '.join(server.knobs)}; by a restart {', '.join(server.restart_knobs.values())}",
         "Assumed": ", ".join(f"{knob} {getattr(worker, knob)}" for knob in server.assumed),
         "Advice": server.advice.text if server.advice else "",

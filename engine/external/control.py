@@ -91,7 +91,7 @@ class Control:
         if server.fault:
             return
         if not server.measured and not self._monitor.measuring:
-            yield "it could not be timed with /v1/completions, so nothing is planned for it until traffic has shown its speed"
+            yield "it could not be timed with /v1/completions, so planning waits until traffic has shown its speed"
         if self._monitor.shows_metrics is False:
             way_out = f"; start it with {kind.metrics_flag}" * bool(kind.metrics_flag)
             yield f"it shows no metrics, so requests that bypass the gateway are not seen{way_out}"

@@ -4,7 +4,7 @@ import hashlib
 import random
 from array import array
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 from msgspec.json import encode
 
@@ -69,7 +69,7 @@ def _prompts(prompt: object) -> list[bytes | list[int]]:
     return [each if _is_ids(each) else _text(each) for each in prompt]
 
 
-def _is_ids(prompt: object) -> bool:
+def _is_ids(prompt: object) -> TypeGuard[list[int]]:
     return isinstance(prompt, list) and set(map(type, prompt)) == {int} and min(prompt) >= 0 and max(prompt) < 2**32
 
 

@@ -22,16 +22,20 @@ log = logging.getLogger(__name__)
 
 
 class Monitor:
-    """`changed` is called when it comes up, and after every check that finds it out."""
+    """`changed` is called when it comes up, and after every check that finds it out.
 
-    def __init__(self, server: Server, changed: Callable[[], None]) -> None:
+    `sent` says how many of its requests are the gateway's.
+    """
+
+    def __init__(self, server: Server, changed: Callable[[], None], sent: Callable[[], int]) -> None:
         self.fault: str | None = "it has not been asked yet"
         self.measuring = False
         self.looked = asyncio.Event()  # it has been measured, or found to be down
         self.settings, self.findings = Settings(), Findings()
         self.load: ServerLoad | None = None
+        self.strangers = 0  # its requests that did not come through the gateway
         self.shows_metrics: bool | None = None
-        self._server, self._changed = server, changed
+        self._server, self._changed, self._sent = server, changed, sent
         self._counters = (0.0, 0.0)
         self._kept = Path(server.address.control).with_suffix(".timed")  # so that a crash costs no new probe
         with contextlib.suppress(OSError, msgspec.DecodeError):
@@ -90,11 +94,14 @@ class Monitor:
         await self.looked.wait()
         while True:
             if not self.fault:
+                ours = self._sent()
                 try:
                     gauges = await self._server.gauges()
                     self.shows_metrics, self.load = bool(gauges), self._read(gauges) if gauges else None
                 except Fault:
                     self.load = None
+                everyone = (self.load.running or 0) + (self.load.waiting or 0) if self.load else 0
+                self.strangers = max(everyone - max(ours, self._sent()), 0)
             await asyncio.sleep(_RESCRAPE_S if self.shows_metrics is False else _SCRAPE_S)
 
     def _read(self, gauges: dict[str, list[float]]) -> ServerLoad:

@@ -27,7 +27,9 @@ _PLAIN = ClassKnobs()
 
 
 class Guest(Protocol):
-    heard_at: float | None  # from the server; None until something has been sent to it
+    @property
+    def heard_at(self) -> float | None:
+        """From the server. None until something has been sent to it."""
 
     def fail(self, error: ApiError) -> None: ...
 
@@ -38,7 +40,7 @@ class ExternalWorker:
     def __init__(self, address: Address, key: str | None, cluster_model: str) -> None:
         self.name, self.server = address.name, Server(address, key)
         self.lease = Lease(ExternalKnobs())
-        self.monitor = Monitor(self.server, self._on_change)
+        self.monitor = Monitor(self.server, self._on_change, lambda: self.turns.seats)
         self.turns = Turns(lambda name: self.lease.value.of(name))
         self.steps, self.prefixes, self.slots = StepWatch(), PrefixIndex(), Slots(0)
         self.guests: set[Guest] = set()
@@ -68,9 +70,7 @@ class ExternalWorker:
 
     @property
     def load(self) -> int:
-        """By its own count, if that is higher: others may use it too."""
-        own = self.monitor.load
-        return max(len(self.guests), (own.running or 0) + (own.waiting or 0) if own else 0)
+        return len(self.guests) + self.monitor.strangers
 
     @property
     def token_s(self) -> float:

@@ -16,7 +16,7 @@ from typing import NoReturn
 import msgspec
 import uvloop
 
-from engine import heap, logs
+from engine import capabilities, heap, logs
 from engine.checkpoint import ModelError, fetch
 from engine.external.server import Address
 from engine.gateway import limits
@@ -30,6 +30,7 @@ from engine.tls import Certificate
 
 
 def main() -> None:
+    capabilities.drop()
     options = _options()
     logs.configure("gateway")
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the other cores are the kernels'

@@ -9,9 +9,9 @@ from typing import Any
 
 from aiohttp import web
 
+from engine.external.call import Verbatim
 from engine.external.errand import CHAT, COMPLETIONS, Errand
 from engine.external.pool import Pool, Serve
-from engine.external.call import Verbatim
 from engine.gateway import limits
 from engine.gateway.admission import Gates
 from engine.gateway.bodies import UNSUPPORTED, ChatBody, CompletionBody, read_body

@@ -77,20 +77,20 @@ def _rate_limit(
 
 def _memory_limit(site: Site, intents: Sequence[Intent], traffic_class: str, objective: Objective) -> Limit | None:
     """Each worker has an equal part of a cap on the whole."""
-    if (traffic_class, objective.metric, objective.op) != (DEFAULT_CLASS, "memory", "<=") or not site.workers:
+    if (traffic_class, objective.metric, objective.op) != (DEFAULT_CLASS, "memory", "<=") or not site.embedded:
         return None
-    least = len(site.workers) * max(
+    least = len(site.embedded) * max(
         min(least_memory_bytes(site, worker, profile) for profile in allowed_profiles(site, intents, worker))
-        for worker in site.workers
+        for worker in site.embedded
     )
     reason = "the weights and the least KV take that much; a quality budget or a smaller model would help"
     return None if objective.holds(least) else Limit(least, reason, proven=True)
 
 
 def _pin_limit(site: Site, objective: Objective) -> Limit | None:
-    if objective.metric != "quality_loss" or not site.pins_formats or not site.workers:
+    if objective.metric != "quality_loss" or not site.pins_formats or not site.embedded:
         return None
-    pinned = {worker: site.baseline(worker) for worker in site.workers}
+    pinned = {worker: site.baseline(worker) for worker in site.embedded}
     least = max(lossy.quality_loss(site, worker, knobs.key, knobs.lossy_kv) for worker, knobs in pinned.items())
     reason = "the cluster file's pin overrides quality budgets"
     return None if objective.holds(least) else Limit(least, reason, proven=True)

@@ -111,10 +111,10 @@ def _gain(before: _Outlook, after: _Outlook) -> str:
     changed = [
         goal for goal in before.values if goal in after.values and after.shortfall(goal) != before.shortfall(goal)
     ]
-    said = [
-        f"{goal.label} from {' to '.join(show(goal.objective.metric, each.values[goal], 2) for each in (before, after))}"
-        for goal in changed
-    ]
+    said = []
+    for goal in changed:
+        now, then = (show(goal.objective.metric, each.values[goal], 2) for each in (before, after))
+        said.append(f"{goal.label} from {now} to {then}")
     return ", and ".join([*said, f"the work from {before.tokens_per_s:.0f} to {after.tokens_per_s:.0f} {TOKENS_PER_S}"])
 
 

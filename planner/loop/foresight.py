@@ -66,7 +66,7 @@ def _flooded(situation: Situation, waiting: list[Goal]) -> tuple[Twin, list[str]
         others = (link_class(intent) for intent in patient if intent.match)
         copying = [name for name in others if name in queues and load.demand_bit_s.get(name) != math.inf]
         links[link.name] = replace(load, demand_bit_s=load.demand_bit_s | dict.fromkeys(copying, math.inf))
-    longest = min((info.context_tokens for info in site.workers.values()), default=0) // 2
+    longest = min((info.context_tokens or 2 * FLOOD_PROMPT for info in site.workers.values()), default=0) // 2
     shapes = (RequestShape(min(FLOOD_PROMPT, longest), 0, FLOOD_OUTPUT),)
     floods = {name: Demand(shapes, clients=math.ceil(FLOOD_CLIENTS * len(site.workers) / len(quiet))) for name in quiet}
     return replace(twin, demands={**twin.demands, **floods}, links=links), quiet + copying

@@ -86,8 +86,8 @@ def _lighter_weights(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Set
         return
     for profile in allowed_profiles(site, situation.intents, next(iter(site.workers))):
         formats = Formats(**profile.formats)
-        if all(formats.key in site.profiles(name) for name in site.workers):
-            yield {worker_target(name): formats.model_dump() for name in site.workers}
+        if all(formats.key in site.profiles(name) for name in site.embedded):
+            yield {worker_target(name): formats.model_dump() for name in site.embedded}
 
 
 def _serve_first(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:

@@ -12,6 +12,7 @@ from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LINK_METRICS
+from planner.external.twin import virtual_server
 from planner.kv import curves, lossy, room
 from planner.links.compile import link_class
 from planner.links.model import GOODPUT, delay_s, shares
@@ -69,6 +70,8 @@ class Twin:
         if link:
             kv_bytes = lossy.wire_token_bytes(self.site, name, knobs, configuration.links[link.name].rate_bit_s)
         plain, step_time = knobs.model_copy(update=_PLAIN_CACHE), step_time.scaled(step_time.scale * time_factor)
+        if info.server:
+            return virtual_server(info.server, knobs, step_time)
         worker = VirtualWorker(info.role, plain, info.device_blocks, kv_bytes, step_time)
         worker.guesser = Guesser(self.guesses)
         return worker

@@ -26,7 +26,8 @@ def export_flags(
     if not desired.site.workers:
         raise Refusal("the cluster has no workers, so there is nothing to export")
     if not plan:
-        return Export(engine=engine, plan=None, workers=launches(desired.site, desired.configuration, engine, plane.advice))
+        advice = [each.external.advice for each in plane.workers() if each.external and each.external.advice]
+        return Export(engine=engine, plan=None, workers=launches(desired.site, desired.configuration, engine, advice))
     chosen, later = next((each for each in plans if each.id == plan), None), [each for each in plans if each.id > plan]
     if chosen is None:
         raise Missing(f"there is no plan {plan} among the latest {PLANS_SEARCHED}; `setpoint history` lists them")

@@ -44,9 +44,9 @@ BREAK = object()  # in a script: the connection is cut
 class StandIn:
     """`script` replaces its answer: a Response, or bytes to stream, events to wait for, and BREAK."""
 
-    def __init__(self, engine="vllm", key=None, slots=4, **server_info):
+    def __init__(self, engine="vllm", key=None, slots=4, metrics=False, **server_info):
         self.engine, self.key, self.slots, self.server_info = engine, key, slots, server_info
-        self.script, self.healthy, self.metrics, self.refuses_priority = None, True, True, False
+        self.script, self.healthy, self.metrics, self.refuses_priority = None, True, metrics, False
         self.bodies, self.headers, self.open, self.hang_ups = [], [], 0, 0
         self._holder = self._bound(0)  # so that nobody else takes the port while it is down
         self.port = self._holder.getsockname()[1]

@@ -150,8 +150,6 @@ async def test_a_request_is_tried_elsewhere_before_its_first_token(stand_in, sta
     rig.gateway.configure({"routing": "least_loaded"})
     bad.script = lambda body: web.Response(status=fault) if isinstance(fault, int) else fault
     good.script = [text("a", "stop"), DONE]
-    bad.metrics = good.metrics = False
-    await until(lambda: all(worker.monitor.shows_metrics is False for worker in rig.workers))
     assert await (await rig.post(stream=True)).read() == text("a", "stop") + DONE
     assert (len(bad.bodies), len(good.bodies)) == (1, 1)
     assert rig.totals() == {"arrived": 1, "completed": 1, "output_tokens": 1, "ttft": 1, "e2e": 1}

@@ -74,14 +74,22 @@ async def test_a_refused_key_takes_the_server_out_and_is_not_the_clients_401(sta
     [("vllm", ServerLoad(5, 7, 0.25, 0.4)), ("sglang", ServerLoad(5, 7, 0.25, 0.4)), ("llama.cpp", ServerLoad(5, 7))],
 )
 async def test_each_engines_own_metrics_are_read(stand_in, start, engine, load):
-    rig = await start(await stand_in(engine))
+    rig = await start(await stand_in(engine, metrics=True))
     await until(lambda: rig.workers[0].monitor.load)
     assert (await rig.report()).server == load
 
 
+async def test_a_server_that_others_keep_busy_is_passed_over(stand_in, start):
+    busy, quiet = await stand_in(metrics=True), await stand_in()
+    rig = await start(busy, quiet)
+    rig.gateway.configure({"routing": "least_loaded"})
+    await until(lambda: rig.workers[0].monitor.load)
+    await rig.post()
+    assert (len(busy.bodies), len(quiet.bodies)) == (0, 1)
+
+
 async def test_a_server_without_metrics_serves_and_its_flag_is_named(stand_in, start):
     server = await stand_in("llama.cpp")
-    server.metrics = False
     rig = await start(server)
     await until(lambda: rig.workers[0].monitor.shows_metrics is False)
     assert (await rig.post()).status == 200
