@@ -23,17 +23,25 @@ class Enforcer:
 
     socket: Path
     _on_lease: bool = True  # until told otherwise: a control plane may have died between confirming and saying so
+    _confirmed: Knobs | None = None
 
     def reconcile(self, desired: Knobs, expires_s: float | None = None) -> bool:
         """Whether the target had to change. With an expiry, it goes back by itself unless it is told again."""
-        actual = wire.call(self.socket, "knobs", object)
-        differs = actual is None or type(desired).model_validate(actual) != desired
-        if differs or (self._on_lease and expires_s is None):
-            knobs = desired.model_dump(mode="json")
-            self._on_lease = True  # a call that times out may still take effect
-            wire.call(self.socket, "configure", object, CHANGE_TIMEOUT_S, knobs=knobs, expires_s=expires_s)
-            self._on_lease = expires_s is not None
-        return differs
+        found = wire.call(self.socket, "knobs", object)
+        actual = None if found is None else type(desired).model_validate(found)
+        if expires_s is not None and self._confirmed and actual not in (desired, self._confirmed):
+            self._configure(self._confirmed, None)  # it has been restarted, and would otherwise go back to its defaults
+        if actual != desired or (self._on_lease and expires_s is None):
+            self._configure(desired, expires_s)
+        if expires_s is None:
+            self._confirmed = desired
+        return actual != desired
+
+    def _configure(self, knobs: Knobs, expires_s: float | None) -> None:
+        self._on_lease = True  # a call that times out may still take effect
+        values = knobs.model_dump(mode="json")
+        wire.call(self.socket, "configure", object, CHANGE_TIMEOUT_S, knobs=values, expires_s=expires_s)
+        self._on_lease = expires_s is not None
 
 
 class Enforcers:

@@ -1,7 +1,7 @@
 """Who can reach the two ports, and the keys that the gateway asks for."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,5 +45,7 @@ class InferenceKeys:
                 f"the inference port would be open to all who can reach {self._host}; add apiKeys to the cluster file,"
                 " make one with `setpoint key create` while serving on loopback, or pass --open-inference"
             )
-        with replacing(self.path, msgspec.json.encode(Keyring(required, made | self._stated))):
+        ring = msgspec.json.encode(Keyring(required, made | self._stated))
+        is_there = self.path.is_file() and self.path.read_bytes() == ring  # then a restart needs no room on the disk
+        with nullcontext() if is_there else replacing(self.path, ring):
             yield

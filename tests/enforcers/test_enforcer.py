@@ -91,6 +91,17 @@ def test_the_next_control_plane_confirms_what_the_last_one_left_on_lease(cluster
     assert chunk(targets) == 32
 
 
+def test_a_target_that_is_restarted_during_an_attempt_still_goes_back_to_what_was_confirmed(cluster):
+    enforcers, targets = cluster
+    enforcers.reconcile(WANTED)
+    enforcers.attempt(WANTED, trial := WANTED.overlaid({"worker/p0": {"classes.a.b.chunk": 8}}), 60)
+    targets["worker/p0"].lease.set(KNOBS.model_dump())
+    enforcers.reconcile(trial, 60)
+    assert chunk(targets) == 8
+    targets["worker/p0"].now = 61
+    assert chunk(targets) == 32
+
+
 def test_a_target_that_is_gone_is_named_and_the_others_are_still_mended(cluster):
     enforcers, targets = cluster
     targets["worker/p0"].refuses = True

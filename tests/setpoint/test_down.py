@@ -8,7 +8,8 @@ import pytest
 
 from setpoint.survivors import is_running
 from tests.support.lab import open_lab, shell
-from tests.support.server import NO_WORKERS, Server, answers, eventually
+from tests.support.server import NO_WORKERS, Server, answers
+from tests.support.waiting import eventually
 
 
 @pytest.fixture

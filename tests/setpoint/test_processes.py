@@ -14,7 +14,7 @@ from setpoint.processes import Child
 from setpoint.run_folder import socket_folder, used_socket_folder
 from setpoint.supervisor import Supervisor
 from setpoint.survivors import is_running, survivors
-from tests.support.server import eventually
+from tests.support.waiting import eventually
 
 MODULES = {"sleeper": "import time; time.sleep(300)", "refuser": "raise SystemExit('no such device')"}
 

@@ -13,6 +13,7 @@ from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.load import PROMPTS, ask
 from setpoint.bench.faults.patience import Broken, Missed, until
 from setpoint.bench.faults.rig import AGENT, CONTROL, DECODE, GATEWAY, PREFILL
+from setpoint.vitals import STOPPED_S
 
 _LONG_TOKENS = 40
 
@@ -85,6 +86,27 @@ def kill_mid_start(trial: Trial) -> None:
     rig.start()
     if was_up:
         raise Missed("the start had ended")
+
+
+def pause_control(trial: Trial) -> None:
+    """For longer than a hang is borne. It must not blame the others for the time that it has missed."""
+    control = trial.rig.process(CONTROL)
+    with mid_request(trial):
+        control.suspend()
+    try:
+        time.sleep(STOPPED_S + 1)
+        trial.load.await_service()
+    finally:
+        control.resume()
+
+
+def hang_unattended(trial: Trial) -> None:
+    """A worker hangs while the control plane is dead. The gateway must free its requests, and the next start it."""
+    trial.rig.crash()
+    trial.rig.process(DECODE).suspend()
+    trial.load.await_service()
+    trial.load.await_ends()
+    trial.rig.start()
 
 
 def second_serve(trial: Trial) -> None:

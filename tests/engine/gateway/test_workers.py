@@ -190,6 +190,20 @@ async def test_a_reader_that_stops_holds_up_no_one_and_is_dropped(start, monkeyp
     assert rig.worker.aborted == [submit.id]
 
 
+async def test_a_worker_that_falls_silent_is_lost_with_no_control_plane_to_say_so(start, monkeypatch):
+    monkeypatch.setattr(limits, "WORKER_SILENT_S", 1)
+    rig = await start("both")
+    (worker,) = rig.workers
+    pending = rig.begin()
+    submit = await worker.submitted()
+    worker.send(Output(submit.id, [100]))
+    for _ in range(30):  # signs of life, for longer than the limit
+        worker.send()
+        await asyncio.sleep(0.05)
+    assert not pending.done()
+    assert (await (await pending).json())["error"]["code"] == "worker_lost"
+
+
 async def test_a_drain_lets_short_requests_finish_and_ends_the_rest_with_an_error(rig, monkeypatch):
     short, long = rig.begin(max_tokens=1), rig.begin(max_tokens=2)
     await rig.worker.submitted(2)

@@ -117,6 +117,16 @@ async def test_a_fault_ends_in_recompute_and_the_next_transfer_works(fault):
         assert np.array_equal(pair.delivered["b"].data, parcel("b").data)
 
 
+async def test_transfers_behind_a_stalled_one_do_not_each_wait_out_a_stall():
+    async with Pair(Limits(stall_s=0.3)) as pair:
+        with socket.create_server(("127.0.0.1", 0)) as deaf:
+            sends = [pair.send(name, to=deaf.getsockname()) for name in "abc"]
+            errors = await asyncio.gather(*sends, return_exceptions=True)
+            assert list(map(str, errors)) == ["it stalled", *["the transfer ahead of it stalled"] * 2]
+            with pytest.raises(TransferError, match=r"^it stalled"):  # a later one tries again
+                await pair.send("d", to=deaf.getsockname())
+
+
 async def test_a_slow_link_is_no_stall_but_meets_the_deadline_of_a_whole_transfer():
     async with Pair(Limits(stall_s=2)) as pair, Pair(replace(PATIENT, transfer_s=1)) as hasty:
         slow, late = [each.send("a", to=await each.relay("slow")) for each in (pair, hasty)]
