@@ -181,6 +181,7 @@ async def test_two_keys_never_share_a_cache_salt(stand_in, start, tmp_path):
 
 async def test_embedded_and_external_workers_stand_in_for_each_other(stand_in, start, stack, tmp_path_factory):
     scripted = ScriptedWorker(tmp_path_factory.mktemp("w") / "e", "both", 64)
+    scripted.answer = [100, 101]
     await scripted.start()
     stack.callback(scripted.stop)
     link, server = Worker(scripted.path), await stand_in()
