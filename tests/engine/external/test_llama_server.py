@@ -1,0 +1,133 @@
+"""Against the real llama-server at $LLAMA_SERVER. Without $LLAMA_GGUF, the model's file is written here."""
+
+import asyncio
+import json
+import os
+import shlex
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import aiohttp
+import pytest
+
+from engine.checkpoint import fetch
+from engine.knobs import ClassKnobs, WorkerKnobs
+from enforcers.config import Configuration
+from planner.external.export import launches
+from setpoint.bench.servers import running
+from setpoint.machine import free_port
+from tests.support.scripted_worker import until
+from tests.support.world import site
+
+pytestmark = pytest.mark.skipif(not os.environ.get("LLAMA_SERVER"), reason="LLAMA_SERVER is not set")
+KEY = "llama-key"
+GREEDY = {"temperature": 0, "max_tokens": 4}
+QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+
+
+def write_gguf(path):
+    import gguf
+    import torch
+    import transformers
+
+    from tests.support.gguf_files import write_model
+
+    folder = fetch("HuggingFaceTB/SmolLM2-135M-Instruct")
+    source = json.loads((folder / "tokenizer.json").read_text())
+    vocabulary, control = source["model"]["vocab"], {token["id"] for token in source["added_tokens"]}
+    write_model(
+        path,
+        transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32),
+        "llama",
+        tokenizer_model="gpt2",
+        tokenizer_pre="smollm",
+        token_list=sorted(vocabulary, key=vocabulary.get),
+        token_types=[gguf.TokenType.CONTROL if i in control else gguf.TokenType.NORMAL for i in range(len(vocabulary))],
+        token_merges=[each if isinstance(each, str) else " ".join(each) for each in source["model"]["merges"]],
+        eos_token_id=vocabulary["<|im_end|>"],
+        add_bos_token=False,
+        chat_template=json.loads((folder / "tokenizer_config.json").read_text())["chat_template"],
+    )
+    return path
+
+
+@pytest.fixture(scope="module")
+def llama(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("llama"), free_port()
+    model = os.environ.get("LLAMA_GGUF") or write_gguf(folder / "model.gguf")
+    command = [os.environ["LLAMA_SERVER"], "--model", model, "--host", "127.0.0.1", "--port", port, "--threads", 1]
+    command += ["--parallel", 2, "--ctx-size", 1024, "--metrics", "--api-key", KEY]
+    with running("llama-server", command, folder / "log", port):
+        yield SimpleNamespace(engine="llama.cpp", url=f"http://127.0.0.1:{port}")
+
+
+@pytest.fixture
+async def direct(llama):
+    connector, headers = aiohttp.TCPConnector(force_close=True), {"Authorization": f"Bearer {KEY}"}
+    async with aiohttp.ClientSession(llama.url, connector=connector, headers=headers) as session:
+        yield session
+
+
+@pytest.fixture
+async def rig(start, llama, monkeypatch):
+    monkeypatch.setattr("engine.external.probe.BUDGET_S", 300)
+    monkeypatch.setattr("engine.external.probe._PROMPT_WORDS", (4, 16))
+    monkeypatch.setattr("engine.external.monitor.FAILED_CHECKS", 100)  # the machine may be busy
+    return await start(llama, key=KEY, suffix="/v1")
+
+
+async def metric(direct, name):
+    lines = (await (await direct.get("/metrics")).text()).splitlines()
+    return next(float(line.split()[1]) for line in lines if line.startswith(f"llamacpp:{name} "))
+
+
+async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_client(rig, direct):
+    info = await rig.info()
+    assert (info.context_tokens, info.server.max_running, info.server.measured, info.server.slices) == (512, 2, True, True)
+    for path, fields in (("/v1/chat/completions", {"messages": QUESTION}), ("/v1/completions", {"prompt": "1, 2, 3,"})):
+        theirs = await (await direct.post(path, json=GREEDY | fields)).json()
+        ours = await (await rig.post(**GREEDY, **fields)).json()
+        assert (ours.keys(), ours["object"], ours["choices"]) == (theirs.keys(), theirs["object"], theirs["choices"])
+        assert ours["usage"]["total_tokens"] == theirs["usage"]["total_tokens"]
+    for _ in range(2):  # it closes the connection after a stream
+        events = (await (await rig.post(stream=True, messages=QUESTION, **GREEDY)).text()).split("\n\n")
+        deltas = [json.loads(each.removeprefix("data: "))["choices"][0]["delta"] for each in events[:-2]]
+        assert ("".join(each.get("content") or "" for each in deltas), events[-2]) == ("The capital of France", "data: [DONE]")
+    assert (rig.totals()["completed"], rig.totals()["output_tokens"]) == (4, 16)
+
+    too_long = {"prompt": [100] * 600, "stream": True}
+    theirs, ours = await direct.post("/v1/completions", json=too_long), await rig.post(**too_long)
+    assert (ours.status, await ours.read()) == (400, await theirs.read())
+
+    before = await metric(direct, "n_decode_total")
+    (await rig.post(stream=True, max_tokens=480, ignore_eos=True, temperature=0)).close()
+    while await metric(direct, "requests_processing"):
+        await asyncio.sleep(0.05)
+    assert await metric(direct, "n_decode_total") - before < 400
+    await until(lambda: rig.workers[0].monitor.load)
+
+
+async def test_a_prompt_in_slices_is_computed_once_though_others_come_between(rig, direct):
+    await rig.configure(batch={"chunk": 32}, chat={"priority": 60})
+    story = [{"role": "user", "content": "Nothing happened that day. " * 20 + "What is the capital of Italy?"}]
+    before = await metric(direct, "prompt_tokens_total")
+    rig.totals()
+    sliced, chats = rig.begin("batch", messages=story, temperature=0, max_tokens=8), []
+    for number in range(3):  # each shares the template's tokens with it, and so would be given its slot
+        await until(lambda: rig.workers[0].turns.seats or sliced.done())
+        chats.append(await (await rig.post("chat", messages=[{"role": "user", "content": f"{number}"}], max_tokens=1)).json())
+    answer = await (await sliced).json()
+    assert "Rome" in answer["choices"][0]["message"]["content"]
+    assert answer["timings"]["prompt_n"] <= 32 < 128 < answer["usage"]["prompt_tokens"]
+    computed = await metric(direct, "prompt_tokens_total") - before - sum(each["timings"]["prompt_n"] for each in chats)
+    assert computed <= answer["usage"]["prompt_tokens"]
+    totals = rig.totals()
+    assert totals["prompt_tokens"] - totals["cached_tokens"] == computed + sum(each["timings"]["prompt_n"] for each in chats)
+
+
+def test_it_takes_every_flag_that_is_exported():
+    knobs = WorkerKnobs(kv_format="int8", host_tier_bytes=2**30, speculation=2, classes={"batch": ClassKnobs(chunk=96)})
+    (launch,) = launches(site(), Configuration(workers={"w0": knobs}), "llama.cpp", ())
+    run = subprocess.run([Path(os.environ["LLAMA_SERVER"]), *launch.flags, "--version"], capture_output=True, text=True)
+    assert (run.returncode, len(launch.flags)) == (0, 16), f"{shlex.join(launch.flags)}: {run.stderr}"

@@ -1,0 +1,149 @@
+"""The twin of an external worker against arithmetic, and what is planned, advised and exported for one."""
+
+import shlex
+from datetime import timedelta
+
+import pytest
+from msgspec.structs import replace
+
+from enforcers.config import Configuration
+from engine.external.reports import ServerInfo
+from engine.knobs import ClassKnobs, WorkerKnobs
+from engine.reports import FormatProfile, RequestShape, StepSample, WorkerInfo
+from intent.cluster import Cluster
+from planner import preview
+from planner.assurance.readings import Reading
+from planner.desired import Desired
+from planner.external.advice import advise
+from planner.external.export import as_of, launches
+from planner.loop.proposal import propose
+from planner.loop.situation import Situation
+from planner.plan import Change, Plan
+from planner.site import Site
+from planner.twin.twin import Twin
+from planner.twin.workload import Demand
+from tests.support.world import START, intent, site
+
+STEP_S, TOKEN_S = 0.01, 0.002
+CHAT = Demand((RequestShape(16, 0, 8),), arrivals=(1,))
+FLOOD = Demand((RequestShape(400, 0, 32),), clients=8)
+LOAD = {"chat": CHAT, "default": FLOOD}
+
+
+def outside(engine="llama.cpp", embedded=False, links=(), ports=(), **settings):
+    steps = [StepSample(1, n, n, STEP_S + TOKEN_S * n) for n in (1, 2, 8, 32, 128, 512)] + [StepSample(4, 4, 900, 0.018)]
+    server = ServerInfo(engine, "http://server.invalid", None, True, 4, 2048, (), False, engine == "llama.cpp", True)
+    info = WorkerInfo("m", "both", "external", engine, 8192, 0, None, [FormatProfile({}, 0, 0, 0, 1, steps)])
+    workers = [{"name": "w0"}] * embedded + [{"name": "old", "engine": engine, "url": server.url, "kvPorts": ports}]
+    infos = (site().workers if embedded else {}) | {"old": replace(info, server=replace(server, **settings))}
+    return Site(Cluster(workers=workers, links=links), infos)
+
+
+def desired_on(site, *objectives, others=()):
+    return Desired(site, {}).amended([intent("chat", *objectives, priority="high"), *others], (), START)
+
+
+def planned(desired, observed):
+    twin = Twin(desired.site, LOAD, {}, {})
+    situation = Situation(desired.intents, {desired.goals[0]: Reading(observed, 20)}, desired.stated, {}, twin)
+    return propose(situation, "intent", START, None, lambda: None).plan
+
+
+def worst_ttft_s(site, **limits):
+    desired = desired_on(site, "ttft p99 <= 1s")
+    configuration = desired.stated.overlaid({"worker/old": {f"classes.default.{k}": v for k, v in limits.items()}})
+    return max(Twin(site, LOAD, {}, {}).run(configuration).outcome.classes["chat"].latencies["ttft"][3:])
+
+
+def test_chat_waits_for_one_whole_prompt_or_one_slice_and_then_for_its_own():
+    own_s = STEP_S + 16 * TOKEN_S
+    assert worst_ttft_s(outside(slices=False), chunk=100, max_running=1) == pytest.approx(400 * TOKEN_S + own_s, rel=0.1)
+    assert worst_ttft_s(outside(), chunk=100, max_running=1) == pytest.approx(100 * TOKEN_S + own_s, rel=0.15)
+
+
+@pytest.mark.parametrize("target_s", [0.3, 1.0])
+def test_the_planner_holds_chat_with_the_gateways_knobs_alone_and_keeps_batch_going(target_s):
+    desired = desired_on(outside(), f"ttft p95 <= {target_s}s")
+    plan, twin = planned(desired, 5.0), Twin(desired.site, LOAD, {}, {})
+    assert {change.knob.rpartition(".")[2] for change in plan.changes} <= {"chunk", "max_running"}
+    before, after = (twin.run(each.configuration) for each in (desired, desired.tuned(plan.changes)))
+    goal = desired.goals[0]
+    assert after.value(goal.intent, goal.objective) <= target_s < before.value(goal.intent, goal.objective)
+    assert after.tokens_per_s > 0.7 * before.tokens_per_s
+
+
+def test_in_a_mixed_cluster_a_remedy_changes_only_the_workers_that_have_its_knob():
+    desired = desired_on(outside(embedded=True), "ttft p95 <= 1s", "memory <= 1GB")
+    everywhere = {"weights": "int8", "token_budget": 64, "classes.chat.kv_reserved_bytes": 5, "classes.chat.floor": 0.5}
+    changed = desired.stated.overlaid({"worker/w0": everywhere, "worker/old": everywhere})
+    knobs = [(target, knob) for target, knob, *_ in desired.stated.differences(changed)]
+    assert sorted(knobs) == sorted([("worker/old", "classes.chat.floor"), *(("worker/w0", knob) for knob in everywhere)])
+    assert desired.stated.workers["old"].classes["chat"] == ClassKnobs(priority=60)
+    assert {change.target for change in planned(desired, 5.0).changes} == {"worker/w0", "worker/old"}
+
+
+def test_what_cannot_be_seen_from_outside_is_warned_of():
+    desired = desired_on(outside(), "quality_loss <= 2%")
+    assert "quality_loss cannot be seen from outside" in next(preview.warnings(desired, desired.intents))
+
+
+def test_kv_on_an_external_workers_ports_has_the_highest_class_on_the_link():
+    links = [{"name": "kv", "interface": "eth1", "capacity": "1Gbit/s"}]
+    backup = intent("backup", priority="low", match={"port": 873})
+    desired = desired_on(outside(links=links, ports=[5600, "5700-5710"]), "bandwidth >= 100Mbit/s", others=[backup])
+    chat = desired.stated.links["kv"].classes["chat"]
+    assert [(flow.ports, flow.dscp) for flow in chat.flows] == [((5600, 5600), None), ((5700, 5710), None)]
+    assert (chat.priority, chat.guarantee_bit_s) == (60, 100_000_000)
+    assert list(preview.warnings(desired, desired.intents)) == []
+
+
+def advice_for(desired, load=LOAD):
+    return advise(Twin(desired.site, load, {}, {}), desired.goals, desired.configuration, desired.stated, lambda: None)
+
+
+def test_a_target_that_the_gateway_cannot_hold_gets_flags_and_their_gain():
+    desired = desired_on(outside("vllm", max_running=64, assumed=("token_budget",), by_priority=None), "ttft p95 <= 600ms")
+    (advice,) = advice_for(desired.tuned(planned(desired, 5.0).changes))
+    assert shlex.join(advice.flags).endswith("--max-num-batched-tokens 128")
+    assert advice.predicted["chat ttft p95"] < advice.present["chat ttft p95"] / 1.15
+    assert "taken to run with --max-num-batched-tokens 2048" in advice.text
+
+
+def test_no_restart_is_advised_for_a_load_that_is_served_well():
+    assert advice_for(desired_on(outside(), "ttft p95 <= 1s"), {"chat": CHAT}) == []
+
+
+@pytest.mark.parametrize(
+    ("engine", "flags"),
+    [
+        (
+            "vllm",
+            "--max-num-batched-tokens 512 --max-num-seqs 32 --long-prefill-token-threshold 96 --dtype bfloat16"
+            " --kv-offloading-size 4 --scheduling-policy priority --enable-prompt-tokens-details",
+        ),
+        (
+            "sglang",
+            "--chunked-prefill-size 128 --max-running-requests 32 --dtype bfloat16 --enable-hierarchical-cache"
+            " --hicache-size 5 --enable-priority-scheduling --enable-metrics --enable-cache-report",
+        ),
+        ("llama.cpp", "--batch-size 128 --parallel 32 --kv-unified --cache-ram 4096 --metrics"),
+    ],
+)
+def test_knobs_become_each_engines_flags_and_the_rest_is_said(engine, flags):
+    classes = {"chat": ClassKnobs(priority=60), "batch": ClassKnobs(chunk=96)}
+    knobs = WorkerKnobs(weights="bf16", host_tier_bytes=4 * 2**30, disk_tier_bytes=1, classes=classes)
+    (launch,) = launches(site(), Configuration(workers={"w0": knobs}), engine, ())
+    assert shlex.join(launch.flags) == flags
+    assert "no flag is given for disk_tier_bytes" in launch.notes
+    assert launch.notes[-1].endswith("batch chunk 96, chat priority 60")
+
+
+def test_an_earlier_plan_is_exported_without_what_came_after_it():
+    def plan(number, *changes):
+        changes = [Change(target="worker/w0", knob=knob, before=old, after=new) for knob, old, new in changes]
+        return Plan(created_at=START + timedelta(number), trigger="drift", proposed_by="search", changes=changes, rationale="")
+
+    first = plan(1, ("token_budget", 512, 1024), ("classes.gone.chunk", 65536, 64))
+    later = [plan(2, ("token_budget", 1024, 2048), ("max_running", 32, 64)), plan(3, ("max_running", 64, 128))]
+    knobs = as_of("w0", WorkerKnobs(token_budget=2048, max_running=128, speculation=2), first, later)
+    assert knobs == WorkerKnobs(token_budget=1024, speculation=2, classes={"gone": ClassKnobs(chunk=64)})
