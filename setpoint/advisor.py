@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from intent.cluster import Cluster, WorkerSpec
+from intent.cluster import DEFAULT_MODEL, Cluster, WorkerSpec
 from intent.translate.endpoint import MAX_REPLY_BYTES
 from planner.loop.graph import AdviceError
 from planner.loop.prompt import Message
@@ -119,11 +119,14 @@ class OwnEngine:
 
 def advisor_for(fleet: Fleet, state: Path) -> Endpoint | OwnEngine:
     cluster, spec = fleet.cluster, fleet.cluster.planner
-    model = spec.model or cluster.model
+    only_external = (
+        cluster.external and not cluster.embedded
+    )  # then the served model may be huge, or no more than a name
+    model = spec.model or (DEFAULT_MODEL if only_external else cluster.model)
     sweep(state / PLANNER_FOLDER)  # a killed control plane's: it serves no client, and may never be asked again
     if spec.endpoint:
         return Endpoint(api_root(spec.endpoint), model, api_key(spec), REMOTE_ANSWER_TOKENS)
-    if cluster.workers and model == cluster.model:
+    if (cluster.embedded or (cluster.external and spec.model)) and model == cluster.model:
         verify = fleet.certificate.pinned() if fleet.certificate else True
         return Endpoint(f"{fleet.inference_url}/v1", model, fleet.planner_key, verify=verify)
     return OwnEngine(model, state / PLANNER_FOLDER)

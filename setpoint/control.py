@@ -14,6 +14,7 @@ from intent.status import Series, Status
 from planner import preview
 from planner.controller import Controller
 from planner.desired import Desired
+from planner.external.counsel import Counsel
 from planner.overview import Identity, Link, Worker
 from planner.results import Applied
 from planner.tuning import changes_between
@@ -60,6 +61,7 @@ class ControlPlane:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="control")
         self._ticked_at = time.monotonic()
+        self._counsel = Counsel()
         self._survey()
 
     def start(self) -> None:
@@ -92,6 +94,7 @@ class ControlPlane:
         status, database = self._controller.status(), self.store.database
         unwritable = [f"{database.path} cannot be written, so changes are refused; free some space"]
         notes = status.notes + (unwritable if database.fault else [])
+        notes += [f"{each.worker}: {each.text}" for each in self._counsel.advice]
         return status.model_copy(update={"inference_port": self._fleet.port, "notes": notes})
 
     def series(self, seconds: int, names: Sequence[str] = ()) -> list[Series]:
@@ -183,7 +186,8 @@ class ControlPlane:
 
     def _survey(self) -> None:
         in_force, metrics = self._controller.in_force, self._controller.assurance.metrics
-        self._workers = overview.workers(in_force.site, in_force.configuration, metrics)
+        self._counsel.review(in_force, metrics, planning=in_force is not self._controller.desired)
+        self._workers = overview.workers(in_force.site, in_force.configuration, metrics, self._counsel.advice)
         self._links = overview.links(in_force.site, in_force.configuration, metrics)
 
 

@@ -69,7 +69,10 @@ class Fleet:
 
     @property
     def sockets(self) -> dict[str, Path]:
-        return {target: child.sockets[0] for target, child in self.children.items()}
+        """The gateway answers at those of the external workers."""
+        external = [worker_target(worker.name) for worker in self.cluster.external]
+        own = {target: child.sockets[0] for target, child in self.children.items()}
+        return own | {target: self._launches.path(target, ".sock") for target in external}
 
     @property
     def inference_url(self) -> str:
@@ -77,14 +80,11 @@ class Fleet:
 
     def start(self, stopping: Callable[[], bool] = lambda: False) -> Site:
         """Returns once every model is loaded and measured. Call `stop` whether it succeeds or not."""
-        for worker in self.cluster.workers:
-            if worker.engine != "embedded":
-                raise StartError(f"worker {worker.name}: this version runs embedded workers only, not {worker.engine}")
-        model = str(downloaded(self.cluster.model)) if self.cluster.workers else self.cluster.model
+        model = str(downloaded(self.cluster.model)) if self.cluster.embedded else self.cluster.model
         (self._state / "logs").mkdir(exist_ok=True)
         launches = self._launches
         self.children = {link_target(link.name): launches.agent(link) for link in self.cluster.links}
-        self.children |= {worker_target(each.name): launches.worker(each, model) for each in self.cluster.workers}
+        self.children |= {worker_target(each.name): launches.worker(each, model) for each in self.cluster.embedded}
         self.children[GATEWAY] = launches.gateway(model, self._front, self.planner_key)
         for problem in leftovers.clear(self._run, keep=[child.record for child in self.children.values()]).problems:
             log.warning("%s", problem)
@@ -105,7 +105,8 @@ class Fleet:
         """None until every process is up. One that was may have died since."""
         if not (all(map(wire.listens, self.sockets.values())) and _is_healthy(self.inference_url)):
             return None
-        sockets = {worker.name: self.sockets[worker_target(worker.name)] for worker in self.cluster.workers}
+        workers = [*self.cluster.embedded, *self.cluster.external]
+        sockets = {worker.name: self.sockets[worker_target(worker.name)] for worker in workers}
         try:
             return Site(self.cluster, {name: wire.call(path, "info", WorkerInfo) for name, path in sockets.items()})
         except wire.CallError:
@@ -135,8 +136,10 @@ class Fleet:
     def reports(self) -> Reports:
         """Asked side by side, so that one hung process does not make the others' metrics stale."""
 
+        sockets = self.sockets
+
         def ask(target: str, kind: type[T]) -> Callable[[], T | None]:
-            future = self._pool.submit(wire.call, self.children[target].sockets[0], "report", kind, REPORT_TIMEOUT_S)
+            future = self._pool.submit(wire.call, sockets[target], "report", kind, REPORT_TIMEOUT_S)
             return lambda: None if isinstance(future.exception(), wire.CallError) else future.result()
 
         gateway = ask(GATEWAY, GatewayReport)
@@ -157,8 +160,9 @@ def downloaded(model: str) -> Path:
 
 
 def _is_healthy(url: str) -> bool:
+    """An external worker that is down holds nothing up."""
     try:
-        health = httpx.get(f"{url}/health", trust_env=False, verify=False)  # our own port, and no secret
-        return health.is_success and not health.json()["missing_workers"]
-    except (httpx.HTTPError, ValueError, LookupError):  # something else may hold the port
+        health = httpx.get(f"{url}/health", trust_env=False, verify=False).json()  # our own port, and no secret
+        return health["status"] != "draining" and not health["missing_workers"]
+    except (httpx.HTTPError, ValueError, LookupError, TypeError):  # something else may hold the port
         return False

@@ -102,7 +102,7 @@ def running(
         webhooks = stack.enter_context(closing(Webhooks(cluster.webhooks, partial(store.record, "webhook"))))
         fleet = stack.enter_context(Fleet(cluster, state, inference_host, inference_port, keys.path, certificate))
         advisor = stack.enter_context(closing(advisor_for(fleet, state)))
-        if cluster.workers:
+        if cluster.embedded:
             log.info("loading %s; the first start also measures its formats, for about a minute", cluster.model)
         site = fleet.start()
         controller = Controller(site, store, Enforcers(fleet.sockets), Rounds(advisor), SystemClock())

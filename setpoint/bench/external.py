@@ -23,7 +23,9 @@ from setpoint.traffic.prompts import Call
 
 def main(
     llama_server: Annotated[Path, typer.Option(envvar="LLAMA_SERVER", exists=True, help="The llama-server program.")],
-    gguf: Annotated[Path, typer.Option(envvar="LLAMA_GGUF", exists=True, help="The model that it serves.")],
+    gguf: Annotated[
+        Path, typer.Option("--llama-gguf", envvar="LLAMA_GGUF", exists=True, help="The model that it serves.")
+    ],
     times_idle: Annotated[float, typer.Option(min=1, help="The target, as a multiple of chat's idle TTFT.")] = 25,
     chat_prompt: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat prompt.")] = 16,
     chat_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat answer.")] = 8,
@@ -31,7 +33,7 @@ def main(
     seconds: Annotated[float, typer.Option(min=20, max=600, help="Of measuring, without Setpoint and with it.")] = 45,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
-    """Flood llama-server with its default flags, then the same through the gateway. Exits with 1 if a goal is missed."""
+    """Flood llama-server with its default flags, then do so through the gateway. Exits with 1 if a goal is missed."""
     chat, batch = flood.calls(chat_prompt, chat_output), flood.calls(flood.BATCH_PROMPT_TOKENS, batch_output)
     port = free_port()
     url, command = f"http://{HOST}:{port}", [llama_server.absolute(), "--model", gguf, "--host", HOST, "--port", port]
@@ -54,7 +56,9 @@ def _session() -> aiohttp.ClientSession:
     return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_S))
 
 
-async def _flood(url: str, chat: Iterator[Call], batch: Iterator[Call], unmeasured_s: float, seconds: float) -> dict[str, Any]:
+async def _flood(
+    url: str, chat: Iterator[Call], batch: Iterator[Call], unmeasured_s: float, seconds: float
+) -> dict[str, Any]:
     start, paced = time.monotonic() + unmeasured_s, (call._replace(arrival_s=at) for at, call in zip(count(), chat))
     async with _session() as session:
         chats, batches = await asyncio.gather(
@@ -74,7 +78,9 @@ async def _alone(url: str, chat: Iterator[Call], batch: Iterator[Call], seconds:
     return idle_s, await _flood(url, chat, batch, flood.RAMP_S, seconds)
 
 
-async def _behind(server: Server, chat: Iterator[Call], batch: Iterator[Call], target_s: float, seconds: float) -> dict[str, Any]:
+async def _behind(
+    server: Server, chat: Iterator[Call], batch: Iterator[Call], target_s: float, seconds: float
+) -> dict[str, Any]:
     """Only the intent is given. The planner finds the limits, and is measured from its deadline on."""
     figures, outcome = await asyncio.gather(
         _flood(server.url, chat, batch, flood.RAMP_S + flood.DEADLINE_S, seconds),

@@ -27,7 +27,7 @@ from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, Call
 FLOOD_CLIENTS, BATCH_PROMPT_TOKENS, IDLE_REQUESTS = 8, 400, 10
 DEADLINE_S = 45.0
 BATCH_KEPT = 0.6
-_RAMP_S = 10.0  # until the flood's clients are out of step with each other
+RAMP_S = 10.0  # until the flood's clients are out of step with each other
 _INTENT = """apiVersion: setpoint/v1
 kind: Intent
 metadata: {{name: chat}}
@@ -44,7 +44,7 @@ def main(
     as_json: Json = False,
 ) -> int:
     """Flood a plain `setpoint serve`, then apply an intent. Exits with 1 if a goal is missed."""
-    chat, batch = _calls(chat_prompt, chat_output), _calls(BATCH_PROMPT_TOKENS, batch_output)
+    chat, batch = calls(chat_prompt, chat_output), calls(BATCH_PROMPT_TOKENS, batch_output)
     say("starting setpoint serve", stderr=True)
     with stop_on_signals(), tempfile.TemporaryDirectory() as folder, setpoint_server(Path(folder), {}) as server:
         figures = asyncio.run(_measure(server, chat, batch, times_idle, seconds))
@@ -61,7 +61,7 @@ def main(
     return 0 if met else REFUSED
 
 
-def _calls(prompt_tokens: int, output_tokens: int) -> Iterator[Call]:
+def calls(prompt_tokens: int, output_tokens: int) -> Iterator[Call]:
     """One a second, with nothing in common that a cache could keep."""
     rng = random.Random(f"{prompt_tokens} {output_tokens}")
     return (Call(at, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=prompt_tokens), output_tokens) for at in count())
@@ -71,23 +71,23 @@ async def _measure(
     server: Server, chat: Iterator[Call], batch: Iterator[Call], times_idle: float, seconds: float
 ) -> dict[str, Any]:
     async with open_session() as session:
-        idle_s = await _idle_ttft_s(session, server.url, chat)
-        duration_s = _RAMP_S + seconds + DEADLINE_S + seconds
+        idle_s = await idle_ttft_s(session, server.url, chat)
+        duration_s = RAMP_S + seconds + DEADLINE_S + seconds
         paced = (call._replace(arrival_s=call.arrival_s - IDLE_REQUESTS) for call in chat)
-        before = time.monotonic() + _RAMP_S
+        before = time.monotonic() + RAMP_S
         say(f"flooding for {duration_s:.0f} s", stderr=True)
         chats, batches, outcome = await asyncio.gather(
             open_loop(session, server.url, "chat", paced, duration_s),
             closed_loop(session, server.url, "batch", batch, duration_s, FLOOD_CLIENTS),
-            asyncio.to_thread(_apply, server, times_idle * idle_s, before + seconds),
+            asyncio.to_thread(apply_and_watch, server, times_idle * idle_s, before + seconds),
         )
     after = before + seconds + DEADLINE_S
-    rates = [_tokens_per_s(batches, start, start + seconds) for start in (before, after)]
+    rates = [tokens_per_s(batches, start, start + seconds) for start in (before, after)]
     return {
         "idle_s": idle_s,
         "target_s": times_idle * idle_s,
-        "p95_before_s": _p95_s(chats, before, before + seconds),
-        "p95_after_s": _p95_s(chats, after, after + seconds),
+        "p95_before_s": p95_s(chats, before, before + seconds),
+        "p95_after_s": p95_s(chats, after, after + seconds),
         "batch_before_tokens_s": rates[0],
         "batch_after_tokens_s": rates[1],
         "batch_kept": rates[1] / rates[0],
@@ -95,14 +95,14 @@ async def _measure(
     }
 
 
-async def _idle_ttft_s(session: aiohttp.ClientSession, url: str, chat: Iterator[Call]) -> float:
+async def idle_ttft_s(session: aiohttp.ClientSession, url: str, chat: Iterator[Call]) -> float:
     results = [await send(session, url, "chat", call.prompt, call.max_tokens) for call in islice(chat, IDLE_REQUESTS)]
     if failed := [result for result in results if not result.ok]:
         raise Failure(f"the idle server failed a request: {failed[0].error}")
     return statistics.median(result.ttft_s or 0 for result in results)
 
 
-def _apply(server: Server, target_s: float, at: float) -> dict[str, Any]:
+def apply_and_watch(server: Server, target_s: float, at: float) -> dict[str, Any]:
     """Applies the intent at the time `at`, and watches until the deadline. A `met` that is lost does not count."""
     time.sleep(at - time.monotonic())
     with Client(server.control_url, server.token) as client:
@@ -123,13 +123,13 @@ def _told(plan: Plan, first: Plan) -> str:
     return f"{after_s:.0f} s, {plan.proposed_by}, {plan.outcome}: {plan.rationale} {changes}. {plan.verdict}"
 
 
-def _p95_s(results: list[Result], start: float, end: float) -> float:
+def p95_s(results: list[Result], start: float, end: float) -> float:
     """Nearest rank, of the requests sent in that time. A failure is a miss."""
     times = [each.ttft_s if each.ok and each.ttft_s else math.inf for each in results if start <= each.started < end]
     return percentile(times, 95)
 
 
-def _tokens_per_s(results: list[Result], start: float, end: float) -> float:
+def tokens_per_s(results: list[Result], start: float, end: float) -> float:
     """Each request's prompt and output tokens, spread evenly over its life, since requests end in bunches."""
     shares = ((each, min(each.started + each.e2e_s, end) - max(each.started, start)) for each in results if each.ok)
     tokens = sum((each.prompt_tokens + each.output_tokens) * max(span, 0) / each.e2e_s for each, span in shares)

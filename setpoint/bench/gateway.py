@@ -69,14 +69,20 @@ async def _latency(direct: str, gateway: str) -> Result:
 
 async def _streams(gateway: str, count: int) -> Result:
     async with open_session() as session:
-        results = await asyncio.gather(*(send(session, gateway, "default", _prompt(n), STREAM_TOKENS) for n in range(count)))
+        results = await asyncio.gather(
+            *(send(session, gateway, "default", _prompt(n), STREAM_TOKENS) for n in range(count))
+        )
     whole = "".join(map(stand_in.token, range(STREAM_TOKENS)))
     good = [each for each in results if each.ok and each.text == whole]
-    edges = [edge for each in good for edge in ((each.started + (each.ttft_s or 0), 1), (each.started + each.e2e_s, -1))]
+    edges = [
+        edge for each in good for edge in ((each.started + (each.ttft_s or 0), 1), (each.started + each.e2e_s, -1))
+    ]
     at_once = max(accumulate(step for _, step in sorted(edges)), default=0)
     figures: dict[str, object] = {"streams": count, "most_at_once": at_once, "errors": count - len(good)}
     if good:
-        figures["mean_gap_s"] = statistics.fmean((each.e2e_s - (each.ttft_s or 0)) / (STREAM_TOKENS - 1) for each in good)
+        figures["mean_gap_s"] = statistics.fmean(
+            (each.e2e_s - (each.ttft_s or 0)) / (STREAM_TOKENS - 1) for each in good
+        )
         figures["stand_in_gap_s"] = stand_in.GAP_S
     if len(good) < count:
         figures["first_error"] = next(each.error or "the text differs" for each in results if each not in good)

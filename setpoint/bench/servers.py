@@ -47,7 +47,7 @@ def setpoint_server(folder: Path, spec: Mapping[str, object]) -> Iterator[Server
     command = [sys.executable, "-P", "-m", "setpoint", "serve", "-f", cluster, "--state", folder / "state"]
     command += ["--host", HOST, "--port", str(control), "--inference-port", str(inference)]
     token = secrets.token_urlsafe()
-    with _running("setpoint serve", command, folder / "setpoint.log", control, SETPOINT_TOKEN=token) as process:
+    with running("setpoint serve", command, folder / "setpoint.log", control, SETPOINT_TOKEN=token) as process:
         yield Server(f"http://{HOST}:{inference}", process, f"http://{HOST}:{control}", token)
 
 
@@ -59,7 +59,7 @@ def llama_server(
     port = free_port()
     command = [program.absolute(), "--model", gguf, "--host", HOST, "--port", str(port), "--threads", str(threads)]
     command += ["--parallel", str(slots), "--ctx-size", str(slots * slot_tokens), "--cache-ram", "0"]
-    with _running("llama-server", command, folder / "llama-server.log", port) as process:
+    with running("llama-server", command, folder / "llama-server.log", port) as process:
         yield Server(f"http://{HOST}:{port}", process)
 
 
@@ -77,7 +77,7 @@ def torch_bytes() -> int:
 
 
 @contextmanager
-def _running(name: str, command: Sequence[object], log: Path, port: int, **env: str) -> Iterator[psutil.Process]:
+def running(name: str, command: Sequence[object], log: Path, port: int, **env: str) -> Iterator[psutil.Process]:
     try:
         with log.open("wb") as output:
             words = list(map(str, command))

@@ -16,7 +16,9 @@ def token(number: int) -> str:
 
 
 def _event(choices: list[object], **more: object) -> bytes:
-    return b"data: %b\n\n" % encode({"id": "c", "object": "text_completion", "model": MODEL, "choices": choices, **more})
+    return b"data: %b\n\n" % encode(
+        {"id": "c", "object": "text_completion", "model": MODEL, "choices": choices, **more}
+    )
 
 
 async def _complete(request: web.Request) -> web.StreamResponse:
@@ -39,5 +41,9 @@ async def _describe(_: web.Request) -> web.Response:
 
 if __name__ == "__main__":
     app = web.Application()
-    app.add_routes([web.post("/v1/completions", _complete), *(web.get(path, _describe) for path in ("/health", "/v1/models"))])
-    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), backlog=4096, access_log=None, loop=uvloop.new_event_loop())
+    app.add_routes(
+        [web.post("/v1/completions", _complete), *(web.get(path, _describe) for path in ("/health", "/v1/models"))]
+    )
+    web.run_app(
+        app, host="127.0.0.1", port=int(sys.argv[1]), backlog=4096, access_log=None, loop=uvloop.new_event_loop()
+    )

@@ -30,6 +30,7 @@ COMMANDS = {
     **dict.fromkeys(("backup", "restore"), "backups"),
     "atlas": "atlas",
     "usage": "usage",
+    "export": "export",
     "bench": "bench",
 }
 _EXAMPLES = "\n\nExamples:"

@@ -11,13 +11,13 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 
+from enforcers.config import Configuration
 from engine.checkpoint import fetch
 from engine.knobs import ClassKnobs, WorkerKnobs
-from enforcers.config import Configuration
 from planner.external.export import launches
 from setpoint.bench.servers import running
 from setpoint.machine import free_port
-from tests.support.scripted_worker import until
+from tests.support.waiting import until
 from tests.support.world import site
 
 pytestmark = pytest.mark.skipif(not os.environ.get("LLAMA_SERVER"), reason="LLAMA_SERVER is not set")
@@ -84,7 +84,12 @@ async def metric(direct, name):
 
 async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_client(rig, direct):
     info = await rig.info()
-    assert (info.context_tokens, info.server.max_running, info.server.measured, info.server.slices) == (512, 2, True, True)
+    assert (info.context_tokens, info.server.max_running, info.server.measured, info.server.slices) == (
+        512,
+        2,
+        True,
+        True,
+    )
     for path, fields in (("/v1/chat/completions", {"messages": QUESTION}), ("/v1/completions", {"prompt": "1, 2, 3,"})):
         theirs = await (await direct.post(path, json=GREEDY | fields)).json()
         ours = await (await rig.post(**GREEDY, **fields)).json()
@@ -93,7 +98,10 @@ async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_clie
     for _ in range(2):  # it closes the connection after a stream
         events = (await (await rig.post(stream=True, messages=QUESTION, **GREEDY)).text()).split("\n\n")
         deltas = [json.loads(each.removeprefix("data: "))["choices"][0]["delta"] for each in events[:-2]]
-        assert ("".join(each.get("content") or "" for each in deltas), events[-2]) == ("The capital of France", "data: [DONE]")
+        assert ("".join(each.get("content") or "" for each in deltas), events[-2]) == (
+            "The capital of France",
+            "data: [DONE]",
+        )
     assert (rig.totals()["completed"], rig.totals()["output_tokens"]) == (4, 16)
 
     too_long = {"prompt": [100] * 600, "stream": True}
@@ -116,14 +124,18 @@ async def test_a_prompt_in_slices_is_computed_once_though_others_come_between(ri
     sliced, chats = rig.begin("batch", messages=story, temperature=0, max_tokens=8), []
     for number in range(3):  # each shares the template's tokens with it, and so would be given its slot
         await until(lambda: rig.workers[0].turns.seats or sliced.done())
-        chats.append(await (await rig.post("chat", messages=[{"role": "user", "content": f"{number}"}], max_tokens=1)).json())
+        chats.append(
+            await (await rig.post("chat", messages=[{"role": "user", "content": f"{number}"}], max_tokens=1)).json()
+        )
     answer = await (await sliced).json()
     assert "Rome" in answer["choices"][0]["message"]["content"]
     assert answer["timings"]["prompt_n"] <= 32 < 128 < answer["usage"]["prompt_tokens"]
     computed = await metric(direct, "prompt_tokens_total") - before - sum(each["timings"]["prompt_n"] for each in chats)
     assert computed <= answer["usage"]["prompt_tokens"]
     totals = rig.totals()
-    assert totals["prompt_tokens"] - totals["cached_tokens"] == computed + sum(each["timings"]["prompt_n"] for each in chats)
+    assert totals["prompt_tokens"] - totals["cached_tokens"] == computed + sum(
+        each["timings"]["prompt_n"] for each in chats
+    )
 
 
 def test_it_takes_every_flag_that_is_exported():

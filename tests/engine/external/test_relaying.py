@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.external import BREAK, DONE, event, text
-from tests.support.scripted_worker import until
+from tests.support.waiting import until
 
 
 def delta(finish=None, **fields):

@@ -12,7 +12,8 @@ from engine.gateway.orders import Orders
 from engine.gateway.service import Gateway
 from engine.gateway.workers import Worker
 from tests.support.external import DONE, text
-from tests.support.scripted_worker import ScriptedWorker, until
+from tests.support.scripted_worker import ScriptedWorker
+from tests.support.waiting import until
 
 CLASSES = {"chat": {"priority": 60}, "batch": {"priority": 20}}
 

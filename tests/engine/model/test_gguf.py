@@ -3,9 +3,7 @@
 import json
 
 import gguf
-import numpy as np
 import pytest
-import torch
 import transformers
 
 from engine.checkpoint import ModelError, fetch, load_tokenizer, read_chat_format

@@ -31,7 +31,9 @@ LOAD = {"chat": CHAT, "default": FLOOD}
 
 
 def outside(engine="llama.cpp", embedded=False, links=(), ports=(), **settings):
-    steps = [StepSample(1, n, n, STEP_S + TOKEN_S * n) for n in (1, 2, 8, 32, 128, 512)] + [StepSample(4, 4, 900, 0.018)]
+    steps = [StepSample(1, n, n, STEP_S + TOKEN_S * n) for n in (1, 2, 8, 32, 128, 512)] + [
+        StepSample(4, 4, 900, 0.018)
+    ]
     server = ServerInfo(engine, "http://server.invalid", None, True, 4, 2048, (), False, engine == "llama.cpp", True)
     info = WorkerInfo("m", "both", "external", engine, 8192, 0, None, [FormatProfile({}, 0, 0, 0, 1, steps)])
     workers = [{"name": "w0"}] * embedded + [{"name": "old", "engine": engine, "url": server.url, "kvPorts": ports}]
@@ -57,7 +59,9 @@ def worst_ttft_s(site, **limits):
 
 def test_chat_waits_for_one_whole_prompt_or_one_slice_and_then_for_its_own():
     own_s = STEP_S + 16 * TOKEN_S
-    assert worst_ttft_s(outside(slices=False), chunk=100, max_running=1) == pytest.approx(400 * TOKEN_S + own_s, rel=0.1)
+    assert worst_ttft_s(outside(slices=False), chunk=100, max_running=1) == pytest.approx(
+        400 * TOKEN_S + own_s, rel=0.1
+    )
     assert worst_ttft_s(outside(), chunk=100, max_running=1) == pytest.approx(100 * TOKEN_S + own_s, rel=0.15)
 
 
@@ -77,7 +81,9 @@ def test_in_a_mixed_cluster_a_remedy_changes_only_the_workers_that_have_its_knob
     everywhere = {"weights": "int8", "token_budget": 64, "classes.chat.kv_reserved_bytes": 5, "classes.chat.floor": 0.5}
     changed = desired.stated.overlaid({"worker/w0": everywhere, "worker/old": everywhere})
     knobs = [(target, knob) for target, knob, *_ in desired.stated.differences(changed)]
-    assert sorted(knobs) == sorted([("worker/old", "classes.chat.floor"), *(("worker/w0", knob) for knob in everywhere)])
+    assert sorted(knobs) == sorted(
+        [("worker/old", "classes.chat.floor"), *(("worker/w0", knob) for knob in everywhere)]
+    )
     assert desired.stated.workers["old"].classes["chat"] == ClassKnobs(priority=60)
     assert {change.target for change in planned(desired, 5.0).changes} == {"worker/w0", "worker/old"}
 
@@ -102,7 +108,9 @@ def advice_for(desired, load=LOAD):
 
 
 def test_a_target_that_the_gateway_cannot_hold_gets_flags_and_their_gain():
-    desired = desired_on(outside("vllm", max_running=64, assumed=("token_budget",), by_priority=None), "ttft p95 <= 600ms")
+    desired = desired_on(
+        outside("vllm", max_running=64, assumed=("token_budget",), by_priority=None), "ttft p95 <= 400ms"
+    )
     (advice,) = advice_for(desired.tuned(planned(desired, 5.0).changes))
     assert shlex.join(advice.flags).endswith("--max-num-batched-tokens 128")
     assert advice.predicted["chat ttft p95"] < advice.present["chat ttft p95"] / 1.15
@@ -141,7 +149,9 @@ def test_knobs_become_each_engines_flags_and_the_rest_is_said(engine, flags):
 def test_an_earlier_plan_is_exported_without_what_came_after_it():
     def plan(number, *changes):
         changes = [Change(target="worker/w0", knob=knob, before=old, after=new) for knob, old, new in changes]
-        return Plan(created_at=START + timedelta(number), trigger="drift", proposed_by="search", changes=changes, rationale="")
+        return Plan(
+            created_at=START + timedelta(number), trigger="drift", proposed_by="search", changes=changes, rationale=""
+        )
 
     first = plan(1, ("token_budget", 512, 1024), ("classes.gone.chunk", 65536, 64))
     later = [plan(2, ("token_budget", 1024, 2048), ("max_running", 32, 64)), plan(3, ("max_running", 64, 128))]
