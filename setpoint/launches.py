@@ -43,25 +43,31 @@ class Launches:
     def agent(self, link: LinkSpec) -> Child:
         options = {"name": link.name, "interface": link.interface, "netns": link.netns}
         flags = ["--take-over"] * link.take_over + ["--ingress"] * link.ingress
-        return self._child(link_target(link.name), "enforcers.link.agent", [*_options(options), *flags])
+        return self.child(link_target(link.name), "enforcers.link.agent", [*_options(options), *flags])
 
     def worker(self, worker: WorkerSpec, model: str) -> Child:
+        return self.placed_worker(worker, model, self._cluster.kv_address_of(worker), self.kv_key())
+
+    def kv_key(self) -> str:
+        return kept_secret(self._state / "kv-key")
+
+    def placed_worker(self, worker: WorkerSpec, model: str, kv_address: str | None, kv_key: str) -> Child:
         target = worker_target(worker.name)
         options = {
             "name": worker.name,
             "model": model,
             "role": worker.role,
             "device": worker.device,
-            "threads": worker.threads or _threads(len(self._cluster.embedded)),
+            "threads": worker.threads or threads_each(len(self._cluster.embedded)),
             "requests": self.path(target, ".requests"),
-            "kv-listen": self._cluster.kv_address_of(worker),
+            "kv-listen": kv_address,
             "device-tier-bytes": worker.device_tier_bytes,
             "disk-tier": (self._cluster.disk_tier_path or self._state / "kv").expanduser().absolute() / worker.name,
             "knobs": json.dumps(self._cluster.pin),
             "quality-text": self._cluster.quality_text,
         }
-        child = self._child(target, "engine.worker", _options(options))
-        child.env = {"SETPOINT_KV_SECRET": kept_secret(self._state / "kv-key")}
+        child = self.child(target, "engine.worker", _options(options))
+        child.env = {"SETPOINT_KV_SECRET": kv_key}
         child.sockets = [*child.sockets, self.path(target, ".requests")]
         child.argv = in_netns(worker.netns, child.argv) if worker.netns else child.argv
         return child
@@ -72,7 +78,7 @@ class Launches:
         options |= {"keys": front.keys, "tls-cert": chain, "tls-key": key}
         workers = [f"--worker={self.path(worker_target(each.name), '.requests')}" for each in self._cluster.embedded]
         workers += [f"--external={self._address(each)}" for each in self._cluster.external]
-        child = self._child(GATEWAY, "engine.gateway", [*_options(options), *workers])
+        child = self.child(GATEWAY, "engine.gateway", [*_options(options), *workers])
         child.env = {"SETPOINT_PLANNER_KEY": planner_key}
         if trace := self._cluster.record_trace:
             child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
@@ -86,21 +92,25 @@ class Launches:
         stated = worker.model_dump(include={"name", "engine", "url", "api_key_env", "max_running", "token_budget"})
         return json.dumps(stated | {"control": str(self.path(worker_target(worker.name), ".sock"))})
 
-    def _child(self, target: str, module: str, arguments: list[str]) -> Child:
+    def child(self, target: str, module: str, arguments: list[str]) -> Child:
         control, record = self.path(target, ".sock"), self.path(target, RECORD_SUFFIX)
         argv = [sys.executable, "-P", "-m", module, f"--control={control}", *arguments]
         return Child(target, argv, {}, [control], record, self._state / "logs" / f"{record.stem}.log")
 
     def path(self, target: str, suffix: str) -> Path:
-        name = target.replace("/", "-")
-        return self.folder / ((name if len(name) <= 32 else f"{name[:23]}-{_digest(name)[:8]}") + suffix)
+        return socket_path(self.folder, target, suffix)
+
+
+def socket_path(folder: Path, target: str, suffix: str) -> Path:
+    name = target.replace("/", "-")
+    return folder / ((name if len(name) <= 32 else f"{name[:23]}-{_digest(name)[:8]}") + suffix)
 
 
 def _options(values: dict[str, object] | dict[str, str | None]) -> list[str]:
     return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
 
-def _threads(workers: int) -> int:
+def threads_each(workers: int) -> int:
     """Each worker gets cores of its own; where there are many, one is left for the gateway."""
     cores = machine.cores()
     return max(1, min((cores - (cores > 4)) // workers, _MOST_THREADS))

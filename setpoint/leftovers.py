@@ -16,8 +16,12 @@ from setpoint.run_folder import PLANNER_FOLDER, remove_socket_folder, used_socke
 from setpoint.survivors import end, is_running, survivors
 
 RECORD_SUFFIX = ".launch"
-_FILES = (".sock", ".requests", ".partial", MEMORY_SUFFIX, RECORD_SUFFIX)
-_AGENT = "enforcers.link.agent"
+PLACED_SUFFIX = ".placed"  # there while Ray may run processes for this folder
+_FILES = (".sock", ".requests", ".partial", MEMORY_SUFFIX, PLACED_SUFFIX, RECORD_SUFFIX)
+_HOLDERS = {
+    "enforcers.link.agent": MEMORY_SUFFIX,
+    "setpoint.nodes.placer": PLACED_SUFFIX,
+}  # and the sign that one holds
 log = logging.getLogger(__name__)
 
 
@@ -93,15 +97,17 @@ def give_back(record: Path) -> bool:
 
 
 def _release(record: Path) -> str | None:
-    """Remove the tree of a link agent that had no chance to. Returns why that failed."""
+    """Remove a link's tree, or Ray's actors, for a process that had no chance to. Returns why that failed."""
     launch = launch_in(record)
-    if not (launch and _AGENT in launch.argv and record.with_suffix(MEMORY_SUFFIX).exists()):
+    module = next((module for module, sign in _HOLDERS.items() if record.with_suffix(sign).exists()), None)
+    if not (launch and module and module in launch.argv):
         return None
-    command = [sys.executable, "-P", "-m", *launch.argv[launch.argv.index(_AGENT) :], "--release"]
+    command = [sys.executable, "-P", "-m", *launch.argv[launch.argv.index(module) :], "--release"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-        return f"{record.stem} is still shaped ({cause}); mend that, then run `setpoint down`"
+        left = "is still shaped" if _HOLDERS[module] == MEMORY_SUFFIX else "may still run processes on its nodes"
+        return f"{record.stem} {left} ({cause}); mend that, then run `setpoint down`"
     return None
 
 

@@ -19,7 +19,7 @@ from setpoint import leftovers
 from setpoint.survivors import end, is_running, survivors
 from setpoint.vitals import Pulse, Vitals
 
-__all__ = ["Child", "end"]
+__all__ = ["Child", "end", "release"]
 
 MAX_BACKOFF_S = 30
 STEADY_S = 20  # a process that has answered for this long starts its back-off afresh
@@ -48,7 +48,7 @@ class Child:
     def start(self) -> None:
         """A survivor is adopted if the same release started it with the same arguments and secrets."""
         found = survivors(self.record.parent).get(self.record.stem, [])
-        digest = hashlib.sha256(json.dumps([_release(), self.env], sort_keys=True).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps([release(), self.env], sort_keys=True).encode()).hexdigest()
         launch = leftovers.Launch(list(self.argv), digest)
         is_same = leftovers.launch_in(self.record) == launch
         if is_same and len(found) == 1:
@@ -139,7 +139,7 @@ class Child:
                 leftovers.unlink(child.record)
 
 
-def _release() -> str:
+def release() -> str:
     try:
         return metadata.version("setpoint")
     except metadata.PackageNotFoundError:

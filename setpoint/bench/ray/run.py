@@ -1,0 +1,144 @@
+"""One run: the parts follow each other on one cluster, under one load."""
+
+import time
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from setpoint.bench.parts import Result, run_parts
+from setpoint.bench.ray.rig import AGENT, WORKER, Rig, two_nodes, wait_for
+from setpoint.bench.ray.traffic import PROMPT_TOKENS, Traffic
+from setpoint.cli.output import Failure
+from setpoint.lab.namespaces import enter_user_namespace, unavailable
+from setpoint.lab.network import Lab
+from setpoint.nodes.on_ray import require_ray
+
+CAPACITY_BIT_S = 200_000_000
+GAP_S = 1.0
+CALM_S = 5  # for which a state must last
+_LEAST_KV_BYTES = 10_000  # a token of the default model has 23,040 in 16 bits
+INTENTS = """
+apiVersion: setpoint/v1
+kind: Intent
+metadata: {name: chat}
+spec: {priority: high, window: 20s, objectives: [ttft p95 <= 2s]}
+---
+apiVersion: setpoint/v1
+kind: Intent
+metadata: {name: long}
+spec: {priority: low}
+"""
+
+
+def main(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False) -> None:
+    """Kill the control plane, a worker and a node under load. Exits with 1 if a part misses its goal."""
+    enter_user_namespace()
+    require_ray()
+    if cause := unavailable():
+        raise Failure(f"the Ray benchmark cannot run here: {cause}")
+    with Lab(CAPACITY_BIT_S) as lab, two_nodes(lab) as rig:
+        lab.sender.call(lambda: Drill(rig).run(as_json))
+
+
+class Drill:
+    """The head prefills, and has a spare. The second node decodes."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig, self._traffic = rig, Traffic(GAP_S)
+        head, second = rig.head.end, rig.second.end
+        places = {"p0": ("prefill", head), "d0": ("decode", second), "s0": ("spare", head)}
+        self._spec = {
+            "runtime": "ray",
+            "workers": [
+                {"name": name, "role": role, "node": end.address, "device": "cpu", "threads": 1}
+                for name, (role, end) in places.items()
+            ],
+            "replicas": {"decode": {"max": 1}},
+            "links": [{"name": "kv", "interface": head.interface, "capacity": f"{CAPACITY_BIT_S}bit/s"}],
+        }
+
+    def run(self, as_json: bool) -> None:
+        self._rig.serve(self._spec)
+        self._rig.client.apply(INTENTS)
+        parts = {"link": self._link, "control plane": self._control_plane, "worker": self._worker, "node": self._node}
+        with self._traffic:
+            run_parts(parts | {"return": self._return, "stop": self._stop}, as_json)
+
+    def _link(self) -> Result:
+        state, _ = self._settled(time.monotonic())
+        sent_bit_s = self._rig.sent_bit_s("chat")
+        token_bytes = sent_bit_s / 8 * GAP_S / PROMPT_TOKENS
+        figures = {"kv_mbit_s": sent_bit_s / 1e6, "bytes_per_prompt_token": round(token_bytes), "chat": state}
+        agents = [len(node.processes(AGENT)) for node in (self._rig.head, self._rig.second)]
+        met = agents == [1, 1] and token_bytes >= _LEAST_KV_BYTES
+        return Result("KV leaves the head through its class's queue, and each node has an agent", met, figures)
+
+    def _control_plane(self) -> Result:
+        rig, before, killed_at = self._rig, self._rig.serving(), time.monotonic()
+        rig.control_plane.kill()
+        rig.control_plane.wait()
+        time.sleep(CALM_S)
+        rig.serve(self._spec)
+        fates = self._traffic.fates(killed_at, "")
+        figures = {"served": fates.later_served, "failed": len(fates.other_failures) + fates.started_told}
+        figures |= {"processes": len(before), "adopted": len(before & rig.serving())}
+        met = figures["served"] > 0 and not figures["failed"] and rig.serving() == before
+        return Result("no request fails, and the next one adopts every process", met, figures)
+
+    def _worker(self) -> Result:
+        (victim,) = self._rig.second.processes(WORKER)
+        return self._kill(victim.kill, lambda: self._decoders() == ["d0"] and "s0" not in self._rig.roles())
+
+    def _node(self) -> Result:
+        return self._kill(self._rig.second.pull_the_plug, lambda: self._decoders() == ["s0"])
+
+    def _return(self) -> Result:
+        began = time.monotonic()
+        self._rig.second.start()
+        wait_for(lambda: "d0" in self._rig.roles() and all(link.up for link in self._rig.client.links()), "the node")
+        back_s = time.monotonic() - began
+        wait_for(lambda: len(self._rig.roles()) == 2, "the extra decoder to be stopped")
+        fates = self._traffic.fates(began, "")
+        failed = len(fates.other_failures) + fates.started_told
+        figures = {"back_s": back_s, "decoder": self._decoders()[0], "served": fates.later_served, "failed": failed}
+        return Result("its worker and agent run again, and the extra decoder stops with no loss", not failed, figures)
+
+    def _stop(self) -> Result:
+        rig = self._rig
+        rig.control_plane.terminate()
+        status, trees = rig.control_plane.wait(), [node.end.tree() for node in (rig.head, rig.second)]
+        figures = {"status": status, "processes": len(rig.serving()), "queues": sum(len(t.classes) for t in trees)}
+        return Result("no process and no queue is left on either node", not any(figures.values()), figures)
+
+    def _kill(self, kill: Callable[[], None], is_mended: Callable[[], bool]) -> Result:
+        self._settled(time.monotonic())
+        killed_at = self._traffic.meet(kill, self._is_answering)
+        wait_for(lambda: "d0" not in self._rig.roles() or time.monotonic() > killed_at + 2 * CALM_S, "the loss to show")
+        wait_for(is_mended, "a decoder")
+        decoder_s = time.monotonic() - killed_at
+        state, settled_s = self._settled(killed_at)
+        fates = self._traffic.fates(killed_at, "d0")
+        figures = fates._asdict() | {"decoder_back_s": decoder_s, "chat": state, "chat_settled_s": settled_s}
+        goal = "unstarted requests are served elsewhere, the others are told, and chat is met or infeasible"
+        return Result(goal, bool(fates.unstarted_served and fates.started_told and not fates.other_failures), figures)
+
+    def _is_answering(self) -> bool:
+        """The long request is in the decoder's batch, which it enters once its KV has come."""
+        classes = (own for worker in self._rig.client.workers() if worker.name == "d0" for own in worker.classes)
+        return any(own.name == "long" and own.running and own.busy for own in classes)
+
+    def _decoders(self) -> list[str]:
+        return [name for name, role in self._rig.roles().items() if role == "decode"]
+
+    def _settled(self, since: float) -> tuple[str, float]:
+        """Chat's state once it has been met or infeasible for a while, and the seconds until it became so."""
+        states: list[str] = []
+
+        def has_settled() -> bool:
+            time.sleep(0.75)
+            states.append(self._rig.client.intent("chat").state)
+            return states[-CALM_S:] in (["met"] * CALM_S, ["infeasible"] * CALM_S)
+
+        wait_for(has_settled, "chat to be met or infeasible")
+        return states[-1], max(time.monotonic() - CALM_S - since, 0)

@@ -1,0 +1,104 @@
+"""Ray nodes at the ends of a lab. They have no route out of it, and Ray's dashboard and usage statistics are off."""
+
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from setpoint.lab.namespaces import in_netns
+from setpoint.lab.network import End
+from setpoint.survivors import is_running
+
+if sys.platform == "linux":
+    from enforcers.link.netlink import Netlink
+
+PORT = 6379
+START_S = 180
+_LEAST_OBJECT_STORE_BYTES = 80 * 2**20
+_STARTED = "Ray runtime started"
+
+
+def environment(head: End, folder: Path) -> dict[str, str]:
+    """For the nodes, and for whatever joins their cluster. `folder` needs a short path, for Ray's sockets."""
+    return {
+        "RAY_ADDRESS": f"{head.address}:{PORT}",
+        "RAY_TMPDIR": str(folder),
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+        "SETPOINT_STATE": str(folder / "state"),
+    }
+
+
+class Node:
+    """The first of a cluster is the one at RAY_ADDRESS. `gpus` are only a count, by which Ray places."""
+
+    def __init__(self, end: End, env: Mapping[str, str], cpus: int, gpus: int = 0) -> None:
+        self.end, self._env = end, env
+        self._log = Path(env["RAY_TMPDIR"]) / f"node-{end.address}.log"
+        self._arguments = [f"--node-ip-address={end.address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
+        self._arguments += [f"--object-store-memory={_LEAST_OBJECT_STORE_BYTES}", "--include-log-monitor=false"]
+        if env["RAY_ADDRESS"] == f"{end.address}:{PORT}":
+            self._arguments += ["--head", f"--port={PORT}", "--include-dashboard=false", "--no-monitor"]
+        else:
+            self._arguments.append(f"--address={env['RAY_ADDRESS']}")
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        self._set_plugged(True)
+        command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
+        with self._log.open("wb") as log:
+            self._process = subprocess.Popen(
+                in_netns(self.end.netns, [*command, *self._arguments]),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, **self._env, "PYTHONUNBUFFERED": "1"},
+                start_new_session=True,
+            )
+        deadline = time.monotonic() + START_S
+        while _STARTED not in (said := self._log.read_text(errors="replace")):
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                raise OSError(f"Ray did not start on {self.end.address}: {said.strip()[-300:]}")
+            time.sleep(0.2)
+
+    def processes(self, module: str = "") -> list[psutil.Process]:
+        """All in its namespace, or those that run a module."""
+        return list(self._inside(module))
+
+    def pull_the_plug(self) -> None:
+        """As a loss of power: it falls silent first, so no peer hears of its connections' end."""
+        self._set_plugged(False)
+        while doomed := self.processes():
+            for process in doomed:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            time.sleep(0.05)
+        if self._process:
+            self._process.wait()
+
+    def _inside(self, module: str) -> Iterator[psutil.Process]:
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                inside = process.pid != os.getpid() and Path(f"/proc/{process.pid}/ns/net").samefile(self.end.netns)
+                if inside and is_running(process) and (not module or module in process.cmdline()):
+                    yield process
+
+    def _set_plugged(self, plugged: bool) -> None:
+        def switch() -> None:
+            with Netlink() as netlink:
+                netlink.set_up(socket.if_nametoindex(self.end.interface), plugged)
+                if plugged:  # it goes with the interface
+                    with suppress(OSError):
+                        netlink.add_default_route(self.end.address.rpartition(".")[0] + ".1")
+
+        self.end.call(switch)
