@@ -54,6 +54,7 @@ KINDS = {
         restart_knobs={
             "max_running": "--max-num-seqs {}",
             "token_budget": "--max-num-batched-tokens {}",
+            "chunk": "--long-prefill-token-threshold {}",
             "priority": "--scheduling-policy priority",
         },
         max_running=256,

@@ -14,6 +14,7 @@ class ServerInfo(Struct, frozen=True):
     by_priority: bool | None  # None: it takes the field, and does not say whether it goes by it
     slices: bool  # long prompts can be sent ahead in slices
     counts_cached: bool
+    chunk: int | None = None  # the most tokens of one prompt in a step that it shares; only advice sets it
 
 
 class ServerLoad(Struct, frozen=True):

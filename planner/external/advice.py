@@ -17,6 +17,7 @@ from planner.twin.twin import Twin
 WORTH_A_RESTART = 1.15  # times the work, or times closer to a missed target
 TOKENS_PER_S = "tokens a second"
 _BUDGETS = (128, 512, 2048, 8192)
+_CHUNKS = (1024, 256, 64)
 _MOST_RUNNING = 1024
 
 
@@ -100,6 +101,8 @@ def _choices(server: ServerInfo) -> Iterator[tuple[str, int]]:
         yield "priority", 1
     yield from (("max_running", more) for times in (2, 4) if (more := times * server.max_running) <= _MOST_RUNNING)
     yield from (("token_budget", budget) for budget in reversed(_BUDGETS) if budget != server.token_budget)
+    if "chunk" in KINDS[server.engine].restart_knobs:
+        yield from (("chunk", chunk) for chunk in _CHUNKS)
 
 
 def _restarted(server: ServerInfo, settings: dict[str, int]) -> ServerInfo:

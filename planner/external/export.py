@@ -61,7 +61,7 @@ def _of_server(server: ServerInfo, knobs: WorkerKnobs, engine: str, advice: Advi
     """Flags are lists of words, and notes are text. What nobody has stated of the server is left as it is."""
     limits = {knob: getattr(server, knob) for knob in ("token_budget", "max_running") if knob not in server.assumed}
     for knob, value in (limits | (advice.settings if advice else {})).items():
-        if knob != "priority":
+        if knob != "priority" and knob in KINDS[engine].restart_knobs:
             yield KINDS[engine].flags(knob, value)
     if advice:
         yield advice.text
@@ -73,7 +73,7 @@ def _of_embedded(knobs: WorkerKnobs, engine: str) -> Iterator[list[str] | str]:
     yield kind.flags("token_budget", math.ceil(max(budget, knobs.max_running) / _LEAST_BUDGET) * _LEAST_BUDGET)
     yield kind.flags("max_running", knobs.max_running)
     if engine == "vllm" and chunk < budget:
-        yield ["--long-prefill-token-threshold", str(chunk)]
+        yield kind.flags("chunk", chunk)
     if engine == "llama.cpp":
         yield f"weights {knobs.weights}: use a {_GGUF_TYPES[knobs.weights]} GGUF file"
     elif knobs.weights in _DTYPES:

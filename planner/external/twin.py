@@ -91,10 +91,11 @@ class _Outside(Scheduler):
         decoding = {each: Span([0], each.computed, (), 1) for each in self._running if each.decoding}
         apart = self._server.engine == "sglang"
         left, prompts = self._server.token_budget - (0 if apart else len(decoding)), {}
+        chunk = self._server.chunk if self._server.chunk and len(self._sent) > 1 else _UNLIMITED
         for sequence in self._prompts() if len(decoding) < len(self._sent) else ():
             if left > 0 and (sequence in self._running or len(self._running) < self._server.max_running):
                 self._running[sequence] = None
-                size = min(left, self._sent[sequence] - sequence.computed)
+                size = min(left, chunk, self._sent[sequence] - sequence.computed)
                 prompts[sequence] = Span([0] * size, sequence.computed, (), int(size == sequence.pending))
                 left -= size
         return prompts if apart and prompts else decoding | prompts

@@ -112,9 +112,17 @@ def test_a_target_that_the_gateway_cannot_hold_gets_flags_and_their_gain():
         outside("vllm", max_running=64, assumed=("token_budget",), by_priority=None), "ttft p95 <= 400ms"
     )
     (advice,) = advice_for(desired.tuned(planned(desired, 5.0).changes))
-    assert shlex.join(advice.flags).endswith("--max-num-batched-tokens 128")
-    assert advice.predicted["chat ttft p95"] < advice.present["chat ttft p95"] / 1.15
-    assert "taken to run with --max-num-batched-tokens 2048" in advice.text
+    assert shlex.join(advice.flags) == "--long-prefill-token-threshold 64"
+    assert advice.predicted["chat ttft p95"] < 0.4 < 400 * TOKEN_S * 0.8 < advice.present["chat ttft p95"]
+
+
+def test_more_slots_are_advised_where_they_are_the_limit_and_what_is_assumed_is_said():
+    desired = desired_on(outside("sglang", max_running=2, assumed=("max_running",)), "ttft p95 <= 1s")
+    (advice,) = advice_for(desired, {"default": Demand((RequestShape(4, 0, 200),), clients=8)})
+    assert advice.flags == ["--max-running-requests", "8"]
+    rates = [clients / (STEP_S + clients * TOKEN_S) for clients in (2, 8)]
+    assert [each["tokens a second"] for each in (advice.present, advice.predicted)] == pytest.approx(rates, rel=0.1)
+    assert "taken to run with --max-running-requests 2 now" in advice.text
 
 
 def test_no_restart_is_advised_for_a_load_that_is_served_well():
