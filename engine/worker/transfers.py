@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import socket
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from engine.knobs import DEFAULT_CLASS
 from engine.kv.export import Prefilled
 from engine.kv.parcel import Parcel
 from engine.kv.transfer.inbox import Inbox
@@ -17,6 +19,7 @@ from engine.messages import Output
 from engine.reports import WorkerInfo
 from engine.worker.runner import Runner
 
+_PRUNE_EVERY_S = 1.0
 log = logging.getLogger(__name__)
 
 
@@ -36,6 +39,7 @@ class Transfers:
         self._info = info
         self._has_secret = bool(secret)
         self._sending: dict[str, _Progress] = {}
+        self._pruned_at = time.monotonic()
         limits = Limits()
         self.inbox = Inbox(limits, self._deliver)
         self._sender = Sender(secret, limits, lambda name: self._engine.knobs.of(name).mark, self._hold)
@@ -46,6 +50,9 @@ class Transfers:
 
     def send(self, prefilled: Prefilled, tell: Callable[[list[Output]], None]) -> None:
         """`tell` hears how the whole transfer ended, unless it is aborted. Parts go in the order of these calls."""
+        if time.monotonic() - self._pruned_at >= _PRUNE_EVERY_S:
+            self._pruned_at = time.monotonic()
+            self._sender.prune({DEFAULT_CLASS, *self._engine.knobs.classes})
         progress = self._sending.setdefault(prefilled.request.id, _Progress())
         progress.parts.append(asyncio.create_task(self._send(prefilled, progress, tell)))
 

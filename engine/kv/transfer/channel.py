@@ -129,6 +129,13 @@ class Channel:
             self._loop.remove_reader(self._socket)
         return bool(self._socket.recv(1, socket.MSG_PEEK))
 
+    @property
+    def has_ended(self) -> bool:
+        try:
+            return not self._socket.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return not isinstance(error, BlockingIOError)
+
     def close(self) -> None:
         """By a reset, so that the unsent bytes of an abandoned transfer do not go on taking the link."""
         if self._socket.fileno() >= 0:

@@ -5,7 +5,7 @@ import math
 import socket
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from engine.kv.codec import Codec, pays
@@ -62,6 +62,16 @@ class Sender:
         finally:
             self._count(route.traffic_class, -parcel.data.nbytes)
         return Sent(time.monotonic() - offered, sent)
+
+    def prune(self, classes: Container[str]) -> None:
+        """Close the idle connections of other classes than these, and those whose receiver has gone."""
+        for route, channel in list(self._open.items()):
+            if not self._pending[route.traffic_class] and (route.traffic_class not in classes or channel.has_ended):
+                self._open.pop(route).close()
+        for route in self._turns.keys() - self._open.keys():
+            if not (self._pending[route.traffic_class] or self._turns[route].locked()):
+                for by_route in (self._turns, self._stalls, self._link_bytes_per_s):
+                    by_route.pop(route, None)
 
     def _pays(self, route: Route, codec: Codec) -> bool:
         """By how fast this class's last transfers went. The first is never packed."""

@@ -127,6 +127,17 @@ async def test_transfers_behind_a_stalled_one_do_not_each_wait_out_a_stall():
                 await pair.send("d", to=deaf.getsockname())
 
 
+async def test_no_connection_outlives_its_class_or_its_receiver():
+    async with Pair() as pair:
+        async with Pair() as other:
+            await asyncio.gather(
+                pair.send("a", "kept"), pair.send("b", "deleted"), pair.send("c", "kept", other.address)
+            )
+        await until(lambda: pair.sender.prune({"kept"}) or len(pair.sender._open) == 1)
+        assert list(pair.sender._open) == list(pair.sender._turns) == [Route(pair.address, "kept")]
+        assert (await pair.send("d", "deleted")).bytes
+
+
 async def test_a_slow_link_is_no_stall_but_meets_the_deadline_of_a_whole_transfer():
     async with Pair(Limits(stall_s=2)) as pair, Pair(replace(PATIENT, transfer_s=1)) as hasty:
         slow, late = [each.send("a", to=await each.relay("slow")) for each in (pair, hasty)]
