@@ -17,7 +17,7 @@ from setpoint.survivors import survivors
 class Whereabouts(Struct):
     """By target."""
 
-    running: set[str] = set()  # or on the way to it
+    unplaced: set[str] = set()  # wanted, and with no place yet
     absent: dict[str, str] = {}  # why it does not run, or could not
     failed: dict[str, str] = {}  # of those, the ones that never came up and gave a reason of their own
     nodes: dict[str, str] = {}
@@ -69,7 +69,7 @@ class ThisMachine:
         for target in keepers.keys() - wanted:
             keepers[target].leave(end=True)
         absent = {target: trouble for target in wanted if (trouble := keepers[target].trouble)}
-        return Whereabouts(wanted, absent, {target: why for target, why in absent.items() if keepers[target].failed})
+        return Whereabouts(set(), absent, {target: why for target, why in absent.items() if keepers[target].failed})
 
     def leave(self, end: bool) -> None:
         for keeper in self._keepers.values():

@@ -63,7 +63,7 @@ class OnRay:
             answer = tuple[Whereabouts, list[str]]
             whereabouts, news = wire.call(self._control, "keep", answer, _ANSWER_S, orders=asked, wanted=wanted)
         except wire.CallError:  # it is restarted like any other process, and that is told
-            return Whereabouts()
+            return Whereabouts(set(wanted))
         for each in news:
             self._tell(each)
         return whereabouts

@@ -37,17 +37,21 @@ class Placer:
     def __init__(self, placing: Placing) -> None:
         self._placing = placing
         self._asked: tuple[dict[str, Order] | None, list[str]] = None, []
-        self._seen, self._targets, self._news = Whereabouts(), placing.targets, list[str]()
+        self._seen, self._targets, self._news = (self._asked, Whereabouts()), placing.targets, list[str]()
 
     def survey(self) -> tuple[list[Node], set[str]]:
         return self._placing.nodes, self._targets
 
     def keep(self, orders: dict[str, Any], wanted: list[str]) -> tuple[Whereabouts, list[str]]:
         self._asked = msgspec.convert(orders, dict[str, Order]), wanted
-        return self._seen, [self._news.pop(0) for _ in range(len(self._news))]
+        answered, seen = self._seen
+        return seen if answered == self._asked else Whereabouts(set(wanted), nodes=seen.nodes), [
+            self._news.pop(0) for _ in range(len(self._news))
+        ]
 
     def step(self) -> None:
-        self._seen, self._targets = self._placing.step(*self._asked, self._news), self._placing.targets
+        asked = self._asked
+        self._seen, self._targets = (asked, self._placing.step(*asked, self._news)), self._placing.targets
         del self._news[:-_NEWS_KEPT]
 
 

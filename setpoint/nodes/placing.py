@@ -61,7 +61,7 @@ class Placing:
                 self._close(actor)
         for target in set(wanted).intersection(orders or ()) - self._actors.keys():
             self._actors[target] = _Actor(self._create(target, (orders or {})[target]))
-        return self._whereabouts(orders or {}, down)
+        return self._whereabouts(orders or {}, wanted, down)
 
     def end_all(self) -> None:
         while self._actors:
@@ -125,23 +125,27 @@ class Placing:
         for suffix in _SUFFIXES:
             socket_path(self._folder, target, suffix).unlink(missing_ok=True)
 
-    def _whereabouts(self, orders: Mapping[str, Order], down: Collection[str]) -> Whereabouts:
+    def _whereabouts(self, orders: Mapping[str, Order], wanted: Collection[str], down: Collection[str]) -> Whereabouts:
         found, free = Whereabouts(), ray.available_resources()
         for target, order in orders.items():
             actor = self._actors.get(target)
-            standing = actor.standing if actor else None
+            standing = actor.standing if actor and not actor.closing else None
             if node := standing.node if standing else order.task.node:
                 found.nodes[target] = node
-            if actor and not actor.closing and standing:
-                found.running.add(target)
+            if target in wanted and not standing:
+                found.unplaced.add(target)
+            if actor:
+                has_no_room = not standing and time.monotonic() - actor.asked_at >= PATIENCE_S
+            else:
+                has_no_room = free.get("GPU", 0) < order.gpus or free.get("CPU", 0) < order.cpus
             if node in down:
                 found.absent[target] = f"its node {node} is down"
             elif standing and standing.trouble:
                 found.absent[target] = standing.trouble
                 found.failed |= {target: standing.trouble} if standing.failed else {}
-            elif target in self._deaths:
+            elif target in wanted and target in self._deaths:
                 found.absent[target] = found.failed[target] = self._deaths[target]
-            elif (actor and not standing and time.monotonic() - actor.asked_at >= PATIENCE_S) or (not actor and (free.get("GPU", 0) < order.gpus or free.get("CPU", 0) < order.cpus)):
+            elif has_no_room:
                 found.absent[target] = order.needs
         return found
 
