@@ -177,7 +177,7 @@ class ControlPlane:
         self.store.database.catch_up()
         for restart in self._fleet.restarts():
             self.store.record("process", restart)
-        reports = self._fleet.reports()
+        reports = self._fleet.reports(self._controller.running)
         with self.controller() as controller:
             controller.tick(reports)
             self._survey()

@@ -3,18 +3,15 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar
 
 import httpx
 
 from enforcers.config import GATEWAY, link_target, worker_target
-from enforcers.link.policy import LinkReport
-from engine import wire
 from engine.checkpoint import ModelError, fetch
-from engine.reports import GatewayReport, WorkerInfo, WorkerReport
 from engine.tls import Certificate
 from intent.cluster import Cluster
 from intent.errors import InputError
@@ -24,12 +21,15 @@ from setpoint import leftovers
 from setpoint.connection import own_url
 from setpoint.launches import Front, Launches
 from setpoint.launches import StartError as StartError
+from setpoint.muster import at_rest, muster, nodes_by_worker
+from setpoint.nodes.on_ray import OnRay
+from setpoint.polling import Polling
 from setpoint.processes import Child
+from setpoint.runtime import Runtime, ThisMachine
 from setpoint.secrets import kept_secret
 from setpoint.supervisor import Supervisor
 from setpoint.survivors import survivors
 
-REPORT_TIMEOUT_S = 2.0
 _NEWS_KEPT = 256
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -51,10 +51,14 @@ class Fleet:
         self._run = self._launches.folder
         self.planner_key = kept_secret(state / "planner-key")
         self.children: dict[str, Child] = {}
-        self._pool = ThreadPoolExecutor(8, "reports")
         self._supervisor = Supervisor()
         self._news: deque[str] = deque(maxlen=_NEWS_KEPT)
         self._inherits = bool(survivors(self._run))
+        self._runtime: Runtime = ThisMachine(cluster, self._launches, self._news.append)
+        if cluster.runtime == "ray":
+            self._runtime = OnRay(cluster, state, self._launches, self._news.append)
+        self._polling: Polling | None = None
+        self._busy: set[str] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -63,16 +67,17 @@ class Fleet:
         """A control plane that fails must not take down what was serving without it."""
         if self._inherits and isinstance(error, Exception):
             self._supervisor.stop()
+            self._runtime.leave(end=False)
             log.warning("the processes are left running; `setpoint down --state %s` ends them", self._state)
         else:
             self.stop()
 
     @property
     def sockets(self) -> dict[str, Path]:
-        """The gateway answers at those of the external workers."""
-        external = [worker_target(worker.name) for worker in self.cluster.external]
-        own = {target: child.sockets[0] for target, child in self.children.items()}
-        return own | {target: self._launches.path(target, ".sock") for target in external}
+        """By target. The gateway answers at those of the external workers."""
+        links, workers = (link_target(each.name) for each in self.cluster.links), self.cluster.workers
+        targets = [*links, *(worker_target(each.name) for each in workers), GATEWAY]
+        return {target: self._launches.path(target, ".sock") for target in targets}
 
     @property
     def inference_url(self) -> str:
@@ -82,35 +87,45 @@ class Fleet:
         """Returns once every model is loaded and measured. Call `stop` whether it succeeds or not."""
         model = str(downloaded(self.cluster.model)) if self.cluster.embedded else self.cluster.model
         (self._state / "logs").mkdir(exist_ok=True)
-        launches = self._launches
-        self.children = {link_target(link.name): launches.agent(link) for link in self.cluster.links}
-        self.children |= {worker_target(each.name): launches.worker(each, model) for each in self.cluster.embedded}
-        self.children[GATEWAY] = launches.gateway(model, self._front, self.planner_key)
-        for problem in leftovers.clear(self._run, keep=[child.record for child in self.children.values()]).problems:
+        runtime = self._runtime
+        self.children = runtime.children(model) | {
+            GATEWAY: self._launches.gateway(model, self._front, self.planner_key)
+        }
+        kept = [*(child.record for child in self.children.values()), *runtime.files()]
+        for problem in leftovers.clear(self._run, keep=kept).problems:
             log.warning("%s", problem)
         for child in self.children.values():
             if not stopping():
                 child.start()
         self._supervisor.watch(self.children.values(), self._news.append)
-        while (site := self._site()) is None:
+        self.cluster, adopted = self._await(runtime.survey, stopping)
+        site = self._await(lambda: self._site(adopted), stopping)
+        self._supervisor.all_are_up()
+        self._polling = Polling(self.cluster, self.sockets)
+        return site
+
+    def _await(self, look: Callable[[], T | None], stopping: Callable[[], bool]) -> T:
+        while (found := look()) is None:
             if self._supervisor.failure:
                 raise StartError(self._supervisor.failure)
             if stopping():
                 raise StartError("stopped while starting")
             time.sleep(0.1)
-        self._supervisor.all_are_up()
-        return site
+        return found
 
-    def _site(self) -> Site | None:
-        """None until every process is up. One that was may have died since."""
-        if not (all(map(wire.listens, self.sockets.values())) and _is_healthy(self.inference_url)):
+    def _site(self, adopted: Collection[str]) -> Site | None:
+        """None until every process is up that can be."""
+        resting = at_rest(self.cluster, adopted)
+        seen = self._runtime.keep(
+            [each.name for each in self.cluster.embedded if worker_target(each.name) not in resting]
+        )
+        site = muster(self.cluster, self.sockets, resting, adopted, seen)
+        away = sum(worker_target(each.name) in {*resting, *seen.absent} for each in self.cluster.embedded)
+        if site is None or not _is_healthy(self.inference_url, away):
             return None
-        workers = [*self.cluster.embedded, *self.cluster.external]
-        sockets = {worker.name: self.sockets[worker_target(worker.name)] for worker in workers}
-        try:
-            return Site(self.cluster, {name: wire.call(path, "info", WorkerInfo) for name, path in sockets.items()})
-        except wire.CallError:
-            return None
+        for target in seen.absent.keys() - resting:
+            log.warning("starting without %s: %s", target, seen.absent[target])
+        return site
 
     def stop(self) -> None:
         """An interrupt waits for this, since the processes do not hear Ctrl-C and would stay for ever."""
@@ -124,32 +139,24 @@ class Fleet:
         """The gateway first, so that its requests can finish."""
         self._supervisor.stop()
         Child.stop([child for target, child in self.children.items() if target == GATEWAY])
+        self._runtime.leave(end=True)
         Child.stop([child for target, child in self.children.items() if target != GATEWAY])
         leftovers.sweep(self._state)  # what an interrupt kept `start` from adopting, or from noting
-        self._pool.shutdown()
+        if self._polling:
+            self._polling.close()
 
     def restarts(self) -> Iterator[str]:
         """What has been restarted since the last call, and why."""
         while self._news:
             yield self._news.popleft()
 
-    def reports(self) -> Reports:
-        """Asked side by side, so that one hung process does not make the others' metrics stale."""
-
-        sockets = self.sockets
-
-        def ask(target: str, kind: type[T]) -> Callable[[], T | None]:
-            future = self._pool.submit(wire.call, sockets[target], "report", kind, REPORT_TIMEOUT_S)
-            return lambda: None if isinstance(future.exception(), wire.CallError) else future.result()
-
-        gateway = ask(GATEWAY, GatewayReport)
-        workers = {each.name: ask(worker_target(each.name), WorkerReport) for each in self.cluster.workers}
-        links = {each.name: ask(link_target(each.name), LinkReport) for each in self.cluster.links}
-        return Reports(
-            gateway(),
-            {name: report for name, answer in workers.items() if (report := answer())},
-            {name: counters for name, answer in links.items() if (counters := answer())},
-        )
+    def reports(self, needed: Collection[str]) -> Reports:
+        """It also starts the workers that are `needed`, and stops each other one once it has no request left."""
+        assert self._polling
+        seen, reports = self._runtime.keep({*needed, *self._busy}), self._polling.reports()
+        loads = ((name, load) for name, report in reports.workers.items() for load in report.classes.values())
+        self._busy = {name for name, load in loads if load.running or load.waiting}
+        return replace(reports, nodes=nodes_by_worker(self.cluster, seen), absent=seen.absent)
 
 
 def downloaded(model: str) -> Path:
@@ -159,10 +166,10 @@ def downloaded(model: str) -> Path:
         raise InputError(str(error)) from error
 
 
-def _is_healthy(url: str) -> bool:
+def _is_healthy(url: str, away: int) -> bool:
     """An external worker that is down holds nothing up."""
     try:
         health = httpx.get(f"{url}/health", trust_env=False, verify=False).json()  # our own port, and no secret
-        return health["status"] != "draining" and not health["missing_workers"]
+        return health["status"] != "draining" and len(health["missing_workers"]) <= away
     except (httpx.HTTPError, ValueError, LookupError, TypeError):  # something else may hold the port
         return False

@@ -14,6 +14,13 @@ from setpoint.launches import StartError
 from setpoint.runtime import Whereabouts
 
 
+def at_rest(cluster: Cluster, adopted: Collection[str]) -> set[str]:
+    """The targets not to start: the spares or, where workers run already, all that a plan may have stopped."""
+    movable = {worker_target(each.name): each.role for each in cluster.embedded if cluster.may_move(each)}
+    resumes = any(target in adopted for target in movable)
+    return {target for target, role in movable.items() if target not in adopted and (resumes or role == "spare")}
+
+
 def muster(
     cluster: Cluster, sockets: Mapping[str, Path], resting: Collection[str], adopted: Collection[str], seen: Whereabouts
 ) -> Site | None:
@@ -30,15 +37,16 @@ def muster(
         raise StartError(f"{target} cannot run, and nor can any other: {seen.absent[target]}")
     if expected & seen.unplaced or not all(wire.listens(sockets[target]) for target in expected):
         return None
+    workers = [*cluster.embedded, *cluster.external]
     try:
         heard = {
             each.name: wire.call(sockets[target], "info", WorkerInfo)
-            for each in cluster.workers
+            for each in workers
             if (target := worker_target(each.name)) in expected
         }
     except wire.CallError:  # one that was up has died since
         return None
-    infos = {each.name: heard.get(each.name) or _presumed(cluster, each, heard) for each in cluster.workers}
+    infos = {each.name: heard.get(each.name) or _presumed(cluster, each, heard) for each in workers}
     return Site(cluster, infos, nodes_by_worker(cluster, seen))
 
 

@@ -15,7 +15,7 @@ from setpoint.keeper import Keeper
 from setpoint.launches import Launches, threads_each
 from setpoint.nodes.orders import Order
 from setpoint.processes import Child, release
-from setpoint.secrets import write_private
+from setpoint.secrets import replacing
 from setpoint.state import default_state_dir
 
 _NEWS_KEPT = 16
@@ -82,8 +82,8 @@ class Post:
         else:
             child = launches.agent(LinkSpec.model_validate(task.link))
         identity = child.record.with_suffix(".pem")
-        write_private(identity, papers.identity)
-        self._addresses = {path: Remote(self._node, self._hold_port(), str(identity)) for path in child.sockets}
+        with replacing(identity, papers.identity.encode()):
+            self._addresses = {path: Remote(self._node, self._hold_port(), str(identity)) for path in child.sockets}
         child.argv = [sys.executable, "-P", "-m", "setpoint.nodes.tied", str(os.getpid()), *child.argv]
         return child
 

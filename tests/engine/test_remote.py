@@ -34,7 +34,7 @@ async def test_the_certificate_of_another_cluster_is_refused_by_either_end(tmp_p
         with pytest.raises(wire.CallError, match="certificate verify failed"):
             await call(stranger)
         trusting = Remote("127.0.0.1", port, str(tmp_path / "theirs.pem")).tls(server=False)
-        trusting.load_verify_locations(tmp_path / "ours.pem")
+        trusting.load_verify_locations(tmp_path / "ours.pem")  # contexts are shared, so only the server objects now
         with pytest.raises(wire.CallError):
             await call(stranger)
         assert calls == []
