@@ -63,7 +63,7 @@ def test_a_survivor_is_adopted_whatever_the_clock_has_done(make, tmp_path, monke
 def test_a_survivor_that_may_differ_is_replaced_and_never_doubled(make, tmp_path, monkeypatch, change):
     first = make()
     if change == "release":
-        monkeypatch.setattr(processes, "_release", lambda: "999")
+        monkeypatch.setattr(processes, "release", lambda: "999")
     if change == "record":
         first.record.write_text('{"argv": ["pyt')
     second = make("sleeper", *["--more"] * (change == "arguments"), secret="b" if change == "secret" else "a")
