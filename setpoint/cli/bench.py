@@ -21,10 +21,14 @@ def bench(context: typer.Context) -> None:
     name, *args = context.args
     if name not in sources:
         raise InputError(f"there is no benchmark {quoted(name)}; `setpoint bench` lists them")
+    status = load(name)(args, prog_name=f"setpoint bench {name}", standalone_mode=False)
+    raise typer.Exit(status if isinstance(status, int) else 0)
+
+
+def load(name: str) -> typer.Typer:
     app = typer.Typer(rich_markup_mode=None, add_completion=False, pretty_exceptions_enable=False)
     app.command()(importlib.import_module(f"setpoint.bench.{name.replace('-', '_')}").main)
-    status = app(args, prog_name=f"setpoint bench {name}", standalone_mode=False)
-    raise typer.Exit(status if isinstance(status, int) else 0)
+    return app
 
 
 def _benchmarks() -> dict[str, str]:

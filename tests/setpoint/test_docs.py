@@ -1,12 +1,15 @@
 """The manual against the code."""
 
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
 
-from intent.documents import read_intents
+from intent.documents import read_cluster, read_intents
 from setpoint import knob_reference
+from setpoint.cli.bench import _benchmarks
+from setpoint.pins import check_pin
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,3 +33,19 @@ def test_every_intent_in_the_manual_is_valid():
     blocks = [block for page in PAGES for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)]
     intents = [intent for block in blocks if "kind: Intent" in block for intent in read_intents(block.encode(), "page")]
     assert "chat" in [intent.name for intent in intents]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_cluster_file_or_part_of_one_is_valid(page):
+    for block in re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL):
+        if re.match(r"(links|workers|planner):", block):
+            block = "spec:\n" + textwrap.indent(block, "  ")
+        if block.startswith("spec:"):
+            block = "apiVersion: setpoint/v1\nkind: Cluster\n" + block
+        if re.search("^kind: Cluster", block, re.MULTILINE):
+            read_cluster(block.encode(), page.name, check_pin)
+
+
+def test_every_benchmark_is_in_their_index():
+    indexed = re.findall(r"^\| `setpoint bench (\S+)`", (ROOT / "docs/benchmarks.md").read_text(), re.MULTILINE)
+    assert sorted(indexed) == sorted(_benchmarks())
