@@ -7,12 +7,13 @@ from contextlib import contextmanager
 import aiohttp
 
 from engine.external import slots
-from engine.external.errand import Errand
+from engine.external.errand import NAMED_UNITS, Errand
 from engine.external.events import Event, Json, index_of, read_events, read_object, says_something, usage_of
 from engine.external.server import read_all
 from engine.external.turns import Ticket
 from engine.external.worker import ExternalWorker
 from engine.gateway.errors import ApiError, Fate
+from engine.gateway.prefixes import block_ids
 
 MOST_ANSWER_BYTES = 256 * 2**20
 TRACING_HEADERS = ("traceparent", "tracestate", "X-Request-Id")
@@ -46,13 +47,13 @@ class Call:
         try:
             await worker.turn(ticket)
             body = worker.body_for(self._errand, self._class)
-            if worker.slicing and ticket.sequences == 1 and "id_slot" not in body:
+            if worker.chooses_slots and ticket.sequences == 1 and "id_slot" not in body:
                 slot = worker.slots.take(self._errand.blocks)
             if slot:
                 body["id_slot"] = slot.number
-                await self._send_ahead(slot, body["model"])
-            elif worker.can_slice:
+            else:
                 worker.slots.forget()
+            await self._send_ahead(slot, body["model"])
             tracing = {name: headers[name] for name in TRACING_HEADERS if name in headers and headers[name].isascii()}
             with self._at_the_server():
                 async with await worker.server.post(self._errand.path, body, tracing) as response:
@@ -80,32 +81,44 @@ class Call:
         if response.status != 200:
             raise self._worker.lost(f"it answered HTTP {response.status}")
 
-    async def _send_ahead(self, slot: slots.Slot, model: str) -> None:
-        worker, ticket, held = self._worker, self._ticket, slot.tokens
-        slot.tokens = []
-        if not ticket.divisible or 2 * self._tokens <= worker.lease.value.of(self._class).chunk:
+    async def _send_ahead(self, slot: slots.Slot | None, model: str) -> None:
+        """Returns with a grant for all that is left of the prompt."""
+        worker, ticket = self._worker, self._ticket
+        self.heard_at, tokens = time.monotonic(), list[int]()
+        if ticket.divisible and 2 * self._tokens > worker.lease.value.of(self._class).chunk:
+            tokens = await slots.tokenize(worker.server, self._errand, model)
+        blocks = block_ids(b"", "", tokens[:NAMED_UNITS])
+        done = slots.common(slot.tokens, tokens) if slot else worker.computed.match(blocks)
+        if slot:
+            slot.tokens = tokens[:done]
+        if not 0 < len(tokens) < (worker.monitor.settings.context_tokens or 2**31):  # too long a one is refused
             return
-        self.heard_at = time.monotonic()
-        if not (tokens := await slots.tokenize(worker.server, self._errand, model)):
-            return
-        self._tokens, done = len(tokens), slots.common(held, tokens)
-        ticket.divisible = len(tokens) < (worker.monitor.settings.context_tokens or 2**31)  # else it will be refused
-        while True:
+        self._tokens, wasted = len(tokens), 0
+        worker.turns.again(ticket, len(tokens) - done)
+        await worker.turn(ticket)
+        while ticket.grant < ticket.tokens:
+            wasted += max(done - await self._send_slice(tokens[: done + ticket.grant], slot, model), 0)
+            ticket.divisible = wasted < len(tokens)  # a server that keeps losing the slices gets the rest whole
+            done += ticket.grant
             worker.turns.again(ticket, len(tokens) - done)
             await worker.turn(ticket)
-            if ticket.grant >= ticket.tokens:
-                slot.tokens = tokens
-                return
-            body: Json = {"model": model, "prompt": tokens[: done + ticket.grant], "id_slot": slot.number}
-            with self._at_the_server():
-                usage = usage_of(await worker.server.ask("/completion", body | {"n_predict": 1, "cache_prompt": True}))
-                if usage:
-                    cached = usage.cached_tokens or 0
-                    worker.steps.token((self, 0), self._class, usage.prompt_tokens - cached, cached, time.monotonic())
-                    self.cached_tokens = cached if self.cached_tokens is None else self.cached_tokens
-                    ticket.divisible = 2 * cached >= done  # or each slice would compute all before it again
-            done += ticket.grant
-            slot.tokens = tokens[:done]
+        worker.computed.add(blocks, worker.cache_blocks)
+        if slot:
+            slot.tokens = tokens
+
+    async def _send_slice(self, tokens: list[int], slot: slots.Slot | None, model: str) -> int:
+        """Returns how many of the tokens the server had."""
+        body: Json = {"model": model, "prompt": tokens, "n_predict": 1, "cache_prompt": True}
+        body |= {"id_slot": slot.number} if slot else {}
+        with self._at_the_server():
+            usage = usage_of(await self._worker.server.ask("/completion", body))
+            cached = (usage and usage.cached_tokens) or 0
+            self._worker.steps.token((self, 0), self._class, max(len(tokens) - cached, 1), cached, time.monotonic())
+        if self.cached_tokens is None:
+            self.cached_tokens = cached
+        if slot:
+            slot.tokens = tokens
+        return cached
 
     @contextmanager
     def _at_the_server(self) -> Iterator[None]:

@@ -82,7 +82,7 @@ class Monitor:
         self.settings, self.fault, self.measuring = settings, None, bool(new)
         try:
             if new:
-                seats = self._server.address.max_running or settings.max_running or self._server.kind.max_running
+                seats = settings.max_running or self._server.address.max_running or self._server.kind.max_running
                 self.findings = await probe(self._server, self.model, seats, settings.context_tokens)
                 with contextlib.suppress(OSError):
                     self._kept.write_bytes(msgspec.json.encode((self._server.url, settings, self.findings)))

@@ -30,6 +30,7 @@ class Findings:
     takes_priority: bool = False
     counts_cached: bool = False
     reuses_prefixes: bool = False
+    restores_prefixes: bool = False  # of llama.cpp: also once their slot has served another request
 
 
 class _Timed(NamedTuple):
@@ -47,7 +48,7 @@ async def probe(server: Server, model: str, seats: int, context_tokens: int | No
     found = Findings()
     with contextlib.suppress(TimeoutError, aiohttp.ClientError, _Refused):
         async with asyncio.timeout(BUDGET_S):
-            await _features(server, model, found)
+            await _features(server, model, found, seats)
             await _decode(server, model, found, 1)
             for words in _PROMPT_WORDS:
                 if 2 * words > (context_tokens or 2**31) or await _prefill(server, model, found, words) > _LONG_STEP_S:
@@ -57,13 +58,18 @@ async def probe(server: Server, model: str, seats: int, context_tokens: int | No
     return found
 
 
-async def _features(server: Server, model: str, found: Findings) -> None:
+async def _features(server: Server, model: str, found: Findings, seats: int) -> None:
     """These also warm it up."""
     prompt = _prompt(48)
     first = await _send(server, {"model": model, "prompt": prompt, "max_tokens": 1})
     again = await _send(server, {"model": model, "prompt": f"{prompt} day", "max_tokens": 1})
     found.counts_cached = again.usage.cached_tokens is not None
     found.reuses_prefixes = (again.usage.cached_tokens or 0) > first.usage.prompt_tokens / 2
+    if server.address.engine == "llama.cpp" and found.reuses_prefixes:
+        for _ in range(seats):  # unlike each other, so that each takes the slot that is longest unused
+            await _send(server, {"model": model, "prompt": _prompt(12), "max_tokens": 1})
+        later = await _send(server, {"model": model, "prompt": f"{prompt} day one", "max_tokens": 1})
+        found.restores_prefixes = (later.usage.cached_tokens or 0) > first.usage.prompt_tokens / 2
     if server.kind.priority_sign:
         with contextlib.suppress(_Refused):
             await _send(server, {"model": model, "prompt": prompt, "max_tokens": 1, "priority": 1})

@@ -1,7 +1,8 @@
 """Chunked prefill for llama.cpp, from outside: a long prompt is sent ahead in slices, which its slot's cache keeps.
 
-Between two slices the slot looks idle, and the server would give it to whoever comes. So while any class has its
-prompts sliced, the gateway chooses the slot of every request.
+Between two slices the slot looks idle, and the server may give it to whoever comes. With its cache in RAM, it then
+restores the prompt by itself, but only for a request that names no slot. Without that cache, the gateway chooses the
+slot of every request while any class has its prompts sliced.
 """
 
 from dataclasses import dataclass, field
@@ -53,7 +54,8 @@ def common(one: list[int], other: list[int]) -> int:
 def can_slice(errand: Errand) -> bool:
     """An adapter or an image would not be in the slices, and then nothing of them could be used."""
     body = errand.body
-    return errand.sequences == 1 and not (errand.has_media or body.get("lora") or body.get("cache_prompt") is False)
+    own_way = body.get("lora") or body.get("cache_prompt") is False or "id_slot" in body
+    return errand.sequences == 1 and not (errand.has_media or own_way)
 
 
 async def tokenize(server: Server, errand: Errand, model: str) -> list[int]:

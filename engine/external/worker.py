@@ -43,6 +43,9 @@ class ExternalWorker:
         self.monitor = Monitor(self.server, self._on_change, lambda: self.turns.seats)
         self.turns = Turns(lambda name: self.lease.value.of(name))
         self.steps, self.prefixes, self.slots = StepWatch(), PrefixIndex(), Slots(0)
+        self.computed = (
+            PrefixIndex()
+        )  # like `prefixes`, but in the server's own tokens, and only of what could be sliced
         self.guests: set[Guest] = set()
         self.counts: Counter[str] = Counter()  # since the last report
         self._cluster_model = cluster_model
@@ -63,6 +66,10 @@ class ExternalWorker:
         return self.can_slice and any(own.chunk < _PLAIN.chunk for own in self.lease.value.classes.values())
 
     @property
+    def chooses_slots(self) -> bool:
+        return self.slicing and not self.monitor.findings.restores_prefixes
+
+    @property
     def priority_sign(self) -> int:
         """0 if requests are to carry none."""
         stated = self.monitor.settings.priority_sign
@@ -77,6 +84,12 @@ class ExternalWorker:
         longest = max(self.monitor.findings.steps, key=lambda step: step.tokens, default=None)
         return longest.seconds / longest.tokens if longest else _FIRST_TOKEN_S
 
+    @property
+    def cache_blocks(self) -> int:
+        """A guess from above."""
+        context, spills = self.monitor.settings.context_tokens, self.monitor.findings.restores_prefixes
+        return context * self.seats // BLOCK_TOKENS if context and self.seats and not spills else MOST_INDEXED
+
     def tokens_of(self, errand: Errand) -> int:
         template, each = self._rulers.get(errand.path, (0, 1)) if errand.is_text else (0, 1)
         return max(round(template + each * errand.size), 1)
@@ -88,10 +101,7 @@ class ExternalWorker:
         return max(round(self.tokens_of(errand) * (1 - share)), 1)
 
     def remember(self, errand: Errand) -> None:
-        context = self.monitor.settings.context_tokens
-        self.prefixes.add(
-            errand.blocks, context * self.seats // BLOCK_TOKENS if context and self.seats else MOST_INDEXED
-        )
+        self.prefixes.add(errand.blocks, self.cache_blocks)
 
     def learn(self, errand: Errand, usage: Usage) -> None:
         self.counts.update(prompt_tokens=usage.prompt_tokens, cached_tokens=usage.cached_tokens or 0)
@@ -139,7 +149,7 @@ class ExternalWorker:
     def _on_change(self) -> None:
         """A server that is out may still finish what it has begun."""
         if fault := self.monitor.fault:
-            self.prefixes, silent_since = PrefixIndex(), time.monotonic() - SILENCE_S
+            self.prefixes, self.computed, silent_since = PrefixIndex(), PrefixIndex(), time.monotonic() - SILENCE_S
             for guest in list(self.guests):
                 if guest.heard_at is None or guest.heard_at < silent_since:
                     guest.fail(self.lost(fault))

@@ -53,12 +53,17 @@ def write_gguf(path):
 
 
 @pytest.fixture(scope="module")
-def llama(tmp_path_factory):
-    folder, port = tmp_path_factory.mktemp("llama"), free_port()
-    model = os.environ.get("LLAMA_GGUF") or write_gguf(folder / "model.gguf")
+def model(tmp_path_factory):
+    return os.environ.get("LLAMA_GGUF") or write_gguf(tmp_path_factory.mktemp("llama") / "model.gguf")
+
+
+@pytest.fixture
+def llama(model, tmp_path, request):
+    """With four slots that share their KV and a cache in RAM, unless a test gives other flags."""
+    port = free_port()
     command = [os.environ["LLAMA_SERVER"], "--model", model, "--host", "127.0.0.1", "--port", port, "--threads", 1]
-    command += ["--parallel", 2, "--ctx-size", 1024, "--metrics", "--api-key", KEY]
-    with running("llama-server", command, folder / "log", port):
+    command += ["--ctx-size", 512, "--metrics", "--api-key", KEY, *getattr(request, "param", "").split()]
+    with running("llama-server", command, tmp_path / "log", port):
         yield SimpleNamespace(engine="llama.cpp", url=f"http://127.0.0.1:{port}")
 
 
@@ -86,7 +91,7 @@ async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_clie
     info = await rig.info()
     assert (info.context_tokens, info.server.max_running, info.server.measured, info.server.slices) == (
         512,
-        2,
+        4,
         True,
         True,
     )
@@ -116,17 +121,18 @@ async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_clie
     await until(lambda: rig.workers[0].monitor.load)
 
 
-async def test_a_prompt_in_slices_is_computed_once_though_others_come_between(rig, direct):
+@pytest.mark.parametrize(("llama", "restores"), [("", True), ("--cache-ram 0", False)], indirect=["llama"])
+async def test_a_prompt_in_slices_is_computed_once_though_others_come_between(rig, direct, restores):
+    assert rig.workers[0].monitor.findings.restores_prefixes == restores
     await rig.configure(batch={"chunk": 32}, chat={"priority": 60})
     story = [{"role": "user", "content": "Nothing happened that day. " * 20 + "What is the capital of Italy?"}]
     before = await metric(direct, "prompt_tokens_total")
     rig.totals()
     sliced, chats = rig.begin("batch", messages=story, temperature=0, max_tokens=8), []
-    for number in range(3):  # each shares the template's tokens with it, and so would be given its slot
+    for word in ("one", "two", "three"):  # a prompt clears its idle slot; a chat has the template, and would take it
+        fields = {"prompt": word} if restores else {"messages": [{"role": "user", "content": word}]}
         await until(lambda: rig.workers[0].turns.seats or sliced.done())
-        chats.append(
-            await (await rig.post("chat", messages=[{"role": "user", "content": f"{number}"}], max_tokens=1)).json()
-        )
+        chats.append(await (await rig.post("chat", max_tokens=1, temperature=0, **fields)).json())
     answer = await (await sliced).json()
     assert "Rome" in answer["choices"][0]["message"]["content"]
     assert answer["timings"]["prompt_n"] <= 32 < 128 < answer["usage"]["prompt_tokens"]
