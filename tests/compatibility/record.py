@@ -10,6 +10,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 
@@ -62,9 +63,10 @@ def disk_tier(folder, packed):
 def record_trace(path):
     recorder = Recorder(path, b"a secret")
     for at, prompt in enumerate((PROMPT, [*PROMPT, *PROMPT])):
-        order = SimpleNamespace(prompts=[prompt], n=1, tenant="a tenant")
-        recorder._room.acquire()
-        recorder._record(order, SimpleNamespace(traffic_class="chat", output_tokens=7), 1_700_000_000_000 + 1500 * at)
+        meter = SimpleNamespace(traffic_class="chat", output_tokens=7, arrived_at=1_700_000_000 + 1.5 * at)
+        with patch("engine.gateway.recorder.time", time=lambda: 0, monotonic=lambda: 0):
+            recorder.add("a tenant", [prompt], 1, meter)
+    recorder._thread.shutdown()
 
 
 def _operate(client):
