@@ -12,6 +12,7 @@ _INTRODUCTION = """# Knobs
 
 Every setting that can change while Setpoint serves. A plan names a target and a knob, such as `worker/w0` and
 `classes.batch.chunk`. `pin` in the [cluster file](cluster.md) takes a worker's own knobs.
+An external worker has [only four of each class's](other-engines.md#knobs).
 `python -m setpoint.knob_reference` writes this page."""
 _SECTIONS: dict[str, type[BaseModel]] = {
     "`worker/NAME`": WorkerKnobs,
