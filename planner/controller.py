@@ -15,7 +15,9 @@ from planner.assurance.assurance import Assurance
 from planner.assurance.metrics import Reports
 from planner.assurance.readings import read
 from planner.desired import Desired
-from planner.loop.situation import Situation, observe_twin, recent_steps, slow_paths
+from planner.kv.release import release_plan
+from planner.loop.approval import Approvals
+from planner.loop.situation import Situation, recent_steps, slow_paths
 from planner.memory import Records
 from planner.overload import admission_plan
 from planner.plan import Plan, Trigger
@@ -29,7 +31,7 @@ from planner.site import Site
 from planner.triggers import Triggers
 
 PENDING_FOR = timedelta(minutes=10)
-ADMISSION_REST_S = 60.0
+RULES_REST_S = 60.0
 PLANS_SEARCHED, PLANS_RECALLED = 1000, 200
 
 
@@ -38,12 +40,21 @@ class Refusal(Exception):
 
 
 class Controller:
-    def __init__(self, site: Site, records: Records, targets: Targets, rounds: Rounds, clock: Clock) -> None:
+    def __init__(
+        self,
+        site: Site,
+        records: Records,
+        targets: Targets,
+        rounds: Rounds,
+        clock: Clock,
+        approvals: Approvals | None = None,
+    ) -> None:
         self._site, self._records, self._rounds, self._clock = site, records, rounds, clock
         self.assurance = Assurance(clock.monotonic())
-        self._rollout = Rollout(site, records, targets, clock, self.assurance.configuration_changed)
+        self._approvals = approvals or Approvals()
+        self._rollout = Rollout(site, records, targets, clock, self._approvals, self.assurance.configuration_changed)
         self._triggers = Triggers(clock.monotonic())
-        self._admission_from = clock.monotonic()
+        self._rules_from = clock.monotonic()
         self._roster, self._upkeep, self._settling = roster.Roster(), Upkeep(clock.monotonic()), Settling()
         self._judged: list[IntentStatus] = []
         self._rollout.unneeded = roster.spares(self.desired)
@@ -65,6 +76,10 @@ class Controller:
         elif rollout.pending:
             if now - rollout.pending.created_at > PENDING_FOR:
                 rollout.withdraw("nobody approved it in time")
+        elif self._rounds.at_leisure:
+            if self.assurance.still_missed(self.desired, self.assurance.within_reach(self.desired)):
+                self._rounds.drop()
+                self._triggers.interrupted()
         elif not self._rounds.running and self.mode in ("auto", "advise"):
             self._plan_if_due()
         self._judge()
@@ -130,9 +145,7 @@ class Controller:
             self._judge()
 
     def approve(self, plan: Plan) -> Plan:
-        pending = self._rollout.pending
-        if pending is None or pending.id != plan.id:
-            raise Refusal(f"plan {plan.id} is {plan.fate}; only a pending plan can be approved")
+        pending = self._approvals.answer(self._pending(plan, "approved"))
         self._begin(pending)
         if pending.outcome == "rejected":
             raise Refusal(f"plan {plan.id} was not applied: {pending.verdict}")
@@ -140,12 +153,10 @@ class Controller:
 
     def reject(self, plan: Plan) -> Plan:
         """It counts as a failure, so the planner does not offer the same again under such a load."""
-        pending, now = self._rollout.pending, self._clock.monotonic()
-        if pending is None or pending.id != plan.id:
-            raise Refusal(f"plan {plan.id} is {plan.fate}; only a pending plan can be rejected")
+        pending = self._pending(plan, "rejected")
         if pending.precedent:
             pending.precedent.failed = True
-        self._triggers.failed(now)
+        self._triggers.failed(self._clock.monotonic())
         self._rollout.withdraw("an operator rejected it")
         return pending
 
@@ -179,6 +190,11 @@ class Controller:
         self._triggers.restated(self._clock.monotonic(), "operator")
         self._records.save(state)
         self._records.record("planner", f"the planner is now in mode {self.mode}")
+
+    def _pending(self, plan: Plan, to_be: str) -> Plan:
+        if (pending := self._rollout.pending) is None or pending.id != plan.id:
+            raise Refusal(f"plan {plan.id} is {plan.fate}; only a pending plan can be {to_be}")
+        return pending
 
     def _observe(self, reports: Reports) -> None:
         self.assurance.observe(self._clock.monotonic(), reports, self.desired)
@@ -224,21 +240,28 @@ class Controller:
             return
         desired, metrics, now = self.desired, self.assurance.metrics, self._clock.monotonic()
         readings = self.assurance.within_reach(desired)
-        twin = observe_twin(self._site, metrics, desired.intents, desired.configuration)
+        twin = self.assurance.twin(desired)
         drifting = {goal.label for goal in self.assurance.still_missed(desired, readings)}
         drifting |= set(map(link_target, slow_paths(desired.configuration, twin)))
 
         def situation() -> Situation:
-            steps, history = recent_steps(metrics, desired.configuration), self._records.plans(PLANS_RECALLED)[::-1]
+            steps = recent_steps(metrics, desired.configuration, self.assurance.changed_at)
+            history = self._records.plans(PLANS_RECALLED)[::-1]
             return Situation(desired.intents, readings, desired.stated, desired.tuning, twin, steps, history)
 
         if plan := self._upkeep.plan(now, situation, self._site, self._clock.now()):
             self._put_forward(plan)
         elif trigger := self._triggers.due(now, drifting, {goal.intent.traffic_class for goal in readings}, twin):
             self._rounds.start(situation(), trigger, self._clock.now())
-        elif now >= self._admission_from and (plan := admission_plan(desired, metrics, self._clock.now())):
-            self._admission_from = now + ADMISSION_REST_S
+        elif now >= self._rules_from and (plan := self._by_rule(now)):
+            self._rules_from = now + RULES_REST_S
             self._put_forward(plan)
+
+    def _by_rule(self, now: float) -> Plan | None:
+        desired, metrics, at = self.desired, self.assurance.metrics, self._clock.now()
+        return admission_plan(desired, metrics, at) or release_plan(
+            desired, metrics, now - self.assurance.changed_at, at
+        )
 
     def _put_forward(self, plan: Plan) -> None:
         plan.commands = preview.link_commands(self.desired.tuned(plan.changes), plan.changes)
@@ -258,8 +281,6 @@ class Controller:
             name: value for name, value in measured.items() if value is not None and value < math.inf
         }
         if not verdict.confirmed:
-            trial = probation.trial
-            twin = observe_twin(self._site, metrics, trial.intents, trial.configuration)
-            verdict = probation.reconsidered(verdict, twin, self.desired.tuning)
+            verdict = probation.reconsidered(verdict, self.assurance.twin(probation.trial), self.desired.tuning)
         self._triggers.succeeded(now) if verdict.confirmed else self._triggers.failed(now)
         self._rollout.conclude(probation, verdict)

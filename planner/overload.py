@@ -62,13 +62,16 @@ def _patience_s(intents: Sequence[Intent]) -> float:
 
 
 def _only_grows(traffic: ClassWindow, overdue_before: float) -> bool:
-    """A backlog that was sent all at once, or that clients keep up by waiting their turn, is no overload."""
+    """A backlog that was sent all at once, or that clients keep up by waiting their turn, is no overload.
+
+    Nor is a sudden one, which a remedy may mend.
+    """
     counts = traffic.concurrency
     if len(counts) < GROWING_FOR_S - 1:
         return False
     first, middle, last = counts[0], counts[len(counts) // 2], counts[-1]
     overdue = any(each.last_token_at is None and each.arrived_at < overdue_before for each in traffic.in_flight)
-    return overdue and first < middle < last and last - first >= LEAST_GROWTH
+    return overdue and min(middle - first, last - middle) >= LEAST_GROWTH / 2
 
 
 def _fitting(traffic: ClassWindow, wait_s: float) -> int:

@@ -10,6 +10,7 @@ from enforcers.enforcer import EnforceError
 from planner import preview
 from planner.assurance.readings import Reading
 from planner.desired import Desired
+from planner.loop.approval import Approvals
 from planner.loop.situation import Goal
 from planner.memory import Records
 from planner.plan import Outcome, Plan, Trigger
@@ -36,9 +37,16 @@ class Rollout:
     """At most one plan is in flight. `on_change` is called whenever another configuration has come into force."""
 
     def __init__(
-        self, site: Site, records: Records, targets: Targets, clock: Clock, on_change: Callable[[float], None]
+        self,
+        site: Site,
+        records: Records,
+        targets: Targets,
+        clock: Clock,
+        approvals: Approvals,
+        on_change: Callable[[float], None],
     ) -> None:
         self._records, self._targets, self._clock, self._on_change = records, targets, clock, on_change
+        self._approvals = approvals
         self.state = records.state()
         stored = {each.intent.name: each for each in records.intents()}
         self.desired = Desired(site, stored, tuning=self.state.tuning).at(clock.now())  # confirmed, never on trial
@@ -51,6 +59,7 @@ class Rollout:
             if plan.outcome == "probation":
                 self.record(plan, "rolled_back", "the control plane restarted during its probation")
             self.pending = plan if plan.outcome == "pending" else None
+        approvals.ask(self.pending) if self.pending else approvals.withdraw()
 
     def enforce(self) -> None:
         desired, expires_s = self.desired, None
@@ -92,11 +101,13 @@ class Rollout:
             self._on_change(self._clock.monotonic())
             self.record(probation.plan, "rolled_back", why)
         if pending:
+            self._approvals.withdraw()
             self.record(pending, "rejected", why)
 
     def hold(self, plan: Plan) -> None:
         """Until an operator approves it."""
         self.record(plan, "pending", "")
+        self._approvals.ask(plan)
         self.pending = plan
 
     def begin(self, plan: Plan, before: Mapping[Goal, Reading]) -> bool:

@@ -41,13 +41,19 @@ class Rounds:
         self._advisor, self._spawn, self._leisure = advisor, spawn, leisure
         self._future: Future[Proposal] | None = None
         self._dropped = threading.Event()
+        self._trigger: Trigger | None = None
 
     @property
     def running(self) -> bool:
         return self._future is not None
 
+    @property
+    def at_leisure(self) -> bool:
+        return self.running and self._trigger == "optimize"
+
     def start(self, situation: Situation, trigger: Trigger, at: datetime) -> None:
         dropped = self._dropped = threading.Event()
+        self._trigger = trigger
         worked_s: float | None = None
 
         def pause() -> None:

@@ -38,6 +38,10 @@ class Triggers:
         self._calm_from, self._resting_until = now, now + self._backoff_s
         self._backoff_s = min(2 * self._backoff_s, LONGEST_BACKOFF_S)
 
+    def interrupted(self) -> None:
+        """A search for room to optimize gave way to trouble, and is still owed."""
+        self._optimized_for = None
+
     def due(self, now: float, drifting: Set[str], with_goals: Set[str], twin: Twin) -> Trigger | None:
         """Call once a second while nothing is in flight.
 

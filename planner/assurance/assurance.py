@@ -17,6 +17,7 @@ from planner.desired import Desired
 from planner.kv import curves, sizing
 from planner.kv.accounts import Accounts
 from planner.loop.situation import Goal, observe_twin
+from planner.twin.twin import Twin
 
 POINTS_KEPT = 600
 RECENT_S = 12.0  # just long enough for ten samples at one request a second
@@ -41,17 +42,29 @@ class Assurance:
         self.unreached: dict[Goal, Limit] = {}  # what the last round of planning could not mend
         self._below_floor: dict[tuple[str, Objective], Limit] = {}
         self._beyond_cache: dict[tuple[str, Objective], Limit] = {}  # still pursued, as far as that goes
+        self._twin: tuple[Desired, Twin] | None = None
         self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
         self._points: defaultdict[tuple[str, Objective], deque[_Sample]] = defaultdict(
             lambda: deque(maxlen=POINTS_KEPT)
         )
 
     def observe(self, now: float, reports: Reports, desired: Desired) -> None:
+        self._twin = None
         self.accounts.add(reports)
         self.metrics.add(now, reports, max((each.intent.window_s for each in desired.stored.values()), default=0))
 
     def configuration_changed(self, now: float) -> None:
         self._changes.append(now)
+
+    @property
+    def changed_at(self) -> float:
+        """When the configuration last changed, or watching began."""
+        return self._changes[-1] if self._changes else self.metrics.started_at
+
+    def twin(self, desired: Desired) -> Twin:
+        if self._twin is None or self._twin[0] is not desired:
+            self._twin = desired, observe_twin(desired.site, self.metrics, desired.intents, desired.configuration)
+        return self._twin[1]
 
     def reading(self, desired: Desired, intent: Intent, objective: Objective) -> Reading:
         return latest_reading(desired.site, self.metrics, intent, objective, self._changes)
@@ -106,7 +119,7 @@ class Assurance:
 
     def _find_floors(self, desired: Desired) -> None:
         site, intents, configuration = desired.site, desired.intents, desired.configuration
-        twin = observe_twin(site, self.metrics, intents, configuration)
+        twin = self.twin(desired)
         sets, slowdown = twin.working_sets, min(twin.slowdowns.values(), default=1)
         self._below_floor, self._beyond_cache = {}, {}
         for name in desired.active:

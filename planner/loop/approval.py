@@ -28,6 +28,7 @@ class Approvals:
     """The stored plan is the truth. A checkpoint that is lost, or that a full disk has no room for, is made anew."""
 
     def __init__(self, path: Path | None = None) -> None:
+        self._path = path
         self._open(path or ":memory:")
 
     def ask(self, plan: Plan) -> None:
@@ -67,6 +68,9 @@ class Approvals:
         except sqlite3.Error as error:
             log.warning("checkpoints are kept in memory until the next start: %s", error)
             self.close()
+            if self._path:
+                for suffix in ("", "-wal", "-shm"):
+                    Path(f"{self._path}{suffix}").unlink(missing_ok=True)
             self._open(":memory:")
             again()
 

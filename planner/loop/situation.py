@@ -24,6 +24,7 @@ from planner.twin.twin import Twin
 from planner.twin.workload import RECENT_S, observe_class, observe_link
 
 LINK_RECENT_S = 4.0
+_FEW_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -99,17 +100,17 @@ def slow_paths(configuration: Configuration, twin: Twin) -> list[str]:
     ]
 
 
-def recent_steps(metrics: Metrics, configuration: Configuration) -> dict[str, list[StepSample]]:
-    """By worker, those that ran in its present formats."""
-    return {
-        name: [
-            step
-            for report in metrics.of_worker(name, metrics.now - RECENT_S)
-            if report.formats_key == knobs.key
-            for step in report.steps
-        ]
-        for name, knobs in configuration.workers.items()
-    }
+def recent_steps(
+    metrics: Metrics, configuration: Configuration, changed_at: float = -math.inf
+) -> dict[str, list[StepSample]]:
+    """By worker, those that ran in its present formats; and of those, if there are a few, the ones since the change."""
+
+    def since(name: str, at: float) -> list[StepSample]:
+        reports, key = metrics.of_worker(name, max(at, metrics.now - RECENT_S)), configuration.workers[name].key
+        return [step for report in reports if report.formats_key == key for step in report.steps]
+
+    found = {name: since(name, changed_at + 1) for name in configuration.workers}
+    return {name: steps if len(steps) >= _FEW_STEPS else since(name, -math.inf) for name, steps in found.items()}
 
 
 def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration) -> Twin:

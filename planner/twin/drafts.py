@@ -5,7 +5,7 @@ import random
 from engine.reports import Guesses
 from engine.scheduler.speculation import Drafter
 
-_DRAFT = -1  # no other token is negative
+_DRAFT = 2**32 - 1  # beyond every other token
 
 
 class Guesser(Drafter):

@@ -9,9 +9,10 @@ from enforcers.config import Configuration
 from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.demand import CacheDemand
-from engine.reports import ClassLoad, KVAudit, RequestShape, TierLoad
+from engine.reports import ClassLoad, KVAudit, RequestShape, Reuse, TierLoad
 from engine.scheduler.scheduler import Scheduler
 from planner.assurance.readings import Reading
+from planner.kv.curves import WorkingSet
 from planner.loop.proposal import propose
 from planner.loop.situation import Goal, Situation
 from planner.site import Site
@@ -83,6 +84,28 @@ def test_a_stated_hit_rate_gets_a_host_tier_of_about_the_working_set_and_then_al
     assert (plan.remedies, plan.outcome, world.status("agents").state) == (["cache_larger"], "confirmed", "met")
     assert plan.predicted["agents cache_hit_rate"] == pytest.approx(world.hit_rate(24)) == 0.8
     assert 140 <= DEVICE_BLOCKS + world.knobs.host_tier_bytes / BLOCK <= 250
+
+
+def test_host_memory_is_given_back_once_the_working_set_has_shrunk_and_not_before(tmp_path):
+    world = stating(tmp_path, "cache_hit_rate >= 70%", seconds=330)
+    assert world.knobs.host_tier_bytes >= 90 * BLOCK
+    world._turns = cycle(range(2))
+    world.run(280)
+    assert (world.knobs.host_tier_bytes, world.chosen[-1].outcome, world.hit_rate(24)) == (0, "confirmed", 0.8)
+
+
+def test_eviction_goes_back_to_lru_where_that_would_hit_and_no_tier_may_grow(tmp_path):
+    site, agents = (
+        World(tmp_path, workers=[{"name": "w0", "maxHostTier": 0}]).site,
+        intent("agents", "cache_hit_rate >= 70%"),
+    )
+    stated, reuse = stated_configuration(site, [agents], Configuration()), Reuse(50, 1000, 0, {1500: 900}, {1500: 900})
+    sets = {"agents": {"w0": WorkingSet(reuse, stated.workers["w0"], efficiency=0.5)}}
+    readings = {Goal(agents, agents.objectives[0]): Reading(0.0, 50)}
+    situation = Situation([agents], readings, stated, {}, Twin(site, {}, {}, {}, sets))
+    plan = propose(situation, "drift", START, None, lambda: None).plan
+    assert {change.knob: change.after for change in plan.changes} == {"eviction": "lru", "pinning": False}
+    assert plan.predicted == {"agents cache_hit_rate": 0.9}
 
 
 def test_a_first_token_that_is_late_for_want_of_hits_gets_a_host_tier(tmp_path):

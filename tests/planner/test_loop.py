@@ -360,3 +360,22 @@ def test_a_batch_that_is_full_gets_more_slots(tmp_path):
     world.run(150)
     assert world.knobs.max_running > 32
     assert max(world.ttfts("chat", 40)) <= 1
+
+
+def test_a_sudden_queue_in_the_highest_class_is_not_shed(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([chat("1s")])
+    world.periodic["chat"] = (0.2, 30, 2)
+    world.run(30)
+    world.slowdown = lambda knobs: 50
+    world.run(3)
+    world.slowdown = lambda knobs: 1
+    world.run(30)
+    assert not any(change.knob.endswith("max_in_flight") for plan in world.chosen for change in plan.changes)
+
+
+def test_a_floor_beyond_what_the_engine_can_compute_is_warned_of(tmp_path):
+    world, floor = World(tmp_path), intent("batch", "throughput >= 5000/s")
+    world.controller.amend([floor])
+    assert "out of reach" in next(warnings(world.controller.desired, [floor]))
+    assert world.status("batch").objectives[0].achievable == pytest.approx(1 / (0.98 * 0.0016), rel=0.05)

@@ -5,7 +5,7 @@ import math
 import pytest
 from msgspec.structs import replace
 
-from engine.reports import RequestShape, StepSample
+from engine.reports import Guesses, RequestShape, StepSample
 from intent.cluster import Cluster
 from planner.assurance.readings import Reading
 from planner.desired import Desired
@@ -97,3 +97,33 @@ def test_a_flood_is_mended_on_the_prefill_worker_alone():
     assert plan.remedies == ["chunks_shorter"]
     assert {change.target for change in plan.changes} == {"worker/p0"}
     assert plan.predicted["chat ttft p95"] <= 0.6
+
+
+def test_drafts_speed_up_decode_by_as_much_as_they_are_right():
+    desired, demands = desired_on(site(), "tpot mean <= 1s"), {"chat": Demand((RequestShape(8, 0, 200),), clients=1)}
+    drafting, goal = desired.stated.overlaid({"worker/w0": {"speculation": 2}}), desired.goals[0]
+    result = Twin(desired.site, demands, {}, {}, guesses=Guesses(100, 100, 50)).run(drafting)
+    assert result.value(goal.intent, goal.objective) == pytest.approx(step_s("fp32", 1, 3) / 1.75, rel=0.07)
+    assert result.tokens_per_s == pytest.approx(1.75 / step_s("fp32", 1, 3), rel=0.1)
+
+
+@pytest.mark.parametrize(("right", "remedies"), [(800, ["drafts_added"]), (100, None)])
+def test_drafts_are_planned_only_for_text_that_repeats(right, remedies):
+    desired, demands = desired_on(site(), "tpot <= 20ms"), {"chat": Demand((RequestShape(8, 0, 100),), (1, 0, 0, 0))}
+    twin = Twin(desired.site, demands, {}, {}, guesses=Guesses(1000, 900, right))
+    situation = Situation(desired.intents, {desired.goals[0]: Reading(0.027, 20)}, desired.stated, {}, twin)
+    plan = propose(situation, "drift", START, None, lambda: None).plan
+    assert (plan and plan.remedies) == remedies
+
+
+def test_a_sample_of_the_workers_foresees_what_all_of_them_do(monkeypatch):
+    large = site(workers=[{"name": f"w{index}"} for index in range(16)])
+    demands = {"chat": Demand(CHAT.shapes, (16,)), "default": Demand(FLOOD.shapes, clients=64)}
+    sampled, goal = forecast(large, "ttft <= 1s", demands)
+    monkeypatch.setattr("planner.twin.sample.FEW_WORKERS", 16)
+    whole, _ = forecast(large, "ttft <= 1s", demands)
+    assert sampled.outcome.classes["chat"].latencies != whole.outcome.classes["chat"].latencies
+    assert sampled.tokens_per_s == pytest.approx(whole.tokens_per_s, rel=0.05)
+    assert sampled.value(goal.intent, goal.objective) == pytest.approx(
+        whole.value(goal.intent, goal.objective), rel=0.1
+    )

@@ -28,6 +28,7 @@ from intent.cluster import Cluster
 from intent.schema import Intent
 from planner.assurance.metrics import Reports
 from planner.controller import Controller
+from planner.loop.approval import Approvals
 from planner.rounds import Rounds
 from planner.site import Site
 from setpoint.store import Store
@@ -82,6 +83,7 @@ class World:
 
     def __init__(self, folder, advisor=None, **cluster):
         self.time, self.site, self.advisor = 1000.0, site(**cluster), advisor
+        self.folder = folder
         self.store = Store(folder / "setpoint.db")
         self.scheduler = Scheduler(WorkerKnobs(), BlockCache(BLOCKS, 1))
         self.slowdown = lambda knobs: 1.0
@@ -94,7 +96,8 @@ class World:
         self.restart()
 
     def restart(self):
-        self.controller = Controller(self.site, self.store, self, Rounds(self.advisor, at_once), self)
+        approvals = Approvals(self.folder / "checkpoints.db")
+        self.controller = Controller(self.site, self.store, self, Rounds(self.advisor, at_once), self, approvals)
 
     def monotonic(self):
         return self.time

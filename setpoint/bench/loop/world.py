@@ -25,6 +25,7 @@ from setpoint.bench.loop.scenarios import BULK, Scenario
 START = datetime(2026, 1, 5, tzinfo=UTC)
 STEP_NOISE = 0.1  # the deviation of a step's time, which the planner's twin does not have
 SWITCH_S = 1.0  # a change of formats
+NOTICE_S = 3  # until a link's agent is sure of a slow path
 GRACE_S = 5  # after the last arrival
 _FIRST_OUTPUT_TOKEN = 1 << 20
 
@@ -118,6 +119,8 @@ class World:
         for worker in self._workers.values():
             worker.slowdown = self.scenario.conditions(self._cluster.now).slowdown
         for name, policy in self.configuration.links.items():
+            if self._link_load(name, self._cluster.now - NOTICE_S).path_bit_s is None:
+                policy = policy.model_copy(update={"min_rate_bit_s": None})
             self._wire.reshape(policy, self._link_load(name, self._cluster.now), self.configuration.gateway.classes)
 
     def _link_load(self, name: str, at_s: float) -> LinkLoad:
@@ -126,8 +129,7 @@ class World:
         return LinkLoad(path_bit_s, {BULK: math.inf} if conditions.bulk else {}, 2.5 * STANDING_QUEUE_S)
 
     def _link_report(self, name: str) -> LinkReport:
-        """The agent takes a few seconds to be sure of a slow path."""
-        policy, load = self.configuration.links[name], self._link_load(name, self._cluster.now - 3)
+        policy, load = self.configuration.links[name], self._link_load(name, self._cluster.now - NOTICE_S)
         rates = shares(policy, load.demand_bit_s, load.path_bit_s)
         classes = {each: ClassTraffic(round(rate / 8), 1000, 0, 100_000, []) for each, rate in rates.items()}
         downstream_s = load.downstream_delay_s if load.path_bit_s else 0.0

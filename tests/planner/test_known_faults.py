@@ -1,0 +1,109 @@
+"""Faults that users of other planners have reported, each on the virtual clock."""
+
+import json
+import math
+import random
+
+import pytest
+
+from intent.errors import InputError
+from intent.vocabulary import LATENCY_METRICS
+from planner.twin.workload import LinkLoad
+from tests.planner.test_loop import CHAT, FLOOD, chat, flooded
+from tests.planner.test_twin import BACKUP, forecast, split_site
+from tests.planner.test_twin import CHAT as CHAT_DEMAND
+from tests.support.world import World, intent
+
+
+def test_no_flapping_under_a_flood_that_comes_and_goes_on_a_worker_whose_speed_wanders(tmp_path):
+    world, rng = flooded(tmp_path), random.Random(0)
+    for turn in range(16):
+        world.closed["batch"] = FLOOD if turn % 2 else (0, 0, 0)
+        slowdown = rng.uniform(0.8, 1.4)
+        world.slowdown = lambda knobs, now=slowdown: now
+        world.run(45)
+    settings = [str(plan.precedent.tuning) for plan in world.chosen]
+    assert len(set(settings)) == len(settings) <= 3
+
+
+def test_no_nan_when_idle(tmp_path):
+    world = World(tmp_path)
+    objectives = [f"{metric} <= 9s" for metric in sorted(LATENCY_METRICS) if metric != "link_delay"]
+    rates = "error_rate <= 1%", "cache_hit_rate >= 50%", "throughput >= 1/s", "request_rate >= 1/s", "cost <= 2"
+    world.controller.amend([intent("chat", *objectives, *rates)])
+    world.run(90)
+    status = world.status("chat")
+    assert {each.state for each in status.objectives} == {"unknown"}
+    json.dumps([each.observed for each in status.objectives], allow_nan=False)
+    assert not world.chosen
+
+
+def test_time_in_the_queue_counts_before_any_request_has_ended(tmp_path):
+    world = World(tmp_path, planner={"mode": "frozen"})
+    world.controller.amend([chat()])
+    world.slowdown, world.periodic["chat"] = lambda knobs: 1000, CHAT
+    world.run(15)
+    assert not world.finished
+    assert world.status("chat").state == "violated"
+
+
+def test_overload_does_not_look_like_less_demand(tmp_path):
+    world = World(tmp_path, planner={"mode": "frozen"})
+    world.controller.amend([chat()])
+    world.periodic["chat"] = (0.1, 400, 4)
+    world.run(30)
+    assert len(world.finished) < 2 * 30
+    assert world.controller.assurance.twin(world.controller.desired).demands["chat"].rate == pytest.approx(10, rel=0.05)
+
+
+@pytest.mark.parametrize(("target", "state"), [("400ms", "violated"), ("0.4s", "violated"), ("400s", "met")])
+def test_milliseconds_are_not_seconds(tmp_path, target, state):
+    world = World(tmp_path, planner={"mode": "frozen"})
+    world.controller.amend([chat(target)])
+    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+    world.run(30)
+    assert world.status("chat").state == state
+    with pytest.raises((InputError, ValueError), match="no unit"):
+        chat("400")
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_manual_edit_is_undone_within_a_second(tmp_path, frozen):
+    world = flooded(tmp_path, seconds=30)
+    world.controller.set_frozen(frozen)
+    confirmed = world.configuration
+    world.configuration = confirmed.overlaid({"worker/w0": {"classes.default.chunk": 9999}})
+    world.run(1)
+    assert world.configuration == confirmed
+
+
+def test_stale_metrics_confirm_no_plan(tmp_path):
+    world = flooded(tmp_path, seconds=10)
+    assert world.chosen[0].outcome == "probation"
+    world.mute = True
+    world.run(120)
+    assert [plan.outcome for plan in world.chosen] == ["rolled_back"]
+    assert world.status("chat").state == "unknown"
+
+
+def test_a_low_class_is_not_starved_for_ever(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([intent("bulk", "throughput >= 100/s", priority="critical"), intent("low", priority="low")])
+    world.closed |= {"bulk": (64, 400, 4), "low": (2, 100, 4)}
+    world.run(180)
+    assert world.tokens_per_s("low", 120) > 0.03 * world.tokens_per_s("bulk", 120)
+
+
+def test_a_priority_holds_on_the_kv_link_too():
+    def transfer_s(load):
+        result, goal = forecast(split_site(), "kv_transfer_time <= 1s", {"chat": CHAT_DEMAND}, {"kv": load})
+        return result.value(goal.intent, goal.objective)
+
+    assert transfer_s(LinkLoad(None, {BACKUP: math.inf})) < 1.15 * transfer_s(LinkLoad(None, {}))
+
+
+def test_the_planner_can_be_tried_without_letting_it_act(tmp_path):
+    world = flooded(tmp_path, seconds=120, planner={"mode": "advise"})
+    assert [plan.outcome for plan in world.chosen] == ["pending"]
+    assert world.chosen[0].predicted["chat ttft p95"] <= 0.4
+    assert world.configuration == world.controller.desired.stated
