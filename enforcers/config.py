@@ -1,7 +1,7 @@
 """The configuration of every target, and the knobs by which two of them differ."""
 
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, Generic, TypeVar
 
 from pydantic import JsonValue
 
@@ -12,6 +12,8 @@ from engine.knobs import GatewayKnobs, Knobs, WorkerKnobs
 GATEWAY = "gateway"
 Settings = dict[str, dict[str, JsonValue]]
 """Values by target, then by knob: `{"worker/p0": {"token_budget": 256, "classes.batch.chunk": 32}}`."""
+Differences = dict[str, tuple[JsonValue, JsonValue]]
+T = TypeVar("T")
 
 
 def worker_target(name: str) -> str:
@@ -53,42 +55,69 @@ class Configuration(Knobs):
         """A copy with these values. Raises ValueError for one that is out of bounds, or names nothing that exists."""
         if unknown := settings.keys() - self.targets().keys():
             raise ValueError(f"there is no {min(unknown)}")
+        overlay = _ForAlike(_overlaid)
         return Configuration(
-            gateway=_overlaid(self.gateway, settings.get(GATEWAY)),
-            workers={n: _overlaid(k, settings.get(worker_target(n))) for n, k in self.workers.items()},
-            links={n: _overlaid(p, settings.get(link_target(n))) for n, p in self.links.items()},
+            gateway=overlay(self.gateway, settings.get(GATEWAY)),
+            workers={n: overlay(k, settings.get(worker_target(n))) for n, k in self.workers.items()},
+            links={n: overlay(p, settings.get(link_target(n))) for n, p in self.links.items()},
         )
 
     def differences(self, other: "Configuration") -> Iterator[tuple[str, str, JsonValue, JsonValue]]:
         """Target, knob, the value here and the value there."""
-        ours = self.targets()
-        for target, knobs in other.targets().items():
-            before, after = _flat(ours.get(target), knobs), _flat(knobs, ours.get(target))
-            for knob in dict.fromkeys([*after, *before]):
-                if before.get(knob) != after.get(knob):
-                    yield target, knob, before.get(knob), after.get(knob)
+        for target, knobs in self.differences_by_target(other).items():
+            for knob, (before, after) in knobs.items():
+                yield target, knob, before, after
+
+    def differences_by_target(self, other: "Configuration") -> dict[str, Differences]:
+        ours, compare = self.targets(), _ForAlike(_differences)
+        return {
+            target: found for target, knobs in other.targets().items() if (found := compare(ours.get(target), knobs))
+        }
 
 
-def _overlaid(knobs: Knobs, values: Mapping[str, JsonValue] | None) -> Any:
+class _ForAlike(Generic[T]):
+    """Most workers are like the one before, and then so is the answer."""
+
+    def __init__(self, work: Callable[[Any, Any], T]) -> None:
+        self._work = work
+        self._last: tuple[tuple[Any, Any], T] | None = None
+
+    def __call__(self, knobs: Any, other: Any) -> T:
+        if self._last is None or self._last[0] != (knobs, other):
+            self._last = (knobs, other), self._work(knobs, other)
+        return self._last[1]
+
+
+def _overlaid(knobs: Any, values: Mapping[str, JsonValue] | None) -> Any:
     if values and isinstance(knobs, ExternalKnobs):  # a remedy is for all workers; one that lacks a knob stays as it is
         values = {knob: value for knob, value in values.items() if knobs.has(knob)}
     if not values:
         return knobs
-    fields = knobs.model_dump()
+    fields, changed = dict(knobs), dict[str, dict[str, Any]]()
     for knob, value in values.items():
         traffic_class, name = split_knob(knob)
-        if traffic_class is not None and traffic_class not in fields["classes"]:
+        if traffic_class is None:
+            fields[name] = value
+        elif traffic_class in knobs.classes:
+            changed.setdefault(traffic_class, vars(knobs.classes[traffic_class]).copy())[name] = value
+        else:
             raise ValueError(f"there is no class {traffic_class}")
-        (fields if traffic_class is None else fields["classes"][traffic_class])[name] = value
-    return type(knobs).model_validate(fields)
+    return type(knobs).model_validate(fields | {"classes": fields["classes"] | changed})
 
 
-def _flat(knobs: Any, other: Any) -> dict[str, JsonValue]:
-    """Every knob's value. A class that only `other` has counts with its defaults, which are not changes."""
-    if knobs is None:
+def _differences(before: Any, after: Any) -> Differences:
+    """A class that only one of them has counts with its defaults in the other."""
+    if before is after:
         return {}
-    values: dict[str, JsonValue] = knobs.model_dump(mode="json", exclude={"classes"})
-    absent = {name: type(own)() for name, own in other.classes.items()} if other else {}
-    for name, own in (absent | knobs.classes).items():
-        values |= {class_knob(name, knob): value for knob, value in own.model_dump(mode="json").items()}
-    return values
+    found = _differing(before, after, {"classes"})
+    for name in after.classes | (before.classes if before else {}):
+        old, new = (each.classes.get(name) if each else None for each in (before, after))
+        if old is not new:
+            old, new = old or (before and type(new)()), new or type(old)()
+            found |= {class_knob(name, knob): values for knob, values in _differing(old, new).items()}
+    return found
+
+
+def _differing(before: Knobs | None, after: Knobs, exclude: set[str] | None = None) -> Differences:
+    old, new = (each.model_dump(mode="json", exclude=exclude) if each else {} for each in (before, after))
+    return {knob: (old.get(knob), value) for knob, value in new.items() if old.get(knob) != value}

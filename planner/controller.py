@@ -77,7 +77,7 @@ class Controller:
             if now - rollout.pending.created_at > PENDING_FOR:
                 rollout.withdraw("nobody approved it in time")
         elif self._rounds.at_leisure:
-            if self.assurance.still_missed(self.desired, self.assurance.within_reach(self.desired)):
+            if self.assurance.to_plan_by(self.desired)[1]:
                 self._rounds.drop()
                 self._triggers.interrupted()
         elif not self._rounds.running and self.mode in ("auto", "advise"):
@@ -239,9 +239,9 @@ class Controller:
         if self._rollout.faults.keys() - self._site.lost.keys():  # it may yet answer; what stays silent is left out
             return
         desired, metrics, now = self.desired, self.assurance.metrics, self._clock.monotonic()
-        readings = self.assurance.within_reach(desired)
         twin = self.assurance.twin(desired)
-        drifting = {goal.label for goal in self.assurance.still_missed(desired, readings)}
+        readings, missed = self.assurance.to_plan_by(desired)
+        drifting = {goal.label for goal in missed}
         drifting |= set(map(link_target, slow_paths(desired.configuration, twin)))
 
         def situation() -> Situation:

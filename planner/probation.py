@@ -19,7 +19,7 @@ from planner.plan import Plan
 from planner.twin.twin import Twin
 
 SHORTEST_S = 10.0
-AFTER_A_PAUSE_S = 2.0
+AFTER_A_STEP_S, AFTER_A_PAUSE_S = 1.0, 2.0
 PATIENCE_S = 25.0  # a miss among the first few samples is given this long to prove to be chance
 SHORTEST_DEADLINE_S = 45.0
 IMPROVEMENT = 0.85
@@ -46,9 +46,9 @@ class Probation:
 
     @property
     def judged_from(self) -> float:
-        """Requests that queued behind a change of formats say nothing of the new ones."""
+        """Requests that queued behind the last step of the old settings, or a change of formats, say nothing."""
         pauses = any(change.knob in Formats.model_fields for change in self.plan.changes)
-        return self.started_at + (AFTER_A_PAUSE_S if pauses else 0)
+        return self.started_at + (AFTER_A_PAUSE_S if pauses else AFTER_A_STEP_S)
 
     @property
     def _warms(self) -> bool:

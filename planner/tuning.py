@@ -22,10 +22,8 @@ _LIMITS = ("chunk", "step_s", "max_running")
 def combined(stated: Configuration, tuning: Settings, changes: Settings) -> Settings:
     """`tuning` with `changes`, less whatever is at its stated value."""
     merged = {target: tuning.get(target, {}) | changes.get(target, {}) for target in {*tuning, *changes}}
-    result: Settings = {}
-    for target, knob, _, value in stated.differences(stated.overlaid(merged)):
-        result.setdefault(target, {})[knob] = value
-    return result
+    found = stated.differences_by_target(stated.overlaid(merged))
+    return {target: {knob: value for knob, (_, value) in knobs.items()} for target, knobs in found.items()}
 
 
 def changes_between(before: Configuration, after: Configuration) -> list[Change]:

@@ -80,15 +80,21 @@ class Assurance:
             if (goal.intent.traffic_class, goal.objective) not in self._below_floor
         }
 
-    def still_missed(self, desired: Desired, readings: Mapping[Goal, Reading]) -> list[Goal]:
-        """Misses that have stopped stay in the window for a while, and are no cause for a change."""
-        return [
-            goal
-            for goal, reading in readings.items()
-            if state_of(goal.objective, reading) == "violated"
-            and not self._may_be_chance(goal, reading)
-            and state_of(goal.objective, self.recent(desired, goal.intent, goal.objective)) != "met"
-        ]
+    def to_plan_by(self, desired: Desired) -> tuple[dict[Goal, Reading], list[Goal]]:
+        """The readings, and the goals that are still missed.
+
+        Misses that have stopped stay in the window for a while. They are no cause for a change, so they are blanked.
+        """
+        readings, missed = self.within_reach(desired), []
+        for goal, reading in readings.items():
+            if state_of(goal.objective, reading) != "violated":
+                continue
+            recent = self.recent(desired, goal.intent, goal.objective)
+            if self._may_be_chance(goal, reading) or state_of(goal.objective, recent) == "met":
+                readings[goal] = Reading()
+            else:
+                missed.append(goal)
+        return readings, missed
 
     def _may_be_chance(self, goal: Goal, reading: Reading) -> bool:
         """Just after a change, a high percentile is the worst of a few samples. Acting on one stray request would

@@ -122,6 +122,7 @@ def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], config
     slowdowns = {
         name: fit(tuple(site.profile(name, configuration.workers[name].key).steps)).slowdown(steps)
         for name, steps in recent_steps(metrics, configuration).items()
+        if name in site.serving
     }
     links = {name: observe_link(metrics.of_link(name, metrics.now - LINK_RECENT_S)) for name in configuration.links}
     guesses = [

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 from enforcers.config import Configuration
+from engine.reports import Role
 from planner.site import Site
 from planner.twin.simulation import ClassOutcome, Outcome
 from planner.twin.workload import Demand, LinkLoad
@@ -23,12 +24,14 @@ class Sample:
     workers: dict[str, float]  # each with the factor on its step times
 
     @classmethod
-    def of(cls, site: Site, configuration: Configuration, slowdowns: Mapping[str, float]) -> "Sample":
+    def of(
+        cls, site: Site, configuration: Configuration, roles: Mapping[str, Role], slowdowns: Mapping[str, float]
+    ) -> "Sample":
         """Every kind of worker in its proportion, spread over the speeds that they have."""
         kinds: defaultdict[Hashable, list[str]] = defaultdict(list)
-        for name, knobs in configuration.workers.items():
-            kinds[site.workers[name].role, site.workers[name].backend, knobs.key].append(name)
-        total = len(configuration.workers)
+        for name, role in roles.items():
+            kinds[role, site.workers[name].backend, configuration.workers[name].key].append(name)
+        total = len(roles)
         shares = (count / total for count in range(min(FEW_WORKERS, total), total + 1))
         share = next(each for each in shares if all(_divides(each * len(names)) for names in kinds.values()))
         workers = {}
@@ -36,7 +39,7 @@ class Sample:
             by_speed, count = sorted(names, key=lambda name: slowdowns.get(name, 1)), round(share * len(names))
             for index in range(count):
                 workers[by_speed[int((index + 0.5) * len(names) / count)]] = count / (share * len(names))
-        return cls(share, {name: workers[name] for name in configuration.workers if name in workers})
+        return cls(share, {name: workers[name] for name in roles if name in workers})
 
     def thinned(self, demands: Mapping[str, Demand]) -> dict[str, Demand]:
         """What rounding takes from one class goes to the next, so that many small ones add up to their share."""

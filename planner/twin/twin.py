@@ -7,7 +7,7 @@ from statistics import fmean
 
 from enforcers.config import Configuration
 from engine.knobs import DEFAULT_CLASS
-from engine.reports import Guesses
+from engine.reports import Guesses, Role
 from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
@@ -45,10 +45,11 @@ class Twin:
         return fit(tuple(self.site.profile(worker, formats_key).steps)).scaled(self.slowdowns.get(worker, 1.0))
 
     def run(self, configuration: Configuration, horizon_s: float | None = None) -> "Forecast":
-        if not self.demands or not configuration.workers:
+        roles = self.site.roles(configuration.workers)
+        if not self.demands or not roles:
             return Forecast(self, configuration, Outcome(1.0, {}))
-        sample, link = Sample.of(self.site, configuration, self.slowdowns), self.site.kv_link
-        workers = [self._worker(name, configuration, factor) for name, factor in sample.workers.items()]
+        sample, link = Sample.of(self.site, configuration, roles, self.slowdowns), self.site.kv_link
+        workers = [self._worker(name, roles[name], configuration, factor) for name, factor in sample.workers.items()]
         policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
         horizon_s = horizon_s or min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
@@ -64,7 +65,7 @@ class Twin:
         ranks = {name: workers[0].scheduler.knobs.of(name).priority for name in demands}
         return Forecast(self, configuration, sample.widened(outcome, demands, ranks))
 
-    def _worker(self, name: str, configuration: Configuration, time_factor: float) -> VirtualWorker:
+    def _worker(self, name: str, role: Role, configuration: Configuration, time_factor: float) -> VirtualWorker:
         info, knobs, link = self.site.workers[name], configuration.workers[name], self.site.kv_link
         kv_bytes, step_time = self.site.profile(name, knobs.key).kv_bytes_per_token, self.step_time(name, knobs.key)
         if link:
@@ -72,7 +73,7 @@ class Twin:
         plain, step_time = knobs.model_copy(update=_PLAIN_CACHE), step_time.scaled(step_time.scale * time_factor)
         if info.server:
             return virtual_server(info.server, knobs, step_time)
-        worker = VirtualWorker(info.role, plain, info.device_blocks, kv_bytes, step_time)
+        worker = VirtualWorker(role, plain, info.device_blocks, kv_bytes, step_time)
         worker.guesser = Guesser(self.guesses)
         return worker
 
@@ -108,14 +109,14 @@ class Forecast:
     def value(self, intent: Intent, objective: Objective, percent: float | None = None) -> float | None:
         """None where there is no load to go by, or no model of the metric. `percent` replaces the objective's own."""
         if objective.metric in LINK_METRICS:
-            links = [link for link in self.twin.site.cluster.links if intent.link in (None, link.name)]
+            links = [link for link in self.twin.site.cluster.links if link.is_meant_by(intent.link)]
             values = [value for link in links if (value := self._on_link(link, intent, objective)) is not None]
             return max(values, default=None) if objective.op == "<=" else min(values, default=None)
         site, workers, name = self.twin.site, self.configuration.workers, intent.traffic_class
         if objective.metric == "cache_hit_rate":
             return curves.hit_rate(site, workers, name, self.twin.working_sets.get(name, {}))
         if (objective.metric, objective.op, name) == ("memory", "<=", DEFAULT_CLASS):
-            return sum(room.memory_bytes(site, *worker) for worker in workers.items()) or None
+            return sum(room.memory_bytes(site, each, workers[each]) for each in site.roles(workers)) or None
         traffic = self.outcome.classes.get(intent.traffic_class)
         if traffic is None:
             return None

@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,14 @@ class RandomAdvisor:
 
     def ask(self, messages: Sequence[Message], schema: dict[str, Any], timeout_s: float) -> str:
         return json.dumps({"remedy": self._rng.choice(schema["properties"]["remedy"]["enum"])})
+
+
+@dataclass
+class Timings:
+    """Processor time."""
+
+    rounds_s: list[float] = field(default_factory=list)
+    ticks_s: list[float] = field(default_factory=list)
 
 
 def stated(scenario: Scenario) -> Desired:
@@ -64,16 +73,20 @@ def threshold(scenario: Scenario, seed: int) -> list[Record]:
     return world.play(steer)
 
 
-def planned(scenario: Scenario, seed: int, advisor: Advisor | None) -> tuple[list[Record], list[Plan]]:
+def planned(
+    scenario: Scenario, seed: int, advisor: Advisor | None, timings: Timings | None = None
+) -> tuple[list[Record], list[Plan]]:
     """The product's own controller. A round of planning takes as much virtual time as it took of a core."""
     world = World(scenario, stated(scenario).stated, seed)
+    spent = timings or Timings()
     rounds: list[tuple[float, Future[Proposal], Proposal]] = []
 
     def spawn(work: Callable[[], Proposal]) -> Future[Proposal]:
         started_s, future = time.thread_time(), Future[Proposal]()
         proposal = work()
         asked = len(proposal.plan.rounds) if proposal.plan and not isinstance(advisor, RandomAdvisor) else 0
-        rounds.append((world.monotonic() + time.thread_time() - started_s + asked * ANSWER_S, future, proposal))
+        spent.rounds_s.append(time.thread_time() - started_s)
+        rounds.append((world.monotonic() + spent.rounds_s[-1] + asked * ANSWER_S, future, proposal))
         return future
 
     with tempfile.TemporaryDirectory() as folder:
@@ -82,7 +95,9 @@ def planned(scenario: Scenario, seed: int, advisor: Advisor | None) -> tuple[lis
         controller.amend(scenario.intents)
 
         def tick() -> None:
-            controller.tick(world.reports())
+            reports, started_s = world.reports(), time.thread_time()
+            controller.tick(reports)
+            spent.ticks_s.append(time.thread_time() - started_s)
             while rounds and rounds[0][0] <= world.monotonic() + 0.5:
                 _, future, proposal = rounds.pop(0)
                 future.set_result(proposal)

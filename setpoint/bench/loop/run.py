@@ -42,7 +42,7 @@ def main(
         raise InputError(f"{traces} lacks {missing[0]}; docs/traces.md says where the public traces are")
     names, ledger = list(scenario or known), Ledger(resume)
     with stop_on_signals():
-        with _engine() as (info, advisor):
+        with real_engine() as (info, advisor):
             scenarios = Scenarios(info, traces)
             twin = None if is_live else virtual.compare(scenarios, names, seeds, seconds, advisor, ledger)
         if twin:
@@ -54,7 +54,7 @@ def main(
 
 
 @contextmanager
-def _engine() -> Iterator[tuple[WorkerInfo, Advisor]]:
+def real_engine() -> Iterator[tuple[WorkerInfo, Advisor]]:
     """A real worker: its measured speed is the twin's, and its model the planner's."""
     with tempfile.TemporaryDirectory() as folder:
         fleet = Fleet(Cluster(), Path(folder), "127.0.0.1", free_port())

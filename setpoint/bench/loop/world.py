@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
 
@@ -109,7 +109,7 @@ class World:
         )
 
     def _admit(self, name: str, prompt: list[int], output_tokens: int) -> None:
-        in_flight = Counter(request.traffic_class for request in self._cluster.open.values())[name]
+        in_flight = sum(request.traffic_class == name for request in self._cluster.open.values())
         if in_flight >= self.configuration.gateway.of(name).max_in_flight:
             self.books.shed(name)
         else:
