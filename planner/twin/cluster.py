@@ -55,11 +55,11 @@ class VirtualWorker:
         step = self.scheduler.schedule() if self.scheduler.has_work else None
         if step and step.spans:
             size = len(step.spans), step.tokens, step.attended
-            seconds = self.seconds(now, *size)
+            seconds = self.seconds(*size)
             self.scheduler.cost.learn(*size, seconds)
             self.step, self.done_at, self.busy_s = step, now + seconds, self.busy_s + seconds
 
-    def seconds(self, now: float, sequences: int, tokens: int, attended: int) -> float:
+    def seconds(self, sequences: int, tokens: int, attended: int) -> float:
         return self.step_time.seconds(sequences, tokens, attended)
 
 

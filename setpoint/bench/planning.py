@@ -12,7 +12,7 @@ from intent.schema import Intent
 from planner.site import Site
 from planner.twin.step_time import fit
 from setpoint.bench.loop import contenders
-from setpoint.bench.loop.run import real_engine
+from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Conditions, Scenario
 from setpoint.bench.ranks import percentile
 from setpoint.cli.output import print_json, say, table
@@ -31,7 +31,7 @@ def main(
 ) -> None:
     """Half of the classes chat and the others flood, on one worker and on many that are as fast as this machine."""
     with stop_on_signals():
-        with real_engine() as (info, _):
+        with real_fleet() as (_, info):
             pass
         results = [measure(info, *size) for size in ((1, 2), (workers, intents))]
     if as_json:

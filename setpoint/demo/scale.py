@@ -60,13 +60,19 @@ class Scale:
 
     def intents(self, idle_ttft_s: float, every_s: float, with_link: bool) -> str:
         target_ms = round(TARGET_OVER_IDLE * idle_ttft_s * 100) * 10
-        floor = BATCH_FLOOR * BATCH_OUTPUT_TOKENS * self.prefill_tokens_s / self.batch_tokens
         specs = {
-            "chat": f"  text: Chat is high priority, and its p95 time to first token must stay under {target_ms} ms.\n",
-            "batch": f"  priority: low\n  objectives: [throughput >= {floor:.1f}/s]\n",
+            "chat": f"  text: Chat is high priority, and its p95 time to first token must stay under {target_ms} ms.\n"
         }
         if with_link:
             match, cap = f"{{port: {BACKUP_PORT}, protocol: tcp}}", f"{CAPACITY_BIT_S * 0.8 / 1e6:.0f}Mbit/s"
             specs["backup"] = f"  priority: best-effort\n  match: {match}\n  objectives: [bandwidth <= {cap}]\n"
-        window_s = max(30, round(20 * every_s))
-        return "---\n".join(_INTENT.format(name=name, window_s=window_s, spec=spec) for name, spec in specs.items())
+        return _documents(specs, every_s)
+
+    def batch_intent(self, every_s: float) -> str:
+        floor = BATCH_FLOOR * BATCH_OUTPUT_TOKENS * self.prefill_tokens_s / self.batch_tokens
+        return _documents({"batch": f"  priority: low\n  objectives: [throughput >= {floor:.1f}/s]\n"}, every_s)
+
+
+def _documents(specs: dict[str, str], every_s: float) -> str:
+    window_s = max(30, round(20 * every_s))
+    return "---\n".join(_INTENT.format(name=name, window_s=window_s, spec=spec) for name, spec in specs.items())

@@ -77,9 +77,13 @@ class Script:
             self.lab.bulk(BACKUP_PORT, limit_s=self._left_s + 30)
         await self._watch(lambda: self.witness.states.get("chat") == "met", self._left_s / 5)
 
-        say(f"A flood arrives: {FLOOD_CLIENTS} batch clients with prompts of {scale.batch_tokens} tokens")
+        say(f"A flood arrives unannounced: {FLOOD_CLIENTS} batch clients with prompts of {scale.batch_tokens} tokens")
         begin(closed_loop(session, url, "batch", scale.batch_calls(), self._left_s, FLOOD_CLIENTS, self._count))
-        await self._until_mended(self._left_s / 2 if self.lab else self._left_s)
+        await self._until_mended(self._left_s / 2)
+
+        say("Batch gets an intent of its own: a low priority, and a floor under its throughput")
+        await asyncio.to_thread(self.client.apply, scale.batch_intent(every_s), "demo")
+        await self._until_mended(self._left_s / 3 if self.lab else self._left_s, unharmed_after_s=0)
 
         if self.lab:
             say(f"The link's path silently loses {1 - CAPACITY_LEFT:.0%} of its capacity")

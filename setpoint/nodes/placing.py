@@ -141,7 +141,9 @@ class Placing:
                 found.failed |= {target: standing.trouble} if standing.failed else {}
             elif target in self._deaths:
                 found.absent[target] = found.failed[target] = self._deaths[target]
-            elif (actor and not standing and time.monotonic() - actor.asked_at >= PATIENCE_S) or (not actor and (free.get("GPU", 0) < order.gpus or free.get("CPU", 0) < order.cpus)):
+            elif (actor and not standing and time.monotonic() - actor.asked_at >= PATIENCE_S) or (
+                not actor and (free.get("GPU", 0) < order.gpus or free.get("CPU", 0) < order.cpus)
+            ):
                 found.absent[target] = order.needs
         return found
 

@@ -37,10 +37,12 @@ class Result:
 OnResult = Callable[[Result], None]
 
 
-def open_session(api_key: str | None = None, trust: ssl.SSLContext | bool = True) -> aiohttp.ClientSession:
+def open_session(
+    api_key: str | None = None, trust: ssl.SSLContext | bool = True, keep_alive: bool = True
+) -> aiohttp.ClientSession:
     """A session with no pool limit, since waiting for a connection would count as the server's latency."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, ssl=trust),
+        connector=aiohttp.TCPConnector(limit=0, ssl=trust, force_close=not keep_alive),
         timeout=aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_S),
         headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
     )

@@ -32,8 +32,8 @@ class Member(VirtualWorker):
             self.scheduler.configure(self.wanted)
         super().start_step(now)
 
-    def seconds(self, step):
-        self.steps.append(StepSample(len(step.spans), step.tokens, step.attended, super().seconds(step)))
+    def seconds(self, *size):
+        self.steps.append(StepSample(*size, super().seconds(*size)))
         return self.steps[-1].seconds
 
     def report(self):

@@ -45,13 +45,16 @@ class Space:
         return self._goodputs[key] / len(self._runs)
 
     def best(self) -> Choice:
-        """Coordinate search: every remedy coarsely, formats first, and then the neighbouring rungs until none helps."""
+        """Coordinate search: every remedy coarsely, formats first, and then finely."""
         order = sorted(self.ladders, key=lambda name: (not REMEDIES[name].pauses, name != "chunks_shorter"))
         lengths = {name: len(self.ladders[name]) for name in order}
         coarse = {name: range(0, length + 1, 1 + length // _COARSE_RUNGS) for name, length in lengths.items()}
-        choice = _sweep({}, coarse, self.goodput)
+        return self.refined(_sweep({}, coarse, self.goodput))
+
+    def refined(self, choice: Choice) -> Choice:
+        """Tries the neighbouring rungs, until none helps."""
         while True:
-            near = {name: [max(rung - 1, 0), min(rung + 1, lengths[name])] for name, rung in choice.items()}
+            near = {name: [max(rung - 1, 0), min(rung + 1, len(self.ladders[name]))] for name, rung in choice.items()}
             if (refined := _sweep(choice, near, self.goodput)) == choice:
                 return choice
             choice = refined

@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,19 @@ import aiohttp
 import psutil
 
 from enforcers.config import Settings
+from enforcers.enforcer import Enforcers
+from engine.reports import StepSample
 from intent.documents import to_yaml
-from planner.memory import PlannerState, StoredIntent
-from setpoint.bench.loop import contenders
+from setpoint.bench.loop import accuracy, contenders
 from setpoint.bench.loop.judging import Record, judge
+from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Scenario
 from setpoint.bench.loop.world import GRACE_S
 from setpoint.bench.ranks import percentile
 from setpoint.bench.servers import Server, llama_server, setpoint_server
+from setpoint.cli.output import Failure
 from setpoint.client import Client
 from setpoint.processes import end
-from setpoint.store import Store
 from setpoint.traffic.load import open_session, send
 
 SCENARIOS = ("flood", "long-prompts", "neighbour")  # those that need no link, and so can be put to llama-server too
@@ -36,31 +39,37 @@ def planner(scenario: Scenario) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, setpoint_server(Path(folder), {}) as server:
         with Client(server.control_url, server.token) as client:
             client.apply(to_yaml(scenario.intents))
-            busy_s = _own_cpu_s(server)
+            busy_s, began = _own_cpu_s(server), datetime.now(UTC)
             records = asyncio.run(_play(scenario, server.url))
             share = (_own_cpu_s(server) - busy_s) / scenario.seconds
             plans = [plan for plan in client.plans() if plan.proposed_by != "stated"]
         told = [f"{plan.proposed_by} {plan.outcome}: {plan.rationale} {plan.verdict}" for plan in plans]
-    return _figures(scenario, records) | {"plans": told, "control_plane_cores": share}
+        times = [(plan.created_at - began).total_seconds() for plan in plans]
+    return _figures(scenario, records) | {"plans": told, "plans_at_s": times, "control_plane_cores": share}
 
 
 def fixed(scenario: Scenario, tuning: Settings) -> dict[str, Any]:
-    """Also the twin's errors: the same run on the virtual cluster, which knows only the worker's first profile."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "state").mkdir(mode=0o700)
-        store = Store(Path(folder, "state", "setpoint.db"))
-        store.save_intents((StoredIntent(intent, 1) for intent in scenario.intents), ())
-        store.save(PlannerState(tuning=tuning, frozen=True))
-        store.close()
-        with setpoint_server(Path(folder), {}) as server:
-            records = asyncio.run(_play(scenario, server.url))
-    foreseen = contenders.fixed(scenario, 0, tuning)
-    halves = [half for half in (0, 1) if scenario.conditions(half * scenario.seconds).slowdown == 1]
-    pairs = [(_half(scenario, records, half), _half(scenario, foreseen, half)) for half in halves]
-    errors = {
-        name: [abs(twin[name] / real[name] - 1) for real, twin in pairs] for name in ("p95_ttft_s", "tokens_per_s")
-    }
-    return _figures(scenario, records) | {"twin_errors": errors}
+    """With no control plane, so that the worker's reports can show how well the twin foresees the run."""
+    configuration, steps = contenders.stated(scenario).stated.overlaid(tuning), list[tuple[float, list[StepSample]]]()
+    with real_fleet() as (fleet, _):
+        if faults := Enforcers(fleet.sockets).reconcile(configuration):
+            raise Failure(f"the fixed configuration was refused: {faults}")
+
+        async def listen() -> None:
+            began = time.monotonic()
+            while await asyncio.sleep(1, True):
+                reports = await asyncio.to_thread(fleet.reports)
+                steps.extend((time.monotonic() - began, each.steps) for each in reports.workers.values())
+
+        async def play() -> list[Record]:
+            listening = asyncio.create_task(listen())
+            try:
+                return await _play(scenario, fleet.inference_url)
+            finally:
+                listening.cancel()
+
+        records = asyncio.run(play())
+    return _figures(scenario, records) | {"twin_errors": accuracy.errors(scenario, configuration, records, steps)}
 
 
 def peer(scenario: Scenario, program: Path, gguf: Path) -> dict[str, Any]:
@@ -69,10 +78,11 @@ def peer(scenario: Scenario, program: Path, gguf: Path) -> dict[str, Any]:
         tempfile.TemporaryDirectory() as folder,
         llama_server(Path(folder), program, gguf, threads, PEER_SLOTS, PEER_SLOT_TOKENS) as server,
     ):
-        return _figures(scenario, asyncio.run(_play(scenario, server.url)))
+        # It closes a connection after each stream, though it promises to keep it.
+        return _figures(scenario, asyncio.run(_play(scenario, server.url, keep_alive=False)))
 
 
-async def _play(scenario: Scenario, url: str) -> list[Record]:
+async def _play(scenario: Scenario, url: str, keep_alive: bool = True) -> list[Record]:
     records = [Record(arrival.traffic_class, arrival.at_s, 0) for arrival in scenario.arrivals]
 
     async def one(session: aiohttp.ClientSession, index: int, arrival: Arrival) -> None:
@@ -82,7 +92,7 @@ async def _play(scenario: Scenario, url: str) -> list[Record]:
             tokens = result.prompt_tokens + result.output_tokens
             records[index] = Record(arrival.traffic_class, arrival.at_s, tokens, result.ttft_s, tpot, result.e2e_s)
 
-    async with open_session() as session:
+    async with open_session(keep_alive=keep_alive) as session:
         start, tasks, has_neighbour = time.monotonic(), [], False
         with ExitStack() as stack:
             for index, arrival in enumerate(scenario.arrivals):
@@ -111,15 +121,6 @@ def _neighbour(most_s: float) -> Iterator[bool]:
 def _figures(scenario: Scenario, records: list[Record]) -> dict[str, Any]:
     times = [each.ttft for each in records if each.traffic_class == scenario.intents[0].traffic_class]
     return judge(scenario, records)._asdict() | {"p95_ttft_s": percentile(times, 95), "samples": len(times)}
-
-
-def _half(scenario: Scenario, records: list[Record], half: int) -> dict[str, float]:
-    start, span = half * scenario.seconds / 2, scenario.seconds / 2
-    own = (each for each in records if each.traffic_class == scenario.intents[0].traffic_class)
-    return {
-        "p95_ttft_s": percentile([each.ttft for each in own if start <= each.at_s < start + span], 95),
-        "tokens_per_s": sum(each.tokens for each in records if start <= each.at_s + each.e2e < start + span) / span,
-    }
 
 
 def _own_cpu_s(server: Server) -> float:

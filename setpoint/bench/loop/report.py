@@ -6,6 +6,7 @@ from typing import Any
 
 from rich.console import RenderableType
 
+from setpoint.bench.loop.scenarios import SETTLING_S
 from setpoint.bench.loop.virtual import CONTENDERS, PLANNERS
 from setpoint.cli.output import table
 
@@ -28,7 +29,7 @@ def summary(twin: Runs) -> dict[str, Any]:
             "goodput": _mean(every, "goodput"),
             "of_best_fixed": fmean(_ratio(own, contender) for own in twin.values()),
             "recovery_s": _mean(every, "recovery_s"),
-        } | {key: sum(run[key] for run in every) for key in ("plans", "late_plans", "rolled_back", "mends", "advised")}
+        } | {key: sum(run[key] for run in every) for key in ("plans", "rolled_back", "mends", "advised")}
         figures[contender]["twin_runs"] = sum(run["twin_runs"] for run in every) / max(figures[contender]["mends"], 1)
     return {"feasible": feasible, "contenders": figures}
 
@@ -37,17 +38,19 @@ def of_twin(twin: Runs) -> Iterator[RenderableType]:
     figures = summary(twin)["contenders"]
     yield "On the twin. Goodput in tokens a second (its range over the seeds), and the share of windows met:"
     yield table(["contender", *twin], [[each, *(_cell(own[each]) for own in twin.values())] for each in CONTENDERS])
+    ratios = ", ".join(f"{name} {_ratio(own, 'planner'):.2f}" for name, own in twin.items())
+    yield f"\nThe planner's goodput over the best fixed configuration's: {ratios}."
     yield "\nGoodput over that of the best fixed configurations; windows met, without and with the first ones:"
     for name, own in figures.items():
         bar = "█" * round(own["of_best_fixed"] * _BAR_WIDTH)
         yield f"{name:12} {bar:{_BAR_WIDTH + 5}} {own['of_best_fixed']:.2f}  {own['met']:.1%}  {own['met_all']:.1%}"
     yield ""
     yield table(
-        ["remedies chosen by", "plans", "late", "rolled back", "mends", "as advised", "twin runs each", "recovery"],
+        ["remedies chosen by", "plans", "rolled back", "mends", "as advised", "twin runs each", "recovery"],
         [
             [
                 name,
-                *(f"{own[key]:.3g}" for key in ("plans", "late_plans", "rolled_back", "mends", "advised", "twin_runs")),
+                *(f"{own[key]:.3g}" for key in ("plans", "rolled_back", "mends", "advised", "twin_runs")),
                 f"{own['recovery_s']:.1f} s",
             ]
             for name in PLANNERS
@@ -74,11 +77,27 @@ def of_live(live: dict[str, dict[str, dict[str, Any]]]) -> Iterator[RenderableTy
             for contender, run in own.items()
         ],
     )
-    for key in ("p95_ttft_s", "tokens_per_s"):
-        errors = [error for own in live.values() for error in own["best fixed"]["twin_errors"][key]]
-        yield f"The twin's median error on {key}: {median(errors):.0%}, at most {max(errors):.0%}."
+    every = [own["best fixed"]["twin_errors"] for own in live.values()]
+    for kind, figures in every[0].items():
+        for figure in figures:
+            errors = [error for each in every for error in each[kind][figure]]
+            yield f"The twin's median error on {figure}, {kind}: {median(errors):.0%}, at most {max(errors):.0%}."
     cores = max(own["planner"]["control_plane_cores"] for own in live.values())
     yield f"The control plane took at most {cores:.1%} of a core, planning included."
+
+
+def of_steady(runs: Sequence[dict[str, Any]]) -> Iterator[RenderableType]:
+    for run in runs:
+        times, late = (
+            ", ".join(f"{at:.0f}" for at in run["plans_at_s"]),
+            sum(at > SETTLING_S for at in run["plans_at_s"]),
+        )
+        cores = (
+            f"; the control plane took {run['control_plane_cores']:.1%} of a core"
+            if "control_plane_cores" in run
+            else ""
+        )
+        yield f"Steady load: plans at {times} s, so {late} in the ten minutes after {SETTLING_S} s; {run['met']:.0%} of windows met{cores}."
 
 
 def _cell(runs: Sequence[dict[str, Any]]) -> str:

@@ -24,6 +24,8 @@ CHAT_PROMPT, CHAT_OUTPUT, BATCH_OUTPUT, AGENT_PROMPT = 64, 8, 32, 1024  # tokens
 CHAT_SHARE = 0.35  # of an engine in its exact formats, if each request ran alone
 FLOOD = 1.5  # times what the fastest format could prefill
 BULK = "copy (port 873)"
+SETTLING_S = 150
+STEADY, STEADY_S = "steady", SETTLING_S + 600  # no change, to see the planner leave things alone
 
 
 class Arrival(NamedTuple):
@@ -83,6 +85,8 @@ class Scenarios:
 
         if name == "flood":
             return scenario(alone, [chat, batch, budget], [chatting], [chatting, flood])
+        if name == STEADY:
+            return scenario(alone, [chat, batch, budget], [chatting, flood], [chatting, flood])
         if name == "long-prompts":
             chat = _intent("chat", "high", f"ttft p95 <= {6 * idle_s:.3f}s", f"tpot p95 <= {12 * gap_s:.3f}s")
             return scenario(alone, [chat, batch], [chatting, self._batch(96)], [chatting, self._batch(1500)])

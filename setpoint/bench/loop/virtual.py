@@ -10,18 +10,33 @@ from setpoint.bench.loop import contenders
 from setpoint.bench.loop.hindsight import Choice, Space, best_single
 from setpoint.bench.loop.judging import Record, judge
 from setpoint.bench.loop.ledger import Ledger
-from setpoint.bench.loop.scenarios import Scenario, Scenarios
+from setpoint.bench.loop.scenarios import STEADY, STEADY_S, Scenario, Scenarios
 from setpoint.bench.loop.world import START
 from setpoint.cli.output import say
 
 SEARCHED_SEEDS = 2  # hindsight sees the first ones, which are also scored
-SETTLED_AFTER_S = 150
+WIDELY_SEARCHED_S = 180
 PLANNERS = ("planner", "search", "random")
 CONTENDERS = (*PLANNERS, "best fixed", "best single", "threshold", "default")
 
 
 def space(scenarios: Scenarios, name: str, seconds: float) -> Space:
     return Space([scenarios.make(name, seed, seconds) for seed in range(SEARCHED_SEEDS)])
+
+
+def best(scenarios: Scenarios, name: str, own: Space, seconds: float, ledger: Ledger) -> Choice:
+    """The wide search is on shorter runs, and the fine one on `own`."""
+    short_s = min(seconds, WIDELY_SEARCHED_S)
+    rough = ledger.once(f"best {name} {short_s}", lambda: space(scenarios, name, short_s).best())
+    return ledger.once(f"best {name} {seconds}", own.refined, rough)
+
+
+def steady(scenarios: Scenarios, seeds: int, advisor: Advisor, ledger: Ledger) -> list[dict[str, Any]]:
+    def run(seed: int) -> dict[str, Any]:
+        scenario = scenarios.make(STEADY, seed, STEADY_S)
+        return _figures(scenario, *contenders.planned(scenario, seed, advisor))
+
+    return [ledger.once(f"twin {STEADY} {seed}", run, seed) for seed in range(seeds)]
 
 
 def compare(
@@ -32,7 +47,7 @@ def compare(
     bests: dict[str, Choice] = {}
     for name in names:
         say(f"searching {name} in hindsight", stderr=True)
-        bests[name] = ledger.once(f"best {name} {seconds}", spaces[name].best)
+        bests[name] = best(scenarios, name, spaces[name], seconds, ledger)
 
     def merit(choice: Choice) -> float:
         return fmean(spaces[name].goodput(choice) / spaces[name].goodput(bests[name]) for name in names)
@@ -59,11 +74,10 @@ def compare(
 
 
 def _figures(scenario: Scenario, records: list[Record], plans: list[Plan]) -> dict[str, Any]:
-    since_change = [(plan.created_at - START).total_seconds() % (scenario.seconds / 2) for plan in plans]
     mends = [plan for plan in plans if plan.diagnosis]
     return judge(scenario, records)._asdict() | {
         "plans": len(plans),
-        "late_plans": sum(seconds > SETTLED_AFTER_S for seconds in since_change),
+        "plans_at_s": [(plan.created_at - START).total_seconds() for plan in plans],
         "rolled_back": sum(plan.outcome == "rolled_back" for plan in plans),
         "mends": len(mends),
         "advised": sum(plan.proposed_by == "llm" for plan in mends),

@@ -5,6 +5,7 @@ import random
 from collections import deque
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from enforcers.config import Configuration
 from enforcers.link.policy import ClassTraffic, LinkReport
@@ -31,8 +32,8 @@ _FIRST_OUTPUT_TOKEN = 1 << 20
 
 
 class _Worker(VirtualWorker):
-    def __init__(self, site: Site, name: str, knobs: WorkerKnobs, rng: random.Random) -> None:
-        self._site, self._name, self._rng = site, name, rng
+    def __init__(self, site: Site, name: str, knobs: WorkerKnobs, noise: Callable[[], float]) -> None:
+        self._site, self._name, self._noise = site, name, noise
         info, profile = site.workers[name], site.profile(name, knobs.key)
         super().__init__(info.role, knobs, info.device_blocks, profile.kv_bytes_per_token, fit(tuple(profile.steps)))
         self.wanted, self.slowdown = knobs, 1.0
@@ -49,9 +50,9 @@ class _Worker(VirtualWorker):
             self.scheduler.configure(self.wanted, self.kv_bytes * BLOCK_TOKENS)
         super().start_step(now)
 
-    def seconds(self, now: float, sequences: int, tokens: int, attended: int) -> float:
-        seconds = super().seconds(now, sequences, tokens, attended)
-        seconds *= self.slowdown * self._rng.lognormvariate(0, STEP_NOISE)
+    def seconds(self, sequences: int, tokens: int, attended: int) -> float:
+        seconds = super().seconds(sequences, tokens, attended)
+        seconds *= self.slowdown * self._noise()
         self._steps.append(StepSample(sequences, tokens, attended, seconds))
         stall_s, self._stall_s = self._stall_s, 0
         return seconds + stall_s
@@ -67,9 +68,12 @@ class _Worker(VirtualWorker):
 class World:
     """Also a controller's clock, and its targets."""
 
-    def __init__(self, scenario: Scenario, configuration: Configuration, seed: int) -> None:
-        self.scenario, self.configuration, rng = scenario, configuration, random.Random(seed)
-        self._workers = {name: _Worker(scenario.site, name, own, rng) for name, own in configuration.workers.items()}
+    def __init__(
+        self, scenario: Scenario, configuration: Configuration, seed: int, step_noise: float = STEP_NOISE
+    ) -> None:
+        self.scenario, self.configuration = scenario, configuration
+        noise = partial(random.Random(seed).lognormvariate, 0, step_noise)
+        self._workers = {name: _Worker(scenario.site, name, own, noise) for name, own in configuration.workers.items()}
         self._wire = Wire(None, LinkLoad(None, {}), ())
         self._cluster = VirtualCluster(list(self._workers.values()), self._wire, _FIRST_OUTPUT_TOKEN)
         self.books = Books(self._cluster)

@@ -1,0 +1,17 @@
+"""A real worker and its gateway: its measured speed is the twin's, and its model the planner's."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from engine.reports import WorkerInfo
+from intent.cluster import Cluster
+from setpoint.fleet import Fleet
+from setpoint.machine import free_port
+
+
+@contextmanager
+def real_fleet() -> Iterator[tuple[Fleet, WorkerInfo]]:
+    with tempfile.TemporaryDirectory() as folder, Fleet(Cluster(), Path(folder), "127.0.0.1", free_port()) as fleet:
+        yield fleet, fleet.start().workers["w0"]
