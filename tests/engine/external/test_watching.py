@@ -12,7 +12,8 @@ from engine.gateway.orders import Orders
 from engine.gateway.service import Gateway
 from engine.gateway.workers import Worker
 from tests.support.external import DONE, text
-from tests.support.scripted_worker import ScriptedWorker, until
+from tests.support.scripted_worker import ScriptedWorker
+from tests.support.waiting import until
 
 CLASSES = {"chat": {"priority": 60}, "batch": {"priority": 20}}
 
@@ -181,6 +182,7 @@ async def test_two_keys_never_share_a_cache_salt(stand_in, start, tmp_path):
 
 async def test_embedded_and_external_workers_stand_in_for_each_other(stand_in, start, stack, tmp_path_factory):
     scripted = ScriptedWorker(tmp_path_factory.mktemp("w") / "e", "both", 64)
+    scripted.answer = [100, 101]
     await scripted.start()
     stack.callback(scripted.stop)
     link, server = Worker(scripted.path), await stand_in()
