@@ -56,6 +56,7 @@ class Controller:
         self._triggers = Triggers(clock.monotonic())
         self._rules_from = clock.monotonic()
         self._roster, self._upkeep, self._settling = roster.Roster(), Upkeep(clock.monotonic()), Settling()
+        self._faulty_at = -math.inf
         self._judged: list[IntentStatus] = []
         self._rollout.unneeded = roster.spares(self.desired)
         self._rollout.enforce()
@@ -68,13 +69,15 @@ class Controller:
         if self.desired.active_at(now) != self.desired.active:
             self._restate(self.desired.at(now), "schedule", "A schedule began or ended.")
         rollout.enforce()
+        if rollout.faults.keys() - self._site.lost.keys():
+            self._faulty_at = self._clock.monotonic()
         if rollout.probation:
             if self._settling.goes_on(rollout.probation.plan, bool(self._roster.starting), reports.gateway):
                 rollout.postpone()
             elif not self._roster.in_doubt(self._site):
                 self._verify(rollout.probation)
         elif rollout.pending:
-            if now - rollout.pending.created_at > PENDING_FOR:
+            if abs(now - rollout.pending.created_at) > PENDING_FOR:  # the clock may have been set back
                 rollout.withdraw("nobody approved it in time")
         elif self._rounds.at_leisure:
             if self.assurance.to_plan_by(self.desired)[1]:
@@ -282,5 +285,7 @@ class Controller:
         }
         if not verdict.confirmed:
             verdict = probation.reconsidered(verdict, self.assurance.twin(probation.trial), self.desired.tuning)
+            if self._faulty_at >= probation.started_at:  # requests failed with a process, whatever the plan
+                verdict = verdict._replace(at_fault=False)
         self._triggers.succeeded(now) if verdict.confirmed else self._triggers.failed(now)
         self._rollout.conclude(probation, verdict)

@@ -20,6 +20,7 @@ from engine.tls import Certificate
 from intent.cluster import Cluster
 from planner import preview
 from planner.controller import Controller
+from planner.loop.approval import Approvals
 from planner.rounds import Rounds
 from planner.site import Site
 from setpoint.advisor import advisor_for
@@ -33,7 +34,7 @@ from setpoint.endpoints import translation_endpoint
 from setpoint.exposure import Exposure, InferenceKeys
 from setpoint.fleet import Fleet, StartError
 from setpoint.secrets import from_environment, kept_secret
-from setpoint.state import DATABASE_FILE, TOKEN_FILE, owning
+from setpoint.state import CHECKPOINTS_FILE, DATABASE_FILE, TOKEN_FILE, owning
 from setpoint.store import Store
 from setpoint.translation import Translator
 from setpoint.webhooks import Webhooks
@@ -105,7 +106,8 @@ def running(
         if cluster.embedded:
             log.info("loading %s; the first start also measures its formats, for about a minute", cluster.model)
         site = fleet.start()
-        controller = Controller(site, store, Enforcers(fleet.sockets), Rounds(advisor), SystemClock())
+        approvals = stack.enter_context(closing(Approvals(state / CHECKPOINTS_FILE)))
+        controller = Controller(site, store, Enforcers(fleet.sockets), Rounds(advisor), SystemClock(), approvals)
         plane = ControlPlane(controller, store, fleet, translator, webhooks)
         plane.start()
         stack.callback(plane.stop)

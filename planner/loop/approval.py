@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypedDict
@@ -29,7 +29,11 @@ class Approvals:
 
     def __init__(self, path: Path | None = None) -> None:
         self._path = path
-        self._open(path or ":memory:")
+        self._open(":memory:")
+        if path:
+            with self._in_memory_on_failure(lambda: None):
+                path.touch(0o600)
+                self._open(path)
 
     def ask(self, plan: Plan) -> None:
         """Does nothing if that plan is waiting already."""
@@ -65,12 +69,13 @@ class Approvals:
         try:
             with tracing_context(enabled=False):
                 yield
-        except sqlite3.Error as error:
+        except (sqlite3.Error, OSError) as error:
             log.warning("checkpoints are kept in memory until the next start: %s", error)
             self.close()
             if self._path:
                 for suffix in ("", "-wal", "-shm"):
-                    Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+                    with suppress(OSError):
+                        Path(f"{self._path}{suffix}").unlink()
             self._open(":memory:")
             again()
 

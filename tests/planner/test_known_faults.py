@@ -107,3 +107,12 @@ def test_the_planner_can_be_tried_without_letting_it_act(tmp_path):
     assert [plan.outcome for plan in world.chosen] == ["pending"]
     assert world.chosen[0].predicted["chat ttft p95"] <= 0.4
     assert world.configuration == world.controller.desired.stated
+
+
+def test_a_plan_is_not_blamed_for_a_process_that_fails_during_its_probation(tmp_path):
+    world = flooded(tmp_path, seconds=10)
+    world.mute, world.slowdown = True, lambda knobs: 30
+    world.run(3)
+    world.mute = False
+    world.run(25)
+    assert (world.chosen[0].outcome, world.chosen[0].precedent.failed) == ("rolled_back", False)

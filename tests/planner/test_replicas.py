@@ -19,11 +19,10 @@ def crew_with(folder, roles, load, *intents, **cluster):
 
 
 def test_a_lost_worker_is_named_and_the_plan_is_for_those_that_are_left(tmp_path):
-    batch = intent("batch", priority="low")
     strict = intent("chat", "ttft p95 <= 400ms", priority="high", window="20s")
-    crew = crew_with(tmp_path, {"a": "both", "b": "both"}, (1, 20, 2), strict, batch)
+    crew = crew_with(tmp_path, {"a": "both", "b": "both"}, (1, 20, 2), strict)
     crew.kill("b")
-    crew.load["batch"] = (0.3, 1500, 2)
+    crew.load["default"] = (0.3, 1500, 2)
     crew.run(70)
     plan = crew.chosen[0]
     assert {change.target for each in crew.chosen for change in each.changes} == {"worker/a"}

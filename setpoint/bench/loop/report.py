@@ -97,7 +97,8 @@ def of_steady(runs: Sequence[dict[str, Any]]) -> Iterator[RenderableType]:
             if "control_plane_cores" in run
             else ""
         )
-        yield f"Steady load: plans at {times} s, so {late} in the ten minutes after {SETTLING_S} s; {run['met']:.0%} of windows met{cores}."
+        yield f"Steady load: plans at {times} s, so {late} in the ten minutes after {SETTLING_S} s."
+        yield f"  {run['met']:.0%} of the windows were met{cores}."
 
 
 def _cell(runs: Sequence[dict[str, Any]]) -> str:
