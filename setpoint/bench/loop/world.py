@@ -2,9 +2,10 @@
 
 import math
 import random
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from enforcers.config import Configuration
 from enforcers.link.policy import ClassTraffic, LinkReport
@@ -25,13 +26,14 @@ from setpoint.bench.loop.scenarios import BULK, Scenario
 START = datetime(2026, 1, 5, tzinfo=UTC)
 STEP_NOISE = 0.1  # the deviation of a step's time, which the planner's twin does not have
 SWITCH_S = 1.0  # a change of formats
+NOTICE_S = 3  # until a link's agent is sure of a slow path
 GRACE_S = 5  # after the last arrival
 _FIRST_OUTPUT_TOKEN = 1 << 20
 
 
 class _Worker(VirtualWorker):
-    def __init__(self, site: Site, name: str, knobs: WorkerKnobs, rng: random.Random) -> None:
-        self._site, self._name, self._rng = site, name, rng
+    def __init__(self, site: Site, name: str, knobs: WorkerKnobs, noise: Callable[[], float]) -> None:
+        self._site, self._name, self._noise = site, name, noise
         info, profile = site.workers[name], site.profile(name, knobs.key)
         super().__init__(info.role, knobs, info.device_blocks, profile.kv_bytes_per_token, fit(tuple(profile.steps)))
         self.wanted, self.slowdown = knobs, 1.0
@@ -48,9 +50,9 @@ class _Worker(VirtualWorker):
             self.scheduler.configure(self.wanted, self.kv_bytes * BLOCK_TOKENS)
         super().start_step(now)
 
-    def seconds(self, now: float, sequences: int, tokens: int, attended: int) -> float:
-        seconds = super().seconds(now, sequences, tokens, attended)
-        seconds *= self.slowdown * self._rng.lognormvariate(0, STEP_NOISE)
+    def seconds(self, sequences: int, tokens: int, attended: int) -> float:
+        seconds = super().seconds(sequences, tokens, attended)
+        seconds *= self.slowdown * self._noise()
         self._steps.append(StepSample(sequences, tokens, attended, seconds))
         stall_s, self._stall_s = self._stall_s, 0
         return seconds + stall_s
@@ -66,9 +68,12 @@ class _Worker(VirtualWorker):
 class World:
     """Also a controller's clock, and its targets."""
 
-    def __init__(self, scenario: Scenario, configuration: Configuration, seed: int) -> None:
-        self.scenario, self.configuration, rng = scenario, configuration, random.Random(seed)
-        self._workers = {name: _Worker(scenario.site, name, own, rng) for name, own in configuration.workers.items()}
+    def __init__(
+        self, scenario: Scenario, configuration: Configuration, seed: int, step_noise: float = STEP_NOISE
+    ) -> None:
+        self.scenario, self.configuration = scenario, configuration
+        noise = partial(random.Random(seed).lognormvariate, 0, step_noise)
+        self._workers = {name: _Worker(scenario.site, name, own, noise) for name, own in configuration.workers.items()}
         self._wire = Wire(None, LinkLoad(None, {}), ())
         self._cluster = VirtualCluster(list(self._workers.values()), self._wire, _FIRST_OUTPUT_TOKEN)
         self.books = Books(self._cluster)
@@ -108,7 +113,7 @@ class World:
         )
 
     def _admit(self, name: str, prompt: list[int], output_tokens: int) -> None:
-        in_flight = Counter(request.traffic_class for request in self._cluster.open.values())[name]
+        in_flight = sum(request.traffic_class == name for request in self._cluster.open.values())
         if in_flight >= self.configuration.gateway.of(name).max_in_flight:
             self.books.shed(name)
         else:
@@ -118,6 +123,8 @@ class World:
         for worker in self._workers.values():
             worker.slowdown = self.scenario.conditions(self._cluster.now).slowdown
         for name, policy in self.configuration.links.items():
+            if self._link_load(name, self._cluster.now - NOTICE_S).path_bit_s is None:
+                policy = policy.model_copy(update={"min_rate_bit_s": None})
             self._wire.reshape(policy, self._link_load(name, self._cluster.now), self.configuration.gateway.classes)
 
     def _link_load(self, name: str, at_s: float) -> LinkLoad:
@@ -126,8 +133,7 @@ class World:
         return LinkLoad(path_bit_s, {BULK: math.inf} if conditions.bulk else {}, 2.5 * STANDING_QUEUE_S)
 
     def _link_report(self, name: str) -> LinkReport:
-        """The agent takes a few seconds to be sure of a slow path."""
-        policy, load = self.configuration.links[name], self._link_load(name, self._cluster.now - 3)
+        policy, load = self.configuration.links[name], self._link_load(name, self._cluster.now - NOTICE_S)
         rates = shares(policy, load.demand_bit_s, load.path_bit_s)
         classes = {each: ClassTraffic(round(rate / 8), 1000, 0, 100_000, []) for each, rate in rates.items()}
         downstream_s = load.downstream_delay_s if load.path_bit_s else 0.0
