@@ -216,14 +216,16 @@ class Controller:
         if any(info.role != before.workers[name].role for name, info in site.workers.items()):
             self._upkeep.roles_changed(now)
         if news := roster.changes(before, site, self._roster.resting):
-            for each in news:
+            for each in news.values():
                 self._records.record("process", each)
-            if rollout.probation and (plan := rollout.probation.plan).precedent:
-                plan.precedent.failed = roster.may_have_ended(plan, site.lost.keys() - before.lost.keys())
             self._rounds.drop()
             self.assurance.unreached = {}
             self._triggers.restated(now, "drift")
-            rollout.withdraw(news[0])
+            plan = rollout.probation.plan if rollout.probation else rollout.pending
+            if plan and (causes := [said for target, said in news.items() if roster.voids(plan, target, site)]):
+                if plan.precedent and rollout.probation:
+                    plan.precedent.failed = roster.may_have_ended(plan, news.keys() & site.lost.keys())
+                rollout.withdraw(causes[0])
 
     def _judge(self) -> None:
         before = {status.name: status.state for status in self._judged}

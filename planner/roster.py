@@ -69,10 +69,19 @@ class Roster:
                 yield target, why or "it does not answer"
 
 
-def changes(before: Site, after: Site, resting: Collection[str]) -> list[str]:
-    """What an operator should hear of, and what voids the plans that were made before."""
-    lost = [f"{target} is lost: {why}" for target, why in after.lost.items() if target not in {*before.lost, *resting}]
-    return lost + [f"{target} is back" for target in before.lost if target not in {*after.lost, *resting}]
+def changes(before: Site, after: Site, resting: Collection[str]) -> dict[str, str]:
+    """By target, what an operator should hear of."""
+    news = {target: f"{target} is lost: {why}" for target, why in after.lost.items() if target not in before.lost}
+    news |= {target: f"{target} is back" for target in before.lost if target not in after.lost}
+    return {target: said for target, said in news.items() if target not in resting}
+
+
+def voids(plan: Plan, target: str, site: Site) -> bool:
+    """A worker less changes what any plan is judged by, and a worker more what roles are needed."""
+    is_worker = target.startswith(worker_target(""))
+    if target in site.lost:
+        return is_worker or any(change.target == target for change in plan.changes)
+    return is_worker and any(change.knob == "role" for change in plan.changes)
 
 
 def notes(site: Site, resting: Collection[str]) -> list[str]:

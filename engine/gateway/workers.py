@@ -33,7 +33,7 @@ class Worker:
     """Sends commands, and hands each output to whoever submitted its request."""
 
     def __init__(self, path: Path) -> None:
-        self.name = path.stem
+        self.name = path.stem.removeprefix("worker-")
         self.info: WorkerInfo | None = None  # None while it is not connected
         self._path = path
         self._writer: asyncio.StreamWriter | None = None

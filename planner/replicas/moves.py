@@ -49,11 +49,15 @@ def shortages(site: Site) -> list[str]:
 
 
 def moves(site: Site, held: Roles, taken: Collection[str] = ()) -> Iterator[Move]:
-    """Those that start no process come first. Of workers that are alike, only one is tried."""
+    """First those that start no process; of those, the ones of workers that are not in the file's role.
+
+    Of workers that are alike, only one is tried.
+    """
     wanted: list[Role] = [*site.cluster.replicas.by_role(), "spare"]
     free = {name: info for name, info in site.workers.items() if name in held and name not in taken}
-    kinds = {(held[name], site.nodes.get(name), info.device): name for name, info in free.items()}
-    for name in sorted(kinds.values(), key=lambda name: held[name] == "spare"):
+    stated = {name: site.baseline(name).role for name in free}
+    kinds = {(held[name], stated[name], site.nodes.get(name), info.device): name for name, info in free.items()}
+    for name in sorted(kinds.values(), key=lambda name: (held[name] == "spare", held[name] == stated[name])):
         for role in wanted:
             before, after = excess(site, held), excess(site, {**held, name: role})
             if role != held[name] and (not after or after < before):

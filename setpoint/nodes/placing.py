@@ -1,6 +1,7 @@
 """Brings Ray's actors in line with the orders, and keeps the files that say where each process listens."""
 
 import hashlib
+import math
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -20,7 +21,7 @@ from setpoint.runtime import Whereabouts
 from setpoint.survivors import STOP_GRACE_S
 
 PATIENCE_S = 30.0  # for Ray to find a place, before it is said that there is none
-_CLOSE_S = STOP_GRACE_S - 5
+_CLOSE_S, _BRIEF_CLOSE_S = STOP_GRACE_S - 5, 5
 _SUFFIXES = (".sock", ".requests")
 _A_LITTLE = 0.001  # of the resource by which Ray names a node; unlike a node's id, it is the same after a reboot
 
@@ -31,6 +32,7 @@ class _Actor:
     asked_at: float = field(default_factory=time.monotonic)
     question: Any = None
     closing: bool = False
+    kill_at: float = math.inf
     standing: Standing | None = None
 
 
@@ -79,11 +81,15 @@ class Placing:
             num_gpus=order.gpus,
             resources={f"node:{order.task.node}": _A_LITTLE} if order.task.node else {},
             scheduling_strategy="SPREAD",
+            runtime_env={"env_vars": {"RAY_worker_niceness": "0"}},  # or tokens wait for every other program
         ).remote(order, self._papers, self._digest(order))
 
     def _close(self, actor: _Actor) -> None:
+        """One that has not been answering, as on a dead node, gets less time."""
         if not actor.closing:
-            actor.question, actor.asked_at, actor.closing = actor.handle.close.remote(), time.monotonic(), True
+            answers = actor.standing and time.monotonic() - actor.asked_at < _BRIEF_CLOSE_S
+            actor.kill_at = time.monotonic() + (_CLOSE_S if answers else _BRIEF_CLOSE_S)
+            actor.question, actor.closing = actor.handle.close.remote(), True
 
     def _hear(self, target: str, actor: _Actor, down: Collection[str], news: list[str]) -> None:
         """One question is open at a time, and none is waited for."""
@@ -92,8 +98,7 @@ class Placing:
             actor.standing, actor.asked_at = None, time.monotonic()
             self._forget_addresses(target)
         if actor.closing:
-            waited_s = time.monotonic() - actor.asked_at
-            if answered or waited_s >= (_CLOSE_S if actor.standing else _CLOSE_S / 5):
+            if answered or time.monotonic() >= actor.kill_at:
                 ray.kill(actor.handle)
                 self._forget_addresses(target)
                 del self._actors[target]

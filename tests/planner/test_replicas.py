@@ -115,7 +115,7 @@ def test_a_spare_stands_in_for_a_lost_worker_with_no_intent_at_all_and_leaves_on
     )
     crew.down.clear()
     crew.run(70)
-    assert sorted(crew.roles.values()) == ["decode", "prefill"]
+    assert crew.roles == {"p": "prefill", "d": "decode"}
 
 
 def test_a_spare_that_does_not_start_rolls_its_plan_back(tmp_path):

@@ -43,6 +43,7 @@ class Traffic:
         self._steady.cancel()
         if kind is None:
             self.await_open()
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0.01), self._loop).result()  # for the cancellation to arrive
         self._loop.call_soon_threadsafe(self._loop.stop)
 
     def begin(self, traffic_class: str = "chat", output_tokens: int = OUTPUT_TOKENS) -> None:

@@ -1,0 +1,66 @@
+"""A real Ray cluster of two nodes, in network namespaces with no route out. The GPU is only a count."""
+
+import os
+
+import httpx
+
+from setpoint.bench.ray.rig import AGENT, INFERENCE_URL, WORKER, two_nodes
+from tests.support.lab import open_lab
+from tests.support.server import document
+from tests.support.waiting import eventually
+from tests.support.workers import write_tiny_model
+
+
+def test_serving_outlives_its_control_plane_an_actor_and_a_node(tmp_path):
+    with open_lab() as lab, two_nodes(lab, second_gpus=1) as rig:
+        workers = [
+            {"name": "p0", "role": "prefill", "device": "cpu", "node": lab.sender.address, "threads": 1},
+            {"name": "d0", "role": "decode", "threads": 1},
+        ]
+        links = [{"name": "kv", "interface": "kv0", "capacity": "100Mbit/s"}]
+        spec = {"runtime": "ray", "model": str(write_tiny_model(tmp_path)), "workers": workers, "links": links}
+        lab.sender.call(lambda: story(rig, spec | {"planner": {"mode": "frozen"}}))
+
+
+def story(rig, spec):
+    rig.serve(spec)
+    (decoder,) = rig.second.processes(WORKER)
+    assert ("--name=d0" in decoder.cmdline(), decoder.environ()["CUDA_VISIBLE_DEVICES"]) == (True, "0")
+    assert decoder.nice() == os.nice(0)
+    assert [len(node.processes(AGENT)) for node in (rig.head, rig.second)] == [1, 1]
+
+    rig.client.apply(document("chat", "{priority: high, link: kv}"))
+    text = answer()
+    eventually(lambda: rig.sent_bit_s("chat"))
+
+    rig.control_plane.kill()
+    rig.control_plane.wait()
+    decoder.parent().kill()
+    eventually(missing)
+    assert answer() == text
+    eventually(lambda: not missing())
+    (successor,) = rig.second.processes(WORKER)
+    assert successor != decoder
+
+    before = rig.serving()
+    rig.serve(spec)
+    assert (rig.serving(), rig.roles(), answer()) == (before, {"p0": "prefill", "d0": "decode"}, text)
+
+    rig.second.pull_the_plug()
+    assert answer() == text
+    eventually(lambda: any(note.startswith("worker/d0 is lost") for note in rig.client.status().notes))
+
+    rig.control_plane.terminate()
+    assert rig.control_plane.wait() == 0
+    assert (rig.serving(), rig.head.end.tree().classes) == (set(), {})
+
+
+def answer():
+    body = {"prompt": list(range(200)), "max_tokens": 4, "temperature": 0}
+    headers = {"X-Setpoint-Class": "chat"}
+    reply = httpx.post(f"{INFERENCE_URL}/v1/completions", json=body, headers=headers, trust_env=False, timeout=120)
+    return reply.raise_for_status().json()["choices"][0]["text"]
+
+
+def missing():
+    return httpx.get(f"{INFERENCE_URL}/health", trust_env=False, timeout=60).json()["missing_workers"]
