@@ -15,8 +15,9 @@ from planner.loop.situation import Goal
 from planner.memory import StoredIntent
 from planner.plan import Change
 from planner.site import Site
-from planner.stated import stated_configuration
+from planner.stated import allowed_profiles, stated_configuration
 from planner.tuning import carried_over, combined, objections
+from planner.twin.step_time import StepTime, fit
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,12 @@ class Desired:
     @cached_property
     def configuration(self) -> Configuration:
         return self.stated.overlaid(self.tuning)
+
+    @cached_property
+    def step_times(self) -> list[set[StepTime]]:
+        """For each worker, in every format that it may take."""
+        allowed = (allowed_profiles(self.site, self.intents, worker) for worker in self.site.workers)
+        return [{fit(tuple(profile.steps)) for profile in profiles} for profiles in allowed]
 
     def active_at(self, moment: datetime) -> frozenset[str]:
         return frozenset(name for name, (intent, _) in self.stored.items() if intent.active(moment))

@@ -53,7 +53,7 @@ def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
                 yield f"{intent.name}: the cluster has no workers, so {objective.metric} cannot be judged"
             elif objective.metric in EMBEDDED_METRICS and not site.embedded:
                 yield f"{intent.name}: {objective.metric} cannot be seen from outside a worker, so it cannot be judged"
-            elif limit := proven_limit(site, desired.intents, intent.traffic_class, objective):
+            elif limit := proven_limit(desired, intent.traffic_class, objective):
                 best = show(objective.metric, limit.achievable, 2)
                 yield f"{intent.name}: {objective} is out of reach; {best} is achievable: {limit.reason}"
             elif objective.metric == "quality_loss" and objective.value > budgets[strictest]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from ipaddress import ip_address
 
 from enforcers.config import worker_target
@@ -46,7 +47,14 @@ class Site:
         return WorkerKnobs.model_validate(self.workers[worker].profiles[0].formats | cluster.pin | {"role": role})
 
     def profiles(self, worker: str) -> dict[str, FormatProfile]:
-        return {Formats(**profile.formats).key: profile for profile in self.workers[worker].profiles}
+        return self._profiles[worker]
+
+    @cached_property
+    def _profiles(self) -> dict[str, dict[str, FormatProfile]]:
+        return {
+            name: {Formats(**profile.formats).key: profile for profile in info.profiles}
+            for name, info in self.workers.items()
+        }
 
     def profile(self, worker: str, formats_key: str) -> FormatProfile:
         return self.profiles(worker)[formats_key]

@@ -134,7 +134,7 @@ class Assurance:
                 demand = curves.with_tiers(site, None, intent.traffic_class, sets, demand)
             for objective in intent.objectives:
                 key = intent.traffic_class, objective
-                if limit := proven_limit(site, intents, *key, demand, slowdown):
+                if limit := proven_limit(desired, *key, demand, slowdown):
                     self._below_floor[key] = limit
                 elif limit := sizing.out_of_reach(site, intents, configuration, sets, *key):
                     # The reading may be of a later, better part of the window.

@@ -1,17 +1,18 @@
 """Targets that no configuration can meet, by the idle engine's speed, the size of its weights or a pin."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from engine.knobs import DEFAULT_CLASS
 from engine.reports import RequestShape
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.judge import Limit
+from planner.desired import Desired
 from planner.kv import lossy
 from planner.kv.room import least_memory_bytes
 from planner.site import Site
 from planner.stated import allowed_profiles
-from planner.twin.step_time import StepTime, fit
+from planner.twin.step_time import StepTime
 from planner.twin.workload import Demand
 
 DOUBT = 0.7  # quiet runs on one machine differ, so a floor proves nothing within this share of itself
@@ -20,52 +21,36 @@ _SMALLEST = RequestShape(prompt_tokens=1, cached_tokens=0, output_tokens=1)
 
 
 def proven_limit(
-    site: Site,
-    intents: Sequence[Intent],
-    traffic_class: str,
-    objective: Objective,
-    demand: Demand | None = None,
-    slowdown: float = 1,
+    desired: Desired, traffic_class: str, objective: Objective, demand: Demand | None = None, slowdown: float = 1
 ) -> Limit | None:
     return (
-        _idle_limit(site, intents, objective, demand, slowdown)
-        or _rate_limit(site, intents, objective, demand, slowdown)
-        or _memory_limit(site, intents, traffic_class, objective)
-        or _pin_limit(site, objective)
+        _idle_limit(desired, objective, demand, slowdown)
+        or _rate_limit(desired, objective, demand, slowdown)
+        or _memory_limit(desired.site, desired.intents, traffic_class, objective)
+        or _pin_limit(desired.site, objective)
     )
 
 
-def _idle_limit(
-    site: Site, intents: Sequence[Intent], objective: Objective, demand: Demand | None, slowdown: float
-) -> Limit | None:
+def _idle_limit(desired: Desired, objective: Objective, demand: Demand | None, slowdown: float) -> Limit | None:
     """Proven by the class's smallest request. What is achievable is stated for its typical one."""
-    if objective.metric not in ("ttft", "itl", "tpot", "e2e") or not site.workers:
+    if objective.metric not in ("ttft", "itl", "tpot", "e2e") or not desired.site.workers:
         return None
-    models = [
-        fit(tuple(profile.steps)).scaled(min(slowdown, 1))
-        for worker in site.workers
-        for profile in allowed_profiles(site, intents, worker)
-    ]
 
-    def floor_s(shapes: Sequence[RequestShape]) -> float:
-        return min(_idle_s(model, objective.metric, shape) for model in models for shape in shapes)
+    def times_s(shapes: Sequence[RequestShape]) -> Iterator[float]:
+        models = (model for own in desired.step_times for model in own)
+        return (min(slowdown, 1) * _idle_s(model, objective.metric, shape) for model in models for shape in shapes)
 
-    if objective.value >= DOUBT * floor_s(demand.shapes if demand else [_SMALLEST]):
+    if any(objective.value >= DOUBT * seconds for seconds in times_s(demand.shapes if demand else [_SMALLEST])):
         return None
     reason = "the idle engine is no faster; a quality budget, a smaller model or a faster device would help"
-    return Limit(floor_s([demand.typical if demand else _SMALLEST]), reason, proven=True)
+    return Limit(min(times_s([demand.typical if demand else _SMALLEST])), reason, proven=True)
 
 
-def _rate_limit(
-    site: Site, intents: Sequence[Intent], objective: Objective, demand: Demand | None, slowdown: float
-) -> Limit | None:
+def _rate_limit(desired: Desired, objective: Objective, demand: Demand | None, slowdown: float) -> Limit | None:
     """Proven by the largest batch of the smallest requests, with every draft right."""
-    if objective.metric not in ("throughput", "request_rate") or objective.op != ">=" or not site.workers:
+    if objective.metric not in ("throughput", "request_rate") or objective.op != ">=" or not desired.site.workers:
         return None
-    fastest = [
-        min(fit(tuple(each.steps)).seconds(1, _LARGE_STEP, 0) for each in allowed_profiles(site, intents, worker))
-        for worker in site.workers
-    ]
+    fastest = [min(model.seconds(1, _LARGE_STEP, 0) for model in own) for own in desired.step_times]
     tokens_per_s = sum(_LARGE_STEP / seconds for seconds in fastest) / min(slowdown, 1)
     if DOUBT * objective.value <= tokens_per_s:
         return None

@@ -15,8 +15,9 @@ def forbidden(situation: Situation, tuning: Settings) -> str | None:
 
 def harm(before: Score, after: Score) -> str | None:
     """An objective that holds may be given up only for one of a higher priority, and only if that is then met."""
-    mended = max((goal.rank for goal in before.missed if goal not in after.missed), default=-1)
-    broken = [goal for goal in after.missed if goal not in before.missed and goal.rank >= mended]
+    missed = set(before.missed)
+    mended = max((goal.rank for goal in missed.difference(after.missed)), default=-1)
+    broken = [goal for goal in after.missed if goal not in missed and goal.rank >= mended]
     return f"it would break {broken[0]}" if broken else None
 
 

@@ -92,8 +92,7 @@ def _lighter_weights(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Set
 
 def _serve_first(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
     """Breaks a tie between classes of the same stated priority, on workers and links alike."""
-    names = _classes(hurt)
-    settings: Settings = {}
+    names, settings = dict.fromkeys(_classes(hurt)), Settings()
     for target, knobs in situation.stated.targets().items():
         ranks = {name: own.priority for name, own in getattr(knobs, "classes", {}).items() if hasattr(own, "priority")}
         rivals = {rank for name, rank in ranks.items() if name not in names and _has_traffic(situation, name)}
@@ -103,16 +102,13 @@ def _serve_first(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Setting
 
 
 def _larger_floor(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
-    names = _classes(_about_requests(hurt))
-    for floor in (ClassKnobs().floor, 0.1, 0.2, 0.35, 0.5):
-        yield {
-            worker_target(worker): {
-                class_knob(name, "floor"): floor
-                for name in names
-                if any(knobs.of(other).priority > knobs.of(name).priority for other in situation.twin.demands)
-            }
-            for worker, knobs in situation.stated.workers.items()
-        }
+    workers = situation.stated.workers
+    for knobs in list(workers.values())[:1]:  # priorities are the same on all
+        top = max((knobs.of(name).priority for name in situation.twin.demands), default=0)
+        names = [name for name in _classes(_about_requests(hurt)) if knobs.of(name).priority < top]
+        for floor in (ClassKnobs().floor, 0.1, 0.2, 0.35, 0.5):
+            values: Values = {class_knob(name, "floor"): floor for name in names}
+            yield dict.fromkeys(map(worker_target, workers), values)
 
 
 def _reserve_link(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:

@@ -37,7 +37,7 @@ class Score:
         outcome = self.forecast.outcome
         return self.tokens_per_s * outcome.seconds / max(min(outcome.busy_s, outcome.seconds), 1e-9)
 
-    @property
+    @cached_property
     def shortfalls(self) -> dict[Goal, float]:
         return {goal: math.log(max(strain, 1)) for goal, strain in self.strains.items()}
 
@@ -55,7 +55,7 @@ class Score:
         """A difference of penalty that means nothing."""
         return SAME * max((_weight(goal) for goal, short in self.shortfalls.items() if short), default=0)
 
-    @property
+    @cached_property
     def missed(self) -> list[Goal]:
         return [goal for goal, value in self.predicted.items() if not goal.objective.holds(value)]
 

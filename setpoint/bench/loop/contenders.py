@@ -24,6 +24,7 @@ from setpoint.bench.loop.world import START, World
 from setpoint.bench.ranks import percentile
 from setpoint.store import Store
 
+_PATIENCE_S = 600.0
 THRESHOLD_EVERY_S = 5
 ANSWER_S = 4.0  # charged for each question to the model, which in life shares a busy engine
 
@@ -34,6 +35,16 @@ class RandomAdvisor:
 
     def ask(self, messages: Sequence[Message], schema: dict[str, Any], timeout_s: float) -> str:
         return json.dumps({"remedy": self._rng.choice(schema["properties"]["remedy"]["enum"])})
+
+
+@dataclass(frozen=True)
+class Unhurried:
+    """Its answers are charged in virtual time, so a busy machine must not make them late."""
+
+    advisor: Advisor
+
+    def ask(self, messages: Sequence[Message], schema: dict[str, Any], timeout_s: float) -> str:
+        return self.advisor.ask(messages, schema, _PATIENCE_S)
 
 
 @dataclass

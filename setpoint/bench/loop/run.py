@@ -8,6 +8,7 @@ import typer
 from intent.errors import InputError, quoted
 from setpoint.advisor import Endpoint
 from setpoint.bench.loop import live, report, virtual
+from setpoint.bench.loop.contenders import Unhurried
 from setpoint.bench.loop.ledger import Ledger
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import STEADY, STEADY_S, TRACES, Scenario, Scenarios
@@ -38,10 +39,8 @@ def main(
     with_steady, runs, steady = STEADY in (scenario or known), dict[str, Any](), list[dict[str, Any]]()
     with stop_on_signals():
         with real_fleet() as (fleet, info):
-            scenarios, advisor = (
-                Scenarios(info, traces),
-                Endpoint(f"{fleet.inference_url}/v1", fleet.cluster.model, fleet.planner_key),
-            )
+            scenarios = Scenarios(info, traces)
+            advisor = Unhurried(Endpoint(f"{fleet.inference_url}/v1", fleet.cluster.model, fleet.planner_key))
             if names and not is_live:
                 runs = virtual.compare(scenarios, names, seeds, seconds, advisor, ledger)
             if with_steady and not is_live:
