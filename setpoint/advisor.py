@@ -3,7 +3,6 @@
 import asyncio
 import json
 import logging
-import socket
 import ssl
 import threading
 from collections.abc import Sequence
@@ -21,6 +20,7 @@ from setpoint.connection import is_loopback
 from setpoint.endpoints import api_key, api_root
 from setpoint.fleet import Fleet
 from setpoint.leftovers import sweep
+from setpoint.machine import free_port
 from setpoint.run_folder import PLANNER_FOLDER
 
 LOCAL_ANSWER_TOKENS = 24
@@ -130,10 +130,3 @@ def advisor_for(fleet: Fleet, state: Path) -> Endpoint | OwnEngine:
         verify = fleet.certificate.pinned() if fleet.certificate else True
         return Endpoint(f"{fleet.inference_url}/v1", model, fleet.planner_key, verify=verify)
     return OwnEngine(model, state / PLANNER_FOLDER)
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port: int = probe.getsockname()[1]
-    return port

@@ -15,6 +15,7 @@ from setpoint.credentials import Credentials
 
 OPEN_PATHS = frozenset({"/metrics", "/openapi.json"})
 _HEALTH, _EVENTS = "/health", "/api/v1/events"
+_NO_TOKEN = "the bearer token is missing, wrong, expired or revoked; set SETPOINT_TOKEN, or use the state folder"
 
 
 def identify(credentials: Credentials, headers: Headers) -> Identity | None:
@@ -36,9 +37,7 @@ class Guard:
         if caller not in OPEN_PATHS:
             scope["user"] = identify(self._credentials, Headers(scope=scope))
             if scope["user"] is None:
-                cause = "the bearer token is missing, wrong, expired or revoked"
-                advice = f"{cause}; set SETPOINT_TOKEN, or use the state folder"
-                return await problem(401, advice, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
+                return await problem(401, _NO_TOKEN, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
             caller = f"the token {scope['user'].name}"
         now, is_stream = time.monotonic(), scope["path"] == _EVENTS
         allowance = self._allowances.setdefault(caller, Allowance(now))

@@ -19,10 +19,11 @@ def local_file(name: str) -> Path | None:
 
 def base_file(name: str) -> str:
     """With a folder named, the hub is never asked."""
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     if found := local_file(name):
         return str(found)
     if os.environ.get(FOLDER_VARIABLE):
         raise FileNotFoundError(f"the folder in {FOLDER_VARIABLE} has no {name}")
+    get_hf_file_metadata(hf_hub_url(BASE, name), timeout=5)  # fails at once offline, where a download would retry
     return hf_hub_download(BASE, name, etag_timeout=5)

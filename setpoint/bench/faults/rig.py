@@ -19,7 +19,6 @@ import httpx
 import psutil
 
 from engine import wire
-from setpoint.advisor import free_port
 from setpoint.bench.faults import sandbox
 from setpoint.bench.faults.llm import FailingModel
 from setpoint.bench.faults.patience import PATIENCE_S, Broken, until, within
@@ -27,6 +26,7 @@ from setpoint.cli.output import Failure
 from setpoint.client import Client
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
+from setpoint.machine import free_port
 
 CAPACITY_BIT_S = 100_000_000
 CONTROL, GATEWAY, PREFILL, DECODE, AGENT = ROLES = "control", "gateway", "worker-p0", "worker-d0", "link-kv"
