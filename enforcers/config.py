@@ -113,8 +113,9 @@ def _differences(before: Any, after: Any) -> Differences:
     for name in after.classes | (before.classes if before else {}):
         old, new = (each.classes.get(name) if each else None for each in (before, after))
         if old is not new:
-            old, new = old or (before and type(new)()), new or type(old)()
-            found |= {class_knob(name, knob): values for knob, values in _differing(old, new).items()}
+            plain: Any = type(old or new)()
+            differing = _differing(old or (before and plain), new or plain)
+            found |= {class_knob(name, knob): values for knob, values in differing.items()}
     return found
 
 

@@ -67,8 +67,8 @@ class Sample:
             sent, all_sent = (each[name].clients or each[name].rate for each in (thinned, demands))
             latencies = own if len(own.latencies["ttft"]) >= _ENOUGH_SAMPLES else pools[kinds[name]]
             counts = (own.requests, own.output_tokens, own.computed_tokens)
-            scaled = (round(count * all_sent / sent) if sent else 0 for count in counts)
-            classes[name] = ClassOutcome(latencies.latencies, *scaled, counted=bool(sent))
+            requests, output, computed = (round(count * all_sent / sent) if sent else 0 for count in counts)
+            classes[name] = ClassOutcome(latencies.latencies, requests, output, computed, counted=bool(sent))
         return replace(outcome, classes=classes, tokens=round(outcome.tokens / self.share))
 
     def _arrivals(self, name: str, demand: Demand) -> tuple[int, ...]:

@@ -58,7 +58,7 @@ def fixed(scenario: Scenario, tuning: Settings) -> dict[str, Any]:
         async def listen() -> None:
             began = time.monotonic()
             while await asyncio.sleep(1, True):
-                reports = await asyncio.to_thread(fleet.reports)
+                reports = await asyncio.to_thread(fleet.reports, configuration.workers)
                 steps.extend((time.monotonic() - began, each.steps) for each in reports.workers.values())
 
         async def play() -> list[Record]:
