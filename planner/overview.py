@@ -92,6 +92,12 @@ class Worker(BaseModel):
     preemptions: int
     classes: list[WorkerClass]
     external: External | None = None
+    node: str | None = None  # on Ray
+
+    @property
+    def rests(self) -> bool:
+        """A spare that does not run is as it should be."""
+        return self.role == "spare" and not self.up
 
 
 class Queue(BaseModel):

@@ -50,6 +50,7 @@ def _worker(site: Site, name: str, knobs: WorkerKnobs, metrics: Metrics) -> Work
     return Worker(
         name=name,
         role=info.role,
+        node=site.nodes.get(name),
         device=info.device,
         backend=info.backend,
         up=latest is not None,

@@ -1,7 +1,7 @@
 """A round of planning, for a cluster whose workers come and go."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import datetime
 
@@ -27,7 +27,8 @@ def completed(
     """Knobs cost nothing and act at once, so roles change only where knobs are not enough."""
     site, plan = situation.site, proposal.plan
     if plan:
-        plan.changes = [change for change in plan.changes if _is_for_those_present(site, change)]
+        away = {*site.lost, *map(worker_target, site.workers.keys() - site.serving.keys())}
+        plan.changes = [change for change in plan.changes if _is_for_those_present(change, away)]
         if not plan.changes:
             proposal = Proposal(stuck="only a change of what is lost would help" if situation.violated else None)
     if site.cluster.replicas.by_role() and (proposal.stuck or (plan and plan.diagnosis)):
@@ -73,9 +74,8 @@ class Upkeep:
         return plan
 
 
-def _is_for_those_present(site: Site, change: Change) -> bool:
+def _is_for_those_present(change: Change, away: Collection[str]) -> bool:
     """A lost worker still follows a change of formats, or its KV would be of no use to the others on its return."""
-    away = {*site.lost, *(worker_target(name) for name in site.workers.keys() - site.serving.keys())}
     formats = change.knob in Formats.model_fields or change.knob.endswith("_kv_format")
     return change.knob != "role" and (formats or change.target not in away)
 

@@ -50,6 +50,7 @@ def _intents(status: Status) -> Iterator[GaugeMetricFamily]:
 
 
 def _workers(workers: list[Worker]) -> Iterator[GaugeMetricFamily]:
+    workers = [each for each in workers if not each.rests]
     for name, field, meaning in (
         ("up", "up", "1 while the worker reports."),
         ("running_requests", "running", "Requests in the batch."),

@@ -104,9 +104,9 @@ def _worker_row(worker: Worker) -> tuple[str, ...]:
         if tier.size_bytes
     ]
     return (
-        worker.name,
+        f"{worker.name} on {worker.node}" if worker.node else worker.name,
         worker.role,
-        "up" if worker.up else "out" if worker.external else "silent",
+        "up" if worker.up else "out" if worker.external else "stopped" if worker.rests else "silent",
         f"{worker.running}/{worker.max_running}",
         str(worker.waiting),
         share(worker.busy),

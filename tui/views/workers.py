@@ -28,7 +28,8 @@ class Workers(Listing[list[Worker], Worker]):
         name, weights = plain(item.name, "bold"), knob_value(item.formats.get("weights"))
         device = item.backend if item.external else item.device
         if not item.up:
-            return name, Text("✗ down", "bold red"), item.role, device, "-", "-", "-", weights, "-", "-"
+            state = Text("- off", "dim") if item.rests else Text("✗ down", "bold red")
+            return name, state, item.role, device, "-", "-", "-", weights, "-", "-"
         load = (f"{item.running}/{item.max_running}", str(item.waiting), f"{item.tokens_per_s:.0f}")
         busy = Text.assemble(bar(item.busy, 7), f" {share(item.busy)}")
         return name, Text("✓ up", "green"), item.role, device, *load, weights, share(item.hit_rate), busy
@@ -52,9 +53,10 @@ class Workers(Listing[list[Worker], Worker]):
             by_class = grid(("class", "priority", "running", "waiting", "busy"), [row[:4] + row[5:] for row in classes])
             lines = {name: [line] for name, line in outside_lines(item).items()}
             return sheet({**lines, "Batch": [batch], "Steps": [steps], "Classes": by_class})
+        place = f"{item.device} of {item.node}" if item.node else item.device
         return sheet(
             {
-                "Worker": [f"{item.name}: {item.backend} on {item.device}, {amount('memory', item.memory_bytes)} held"],
+                "Worker": [f"{item.name}: {item.backend} on {place}, {amount('memory', item.memory_bytes)} held"],
                 "Batch": [f"{batch}, {item.preemptions} preempted"],
                 "Steps": [steps],
                 "Formats": [f"{', '.join(formats)}; quality loss {amount('quality_loss', item.quality_loss)}"],
