@@ -4,6 +4,7 @@ As with an embedded worker, the answer is read as it comes, so a slow client doe
 """
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Mapping
@@ -26,6 +27,7 @@ from engine.gateway.rates import Pacer
 _JSON = {"Content-Type": "application/json"}
 _LINGER_S = 1.0
 _END = b"data: [DONE]\n\n"
+log = logging.getLogger(__name__)
 
 
 class Relay:
@@ -87,6 +89,8 @@ class Relay:
         except ApiError as error:
             self.fail(error)
         except Exception as error:
+            if not isinstance(error, aiohttp.ClientError | OSError):  # its message may quote a prompt
+                log.error("the answer of worker %s caused %s", self._worker.name, type(error).__name__)
             if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
                 self._worker.monitor.take_out(cause_of(error))
             if not self._read:

@@ -1,12 +1,11 @@
 """What /metrics shows. The planner judges from the finer sketches of the ledger instead."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from engine.gateway.errors import Fate
-from engine.gateway.workers import Worker
 from engine.reports import Latency
 
 _EDGES_S = [round(step * 10.0**power, 3) for power in range(-2, 2) for step in (1, 1.5, 2, 3, 5, 8)] + [100, 300]
@@ -20,7 +19,7 @@ _LATENCIES: dict[Latency, str] = {
 
 
 class Metrics:
-    def __init__(self, workers: Sequence[Worker]) -> None:
+    def __init__(self, connected: Callable[[], int]) -> None:
         self._registry = registry = CollectorRegistry()
         self._classes: dict[str, ClassMetrics] = {}
 
@@ -38,7 +37,7 @@ class Metrics:
             for name, meaning in _LATENCIES.items()
         }
         Gauge("setpoint_workers_connected", "Workers that the gateway reaches.", registry=registry).set_function(
-            lambda: sum(worker.info is not None for worker in workers)
+            connected
         )
 
     def of(self, traffic_class: str) -> "ClassMetrics":

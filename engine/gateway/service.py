@@ -46,7 +46,7 @@ class Gateway:
         keys: Keys | None = None,
     ) -> None:
         self.model_name = model_name
-        self.metrics = Metrics(workers)
+        self.metrics = Metrics(lambda: sum(worker.info is not None for worker in workers) + len(self.pool.ready))
         self.draining = False
         self.recorder: Recorder | None = None
         self._orders = orders

@@ -32,11 +32,15 @@ class Counsel:
         premises, advice = self._found
         return advice if premises == self._premises else []
 
+    @property
+    def busy(self) -> bool:
+        return self._thread.is_alive()
+
     def review(self, desired: Desired, metrics: Metrics, planning: bool) -> None:
         """Once a second. The planner's own means come first, so it waits until those have been tried."""
         servers = [(name, info.server) for name, info in desired.site.serving.items() if info.server]
         premises = self._premises = servers, desired.intents
-        if planning or not servers or self._thread.is_alive():
+        if planning or not servers or self.busy:
             self._calm_from = metrics.now
         if metrics.now - self._calm_from < EVERY_S:
             return

@@ -16,12 +16,19 @@ from planner.twin.cluster import VirtualWorker
 from planner.twin.step_time import StepTime
 
 _UNLIMITED = 2**20
+_USUAL_PROMPT = 256
 
 
 def virtual_server(server: ServerInfo, knobs: WorkerKnobs, step_time: StepTime) -> VirtualWorker:
     worker = VirtualWorker("both", knobs, 1, 1, step_time)
     worker.scheduler = _Outside(server, knobs)
     return worker
+
+
+def weigh_by_speed(workers: Iterable[VirtualWorker]) -> None:
+    """Such workers may differ tenfold, and the gateway routes by when the first token would come."""
+    for worker in workers:
+        worker.weight = worker.step_time.prefill_s(_USUAL_PROMPT)
 
 
 class _Outside(Scheduler):

@@ -78,7 +78,7 @@ class Situation:
             name
             for name, steps in self.steps.items()
             if max((step.sequences if knob == "max_running" else step.tokens for step in steps), default=0)
-            >= getattr(self.configuration.workers[name], knob)
+            >= getattr(self.site.workers[name].server or self.configuration.workers[name], knob)
         ]
 
     @property

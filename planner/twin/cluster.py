@@ -26,6 +26,7 @@ class VirtualWorker:
         cost = PrefillCost(step_time.prefill_s(_USUAL_CHUNK) / _USUAL_CHUNK, step_time.doubles_at)
         self.scheduler = Scheduler(knobs, BlockCache(blocks, kv_bytes * BLOCK_TOKENS), cost)
         self.guesser = Guesser(Guesses())
+        self.weight = 1.0  # of each request in its load
         self.step: Step | None = None
         self.done_at = math.inf
         self.busy_s = 0.0
@@ -109,7 +110,8 @@ class VirtualCluster:
         return self._finish_step(first) if self.now == first.done_at else []
 
     def _least_loaded(self, *roles: Role) -> VirtualWorker:
-        return min((worker for worker in self.workers if worker.role in roles), key=lambda worker: worker.load)
+        able = (worker for worker in self.workers if worker.role in roles)
+        return min(able, key=lambda worker: (worker.load + 1) * worker.weight)
 
     def _finish_step(self, worker: VirtualWorker) -> list[Request]:
         step, worker.step, worker.done_at = worker.step, None, math.inf

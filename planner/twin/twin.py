@@ -12,7 +12,7 @@ from intent.cluster import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LINK_METRICS
-from planner.external.twin import virtual_server
+from planner.external.twin import virtual_server, weigh_by_speed
 from planner.kv import curves, lossy, room
 from planner.links.compile import link_class
 from planner.links.model import GOODPUT, delay_s, shares
@@ -50,6 +50,8 @@ class Twin:
             return Forecast(self, configuration, Outcome(1.0, {}))
         sample, link = Sample.of(self.site, configuration, roles, self.slowdowns), self.site.kv_link
         workers = [self._worker(name, roles[name], configuration, factor) for name, factor in sample.workers.items()]
+        if self.site.cluster.external and configuration.gateway.routing == "prefix":
+            weigh_by_speed(workers)
         policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
         horizon_s = horizon_s or min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)

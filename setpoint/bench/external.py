@@ -20,8 +20,6 @@ from setpoint.serve import stop_on_signals
 from setpoint.traffic.load import REQUEST_TIMEOUT_S, closed_loop, open_loop
 from setpoint.traffic.prompts import Call
 
-_COMMON_TOKENS = range(1000, 2000)  # rare ones lead to half characters, on which llama-server fails a request
-
 
 def main(
     llama_server: Annotated[Path, typer.Option(envvar="LLAMA_SERVER", exists=True, help="The llama-server program.")],
@@ -36,8 +34,8 @@ def main(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Flood llama-server with its default flags, then do so through the gateway. Exits with 1 if a goal is missed."""
-    chat = flood.calls(chat_prompt, chat_output, _COMMON_TOKENS)
-    batch = flood.calls(flood.BATCH_PROMPT_TOKENS, batch_output, _COMMON_TOKENS)
+    chat = flood.calls(chat_prompt, chat_output)
+    batch = flood.calls(flood.BATCH_PROMPT_TOKENS, batch_output)
     port = free_port()
     url, command = f"http://{HOST}:{port}", [llama_server.absolute(), "--model", gguf, "--host", HOST, "--port", port]
     spec = {"model": gguf.stem, "workers": [{"name": "old", "engine": "llama.cpp", "url": url}]}

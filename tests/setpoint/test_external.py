@@ -49,7 +49,9 @@ def test_a_server_that_starts_late_and_dies_is_served_shown_exported_and_reporte
             assert complete().json()["choices"][0]["text"] == " 0 1"
             assert f"old: server: vllm at http://127.0.0.1:{port}, serving stand-in" in cli("workers")
             flags = "--max-num-seqs 8 --scheduling-policy priority --enable-prompt-tokens-details\n"
-            assert cli("export", "--engine", "vLLM") == cli("export", "latest", "--engine=vllm", "--worker=old") == flags
+            assert (
+                cli("export", "--engine", "vLLM") == cli("export", "latest", "--engine=vllm", "--worker=old") == flags
+            )
             assert str(Workers.row(None, shown())[3]) == "vllm"
             assert Workers.describe(None, shown()).row_count >= 5
         eventually(lambda: not shown().up)

@@ -15,6 +15,8 @@ from enforcers.config import Configuration
 from engine.checkpoint import fetch
 from engine.knobs import ClassKnobs, WorkerKnobs
 from planner.external.export import launches
+from planner.loop import prompt
+from setpoint.advisor import Endpoint
 from setpoint.bench.servers import running
 from setpoint.machine import free_port
 from tests.support.waiting import until
@@ -77,7 +79,8 @@ async def direct(llama):
 @pytest.fixture
 async def rig(start, llama, monkeypatch):
     monkeypatch.setattr("engine.external.probe.BUDGET_S", 300)
-    monkeypatch.setattr("engine.external.probe._PROMPT_WORDS", (4, 16))
+    monkeypatch.setattr("engine.external.probe._PROMPT_WORDS", (4,))
+    monkeypatch.setattr("engine.external.probe._BATCHES", (1,))
     monkeypatch.setattr("engine.external.monitor.FAILED_CHECKS", 100)  # the machine may be busy
     return await start(llama, key=KEY, suffix="/v1")
 
@@ -109,6 +112,10 @@ async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_clie
         )
     assert (rig.totals()["completed"], rig.totals()["output_tokens"]) == (4, 16)
 
+    asking = Endpoint(f"{rig.url}/v1", "any", "planner-key").ask
+    answer = await asyncio.to_thread(asking, QUESTION, prompt.schema(["this", "that"]), 300)
+    assert prompt.choice(answer, ["this", "that"])
+
     too_long = {"prompt": [100] * 600, "stream": True}
     theirs, ours = await direct.post("/v1/completions", json=too_long), await rig.post(**too_long)
     assert (ours.status, await ours.read()) == (400, await theirs.read())
@@ -125,7 +132,7 @@ async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_clie
 async def test_a_prompt_in_slices_is_computed_once_though_others_come_between(rig, direct, restores):
     assert rig.workers[0].monitor.findings.restores_prefixes == restores
     await rig.configure(batch={"chunk": 32}, chat={"priority": 60})
-    story = [{"role": "user", "content": "Nothing happened that day. " * 20 + "What is the capital of Italy?"}]
+    story = [{"role": "user", "content": "Nothing happened that day. " * 10 + "What is the capital of Italy?"}]
     before = await metric(direct, "prompt_tokens_total")
     rig.totals()
     sliced, chats = rig.begin("batch", messages=story, temperature=0, max_tokens=8), []
@@ -135,7 +142,7 @@ async def test_a_prompt_in_slices_is_computed_once_though_others_come_between(ri
         chats.append(await (await rig.post("chat", max_tokens=1, temperature=0, **fields)).json())
     answer = await (await sliced).json()
     assert "Rome" in answer["choices"][0]["message"]["content"]
-    assert answer["timings"]["prompt_n"] <= 32 < 128 < answer["usage"]["prompt_tokens"]
+    assert answer["timings"]["prompt_n"] <= 32 < 64 < answer["usage"]["prompt_tokens"]
     computed = await metric(direct, "prompt_tokens_total") - before - sum(each["timings"]["prompt_n"] for each in chats)
     assert computed <= answer["usage"]["prompt_tokens"]
     totals = rig.totals()

@@ -25,7 +25,7 @@ def means(second):
 
 def test_a_request_belongs_to_its_arrival_and_its_gaps_to_when_they_happen(clock):
     book = Ledger()
-    meter = Meter(book, Metrics([]).of("chat"), "chat", arrived_at=10.5)
+    meter = Meter(book, Metrics(int).of("chat"), "chat", arrived_at=10.5)
     meter.start(prompt_tokens=40, max_tokens=9)
     assert book.in_flight() == [InFlight("chat", 10.5, None, RequestShape(40, 0, 9))]
     meter.prompt(40, cached=16)
@@ -47,7 +47,7 @@ def test_a_request_belongs_to_its_arrival_and_its_gaps_to_when_they_happen(clock
 
 def test_a_client_that_gives_up_leaves_the_time_it_waited(clock):
     book = Ledger()
-    meter = Meter(book, Metrics([]).of("chat"), "chat", arrived_at=1.0)
+    meter = Meter(book, Metrics(int).of("chat"), "chat", arrived_at=1.0)
     meter.start(1, 1)
     clock.now = 31.0
     meter.close("hung_up")
@@ -56,7 +56,7 @@ def test_a_client_that_gives_up_leaves_the_time_it_waited(clock):
 
 
 def test_memory_is_bounded_when_nobody_collects(clock):
-    book, metrics = Ledger(), Metrics([]).of("chat")
+    book, metrics = Ledger(), Metrics(int).of("chat")
     for second in [*range(5000), *[4999] * 40]:
         Meter(book, metrics, "chat", arrived_at=second).close("completed")
     seconds = book.collect()

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 from enforcers.config import Configuration
 from engine.external.reports import ServerInfo
 from engine.knobs import ClassKnobs, WorkerKnobs
-from engine.reports import FormatProfile, RequestShape, StepSample, WorkerInfo
+from engine.reports import FormatProfile, GatewayReport, InFlight, RequestShape, StepSample, WorkerInfo
 from intent.cluster import Cluster
 from planner import preview
+from planner.assurance.metrics import Metrics, Reports
 from planner.assurance.readings import Reading
 from planner.desired import Desired
 from planner.external.advice import advise
+from planner.external.counsel import Counsel
 from planner.external.export import as_of, launches
 from planner.loop.proposal import propose
 from planner.loop.situation import Situation
@@ -22,6 +24,7 @@ from planner.plan import Change, Plan
 from planner.site import Site
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand
+from tests.support.waiting import eventually
 from tests.support.world import START, intent, site
 
 STEP_S, TOKEN_S = 0.01, 0.002
@@ -88,6 +91,15 @@ def test_in_a_mixed_cluster_a_remedy_changes_only_the_workers_that_have_its_knob
     assert {change.target for change in planned(desired, 5.0).changes} == {"worker/w0", "worker/old"}
 
 
+def test_a_far_slower_external_worker_gets_none_of_a_light_load_in_the_twin():
+    desired = desired_on(outside(embedded=True), "ttft p95 <= 1s")
+    burst = {"chat": Demand(CHAT.shapes, arrivals=(3, 0))}
+    ttfts = (
+        Twin(desired.site, burst, {"old": 100}, {}).run(desired.configuration).outcome.classes["chat"].latencies["ttft"]
+    )
+    assert max(ttfts) < 100 * 16 * TOKEN_S
+
+
 def test_what_cannot_be_seen_from_outside_is_warned_of():
     desired = desired_on(outside(), "quality_loss <= 2%")
     assert "quality_loss cannot be seen from outside" in next(preview.warnings(desired, desired.intents))
@@ -123,6 +135,23 @@ def test_more_slots_are_advised_where_they_are_the_limit_and_what_is_assumed_is_
     rates = [clients / (STEP_S + clients * TOKEN_S) for clients in (2, 8)]
     assert [each["tokens a second"] for each in (advice.present, advice.predicted)] == pytest.approx(rates, rel=0.1)
     assert "taken to run with --max-running-requests 2 now" in advice.text
+
+
+def test_advice_waits_for_the_planner_outlasts_its_load_and_ends_with_the_restart():
+    counsel, metrics = Counsel(), Metrics(0)
+    desired = desired_on(outside(max_running=1), "ttft p95 <= 1s")
+
+    def live(seconds, desired, clients=8, planning=False):
+        for _ in range(seconds):
+            waiting = [InFlight("default", 0, None, RequestShape(4, 0, 200))] * clients
+            metrics.add(metrics.now + 1, Reports(GatewayReport(metrics.now + 1, [], waiting, [])))
+            counsel.review(desired, metrics, planning)
+            eventually(lambda: not counsel.busy)
+        return [each.flags for each in counsel.advice]
+
+    assert live(30, desired, planning=True) == []
+    assert live(21, desired) == live(60, desired, clients=0) == [["--parallel", "4", "--kv-unified"]]
+    assert live(1, desired_on(outside(max_running=4), "ttft p95 <= 1s")) == []
 
 
 def test_no_restart_is_advised_for_a_load_that_is_served_well():
