@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import time
 from collections.abc import Callable
 from itertools import count
 from pathlib import Path
@@ -16,7 +17,8 @@ from engine.external.server import Fault, Server, Settings
 
 CHECK_S = 1.0
 FAILED_CHECKS = 2  # in a row, take it out
-_SETTINGS_EVERY = 30  # checks; it may have been restarted with other flags between two
+RETIME_S = 30.0  # and twice as long each time
+_SETTINGS_EVERY = 5  # checks; it may have been restarted with other flags between two
 _SCRAPE_S, _RESCRAPE_S = 2.0, 30.0
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,7 @@ class Monitor:
         self.shows_metrics: bool | None = None
         self._server, self._changed, self._sent = server, changed, sent
         self._counters = (0.0, 0.0)
+        self._retime_s, self._retime_at = RETIME_S, 0.0
         self._kept = Path(server.address.control).with_suffix(".timed")  # so that a crash costs no new probe
         with contextlib.suppress(OSError, msgspec.DecodeError):
             url, settings, findings = msgspec.json.decode(self._kept.read_bytes(), type=tuple[str, Settings, Findings])
@@ -63,7 +66,8 @@ class Monitor:
         failures = 0
         for number in count():
             try:
-                await (self._meet() if self.fault or not number % _SETTINGS_EVERY else self._server.check_health())
+                doubtful = self.fault or failures or not number % _SETTINGS_EVERY
+                await (self._meet() if doubtful else self._server.check_health())
                 failures = 0
             except Exception as error:  # whatever it answers, it is asked again
                 failures += 1
@@ -75,20 +79,28 @@ class Monitor:
             await asyncio.sleep(CHECK_S)
 
     async def _meet(self) -> None:
-        """While it is measured, requests wait for it or go elsewhere."""
+        """Requests wait for a new server to be measured, or go elsewhere. One that was too busy is tried when quiet."""
         settings = await self._server.settings()
         await self._server.check_health()
-        new = settings != self.settings or (self.fault and not self.findings.steps)
-        self.settings, self.fault, self.measuring = settings, None, bool(new)
+        new = settings != self.settings or bool(self.fault and not self.findings.steps)
+        self.settings, self.fault, self.measuring = settings, None, new
+        quiet = not (self._sent() or self.strangers) and time.monotonic() >= self._retime_at
         try:
-            if new:
-                seats = settings.max_running or self._server.address.max_running or self._server.kind.max_running
-                self.findings = await probe(self._server, self.model, seats, settings.context_tokens)
-                with contextlib.suppress(OSError):
-                    self._kept.write_bytes(msgspec.json.encode((self._server.url, settings, self.findings)))
+            if new or (quiet and not self.findings.complete):
+                await self._measure(new)
         finally:
             self.measuring = False
             self._changed()
+
+    async def _measure(self, new: bool) -> None:
+        server, settings = self._server, self.settings
+        seats = settings.max_running or server.address.max_running or server.kind.max_running
+        found = await probe(server, self.model, seats, settings.context_tokens)
+        self.findings = found if new or found.complete else self.findings
+        self._retime_s = RETIME_S if new else 2 * self._retime_s
+        self._retime_at = time.monotonic() + self._retime_s
+        with contextlib.suppress(OSError):
+            self._kept.write_bytes(msgspec.json.encode((server.url, settings, self.findings)))
 
     async def _scrape(self) -> None:
         await self.looked.wait()

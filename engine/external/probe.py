@@ -27,6 +27,7 @@ _TEXT = "the of and to in that it for on with as at by from this but not are hav
 @dataclass
 class Findings:
     steps: list[StepSample] = field(default_factory=list)
+    complete: bool = False
     takes_priority: bool = False
     counts_cached: bool = False
     reuses_prefixes: bool = False
@@ -55,6 +56,7 @@ async def probe(server: Server, model: str, seats: int, context_tokens: int | No
                     break
             for batch in sorted({min(batch, seats) for batch in _BATCHES} - {1}):
                 await _decode(server, model, found, batch)
+            found.complete = True
     return found
 
 

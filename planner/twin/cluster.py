@@ -134,8 +134,8 @@ class VirtualCluster:
             if sequence.prefill_only:
                 request = self.open[sequence.id]
                 request.sent_at = self.now
-                tokens = max(request.shape.prompt_tokens - request.shape.cached_tokens, 1)
-                self.wire.send(sequence.id, request.traffic_class, tokens * worker.kv_bytes)
+                uncached = max(request.shape.prompt_tokens - request.shape.cached_tokens, 1)
+                self.wire.send(sequence.id, request.traffic_class, uncached * worker.kv_bytes)
             else:
                 finished.append(self.open.pop(sequence.id))
         return finished

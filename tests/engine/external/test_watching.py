@@ -3,6 +3,7 @@ import hashlib
 import json
 
 import pytest
+from aiohttp import web
 
 from engine.checkpoint import fetch
 from engine.external.reports import ServerLoad
@@ -30,6 +31,25 @@ async def test_a_server_that_is_down_at_the_start_is_measured_and_used_once_it_i
     info = (await rig.report()).info
     assert (info.server.fault, info.server.measured, info.context_tokens) == (None, True, 4096)
     assert [(await rig.post()).status, (await rig.http.get("/health")).status] == [200, 200]
+
+
+async def test_a_restart_with_other_flags_is_noticed_without_a_failed_check(stand_in, start):
+    server = await stand_in("llama.cpp", slots=1)
+    rig = await start(server)
+    server.slots = 3
+    await until(lambda: len(rig.workers[0].slots) == 3)
+    assert (await rig.report()).info.server.max_running == 3
+
+
+async def test_a_server_that_could_not_be_timed_serves_and_is_timed_later(stand_in, start, monkeypatch):
+    monkeypatch.setattr("engine.external.monitor.RETIME_S", 0)
+    server = await stand_in()
+    server.script = lambda body: web.Response(status=429) if body.get("ignore_eos") else [text("a", "stop"), DONE]
+    rig = await start(server)
+    assert ((await rig.post()).status, (await rig.info()).server.measured) == (200, False)
+    server.script = None
+    await until(lambda: rig.workers[0].monitor.findings.complete)
+    assert (await rig.info()).server.measured
 
 
 async def test_an_unhealthy_server_gets_nothing_new_and_finishes_what_it_began(stand_in, start):
