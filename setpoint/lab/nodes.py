@@ -63,7 +63,7 @@ class Node:
                 stdout=log,
                 stderr=log,
                 env={**os.environ, **self._env, "PYTHONUNBUFFERED": "1"},
-                start_new_session=True,
+                process_group=0,  # so that Ctrl-C leaves the order of stopping to us
             )
         deadline = time.monotonic() + START_S
         while _STARTED not in (said := self._log.read_text(errors="replace")):
