@@ -20,6 +20,8 @@ from setpoint.serve import stop_on_signals
 from setpoint.traffic.load import REQUEST_TIMEOUT_S, closed_loop, open_loop
 from setpoint.traffic.prompts import Call
 
+_WORD_TOKENS = range(1000, 2000)  # lower ones may be answered with half a character, on which llama-server fails
+
 
 def main(
     llama_server: Annotated[Path, typer.Option(envvar="LLAMA_SERVER", exists=True, help="The llama-server program.")],
@@ -34,8 +36,8 @@ def main(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
 ) -> None:
     """Flood llama-server with its default flags, then do so through the gateway. Exits with 1 if a goal is missed."""
-    chat = flood.calls(chat_prompt, chat_output)
-    batch = flood.calls(flood.BATCH_PROMPT_TOKENS, batch_output)
+    chat = flood.calls(chat_prompt, chat_output, _WORD_TOKENS)
+    batch = flood.calls(flood.BATCH_PROMPT_TOKENS, batch_output, _WORD_TOKENS)
     port = free_port()
     url, command = f"http://{HOST}:{port}", [llama_server.absolute(), "--model", gguf, "--host", HOST, "--port", port]
     spec = {"model": gguf.stem, "workers": [{"name": "old", "engine": "llama.cpp", "url": url}]}

@@ -61,10 +61,10 @@ def main(
     return 0 if met else REFUSED
 
 
-def calls(prompt_tokens: int, output_tokens: int) -> Iterator[Call]:
+def calls(prompt_tokens: int, output_tokens: int, ids: range = range(FIRST_TOKEN, END_TOKEN)) -> Iterator[Call]:
     """One a second, with nothing in common that a cache could keep."""
     rng = random.Random(f"{prompt_tokens} {output_tokens}")
-    return (Call(at, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=prompt_tokens), output_tokens) for at in count())
+    return (Call(at, rng.choices(ids, k=prompt_tokens), output_tokens) for at in count())
 
 
 async def _measure(

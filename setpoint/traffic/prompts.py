@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from setpoint.traffic.traces import Trace, TraceRequest
 
-FIRST_TOKEN, END_TOKEN = 300, 1000  # in every vocabulary, and above the special ids and single bytes
+FIRST_TOKEN, END_TOKEN = 110, 1000  # in every vocabulary, and above the ids that are usually special
 FITTED_PERCENT = 95  # fitting the very longest request would shrink the usual one to nothing
 
 
