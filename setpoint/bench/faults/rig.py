@@ -23,7 +23,7 @@ from setpoint.advisor import free_port
 from setpoint.bench.faults import sandbox
 from setpoint.bench.faults.llm import FailingModel
 from setpoint.bench.faults.patience import PATIENCE_S, Broken, until, within
-from setpoint.cli.output import Failure
+from setpoint.cli.output import Failure, say
 from setpoint.client import Client
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
@@ -123,6 +123,7 @@ def started(logs: Path | None) -> Iterator[Rig]:
     if cause := unavailable():
         raise Failure(f"this benchmark needs a shaped test network: {cause}")
     enter_user_namespace()
+    say("starting a prefill and a decode worker", stderr=True)
     sandbox.keep_orphans()
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="setpoint-")))

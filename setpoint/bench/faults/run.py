@@ -51,7 +51,6 @@ def main(
         raise InputError(f"there is no fault {quoted(min(unknown))}; use {', '.join(each.name for each in KINDS)}")
     faults = schedule([each for each in KINDS if not kind or each.name in kind], count, seed)
     tallies: defaultdict[str, Tally] = defaultdict(Tally)
-    say("starting a prefill and a decode worker", stderr=True)
     with stop_on_signals(), started(logs) as rig:
         began = time.monotonic()
         rig.client.apply(document(CLASS, objectives=["bandwidth >= 30Mbit/s"]))

@@ -43,7 +43,6 @@ def main(
     as_json: Json = False,
 ) -> None:
     """Keep a real cluster busy, in namespaces of its own. Exits 1 if a process grows, or anything goes wrong."""
-    say("starting a prefill and a decode worker", stderr=True)
     with stop_on_signals(), started(logs) as rig:
         rig.client.apply(document(CLASS, objectives=["ttft p95 <= 5s", "itl p95 <= 1s", "error_rate <= 1%"]))
         with closing(Load(rig.inference_url, seed, clients=1, pause_s=2, churn=_CHURN)) as load:
