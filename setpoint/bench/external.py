@@ -14,6 +14,7 @@ import typer
 from setpoint.bench import flood
 from setpoint.bench.parts import Result, run_parts
 from setpoint.bench.servers import HOST, Server, running, setpoint_server
+from setpoint.cli.options import Json
 from setpoint.client import Client
 from setpoint.machine import free_port
 from setpoint.serve import stop_on_signals
@@ -33,7 +34,7 @@ def main(
     chat_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat answer.")] = 8,
     batch_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a batch answer.")] = 32,
     seconds: Annotated[float, typer.Option(min=20, max=600, help="Of measuring, without Setpoint and with it.")] = 45,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Flood llama-server with its default flags, then do so through the gateway. Exits with 1 if a goal is missed."""
     chat = flood.calls(chat_prompt, chat_output, _COMMON_TOKENS)

@@ -15,6 +15,7 @@ from setpoint.bench import stand_in
 from setpoint.bench.parts import Result, run_parts
 from setpoint.bench.ranks import percentile
 from setpoint.bench.servers import HOST, running, setpoint_server
+from setpoint.cli.options import Json
 from setpoint.cli.output import Failure
 from setpoint.machine import free_port
 from setpoint.serve import stop_on_signals
@@ -27,7 +28,7 @@ _PAUSE_S = 0.005  # so that no process is still busy with the last request
 
 def main(
     streams: Annotated[int, typer.Option(min=1, max=1000, help="Streams at once.")] = 500,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Run `setpoint serve` in front of a worker that computes nothing. Exits with 1 if a goal is missed."""
     port = free_port()

@@ -15,6 +15,7 @@ from setpoint.bench.loop import contenders
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Conditions, Scenario
 from setpoint.bench.ranks import percentile
+from setpoint.cli.options import Json
 from setpoint.cli.output import print_json, say, table
 from setpoint.serve import stop_on_signals
 
@@ -27,7 +28,7 @@ _TOKENS = range(1 << 16)
 def main(
     workers: Annotated[int, typer.Option(min=1, max=64)] = 64,
     intents: Annotated[int, typer.Option(min=2, max=1000)] = 200,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Half of the classes chat and the others flood, on one worker and on many that are as fast as this machine."""
     with stop_on_signals():

@@ -8,13 +8,7 @@ import msgspec
 from engine import wire
 from engine.messages import Abort, Command, Logprob, Output, Submit
 from engine.reports import WorkerInfo
-
-
-async def until(condition, timeout_s=30):
-    async with asyncio.timeout(timeout_s):
-        while not (result := condition()):
-            await asyncio.sleep(0.005)
-    return result
+from tests.support.waiting import until
 
 
 class ScriptedWorker:

@@ -2,13 +2,11 @@
 
 import time
 from collections.abc import Callable
-from typing import Annotated
-
-import typer
 
 from setpoint.bench.parts import Result, run_parts
 from setpoint.bench.ray.rig import AGENT, WORKER, Rig, two_nodes, wait_for
 from setpoint.bench.ray.traffic import PROMPT_TOKENS, Traffic
+from setpoint.cli.options import Json
 from setpoint.cli.output import Failure
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
@@ -31,7 +29,7 @@ spec: {priority: low}
 """
 
 
-def main(as_json: Annotated[bool, typer.Option("--json", help="Print one JSON document.")] = False) -> None:
+def main(as_json: Json = False) -> None:
     """Kill the control plane, a worker and a node under load. Exits with 1 if a part misses its goal."""
     enter_user_namespace()
     require_ray()
