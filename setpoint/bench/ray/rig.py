@@ -86,6 +86,11 @@ def wait_for(condition: Callable[[], T], what: str, within_s: float = 180) -> T:
     return result
 
 
+def missing_workers() -> list[str]:
+    """Those that the gateway has no connection to."""
+    return list(httpx.get(f"{INFERENCE_URL}/health", trust_env=False, timeout=60).json()["missing_workers"])
+
+
 def _is_healthy() -> bool:
     with suppress(httpx.HTTPError):
         return httpx.get(f"{URL}/health", trust_env=False).is_success

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from setpoint.bench.parts import Result, run_parts
-from setpoint.bench.ray.rig import AGENT, WORKER, Rig, two_nodes, wait_for
+from setpoint.bench.ray.rig import AGENT, WORKER, Rig, missing_workers, two_nodes, wait_for
 from setpoint.bench.ray.traffic import PROMPT_TOKENS, Traffic
 from setpoint.cli.options import Json
 from setpoint.cli.output import Failure
@@ -64,7 +64,7 @@ class Drill:
             run_parts(parts | {"return": self._return, "stop": self._stop}, as_json)
 
     def _link(self) -> Result:
-        state, _ = self._settled(time.monotonic())
+        state = self._settled()
         sent_bit_s = self._rig.sent_bit_s("chat")
         token_bytes = sent_bit_s / 8 * GAP_S / PROMPT_TOKENS
         figures = {"kv_mbit_s": sent_bit_s / 1e6, "bytes_per_prompt_token": round(token_bytes), "chat": state}
@@ -86,9 +86,10 @@ class Drill:
 
     def _worker(self) -> Result:
         (victim,) = self._rig.second.processes(WORKER)
-        return self._kill(victim.kill, lambda: self._decoders() == ["d0"] and "s0" not in self._rig.roles())
+        return self._kill(victim.kill, lambda: "d0" not in missing_workers())
 
     def _node(self) -> Result:
+        wait_for(lambda: list(self._rig.roles()) == ["p0", "d0"], "a spare that stood in for a slow restart to stop")
         return self._kill(self._rig.second.pull_the_plug, lambda: self._decoders() == ["s0"])
 
     def _return(self) -> Result:
@@ -109,17 +110,20 @@ class Drill:
         figures = {"status": status, "processes": len(rig.serving()), "queues": sum(len(t.classes) for t in trees)}
         return Result("no process and no queue is left on either node", not any(figures.values()), figures)
 
-    def _kill(self, kill: Callable[[], None], is_mended: Callable[[], bool]) -> Result:
-        self._settled(time.monotonic())
+    def _kill(self, kill: Callable[[], None], has_decoder: Callable[[], bool]) -> Result:
+        self._settled()
         killed_at = self._traffic.meet(kill, self._is_answering)
-        wait_for(lambda: "d0" not in self._rig.roles() or time.monotonic() > killed_at + 2 * CALM_S, "the loss to show")
-        wait_for(is_mended, "a decoder")
+        wait_for(lambda: "d0" in missing_workers(), "the gateway to miss the decoder")
+        noticed_s = time.monotonic() - killed_at
+        wait_for(has_decoder, "a decoder")
         decoder_s = time.monotonic() - killed_at
-        state, settled_s = self._settled(killed_at)
-        fates = self._traffic.fates(killed_at, "d0")
-        figures = fates._asdict() | {"decoder_back_s": decoder_s, "chat": state, "chat_settled_s": settled_s}
+        state, fates = self._settled(), self._traffic.fates(killed_at, "d0")
+        (series,) = self._rig.client.series(round(time.monotonic() - killed_at), ["chat"])
+        unsettled_s = sum(point.state not in ("met", "infeasible") for point in series.points)
+        figures = fates._asdict() | {"noticed_s": noticed_s, "decoder_back_s": decoder_s}
         goal = "unstarted requests are served elsewhere, the others are told, and chat is met or infeasible"
-        return Result(goal, bool(fates.unstarted_served and fates.started_told and not fates.other_failures), figures)
+        met = bool(fates.unstarted_served and fates.started_told and not fates.other_failures)
+        return Result(goal, met, figures | {"chat_unsettled_s": unsettled_s, "chat": state})
 
     def _is_answering(self) -> bool:
         """The long request is in the decoder's batch, which it enters once its KV has come."""
@@ -129,8 +133,8 @@ class Drill:
     def _decoders(self) -> list[str]:
         return [name for name, role in self._rig.roles().items() if role == "decode"]
 
-    def _settled(self, since: float) -> tuple[str, float]:
-        """Chat's state once it has been met or infeasible for a while, and the seconds until it became so."""
+    def _settled(self) -> str:
+        """Chat's state once it has been met or infeasible for a while."""
         states: list[str] = []
 
         def has_settled() -> bool:
@@ -139,4 +143,4 @@ class Drill:
             return states[-CALM_S:] in (["met"] * CALM_S, ["infeasible"] * CALM_S)
 
         wait_for(has_settled, "chat to be met or infeasible")
-        return states[-1], max(time.monotonic() - CALM_S - since, 0)
+        return states[-1]

@@ -22,6 +22,7 @@ class Fates(NamedTuple):
     started_told: int  # had a token, and ended with an error that names the worker
     later_served: int
     other_failures: list[str]
+    longest_ttft_s: float
 
 
 class Traffic:
@@ -83,6 +84,7 @@ class Traffic:
             len(told),
             sum(each.ok for each in met if each.started >= killed_at),
             [each.error for each in met if each.error and each not in told],
+            max((each.ttft_s or 0 for each in unstarted), default=0),
         )
 
     async def _keep_sending(self) -> None:

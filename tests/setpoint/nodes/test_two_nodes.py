@@ -4,7 +4,7 @@ import os
 
 import httpx
 
-from setpoint.bench.ray.rig import AGENT, INFERENCE_URL, WORKER, two_nodes
+from setpoint.bench.ray.rig import AGENT, INFERENCE_URL, WORKER, missing_workers, two_nodes
 from tests.support.lab import open_lab
 from tests.support.server import document
 from tests.support.waiting import eventually
@@ -36,9 +36,9 @@ def story(rig, spec):
     rig.control_plane.kill()
     rig.control_plane.wait()
     decoder.parent().kill()
-    eventually(missing)
+    eventually(missing_workers)
     assert answer() == text
-    eventually(lambda: not missing())
+    eventually(lambda: not missing_workers())
     (successor,) = rig.second.processes(WORKER)
     assert successor != decoder
 
@@ -60,7 +60,3 @@ def answer():
     headers = {"X-Setpoint-Class": "chat"}
     reply = httpx.post(f"{INFERENCE_URL}/v1/completions", json=body, headers=headers, trust_env=False, timeout=120)
     return reply.raise_for_status().json()["choices"][0]["text"]
-
-
-def missing():
-    return httpx.get(f"{INFERENCE_URL}/health", trust_env=False, timeout=60).json()["missing_workers"]
