@@ -109,6 +109,7 @@ async def _drive(app: Console, rows: int, count: int) -> dict[str, Any]:
             for key in leading:
                 _press(app, key)
                 await asyncio.sleep(0.5)
+                await _drawn(app, lambda: True)
             keys = islice(cycle(timed), count)
             taken = [await _timed(app, key, pauses.uniform(0, 2 * MEAN_PAUSE_S)) for key in keys]
             ranks = {"p50_s": 50, "p95_s": 95, "max_s": 100}
@@ -124,10 +125,15 @@ async def _timed(app: Console, key: str, pause_s: float) -> float:
         cursor = main.view.table.selected if key in "jk" else None
         return main.view, cursor, main.view.query_words, main.sentence.value, main.palette.value
 
+    def is_cornered() -> bool:
+        """The rows are sorted anew every second, which may carry the cursor to an end."""
+        rows = main.view.table
+        return rows.cursor_row == (0 if key == "k" else rows.row_count - 1)
+
     await asyncio.sleep(pause_s)
     before = state()
     _press(app, key)
-    await _drawn(app, lambda: state() != before)
+    await _drawn(app, lambda: state() != before or (key in "jk" and is_cornered()))
     return time.monotonic() - due
 
 

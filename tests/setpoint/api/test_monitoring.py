@@ -33,11 +33,12 @@ def promtool(*words, stdin=None):
 def expositions(plain_server, admin):
     """Of both ports of a real server, and of a control plane and a gateway that have every kind of sample."""
     admin.apply(document("chat"))
-    worker, link, store = busy_worker(), busy_link(), SimpleNamespace(plans=admin.plans)
+    worker, link = busy_worker(), busy_link()
+    store = SimpleNamespace(plans=admin.plans, database=SimpleNamespace(fault=None))
     plane = SimpleNamespace(
         healthy=True, status=admin.status, store=store, workers=lambda: [worker], links=lambda: [link]
     )
-    registry, gateway = CollectorRegistry(), Metrics([])
+    registry, gateway = CollectorRegistry(), Metrics(int)
     registry.register(ControlMetrics(plane))
     gateway.of("chat")
     served = [plain_server.http.get(f"{url}/metrics").text for url in (plain_server.url, plain_server.inference_url)]
