@@ -59,6 +59,8 @@ def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
             elif objective.metric == "quality_loss" and objective.value > budgets[strictest]:
                 allowed = show("quality_loss", budgets[strictest])
                 yield f"{intent.name}: class {strictest} shares the weights and blocks its quality budget at {allowed}"
+            if objective.metric == "quality_loss" and site.embedded and site.cluster.external:
+                yield f"{intent.name}: quality_loss is held and judged only on the embedded workers"
 
 
 def notes(site: Site) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from enforcers.config import Settings
 from intent.units import show
+from planner.external.seats import with_seats_free
 from planner.loop import critic
 from planner.loop.remedies import REMEDIES, Remedy
 from planner.loop.scoring import SAME, Score, Scorer, best
@@ -11,6 +12,7 @@ from planner.loop.situation import Goal, Situation
 from planner.tuning import combined
 
 MOST_REMEDIES = 3
+_FEWER = "batch_smaller"
 _WALKED = 4  # a ladder with more rungs is bisected
 
 
@@ -94,7 +96,11 @@ def alone(score: Scorer, hurt: Sequence[Goal], among: Collection[str] = REMEDIES
             break
         used.append(next(name for name, result in tuned.items() if result is chosen))
         current = chosen
-    return loosened(score, hurt, current, used[:-1]), used
+    current = loosened(score, hurt, current, used[:-1])
+    if used and score.situation.site.cluster.external and _FEWER not in used:
+        freed = with_seats_free(score, current, rungs(score.situation, REMEDIES[_FEWER], hurt, current.tuning))
+        return freed, used + [_FEWER] * (freed is not current)
+    return current, used
 
 
 def loosened(score: Scorer, hurt: Sequence[Goal], current: Score, remedies: Iterable[str]) -> Score:

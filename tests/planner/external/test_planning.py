@@ -79,6 +79,13 @@ def test_the_planner_holds_chat_with_the_gateways_knobs_alone_and_keeps_batch_go
     assert after.tokens_per_s > 0.7 * before.tokens_per_s
 
 
+def test_seats_are_kept_free_where_slices_alone_would_only_just_do():
+    plan = planned(desired_on(outside(), "ttft p95 <= 1s"), 5.0)
+    assert plan.remedies == ["chunks_shorter", "batch_smaller"]
+    assert [change.after for change in plan.changes if change.knob == "classes.default.max_running"] == [2]
+    assert plan.predicted["chat ttft p95"] < 0.5
+
+
 def test_in_a_mixed_cluster_a_remedy_changes_only_the_workers_that_have_its_knob():
     desired = desired_on(outside(embedded=True), "ttft p95 <= 1s", "memory <= 1GB")
     everywhere = {"weights": "int8", "token_budget": 64, "classes.chat.kv_reserved_bytes": 5, "classes.chat.floor": 0.5}
