@@ -60,8 +60,9 @@ class OnRay:
         try:
             self._notice(wire.call(self._control, "survey", tuple[list[Node], set[str]], _ANSWER_S)[0])
             asked = orders(self._cluster, self._nodes)
-            answer = tuple[Whereabouts, list[str]]
-            whereabouts, news = wire.call(self._control, "keep", answer, _ANSWER_S, orders=asked, wanted=wanted)
+            whereabouts, news = wire.call(
+                self._control, "keep", tuple[Whereabouts, list[str]], _ANSWER_S, orders=asked, wanted=wanted
+            )
         except wire.CallError:  # it is restarted like any other process, and that is told
             return Whereabouts(set(wanted))
         for each in news:

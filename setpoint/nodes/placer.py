@@ -28,7 +28,7 @@ from setpoint.runtime import Whereabouts
 STEP_S = 0.5
 CONNECT_S = 20  # left to itself, Ray tries for many minutes
 _NEWS_KEPT = 256
-log = logging.getLogger(__name__)
+_Asked = tuple[dict[str, Order] | None, list[str]]  # the orders, and the targets that are wanted
 
 
 class Placer:
@@ -36,8 +36,9 @@ class Placer:
 
     def __init__(self, placing: Placing) -> None:
         self._placing = placing
-        self._asked: tuple[dict[str, Order] | None, list[str]] = None, []
-        self._seen, self._targets, self._news = (self._asked, Whereabouts()), placing.targets, list[str]()
+        self._asked: _Asked = None, []
+        self._seen: tuple[_Asked, Whereabouts] = self._asked, Whereabouts()
+        self._targets, self._news = placing.targets, list[str]()
 
     def survey(self) -> tuple[list[Node], set[str]]:
         return self._placing.nodes, self._targets

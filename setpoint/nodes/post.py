@@ -43,7 +43,7 @@ class Post:
     """Its constructor never raises: Ray would give the actor up, and with it the reason."""
 
     def __init__(self, order: Order, papers: Papers, digest: str) -> None:
-        self._digest, self._node = digest, str(ray.util.get_node_ip_address())
+        self._digest, self._node = digest, str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
         self._state = default_state_dir().with_name("setpoint-nodes") / f"{papers.cluster_id}-{self._node}"
         self._news: deque[str] = deque(maxlen=_NEWS_KEPT)
         self._held: list[socket.socket] = []
