@@ -165,7 +165,7 @@ class Controller:
 
     def roll_back(self, plan: Plan | None = None) -> Plan:
         """By default the planner's latest that still stands. The planner then holds still."""
-        own = (each for each in reversed(self._records.plans(PLANS_SEARCHED)) if each.proposed_by != "stated")
+        own = reversed(self._records.chosen_plans(PLANS_SEARCHED))
         plan = plan or next((each for each in own if each.stands), None)
         if plan is None:
             raise Refusal("the planner has made no plan that could be rolled back")
@@ -251,7 +251,7 @@ class Controller:
 
         def situation() -> Situation:
             steps = recent_steps(metrics, desired.configuration, self.assurance.changed_at)
-            history = self._records.plans(PLANS_RECALLED)[::-1]
+            history = self._records.chosen_plans(PLANS_RECALLED)[::-1]
             return Situation(desired.intents, readings, desired.stated, desired.tuning, twin, steps, history)
 
         if plan := self._upkeep.plan(now, situation, self._site, self._clock.now()):

@@ -1,10 +1,12 @@
 """Intents, plans, events and the planner's settings, in the database."""
 
 import logging
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Container, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
+from sqlalchemy import ColumnElement
 from sqlmodel import col, delete, func, select
 
 from intent.schema import Intent
@@ -15,6 +17,7 @@ from setpoint.database.database import Database
 from setpoint.database.tables import EventRow, IntentRow, PlannerRow, PlanRow
 
 LARGEST_ID = 2**53 - 1  # exact in every reader of JSON
+MOST_CHOSEN = 1000
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +31,9 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.database = Database(path)
+        chosen = select(PlanRow.id).where(func.json_extract(PlanRow.body, "$.proposed_by") != "stated")
+        with self.database.session() as session:  # noted once, since finding them means reading every plan
+            self._chosen = deque(session.exec(chosen.order_by(col(PlanRow.id))), MOST_CHOSEN)
 
     def close(self) -> None:
         self.database.close()
@@ -58,15 +64,26 @@ class Store:
         if plan is None:
             self.database.keep(settings)
             return
-        plan.id = plan.id or self._last_plan_id() + 1
+        if not plan.id:
+            plan.id = self._last_plan_id() + 1
+            if plan.proposed_by != "stated":
+                self._chosen.append(plan.id)
         self.database.keep(settings, PlanRow(id=plan.id, body=plan.model_dump(mode="json", exclude={"id"})))
 
     def plans(self, limit: int, before: int = LARGEST_ID) -> list[Plan]:
         """The latest ones, oldest first."""
-        number, waiting = col(PlanRow.id), self.database.unwritten(PlanRow)
+        return self._plans(limit, col(PlanRow.id) < before, range(before))
+
+    def chosen_plans(self, limit: int) -> list[Plan]:
+        """Likewise of the planner's own, however many changes of intents lie between them."""
+        ids = tuple(self._chosen)[-limit:]
+        return self._plans(limit, col(PlanRow.id).in_(ids), ids)
+
+    def _plans(self, limit: int, wanted: ColumnElement[bool], ids: Container[int]) -> list[Plan]:
+        waiting = self.database.unwritten(PlanRow)
         with self.database.session() as session:
-            written = session.exec(select(PlanRow).where(number < before).order_by(number.desc()).limit(limit))
-            rows = {row.id: row for row in (*written, *waiting) if row.id < before}
+            written = session.exec(select(PlanRow).where(wanted).order_by(col(PlanRow.id).desc()).limit(limit))
+            rows = {row.id: row for row in (*written, *waiting) if row.id in ids}
         return [Plan.model_validate({**rows[each].body, "id": each}) for each in sorted(rows)[-limit:]]
 
     def plan(self, plan_id: int) -> Plan | None:

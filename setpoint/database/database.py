@@ -25,6 +25,7 @@ from setpoint.database.tables import KEPT, RecordRow
 MAX_UNWRITTEN = 5000  # rows of each table; past it, the oldest are dropped
 ROOM_BYTES = 256 * 2**10  # free space without which no change is begun
 _IDLE_JOURNAL_BYTES = 8 * 2**20
+_CACHE_KIB = 128  # of each connection. The kernel caches the file too, and a larger one would fill for hours
 
 Row = TypeVar("Row", bound=RecordRow)
 log = logging.getLogger(__name__)
@@ -132,4 +133,5 @@ class Database:
         connection.execute("PRAGMA journal_mode = WAL")
         connection.execute("PRAGMA synchronous = FULL")  # an acknowledged intent survives a power cut
         connection.execute(f"PRAGMA journal_size_limit = {_IDLE_JOURNAL_BYTES}")
+        connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")
         return connection
