@@ -79,25 +79,31 @@ class Monitor:
             await asyncio.sleep(CHECK_S)
 
     async def _meet(self) -> None:
-        """Requests wait for a new server to be measured, or go elsewhere. One that was too busy is tried when quiet."""
+        """Requests wait for a new server to be measured, or go elsewhere. One that was too busy is tried when quiet.
+
+        One that is back with none of our requests may have been restarted, with flags that its settings do not show.
+        """
         settings = await self._server.settings()
         await self._server.check_health()
-        new = settings != self.settings or bool(self.fault and not self.findings.steps)
-        self.settings, self.fault, self.measuring = settings, None, new
+        new = settings.base != self.settings.base or bool(self.fault and not self.findings.steps)
+        back = bool(self.fault) and self.looked.is_set() and not self._sent()
+        self.settings, self.fault, self.measuring = settings, None, new or back
         quiet = not (self._sent() or self.strangers) and time.monotonic() >= self._retime_at
         try:
-            if new or (quiet and not self.findings.complete):
-                await self._measure(new)
+            if new or back:
+                await self._measure(anew=True, known=None if new else self.findings)
+            elif quiet and not self.findings.complete:
+                await self._measure(anew=False)
         finally:
             self.measuring = False
             self._changed()
 
-    async def _measure(self, new: bool) -> None:
+    async def _measure(self, anew: bool, known: Findings | None = None) -> None:
         server, settings = self._server, self.settings
         seats = settings.max_running or server.address.max_running or server.kind.max_running
-        found = await probe(server, self.model, seats, settings.context_tokens)
-        self.findings = found if new or found.complete else self.findings
-        self._retime_s = RETIME_S if new else 2 * self._retime_s
+        found = await probe(server, self.model, seats, settings.context_tokens, known)
+        self.findings = found if anew or found.complete else self.findings
+        self._retime_s = RETIME_S if anew else 2 * self._retime_s
         self._retime_at = time.monotonic() + self._retime_s
         with contextlib.suppress(OSError):
             self._kept.write_bytes(msgspec.json.encode((server.url, settings, self.findings)))

@@ -33,6 +33,10 @@ class Findings:
     reuses_prefixes: bool = False
     restores_prefixes: bool = False  # of llama.cpp: also once their slot has served another request
 
+    @property
+    def features(self) -> tuple[bool, ...]:
+        return self.takes_priority, self.counts_cached, self.reuses_prefixes, self.restores_prefixes
+
 
 class _Timed(NamedTuple):
     ttft_s: float
@@ -44,12 +48,14 @@ class _Refused(Exception):
     pass
 
 
-async def probe(server: Server, model: str, seats: int, context_tokens: int | None) -> Findings:
-    """Whatever it has found when its time is up, or the server fails."""
+async def probe(server: Server, model: str, seats: int, context_tokens: int | None, known: Findings | None) -> Findings:
+    """Whatever it has found when its time is up, or the server fails. `known` stands unless its features differ."""
     found = Findings()
     with contextlib.suppress(TimeoutError, aiohttp.ClientError, _Refused):
         async with asyncio.timeout(BUDGET_S):
             await _features(server, model, found, seats)
+            if known and known.features == found.features:
+                return known
             await _decode(server, model, found, 1)
             for words in _PROMPT_WORDS:
                 if 2 * words > (context_tokens or 2**31) or await _prefill(server, model, found, words) > _LONG_STEP_S:
@@ -57,7 +63,7 @@ async def probe(server: Server, model: str, seats: int, context_tokens: int | No
             for batch in sorted({min(batch, seats) for batch in _BATCHES} - {1}):
                 await _decode(server, model, found, batch)
             found.complete = True
-    return found
+    return known if known and not found.steps else found
 
 
 async def _features(server: Server, model: str, found: Findings, seats: int) -> None:

@@ -1,6 +1,6 @@
 """Calls to one external server, and what it says of itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -41,6 +41,11 @@ class Settings:
     max_running: int | None = None
     token_budget: int | None = None
     priority_sign: int | None = None  # 0 if it does not schedule by priority
+
+    @property
+    def base(self) -> "Settings":
+        """Without the adapters, which come and go while it runs."""
+        return replace(self, models=self.models[:1])
 
 
 class Answer(NamedTuple):

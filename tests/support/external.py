@@ -47,6 +47,7 @@ class StandIn:
     def __init__(self, engine="vllm", key=None, slots=4, metrics=False, **server_info):
         self.engine, self.key, self.slots, self.server_info = engine, key, slots, server_info
         self.script, self.healthy, self.metrics, self.refuses_priority = None, True, metrics, False
+        self.models = ["served", "adapter"]
         self.bodies, self.headers, self.open, self.hang_ups = [], [], 0, 0
         self._holder = self._bound(0)  # so that nobody else takes the port while it is down
         self.port = self._holder.getsockname()[1]
@@ -86,7 +87,7 @@ class StandIn:
             return web.json_response({"error": "Unauthorized"}, status=401)
         if request.path == "/metrics" and self.metrics:
             return web.Response(text=METRICS[self.engine])
-        pages = {"/v1/models": {"data": [{"id": name, "max_model_len": 4096} for name in ("served", "adapter")]}}
+        pages = {"/v1/models": {"data": [{"id": name, "max_model_len": 4096} for name in self.models]}}
         if self.engine == "sglang":
             pages["/server_info"] = {
                 "enable_priority_scheduling": False,
@@ -102,7 +103,7 @@ class StandIn:
         body = await request.json()
         self.bodies.append(body)
         self.headers.append(request.headers)
-        if body["model"] not in ("served", "adapter") or (self.refuses_priority and body.get("priority")):
+        if body["model"] not in self.models or (self.refuses_priority and body.get("priority")):
             return web.json_response({"error": {"message": "no"}}, status=400)
         script = self.script(body) if callable(self.script) else self.script or self._answer(body)
         if isinstance(script, web.Response):

@@ -41,6 +41,42 @@ async def test_a_restart_with_other_flags_is_noticed_without_a_failed_check(stan
     assert (await rig.report()).info.server.max_running == 3
 
 
+async def restart(rig, server, **changes):
+    await server.stop()
+    await until(lambda: rig.workers[0].monitor.fault)
+    vars(server).update(changes)
+    await server.start()
+    await until(lambda: rig.gateway.pool.ready)
+
+
+async def test_priorities_follow_a_restart_of_a_server_that_does_not_show_its_flags(stand_in, start):
+    server = await stand_in()
+    rig = await start(server)
+    await rig.configure(**CLASSES)
+    for refuses, sent in ((True, None), (False, -20)):
+        await restart(rig, server, refuses_priority=refuses)
+        assert ((await rig.post("chat")).status, server.bodies[-1].get("priority")) == (200, sent)
+
+
+@pytest.mark.parametrize("script", [None, lambda body: web.Response(status=429)])
+async def test_a_server_that_comes_back_unchanged_or_too_busy_to_tell_keeps_its_times(stand_in, start, script):
+    server = await stand_in()
+    rig = await start(server)
+    before = await rig.info()
+    await restart(rig, server, script=script)
+    after = await rig.info()
+    assert (after.profiles, after.server) == (before.profiles, before.server)
+
+
+async def test_an_adapter_that_is_loaded_later_is_served_without_a_new_timing(stand_in, start):
+    server = await stand_in()
+    rig = await start(server)
+    server.models.append("later")
+    await until(lambda: "later" in rig.workers[0].monitor.settings.models)
+    await rig.post(model="later")
+    assert [body["model"] for body in server.bodies] == ["later"]
+
+
 async def test_a_server_that_could_not_be_timed_serves_and_is_timed_later(stand_in, start, monkeypatch):
     monkeypatch.setattr("engine.external.monitor.RETIME_S", 0)
     server = await stand_in()
