@@ -99,22 +99,26 @@ class Pool:
         """`embedded` serves it on the embedded workers, if they can. It is tried again only before its first token."""
         self._keyed |= errand.salt is not None and meter.traffic_class != PLANNER_CLASS
         failed: dict[object, ApiError] = {}
-        for _ in range(MOST_TRIES):
-            place = self._choose(errand, meter.traffic_class, embedded is not None, failed)
-            try:
-                if isinstance(place, ExternalWorker):
-                    response = await Relay(place, errand, meter, pacer).serve(request)
-                    if recorder:
-                        recorder.add(errand.tenant, [errand.stand_in(meter.prompt_tokens)], 1, meter)
-                    return response
-                if place is None or embedded is None:
+        relayed = False  # last, and not refused as invalid; `embedded` records its own
+        try:
+            for _ in range(MOST_TRIES):
+                if (place := self._choose(errand, meter.traffic_class, embedded is not None, failed)) is None:
                     break
-                place.remember(errand)
-                return await embedded(pacer)
-            except ApiError as error:
-                if meter.output_tokens or not _worth_another_try(error):
-                    raise
-                failed[place] = error
+                relayed = isinstance(place, ExternalWorker)
+                try:
+                    if isinstance(place, ExternalWorker):
+                        return await Relay(place, errand, meter, pacer).serve(request)
+                    assert embedded
+                    place.remember(errand)
+                    return await embedded(pacer)
+                except ApiError as error:
+                    relayed &= error.fate != "invalid"
+                    if meter.output_tokens or not _worth_another_try(error):
+                        raise
+                    failed[place] = error
+        finally:
+            if recorder and relayed:
+                recorder.add(errand.tenant, [errand.stand_in(meter.prompt_tokens)], 1, meter)
         out = ", ".join(worker.name for worker in self.workers if worker.monitor.fault)
         raise next(reversed(failed.values()), None) or unavailable(
             f"no worker that can serve this request is up; out: {out}", "no_worker"

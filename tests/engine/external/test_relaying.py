@@ -5,6 +5,7 @@ import openai
 import pytest
 from aiohttp import web
 
+from engine.gateway.recorder import Recorder
 from tests.support.external import BREAK, DONE, event, text
 from tests.support.waiting import until
 
@@ -169,6 +170,21 @@ async def test_after_its_first_token_a_request_is_never_sent_again(stand_in, sta
     assert (response.status, json.loads(answer)["error"]["code"]) == (200 if stream else 503, "worker_lost")
     assert sum(len(server.bodies) for server in servers) == 1
     assert rig.totals()["failed"] == 1
+
+
+async def test_a_trace_has_one_row_for_each_valid_request_however_it_ends(stand_in, start, tmp_path):
+    server, path = await stand_in(), tmp_path / "trace.jsonl"
+    rig = await start(server)
+    rig.gateway.recorder = Recorder(path, b"secret")
+    server.script = [text("a"), asyncio.Event()]
+    (await rig.post(prompt=[7], stream=True)).close()
+    await until(lambda: server.hang_ups)
+    for tokens, script in enumerate([[BREAK], lambda body: web.Response(status=400), None], 2):
+        server.script = script
+        await rig.post(prompt=[7] * tokens)
+    await until(lambda: '"input_length":4' in path.read_text())
+    rows = map(json.loads, path.read_text().splitlines())
+    assert [(row["input_length"], row["output_length"]) for row in rows] == [(1, 1), (2, 0), (4, 3)]
 
 
 async def test_a_cap_on_throughput_holds_an_external_stream_back_and_loses_nothing(stand_in, start):
