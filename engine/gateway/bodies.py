@@ -138,29 +138,28 @@ class ChatBody(Body, kw_only=True):
 UNSUPPORTED = ("logit_bias", "suffix", "echo")  # by embedded workers; an external one may take them
 B = TypeVar("B")
 
-_TOO_DEEP = f"the body's JSON is nested more than {limits.JSON_DEPTH} deep"
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 
 
-def read_body(data: bytes, kind: type[B]) -> B:
+def read_body(data: bytes, kind: type[B], name: str = "the body") -> B:
     """Raises an ApiError that names the cause."""
-    brackets = _brackets(data)
+    brackets, too_deep = _brackets(data), f"{name}'s JSON is nested more than {limits.JSON_DEPTH} deep"
     if brackets.count(b"[") > limits.JSON_CONTAINERS:
-        raise invalid(f"the body has more than {limits.JSON_CONTAINERS} JSON arrays and objects")
+        raise invalid(f"{name} has more than {limits.JSON_CONTAINERS} JSON arrays and objects")
     try:
         body = msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
         field = re.search(r"`\$\.(\w+)|required field `(\w+)`$", str(error))
         raise invalid(str(error), field[1] or field[2] if field else None) from None
     except msgspec.DecodeError as error:
-        raise invalid(f"the body is not valid JSON: {_why_malformed(data, str(error))}") from None
+        raise invalid(f"{name} is not valid JSON: {_why_malformed(data, str(error))}") from None
     except UnicodeDecodeError:
-        raise invalid("the body is not valid UTF-8") from None
+        raise invalid(f"{name} is not valid UTF-8") from None
     except RecursionError:
-        raise invalid(_TOO_DEEP) from None
+        raise invalid(too_deep) from None
     if _too_deep(brackets):
-        raise invalid(_TOO_DEEP)
+        raise invalid(too_deep)
     return body
 
 

@@ -10,8 +10,8 @@ import jinja2.meta
 import msgspec
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from engine.gateway.bodies import ChatBody, Message, ToolCall
-from engine.gateway.errors import invalid
+from engine.gateway.bodies import ChatBody, Message, ToolCall, read_body
+from engine.gateway.errors import ApiError, invalid
 from engine.gateway.toolcalls import CLOSE, OPEN
 
 Turn = dict[str, Any]
@@ -83,9 +83,9 @@ def _call(call: ToolCall) -> dict[str, Any]:
     arguments = call.function.arguments
     if isinstance(arguments, str):
         try:
-            arguments = msgspec.json.decode(arguments or "{}", type=dict[str, Any])
-        except msgspec.DecodeError:
-            raise invalid("the arguments of a tool call must be a JSON object", "messages") from None
+            arguments = read_body((arguments or "{}").encode(), dict[str, Any], "their text")
+        except ApiError as error:
+            raise invalid(f"the arguments of a tool call must be a JSON object ({error})", "messages") from None
     return {"id": call.id, "type": "function", "function": {"name": call.function.name, "arguments": arguments}}
 
 

@@ -18,6 +18,10 @@ def nested(depth):
     return b'{"prompt": "[{\\\\\\"[", "x": ' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
 
 
+def called_with(arguments):
+    return {"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]}]}
+
+
 COMPLETIONS = [
     (b"", "not valid JSON"),
     (b'{"prompt": "a"', "not valid JSON"),
@@ -64,7 +68,9 @@ CHATS = [
     ({"messages": [{"role": "king", "content": "a"}]}, "$.messages[0].role"),
     ({"messages": [{"role": "user"}]}, "needs content"),
     ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image_url"),
-    ({"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": "{"}}]}]}, "object"),
+    (called_with("{"), "object"),
+    (called_with('{"a":' * 700 + "1" + "}" * 700), "nested more than 64 deep"),
+    (called_with('{"a":' + "[" * 50_000 + "]" * 50_000 + "}"), "nested more than 64 deep"),
     ({"messages": USER, "top_logprobs": 2}, "needs logprobs"),
     ({"messages": USER, "tool_choice": "required"}, "no tools"),
     ({"messages": USER, "tool_choice": TOOL}, "not in tools"),
