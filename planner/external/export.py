@@ -1,6 +1,5 @@
 """A worker's knobs as the launch flags of another engine, and what of them no flag can say."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 
@@ -99,8 +98,8 @@ def _host_tier(size_bytes: int, engine: str) -> list[str]:
 
 
 def _drafts(tokens: int, engine: str) -> list[str]:
-    if engine == "vllm":
-        return ["--speculative-config", json.dumps({"method": "ngram", "num_speculative_tokens": tokens})]
+    if engine == "vllm":  # JSON would need quotes, which `$(setpoint export …)` does not remove
+        return ["--speculative-config.method", "ngram", "--speculative-config.num_speculative_tokens", str(tokens)]
     if engine == "sglang":
         return ["--speculative-algorithm", "NGRAM", "--speculative-num-draft-tokens", str(tokens + 1)]
     return ["--spec-type", "ngram-simple", "--spec-draft-n-max", str(tokens)]

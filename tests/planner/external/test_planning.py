@@ -190,6 +190,14 @@ def test_knobs_become_each_engines_flags_and_the_rest_is_said(engine, flags):
     assert launch.notes[-1].endswith("batch chunk 96, chat priority 60")
 
 
+@pytest.mark.parametrize("engine", ["vllm", "sglang", "llama.cpp"])
+def test_no_flag_needs_quotes_which_a_command_substitution_would_pass_on(engine):
+    knobs = WorkerKnobs(kv_format="int8", host_tier_bytes=2**30, speculation=3)
+    (launch,) = launches(site(), Configuration(workers={"w0": knobs}), engine, ())
+    assert shlex.join(launch.flags).split() == launch.flags
+    assert "ngram" in " ".join(launch.flags).lower()
+
+
 def test_an_earlier_plan_is_exported_without_what_came_after_it():
     def plan(number, *changes):
         changes = [Change(target="worker/w0", knob=knob, before=old, after=new) for knob, old, new in changes]
