@@ -22,9 +22,8 @@ _ANSWER_S = 1.0
 
 def require_ray() -> None:
     if missing := [name for name in ("ray", "cryptography") if importlib.util.find_spec(name) is None]:
-        raise InputError(
-            f"`runtime: ray` needs {' and '.join(missing)}; run `pip install 'setpoint[ray]'` on each node"
-        )
+        way_out = "on each node, run `pip install '.[ray]'` in Setpoint's checkout"
+        raise InputError(f"`runtime: ray` needs {' and '.join(missing)}; {way_out}")
 
 
 class OnRay:

@@ -54,5 +54,5 @@ def test_a_node_that_is_unknown_ambiguous_or_shaped_twice_is_refused(stated, cau
 
 def test_without_ray_the_error_says_how_to_get_it(monkeypatch):
     monkeypatch.setattr(on_ray.importlib.util, "find_spec", lambda name: None if name == "ray" else name)
-    with pytest.raises(InputError, match=r"needs ray; run `pip install 'setpoint\[ray\]'`"):
+    with pytest.raises(InputError, match=r"needs ray; on each node, run `pip install '\.\[ray\]'`"):
         on_ray.require_ray()
