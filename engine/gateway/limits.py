@@ -1,4 +1,4 @@
-"""Every limit of the gateway. docs/inference-api.md has the same table."""
+"""Every limit of the gateway. docs/limits.md has the same table."""
 
 BODY_BYTES = 4 * 2**20
 BODY_WAIT_S = 30
