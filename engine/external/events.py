@@ -8,14 +8,7 @@ import msgspec
 
 MOST_EVENT_BYTES = 16 * 2**20
 Json = dict[str, Any]
-_NAMES = (
-    "role",
-    "id",
-    "type",
-    "finish_reason",
-    "stop_reason",
-    "matched_stop",
-)  # said once, or repeated; never in parts
+_NAMES = ("role", "id", "type", "finish_reason", "stop_reason", "matched_stop")  # said whole, never in parts
 
 
 class Usage(NamedTuple):

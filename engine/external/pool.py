@@ -21,11 +21,10 @@ from engine.gateway.ledger import Meter
 from engine.gateway.prefixes import MOST_INDEXED, PrefixIndex
 from engine.gateway.rates import Pacer
 from engine.gateway.recorder import Recorder
-from engine.gateway.routing import SEQUENCE_TOKENS, Router
+from engine.gateway.routing import ABOUT_EQUAL, SEQUENCE_TOKENS, Router
 from engine.knobs import PLANNER_CLASS, GatewayKnobs
 
 MOST_TRIES = 3
-_ABOUT_EQUAL = 1.1
 Serve = Callable[[Pacer], Awaitable[web.StreamResponse]]
 
 
@@ -141,7 +140,7 @@ class Pool:
         if self._knobs().routing == "prefix":
             waits_s = [self._first_token_s(place, errand) for place in places]
             places = [
-                place for place, own_s in zip(places, waits_s, strict=True) if own_s <= _ABOUT_EQUAL * min(waits_s)
+                place for place, own_s in zip(places, waits_s, strict=True) if own_s <= ABOUT_EQUAL * min(waits_s)
             ]
         return min(places, key=lambda place: place.load)
 

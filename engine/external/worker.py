@@ -16,13 +16,13 @@ from engine.external.turns import Ticket, Turns
 from engine.gateway import limits
 from engine.gateway.errors import ApiError, unavailable
 from engine.gateway.prefixes import MOST_INDEXED, PrefixIndex
+from engine.gateway.workers import FIRST_TOKEN_S
 from engine.knobs import BLOCK_TOKENS, ClassKnobs
 from engine.lease import Lease
 
 SILENCE_S = 10.0  # after which a request ends, if its server is out
 _SHORT_UNITS = 64  # the tokens of a shorter prompt are mostly the template's
 _LEARNING = 0.2
-_FIRST_TOKEN_S = 0.001
 _PLAIN = ClassKnobs()
 
 
@@ -43,9 +43,7 @@ class ExternalWorker:
         self.monitor = Monitor(self.server, self._on_change, lambda: self.turns.seats)
         self.turns = Turns(lambda name: self.lease.value.of(name))
         self.steps, self.prefixes, self.slots = StepWatch(), PrefixIndex(), Slots(0)
-        self.computed = (
-            PrefixIndex()
-        )  # like `prefixes`, but in the server's own tokens, and only of what could be sliced
+        self.computed = PrefixIndex()  # like `prefixes`, in the server's own tokens, of what could be sliced
         self.guests: set[Guest] = set()
         self.counts: Counter[str] = Counter()  # since the last report
         self._cluster_model = cluster_model
@@ -82,7 +80,7 @@ class ExternalWorker:
     @property
     def token_s(self) -> float:
         longest = max(self.monitor.findings.steps, key=lambda step: step.tokens, default=None)
-        return longest.seconds / longest.tokens if longest else _FIRST_TOKEN_S
+        return longest.seconds / longest.tokens if longest else FIRST_TOKEN_S
 
     @property
     def cache_blocks(self) -> int:

@@ -12,9 +12,9 @@ from engine.knobs import BLOCK_TOKENS, GatewayKnobs
 from engine.messages import Submit
 
 SEQUENCE_TOKENS = 32  # a sequence in flight weighs on a newcomer like so much prefill
+ABOUT_EQUAL = 1.1  # times the soonest first token
 _STEP_TOKENS = 512  # a peer answers between steps, and this is a usual full one
 _FETCH_SETUP_S = 0.003
-_ABOUT_EQUAL = 1.1
 _LEAST_PATIENCE_S = 2.0
 
 
@@ -118,7 +118,7 @@ class Router:
                 else:
                     holder.passed_over()
         soonest_s = min(option.seconds for option in options)
-        routes = [route for seconds, route in options if seconds <= _ABOUT_EQUAL * soonest_s]
+        routes = [route for seconds, route in options if seconds <= ABOUT_EQUAL * soonest_s]
         return min(routes, key=lambda route: (bool(route.fetch), route.decoder.load, route.decoder.prefixes.taken))
 
 

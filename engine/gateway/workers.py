@@ -16,7 +16,7 @@ from engine.reports import WorkerInfo
 
 _RECONNECT_S = 0.1
 _NAPS = 20
-_FIRST_TOKEN_S, _FIRST_BYTE_S = 0.001, 1e-9  # guesses, until a prefill and a transfer have been timed
+FIRST_TOKEN_S, _FIRST_BYTE_S = 0.001, 1e-9  # guesses, until a prefill and a transfer have been timed
 _SECOND_CHANCE = 0.98
 _TIMED_FROM_BYTES = 2**20  # a smaller transfer says more of latency than of speed
 _NEWS = msgspec.msgpack.Decoder(list[Output] | WorkerInfo)
@@ -40,7 +40,7 @@ class Worker:
         self._listeners: dict[str, Listener] = {}
         self._silent_naps = 0
         self.prefixes = PrefixIndex()
-        self.pace = Pace(0, 0, _FIRST_TOKEN_S)
+        self.pace = Pace(0, 0, FIRST_TOKEN_S)
         self.byte_s = _FIRST_BYTE_S  # of the KV that it sends
         self.backlog = 0  # prompt tokens that it has yet to compute
         self._uncached: dict[str, int] = {}

@@ -46,9 +46,8 @@ class Placer:
     def keep(self, orders: dict[str, Any], wanted: list[str]) -> tuple[Whereabouts, list[str]]:
         self._asked = msgspec.convert(orders, dict[str, Order]), wanted
         answered, seen = self._seen
-        return seen if answered == self._asked else Whereabouts(set(wanted), nodes=seen.nodes), [
-            self._news.pop(0) for _ in range(len(self._news))
-        ]
+        news = [self._news.pop(0) for _ in range(len(self._news))]
+        return (seen if answered == self._asked else Whereabouts(set(wanted), nodes=seen.nodes)), news
 
     def step(self) -> None:
         asked = self._asked
