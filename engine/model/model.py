@@ -10,7 +10,6 @@ from torch import Tensor
 from engine import heap
 from engine.backends.base import Accelerator, Cache
 from engine.backends.choice import AnyBackend, choose_backend
-from engine.checkpoint import ModelError
 from engine.knobs import BLOCK_TOKENS, Formats, WeightFormat
 from engine.model.architecture import Architecture, read_architecture
 from engine.model.forward import ForwardPass
@@ -77,11 +76,11 @@ class Model:
             self.backend.reset()
             try:
                 self._pack(formats)
-            except ModelError:
+                if formats.kv_format != self.formats.kv_format:
+                    self._cache = self._cache.converted(formats.kv_format)
+            except Exception:
                 self._pack(self.formats)
                 raise
-            if formats.kv_format != self.formats.kv_format:
-                self._cache = self._cache.converted(formats.kv_format)
             self._warm()
         self.formats = formats
 

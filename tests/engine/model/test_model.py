@@ -99,6 +99,19 @@ def test_a_switch_that_fails_changes_nothing(model, folder):
     assert torch.equal(model.step([span]), before)
 
 
+def test_a_switch_with_no_memory_for_the_new_cache_keeps_the_old_weights_too(model, monkeypatch):
+    def no_memory(*_):
+        raise MemoryError
+
+    span = Span([1, 2, 3], 0, [1], 1)
+    before = model.step([span])
+    monkeypatch.setattr("engine.backends.paged._zeros", no_memory)
+    with pytest.raises(MemoryError):
+        model.set_formats(Formats(weights="int4", kv_format="int8"))
+    assert model.formats == Formats()
+    assert torch.equal(model.step([span]), before)
+
+
 @pytest.mark.parametrize(
     ("span", "cause"),
     [
