@@ -79,6 +79,8 @@ class Receiver:
             pass  # the sender's abort, or its end; it reports a failure itself
         except (OSError, TransferError, MemoryError) as error:
             log.warning("a KV connection failed: %s", str(error) or "it stalled")
+        except Exception:  # or the task group would end, and the listener with it
+            log.exception("a KV connection failed")
 
     async def _answer(self, channel: Channel, offer: Offer) -> None:
         taken = False

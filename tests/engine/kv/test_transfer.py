@@ -117,6 +117,16 @@ async def test_a_fault_ends_in_recompute_and_the_next_transfer_works(fault):
         assert np.array_equal(pair.delivered["b"].data, parcel("b").data)
 
 
+async def test_a_fault_of_the_receiver_itself_ends_one_connection_and_not_the_listener():
+    async with Pair() as pair:
+        pair.cached = "no number"
+        with pytest.raises(TransferError):
+            await pair.send("a")
+        pair.cached = 0
+        assert (await pair.send("b")).bytes == 10 * BLOCK_BYTES
+        assert pair.delivered["a"] is None
+
+
 async def test_transfers_behind_a_stalled_one_do_not_each_wait_out_a_stall():
     async with Pair(Limits(stall_s=0.3)) as pair:
         with socket.create_server(("127.0.0.1", 0)) as deaf:
