@@ -62,7 +62,10 @@ class Restores:
         """Before each step."""
         self._start_reads()
         if not self._scheduler.has_work:
-            wait([read.result for read in self._reads.values()], _IDLE_WAIT_S, FIRST_COMPLETED)
+            if self._reads:
+                wait([read.result for read in self._reads.values()], _IDLE_WAIT_S, FIRST_COMPLETED)
+            else:  # a class that is held admits nothing, so its further reads can't start
+                time.sleep(_IDLE_WAIT_S)
         now = time.monotonic()
         for request_id, read in list(self._reads.items()):
             if read.result.done() or now > read.deadline:

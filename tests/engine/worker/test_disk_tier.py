@@ -117,6 +117,23 @@ def test_a_hung_disk_holds_up_no_other_request_and_its_own_only_until_the_deadli
     assert (late.cached_tokens, late.tokens, "aborted" in results) == (0, cold.tokens, False)
 
 
+def test_reads_that_wait_behind_a_held_class_do_not_spin_the_engine(start, monkeypatch):
+    engine, naps = start(), []
+    serve(engine, 0), serve(engine, 1)
+    engine = start()
+    monkeypatch.setattr("engine.kv.restores.MOST_PENDING_BYTES", 1)
+    engine.scheduler.hold("default", True)
+    engine.add(submit("a", prompt(97, 0))), engine.add(submit("b", prompt(97, 1)))
+    while not engine.tiers.parcels:
+        engine.step()
+    with monkeypatch.context() as patch:
+        patch.setattr("time.sleep", naps.append)
+        engine.step()
+    assert len(naps) == 1
+    engine.scheduler.hold("default", False)
+    assert [each.cached_tokens for each in run(engine).values()] == [96, 96]
+
+
 def test_the_device_tier_shrinks_under_a_running_request_and_loses_nothing(start, tiny):
     cold = serve(start(blocks=64, disk_tier_bytes=0), max_tokens=30)
     engine, results = start(blocks=64, disk_tier_bytes=0), Results()
