@@ -39,6 +39,7 @@ class Engine:
         self.scheduler = Scheduler(knobs, BlockCache(model.blocks, *block_sizes(model, knobs)), cost)
         self.context_tokens = min(model.architecture.context, (model.blocks - 1) * BLOCK_TOKENS)
         self.prefilled: list[Prefilled] = []
+        self.failed_steps = 0  # in a row
         self.tiers = Tiers(model, self.scheduler, disk)
         self.tiers.check(knobs)
         self._demand = CacheDemand(self.scheduler)
@@ -156,11 +157,27 @@ class Engine:
         try:
             return sampler.sample(step, self.model.step(step.spans), self._grammars)
         except Exception as error:
-            picks = _failed(step, error)
+            picks = self._fail(step, error)
             return Drawn(None, lambda: picks)
 
+    def _collect(self, step: Step, drawn: Drawn) -> list[Picked]:
+        try:
+            picks = drawn.collect()
+        except Exception as error:  # a GPU reports a fault only when it is waited for
+            return self._fail(step, error)
+        if not all(picked.error for picked in picks):
+            self.failed_steps = 0
+        return picks
+
+    def _fail(self, step: Step, error: Exception) -> list[Picked]:
+        log.error("a step failed, and its %d requests with it", len(step.spans), exc_info=error)
+        self.failed_steps += 1
+        for sequence in step.sequences:
+            sequence.private = True  # their new KV was never computed
+        return [Picked(error=f"the model failed: {error}") for _ in step.spans]
+
     def _finish(self, step: Step, drawn: Drawn) -> None:
-        going, picks = self._going(step), _collect(step, drawn)
+        going, picks = self._going(step), self._collect(step, drawn)
         produced = [sequence.produced for sequence in step.sequences]
         self._record(step, going, [picked.tokens for picked in picks])
         for index in going:
@@ -169,7 +186,7 @@ class Engine:
 
     def _land(self, flight: Flight) -> None:
         self._flight = None
-        for sequence, span, picked in flight.resolve(_collect(flight.step, flight.drawn)):
+        for sequence, span, picked in flight.resolve(self._collect(flight.step, flight.drawn)):
             if output := self._conclude(sequence, span, picked, sequence.produced - span.logits):
                 self._outputs.append(output)
         self._meter.add(flight.step, time.perf_counter() - flight.started)
@@ -202,17 +219,3 @@ class Engine:
         if part := next_part(self.model, sequence, span, self.knobs.cache_key):
             self.prefilled.append(part)
         return None
-
-
-def _collect(step: Step, drawn: Drawn) -> list[Picked]:
-    try:
-        return drawn.collect()
-    except Exception as error:  # a GPU reports a fault only when it is waited for
-        return _failed(step, error)
-
-
-def _failed(step: Step, error: Exception) -> list[Picked]:
-    log.error("a step failed, and its %d requests with it", len(step.spans), exc_info=error)
-    for sequence in step.sequences:
-        sequence.private = True  # their new KV was never computed
-    return [Picked(error=f"the model failed: {error}") for _ in step.spans]

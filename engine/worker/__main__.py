@@ -61,7 +61,7 @@ def main() -> None:
         run()
     except Exception:
         logging.exception("the engine failed")
-        end(1)
+    end(1)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from engine.kv.export import Prefilled
 from engine.lease import Lease
 from engine.messages import Output
 
+MOST_FAILED_STEPS = 10  # in a row. After some faults a GPU fails every step, until its process ends
 log = logging.getLogger(__name__)
 
 
@@ -23,7 +24,7 @@ class Runner:
         self._posted: SimpleQueue[Callable[[], object]] = SimpleQueue()
 
     def run(self, emit: Callable[[list[Output], list[Prefilled]], None]) -> None:
-        """For ever. `emit` must not block."""
+        """Returns only once the model has stopped working. `emit` must not block."""
         engine = self.engine
         for turn in itertools.count():
             self.turn = None
@@ -37,6 +38,9 @@ class Runner:
                 emit([], engine.take_prefilled())
             if engine.has_work and ((outputs := engine.step()) or engine.prefilled):
                 emit(outputs, engine.take_prefilled())
+            if engine.failed_steps >= MOST_FAILED_STEPS:
+                log.error("%d steps in a row have failed, so the model is taken for broken", engine.failed_steps)
+                return
 
     def post(self, work: Callable[[], object]) -> None:
         self._posted.put(work)

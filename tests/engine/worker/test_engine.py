@@ -11,6 +11,7 @@ from engine.knobs import WorkerKnobs
 from engine.meter import MOST_STEPS
 from engine.sampling.schema import Schemas
 from engine.scheduler.scheduler import Refused
+from engine.worker.runner import Runner
 from tests.support.workers import END, VOCAB, Results, new_engine, prompt, run, submit
 
 
@@ -143,6 +144,20 @@ def test_a_failed_step_fails_its_requests_and_caches_nothing(tiny, monkeypatch):
         assert run(engine, submit("a", prompt(40)))["a"].finish == "error"
     again = run(engine, submit("a", prompt(40)))["a"]
     assert (again.finish, again.cached_tokens) == ("length", 0)
+
+
+def test_a_worker_gives_up_after_ten_failed_steps_in_a_row_and_no_sooner(tiny, monkeypatch):
+    runner, step, finishes = Runner(new_engine(tiny)), tiny.step, []
+    monkeypatch.setattr(tiny, "step", lambda spans: step(spans) if len(finishes) == 9 else 1 / 0)
+
+    def ask_again(outputs, _):
+        finishes.extend(output.finish for output in outputs)
+        assert len(finishes) <= 20
+        runner.engine.add(submit("a", [1], 1))
+
+    ask_again([], [])
+    runner.run(ask_again)
+    assert finishes == [*["error"] * 9, "length", *["error"] * 10]
 
 
 def test_reports_stay_bounded_when_nobody_collects_them(tiny):
