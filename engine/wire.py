@@ -119,7 +119,10 @@ def call(path: Path, method: str, returns: type[T], timeout_s: float = 5, **para
         raise CallError(f"{path.stem} does not answer: {error}") from error
     if reply.error is not None:
         raise CallError(f"{path.stem}: {reply.error}")
-    return msgspec.msgpack.decode(reply.result, type=returns)
+    try:
+        return msgspec.msgpack.decode(reply.result, type=returns)
+    except msgspec.DecodeError as error:
+        raise CallError(f"{path.stem} may be of another version: its {method} can't be read: {error}") from error
 
 
 async def serve(path: Path, methods: Mapping[str, Callable[..., object]]) -> asyncio.Server:
@@ -128,6 +131,8 @@ async def serve(path: Path, methods: Mapping[str, Callable[..., object]]) -> asy
     async def reply_to(body: bytes) -> dict[str, object]:
         try:
             request = msgspec.msgpack.decode(body, type=_Call)
+            if request.method not in methods:
+                raise LookupError(f"there is no call {request.method!r}; there are {', '.join(methods)}")
             result = methods[request.method](**request.params)
             return {"result": await result if inspect.isawaitable(result) else result}
         except Exception as error:
