@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Literal
@@ -41,9 +42,10 @@ def digest(instruction_set: InstructionSet) -> str:
 def load(instruction_set: InstructionSet) -> ctypes.CDLL:
     """Raises ModelError if the kernels are not in the cache and can't be built."""
     library = platformdirs.user_cache_path("setpoint") / "kernels" / f"{digest(instruction_set)}.so"
+    with suppress(OSError):  # not built yet, or left empty by a loss of power
+        return _open(library)
     try:
-        if not library.exists():
-            _build(library, _FLAGS + _SET_FLAGS[instruction_set])
+        _build(library, _FLAGS + _SET_FLAGS[instruction_set])
         return _open(library)
     except OSError as error:
         raise ModelError(f"can't build or load the CPU kernels at {library}: {error}") from error

@@ -48,3 +48,10 @@ def test_a_build_is_reused_until_a_source_changes(monkeypatch, sources):
         assert build.load("portable").answer() == 1
     sources("int answer(void) { return 2; }")
     assert build.load("portable").answer() == 2
+
+
+def test_a_library_that_does_not_load_is_built_again(sources, tmp_path):
+    sources("int answer(void) { return 3; }")
+    (tmp_path / "cache/kernels").mkdir(parents=True)
+    (tmp_path / f"cache/kernels/{build.digest('portable')}.so").touch()
+    assert build.load("portable").answer() == 3
