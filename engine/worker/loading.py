@@ -5,7 +5,7 @@ from argparse import Namespace
 from typing import NamedTuple
 
 from engine import heap
-from engine.checkpoint import fetch
+from engine.checkpoint import ModelError, fetch
 from engine.core import Engine
 from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
 from engine.kv.disk import DiskTier
@@ -31,6 +31,8 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     model = Model.load(path, arguments.device, pinned, arguments.threads)
     knobs = WorkerKnobs(**model.formats.model_dump() | pins)
     measured = profiles(model, path, knobs, arguments.quality_text, pins)
+    if measured[0].kl:  # from themselves, the exact formats differ only where they give no number
+        raise ModelError(f"model {arguments.model!r} gives logits that are not finite; its weights may be damaged")
     if not Formats.model_fields.keys() & pins:
         default = _default(measured)
         measured.sort(key=lambda profile: profile is not default)
