@@ -18,11 +18,11 @@ class Prefilled(NamedTuple):
 
     request: Submit
     parcel: Parcel
-    formats_key: str
+    cache_key: str
     cached_tokens: int
 
 
-def next_part(model: Model, sequence: Sequence, span: Span, formats_key: str) -> Prefilled | None:
+def next_part(model: Model, sequence: Sequence, span: Span, cache_key: str) -> Prefilled | None:
     """What has been computed and not sent yet, which then counts as sent."""
     more, first = not sequence.finish, sequence.sent_blocks
     tokens = sequence.published * BLOCK_TOKENS if more else len(sequence.request.prompt) - 1
@@ -33,4 +33,4 @@ def next_part(model: Model, sequence: Sequence, span: Span, formats_key: str) ->
     data = model.read_blocks(blocks or [0]).numpy()[: len(blocks)]
     keys, positions = sequence.chain.cover(sequence.tokens, tokens), range(first * BLOCK_TOKENS, tokens)
     parcel = Parcel(sequence.id, keys, positions, data, more=more)
-    return Prefilled(sequence.request, parcel, formats_key, sequence.cached_tokens or 0)
+    return Prefilled(sequence.request, parcel, cache_key, sequence.cached_tokens or 0)

@@ -10,8 +10,8 @@ def blocks_for(tokens: int) -> int:
     return -(-tokens // BLOCK_TOKENS)
 
 
-def root_key(tenant: str, formats_key: str) -> bytes:
-    return sha256(f"{formats_key}\0{tenant}".encode()).digest()
+def root_key(tenant: str, cache_key: str) -> bytes:
+    return sha256(f"{cache_key}\0{tenant}".encode()).digest()
 
 
 def next_key(previous: bytes, tokens: list[int]) -> bytes:
@@ -22,8 +22,8 @@ def next_key(previous: bytes, tokens: list[int]) -> bytes:
 class KeyChain:
     """The keys of a growing list of tokens, each computed once."""
 
-    def __init__(self, tenant: str, formats_key: str) -> None:
-        self._root = root_key(tenant, formats_key)
+    def __init__(self, tenant: str, cache_key: str) -> None:
+        self._root = root_key(tenant, cache_key)
         self._keys: list[bytes] = []
 
     def keys(self, tokens: list[int], start: int, stop: int) -> list[bytes]:

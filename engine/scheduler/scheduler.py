@@ -34,7 +34,7 @@ class Scheduler:
         self.drafted = 0
         self.accepted = 0
         self._batch = Batch(knobs, cache, Retention(self.cost))
-        self._formats_key = knobs.cache_key
+        self._cache_key = knobs.cache_key
         self._size_cache(knobs)
 
     @property
@@ -60,7 +60,7 @@ class Scheduler:
             raise Refused("the prompt is empty")
         if request.sampling.max_tokens < 1:
             raise Refused("max_tokens must be at least 1")
-        sequence = Sequence(request, self._formats_key)
+        sequence = Sequence(request, self._cache_key)
         if sequence.most_tokens > (room := self.cache.capacity * BLOCK_TOKENS):
             raise Refused(f"the request needs {sequence.most_tokens} tokens of KV, and the cache holds {room}")
         self.sequences[request.id] = sequence
@@ -111,8 +111,8 @@ class Scheduler:
         if block_bytes:
             self.cache.block_bytes, self.cache.host_block_bytes = block_bytes, host_block_bytes or block_bytes
         self._size_cache(knobs)
-        if knobs.cache_key != self._formats_key:
-            self._formats_key = knobs.cache_key
+        if knobs.cache_key != self._cache_key:
+            self._cache_key = knobs.cache_key
             for sequence in self.sequences.values():
                 sequence.received = None
                 sequence.private = bool(sequence.blocks)

@@ -13,14 +13,14 @@ Finish = Literal["stop", "length", "prefilled"]
 class Sequence:
     """`tokens` is the prompt and the output so far; the first `computed` of them have their KV in `blocks`."""
 
-    def __init__(self, request: Submit, formats_key: str) -> None:
+    def __init__(self, request: Submit, cache_key: str) -> None:
         self.request = request
         self.id = request.id
         self.prefill_only = request.send_to is not None
         prompt = request.prompt
         self.tokens = (prompt[:-1] or prompt[:]) if self.prefill_only else prompt[:]
         self.most_tokens = len(self.tokens) + (0 if self.prefill_only else request.sampling.max_tokens)
-        self.chain = KeyChain(request.tenant, formats_key)
+        self.chain = KeyChain(request.tenant, cache_key)
         self.drafter = Drafter()
         self.cached_tokens: int | None = None  # spared by the prefix cache when it was first admitted
         self.received: range | None = None  # positions whose KV came by transfer and is not on the device yet

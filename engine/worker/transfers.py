@@ -62,15 +62,15 @@ class Transfers:
                 task.cancel()
 
     async def _send(self, prefilled: Prefilled, progress: _Progress, tell: Callable[[list[Output]], None]) -> None:
-        request, parcel, formats_key, cached_tokens = prefilled
+        request, parcel, cache_key, cached_tokens = prefilled
         assert request.send_to
         try:
             if not self._has_secret:
                 raise TransferError("SETPOINT_KV_SECRET is not set")
             route = Route(request.send_to, request.traffic_class)
             # KV from before a change of formats is declined, so it is not packed by the new ones.
-            codec = self._engine.tiers.codec("wire") if formats_key == self._engine.knobs.cache_key else None
-            sent = await self._sender.send(route, parcel, self._layout(formats_key), codec)
+            codec = self._engine.tiers.codec("wire") if cache_key == self._engine.knobs.cache_key else None
+            sent = await self._sender.send(route, parcel, self._layout(cache_key), codec)
             progress.seconds += sent.seconds
             progress.bytes += sent.bytes
             if parcel.more:
@@ -84,8 +84,8 @@ class Transfers:
         self.abort(request.id)
         tell([output])
 
-    def _layout(self, formats_key: str) -> str:
-        return f"{self._info.model} on {self._info.backend} in {formats_key}"
+    def _layout(self, cache_key: str) -> str:
+        return f"{self._info.model} on {self._info.backend} in {cache_key}"
 
     def _accepts(self) -> Accepts:
         engine = self._engine
