@@ -16,7 +16,7 @@ _CONVERTED_AT_ONCE = 4  # blocks
 
 
 class CpuCache:
-    """`read` and `write` use the same bytes as PagedCache, so workers on different backends can exchange blocks."""
+    """`read` and `write` use the same bytes as PagedCache, so a block outside the cache has one layout on a CPU."""
 
     def __init__(self, kernels: Kernels, architecture: Architecture, blocks: int, kv_format: KVFormat) -> None:
         self._kernels, self.architecture, self.blocks = kernels, architecture, blocks
