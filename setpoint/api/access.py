@@ -41,7 +41,7 @@ async def _credentials(request: Request, response: Response) -> Credentials:
     return credentials
 
 
-Keeper = Annotated[Credentials, Depends(_credentials)]
+Issuer = Annotated[Credentials, Depends(_credentials)]
 
 
 @router.get("/whoami")
@@ -50,30 +50,30 @@ def whoami(caller: Viewer) -> Identity:
 
 
 @router.get("/tokens")
-def list_tokens(_: Admin, credentials: Keeper) -> Tokens:
+def list_tokens(_: Admin, credentials: Issuer) -> Tokens:
     return Tokens(tokens=credentials.listed("token"))
 
 
 @router.post("/tokens", status_code=201)
-def create_token(by: Admin, plane: Plane, credentials: Keeper, token: NewToken) -> Issued:
+def create_token(by: Admin, plane: Plane, credentials: Issuer, token: NewToken) -> Issued:
     issued = credentials.issue("token", token.name, token.role, token.expires_in_s)
     plane.audit.record(by, [Deed("token.create", token.name, after={"role": token.role})])
     return issued
 
 
 @router.delete("/tokens/{name}")
-def revoke_token(by: Admin, plane: Plane, credentials: Keeper, name: str) -> Credential:
+def revoke_token(by: Admin, plane: Plane, credentials: Issuer, name: str) -> Credential:
     return _revoke(plane, credentials, by, "token", name)
 
 
 @router.get("/keys")
-def list_keys(_: Admin, credentials: Keeper) -> Keys:
+def list_keys(_: Admin, credentials: Issuer) -> Keys:
     """Those that were made here. The cluster file may define more."""
     return Keys(keys=credentials.listed("key"))
 
 
 @router.post("/keys", status_code=201)
-def create_key(by: Admin, plane: Plane, credentials: Keeper, key: NewKey) -> Issued:
+def create_key(by: Admin, plane: Plane, credentials: Issuer, key: NewKey) -> Issued:
     """From the first key on, the inference port takes no request without one."""
     issued = credentials.issue("key", key.name, key.traffic_class)
     plane.audit.record(by, [Deed("key.create", key.name, after={"class": key.traffic_class})])
@@ -81,7 +81,7 @@ def create_key(by: Admin, plane: Plane, credentials: Keeper, key: NewKey) -> Iss
 
 
 @router.delete("/keys/{name}")
-def revoke_key(by: Admin, plane: Plane, credentials: Keeper, name: str) -> Credential:
+def revoke_key(by: Admin, plane: Plane, credentials: Issuer, name: str) -> Credential:
     return _revoke(plane, credentials, by, "key", name)
 
 

@@ -1,16 +1,20 @@
 """How much of the control port one caller may use."""
 
+import asyncio
 from collections import Counter
 
 from setpoint.api import limits
 
+AT_WORK = 32  # of a token's open requests. Routes share 40 threads, so one token must not take them all
+
 
 class Allowance:
-    """A token bucket, and a count of what is open."""
+    """A token bucket, and a count of what is open, and the `turns` for which open requests wait."""
 
     def __init__(self, now: float) -> None:
         self._left, self._filled_at = float(limits.BURST_REQUESTS), now
         self._open: Counter[bool] = Counter()
+        self.turns = asyncio.Semaphore(AT_WORK)
 
     def begin(self, now: float, is_stream: bool) -> str | None:
         """Why the request is refused. One that is not must be ended."""

@@ -40,7 +40,7 @@ class Guard:
                 return await problem(401, _NO_TOKEN, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
             caller = f"the token {scope['user'].name}"
         now, is_stream = time.monotonic(), scope["path"] == _EVENTS
-        allowance = self._allowances.setdefault(caller, Allowance(now))
+        allowance = scope["allowance"] = self._allowances.setdefault(caller, Allowance(now))
         if cause := allowance.begin(now, is_stream):
             return await problem(429, f"{caller} {cause}; try again soon", {"Retry-After": "1"})(scope, receive, send)
         try:

@@ -1,10 +1,12 @@
-"""What the routes under /api/v1 share: the control plane, the caller and its role, and paging."""
+"""What the routes under /api/v1 share: the control plane, the caller, its role and its turn, and paging."""
 
-from collections.abc import Callable
-from typing import Annotated, Protocol, TypeVar, get_args
+from collections.abc import Callable, Coroutine
+from typing import Annotated, Any, Protocol, TypeVar, get_args
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response, Security
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer, SecurityScopes
+from starlette.requests import ClientDisconnect
 
 from planner.overview import AccessRole, Identity
 from setpoint.control import ControlPlane
@@ -45,8 +47,25 @@ Editor = Annotated[Identity, Security(_editor, scopes=["operator"])]  # or a vie
 Admin = Annotated[Identity, Security(_caller, scopes=["admin"])]
 
 
+class _InTurn(APIRoute):
+    """A turn is held neither while the body arrives nor while the answer is read, so a slow client costs none."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def in_turn(request: Request) -> Response:
+            try:
+                await request.body()
+            except ClientDisconnect:
+                raise HTTPException(400, "the client hung up before its body had arrived") from None
+            async with request.scope["allowance"].turns:
+                return await handle(request)
+
+        return in_turn
+
+
 def api_router(tag: str) -> APIRouter:
-    return APIRouter(prefix="/api/v1", tags=[tag])
+    return APIRouter(prefix="/api/v1", tags=[tag], route_class=_InTurn)
 
 
 class _Numbered(Protocol):

@@ -1,6 +1,7 @@
 """The control port's limits, on a real socket. The server runs in this process, so that a test can lower them."""
 
 import socket
+import threading
 from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import pytest
 from intent.cluster import Cluster
 from setpoint import Client
 from setpoint.api import limits
-from setpoint.api.allowance import Allowance
+from setpoint.api.allowance import AT_WORK, Allowance
 from setpoint.credentials import Credentials
 from setpoint.exposure import InferenceKeys
 from setpoint.serve import _answering
@@ -41,7 +42,7 @@ def port(tmp_path):
         other = credentials.issue("token", "other", "viewer").secret
         plane = SimpleNamespace(store=store, healthy=True)
         with _answering(plane, credentials, listener, None), stack:
-            yield SimpleNamespace(url=url, store=store, raw=raw, status=status, other=other)
+            yield SimpleNamespace(url=url, plane=plane, store=store, raw=raw, status=status, other=other)
 
 
 def test_after_its_burst_a_caller_gets_the_stated_rate():
@@ -58,6 +59,24 @@ def test_a_token_over_its_rate_is_refused_and_nobody_else_is(port, monkeypatch):
     monkeypatch.setattr(limits, "REQUESTS_PER_S", 0)
     assert [port.status("/api/v1/whoami") for _ in range(3)] == [200, 200, 429]
     assert [port.status("/health") for _ in range(3)] + [port.status("/api/v1/whoami", port.other)] == [200] * 4
+
+
+def test_a_token_whose_requests_hang_shuts_out_nobody_else(port):
+    begun, freed = [], threading.Event()
+    port.plane.workers = lambda: begun.append(1) or (freed.wait(60) and [])
+    try:
+        hung = [port.raw("GET /api/v1/workers HTTP/1.1\n\r\n") for _ in range(60)]
+        eventually(lambda: len(begun) >= AT_WORK)
+        assert (port.status("/api/v1/whoami", port.other), len(begun)) == (200, AT_WORK)
+    finally:
+        freed.set()
+    assert {each.recv(12) for each in hung} == {b"HTTP/1.1 200"}
+
+
+def test_bodies_that_are_slow_to_arrive_hold_up_no_other_request_of_their_token(port):
+    for _ in range(AT_WORK + 1):
+        port.raw("POST /api/v1/intents HTTP/1.1\nContent-Length: 100\r\n\r\n")
+    assert port.status("/api/v1/whoami") == 200
 
 
 def test_streams_past_the_limit_are_refused_until_one_ends(port, monkeypatch):
