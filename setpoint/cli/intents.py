@@ -93,11 +93,12 @@ def get(
     with connect(url, state) as client:
         if names and names[0] in ("intent", "intents") and all(i.name != names[0] for i in client.status().intents):
             names = names[1:]  # as kubectl has taught
-        manifests = [client.manifest(name) for name in dict.fromkeys(names)] if names else [client.manifest()]
+        wanted = dict.fromkeys(name.lower() for name in names or ())
+        manifests = [client.manifest(name) for name in wanted] or [client.manifest()]
     text = "---\n".join(manifest.yaml for manifest in manifests)
     if as_json or output == "json":
-        from intent.documents import read_intents
+        from ruamel.yaml import YAML  # not the reader of files: a server may hold more than one file may
 
-        print_json([intent.document() for intent in read_intents(text.encode(), "the server's answer")] if text else [])
+        print_json(list(YAML(typ="safe", pure=True).load_all(text)))
     else:
         print_file(text)

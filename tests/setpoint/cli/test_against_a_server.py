@@ -84,6 +84,14 @@ def test_what_get_prints_applies_again_unchanged(server, cli, write, form):
     assert cli("get", "nobody").status == 2
 
 
+def test_get_prints_more_than_one_file_may_hold_and_each_intent_once(server, cli, write, monkeypatch):
+    cli("apply", "-f", write("chat.yaml", "chat"))
+    monkeypatch.setattr("intent.tree.MAX_NODES", 5)
+    (printed,) = cli("get", "chat", "Chat", "--json").json
+    assert printed == cli("get", "--json").json[0]
+    assert printed["spec"] == {"class": "chat", "objectives": ["ttft p95 <= 800ms"]}
+
+
 def test_the_shell_completes_commands_and_intents(server, cli, write, monkeypatch):
     cli("apply", "-f", write("chat.yaml", "chat"))
     monkeypatch.setenv("_SETPOINT_COMPLETE", "complete_bash")
