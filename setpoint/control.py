@@ -124,7 +124,7 @@ class ControlPlane:
         if not dry_run:
             self.store.database.require_room()
         classes = self.classes()
-        read = [self.translator.read(each, classes, not dry_run) for each in amendment.intents]  # slow, so unlocked
+        read = [self.translator.read(each, classes) for each in amendment.intents]  # slow, so unlocked
         intents = [intent for intent, _ in read]
         predicted, baseline = {}, {}
         with self.controller() as controller:
@@ -137,6 +137,9 @@ class ControlPlane:
                 controller.amend(intents, deleted)
                 after = controller.desired
                 self.audit.record(by, _deeds(before, after))
+                for written, (reading, lines) in zip(amendment.intents, read, strict=True):
+                    if lines:  # only now, or a refused change would fix a reading that nobody was shown
+                        self.translator.corrections.keep_reading(written, reading)
         changes = changes_between(before.configuration, after.configuration)
         stored = before.stored
         same = {intent.name: stored[intent.name].intent == intent for intent in intents if intent.name in stored}

@@ -1,7 +1,11 @@
 """What operators said that texts meant, and what `text` intents were read as."""
 
 import hashlib
+import json
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 
 from sqlmodel import Session, col, delete, func, select
 
@@ -10,6 +14,8 @@ from intent.schema import Intent
 from intent.translate.corrections import Correction
 from intent.translate.read_back import read_back
 from setpoint.api.models import KeptCorrection
+from setpoint.database.errors import explained
+from setpoint.database.formats import format_of
 from setpoint.database.tables import CorrectionRow, ReadingRow
 from setpoint.store import Missing, Store
 
@@ -62,6 +68,18 @@ class Corrections:
     def _rows(self) -> list[CorrectionRow]:
         with self._database.session() as session:
             return list(session.exec(select(CorrectionRow).order_by(col(CorrectionRow.id))))
+
+
+def corrections_in(database: Path) -> list[Correction]:
+    """Oldest first, for a reader that is no server. It never migrates: an older release may be serving from there."""
+    try:
+        with closing(sqlite3.connect(database, timeout=30)) as connection:
+            if not format_of(connection, database):
+                return []
+            bodies = connection.execute("SELECT body FROM correction ORDER BY id").fetchall()
+    except sqlite3.Error as error:
+        raise explained(database, error) from error
+    return [Correction.model_validate(json.loads(body)) for (body,) in bodies]
 
 
 def _forget_readings(session: Session, text: str) -> None:

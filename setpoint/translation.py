@@ -23,15 +23,13 @@ class Translator:
     ) -> Translation:
         return translate(text, classes, stored, self._endpoint, answers=answers, corrections=self.corrections.all())
 
-    def read(self, intent: Intent, classes: Sequence[str], keep: bool) -> tuple[Intent, list[str]]:
-        """A `text` intent is translated once, and read back that once. Applied again, it keeps the stored reading."""
+    def read(self, intent: Intent, classes: Sequence[str]) -> tuple[Intent, list[str]]:
+        """The intent to store and, for a text that has no stored reading, how it was read. Nothing is stored."""
         if not intent.untranslated:
             return intent, []
         if known := self.corrections.reading(intent):
             return known, []
         reading, assumptions = resolve(intent, classes, self._endpoint, corrections=self.corrections.all())
-        if keep:
-            self.corrections.keep_reading(intent, reading)
         return reading, [f"{intent.name}: {line}" for line in (read_back([reading]), *assumptions)]
 
     def correct(self, text: str, meant: Sequence[Intent], stored: Sequence[Intent], by: str) -> KeptCorrection:

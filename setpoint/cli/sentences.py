@@ -150,14 +150,9 @@ def _corrections_in(state: Path) -> list["Correction"]:
     try:
         if not (state / DATABASE_FILE).exists():
             return []
-        from setpoint.corrections import Corrections
-        from setpoint.store import Store
+        from setpoint.corrections import corrections_in
 
-        store = Store(state / DATABASE_FILE)
-        try:
-            return Corrections(store).all()
-        finally:
-            store.close()
+        return corrections_in(state / DATABASE_FILE)
     except OSError as error:
         warn(f"stored corrections are not used: {error}")
         return []

@@ -1,7 +1,10 @@
 """Plain language from the command line to the database, through a real server whose cluster names an endpoint."""
 
 import json
+import sqlite3
 import sys
+from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -138,3 +141,21 @@ def test_a_correction_replaces_the_stored_reading_of_its_text(client, cli, write
     assert stored(client) == {"chat": [("ttft", "p99", 0.3)]}
     cli("apply", "-f", "chat.yaml")
     assert stored(client) == {"chat": [("e2e", "p99", 0.3)]}
+
+
+def test_a_refused_file_leaves_its_text_to_be_read_back_when_it_is_applied(client, write):
+    file = write("rag.yaml", "rag", "{text: first token within three seconds}").read_bytes()
+    with pytest.raises(ApiError, match="changed since"):
+        client.apply(file, if_match='"stale"')
+    assert "3" in client.apply(file).readings[0]
+    assert client.apply(file).readings == []
+
+
+def test_translate_uses_an_older_releases_corrections_and_leaves_its_database_as_it_is(cli, tmp_path):
+    (database := tmp_path / "state/setpoint.db").parent.mkdir()
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript((Path(__file__).parents[2] / "compatibility/stored/format-1/state.sql").read_text())
+        text, body = connection.execute("SELECT text, body FROM correction").fetchone()
+    before = database.read_bytes()
+    assert bounds(cli("translate", text, "--json").json["intents"]) == bounds(json.loads(body)["intents"])
+    assert (list(database.parent.iterdir()), database.read_bytes()) == ([database], before)
