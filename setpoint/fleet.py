@@ -86,7 +86,6 @@ class Fleet:
     def start(self, stopping: Callable[[], bool] = lambda: False) -> Site:
         """Returns once every model is loaded and measured. Call `stop` whether it succeeds or not."""
         model = str(downloaded(self.cluster.model)) if self.cluster.embedded else self.cluster.model
-        (self._state / "logs").mkdir(exist_ok=True)
         runtime = self._runtime
         self.children = runtime.children(model) | {
             GATEWAY: self._launches.gateway(model, self._front, self.planner_key)

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 from engine import wire
-from setpoint.processes import Child
+from setpoint.processes import MAX_BACKOFF_S, Child
 
 _LOOK_S = 0.25
 log = logging.getLogger(__name__)
@@ -36,13 +36,16 @@ class Keeper:
         self._thread.join()
 
     def _keep(self) -> None:
+        pause_s = _LOOK_S
         while True:
             try:
                 self._look()
+                pause_s = _LOOK_S
             except Exception as error:
                 self.trouble, self.failed = f"it cannot be started: {error}", not self._has_listened
+                self._listens, pause_s = False, min(2 * pause_s, MAX_BACKOFF_S)
                 log.exception("looking after %s failed", self._child.name)
-            if self._leaving.wait(_LOOK_S):
+            if self._leaving.wait(pause_s):
                 break
         if self._ends:
             Child.stop([self._child])

@@ -79,16 +79,22 @@ class Launches:
         workers = [f"--worker={self.path(worker_target(each.name), '.requests')}" for each in self._cluster.embedded]
         workers += [f"--external={self._address(each)}" for each in self._cluster.external]
         child = self.child(GATEWAY, "engine.gateway", [*_options(options), *workers])
-        child.env = {"SETPOINT_PLANNER_KEY": planner_key}
+        child.env = {"SETPOINT_PLANNER_KEY": planner_key} | self._external_keys()
         if trace := self._cluster.record_trace:
             child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
             child.env = {**child.env, "SETPOINT_TRACE_KEY": kept_secret(self._state / "trace-key")}
         return child
 
+    def _external_keys(self) -> dict[str, str]:
+        """By variable. They count among the gateway's secrets, so that one with an old key is not adopted."""
+        return {
+            each.api_key_env: from_environment(each.api_key_env, f"the key of worker {each.name}")
+            for each in self._cluster.external
+            if each.api_key_env
+        }
+
     def _address(self, worker: WorkerSpec) -> str:
-        """The gateway inherits the key's variable, so that the key is on no command line."""
-        if worker.api_key_env:
-            from_environment(worker.api_key_env, f"the key of worker {worker.name}")
+        """It names the key's variable, so that the key is on no command line."""
         stated = worker.model_dump(include={"name", "engine", "url", "api_key_env", "max_running", "token_budget"})
         return json.dumps(stated | {"control": str(self.path(worker_target(worker.name), ".sock"))})
 

@@ -64,6 +64,7 @@ class Child:
         """It needs no room on the disk."""
         for socket in filter(Path.is_socket, self.sockets):
             socket.unlink(missing_ok=True)
+        self.log.parent.mkdir(exist_ok=True)  # an operator may have deleted it to make room
         env = {**os.environ, **self.env, logs.FILE_VARIABLE: str(self.log)}
         # The mask is inherited, so Ctrl-C and a closed terminal reach only the control plane, which stops in order.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})

@@ -74,7 +74,8 @@ def stop_on_signals() -> Iterator[None]:
 
     def interrupt(*_: object) -> None:
         for each in handled:
-            signal.signal(each, signal.SIG_IGN)
+            # SIG_IGN is inherited, and a process that is restarted just now must still hear SIGTERM.
+            signal.signal(each, (lambda *_: None) if each == signal.SIGTERM else signal.SIG_IGN)
         raise KeyboardInterrupt
 
     handled = [each for each in STOP_SIGNALS if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]

@@ -83,6 +83,14 @@ def test_each_restart_waits_twice_as_long_up_to_a_limit(make, monkeypatch):
     assert "no such device" in news
 
 
+def test_a_process_is_restarted_also_after_the_folder_of_logs_was_deleted(make, tmp_path):
+    child = make()
+    child.log = tmp_path / "deleted" / "w.log"
+    running(tmp_path)[0].kill()
+    eventually(lambda: not child.alive)
+    assert "was restarted" in child.revive() and child.alive
+
+
 def test_a_stopped_process_is_killed_and_restarted(make, tmp_path, supervisor, monkeypatch):
     monkeypatch.setattr("setpoint.vitals.STOPPED_S", 0.5)
     child, news = make(), []
