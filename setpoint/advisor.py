@@ -119,9 +119,8 @@ class OwnEngine:
 
 def advisor_for(fleet: Fleet, state: Path) -> Endpoint | OwnEngine:
     cluster, spec = fleet.cluster, fleet.cluster.planner
-    only_external = (
-        cluster.external and not cluster.embedded
-    )  # then the served model may be huge, or no more than a name
+    # With only external workers, the served model may be huge, or no more than a name.
+    only_external = cluster.external and not cluster.embedded
     model = spec.model or (DEFAULT_MODEL if only_external else cluster.model)
     sweep(state / PLANNER_FOLDER)  # a killed control plane's: it serves no client, and may never be asked again
     if spec.endpoint:

@@ -7,7 +7,6 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from datetime import UTC, datetime
 
 import httpx
@@ -55,8 +54,7 @@ class Webhook:
             except queue.Empty:
                 continue
             if (failure := self._deliver(body)) and not self._closing.is_set():
-                with suppress(OSError):  # a full disk must not end the deliveries
-                    self._report(f"{self._name} missed a change of state: {failure}")
+                self._report(f"{self._name} missed a change of state: {failure}")
 
     def _deliver(self, body: bytes) -> str | None:
         """Why it failed, if it did."""
