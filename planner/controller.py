@@ -14,6 +14,7 @@ from planner import preview, roster
 from planner.assurance.assurance import Assurance
 from planner.assurance.metrics import Reports
 from planner.assurance.readings import read
+from planner.decisions import Refusal, awaiting, undoing
 from planner.desired import Desired
 from planner.kv.release import release_plan
 from planner.loop.approval import Approvals
@@ -32,11 +33,7 @@ from planner.triggers import Triggers
 
 PENDING_FOR = timedelta(minutes=10)
 RULES_REST_S = 60.0
-PLANS_SEARCHED, PLANS_RECALLED = 1000, 200
-
-
-class Refusal(Exception):
-    """An operator asked for something that the present state does not allow."""
+PLANS_RECALLED = 200
 
 
 class Controller:
@@ -148,7 +145,7 @@ class Controller:
             self._judge()
 
     def approve(self, plan: Plan) -> Plan:
-        pending = self._approvals.answer(self._pending(plan, "approved"))
+        pending = self._approvals.answer(awaiting(self._rollout.pending, plan, "approved"))
         self._begin(pending)
         if pending.outcome == "rejected":
             raise Refusal(f"plan {plan.id} was not applied: {pending.verdict}")
@@ -156,7 +153,7 @@ class Controller:
 
     def reject(self, plan: Plan) -> Plan:
         """It counts as a failure, so the planner does not offer the same again under such a load."""
-        pending = self._pending(plan, "rejected")
+        pending = awaiting(self._rollout.pending, plan, "rejected")
         if pending.precedent:
             pending.precedent.failed = True
         self._triggers.failed(self._clock.monotonic())
@@ -165,18 +162,7 @@ class Controller:
 
     def roll_back(self, plan: Plan | None = None) -> Plan:
         """By default the planner's latest that still stands. The planner then holds still."""
-        own = reversed(self._records.chosen_plans(PLANS_SEARCHED))
-        plan = plan or next((each for each in own if each.stands), None)
-        if plan is None:
-            raise Refusal("the planner has made no plan that could be rolled back")
-        if plan.proposed_by == "stated":
-            raise Refusal(f"plan {plan.id} is what was stated outright; change or delete the intent instead")
-        if not plan.stands:
-            raise Refusal(f"plan {plan.id} is {plan.fate} already")
-        try:
-            undone = self.desired.undone(plan.changes) if plan.outcome == "confirmed" else None
-        except ValueError as error:
-            raise Refusal(f"plan {plan.id} cannot be rolled back: {error}") from None
+        plan, undone = undoing(self._records, self.desired, plan)
         self._rollout.state.holding = True
         self._rounds.drop()
         self._rollout.withdraw("an operator rolled back")
@@ -193,11 +179,6 @@ class Controller:
         self._triggers.restated(self._clock.monotonic(), "operator")
         self._records.save(state)
         self._records.record("planner", f"the planner is now in mode {self.mode}")
-
-    def _pending(self, plan: Plan, to_be: str) -> Plan:
-        if (pending := self._rollout.pending) is None or pending.id != plan.id:
-            raise Refusal(f"plan {plan.id} is {plan.fate}; only a pending plan can be {to_be}")
-        return pending
 
     def _observe(self, reports: Reports) -> None:
         self.assurance.observe(self._clock.monotonic(), reports, self.desired)

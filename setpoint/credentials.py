@@ -12,7 +12,7 @@ from typing import Literal
 from sqlmodel import select
 
 from intent.errors import quoted
-from planner.controller import Refusal
+from planner.decisions import Refusal
 from planner.overview import Identity
 from setpoint.api.models import Credential, Issued
 from setpoint.database.tables import CredentialRow

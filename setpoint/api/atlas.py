@@ -1,7 +1,7 @@
 """The route of the atlas."""
 
 from planner.atlas import Survey
-from planner.controller import Refusal
+from planner.decisions import Refusal
 from planner.frontier import Atlas
 from setpoint.api.routes import Plane, Viewer, api_router
 

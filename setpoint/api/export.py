@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from fastapi import Query
 
-from planner.controller import PLANS_SEARCHED, Refusal
+from planner.decisions import PLANS_SEARCHED, Refusal
 from planner.external.export import as_of, launches
 from planner.overview import Export
 from setpoint.api.routes import Plane, Viewer, api_router

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
 from intent.errors import InputError
-from planner.controller import Refusal
+from planner.decisions import Refusal
 from setpoint.store import Missing
 from setpoint.versions import Outdated
 

@@ -3,7 +3,7 @@
 import pytest
 
 from intent.errors import InputError
-from planner.controller import Refusal
+from planner.decisions import Refusal
 from planner.loop.graph import AdviceError
 from planner.preview import warnings
 from tests.support.world import Answers, World, intent
