@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from intent.errors import InputError
 from intent.objective import Objective
+from intent.schedule import overlapping
 from intent.schema import Intent, Match
 from intent.units import show
 from intent.vocabulary import RANK
@@ -61,20 +62,8 @@ def _merged(group: list[Intent]) -> Intent:
 
 
 def _in_force_together(intents: list[Intent]) -> Iterator[list[Intent]]:
-    """Every largest set is in force at a minute when one of its members starts, so only those are looked at."""
     for link in dict.fromkeys(intent.link for intent in intents):
-        here = [(intent, intent.schedule.minutes()) for intent in intents if intent.link in (None, link)]
-        starts = 0
-        for _, minutes in here:
-            starts |= minutes & ~(minutes << 1)
-        seen: set[tuple[str, ...]] = set()
-        while starts:
-            minute = starts & -starts
-            starts ^= minute
-            together = [intent for intent, minutes in here if minutes & minute]
-            if (names := tuple(intent.name for intent in together)) not in seen:
-                seen.add(names)
-                yield together
+        yield from overlapping([(each, each.schedule.minutes()) for each in intents if each.link in (None, link)])
 
 
 def _check_choices(intents: list[Intent]) -> None:

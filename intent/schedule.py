@@ -1,9 +1,10 @@
 """When an intent is in force: a span of the day, on some days of the week, in one time zone."""
 
 import re
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo, available_timezones
 
 from intent.errors import InputError, quoted, suggest
@@ -15,6 +16,7 @@ _DAY_GROUPS = {"weekday": DAYS[:5], "weekend": DAYS[5:]}
 _DAY_MINUTES = 24 * 60
 _WEEK_MINUTES = 7 * _DAY_MINUTES
 _WHOLE_WEEK = (1 << _WEEK_MINUTES) - 1
+T = TypeVar("T")
 
 
 class Schedule(NamedTuple):
@@ -37,6 +39,20 @@ class Schedule(NamedTuple):
             shift = offset // timedelta(minutes=1) % _WEEK_MINUTES
             result = result << _WEEK_MINUTES | (week >> shift | week << (_WEEK_MINUTES - shift)) & _WHOLE_WEEK
         return result
+
+
+def overlapping(scheduled: Sequence[tuple[T, int]]) -> Iterator[list[T]]:
+    """Of things with their `minutes`, those in force whenever one starts. Every largest such set is among them."""
+    starts = 0
+    for _, minutes in scheduled:
+        starts |= minutes & ~(minutes << 1)
+    seen: set[tuple[int, ...]] = set()
+    while starts:
+        minute = starts & -starts
+        starts ^= minute
+        if (places := tuple(at for at, (_, minutes) in enumerate(scheduled) if minutes & minute)) not in seen:
+            seen.add(places)
+            yield [scheduled[at][0] for at in places]
 
 
 @lru_cache(maxsize=1024)

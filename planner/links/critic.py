@@ -1,7 +1,7 @@
 """What a link cannot do, said before anything is applied."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 from enforcers.link.filters import selectors
@@ -20,6 +20,7 @@ from enforcers.link.tree import MAX_FILTERS
 from intent.cluster import LinkSpec
 from intent.conflicts import Conflict
 from intent.errors import quoted, suggest
+from intent.schedule import overlapping
 from intent.schema import Intent, Match
 from intent.units import show
 from intent.vocabulary import DEFAULT_CLASS, LINK_METRICS
@@ -43,20 +44,9 @@ def check(links: Sequence[LinkSpec], intents: Sequence[Intent], kv_ports: int = 
         for (one, minutes), (other, others) in itertools.combinations_with_replacement(here, 2):
             if minutes & others:
                 _check_pair(link, one, other)
-        for together in _in_force_together(here):
+        for together in overlapping(here):
             _check_sum(link, together)
             _check_filters(link, together, kv_flows)
-
-
-def _in_force_together(intents: list[tuple[Intent, int]]) -> Iterator[list[Intent]]:
-    """A sum is largest at a minute of the week when one of its terms starts."""
-    starts = 0
-    for _, minutes in intents:
-        starts |= minutes & ~(minutes << 1)
-    while starts:
-        minute = starts & -starts
-        starts ^= minute
-        yield [intent for intent, minutes in intents if minutes & minute]
 
 
 def _check_cap(link: LinkSpec, intent: Intent) -> None:
