@@ -127,14 +127,13 @@ class Assurance:
         site, intents, configuration = desired.site, desired.intents, desired.configuration
         twin = self.twin(desired)
         sets, slowdown = twin.working_sets, min(twin.slowdowns.values(), default=1)
+        cheapest = curves.with_tiers(site, None, sets, twin.demands)  # with all that a cache could spare
         self._below_floor, self._beyond_cache = {}, {}
         for name in desired.active:
             intent = desired.stored[name].intent
-            if demand := twin.demands.get(intent.traffic_class):  # at its cheapest: with all that a cache could spare
-                demand = curves.with_tiers(site, None, intent.traffic_class, sets, demand)
             for objective in intent.objectives:
                 key = intent.traffic_class, objective
-                if limit := proven_limit(desired, *key, demand, slowdown):
+                if limit := proven_limit(desired, *key, cheapest.get(intent.traffic_class), slowdown):
                     self._below_floor[key] = limit
                 elif limit := sizing.out_of_reach(site, intents, configuration, sets, *key):
                     # The reading may be of a later, better part of the window.

@@ -1,6 +1,7 @@
 """Each class's running totals, from the same reports that assurance reads."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from datetime import datetime
 
 from enforcers.config import Configuration
@@ -38,6 +39,7 @@ class Accounts:
         site, configuration = desired.site, desired.configuration
         seconds, price = metrics.now - metrics.started_at, site.cluster.cost_per_hour
         latest = {name: found[-1] for name in site.workers if (found := metrics.of_worker(name, metrics.now - STALE_S))}
+        working_sets = curves.of_classes(site, metrics, dict.fromkeys(self._totals, MIN_KEPT_S), configuration)
         classes = []
         for name, totals in sorted(self._totals.items()):
             loads = [report.classes[name] for report in latest.values() if name in report.classes]
@@ -45,7 +47,7 @@ class Accounts:
             own = ClassUsage.model_validate({"class": name, **totals, **resident})
             own.cache_hit_rate = own.cached_tokens / own.prompt_tokens if own.prompt_tokens else None
             own.share = self._weights[name] / (sum(self._weights.values()) or 1)
-            own.curve = _curve(site, metrics, configuration, name)
+            own.curve = _curve(site, configuration, working_sets[name])
             if price:
                 own.cost_usd, tokens = own.share * price * seconds / 3600, own.prompt_tokens + own.output_tokens
                 own.usd_per_million_tokens = own.cost_usd / tokens * 1e6 if tokens else None
@@ -58,9 +60,8 @@ class Accounts:
         return Usage(since=since, seconds=seconds, cost_per_hour=price, classes=classes, tiers=tiers)
 
 
-def _curve(site: Site, metrics: Metrics, configuration: Configuration, name: str) -> list[CurvePoint]:
+def _curve(site: Site, configuration: Configuration, found: Mapping[str, curves.WorkingSet]) -> list[CurvePoint]:
     """For an LRU cache of the same size on each worker, doubling up to the deepest reuse."""
-    found = curves.of_class(site, metrics, name, MIN_KEPT_S, configuration)
     sets = [curves.WorkingSet(each.reuse, each.knobs) for each in found.values()]
     deepest = max((size for each in sets for size in each.reuse.shared), default=0)
     block_bytes = sum(room.block_bytes(site, worker, configuration.workers[worker]) for worker in found)

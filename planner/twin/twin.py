@@ -55,10 +55,7 @@ class Twin:
         policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
         horizon_s = horizon_s or min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
-        demands = {
-            name: curves.with_tiers(self.site, configuration.workers, name, self.working_sets, demand)
-            for name, demand in self.demands.items()
-        }
+        demands = curves.with_tiers(self.site, configuration.workers, self.working_sets, self.demands)
         if sample.share == 1:
             wire = Wire(policy, load, configuration.gateway.classes)
             return Forecast(self, configuration, Simulation(workers, wire, demands).run(horizon_s))

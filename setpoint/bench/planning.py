@@ -38,12 +38,11 @@ def main(
     if as_json:
         print_json({"runs": results})
         return
-    headings = ["workers", "intents", "first round", "twin runs", "tick", "the second half is met"]
+    headings = ["workers", "intents", "first round", "longest round", "tick", "the second half is met"]
     rows = [
         [
             *(str(run[key]) for key in ("workers", "intents")),
-            f"{run['round_s']:.1f} s",
-            str(run["twin_runs"]),
+            *(f"{run[key]:.1f} s" for key in ("round_s", "longest_round_s")),
             f"{run['tick_s'] * 1000:.0f} ms",
             "yes" if run["met"] else "no",
         ]
@@ -61,8 +60,9 @@ def measure(info: WorkerInfo, workers: int, intents: int) -> dict[str, Any]:
         "workers": workers,
         "intents": intents,
         "round_s": timings.rounds_s[0],
+        "longest_round_s": max(timings.rounds_s),
         "twin_runs": plans[0].twin_runs if plans else 0,
-        "tick_s": median(timings.ticks_s),
+        "tick_s": median(timings.ticks_s[SECONDS // 2 : SECONDS]),  # a tick costs more as its windows fill
         "met": scenario.intents[0].objectives[0].holds(percentile(late, 95)),
     }
 
