@@ -2,6 +2,7 @@
 
 import json
 import math
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -73,6 +74,7 @@ class Scorer:
     def __init__(self, situation: Situation, pause: Callable[[], None] = lambda: None) -> None:
         self.situation = situation
         self._pause = pause
+        self._began_s = time.thread_time()
         self._scores: dict[str, Score] = {}
         self._others: list[Scorer] = []
         self.considered: dict[str, str] = {}  # for the plan's record
@@ -83,6 +85,11 @@ class Scorer:
     @property
     def runs(self) -> int:
         return len(self._scores) + sum(other.runs for other in self._others)
+
+    @property
+    def spent_s(self) -> float:
+        """Of the processor, so that neither a pause nor a wait for the model counts."""
+        return time.thread_time() - self._began_s
 
     def of(self, situation: Situation) -> "Scorer":
         """For another situation, in the same round."""

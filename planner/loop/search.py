@@ -12,6 +12,7 @@ from planner.loop.situation import Goal, Situation
 from planner.tuning import combined
 
 MOST_REMEDIES = 3
+PATIENCE_S = 5.0  # after this, a remedy that helps is worth more now than a better set of them later
 _FEWER = "batch_smaller"
 _WALKED = 4  # a ladder with more rungs is bisected
 
@@ -79,7 +80,7 @@ def _climb(score: Scorer, ladder: list[Settings], hurt: Sequence[Goal]) -> list[
 
 
 def alone(score: Scorer, hurt: Sequence[Goal], among: Collection[str] = REMEDIES) -> tuple[Score, list[str]]:
-    """Adds the remedy that helps most, until the objectives are safe or nothing helps."""
+    """Adds the remedy that helps most, until the objectives are safe, nothing helps, or time is up."""
     current, used = score.present, list[str]()
     while current.penalty and len(used) < MOST_REMEDIES:
         tuned = {
@@ -96,6 +97,8 @@ def alone(score: Scorer, hurt: Sequence[Goal], among: Collection[str] = REMEDIES
             break
         used.append(next(name for name, result in tuned.items() if result is chosen))
         current = chosen
+        if score.spent_s > PATIENCE_S:
+            break
     current = loosened(score, hurt, current, used[:-1])
     if used and score.situation.site.cluster.external and _FEWER not in used:
         freed = with_seats_free(score, current, rungs(score.situation, REMEDIES[_FEWER], hurt, current.tuning))
@@ -106,6 +109,8 @@ def alone(score: Scorer, hurt: Sequence[Goal], among: Collection[str] = REMEDIES
 def loosened(score: Scorer, hurt: Sequence[Goal], current: Score, remedies: Iterable[str]) -> Score:
     """A remedy that had to do all the work alone may be milder once others have joined it."""
     for name in remedies:
+        if score.spent_s > PATIENCE_S:
+            break
         result = tune(score, REMEDIES[name], hurt, current)
         if isinstance(result, Score) and not critic.harm(current, result) and not current.improves_on(result):
             current = result

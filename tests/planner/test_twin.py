@@ -99,6 +99,18 @@ def test_a_flood_is_mended_on_the_prefill_worker_alone():
     assert plan.predicted["chat ttft p95"] <= 0.6
 
 
+def test_a_search_that_is_out_of_time_settles_for_the_first_remedy_that_helps(monkeypatch):
+    link = LinkLoad(200_000_000, {BACKUP: math.inf}, 0.05)
+    trouble = ("ttft <= 600ms", 1.2, {"chat": CHAT, "default": FLOOD}, link)
+    monkeypatch.setattr("planner.loop.search.PATIENCE_S", math.inf)
+    thorough = planned(*trouble)
+    monkeypatch.setattr("planner.loop.search.PATIENCE_S", 0)
+    hasty = planned(*trouble)
+    assert thorough.remedies[:2] == ["path_followed", "chunks_shorter"]
+    assert hasty.remedies == ["path_followed"]
+    assert hasty.twin_runs < thorough.twin_runs
+
+
 def test_drafts_speed_up_decode_by_as_much_as_they_are_right():
     desired, demands = desired_on(site(), "tpot mean <= 1s"), {"chat": Demand((RequestShape(8, 0, 200),), clients=1)}
     drafting, goal = desired.stated.overlaid({"worker/w0": {"speculation": 2}}), desired.goals[0]
