@@ -20,10 +20,7 @@ class Batch:
         self.on_ended: Callable[[str, list[bytes]], None] = lambda traffic_class, keys: None  # what it leaves cached
         self.lanes: dict[str, Lane] = {}
         self.preemptions = 0
-
-    @property
-    def size(self) -> int:
-        return sum(len(lane.running) for lane in self.lanes.values())
+        self.size = 0
 
     def lane(self, traffic_class: str) -> Lane:
         if traffic_class not in self.lanes:
@@ -37,7 +34,7 @@ class Batch:
         rivals = [
             other
             for other in self.lanes.values()
-            if other.knobs.priority < lane.knobs.priority or (on_floor and other is not lane)
+            if other.running and (other.knobs.priority < lane.knobs.priority or (on_floor and other is not lane))
         ]
         victims = self._victims(rivals)
         if self.size - len(victims) >= self.knobs.max_running:
@@ -66,6 +63,7 @@ class Batch:
             sequence.cached_tokens = sequence.computed if sequence.reused else cached
             self.on_admitted(sequence)
         lane.running.append(lane.waiting.popleft())
+        self.size += 1
         return True
 
     def grow(self, lane: Lane, sequence: Sequence) -> bool:
@@ -130,6 +128,7 @@ class Batch:
     def _remove(self, sequence: Sequence, verdict: Verdict) -> None:
         lane = self._lane_of(sequence)
         (lane.running if sequence.blocks else lane.waiting).remove(sequence)
+        self.size -= bool(sequence.blocks)
         self.cache.release(sequence.blocks, self.cache.use(sequence.request.traffic_class, *verdict))
         sequence.blocks = []
 
