@@ -1,22 +1,21 @@
 """Finds a model's files, and reads from them what needs no tensors: the tokenizer and the chat format."""
 
 import json
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
 
 WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
-_WANTED = [
-    "config.json",
+_BESIDE_CONFIG = (
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
-    "model*.safetensors",
     WEIGHTS_INDEX,
-]
+)
 
 
 class ModelError(Exception):
@@ -110,7 +109,7 @@ def _missing(folder: Path) -> list[str]:
 
 
 def _from_hub(name: str) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import try_to_load_from_cache
 
     try:
         config = try_to_load_from_cache(name, "config.json")
@@ -119,7 +118,28 @@ def _from_hub(name: str) -> Path:
             # An interrupted download may have everything but the chat template.
             if not _missing(folder) and (folder / "tokenizer_config.json").exists():
                 return folder
-        return Path(snapshot_download(name, allow_patterns=_WANTED))
+        return _download(name)
     except Exception as error:  # the hub's errors share no base class with those of its HTTP client
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise ModelError(f"can't download model {name!r}: {cause}; check the name, or give a folder") from error
+
+
+def _download(name: str) -> Path:
+    """By file name, since a mirror of the hub may serve a model's files and no listing of them."""
+    from huggingface_hub import hf_hub_download
+
+    folder = Path(hf_hub_download(name, "config.json")).parent
+
+    def download_if_there(file: str) -> None:
+        try:
+            hf_hub_download(name, file, revision=folder.name)  # the commit, so that all files belong together
+        except Exception as error:
+            responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+            if not any(getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND for response in responses):
+                raise
+
+    for file in _BESIDE_CONFIG:
+        download_if_there(file)
+    for weights in weight_files(folder):
+        download_if_there(weights.relative_to(folder).as_posix())
+    return folder
