@@ -66,6 +66,8 @@ class Probation:
 
     def verdict(self, now: float, since: Mapping[Goal, Reading]) -> Verdict | None:
         """None while it is too soon to tell. `since` holds readings from `judged_from` on."""
+        if now < self.judged_from + 1:  # a reading would hold nothing but those who waited out the change
+            return None
         elapsed, aimed_at = now - self.started_at, self._aimed_at
         watched = [goal for goal, before in self.before.items() if before.value is not None or before.samples]
         overdue = elapsed >= self.deadline_s

@@ -116,3 +116,13 @@ def test_a_plan_is_not_blamed_for_a_process_that_fails_during_its_probation(tmp_
     world.mute = False
     world.run(25)
     assert (world.chosen[0].outcome, world.chosen[0].precedent.failed) == ("rolled_back", False)
+
+
+def test_a_change_of_formats_is_not_judged_by_the_requests_that_wait_out_its_pause(tmp_path):
+    world, pauses = World(tmp_path), [45]  # times the first step in the new formats
+    world.controller.amend([chat(), intent("default", "quality_loss <= 2%")])
+    world.periodic["chat"] = (0.04, 16, 1)
+    world.slowdown = lambda knobs: pauses.pop() if knobs.weights == "int8" and pauses else 1
+    world.run(60)
+    assert max(world.ttfts("chat", 60)) > 1
+    assert [(plan.remedies, plan.outcome) for plan in world.chosen] == [(["weights_lighter"], "confirmed")]
