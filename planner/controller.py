@@ -18,7 +18,7 @@ from planner.decisions import Refusal, awaiting, undoing
 from planner.desired import Desired
 from planner.kv.release import release_plan
 from planner.loop.approval import Approvals
-from planner.loop.situation import Situation, recent_steps, slow_paths
+from planner.loop.situation import Goal, Situation, recent_steps, slow_paths
 from planner.memory import Records
 from planner.overload import admission_plan
 from planner.plan import Plan, Trigger
@@ -239,13 +239,14 @@ class Controller:
             self._put_forward(plan)
         elif trigger := self._triggers.due(now, drifting, {goal.intent.traffic_class for goal in readings}, twin):
             self._rounds.start(situation(), trigger, self._clock.now())
-        elif now >= self._rules_from and (plan := self._by_rule(now)):
+        elif now >= self._rules_from and (plan := self._by_rule(now, missed)):
             self._rules_from = now + RULES_REST_S
             self._put_forward(plan)
 
-    def _by_rule(self, now: float) -> Plan | None:
+    def _by_rule(self, now: float, missed: Iterable[Goal]) -> Plan | None:
         desired, metrics, at = self.desired, self.assurance.metrics, self._clock.now()
-        return admission_plan(desired, metrics, at) or release_plan(
+        spared = {goal.intent.traffic_class for goal in missed if not self._triggers.has_planned_for(goal.label)}
+        return admission_plan(desired, metrics, at, spared) or release_plan(
             desired, metrics, now - self.assurance.changed_at, at
         )
 

@@ -1,7 +1,7 @@
 """Admission under overload: a class whose queue only grows is held to what it can be served in time."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime
 
 from enforcers.config import GATEWAY, Settings, class_knob
@@ -19,9 +19,12 @@ FAR_OFF = 3  # a limit is changed once it is this many times too high or too low
 LEAST_GROWTH, LEAST_IN_FLIGHT = 8, 4  # requests
 
 
-def admission_plan(desired: Desired, metrics: Metrics, at: datetime) -> Plan | None:
-    """Priorities make the lowest class's queue grow first, so it is the first to be shed."""
-    limits = dict(_limits(desired, metrics))
+def admission_plan(desired: Desired, metrics: Metrics, at: datetime, spared: Collection[str]) -> Plan | None:
+    """Priorities make the lowest class's queue grow first, so it is the first to be shed.
+
+    The `spared` classes are those for which a remedy has yet to be sought.
+    """
+    limits = {name: most for name, most in _limits(desired, metrics) if name not in spared}
     if not limits:
         return None
     settings: Settings = {GATEWAY: {class_knob(name, "max_in_flight"): most for name, most in limits.items()}}

@@ -92,9 +92,7 @@ class Probation:
             return Verdict(False, f"it broke {_told(broken[0], since)}")
         if not known:
             return Verdict(False, "there was no traffic to judge it by", at_fault=False)
-        better = [
-            goal for goal in known if _badness(goal, since[goal]) < IMPROVEMENT * _badness(goal, self.before[goal])
-        ]
+        better = [goal for goal in known if _is_better(goal, since[goal], self.before[goal])]
         if not (mended or better) and self._warms:
             # A larger tier hits only once conversations have come back to it, which may take longer than any trial.
             if not overdue:
@@ -120,6 +118,13 @@ class Probation:
         if score(former).improves_on(score.present):
             return Verdict(False, f"{verdict.reason}, under a load that changed meanwhile", at_fault=False)
         return Verdict(True, "the load changed meanwhile, and by the twin the former settings would do no better")
+
+
+def _is_better(goal: Goal, after: Reading, before: Reading) -> bool:
+    """A percentile that is lost to failures both times can still have fewer misses behind it."""
+    if after.value == before.value == math.inf and after.missed is not None and before.missed is not None:
+        return after.missed < IMPROVEMENT * before.missed
+    return _badness(goal, after) < IMPROVEMENT * _badness(goal, before)
 
 
 def _badness(goal: Goal, reading: Reading) -> float:

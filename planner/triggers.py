@@ -42,6 +42,9 @@ class Triggers:
         """A search for room to optimize gave way to trouble, and is still owed."""
         self._optimized_for = None
 
+    def has_planned_for(self, trouble: str) -> bool:
+        return trouble in self._planned_for
+
     def due(self, now: float, drifting: Set[str], with_goals: Set[str], twin: Twin) -> Trigger | None:
         """Call once a second while nothing is in flight.
 

@@ -1,10 +1,10 @@
 """The planner's own choices, as values laid over what the intents state, and the limits that they must keep."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from pydantic import JsonValue
 
-from enforcers.config import Configuration, Settings, link_target, split_knob, worker_target
+from enforcers.config import GATEWAY, Configuration, Settings, link_target, split_knob, worker_target
 from engine.knobs import DEFAULT_CLASS, Formats
 from intent.schema import Intent
 from intent.units import show
@@ -24,6 +24,17 @@ def combined(stated: Configuration, tuning: Settings, changes: Settings) -> Sett
     merged = {target: tuning.get(target, {}) | changes.get(target, {}) for target in {*tuning, *changes}}
     found = stated.differences_by_target(stated.overlaid(merged))
     return {target: {knob: value for knob, (_, value) in knobs.items()} for target, knobs in found.items()}
+
+
+def unshed(tuning: Settings, classes: Collection[str] | None = None) -> Settings:
+    """`tuning` without the limits on admission of these classes, or of any."""
+    kept = {
+        knob: value
+        for knob, value in tuning.get(GATEWAY, {}).items()
+        for owner, bare in [split_knob(knob)]
+        if bare != "max_in_flight" or (classes is not None and owner not in classes)
+    }
+    return {target: values for target, values in (tuning | {GATEWAY: kept}).items() if values}
 
 
 def changes_between(before: Configuration, after: Configuration) -> list[Change]:

@@ -8,7 +8,7 @@ from planner.loop.situation import Situation
 
 def forbidden(situation: Situation, tuning: Settings) -> str | None:
     """Bounds, pins, quality budgets and link capacity; and what has been tried in vain under such a load."""
-    if tuning in situation.failures:
+    if limits.unshed(tuning) in situation.failures:
         return "it was tried and rolled back"
     return next(iter(limits.objections(situation.site, situation.intents, situation.stated, tuning)), None)
 

@@ -12,8 +12,8 @@ from planner.loop.graph import Advisor, Context, draft_plan
 from planner.loop.remedies import REMEDIES
 from planner.loop.scoring import Score, Scorer
 from planner.loop.situation import Goal, Situation
-from planner.plan import Plan, Proposer, Round, Trigger
-from planner.tuning import changes_between, combined
+from planner.plan import Change, Plan, Proposer, Round, Trigger
+from planner.tuning import changes_between, combined, unshed
 
 MOST_RECALLED = 2
 
@@ -32,9 +32,30 @@ def propose(
     if score.present.settled and not situation.violated:
         return _optimize(score, at)
     if score.present.settled:
-        return Proposal(stuck=f"{situation.violated[0]} is missed, and the twin sees no cause")
+        return _readmit(score, trigger, at)
     trigger = "drift" if trigger == "optimize" else trigger  # the twin sees a miss coming
     return _remember(score, trigger, at) or _mend(score, trigger, at, advisor)
+
+
+def _readmit(score: Scorer, trigger: Trigger, at: datetime) -> Proposal:
+    """The twin sheds nothing. Where it sees no miss, the misses may be a limit's, left from an overload."""
+    situation = score.situation
+    if not (changes := _changes(score, score.present)):
+        return Proposal(stuck=f"{situation.violated[0]} is missed, and the twin sees no cause")
+    why = "An objective is lost to shedding, and by the twin all of its class's requests can be served in time."
+    predicted = {goal.label: value for goal, value in score.present.predicted.items()}
+    return Proposal(
+        Plan(created_at=at, trigger=trigger, proposed_by="search", changes=changes, rationale=why, predicted=predicted)
+    )
+
+
+def _changes(score: Scorer, found: Score) -> list[Change]:
+    """A hurt class is shed no longer once all of its arrivals can be served in time."""
+    situation = score.situation
+    arriving = {name for name, demand in situation.twin.demands.items() if demand.arrivals}
+    hurt, missed = ({goal.intent.traffic_class for goal in goals} for goals in (score.hurt, found.missed))
+    tuning = unshed(found.tuning, arriving & (hurt - missed))
+    return changes_between(situation.configuration, situation.stated.overlaid(tuning))
 
 
 def _remember(score: Scorer, trigger: Trigger, at: datetime) -> Proposal | None:
@@ -83,7 +104,7 @@ def _plan(
     score: Scorer, found: Score, remedies: list[str], trigger: Trigger, proposer: Proposer, why: str, at: datetime
 ) -> Plan:
     situation = score.situation
-    changes = changes_between(situation.configuration, situation.stated.overlaid(found.tuning))
+    changes = _changes(score, found)
     what = ", and ".join(REMEDIES[name].description for name in remedies)
     if trigger == "optimize":  # it may walk a remedy's ladder either way
         what = ", ".join(dict.fromkeys(split_knob(change.knob)[1] for change in changes))

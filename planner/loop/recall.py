@@ -8,6 +8,7 @@ from statistics import fmean
 from enforcers.config import Settings
 from intent.schema import Intent
 from planner.plan import Plan, Precedent
+from planner.tuning import unshed
 from planner.twin.twin import Twin
 
 ALIKE = 0.75  # in doublings: two loads are alike while nothing about them differs by more than 1.7 times
@@ -47,8 +48,10 @@ def distance(one: Outline, other: Outline) -> float:
 
 
 def precedent(intents: Iterable[Intent], twin: Twin, tuning: Settings) -> Precedent:
+    """Shedding is left out: it comes and goes by a rule of its own, and is no part of what was tried."""
     stated = "\n".join(intent.model_dump_json(exclude_defaults=True) for intent in intents)
-    return Precedent(intents=hashlib.sha256(stated.encode()).hexdigest()[:16], load=outline(twin), tuning=tuning)
+    digest = hashlib.sha256(stated.encode()).hexdigest()[:16]
+    return Precedent(intents=digest, load=outline(twin), tuning=unshed(tuning))
 
 
 def failures(now: Precedent, plans: Iterable[Plan]) -> list[Settings]:

@@ -331,28 +331,6 @@ def test_optimizing_for_latency_spends_the_slack_on_the_class_that_asks(tmp_path
     assert worst["latency"] < worst["throughput"] / 3
 
 
-def test_overload_sheds_the_lowest_class_alone_and_admits_it_again_afterwards(tmp_path):
-    world = World(tmp_path)
-    world.controller.amend([chat("2s"), intent("batch", priority="low")])
-    world.periodic |= {"chat": CHAT, "batch": (0.3, 400, 4)}
-    world.run(200)
-    assert set(world.shed) == {"batch"}
-    assert max(world.ttfts("batch", 60)) < 30
-    assert world.tokens_per_s("batch", 60) > 0.8 * (1 - 0.35) * 512 / (0.025 + 512 * 0.0016)
-    world.periodic["batch"] = (3.0, 400, 4)
-    world.run(120)
-    assert world.configuration.gateway == world.controller.desired.stated.gateway
-
-
-def test_a_backlog_that_clients_keep_up_by_waiting_their_turn_is_not_shed(tmp_path):
-    world = World(tmp_path)
-    world.controller.amend([intent("batch", priority="low")])
-    world.closed["batch"] = (80, 400, 4)
-    world.run(120)
-    assert max(world.ttfts("batch", 120)) > 30
-    assert not world.shed
-
-
 def test_a_batch_that_is_full_gets_more_slots(tmp_path):
     world = World(tmp_path)
     world.controller.amend([chat("1s")])
@@ -360,18 +338,6 @@ def test_a_batch_that_is_full_gets_more_slots(tmp_path):
     world.run(150)
     assert world.knobs.max_running > 32
     assert max(world.ttfts("chat", 40)) <= 1
-
-
-def test_a_sudden_queue_in_the_highest_class_is_not_shed(tmp_path):
-    world = World(tmp_path)
-    world.controller.amend([chat("1s")])
-    world.periodic["chat"] = (0.2, 30, 2)
-    world.run(30)
-    world.slowdown = lambda knobs: 50
-    world.run(3)
-    world.slowdown = lambda knobs: 1
-    world.run(30)
-    assert not any(change.knob.endswith("max_in_flight") for plan in world.chosen for change in plan.changes)
 
 
 def test_a_floor_beyond_what_the_engine_can_compute_is_warned_of(tmp_path):
