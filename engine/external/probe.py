@@ -6,7 +6,7 @@ import random
 import statistics
 import time
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import cycle, islice, pairwise
 from typing import NamedTuple
 
 import aiohttp
@@ -74,8 +74,9 @@ async def _features(server: Server, model: str, found: Findings, seats: int) -> 
     found.counts_cached = again.usage.cached_tokens is not None
     found.reuses_prefixes = (again.usage.cached_tokens or 0) > first.usage.prompt_tokens / 2
     if server.address.engine == "llama.cpp" and found.reuses_prefixes:
-        for _ in range(seats):  # unlike each other, so that each takes the slot that is longest unused
-            await _send(server, {"model": model, "prompt": _prompt(12), "max_tokens": 1})
+        # Each must take the slot that is longest unused, and would take another's if they shared two first digits.
+        for word in islice(cycle(_TEXT.split()), seats):
+            await _send(server, {"model": model, "prompt": f"{word} {_prompt(12)}", "max_tokens": 1})
         later = await _send(server, {"model": model, "prompt": f"{prompt} day one", "max_tokens": 1})
         found.restores_prefixes = (later.usage.cached_tokens or 0) > first.usage.prompt_tokens / 2
     if server.kind.priority_sign:
