@@ -4,10 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from intent.translate.model import base
 
@@ -26,6 +29,15 @@ def test_the_wheel_holds_every_file_of_the_packages_and_the_examples(tmp_path):
     with zipfile.ZipFile(next(tmp_path.glob("dist/*.whl"))) as wheel:
         held = {name.rpartition("/share/setpoint/")[2] for name in wheel.namelist() if ".dist-info/" not in name}
     assert held == wanted
+
+
+def test_an_install_without_constraints_gets_no_major_release_that_the_tests_have_not_run_on():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pins = dict(line.split("==") for line in (ROOT / "constraints.txt").read_text().splitlines() if "==" in line)
+    for each in map(Requirement, project["dependencies"] + project["optional-dependencies"]["ray"]):
+        tested = pins[canonicalize_name(each.name)]
+        assert tested in each.specifier, each
+        assert each.name == "tzdata" or str(int(tested.partition(".")[0]) + 1) not in each.specifier, each
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
