@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_C = ctypes.CDLL(None)
 
 
 def available_bytes() -> int:
@@ -19,5 +20,5 @@ def available_bytes() -> int:
 
 def trim() -> None:
     """glibc otherwise keeps freed memory for later."""
-    if malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    if malloc_trim := getattr(_C, "malloc_trim", None):
         malloc_trim(0)

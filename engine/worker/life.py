@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
+from engine import heap
 from engine.gateway.limits import DRAIN_S
 from engine.worker.requests import Requests
 from engine.worker.runner import Runner
@@ -30,6 +31,8 @@ class Life:
             log.error("one step has taken %d s, so the engine is taken for stuck", STUCK_BEATS * BEAT_S)
             self._end(1)
             return
+        if turn is None:  # or the buffers of the largest burst so far would be kept for good
+            heap.trim()
         self._requests.reassure()
         self._requests.announce()  # a role on probation may have expired
         asyncio.get_running_loop().call_later(BEAT_S, self.beat)
