@@ -8,6 +8,7 @@ import psutil
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 _C = ctypes.CDLL(None)
+_M_ARENA_MAX = -8
 
 
 def available_bytes() -> int:
@@ -16,6 +17,12 @@ def available_bytes() -> int:
     with suppress(OSError, ValueError):
         return min(available, int(CONTAINER_LIMIT.read_text()))
     return available
+
+
+def share() -> None:
+    """One heap for the threads that start from now on, since `trim` leaves the end of a thread's own."""
+    if mallopt := getattr(_C, "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def trim() -> None:

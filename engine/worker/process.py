@@ -21,6 +21,7 @@ from engine.worker.transfers import Transfers
 
 def start(arguments: Namespace, end: Callable[[int], object]) -> Callable[[], None]:
     """Load the model and open the sockets. Returns the engine's loop, for this thread to run. `end` exits."""
+    heap.share()
     secret = os.environb.get(b"SETPOINT_KV_SECRET", b"")
     if not secret and (arguments.kv_listen or arguments.role == "prefill"):
         raise ValueError("KV transfers need a shared secret; set SETPOINT_KV_SECRET")
