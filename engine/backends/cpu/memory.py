@@ -14,7 +14,8 @@ _ALIGNMENT = 64
 
 def pages(size: int) -> Tensor:
     """Zeroed bytes on huge pages, where the system has them. Reading a little past the end is harmless."""
-    mapping = mmap.mmap(-1, size + _HUGE_PAGE + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    rounded = size + -size % _HUGE_PAGE  # or the mapping's place would decide whether the last page is huge
+    mapping = mmap.mmap(-1, rounded + _HUGE_PAGE + mmap.PAGESIZE, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     with contextlib.suppress(AttributeError, OSError):
         mapping.madvise(mmap.MADV_HUGEPAGE)
     whole = torch.frombuffer(mapping, dtype=torch.uint8)
