@@ -82,6 +82,8 @@ class Metrics:
         for timeline in timelines:
             while timeline and timeline[0][0] < before:
                 timeline.popleft()
+        for name in [name for name, timeline in self._seconds.items() if not timeline]:
+            del self._seconds[name]
 
     @property
     def gateway_is_stale(self) -> bool:

@@ -9,7 +9,7 @@ from enforcers.link.policy import ClassTraffic, LinkReport
 from engine.reports import ClassLoad, ClassSecond, GatewayReport, InFlight, RequestShape, WorkerReport
 from engine.sketch import Sketch
 from planner.assurance.judge import judge_objective, latest_reading
-from planner.assurance.metrics import Metrics, Reports
+from planner.assurance.metrics import MIN_KEPT_S, Metrics, Reports
 from tests.support.world import intent, site
 
 LINK = {"name": "kv", "interface": "eth1", "capacity": 100e6}
@@ -131,3 +131,11 @@ def test_a_silent_link_agent_reads_unknown():
 
 def test_a_mean_with_a_lost_request_is_not_finite():
     assert sketch_of([0.1, math.inf]).mean() == math.inf
+
+
+def test_nothing_is_kept_of_a_class_whose_last_second_has_aged_out():
+    metrics = Metrics(0)
+    metrics.add(1, gateway(0, [0.1]))
+    assert "chat" in repr(vars(metrics))
+    metrics.add(2 + MIN_KEPT_S, Reports())
+    assert "chat" not in repr(vars(metrics))

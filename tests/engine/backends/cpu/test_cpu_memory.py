@@ -2,6 +2,7 @@ import psutil
 import pytest
 
 from engine.backends.cpu.backend import CpuBackend
+from engine.backends.cpu.memory import pages
 from engine.knobs import Formats
 from engine.model.architecture import from_config
 from engine.model.model import Model
@@ -46,3 +47,10 @@ def test_the_cache_takes_memory_only_where_it_was_written(model):
     model.step([Span([1] * 20, 0, [1, 2], 1)])
     model.set_formats(Formats(kv_format="int8"))
     assert resident() - before < 32 * MB
+
+
+@pytest.mark.parametrize(("size", "mapped"), [(50_000, 2 * MB), (2 * MB, 2 * MB), (2 * MB + 1, 4 * MB)])
+def test_the_last_huge_page_is_mapped_whole(size, mapped):
+    memory = pages(size)
+    assert (len(memory), memory.data_ptr() % (2 * MB)) == (size, 0)
+    assert memory.untyped_storage().nbytes() > mapped + 2 * MB  # wherever the mapping begins
