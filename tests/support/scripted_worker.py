@@ -31,6 +31,9 @@ class ScriptedWorker:
         if self._writer:
             self._writer.close()
 
+    def stop_reading(self):
+        self._writer.transport.pause_reading()
+
     def send(self, *outputs):
         self._writer.write(wire.frame(list(outputs)))
 

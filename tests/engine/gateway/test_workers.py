@@ -204,6 +204,19 @@ async def test_a_worker_that_falls_silent_is_lost_with_no_control_plane_to_say_s
     assert (await (await pending).json())["error"]["code"] == "worker_lost"
 
 
+async def test_a_worker_that_leaves_too_many_commands_unread_is_lost(start, monkeypatch):
+    monkeypatch.setattr(limits, "WORKER_BACKLOG_BYTES", 1000)
+    monkeypatch.setattr(limits, "WORKER_SILENT_S", 3600)
+    rig = await start("both", context_tokens=100_000)
+    held = rig.begin()
+    await rig.worker.submitted()
+    rig.worker.stop_reading()
+    unread = rig.begin(prompt=[1000] * 50_000, n=16)  # 2.4 MB, more than a socket's buffer holds
+    await until(held.done)
+    for response in (await held, await unread):
+        assert (response.status, (await response.json())["error"]["code"]) == (503, "worker_lost")
+
+
 async def test_a_drain_lets_short_requests_finish_and_ends_the_rest_with_an_error(rig, monkeypatch):
     short, long = rig.begin(max_tokens=1), rig.begin(max_tokens=2)
     await rig.worker.submitted(2)

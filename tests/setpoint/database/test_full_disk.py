@@ -45,6 +45,12 @@ def full(folder):
     (folder / "filler").unlink()
 
 
+def limit(store, pages):
+    """Given fewer pages than the file has, SQLite lets it keep its size, and grow no more."""
+    with store.database.session() as session:
+        session.connection().exec_driver_sql(f"PRAGMA max_page_count = {pages}")
+
+
 def test_on_a_full_disk_every_change_is_refused_whole_and_records_wait(server):
     with Client(server.url, TOKEN) as client:
         client.apply(document("chat"))
@@ -89,14 +95,10 @@ def test_plans_that_could_not_be_written_are_read_back_and_stored_later_in_order
             created_at=datetime.now(UTC), trigger="drift", proposed_by="search", changes=[], rationale=rationale
         )
 
-    def limit(pages):
-        with store.database.session() as session:
-            session.connection().exec_driver_sql(f"PRAGMA max_page_count = {pages}")
-
     with closing(Store(tmp_path / "db")) as store:
         first, second, third = plan("first"), plan("second" * 9000), plan("third")
         store.save(PlannerState(), first)
-        limit(1)  # SQLite then lets the file keep its size, and grow no more
+        limit(store, pages=1)
         first.outcome = "confirmed"
         for each in (second, third, first):
             store.save(PlannerState(holding=True), each)
@@ -106,6 +108,21 @@ def test_plans_that_could_not_be_written_are_read_back_and_stored_later_in_order
         with closing(Store(tmp_path / "db")) as after_a_crash:
             assert [each.outcome for each in after_a_crash.plans(10)] == ["pending"]
             assert not after_a_crash.state().holding
-        limit(10_000)
+        limit(store, pages=10_000)
     with closing(Store(tmp_path / "db")) as store:
         assert store.plans(10) == [first, second, third] and store.state().holding
+
+
+def test_when_too_many_records_wait_the_oldest_of_that_kind_are_dropped(tmp_path, monkeypatch):
+    monkeypatch.setattr("setpoint.database.database.MAX_UNWRITTEN", 3)
+    with closing(Store(tmp_path / "db")) as store:
+        limit(store, pages=1)
+        store.record("plan", "too long to fit" * 9000)
+        assert "is full" in store.database.fault
+        store.save(PlannerState(holding=True))
+        for number in range(1, 6):
+            store.record("plan", f"event {number}")
+        limit(store, pages=10_000)
+    with closing(Store(tmp_path / "db")) as store:
+        assert [event.message for event in store.events(0)] == ["event 3", "event 4", "event 5"]
+        assert store.state().holding
