@@ -24,7 +24,7 @@ from planner.loop.approval import Approvals
 from planner.rounds import Rounds
 from planner.site import Site
 from setpoint.advisor import advisor_for
-from setpoint.api import limits
+from setpoint.api import connections, limits
 from setpoint.api.app import create_app
 from setpoint.connection import is_loopback_host, own_url
 from setpoint.control import ControlPlane, SystemClock
@@ -150,7 +150,8 @@ def _answering(
         access_log=False,
         server_header=False,
         timeout_graceful_shutdown=3,
-        timeout_keep_alive=75,  # well past clients' own, or one may send just as its connection is closed
+        timeout_keep_alive=limits.IDLE_S,
+        http=connections.bounded(),
         lifespan="off",
         ssl_certfile=chain,
         ssl_keyfile=key,

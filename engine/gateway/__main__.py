@@ -2,10 +2,8 @@
 
 import argparse
 import asyncio
-import contextlib
 import gc
 import os
-import resource
 import signal
 import socket
 import ssl
@@ -26,6 +24,7 @@ from engine.gateway.recorder import Recorder
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.workers import Worker
+from engine.ports import ListenError, allow_connections, listen
 from engine.tls import Certificate
 
 
@@ -34,8 +33,11 @@ def main() -> None:
     options = _options()
     logs.configure("gateway")
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the other cores are the kernels'
-    _allow_many_connections()
-    listener = _listen(options.host, options.port)
+    allow_connections(limits.OPEN_REQUESTS)
+    try:
+        listener = listen(options.host, options.port)
+    except ListenError as error:
+        _give_up(str(error))
     try:
         orders = Orders.load(fetch(options.model)) if options.worker else None
         tls = Certificate(options.tls_cert, options.tls_key).serving() if options.tls_cert else None
@@ -84,22 +86,6 @@ def _recorder(path: Path) -> Recorder:
         return Recorder(path, os.environb.get(b"SETPOINT_TRACE_KEY") or os.urandom(32))
     except OSError as error:
         _give_up(f"can't record a trace in {path}: {error.strerror}; choose another recordTrace")
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        cause = str(error).partition(" (while")[0].rpartition("] ")[2]
-        _give_up(f"can't listen on {host}:{port}: {cause}; choose another inference port or host")
-
-
-def _allow_many_connections() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 4 * limits.OPEN_REQUESTS  # idle connections and those being refused take descriptors too
-    with contextlib.suppress(ValueError, OSError):
-        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
 
 
 def _give_up(cause: str) -> NoReturn:

@@ -16,6 +16,7 @@ SALT_CHARS = 256
 OPEN_REQUESTS = 4096  # of all classes together
 PACED_BACKLOG_S = 30  # under a token rate limit, a class that is owed more than this takes no new request
 READER_STALL_S = 60
+IDLE_S = 120  # past the usual proxies' own, or one may send just as its connection is closed
 WORKER_BACKLOG_BYTES = 256 * 2**20  # a worker that leaves this much unread counts as lost
 WORKER_SILENT_S = 60  # one that holds requests and says nothing for this long counts as lost
 DRAIN_S = 20

@@ -40,6 +40,7 @@ async def serving(
             handler_cancellation=True,
             access_log=None,
             logger=_SILENT,
+            keepalive_timeout=limits.IDLE_S,
             shutdown_timeout=_LAST_WORDS_S,
         )
         await runner.setup()

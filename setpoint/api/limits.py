@@ -3,6 +3,8 @@
 BODY_BYTES = 2 * 2**20
 BODY_WAIT_S = 30
 READER_STALL_S = 60
+CONNECTIONS = 4096
+IDLE_S = 75  # well past clients' own, or one may send just as its connection is closed
 
 # Each token has these to itself, so that a script gone wrong shuts out nobody else.
 REQUESTS_PER_S = 200

@@ -3,6 +3,8 @@ import io
 import json
 import threading
 
+import pytest
+
 from engine.gateway import limits
 from engine.messages import Output
 
@@ -123,6 +125,15 @@ async def test_a_body_that_never_ends_is_given_up(rig, monkeypatch):
     reader, writer = await asyncio.open_connection(*rig.url.removeprefix("http://").split(":"))
     writer.write(b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: 10\r\n\r\n{")
     assert b" 408 " in await reader.readline()
+    writer.close()
+
+
+@pytest.mark.parametrize("sent", [b"", b"POST /v1/completions HTTP/1.1\r\n"])
+async def test_a_connection_without_a_whole_request_is_closed(start, monkeypatch, sent):
+    monkeypatch.setattr(limits, "IDLE_S", 0.05)
+    reader, writer = await asyncio.open_connection(*(await start()).url.removeprefix("http://").split(":"))
+    writer.write(sent)
+    assert await asyncio.wait_for(reader.read(), 60) == b""
     writer.close()
 
 

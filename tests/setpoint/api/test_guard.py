@@ -20,7 +20,9 @@ from tests.support.waiting import eventually
 
 
 @pytest.fixture
-def port(tmp_path):
+def port(tmp_path, request, monkeypatch):
+    for name, value in getattr(request, "param", {}).items():  # limits that are read at the start
+        monkeypatch.setattr(limits, name, value)
     with closing(Store(tmp_path / "db")) as store, socket.socket() as listener, ExitStack() as stack:
         credentials = Credentials(store, "admin", InferenceKeys(Cluster(), tmp_path, "127.0.0.1", False).publishing)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
@@ -112,3 +114,29 @@ def test_a_reader_that_stops_holds_up_no_one_and_is_dropped(port, monkeypatch):
     monkeypatch.setattr(limits, "READER_STALL_S", 0.2)
     eventually(lambda: port.raw("GET /api/v1/events HTTP/1.1\n\r\n").recv(12) == b"HTTP/1.1 200")
     eventually(lambda: port.status("/api/v1/events") == 200)  # its place is free, though it has not hung up
+
+
+WHOAMI = "GET /api/v1/whoami HTTP/1.1\n"
+
+
+@pytest.mark.parametrize("sent", ["", WHOAMI, f"{WHOAMI}\r\n{WHOAMI[:9]}"], ids=["nothing", "half", "one and a half"])
+@pytest.mark.parametrize("port", [{"IDLE_S": 0.5}], indirect=True)
+def test_a_connection_without_a_whole_request_is_closed(port, sent):
+    assert port.raw(sent).makefile("rb").read().count(b"200 OK") == sent.count("\r")
+
+
+@pytest.mark.parametrize("port", [{"CONNECTIONS": 3}], indirect=True)
+def test_idle_connections_give_way_to_new_ones_and_busy_ones_do_not(port):
+    begun, freed = [], threading.Event()
+    port.plane.workers = lambda: begun.append(1) or (freed.wait(60) and [])
+    try:
+        busy = [port.raw("GET /api/v1/workers HTTP/1.1\n\r\n")]
+        eventually(lambda: begun)
+        silent = [port.raw("") for _ in range(10)]
+        assert [each.recv(1) for each in silent[:8]] == [b""] * 8
+        busy += [port.raw("GET /api/v1/workers HTTP/1.1\n\r\n") for _ in range(2)]
+        eventually(lambda: len(begun) == 3)
+        assert port.raw("").recv(1) == b""
+    finally:
+        freed.set()
+    assert [each.recv(12) for each in busy] == [b"HTTP/1.1 200"] * 3

@@ -1,0 +1,30 @@
+"""What it takes to listen on a port: a socket, and enough open files."""
+
+import contextlib
+import resource
+import socket
+
+_SPARE = 4  # connections that are being refused take descriptors too, as do the process's own files
+
+
+class ListenError(Exception):
+    pass
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        cause = str(error).partition(" (while")[0].rpartition("] ")[2]
+        raise ListenError(f"can't listen on {host}:{port}: {cause}; choose another inference port or host") from None
+
+
+def allow_connections(count: int) -> int:
+    """Raises the limit as far as it may, and returns how many of them then leave half of it for all else."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft == resource.RLIM_INFINITY:
+        return count
+    with contextlib.suppress(ValueError, OSError):
+        allowed = _SPARE * count if hard == resource.RLIM_INFINITY else min(_SPARE * count, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, allowed), hard))
+    return min(count, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2)
