@@ -1,5 +1,6 @@
 """Runs the processes of a cluster, and reaches them for the control plane."""
 
+import contextlib
 import logging
 import time
 from collections import deque
@@ -9,8 +10,10 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 import httpx
+import psutil
 
 from enforcers.config import GATEWAY, link_target, worker_target
+from engine import ports
 from engine.checkpoint import ModelError, fetch
 from engine.tls import Certificate
 from intent.cluster import Cluster
@@ -68,7 +71,10 @@ class Fleet:
         if self._inherits and isinstance(error, Exception):
             self._supervisor.stop()
             self._runtime.leave(end=False)
-            log.warning("the processes are left running; `setpoint down --state %s` ends them", self._state)
+            if left := ", ".join(sorted(survivors(self._run))):
+                log.warning("left running: %s; `setpoint down --state %s` ends them", left, self._state)
+            else:
+                log.warning("no process is left, so nothing is being served")
         else:
             self.stop()
 
@@ -85,6 +91,7 @@ class Fleet:
 
     def start(self, stopping: Callable[[], bool] = lambda: False) -> Site:
         """Returns once every model is loaded and measured. Call `stop` whether it succeeds or not."""
+        self._require_port()
         model = str(downloaded(self.cluster.model)) if self.cluster.embedded else self.cluster.model
         runtime = self._runtime
         self.children = runtime.children(model) | {
@@ -102,6 +109,16 @@ class Fleet:
         self._supervisor.all_are_up()
         self._polling = Polling(self.cluster, self.sockets)
         return site
+
+    def _require_port(self) -> None:
+        """Before a gateway that still serves is ended for one that could not listen."""
+        gateways = survivors(self._run).get(self.sockets[GATEWAY].stem, [])
+        with contextlib.suppress(psutil.Error):  # it has just ended, and the new one will speak for itself
+            is_ours = any(f"--port={self.port}" in each.cmdline() for each in gateways)
+            try:
+                ports.listen(self._host, 0 if is_ours else self.port).close()
+            except ports.ListenError as error:
+                raise StartError(str(error)) from None
 
     def _await(self, look: Callable[[], T | None], stopping: Callable[[], bool]) -> T:
         while (found := look()) is None:

@@ -1,6 +1,7 @@
 """A real server with a real link and no workers, crashed in several ways."""
 
 import json
+import socket
 import subprocess
 import sys
 
@@ -66,6 +67,16 @@ def test_a_start_that_fails_leaves_serving_alone_and_one_without_the_link_gives_
     failed = subprocess.run(server.command, env=server.env, capture_output=True, text=True)
     assert failed.returncode == 1 and "left running" in failed.stderr
     assert answers(server.inference_url) and is_running(gateway) and is_as_before(lab)
+    assert setpoint(server, "down")[1]["processes"] == ["gateway"]
+
+
+def test_an_inference_port_in_use_is_refused_before_the_old_gateway_is_ended(server):
+    gateway = crash(server)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        command = [*server.command, f"--inference-port={taken.getsockname()[1]}"]
+        failed = subprocess.run(command, env=server.env, capture_output=True, text=True)
+    assert failed.returncode == 1 and "can't listen" in failed.stderr and "left running: gateway;" in failed.stderr
+    assert answers(server.inference_url) and is_running(gateway)
     assert setpoint(server, "down")[1]["processes"] == ["gateway"]
 
 
