@@ -49,7 +49,7 @@ class Credentials:
         if hmac.compare_digest(given, self._admin_digest):
             return SERVER_ADMIN
         row = self._tokens.get(given)
-        if row is None or (row.expires_at and datetime.fromisoformat(row.expires_at) <= datetime.now(UTC)):
+        if row is None or _has_expired(row):
             return None
         return Identity.model_validate({"name": row.name, "role": row.grant})
 
@@ -63,9 +63,7 @@ class Credentials:
         with self._lock:
             if self._find(kind, name) or (kind, name) == ("token", SERVER_ADMIN.name):
                 raise Refusal(f"the name {quoted(name)} has been given to a {kind} already; choose another")
-            if len(self._rows) >= MAX_CREDENTIALS:
-                raise Refusal(f"{MAX_CREDENTIALS:,} tokens and keys have been made, which is the limit")
-            self._save(row)
+            self._save(row, self._oldest_void(kind) if len(self._rows) >= MAX_CREDENTIALS else None)
         return Issued(**_shown(row).model_dump(), secret=secret)
 
     def revoke(self, kind: Kind, name: str) -> Credential:
@@ -81,12 +79,25 @@ class Credentials:
     def _find(self, kind: Kind, name: str) -> CredentialRow | None:
         return next((row for row in self._rows if (row.kind, row.name) == (kind, name)), None)
 
-    def _save(self, row: CredentialRow) -> None:
+    def _oldest_void(self, issuing: Kind) -> CredentialRow:
+        """Never the last key, even if revoked: with none on record the inference port would ask for none."""
+        has_other_key = issuing == "key" or sum(row.kind == "key" for row in self._rows) > 1
+        void = [
+            row for row in self._rows if (row.revoked_at or _has_expired(row)) and (row.kind != "key" or has_other_key)
+        ]
+        if not void:
+            raise Refusal(f"{MAX_CREDENTIALS:,} tokens and keys are the limit; revoke one that is no longer used")
+        return min(void, key=lambda row: row.created_at)
+
+    def _save(self, row: CredentialRow, forgotten: CredentialRow | None = None) -> None:
         """The gateway's file is written before the row and put in place after it, so both change or neither."""
-        rows = [*(each for each in self._rows if (each.kind, each.name) != (row.kind, row.name)), row]
+        others = (each for each in self._rows if (each.kind, each.name) != (row.kind, row.name))
+        rows = [*(each for each in others if each is not forgotten), row]
         self._database.require_room()
         with self._publishing_keys(rows), self._database.session() as session:
             session.merge(row)
+            if forgotten:
+                session.delete(session.merge(forgotten))
         self._hold(rows)
 
     def _hold(self, rows: list[CredentialRow]) -> None:
@@ -96,6 +107,10 @@ class Credentials:
     def _publishing_keys(self, rows: list[CredentialRow]) -> AbstractContextManager[None]:
         keys = [row for row in rows if row.kind == "key"]
         return self._publishing({row.digest: row.grant for row in keys if not row.revoked_at}, bool(keys))
+
+
+def _has_expired(row: CredentialRow) -> bool:
+    return row.expires_at is not None and datetime.fromisoformat(row.expires_at) <= datetime.now(UTC)
 
 
 def _shown(row: CredentialRow) -> Credential:

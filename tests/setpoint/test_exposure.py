@@ -5,6 +5,7 @@ import pytest
 
 from intent.cluster import Cluster
 from intent.errors import InputError
+from planner.decisions import Refusal
 from setpoint.credentials import Credentials
 from setpoint.exposure import InferenceKeys
 from setpoint.store import Store
@@ -45,3 +46,22 @@ def test_one_key_for_two_classes_is_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("KEY", "key\r\n")
     with pytest.raises(InputError, match="classes a and b have the same API key"):
         published(tmp_path, apiKeys=[{"class": "a", "sha256": DIGEST}, {"class": "b", "keyEnv": "KEY"}])
+
+
+def test_at_the_limit_a_void_credential_makes_room_but_never_the_last_key(tmp_path, monkeypatch):
+    monkeypatch.setattr("setpoint.credentials.MAX_CREDENTIALS", 3)
+    credentials, _ = published(tmp_path, "127.0.0.1")
+    credentials.issue("key", "only", "chat")
+    credentials.revoke("key", "only")
+    credentials.issue("token", "expired", "viewer", lifetime_s=-1)
+    credentials.issue("token", "a", "viewer")
+    credentials.issue("token", "b", "viewer")
+    with pytest.raises(Refusal, match="revoke one"):
+        credentials.issue("token", "c", "viewer")
+    credentials.revoke("token", "a")
+    credentials.issue("token", "c", "viewer")
+    reopened, told = published(tmp_path, "127.0.0.1")
+    assert [each.name for each in reopened.listed("token")] == ["b", "c"]
+    assert told() == {"required": True, "classes": {}}
+    reopened.issue("key", "next", "chat")
+    assert [each.name for each in reopened.listed("key")] == ["next"]
