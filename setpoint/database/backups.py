@@ -89,7 +89,8 @@ def _examine(folder: Path, origin: Path) -> Contents:
                 damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
                 raise damage
     with closing(sqlite3.connect(folder / DATABASE_FILE)) as connection:
-        format_of(connection, origin)
+        if not format_of(connection, origin):
+            raise InputError("its database is empty; check the path, since no server has stored anything", str(origin))
         counts = connection.execute('SELECT (SELECT count(*) FROM intent), (SELECT count(*) FROM "plan")').fetchone()
     return Contents(counts[0], counts[1], files)
 

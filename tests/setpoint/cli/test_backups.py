@@ -103,3 +103,16 @@ def test_a_damaged_database_is_not_backed_up_over_a_good_backup(cli, saved, tmp_
     refused = cli("backup", saved, "--force")
     assert refused.status == 1 and "setpoint.db is damaged" in refused.err
     assert saved.read_bytes() == good and {path.name for path in tmp_path.iterdir()} == {"saved.zip", "state"}
+
+
+def test_a_backup_that_unpacks_past_the_limit_is_refused(cli, saved, tmp_path, monkeypatch):
+    monkeypatch.setattr("setpoint.database.backups.MAX_BACKUP_BYTES", 1000)
+    refused = cli("restore", saved, "--force")
+    assert refused.status == 2 and "unpacks to more than" in refused.err
+    assert events(tmp_path / "state") == ["before", "after"]
+
+
+def test_an_empty_database_is_not_blamed_on_the_disk(cli, saved, tmp_path):
+    (tmp_path / "state/setpoint.db").write_bytes(b"")
+    refused = cli("backup", saved, "--force")
+    assert refused.status == 2 and "is empty" in refused.err
