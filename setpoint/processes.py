@@ -19,8 +19,6 @@ from setpoint import leftovers
 from setpoint.survivors import end, is_running, survivors
 from setpoint.vitals import Pulse, Vitals
 
-__all__ = ["Child", "end", "release"]
-
 MAX_BACKOFF_S = 30
 STEADY_S = 20  # a process that has answered for this long starts its back-off afresh
 PULSE_S = 1.0

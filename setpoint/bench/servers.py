@@ -16,7 +16,7 @@ import psutil
 
 from setpoint.cli.output import Failure
 from setpoint.machine import free_port, free_ports
-from setpoint.processes import end
+from setpoint.survivors import end
 
 HOST = "127.0.0.1"
 START_S = 600  # the first start compiles the kernels and measures every format

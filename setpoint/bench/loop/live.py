@@ -27,7 +27,7 @@ from setpoint.bench.ranks import percentile
 from setpoint.bench.servers import Server, llama_server, setpoint_server
 from setpoint.cli.output import Failure
 from setpoint.client import Client
-from setpoint.processes import end
+from setpoint.survivors import end
 from setpoint.traffic.load import open_session, send
 
 SCENARIOS = ("flood", "long-prompts", "neighbour")  # those that need no link, and so can be put to llama-server too
