@@ -11,9 +11,13 @@ class ListenError(Exception):
     pass
 
 
+def family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
 def listen(host: str, port: int) -> socket.socket:
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        return socket.create_server((host, port), family=family(host))
     except (OSError, OverflowError) as error:
         cause = str(error).partition(" (while")[0].rpartition("] ")[2]
         raise ListenError(f"can't listen on {host}:{port}: {cause}; choose another inference port or host") from None

@@ -15,7 +15,7 @@ from pathlib import Path
 import uvicorn
 
 from enforcers.enforcer import Enforcers
-from engine import logs
+from engine import logs, ports
 from engine.tls import Certificate
 from intent.cluster import Cluster
 from planner import preview
@@ -126,7 +126,7 @@ def _admin_token(state: Path) -> str:
 
 def _bound(host: str, port: int) -> socket.socket:
     """Bound before models load, so that a port in use is an error at once. It refuses connections until all is up."""
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener = socket.socket(ports.family(host))
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     if hasattr(socket, "TCP_USER_TIMEOUT"):  # or a connection stays until its client has read what was written
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * limits.READER_STALL_S)

@@ -10,7 +10,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
-from engine import heap, wire
+from engine import heap, ports, wire
 from engine.worker import control
 from engine.worker.life import Life
 from engine.worker.loading import Loaded, load
@@ -59,7 +59,6 @@ def _listen(address: str) -> socket.socket:
     if not (host and port.isdecimal() and int(port) < 2**16):
         raise ValueError(f"--kv-listen must be HOST:PORT, not {address!r}")
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host.strip("[]"), int(port)), family=family)
+        return socket.create_server((host.strip("[]"), int(port)), family=ports.family(host))
     except OSError as error:
         raise OSError(f"can't listen for KV at {address}: {error.strerror}") from error

@@ -9,6 +9,7 @@ from pathlib import Path
 import ray
 from msgspec import Struct
 
+from engine import ports
 from engine.remote import Remote
 from intent.cluster import Cluster, LinkSpec, WorkerSpec
 from setpoint.keeper import Keeper
@@ -100,7 +101,7 @@ class Post:
     def _hold_port(self) -> int:
         """Bound without listening, it stays ours while the model loads and across restarts, and the process can bind
         it too. So callers find a restarted process where it was."""
-        holder = socket.socket(socket.AF_INET6 if ":" in self._node else socket.AF_INET)
+        holder = socket.socket(ports.family(self._node))
         self._held.append(holder)
         holder.bind((self._node, 0))
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
