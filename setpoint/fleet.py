@@ -1,6 +1,5 @@
 """Runs the processes of a cluster, and reaches them for the control plane."""
 
-import contextlib
 import logging
 import time
 from collections import deque
@@ -113,12 +112,13 @@ class Fleet:
     def _require_port(self) -> None:
         """Before a gateway that still serves is ended for one that could not listen."""
         gateways = survivors(self._run).get(self.sockets[GATEWAY].stem, [])
-        with contextlib.suppress(psutil.Error):  # it has just ended, and the new one will speak for itself
+        try:
             is_ours = any(f"--port={self.port}" in each.cmdline() for each in gateways)
-            try:
-                ports.listen(self._host, 0 if is_ours else self.port).close()
-            except ports.ListenError as error:
-                raise StartError(str(error)) from None
+            ports.listen(self._host, 0 if is_ours else self.port).close()
+        except psutil.Error:  # it has just ended, and the new one will speak for itself
+            return
+        except ports.ListenError as error:
+            raise StartError(str(error)) from None
 
     def _await(self, look: Callable[[], T | None], stopping: Callable[[], bool]) -> T:
         while (found := look()) is None:
