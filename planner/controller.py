@@ -246,6 +246,7 @@ class Controller:
     def _by_rule(self, now: float, missed: Iterable[Goal]) -> Plan | None:
         desired, metrics, at = self.desired, self.assurance.metrics, self._clock.now()
         spared = {goal.intent.traffic_class for goal in missed if not self._triggers.has_planned_for(goal.label)}
+        spared |= {goal.intent.traffic_class for goal in self.assurance.recovering}
         return admission_plan(desired, metrics, at, spared) or release_plan(
             desired, metrics, now - self.assurance.changed_at, at
         )
@@ -273,3 +274,5 @@ class Controller:
                 verdict = verdict._replace(at_fault=False)
         self._triggers.succeeded(now) if verdict.confirmed else self._triggers.failed(now)
         self._rollout.conclude(probation, verdict)
+        if not verdict.confirmed and verdict.at_fault:
+            self.assurance.restored(probation.held_before)

@@ -51,6 +51,10 @@ class Probation:
         return self.started_at + (AFTER_A_PAUSE_S if pauses else AFTER_A_STEP_S)
 
     @property
+    def held_before(self) -> list[Goal]:
+        return [goal for goal, reading in self.before.items() if state_of(goal.objective, reading) == "met"]
+
+    @property
     def _warms(self) -> bool:
         return bool(self.plan.remedies) and all(
             name in REMEDIES and REMEDIES[name].warms for name in self.plan.remedies
@@ -73,11 +77,8 @@ class Probation:
         overdue = elapsed >= self.deadline_s
         violated = [goal for goal in self.before if state_of(goal.objective, since[goal]) == "violated"]
         outranking = max((goal.rank for goal in aimed_at), default=0)
-        broken = [
-            goal
-            for goal in violated
-            if goal.rank >= outranking and state_of(goal.objective, self.before[goal]) == "met"
-        ]
+        held = set(self.held_before)
+        broken = [goal for goal in violated if goal.rank >= outranking and goal in held]
         if gross := [goal for goal in broken if _badness(goal, since[goal]) > GROSS]:
             return Verdict(False, f"it broke {_told(gross[0], since)}")
         if elapsed < SHORTEST_S or (not overdue and any(since[goal].value is None for goal in watched)):

@@ -1,7 +1,7 @@
 """Judges every intent once a second, and remembers how each objective went."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple
@@ -23,6 +23,7 @@ POINTS_KEPT = 600
 RECENT_S = 12.0  # just long enough for ten samples at one request a second
 CHANGES_KEPT = 8
 YOUNG_S = 25.0
+RECOVERY_S = 10.0  # after a rollback, for its pause and for the backlog that the plan left
 STRAY = 2.0  # beyond this multiple of its target, even one request is cause enough
 
 
@@ -44,6 +45,7 @@ class Assurance:
         self._beyond_cache: dict[tuple[str, Objective], Limit] = {}  # still pursued, as far as that goes
         self._twin: tuple[Desired, Twin] | None = None
         self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
+        self._restored: set[Goal] = set()
         self._points: defaultdict[tuple[str, Objective], deque[_Sample]] = defaultdict(
             lambda: deque(maxlen=POINTS_KEPT)
         )
@@ -55,6 +57,15 @@ class Assurance:
 
     def configuration_changed(self, now: float) -> None:
         self._changes.append(now)
+        self._restored = set()
+
+    def restored(self, goals: Iterable[Goal]) -> None:
+        """The latest change put back settings under which these goals held, so their misses so far are the plan's."""
+        self._restored = set(goals)
+
+    @property
+    def recovering(self) -> set[Goal]:
+        return self._restored if self.metrics.now < self.changed_at + RECOVERY_S else set()
 
     @property
     def changed_at(self) -> float:
@@ -90,11 +101,19 @@ class Assurance:
             if state_of(goal.objective, reading) != "violated":
                 continue
             recent = self.recent(desired, goal.intent, goal.objective)
-            if self._may_be_chance(goal, reading) or state_of(goal.objective, recent) == "met":
+            stopped = state_of(goal.objective, recent) == "met" or self._is_undone(desired, goal)
+            if stopped or self._may_be_chance(goal, reading):
                 readings[goal] = Reading()
             else:
                 missed.append(goal)
         return readings, missed
+
+    def _is_undone(self, desired: Desired, goal: Goal) -> bool:
+        since = self.changed_at + RECOVERY_S
+        if goal not in self._restored or since <= self.metrics.now - goal.intent.window_s:
+            return False
+        reading = read(desired.site, self.metrics, goal.intent, goal.objective, since)
+        return goal in self.recovering or state_of(goal.objective, reading) != "violated"
 
     def _may_be_chance(self, goal: Goal, reading: Reading) -> bool:
         """Just after a change, a high percentile is the worst of a few samples. Acting on one stray request would

@@ -126,3 +126,40 @@ def test_a_change_of_formats_is_not_judged_by_the_requests_that_wait_out_its_pau
     world.run(60)
     assert max(world.ttfts("chat", 60)) > 1
     assert [(plan.remedies, plan.outcome) for plan in world.chosen] == [(["weights_lighter"], "confirmed")]
+
+
+def slowed_by_a_plan(tmp_path, times=12):
+    """The lighter weights prove slow, and going back to the others pauses the engine."""
+    world, ran_in = World(tmp_path), ["fp32"]
+
+    def slowdown(knobs):
+        ran_in.append(knobs.weights)
+        return times if knobs.weights == "int8" else 20 if ran_in[-2] == "int8" else 1
+
+    world.controller.amend([chat("600ms"), intent("default", "quality_loss <= 2%")])
+    world.periodic["chat"], world.closed["batch"], world.slowdown = (0.2, 16, 1), (1, 100, 4), slowdown
+    while not (world.chosen and world.chosen[0].outcome == "rolled_back") and world.time < 1100:
+        world.run(1)
+    assert [(plan.remedies, plan.outcome) for plan in world.chosen] == [(["weights_lighter"], "rolled_back")]
+    return world
+
+
+def test_the_misses_of_a_plan_that_was_rolled_back_cause_no_further_plan(tmp_path):
+    world = slowed_by_a_plan(tmp_path)
+    world.run(60)
+    assert len(world.chosen) == 1
+    assert world.status("chat").state == "met"
+
+
+def test_the_backlog_of_a_plan_that_was_rolled_back_is_not_shed(tmp_path):
+    world = slowed_by_a_plan(tmp_path, times=25)
+    world.run(30)
+    assert max(world.ttfts("chat", 40)) > 5
+    assert not world.shed
+
+
+def test_misses_that_begin_after_a_rollback_are_mended(tmp_path):
+    world = slowed_by_a_plan(tmp_path)
+    world.closed["batch"] = FLOOD
+    world.run(35)
+    assert (world.chosen[1].trigger, world.chosen[1].outcome) == ("drift", "confirmed")
