@@ -12,6 +12,8 @@ from planner.kv import curves, room, shares
 from planner.site import Site
 
 CURVE_POINTS = 12
+CLASSES_KEPT = 2000
+EARLIER = "(earlier classes)"  # no class can have this name
 _FROM_THE_GATEWAY = ("prompt_tokens", "cached_tokens", "output_tokens", "transfer_bytes")
 _FROM_WORKERS = ("busy_s", "avoided_s", "offloaded_bytes", "restored_bytes")
 _RESIDENT = ("device_bytes", "host_bytes", "disk_bytes")
@@ -19,34 +21,37 @@ _RESIDENT = ("device_bytes", "host_bytes", "disk_bytes")
 
 class Accounts:
     def __init__(self) -> None:
-        self._totals: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(int))
-        self._weights: defaultdict[str, float] = defaultdict(float)
+        self._totals: dict[str, defaultdict[str, float]] = {}  # the class that was last reported comes last
 
     def add(self, reports: Reports) -> None:
         for second in reports.gateway.seconds if reports.gateway else ():
-            totals = self._totals[second.traffic_class]
-            totals["requests"] += second.completed
-            for field in _FROM_THE_GATEWAY:
-                totals[field] += getattr(second, field)
+            counts = {field: getattr(second, field) for field in _FROM_THE_GATEWAY}
+            self._book(second.traffic_class, counts | {"requests": second.completed})
         for report in reports.workers.values():
             for name, load in report.classes.items():
-                for field in _FROM_WORKERS:
-                    self._totals[name][field] += getattr(load, field)
+                self._book(name, {field: getattr(load, field) for field in _FROM_WORKERS})
         for name, weight in shares.weights(reports.workers.values()).items():
-            self._weights[name] += weight
+            self._book(name, {"weight": weight})
+        while len(self._totals) > CLASSES_KEPT:
+            self._book(EARLIER, self._totals.pop(next(iter(self._totals))))
+
+    def _book(self, name: str, amounts: Mapping[str, float]) -> None:
+        totals = self._totals[name] = self._totals.pop(name, defaultdict(int))
+        for field, amount in amounts.items():
+            totals[field] += amount
 
     def usage(self, desired: Desired, metrics: Metrics, since: datetime) -> Usage:
         site, configuration = desired.site, desired.configuration
         seconds, price = metrics.now - metrics.started_at, site.cluster.cost_per_hour
         latest = {name: found[-1] for name in site.workers if (found := metrics.of_worker(name, metrics.now - STALE_S))}
         working_sets = curves.of_classes(site, metrics, dict.fromkeys(self._totals, MIN_KEPT_S), configuration)
-        classes = []
+        classes, weight = [], sum(totals["weight"] for totals in self._totals.values())
         for name, totals in sorted(self._totals.items()):
             loads = [report.classes[name] for report in latest.values() if name in report.classes]
             resident = {field: sum(getattr(load, field) for load in loads) for field in _RESIDENT}
             own = ClassUsage.model_validate({"class": name, **totals, **resident})
             own.cache_hit_rate = own.cached_tokens / own.prompt_tokens if own.prompt_tokens else None
-            own.share = self._weights[name] / (sum(self._weights.values()) or 1)
+            own.share = totals["weight"] / (weight or 1)
             own.curve = _curve(site, configuration, working_sets[name])
             if price:
                 own.cost_usd, tokens = own.share * price * seconds / 3600, own.prompt_tokens + own.output_tokens
