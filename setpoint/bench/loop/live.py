@@ -32,6 +32,7 @@ from setpoint.traffic.load import open_session, send
 
 SCENARIOS = ("flood", "long-prompts", "neighbour")  # those that need no link, and so can be put to llama-server too
 PEER_SLOTS, PEER_SLOT_TOKENS = 16, 2048
+PEER_S = 180  # it sheds nothing, so a longer run would only lengthen its queue
 _SPIN = "import sys, time\nend = time.monotonic() + float(sys.argv[1])\nwhile time.monotonic() < end: pass"
 
 

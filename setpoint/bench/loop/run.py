@@ -67,5 +67,6 @@ def _live(
         "best fixed": ledger.once(f"live {key} fixed", live.fixed, scenario, best),
     }
     if peer:
-        results["llama-server"] = ledger.once(f"live {key} peer", live.peer, scenario, *peer)
+        shorter = scenarios.make(scenario.name, 0, live.PEER_S)
+        results["llama-server"] = ledger.once(f"live {scenario.name} {live.PEER_S} peer", live.peer, shorter, *peer)
     return results
