@@ -275,4 +275,4 @@ class Controller:
         self._triggers.succeeded(now) if verdict.confirmed else self._triggers.failed(now)
         self._rollout.conclude(probation, verdict)
         if not verdict.confirmed and verdict.at_fault:
-            self.assurance.restored(probation.held_before)
+            self.assurance.restored(probation.broken(since))

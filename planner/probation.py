@@ -51,10 +51,6 @@ class Probation:
         return self.started_at + (AFTER_A_PAUSE_S if pauses else AFTER_A_STEP_S)
 
     @property
-    def held_before(self) -> list[Goal]:
-        return [goal for goal, reading in self.before.items() if state_of(goal.objective, reading) == "met"]
-
-    @property
     def _warms(self) -> bool:
         return bool(self.plan.remedies) and all(
             name in REMEDIES and REMEDIES[name].warms for name in self.plan.remedies
@@ -68,6 +64,13 @@ class Probation:
             if state_of(goal.objective, reading) == "violated" and goal.label in self.plan.predicted
         ]
 
+    def broken(self, since: Mapping[Goal, Reading]) -> list[Goal]:
+        return [
+            goal
+            for goal, before in self.before.items()
+            if state_of(goal.objective, before) == "met" and state_of(goal.objective, since[goal]) == "violated"
+        ]
+
     def verdict(self, now: float, since: Mapping[Goal, Reading]) -> Verdict | None:
         """None while it is too soon to tell. `since` holds readings from `judged_from` on."""
         if now < self.judged_from + 1:  # a reading would hold nothing but those who waited out the change
@@ -77,8 +80,7 @@ class Probation:
         overdue = elapsed >= self.deadline_s
         violated = [goal for goal in self.before if state_of(goal.objective, since[goal]) == "violated"]
         outranking = max((goal.rank for goal in aimed_at), default=0)
-        held = set(self.held_before)
-        broken = [goal for goal in violated if goal.rank >= outranking and goal in held]
+        broken = [goal for goal in self.broken(since) if goal.rank >= outranking]
         if gross := [goal for goal in broken if _badness(goal, since[goal]) > GROSS]:
             return Verdict(False, f"it broke {_told(gross[0], since)}")
         if elapsed < SHORTEST_S or (not overdue and any(since[goal].value is None for goal in watched)):
