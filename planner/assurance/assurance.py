@@ -109,11 +109,13 @@ class Assurance:
         return readings, missed
 
     def _is_undone(self, desired: Desired, goal: Goal) -> bool:
+        if goal in self.recovering:
+            return True
         since = self.changed_at + RECOVERY_S
         if goal not in self._restored or since <= self.metrics.now - goal.intent.window_s:
             return False
         reading = read(desired.site, self.metrics, goal.intent, goal.objective, since)
-        return goal in self.recovering or state_of(goal.objective, reading) != "violated"
+        return state_of(goal.objective, reading) != "violated"
 
     def _may_be_chance(self, goal: Goal, reading: Reading) -> bool:
         """Just after a change, a high percentile is the worst of a few samples. Acting on one stray request would
