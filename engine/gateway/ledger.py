@@ -86,7 +86,8 @@ class Meter:
         self._counts().transfer_bytes += size_bytes
         self._metrics.transfer_bytes.inc(size_bytes)
 
-    def token(self, choice: int) -> None:
+    def token(self, choice: int, count: int = 1) -> None:
+        """Tokens that come together share the time since the choice's last one equally."""
         now = time.monotonic()
         entry = self._ledger.entry(self.traffic_class, now)
         if self._last_token_at is None:
@@ -94,12 +95,13 @@ class Meter:
         elif choice in self._choice_token_at:
             gap = now - self._choice_token_at[choice]
             self._gaps_s += gap
-            entry.sketches["itl"].add(gap)
-            self._metrics.latencies["itl"].observe(gap)
+            for _ in range(count):
+                entry.sketches["itl"].add(gap / count)
+                self._metrics.latencies["itl"].observe(gap / count)
         self._last_token_at = self._choice_token_at[choice] = now
-        self.output_tokens += 1
-        entry.counts.output_tokens += 1
-        self._metrics.output_tokens.inc()
+        self.output_tokens += count
+        entry.counts.output_tokens += count
+        self._metrics.output_tokens.inc(count)
 
     def close(self, fate: Fate) -> None:
         if self._closed:
