@@ -133,24 +133,47 @@ class RequestShape(NamedTuple):
 class ClassSecond(Struct):
     """What one class added, since the last report, to one second of the gateway's monotonic clock.
 
-    A request's latencies, prompt counts and fate belong to the second in which it arrived, so that a change of plan
-    is not judged by requests that came before it. Gaps and output tokens belong to the second in which they happened.
+    The record goes by `booked`. A plan is judged by `second`, so that requests that came before it do not count.
     """
 
     traffic_class: str
-    second: int
+    second: int  # in which the requests arrived; for gaps and output tokens, in which those happened
+    booked: int  # in which it became known
     latencies: dict[Latency, dict[int, int]] = {}  # the buckets of a sketch.Sketch
     arrived: int = 0  # valid requests, also those refused for load or rate
     completed: int = 0
     failed: int = 0  # by a fault of ours
     shed: int = 0  # for load
     limited: int = 0  # by a rate limit that an intent stated
+    abandoned: int = 0  # by their clients
     unanswered: int = 0  # of the failed and the shed, those that never got a first token
     prompt_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
     transfer_bytes: int = 0
     shapes: list[RequestShape] = []  # of at most 32 completed requests
+    batch: int = 0
+
+
+SECOND_COUNTS = (
+    *("arrived", "completed", "failed", "shed", "limited", "abandoned", "unanswered"),
+    *("prompt_tokens", "cached_tokens", "output_tokens", "transfer_bytes"),
+)
+
+
+class Cursor(NamedTuple):
+    """How far a gateway's reports have been heard."""
+
+    run: str = ""  # each gateway process has its own
+    batch: int = 0
+
+    def unheard(self, run: str, seconds: list[ClassSecond]) -> list[ClassSecond]:
+        return [second for second in seconds if run != self.run or second.batch > self.batch]
+
+
+class Pause(NamedTuple):
+    start: float
+    end: float
 
 
 class InFlight(NamedTuple):
@@ -165,3 +188,5 @@ class GatewayReport(Struct):
     seconds: list[ClassSecond]
     in_flight: list[InFlight]
     unclaimed: list[str]  # at most 32 class names that were seen lately and served as `default`
+    cursor: Cursor = Cursor()
+    pauses: list[Pause] = []  # the latest ones, whether or not they were reported before

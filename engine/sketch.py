@@ -1,25 +1,28 @@
-"""A mergeable histogram of durations, exact to about 1% at any threshold."""
+"""A mergeable histogram of durations, exact to 1% at any threshold: DDSketch's buckets, read by nearest rank."""
 
 import math
 from collections.abc import Mapping
+from functools import cache
 
-_GROWTH = 1.02
-_LOG_GROWTH = math.log(_GROWTH)
+from ddsketch import LogarithmicMapping
+
+_BUCKETS = LogarithmicMapping(relative_accuracy=1 / 101)  # the stored record counts in these, so they cannot change
 _SHORTEST_S = 1e-6
+_middle = cache(_BUCKETS.value)
 
 
 class Sketch:
     """Bucket i counts the values in (1.02^(i-1), 1.02^i]. Infinite values stand for answers that never came."""
 
-    def __init__(self) -> None:
-        self.buckets: dict[int, int] = {}
+    def __init__(self, buckets: Mapping[int, int] | None = None) -> None:
+        self.buckets = dict(buckets or {})
         self.lost = 0
 
     def add(self, seconds: float, times: int = 1) -> None:
         if seconds == math.inf:
             self.lost += times
         elif times:
-            bucket = math.ceil(math.log(max(seconds, _SHORTEST_S)) / _LOG_GROWTH)
+            bucket = _BUCKETS.key(max(seconds, _SHORTEST_S))
             self.buckets[bucket] = self.buckets.get(bucket, 0) + times
 
     def merge(self, buckets: Mapping[int, int]) -> None:
@@ -41,8 +44,8 @@ class Sketch:
 
     def share_above(self, seconds: float) -> float:
         """The sketch must not be empty."""
-        above = sum(times for bucket, times in self.buckets.items() if _middle(bucket) > seconds)
-        return (above + self.lost) / self.count
+        first = first_bucket_above(seconds)
+        return (sum(times for bucket, times in self.buckets.items() if bucket >= first) + self.lost) / self.count
 
     def mean(self) -> float:
         """The sketch must not be empty."""
@@ -51,5 +54,6 @@ class Sketch:
         return sum(_middle(bucket) * times for bucket, times in self.buckets.items()) / self.count
 
 
-def _middle(bucket: int) -> float:
-    return 2 * _GROWTH**bucket / (1 + _GROWTH)
+def first_bucket_above(seconds: float) -> int:
+    bucket = _BUCKETS.key(max(seconds, _SHORTEST_S))
+    return bucket + (_middle(bucket) <= seconds)

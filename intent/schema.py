@@ -16,6 +16,7 @@ from intent.vocabulary import API_VERSION, Optimize, Priority
 
 MAX_OBJECTIVES = 32
 MAX_TEXT = 2000
+MAX_WINDOW_S = 30 * 86400
 
 Protocol = Literal["tcp", "udp", "icmp", "sctp"]
 DSCP_NAMES = {
@@ -95,8 +96,8 @@ class Intent(Spec):
     @field_validator("window_s")
     @classmethod
     def _window_fits(cls, window_s: float) -> float:
-        if not 1 <= window_s <= 86400:
-            raise InputError(f"a window of {show('e2e', window_s)} is out of range; use 1s to 24h")
+        if not 1 <= window_s <= MAX_WINDOW_S:
+            raise InputError(f"a window of {show('e2e', window_s)} is out of range; use 1s to 30d")
         return window_s
 
     @field_validator("objectives")

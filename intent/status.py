@@ -20,6 +20,7 @@ class ObjectiveStatus(BaseModel):
     state: State = "unknown"
     reason: str = ""
     error_budget: float | None = None  # of the misses that the window allows: 1 is all left, below 0 is overspent
+    recovering: bool = False  # it is violated over its window, and holds since the latest change
     achievable: float | None = Field(default=None, exclude_if=lambda value: value is None)
 
 
@@ -47,6 +48,12 @@ class IntentStatus(BaseModel):
     generation: int
     observed_generation: int = Field(alias="observedGeneration")
     conditions: list[Condition]
+
+    @property
+    def holds_now(self) -> bool:
+        """It is met, or will be once the misses from before the latest change have left the window."""
+        mending = self.state == "violated" and all(each.state == "met" or each.recovering for each in self.objectives)
+        return self.state == "met" or mending
 
 
 class Status(BaseModel):

@@ -62,7 +62,7 @@ def plain(text: str) -> str:
 
 def parse_duration(text: str) -> float:
     """Seconds, from `800ms`, `1.5 sec` or `1m30s`."""
-    compound = re.fullmatch(r"(\d+h)?(\d+m)?(\d+s)?", text.strip().lower())
+    compound = re.fullmatch(r"(\d+d)?(\d+h)?(\d+m)?(\d+s)?", text.strip().lower())
     parts = [part for part in compound.groups() if part] if compound else []
     return sum(_parse(part, "time") for part in parts or [text])
 

@@ -42,10 +42,11 @@ class TierUsage(BaseModel):
 
 
 class Usage(BaseModel):
-    """Counts run from `since`, the control plane's start."""
+    """Counts run from `since` to `until`. The KV, the curves and the tiers are as they are now."""
 
     since: datetime
-    seconds: float
+    until: datetime
+    seconds: float  # less the time in which Setpoint was stopped
     cost_per_hour: float
     classes: list[ClassUsage] = []
     tiers: list[TierUsage] = []

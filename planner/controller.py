@@ -3,33 +3,33 @@
 It is not thread-safe, and has no clock, socket or database of its own.
 """
 
-import math
 from collections.abc import Collection, Iterable
 from datetime import timedelta
 
 from enforcers.config import link_target, worker_target
+from intent.report import CAUSES
 from intent.schema import Intent
 from intent.status import IntentStatus, Status
 from planner import preview, roster
 from planner.assurance.assurance import Assurance
 from planner.assurance.metrics import Reports
-from planner.assurance.readings import read
+from planner.clock import Clock
 from planner.decisions import Refusal, awaiting, undoing
 from planner.desired import Desired
 from planner.kv.release import release_plan
 from planner.loop.approval import Approvals
-from planner.loop.situation import Goal, Situation, recent_steps, slow_paths
+from planner.loop.situation import Goal, Situation, slow_paths
 from planner.memory import Records
 from planner.overload import admission_plan
 from planner.plan import Plan, Trigger
-from planner.probation import Probation
+from planner.record.record import Record
 from planner.replicas.moves import shortages
 from planner.replicas.rounds import Upkeep
-from planner.replicas.settling import Settling
-from planner.rollout import Clock, Rollout, Targets
+from planner.rollout import Rollout, Targets
 from planner.rounds import Rounds
 from planner.site import Site
 from planner.triggers import Triggers
+from planner.verification import Verification
 
 PENDING_FOR = timedelta(minutes=10)
 RULES_REST_S = 60.0
@@ -45,15 +45,18 @@ class Controller:
         rounds: Rounds,
         clock: Clock,
         approvals: Approvals | None = None,
+        record: Record | None = None,
     ) -> None:
         self._site, self._records, self._rounds, self._clock = site, records, rounds, clock
-        self.assurance = Assurance(clock.monotonic())
+        self.assurance = Assurance(clock.monotonic(), record or Record(clock))
+        self._evidence = self.assurance.evidence
         self._approvals = approvals or Approvals()
-        self._rollout = Rollout(site, records, targets, clock, self._approvals, self.assurance.configuration_changed)
+        self._rollout = Rollout(site, records, targets, clock, self._approvals, self._evidence.changed)
         self._triggers = Triggers(clock.monotonic())
         self._rules_from = clock.monotonic()
-        self._roster, self._upkeep, self._settling = roster.Roster(), Upkeep(clock.monotonic()), Settling()
-        self._faulty_at = -math.inf
+        self._roster, self._upkeep = roster.Roster(), Upkeep(clock.monotonic())
+        history = records.chosen_plans(PLANS_RECALLED)
+        self._verification = Verification(self.assurance, self._rollout, self._triggers, clock, history)
         self._judged: list[IntentStatus] = []
         self._rollout.unneeded = roster.spares(self.desired)
         self._rollout.enforce()
@@ -67,15 +70,17 @@ class Controller:
             self._restate(self.desired.at(now), "schedule", "A schedule began or ended.")
         rollout.enforce()
         if rollout.faults.keys() - self._site.lost.keys():
-            self._faulty_at = self._clock.monotonic()
+            self._evidence.faulty()
         if rollout.probation:
-            if self._settling.goes_on(rollout.probation.plan, bool(self._roster.starting), reports.gateway):
+            if self._evidence.settles(rollout.probation.plan, bool(self._roster.starting), reports.gateway):
                 rollout.postpone()
-            elif not self._roster.in_doubt(self._site):
-                self._verify(rollout.probation)
+            else:
+                self._verification.verify(rollout.probation)
         elif rollout.pending:
             if abs(now - rollout.pending.created_at) > PENDING_FOR:  # the clock may have been set back
                 rollout.withdraw("nobody approved it in time")
+        elif self._verification.retries():
+            self._rounds.drop()
         elif self._rounds.at_leisure:
             if self.assurance.to_plan_by(self.desired)[1]:
                 self._rounds.drop()
@@ -122,9 +127,11 @@ class Controller:
         """May be called from any thread."""
         doing = "planning" if self._rounds.running else "watching"
         if probation := self._rollout.probation:
-            doing = f"plan {probation.plan.id} is on probation"
+            doing = f"plan {probation.plan.id} is on probation{self._verification.delay}"
             if starting := self._roster.starting:
                 doing = f"plan {probation.plan.id} waits for {', '.join(sorted(starting))} to start"
+        if retrial := self._verification.retrial:
+            doing = f"plan {retrial.plan.id} is being judged, now that traffic has returned"
         if pending := self._rollout.pending:
             doing = f"plan {pending.id} awaits approval"
         site = self._site
@@ -166,6 +173,7 @@ class Controller:
         self._rollout.state.holding = True
         self._rounds.drop()
         self._rollout.withdraw("an operator rolled back")
+        self._verification.forget(plan)
         if undone:
             self._rollout.record(plan, "rolled_back", "an operator rolled back")
             self._restate(undone, "operator", f"An operator rolled back plan {plan.id}.")
@@ -181,11 +189,13 @@ class Controller:
         self._records.record("planner", f"the planner is now in mode {self.mode}")
 
     def _observe(self, reports: Reports) -> None:
-        self.assurance.observe(self._clock.monotonic(), reports, self.desired)
+        for gap in self.assurance.observe(self._clock.monotonic(), reports, self.desired):
+            self._records.record("outage", f"{CAUSES[gap.cause]}: {gap.end - gap.start:.1f} s")
         site = self._roster.observe(self._clock.monotonic(), reports, self.desired, self.in_force)
         self._rollout.silent, self._rollout.unneeded = self._roster.silent, self._roster.resting | self._roster.starting
         if site != self._site:
             self._resurvey(site)
+        self._evidence.in_doubt = self._roster.in_doubt(site)
         for name, report in reports.links.items():
             for event in report.events:
                 self._records.record("link", f"{link_target(name)}: {event}")
@@ -224,14 +234,14 @@ class Controller:
     def _plan_if_due(self) -> None:
         if self._rollout.faults.keys() - self._site.lost.keys():  # it may yet answer; what stays silent is left out
             return
-        desired, metrics, now = self.desired, self.assurance.metrics, self._clock.monotonic()
+        desired, now = self.desired, self._clock.monotonic()
         twin = self.assurance.twin(desired)
         readings, missed = self.assurance.to_plan_by(desired)
         drifting = {goal.label for goal in missed}
         drifting |= set(map(link_target, slow_paths(desired.configuration, twin)))
 
         def situation() -> Situation:
-            steps = recent_steps(metrics, desired.configuration, self.assurance.changed_at)
+            steps = self._evidence.steps(desired.configuration)
             history = self._records.chosen_plans(PLANS_RECALLED)[::-1]
             return Situation(desired.intents, readings, desired.stated, desired.tuning, twin, steps, history)
 
@@ -239,16 +249,16 @@ class Controller:
             self._put_forward(plan)
         elif trigger := self._triggers.due(now, drifting, {goal.intent.traffic_class for goal in readings}, twin):
             self._rounds.start(situation(), trigger, self._clock.now())
-        elif now >= self._rules_from and (plan := self._by_rule(now, missed)):
+        elif now >= self._rules_from and (plan := self._by_rule(missed)):
             self._rules_from = now + RULES_REST_S
             self._put_forward(plan)
 
-    def _by_rule(self, now: float, missed: Iterable[Goal]) -> Plan | None:
+    def _by_rule(self, missed: Iterable[Goal]) -> Plan | None:
         desired, metrics, at = self.desired, self.assurance.metrics, self._clock.now()
         spared = {goal.intent.traffic_class for goal in missed if not self._triggers.has_planned_for(goal.label)}
-        spared |= {goal.intent.traffic_class for goal in self.assurance.recovering}
+        spared |= {goal.intent.traffic_class for goal in self._evidence.convalescent}
         return admission_plan(desired, metrics, at, spared) or release_plan(
-            desired, metrics, now - self.assurance.changed_at, at
+            desired, metrics, self._evidence.unchanged_s, at
         )
 
     def _put_forward(self, plan: Plan) -> None:
@@ -258,21 +268,3 @@ class Controller:
     def _begin(self, plan: Plan) -> None:
         if not self._rollout.begin(plan, self.assurance.within_reach(self.desired)):
             self._triggers.failed(self._clock.monotonic())
-
-    def _verify(self, probation: Probation) -> None:
-        now, metrics, began = self._clock.monotonic(), self.assurance.metrics, probation.judged_from
-        since = {goal: read(self._site, metrics, goal.intent, goal.objective, began) for goal in probation.before}
-        if (verdict := probation.verdict(now, since)) is None:
-            return
-        measured = {goal.label: reading.value for goal, reading in since.items()}
-        probation.plan.measured = {
-            name: value for name, value in measured.items() if value is not None and value < math.inf
-        }
-        if not verdict.confirmed:
-            verdict = probation.reconsidered(verdict, self.assurance.twin(probation.trial), self.desired.tuning)
-            if self._faulty_at >= probation.started_at:  # requests failed with a process, whatever the plan
-                verdict = verdict._replace(at_fault=False)
-        self._triggers.succeeded(now) if verdict.confirmed else self._triggers.failed(now)
-        self._rollout.conclude(probation, verdict)
-        if not verdict.confirmed and verdict.at_fault:
-            self.assurance.restored(probation.broken(since))

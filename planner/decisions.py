@@ -18,7 +18,7 @@ def awaiting(pending: Plan | None, plan: Plan, to_be: str) -> Plan:
 
 
 def undoing(records: Records, desired: Desired, plan: Plan | None) -> tuple[Plan, Desired | None]:
-    """The plan to roll back and, if it has been confirmed, what is desired without it."""
+    """The plan to roll back and, if its probation is over, what is desired without it."""
     own = reversed(records.chosen_plans(PLANS_SEARCHED))
     plan = plan or next((each for each in own if each.stands), None)
     if plan is None:
@@ -28,6 +28,6 @@ def undoing(records: Records, desired: Desired, plan: Plan | None) -> tuple[Plan
     if not plan.stands:
         raise Refusal(f"plan {plan.id} is {plan.fate} already")
     try:
-        return plan, desired.undone(plan.changes) if plan.outcome == "confirmed" else None
+        return plan, desired.undone(plan.changes) if plan.outcome in ("confirmed", "unverified") else None
     except ValueError as error:
         raise Refusal(f"plan {plan.id} cannot be rolled back: {error}") from None

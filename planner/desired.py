@@ -15,7 +15,7 @@ from planner.loop.situation import Goal
 from planner.memory import StoredIntent
 from planner.plan import Change
 from planner.site import Site
-from planner.stated import allowed_profiles, stated_configuration
+from planner.stated import allowed_profiles, off_schedule, stated_configuration
 from planner.tuning import carried_over, combined, objections
 from planner.twin.step_time import StepTime, fit
 
@@ -30,8 +30,9 @@ class Desired:
 
     @cached_property
     def intents(self) -> list[Intent]:
-        """Active and merged."""
-        return conflicts.merge(self.stored[name].intent for name in sorted(self.active))
+        """Active and merged, and one for each class whose schedule has ended."""
+        active = conflicts.merge(self.stored[name].intent for name in sorted(self.active))
+        return active + off_schedule(active, [each.intent for each in self.stored.values()])
 
     @cached_property
     def goals(self) -> list[Goal]:
@@ -57,7 +58,7 @@ class Desired:
     def on(self, site: Site) -> "Desired":
         """Stated anew for a site that may have changed. Roles answer to the cluster file, not to intents."""
         stated = stated_configuration(site, self.intents, self.stated)
-        tuning = carried_over(site, self.intents, self.stated, stated, self.tuning) if self.intents else {}
+        tuning = carried_over(site, self.intents, self.stated, stated, self.tuning) if self.active else {}
         roles: Settings = {}
         for name, knobs in stated.workers.items():
             role = self.tuning.get(worker_target(name), {}).get("role")

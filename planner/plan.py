@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
 Trigger = Literal["intent", "drift", "schedule", "optimize", "operator"]
 Proposer = Literal["llm", "memory", "search", "stated"]
-Outcome = Literal["pending", "probation", "confirmed", "rolled_back", "rejected"]
+Outcome = Literal["pending", "probation", "unverified", "confirmed", "rolled_back", "rejected"]
 
 
 class Change(BaseModel):
@@ -50,6 +50,7 @@ class Plan(BaseModel):
     considered: dict[str, str] = {}  # by remedy: what the twin or the critic made of it
     twin_runs: int = 0
     predicted: dict[str, float] = {}  # in base units, by "CLASS METRIC [STAT]", such as "chat ttft p95"
+    missed: dict[str, float | None] = {}  # as it was applied; null where failures left no value
     measured: dict[str, float] = {}
     outcome: Outcome = "pending"
     verdict: str = ""  # why it was confirmed, rolled back or rejected
@@ -63,4 +64,4 @@ class Plan(BaseModel):
 
     @property
     def stands(self) -> bool:
-        return self.outcome in ("pending", "probation", "confirmed")
+        return self.outcome in ("pending", "probation", "unverified", "confirmed")

@@ -1,14 +1,16 @@
-"""What is in force, and the life of a plan: pending, on probation, then confirmed, rolled back or rejected."""
+"""What is in force, and the life of a plan: pending, on probation, then kept, rolled back or rejected."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from datetime import datetime
 from typing import Protocol
 
 from enforcers.config import Configuration
 from enforcers.enforcer import EnforceError
 from planner import preview
+from planner.assurance.judge import state_of
 from planner.assurance.readings import Reading
+from planner.clock import Clock
 from planner.desired import Desired
 from planner.loop.approval import Approvals
 from planner.loop.situation import Goal
@@ -19,11 +21,6 @@ from planner.site import Site
 from planner.tuning import changes_between
 
 LEASE_MARGIN_S = 30.0
-
-
-class Clock(Protocol):
-    def monotonic(self) -> float: ...
-    def now(self) -> datetime: ...
 
 
 class Targets(Protocol):
@@ -116,6 +113,8 @@ class Rollout:
         try:
             probation = Probation(plan, self.desired.tuned(plan.changes), self._clock.monotonic(), before)
             plan.applied_at = self._clock.now()
+            missed = {goal: own.value for goal, own in before.items() if state_of(goal.objective, own) == "violated"}
+            plan.missed = {goal.label: None if value == math.inf else value for goal, value in missed.items()}
             self.record(plan, "probation", "")
             expires_s = probation.deadline_s + LEASE_MARGIN_S
             away = {*self.desired.site.lost, *self.unneeded}
@@ -129,16 +128,21 @@ class Rollout:
         return True
 
     def conclude(self, probation: Probation, verdict: Verdict) -> None:
-        if not verdict.confirmed:
-            if probation.plan.precedent:
-                probation.plan.precedent.failed = verdict.at_fault
+        if verdict.outcome == "rolled_back":
             self.withdraw(verdict.reason)
             return
         if any(change.knob == "role" for change in probation.plan.changes):
             self._on_change(probation.judged_from)  # it was postponed
         self.desired, self.state.tuning, self.probation = probation.trial, probation.trial.tuning, None
-        self.record(probation.plan, "confirmed", verdict.reason)
+        self.record(probation.plan, verdict.outcome, verdict.reason)
         self.enforce()
+
+    def take_back(self, plan: Plan, undone: Desired, why: str) -> None:
+        """A plan that was kept unverified has failed."""
+        self.desired, self.state.tuning = undone, undone.tuning
+        self.record(plan, "rolled_back", why)
+        self.enforce()
+        self._on_change(self._clock.monotonic())
 
     def record(self, plan: Plan, outcome: Outcome, verdict: str) -> None:
         plan.outcome, plan.verdict = outcome, verdict

@@ -28,6 +28,15 @@ def serving(intents: Iterable[Intent]) -> dict[str, list[Intent]]:
     return classes
 
 
+def off_schedule(active: Sequence[Intent], stored: Iterable[Intent]) -> list[Intent]:
+    """Outside its schedules a class keeps its name, and is served with the priority and the rate caps of `default`."""
+    classes = serving(active)
+    default = next(iter(classes[DEFAULT_CLASS]), Intent(name=DEFAULT_CLASS))
+    caps = tuple(o for o in default.objectives if o.metric in ("request_rate", "throughput") and o.op == "<=")
+    names = sorted(serving(stored).keys() - classes.keys())
+    return [Intent(name=name, priority=default.priority, objectives=caps) for name in names]
+
+
 def rank(intents: Iterable[Intent]) -> int:
     return max((RANK[intent.priority] for intent in intents), default=RANK["normal"])
 

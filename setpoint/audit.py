@@ -4,12 +4,13 @@ import logging
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from sqlmodel import col, select
+from sqlmodel import col, func, select
 
+from intent.period import ALWAYS, Period
 from planner.overview import Identity
 from setpoint.api.models import AuditEntry
 from setpoint.database.tables import AuditRow
-from setpoint.store import LARGEST_ID, Store, timestamp
+from setpoint.store import LARGEST_ID, Store, during, timestamp
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +35,10 @@ class Audit:
             rows.append(AuditRow(body=who | deed._asdict()))
         self._database.keep(*rows)
 
-    def latest(self, limit: int, before: int = LARGEST_ID) -> list[AuditEntry]:
+    def latest(self, limit: int, before: int = LARGEST_ID, period: Period = ALWAYS) -> list[AuditEntry]:
         """Oldest first."""
         number = col(AuditRow.id)
         with self._database.session() as session:
-            rows = session.exec(select(AuditRow).where(number < before).order_by(number.desc()).limit(limit))
+            wanted = number < before, during(func.json_extract(AuditRow.body, "$.at"), period)
+            rows = session.exec(select(AuditRow).where(*wanted).order_by(number.desc()).limit(limit))
             return [AuditEntry.model_validate(row.body | {"id": row.id}) for row in rows][::-1]

@@ -1,6 +1,7 @@
 """A typed client of the control plane's REST API."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -8,6 +9,7 @@ from urllib.parse import quote
 
 import httpx
 
+from intent.report import Report
 from intent.status import IntentStatus, Series, Status
 from intent.usage import Usage
 from planner.frontier import Atlas
@@ -19,11 +21,14 @@ from setpoint.connection import DEFAULT_URL, ApiError, Connection
 
 __all__ = ["DEFAULT_URL", "ApiError", "Client"]
 
+Time = str | datetime | None
+
 
 class Client:
     """Every method raises ApiError when it fails. One client may be used from several threads.
 
-    Lists come oldest first. For the page before one, pass its first id as `before`.
+    Lists come oldest first. For the page before one, pass its first id as `before`. `since` and `until` are each a
+    datetime, or how long ago, such as "12h".
     """
 
     def __init__(self, url: str = DEFAULT_URL, token: str | None = None, ca_file: str | Path | None = None) -> None:
@@ -86,8 +91,8 @@ class Client:
     def forget_correction(self, number: int) -> models.KeptCorrection:
         return self._ask(models.KeptCorrection, "DELETE", f"/corrections/{number}")
 
-    def plans(self, limit: int = 100, before: int | None = None) -> list[Plan]:
-        return self._ask(models.Plans, "GET", "/plans", params=_page(limit, before)).plans
+    def plans(self, limit: int = 100, before: int | None = None, since: Time = None, until: Time = None) -> list[Plan]:
+        return self._ask(models.Plans, "GET", "/plans", params=_page(limit, before) | _period(since, until)).plans
 
     def plan(self, plan_id: int | None = None) -> Plan:
         """One plan, by default the latest."""
@@ -127,9 +132,12 @@ class Client:
     def links(self) -> list[Link]:
         return self._ask(models.Links, "GET", "/links").links
 
-    def events(self, after: int = 0, limit: int = 100, before: int | None = None) -> list[Event]:
+    def events(
+        self, after: int = 0, limit: int = 100, before: int | None = None, since: Time = None, until: Time = None
+    ) -> list[Event]:
         """The latest ones whose ids are above `after`."""
-        return self._ask(models.Events, "GET", "/events/recent", params={"after": after, **_page(limit, before)}).events
+        params = {"after": after, **_page(limit, before), **_period(since, until)}
+        return self._ask(models.Events, "GET", "/events/recent", params=params).events
 
     def follow(self, after: int = 0) -> Iterator[Event]:
         """Every event whose id is above `after`, as it happens, until the server ends the stream."""
@@ -159,11 +167,17 @@ class Client:
     def revoke_key(self, name: str) -> models.Credential:
         return self._ask(models.Credential, "DELETE", f"/keys/{_segment(name)}")
 
-    def audit(self, limit: int = 100, before: int | None = None) -> list[models.AuditEntry]:
-        return self._ask(models.AuditPage, "GET", "/audit", params=_page(limit, before)).entries
+    def audit(
+        self, limit: int = 100, before: int | None = None, since: Time = None, until: Time = None
+    ) -> list[models.AuditEntry]:
+        return self._ask(models.AuditPage, "GET", "/audit", params=_page(limit, before) | _period(since, until)).entries
 
-    def usage(self) -> Usage:
-        return self._ask(Usage, "GET", "/usage")
+    def usage(self, since: Time = None, until: Time = None) -> Usage:
+        return self._ask(Usage, "GET", "/usage", params=_period(since, until))
+
+    def report(self, since: Time = None, until: Time = None, classes: Sequence[str] = ()) -> Report:
+        """What each class got; by default over the 24 hours before `until`."""
+        return self._ask(Report, "GET", "/report", params={**_period(since, until), "class": list(classes)})
 
     def inference_url(self) -> str:
         """Where the same server takes completions."""
@@ -192,6 +206,11 @@ def _plan_path(plan_id: int | None) -> str:
 
 def _page(limit: int, before: int | None) -> dict[str, int]:
     return {"limit": limit} if before is None else {"limit": limit, "before": before}
+
+
+def _period(since: Time, until: Time) -> dict[str, str]:
+    given = {name: time for name, time in (("since", since), ("until", until)) if time is not None}
+    return {name: time if isinstance(time, str) else time.astimezone().isoformat() for name, time in given.items()}
 
 
 def _headers(if_match: str | None) -> dict[str, str]:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from intent.errors import quoted
+from intent.period import Period
+from intent.report import PlanNote, Report
 from intent.schema import Intent
 from intent.status import Series, Status
 from planner import preview
@@ -16,7 +18,9 @@ from planner.controller import Controller
 from planner.desired import Desired
 from planner.external.counsel import Counsel
 from planner.overview import Identity, Link, Worker
+from planner.record.report import report
 from planner.results import Applied
+from planner.site import Site
 from planner.tuning import changes_between
 from setpoint import overview
 from setpoint.audit import Audit, Deed
@@ -28,6 +32,7 @@ from setpoint.versions import Expected
 from setpoint.webhooks import Webhooks
 
 TICK_S = 1.0
+PLANS_REPORTED = 1000
 STALLED_S = 180.0
 _COLLECT_S = 0.2  # a finished plan does not wait for the next tick
 log = logging.getLogger(__name__)
@@ -57,6 +62,7 @@ class ControlPlane:
     ) -> None:
         self.store, self.translator, self.audit = store, translator, Audit(store)
         self._controller, self._fleet, self._webhooks = controller, fleet, webhooks
+        self.record = controller.assurance.record
         self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="control")
@@ -70,6 +76,7 @@ class ControlPlane:
     def stop(self) -> None:
         self._stopping.set()
         self._thread.join()
+        self.record.stop()
 
     @property
     def healthy(self) -> bool:
@@ -99,6 +106,19 @@ class ControlPlane:
 
     def series(self, seconds: int, names: Sequence[str] = ()) -> list[Series]:
         return self._controller.assurance.series(seconds, set(names))
+
+    @property
+    def site(self) -> Site:
+        return self._controller.desired.site
+
+    def report(self, period: Period, only: Sequence[str]) -> Report:
+        since, until = map(self.record.time_of, period)
+        found = report(self.record, self.site, self.intents(), since, until, only)
+        made = Period(found.since, max(found.until, period.until))
+        found.plans = [
+            PlanNote.model_validate(plan.model_dump()) for plan in self.store.plans(PLANS_REPORTED, period=made)
+        ]
+        return found
 
     def workers(self) -> list[Worker]:
         """As of the last tick, like the status, so that no reader waits for a slow change."""
@@ -180,7 +200,7 @@ class ControlPlane:
         self.store.database.catch_up()
         for restart in self._fleet.restarts():
             self.store.record("process", restart)
-        reports = self._fleet.reports(self._controller.running)
+        reports = self._fleet.reports(self._controller.running, self.record.cursor)
         with self.controller() as controller:
             controller.tick(reports)
             self._survey()

@@ -14,6 +14,7 @@ import psutil
 from enforcers.config import GATEWAY, link_target, worker_target
 from engine import ports
 from engine.checkpoint import ModelError, fetch
+from engine.reports import Cursor
 from engine.tls import Certificate
 from intent.cluster import Cluster
 from intent.errors import InputError
@@ -29,6 +30,7 @@ from setpoint.polling import Polling
 from setpoint.processes import Child
 from setpoint.runtime import Runtime, ThisMachine
 from setpoint.secrets import kept_secret
+from setpoint.state import LAST_REPORT_FILE
 from setpoint.supervisor import Supervisor
 from setpoint.survivors import survivors
 
@@ -106,7 +108,7 @@ class Fleet:
         self.cluster, adopted = self._await(runtime.survey, stopping)
         site = self._await(lambda: self._site(adopted), stopping)
         self._supervisor.all_are_up()
-        self._polling = Polling(self.cluster, self.sockets)
+        self._polling = Polling(self.cluster, self.sockets, self._state / LAST_REPORT_FILE)
         return site
 
     def _require_port(self) -> None:
@@ -166,10 +168,10 @@ class Fleet:
         while self._news:
             yield self._news.popleft()
 
-    def reports(self, needed: Collection[str]) -> Reports:
+    def reports(self, needed: Collection[str], after: Cursor) -> Reports:
         """It also starts the workers that are `needed`, and stops each other one once it has no request left."""
         assert self._polling
-        seen, reports = self._runtime.keep({*needed, *self._busy}), self._polling.reports()
+        seen, reports = self._runtime.keep({*needed, *self._busy}), self._polling.reports(after)
         loads = ((name, load) for name, report in reports.workers.items() for load in report.classes.values())
         self._busy = {name for name, load in loads if load.running or load.waiting}
         return replace(reports, nodes=nodes_by_worker(self.cluster, seen), absent=seen.absent)

@@ -16,6 +16,7 @@ from setpoint.leftovers import RECORD_SUFFIX
 from setpoint.processes import Child
 from setpoint.run_folder import socket_folder
 from setpoint.secrets import from_environment, kept_secret
+from setpoint.state import LAST_REPORT_FILE
 
 _MOST_THREADS = 16
 
@@ -75,7 +76,12 @@ class Launches:
     def gateway(self, model: str, front: Front, planner_key: str) -> Child:
         options = {"model": model, "model-name": self._cluster.model, "host": front.host, "port": front.port}
         chain, key = front.certificate or (None, None)
-        options |= {"keys": front.keys, "tls-cert": chain, "tls-key": key}
+        options |= {
+            "keys": front.keys,
+            "tls-cert": chain,
+            "tls-key": key,
+            "last-report": self._state / LAST_REPORT_FILE,
+        }
         workers = [f"--worker={self.path(worker_target(each.name), '.requests')}" for each in self._cluster.embedded]
         workers += [f"--external={self._address(each)}" for each in self._cluster.external]
         child = self.child(GATEWAY, "engine.gateway", [*_options(options), *workers])

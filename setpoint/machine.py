@@ -1,4 +1,4 @@
-"""What this machine has to give: cores and ports."""
+"""What this machine has to give: cores and ports, and which boot it is on."""
 
 import os
 import socket
@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 
 CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def cores() -> int:
@@ -17,6 +18,11 @@ def cores() -> int:
         quota, period = map(int, CONTAINER_QUOTA.read_text().split())
         usable = min(usable, max(1, quota // period))
     return min(usable, psutil.cpu_count(logical=False) or usable)
+
+
+def boot() -> str:
+    """Another after each start of the machine; empty where the system does not tell."""
+    return BOOT_ID.read_text().strip() if BOOT_ID.exists() else ""
 
 
 def free_ports(count: int) -> list[int]:

@@ -21,8 +21,10 @@ from intent.cluster import Cluster
 from planner import preview
 from planner.controller import Controller
 from planner.loop.approval import Approvals
+from planner.record.record import Record
 from planner.rounds import Rounds
 from planner.site import Site
+from setpoint import machine
 from setpoint.advisor import advisor_for
 from setpoint.api import connections, limits
 from setpoint.api.app import create_app
@@ -30,6 +32,7 @@ from setpoint.connection import is_loopback_host, own_url
 from setpoint.control import ControlPlane, SystemClock
 from setpoint.corrections import Corrections
 from setpoint.credentials import Credentials
+from setpoint.database.archive import StoredRecord
 from setpoint.endpoints import translation_endpoint
 from setpoint.exposure import Exposure, InferenceKeys
 from setpoint.fleet import Fleet, StartError
@@ -108,7 +111,9 @@ def running(
             log.info("loading %s; the first start also measures its formats, for about a minute", cluster.model)
         site = fleet.start()
         approvals = stack.enter_context(closing(Approvals(state / CHECKPOINTS_FILE)))
-        controller = Controller(site, store, Enforcers(fleet.sockets), Rounds(advisor), SystemClock(), approvals)
+        clock = SystemClock()
+        record = Record(clock, StoredRecord(store.database), machine.boot())
+        controller = Controller(site, store, Enforcers(fleet.sockets), Rounds(advisor), clock, approvals, record)
         plane = ControlPlane(controller, store, fleet, translator, webhooks)
         plane.start()
         stack.callback(plane.stop)

@@ -14,6 +14,7 @@ TOKEN_FILE = "token"
 LOCK_FILE = "lock"
 DATABASE_FILE = "setpoint.db"
 CHECKPOINTS_FILE = "checkpoints.db"
+LAST_REPORT_FILE = "last-report"
 SECRET_FILES = (TOKEN_FILE, "planner-key", "kv-key", "trace-key")
 
 

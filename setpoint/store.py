@@ -6,9 +6,10 @@ from collections.abc import Container, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
-from sqlalchemy import ColumnElement
+from sqlalchemy import ColumnElement, SQLColumnExpression, and_, true
 from sqlmodel import col, delete, func, select
 
+from intent.period import ALWAYS, Period
 from intent.schema import Intent
 from planner.memory import PlannerState, StoredIntent
 from planner.overview import Event
@@ -70,20 +71,25 @@ class Store:
                 self._chosen.append(plan.id)
         self.database.keep(settings, PlanRow(id=plan.id, body=plan.model_dump(mode="json", exclude={"id"})))
 
-    def plans(self, limit: int, before: int = LARGEST_ID) -> list[Plan]:
+    def plans(self, limit: int, before: int = LARGEST_ID, period: Period = ALWAYS) -> list[Plan]:
         """The latest ones, oldest first."""
-        return self._plans(limit, col(PlanRow.id) < before, range(before))
+        made = during(func.json_extract(PlanRow.body, "$.created_at"), period)
+        return self._plans(limit, and_(col(PlanRow.id) < before, made), range(before), period)
 
     def chosen_plans(self, limit: int) -> list[Plan]:
         """Likewise of the planner's own, however many changes of intents lie between them."""
         ids = tuple(self._chosen)[-limit:]
-        return self._plans(limit, col(PlanRow.id).in_(ids), ids)
+        return self._plans(limit, col(PlanRow.id).in_(ids), ids, ALWAYS)
 
-    def _plans(self, limit: int, wanted: ColumnElement[bool], ids: Container[int]) -> list[Plan]:
-        waiting = self.database.unwritten(PlanRow)
+    def _plans(self, limit: int, wanted: ColumnElement[bool], ids: Container[int], period: Period) -> list[Plan]:
+        waiting = [
+            row
+            for row in self.database.unwritten(PlanRow)
+            if row.id in ids and period.since <= datetime.fromisoformat(row.body["created_at"]) < period.until
+        ]
         with self.database.session() as session:
             written = session.exec(select(PlanRow).where(wanted).order_by(col(PlanRow.id).desc()).limit(limit))
-            rows = {row.id: row for row in (*written, *waiting) if row.id in ids}
+            rows = {row.id: row for row in (*written, *waiting)}
         return [Plan.model_validate({**rows[each].body, "id": each}) for each in sorted(rows)[-limit:]]
 
     def plan(self, plan_id: int) -> Plan | None:
@@ -103,11 +109,13 @@ class Store:
             rows = session.exec(select(EventRow).where(number > after).order_by(number).limit(limit))
             return [Event.model_validate(row.model_dump()) for row in rows]
 
-    def latest_events(self, limit: int, after: int = 0, before: int = LARGEST_ID) -> list[Event]:
+    def latest_events(
+        self, limit: int, after: int = 0, before: int = LARGEST_ID, period: Period = ALWAYS
+    ) -> list[Event]:
         """Oldest first."""
         number = col(EventRow.id)
         with self.database.session() as session:
-            between = select(EventRow).where(number > after, number < before)
+            between = select(EventRow).where(number > after, number < before, during(col(EventRow.at), period))
             rows = session.exec(between.order_by(number.desc()).limit(limit))
             return [Event.model_validate(row.model_dump()) for row in rows][::-1]
 
@@ -115,6 +123,12 @@ class Store:
         waiting = [row.id for row in self.database.unwritten(PlanRow)]
         with self.database.session() as session:
             return max([session.exec(select(func.max(PlanRow.id))).one() or 0, *waiting])
+
+
+def during(at: SQLColumnExpression[str], period: Period) -> ColumnElement[bool]:
+    """Of a column of times in ISO 8601."""
+    since, until = (func.julianday(each.isoformat()) for each in period)
+    return true() if period == ALWAYS else and_(func.julianday(at) >= since, func.julianday(at) < until)
 
 
 def timestamp() -> str:

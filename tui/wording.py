@@ -16,6 +16,7 @@ from intent.units import show
 if TYPE_CHECKING:
     from pydantic import JsonValue
 
+    from intent.report import ObjectiveReport
     from intent.status import IntentStatus, ObjectiveStatus, Series
     from planner.plan import Change, Plan
 
@@ -28,10 +29,12 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\u
 _BADGES = {
     "met": ("✓", "green"),
     "violated": ("✗", "bold red"),
+    "recovering": ("↗", "yellow"),
     "infeasible": ("!", "bold magenta"),
     "unknown": ("?", "dim"),
     "pending": ("?", "bold yellow"),
     "probation": ("~", "yellow"),
+    "unverified": ("?", "yellow"),
     "confirmed": ("✓", "green"),
     "rolled_back": ("←", "red"),
     "rejected": ("✗", "dim"),
@@ -53,11 +56,11 @@ def badge(state: str) -> Text:
     return Text(f"{sign} {state.replace('_', ' ')}", style)
 
 
-def measure(objective: ObjectiveStatus | Series) -> str:
+def measure(objective: ObjectiveStatus | ObjectiveReport | Series) -> str:
     return f"{objective.metric} {objective.stat}" if objective.stat else objective.metric
 
 
-def target(objective: ObjectiveStatus | Series) -> str:
+def target(objective: ObjectiveStatus | ObjectiveReport | Series) -> str:
     return f"{objective.op} {show(objective.metric, objective.value)}"
 
 
@@ -102,7 +105,7 @@ def intent_rows(intent: IntentStatus) -> list[tuple[Text, ...]]:
     return [
         (
             name,
-            badge(objective.state),
+            badge("recovering" if objective.recovering else objective.state),
             plain(measure(objective)),
             Text(amount(objective.metric, objective.observed)),
             Text(target(objective)),

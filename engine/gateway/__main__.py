@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import contextlib
 import gc
 import os
 import signal
@@ -25,6 +26,7 @@ from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.workers import Worker
 from engine.ports import ListenError, allow_connections, listen
+from engine.reports import Cursor
 from engine.tls import Certificate
 
 
@@ -54,6 +56,9 @@ def main() -> None:
         uvloop.run(_run(gateway, listener, options.control, tls))
     except OSError as error:
         _give_up(f"can't listen at {options.control}: {error}")
+    if options.last_report:
+        with contextlib.suppress(OSError):  # a full disk loses the counts of the drain, and no more
+            options.last_report.write_bytes(msgspec.msgpack.encode(gateway.report(after=Cursor())))
 
 
 async def _run(gateway: Gateway, listener: socket.socket, control: Path, tls: ssl.SSLContext | None) -> None:
@@ -78,6 +83,7 @@ def _options() -> argparse.Namespace:
     address = msgspec.json.Decoder(Address).decode
     parser.add_argument("--external", type=address, action="append", default=[], metavar="JSON", help="a worker by URL")
     parser.add_argument("--record-trace", type=Path, metavar="FILE", help="append the traffic, without its text")
+    parser.add_argument("--last-report", type=Path, metavar="FILE", help="where it leaves its counts as it stops")
     return parser.parse_args()
 
 

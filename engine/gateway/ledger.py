@@ -1,44 +1,74 @@
 """Measures each request where its client feels it, and keeps the figures until the control plane collects them."""
 
+import math
 import time
 from collections import defaultdict
 
 from engine.gateway import limits
 from engine.gateway.errors import Fate
 from engine.gateway.metrics import ClassMetrics
-from engine.reports import ClassSecond, InFlight, Latency, RequestShape
+from engine.reports import SECOND_COUNTS, ClassSecond, InFlight, Latency, RequestShape
 from engine.sketch import Sketch
+
+_PRECISIONS = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1)  # of an entry's age: how far a merge may move it
 
 
 class _Entry:
-    def __init__(self, traffic_class: str, second: int) -> None:
-        self.counts = ClassSecond(traffic_class, second)
+    def __init__(self, traffic_class: str, second: int, booked: int) -> None:
+        self.counts = ClassSecond(traffic_class, second, booked)
         self.sketches: defaultdict[Latency, Sketch] = defaultdict(Sketch)
+
+    def absorb(self, other: "_Entry") -> None:
+        own, theirs = self.counts, other.counts
+        own.second, own.booked = min(own.second, theirs.second), max(own.booked, theirs.booked)
+        for name in SECOND_COUNTS:
+            setattr(own, name, getattr(own, name) + getattr(theirs, name))
+        for latency, sketch in other.sketches.items():
+            self.sketches[latency].merge(sketch.buckets)
 
 
 class Ledger:
     def __init__(self) -> None:
-        self._entries: dict[tuple[str, int], _Entry] = {}
+        self._entries: dict[tuple[str, int, int], _Entry] = {}
+        self._merged: list[_Entry] = []
         self.running: set[Meter] = set()
 
     def entry(self, traffic_class: str, at: float) -> _Entry:
-        key = traffic_class, int(at)
+        key = traffic_class, int(at), int(time.monotonic())
         entry = self._entries.get(key)
         if entry is None:
-            if len(self._entries) >= limits.UNREPORTED_SECONDS:
-                del self._entries[next(iter(self._entries))]
+            if len(self._entries) >= limits.UNREPORTED_SECONDS // 2:
+                self._merge(key[2])
             entry = self._entries[key] = _Entry(*key)
         return entry
 
+    def _merge(self, now: int) -> None:
+        """While no control plane asks, every count is kept, and older ones are dated less exactly."""
+        entries = [*self._merged, *self._entries.values()]
+        for precision in (*_PRECISIONS, math.inf):
+            keys = [(each.counts.traffic_class, _age_band(now - each.counts.booked, precision)) for each in entries]
+            if len(set(keys)) <= limits.UNREPORTED_SECONDS // 2:
+                break
+        merged: dict[tuple[str, int], _Entry] = {}
+        for key, entry in zip(keys, entries, strict=True):
+            if merged.setdefault(key, entry) is not entry:
+                merged[key].absorb(entry)
+        self._merged, self._entries = list(merged.values()), {}
+
     def collect(self) -> list[ClassSecond]:
         """Everything since the last call."""
-        entries, self._entries = self._entries.values(), {}
+        entries = [*self._merged, *self._entries.values()]
+        self._merged, self._entries = [], {}
         for entry in entries:
             entry.counts.latencies = {name: sketch.buckets for name, sketch in entry.sketches.items()}
         return [entry.counts for entry in entries]
 
     def in_flight(self) -> list[InFlight]:
         return [meter.in_flight() for meter in self.running]
+
+
+def _age_band(age_s: int, precision: float) -> int:
+    return int(math.log1p(age_s) / math.log1p(precision))
 
 
 class Meter:
@@ -89,10 +119,10 @@ class Meter:
     def token(self, choice: int, count: int = 1) -> None:
         """Tokens that come together share the time since the choice's last one equally."""
         now = time.monotonic()
-        entry = self._ledger.entry(self.traffic_class, now)
         if self._last_token_at is None:
             self._sample("ttft", now - self.arrived_at)
-        elif choice in self._choice_token_at:
+        entry = self._ledger.entry(self.traffic_class, now)
+        if choice in self._choice_token_at:
             gap = now - self._choice_token_at[choice]
             self._gaps_s += gap
             for _ in range(count):
@@ -126,12 +156,13 @@ class Meter:
         counts, now = self._counts(), time.monotonic()
         if fate == "completed":
             counts.completed += 1
+            if len(counts.shapes) < limits.SHAPES_A_SECOND:
+                counts.shapes.append(RequestShape(self.prompt_tokens, self.cached_tokens, self.output_tokens))
             self._sample("e2e", (self._last_token_at or now) - self.arrived_at)
             if gaps := self.output_tokens - len(self._choice_token_at):
                 self._sample("tpot", self._gaps_s / gaps)
-            if len(counts.shapes) < limits.SHAPES_A_SECOND:
-                counts.shapes.append(RequestShape(self.prompt_tokens, self.cached_tokens, self.output_tokens))
         elif fate == "hung_up":
+            counts.abandoned += 1
             # Not our failure, but were the wait left out, an overload that drives clients away would look like success.
             self._sample("e2e", now - self.arrived_at)
             if self._last_token_at is None:

@@ -14,6 +14,7 @@ from engine.external.errand import CHAT, COMPLETIONS, Errand
 from engine.external.pool import Pool, Serve
 from engine.gateway import limits
 from engine.gateway.admission import Gates
+from engine.gateway.arrivals import Arrivals
 from engine.gateway.bodies import UNSUPPORTED, ChatBody, CompletionBody, read_body
 from engine.gateway.classes import Classifier
 from engine.gateway.delivery import error_response, send_stream, send_whole
@@ -23,6 +24,7 @@ from engine.gateway.keys import Holder, Keys
 from engine.gateway.ledger import Ledger, Meter
 from engine.gateway.metrics import Metrics
 from engine.gateway.orders import Order, Orders
+from engine.gateway.outbox import Outbox
 from engine.gateway.rates import Pacer
 from engine.gateway.recorder import Recorder
 from engine.gateway.replies import ChatReply, CompletionReply
@@ -30,7 +32,7 @@ from engine.gateway.routing import Router
 from engine.gateway.workers import Worker
 from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, GatewayKnobs
 from engine.lease import Lease
-from engine.reports import GatewayReport
+from engine.reports import Cursor, GatewayReport
 
 _INLINE_BYTES = 8192  # a few milliseconds of tokenizing; anything longer, or a schema to compile, leaves the loop
 _DRAIN_POLL_S = 0.02
@@ -55,7 +57,8 @@ class Gateway:
         self.pool = Pool(self.router, lambda: lease.value)
         self._classifier = Classifier(lambda: lease.value, planner_key, keys or Keys())
         self._gates = Gates(lambda: lease.value)
-        self._ledger = Ledger()
+        self.arrivals = Arrivals()
+        self._ledger, self._outbox = Ledger(), Outbox()
         self._generations: set[Generation] = set()
         self._threads = ThreadPoolExecutor(2, "tokenize")
 
@@ -74,9 +77,13 @@ class Gateway:
             self._gates.keep_only(classes)
             self.metrics.keep_only(classes)
 
-    def report(self) -> GatewayReport:
-        now = time.monotonic()
-        return GatewayReport(now, self._ledger.collect(), self._ledger.in_flight(), self._classifier.unclaimed(now))
+    def report(self, after: tuple[str, int] | None = None) -> GatewayReport:
+        """What follows the cursor `after`; without one, what is new since the last call."""
+        now, outbox = self.arrivals.now(), self._outbox
+        heard = Cursor(*after) if after else outbox.cursor
+        outbox.add(self._ledger.collect())
+        in_flight, unclaimed = self._ledger.in_flight(), self._classifier.unclaimed(now)
+        return GatewayReport(now, outbox.after(heard), in_flight, unclaimed, outbox.cursor, list(self.arrivals.pauses))
 
     async def drain(self) -> None:
         """Take no new request, give the open ones a little time, and end the rest with an error."""
@@ -92,7 +99,7 @@ class Gateway:
         return self._classifier.holder(request.headers)
 
     async def complete(self, request: web.Request, kind: type[ChatBody | CompletionBody]) -> web.StreamResponse:
-        arrived_at = time.monotonic()
+        arrived_at = self.arrivals.of(request)
         holder = self.authenticate(request)
         traffic_class = self._classifier.classify(holder, request.headers, arrived_at)
         meter = Meter(self._ledger, self.metrics.of(traffic_class), traffic_class, arrived_at)
@@ -103,7 +110,7 @@ class Gateway:
             fate = "hung_up"
             if self.draining:
                 raise _shutting_down()
-            with self._gates.admit(traffic_class, arrived_at) as pacer:
+            with self._gates.admit(traffic_class, time.monotonic()) as pacer:
                 return await serve(pacer)
         except Verbatim as error:
             fate = error.fate

@@ -1,27 +1,30 @@
 """From readings to the states of objectives and intents."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.status import Condition, IntentStatus, ObjectiveStatus, State
 from intent.units import show
-from planner.assurance.metrics import Metrics
-from planner.assurance.readings import Reading, read
-from planner.site import Site
+from planner.assurance.readings import Reading
 
 _WORST_FIRST: tuple[State, ...] = ("infeasible", "violated", "unknown", "met")
 
 
 @dataclass(frozen=True)
 class Limit:
-    """Why an objective is out of reach, and the nearest value that is not."""
+    """Why an objective seems out of reach, and the nearest value that does not.
+
+    A `floor` holds with no traffic too, and what was `measured` holds for the present traffic. That a `search` found
+    nothing proves nothing.
+    """
 
     achievable: float  # infinite where nothing is
     reason: str
-    proven: bool  # by the idle floor, so that it holds with no traffic too
+    grounds: Literal["floor", "measured", "search"]
 
 
 def label(traffic_class: str, objective: Objective) -> str:
@@ -35,52 +38,53 @@ def state_of(objective: Objective, reading: Reading) -> State:
     return "met" if reading.excused or objective.holds(reading.value) else "violated"
 
 
-def latest_reading(
-    site: Site, metrics: Metrics, intent: Intent, objective: Objective, changes: Sequence[float]
-) -> Reading:
-    """Over the intent's window, cut at the latest change of configuration that has enough samples behind it.
-
-    Without the cut, a mended objective would read as violated for a whole window more.
-    """
-    start = metrics.now - intent.window_s
-    for changed_at in reversed(changes):
-        if changed_at <= start:
-            break
-        if (reading := read(site, metrics, intent, objective, changed_at)).value is not None:
-            return reading
-    return read(site, metrics, intent, objective, start)
+def allowed_misses(objective: Objective) -> float | None:
+    """The share of samples that a percentile, an error rate or a loss rate lets be bad."""
+    if objective.metric in ("error_rate", "packet_loss"):
+        return objective.value
+    return None if objective.percent is None else 1 - objective.percent / 100
 
 
 def error_budget(objective: Objective, reading: Reading) -> float | None:
-    """The share that is left of the misses that a percentile, an error rate or a loss rate allows."""
-    if objective.metric in ("error_rate", "packet_loss"):
-        missed, allowed = reading.value, objective.value
-    elif objective.percent is not None:
-        missed, allowed = reading.missed, 1 - objective.percent / 100
-    else:
+    """The share that is left of the misses that the objective allows."""
+    if (allowed := allowed_misses(objective)) is None or reading.missed is None:
         return None
-    if missed is None:
-        return None
-    return round(1 - missed / allowed, 6) if allowed else float(not missed)
+    return round(1 - reading.missed / allowed, 6) if allowed else float(not reading.missed)
 
 
-def judge_objective(objective: Objective, reading: Reading, limit: Limit | None) -> ObjectiveStatus:
+def judge_objective(
+    objective: Objective, reading: Reading, limit: Limit | None, recovering: bool = False
+) -> ObjectiveStatus:
+    """An objective that holds since the latest change is not out of reach, whatever `limit` says."""
     status = ObjectiveStatus(
         **objective.model_dump(),
         observed=None if reading.value == math.inf else reading.value,
         samples=reading.samples,
         state=state_of(objective, reading),
-        reason=reading.note,
         error_budget=error_budget(objective, reading),
+        recovering=recovering,
     )
-    if limit and (status.state == "violated" or (status.state == "unknown" and limit.proven)):
-        status.state, status.reason = "infeasible", limit.reason
+    said = [reading.note]
+    if status.state == "violated" and status.observed is not None:
+        said.insert(0, f"observed {show(objective.metric, status.observed)}")
+    if reading.estimated:
+        said.append(f"{reading.estimated} are an estimate for an outage")
+    if recovering:
+        said.append("it holds since the latest change")
+    elif limit and _is_out_of_reach(status.state, limit):
+        status.state, said = "infeasible", [limit.reason]
         if limit.achievable < math.inf:
-            status.achievable = limit.achievable
-            status.reason = f"{show(objective.metric, limit.achievable)} is achievable: {limit.reason}"
-    elif status.state == "violated" and status.observed is not None:
-        status.reason = ", ".join(filter(None, [f"observed {show(objective.metric, status.observed)}", reading.note]))
+            better = min if objective.op == "<=" else max
+            status.achievable = better(limit.achievable, limit.achievable if reading.value is None else reading.value)
+            said = [f"{show(objective.metric, status.achievable)} is achievable: {limit.reason}"]
+    elif limit and status.state == "violated":
+        said.append(f"no remedy found: {limit.reason}")
+    status.reason = ", ".join(filter(None, said))
     return status
+
+
+def _is_out_of_reach(state: State, limit: Limit) -> bool:
+    return (state == "violated" and limit.grounds != "search") or (state == "unknown" and limit.grounds == "floor")
 
 
 def judge_intent(

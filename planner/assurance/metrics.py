@@ -7,14 +7,23 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from enforcers.link.policy import LinkReport
-from engine.reports import ClassSecond, GatewayReport, InFlight, Latency, RequestShape, WorkerInfo, WorkerReport
+from engine.reports import (
+    SECOND_COUNTS,
+    ClassSecond,
+    GatewayReport,
+    InFlight,
+    Latency,
+    RequestShape,
+    WorkerInfo,
+    WorkerReport,
+)
 from engine.sketch import Sketch
 
 STALE_S = 5.0
 MIN_KEPT_S = 300.0
-_COUNTS = (
-    *("arrived", "completed", "failed", "shed", "limited", "unanswered"),
-    *("prompt_tokens", "cached_tokens", "output_tokens", "transfer_bytes"),
+MOST_KEPT_S = 600.0
+SPARSE_KEPT = (
+    256  # so many of a class's latest seconds stay for its whole window, or sparse traffic could not be judged
 )
 R = TypeVar("R")
 
@@ -29,6 +38,7 @@ class Reports:
     infos: dict[str, WorkerInfo] = field(default_factory=dict)  # of workers that may have been started anew
     nodes: dict[str, str] = field(default_factory=dict)  # by worker, on Ray
     absent: dict[str, str] = field(default_factory=dict)  # by target, why its process does not run, where that is known
+    last_report: GatewayReport | None = None  # that a gateway left as it stopped
 
 
 @dataclass
@@ -50,7 +60,7 @@ class Metrics:
     def __init__(self, now: float) -> None:
         self.now = self.started_at = now
         self.unclaimed: list[str] = []
-        self._gateway_at = -STALE_S
+        self.gateway_at = -math.inf
         self._seconds: defaultdict[str, deque[tuple[float, ClassSecond]]] = defaultdict(deque)
         self._in_flight: defaultdict[str, list[InFlight]] = defaultdict(list)
         self._concurrency: deque[tuple[float, Counter[str]]] = deque()
@@ -65,10 +75,10 @@ class Metrics:
             self._workers[name].append((now, worker))
         for name, link in reports.links.items():
             self._links[name].append((now, link))
-        self._forget(now - max(keep_s, MIN_KEPT_S))
+        self._forget(now - min(max(keep_s, MIN_KEPT_S), MOST_KEPT_S), now - max(keep_s, MIN_KEPT_S))
 
     def _add_gateway(self, report: GatewayReport) -> None:
-        self._gateway_at, self.unclaimed = self.now, report.unclaimed
+        self.gateway_at, self.unclaimed = self.now, report.unclaimed
         for second in report.seconds:
             self._seconds[second.traffic_class].append((self.now, second))
         self._in_flight = defaultdict(list)
@@ -76,29 +86,37 @@ class Metrics:
             self._in_flight[request.traffic_class].append(request)
         self._concurrency.append((self.now, Counter(request.traffic_class for request in report.in_flight)))
 
-    def _forget(self, before: float) -> None:
-        timelines: list[deque[tuple[float, Any]]] = [self._concurrency, *self._seconds.values()]
-        timelines += [*self._workers.values(), *self._links.values()]
+    def _forget(self, before: float, sparse_before: float) -> None:
+        timelines: list[deque[tuple[float, Any]]] = [self._concurrency, *self._workers.values(), *self._links.values()]
         for timeline in timelines:
             while timeline and timeline[0][0] < before:
                 timeline.popleft()
-        for name in [name for name, timeline in self._seconds.items() if not timeline]:
-            del self._seconds[name]
+        for name, seconds in list(self._seconds.items()):
+            while seconds and seconds[0][0] < (before if len(seconds) > SPARSE_KEPT else sparse_before):
+                seconds.popleft()
+            if not seconds:
+                del self._seconds[name]
 
     @property
     def gateway_is_stale(self) -> bool:
-        return self.now - self._gateway_at >= STALE_S
+        return self.now - self.gateway_at >= STALE_S
 
-    def of_class(self, name: str, since: float) -> ClassWindow:
-        """Whole seconds only: the one that `since` falls in is left out."""
+    def in_flight(self, name: str) -> list[InFlight]:
+        return self._in_flight.get(name, [])
+
+    def of_class(self, name: str, since: float, by_outcome: bool = False) -> ClassWindow:
+        """The requests that arrived since then; `by_outcome`, also earlier ones, for what became of them since.
+
+        Whole seconds only: the one that `since` falls in is left out.
+        """
         start = max(math.ceil(since), self.started_at)
         counts: Counter[str] = Counter()
         latencies: defaultdict[Latency, Sketch] = defaultdict(Sketch)
         arrivals: Counter[int] = Counter()
         shapes = []
         for second in list(_since(self._seconds.get(name, deque()), since))[::-1]:  # none is reported before it
-            if second.second >= since:
-                for count in _COUNTS:
+            if (second.booked if by_outcome else second.second) >= since:
+                for count in SECOND_COUNTS:
                     counts[count] += getattr(second, count)
                 for metric, buckets in second.latencies.items():
                     latencies[metric].merge(buckets)
@@ -106,7 +124,7 @@ class Metrics:
                 shapes += second.shapes
         concurrency = [by_class[name] for by_class in _since(self._concurrency, since)][::-1]
         seconds = max(self.now - start, 0)
-        return ClassWindow(seconds, counts, latencies, arrivals, shapes, self._in_flight[name], concurrency)
+        return ClassWindow(seconds, counts, latencies, arrivals, shapes, self.in_flight(name), concurrency)
 
     def of_worker(self, name: str, since: float) -> list[WorkerReport]:
         """Oldest first; empty if the worker has gone silent."""

@@ -51,9 +51,11 @@ def out_of_reach(
             return None
         achievable = max(achievable, rate)
     if achievable >= (best := curves.best_hit_rate(own)) - 0.005:
-        return Limit(achievable, "no more of the class's recent prompts repeats what came before", proven=False)
+        return Limit(achievable, "no more of the class's recent prompts repeats what came before", "measured")
     way_out = "raise maxHostTier, maxDiskTier or a memory cap, or remove a pin"
-    return Limit(achievable, f"the tiers may grow no more; for {show('cache_hit_rate', best, 2)}, {way_out}", False)
+    return Limit(
+        achievable, f"the tiers may grow no more; for {show('cache_hit_rate', best, 2)}, {way_out}", "measured"
+    )
 
 
 def would_help(site: Site, present: Configuration, sets: WorkingSets, name: str, objective: Objective) -> bool:

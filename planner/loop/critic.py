@@ -14,9 +14,9 @@ def forbidden(situation: Situation, tuning: Settings) -> str | None:
 
 
 def harm(before: Score, after: Score) -> str | None:
-    """An objective that holds may be given up only for one of a higher priority, and only if that is then met."""
+    """An objective that holds is given up only for one of a higher priority, which is then met or clearly nearer."""
     missed = set(before.missed)
-    mended = max((goal.rank for goal in missed.difference(after.missed)), default=-1)
+    mended = max((goal.rank for goal in missed if goal not in after.missed or after.relieves(goal, before)), default=-1)
     broken = [goal for goal in after.missed if goal not in missed and goal.rank >= mended]
     return f"it would break {broken[0]}" if broken else None
 

@@ -79,9 +79,10 @@ def _mend(score: Scorer, trigger: Trigger, at: datetime, advisor: Advisor | None
     draft = draft_plan(Context(score, advisor))
     found = score(draft["tuning"])
     if not draft["remedies"]:
-        reason = "no remedy comes closer at this load; less load, a quality budget or more capacity would help"
+        reason = "nothing comes closer at this load; less load, a quality budget or more capacity would help"
         return Proposal(
-            unreached={goal: Limit(found.predicted[goal], reason, False) for goal in found.missed}, stuck=reason
+            unreached={goal: Limit(found.predicted[goal], reason, "search") for goal in found.missed},
+            stuck=f"no remedy found: {reason}",
         )
     seen = diagnosis.told(score.situation, score.hurt, score.present)
     by_llm = draft["proposed_by"] == "llm"

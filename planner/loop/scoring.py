@@ -15,6 +15,7 @@ from planner.twin.twin import Forecast
 MISSES_PLANNED = 0.2  # of those that a percentile allows; planning for all of them fails short windows by chance
 HEADROOM = 0.9
 SAME = 0.05  # scores closer than this are within the twin's noise
+RELIEF = 0.85  # of a goal's value; probation takes as much for help
 COMFORT = 0.75  # of a safe value; this much more margin is taken where it costs no work
 _SLOW_PATH_PENALTY = 1e6  # no priority holds behind a slow path, so it outweighs every objective
 _TRUSTED_UP_TO = 1.5  # beyond this multiple of its target, a reading says little of the twin's error near it
@@ -64,7 +65,21 @@ class Score:
     def settled(self) -> bool:
         return not self.missed and not self.slow_paths
 
+    def relieves(self, goal: Goal, other: "Score") -> bool:
+        """Whether a goal that `other` misses is clearly nearer its target."""
+        return goal in other.missed and self.strains.get(goal, math.inf) < RELIEF * other.strains[goal]
+
+    def outranks(self, other: "Score") -> bool:
+        """Each is better for a goal that the other misses, and ours has the higher priority. No sum outweighs that."""
+        return len(self.slow_paths) <= len(other.slow_paths) and self._gain(other) > other._gain(self) >= 0
+
+    def _gain(self, other: "Score") -> int:
+        gained = (goal for goal in other.missed if goal not in self.missed or self.relieves(goal, other))
+        return max((goal.rank for goal in gained), default=-1)
+
     def improves_on(self, other: "Score") -> bool:
+        if self.outranks(other) or other.outranks(self):
+            return self.outranks(other)
         return self.penalty < other.penalty and (not self.penalty or self.penalty < other.penalty - self.noise)
 
 
@@ -146,6 +161,7 @@ def best(scores: Iterable[Score]) -> Score | None:
     scores = list(scores)
     if not scores:
         return None
+    scores = [own for own in scores if not any(each.outranks(own) for each in scores)] or scores
     safest = min(scores, key=lambda score: score.penalty)
     safe = [
         score

@@ -40,7 +40,7 @@ def completed(
         proposal = replace(proposal, unreached=_still_missed(situation, proposal.plan))
     if not site.serving and site.workers and not proposal.plan:
         hopeless = [goal for goal in situation.violated if goal.objective.metric not in LINK_METRICS]
-        limit = Limit(math.inf, "no worker is left to serve", proven=False)
+        limit = Limit(math.inf, "no worker is left to serve", "measured")
         proposal = replace(proposal, unreached=dict.fromkeys(hopeless, limit))
     if not (losses := _losses(site)):
         return proposal
@@ -93,4 +93,4 @@ def _still_missed(situation: Situation, plan: Plan) -> dict[Goal, Limit]:
     """No one should have to wait out a probation to hear that the workers that are left cannot do it."""
     expected = {goal: plan.predicted[goal.label] for goal in situation.violated if goal.label in plan.predicted}
     reason = "the best plan for the workers that are left comes no closer"
-    return {goal: Limit(value, reason, False) for goal, value in expected.items() if not goal.objective.holds(value)}
+    return {goal: Limit(value, reason, "search") for goal, value in expected.items() if not goal.objective.holds(value)}

@@ -1,5 +1,6 @@
 """Routes for tokens, inference keys and the audit record."""
 
+from functools import partial
 from typing import Annotated
 
 from fastapi import Depends, Request, Response
@@ -8,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 from intent.fields import NAME, ClassName, Name
 from planner.overview import AccessRole, Identity
 from setpoint.api.models import AuditPage, Credential, Issued, Keys, Tokens
-from setpoint.api.routes import Admin, Paged, Plane, Viewer, api_router
+from setpoint.api.routes import Admin, During, Paged, Plane, Viewer, api_router
 from setpoint.audit import Deed
 from setpoint.control import ControlPlane
 from setpoint.credentials import Credentials, Kind
@@ -86,9 +87,9 @@ def revoke_key(by: Admin, plane: Plane, credentials: Issuer, name: str) -> Crede
 
 
 @router.get("/audit")
-def list_audit(_: Admin, plane: Plane, page: Paged) -> AuditPage:
+def list_audit(_: Admin, plane: Plane, page: Paged, period: During) -> AuditPage:
     """The latest changes, oldest first."""
-    return AuditPage(entries=page.of(plane.audit.latest))
+    return AuditPage(entries=page.of(partial(plane.audit.latest, period=period)))
 
 
 def _revoke(plane: ControlPlane, credentials: Credentials, by: Identity, kind: Kind, name: str) -> Credential:

@@ -44,6 +44,7 @@ def _intents(status: Status) -> Iterator[GaugeMetricFamily]:
         ("target", "value", "The target, in base units."),
         ("observed", "observed", "The measured value, in base units."),
         ("error_budget_ratio", "error_budget", "What is left of the misses that the window allows."),
+        ("recovering", "recovering", "1 while it is violated over its window, and holds since the latest change."),
     ):
         samples = [(key, getattr(each, field)) for key, each in objectives.items()]
         yield _gauge(f"objective_{name}", meaning, ["intent", "metric", "stat", "op"], samples)

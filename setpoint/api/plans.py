@@ -1,6 +1,7 @@
 """Routes for plans and the planner."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -9,7 +10,7 @@ from planner.controller import Controller
 from planner.overview import Identity
 from planner.plan import Plan
 from setpoint.api.models import Mode, Plans
-from setpoint.api.routes import Operator, Paged, Plane, Viewer, api_router
+from setpoint.api.routes import During, Operator, Paged, Plane, Viewer, api_router
 from setpoint.audit import Deed
 from setpoint.control import ControlPlane
 from setpoint.store import LARGEST_ID, Missing
@@ -20,9 +21,9 @@ PlanId = Annotated[int, Field(ge=0, le=LARGEST_ID)] | Literal["latest"]
 
 
 @router.get("/plans")
-def list_plans(_: Viewer, plane: Plane, page: Paged) -> Plans:
+def list_plans(_: Viewer, plane: Plane, page: Paged, period: During) -> Plans:
     """The latest plans, oldest first."""
-    return Plans(plans=page.of(plane.store.plans))
+    return Plans(plans=page.of(partial(plane.store.plans, period=period)))
 
 
 @router.get("/plans/{plan_id}")

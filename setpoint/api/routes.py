@@ -1,6 +1,7 @@
 """What the routes under /api/v1 share: the control plane, the caller, its role and its turn, and paging."""
 
 from collections.abc import Callable, Coroutine
+from datetime import UTC, datetime
 from typing import Annotated, Any, Protocol, TypeVar, get_args
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response, Security
@@ -8,6 +9,7 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer, SecurityScopes
 from starlette.requests import ClientDisconnect
 
+from intent.period import Period
 from planner.overview import AccessRole, Identity
 from setpoint.control import ControlPlane
 from setpoint.store import LARGEST_ID
@@ -66,6 +68,18 @@ class _InTurn(APIRoute):
 
 def api_router(tag: str) -> APIRouter:
     return APIRouter(prefix="/api/v1", tags=[tag], route_class=_InTurn)
+
+
+_Time = Annotated[
+    str | None, Query(max_length=64, description="How long ago, such as `12h`, or a time; UTC if it names no zone.")
+]
+
+
+async def _period(since: _Time = None, until: _Time = None) -> Period:
+    return Period.read(since, until, datetime.now(UTC))
+
+
+During = Annotated[Period, Depends(_period)]
 
 
 class _Numbered(Protocol):

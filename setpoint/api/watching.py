@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from planner.assurance.assurance import POINTS_KEPT
 from setpoint.api.guard import identify
 from setpoint.api.models import AllSeries, Events, Links, Workers
-from setpoint.api.routes import Paged, Plane, Viewer, api_router
+from setpoint.api.routes import During, Paged, Plane, Viewer, api_router
 from setpoint.store import LARGEST_ID, Store
 
 EVENT_POLL_S = 0.5
@@ -47,9 +47,11 @@ def list_series(
 
 
 @router.get("/events/recent")
-def list_events(_: Viewer, plane: Plane, page: Paged, after: Annotated[int, Query(ge=0, le=LARGEST_ID)] = 0) -> Events:
+def list_events(
+    _: Viewer, plane: Plane, page: Paged, period: During, after: Annotated[int, Query(ge=0, le=LARGEST_ID)] = 0
+) -> Events:
     """The latest events whose ids are above `after`, oldest first."""
-    return Events(events=page.of(lambda limit, before: plane.store.latest_events(limit, after, before)))
+    return Events(events=page.of(lambda limit, before: plane.store.latest_events(limit, after, before, period)))
 
 
 @router.get("/events", response_class=EventStream)

@@ -7,7 +7,7 @@ import typer
 from intent.units import parse_duration
 from planner.overview import AccessRole
 from setpoint.api.models import AuditEntry, Credential, Issued
-from setpoint.cli.options import Group, Json, Limit, State, Url, connect
+from setpoint.cli.options import Group, Json, Limit, Since, State, Until, Url, connect
 from setpoint.cli.output import moment, print_json, say, table
 from tui.wording import knob_value
 
@@ -28,19 +28,27 @@ def whoami(url: Url = None, state: State = None, as_json: Json = False) -> None:
         say(f"{caller.name}, with the role {caller.role}")
 
 
-def audit(limit: Limit = 100, url: Url = None, state: State = None, as_json: Json = False) -> None:
+def audit(
+    limit: Limit = 100,
+    since: Since = None,
+    until: Until = None,
+    url: Url = None,
+    state: State = None,
+    as_json: Json = False,
+) -> None:
     """List who changed what, oldest first.
 
     Examples:
       setpoint audit --limit 20
     """
     with connect(url, state) as client:
-        entries = client.audit(limit)
+        entries = client.audit(limit, since=since, until=until)
     if as_json:
         print_json({"entries": entries})
         return
     rows = [(moment(each.at), each.by, each.action, each.subject, _difference(each)) for each in entries]
-    say(table(("at", "by", "action", "subject", "change"), rows) if rows else "Nothing has been changed yet.")
+    nothing = "Nothing was changed in that time." if since or until else "Nothing has been changed yet."
+    say(table(("at", "by", "action", "subject", "change"), rows) if rows else nothing)
 
 
 def create_token(

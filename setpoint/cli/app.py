@@ -29,6 +29,7 @@ COMMANDS = {
     **dict.fromkeys(("replay", "capacity"), "traces"),
     **dict.fromkeys(("backup", "restore"), "backups"),
     "atlas": "atlas",
+    "report": "report",
     "usage": "usage",
     "export": "export",
     "bench": "bench",

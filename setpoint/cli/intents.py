@@ -6,13 +6,13 @@ from typing import Annotated, Literal
 import typer
 
 from intent.status import IntentStatus
-from intent.status import State as IntentState
 from intent.units import parse_duration
 from setpoint.cli.options import Json, Name, State, Url, connect, intent_names
 from setpoint.cli.output import REFUSED, print_file, print_json, say, table, warn, working
 from tui.wording import INTENT_COLUMNS, intent_rows
 
 POLL_S = 0.5
+Awaited = Literal["met", "recovering", "violated", "unknown", "infeasible"]
 
 
 def status(url: Url = None, state: State = None, as_json: Json = False) -> None:
@@ -38,7 +38,7 @@ def status(url: Url = None, state: State = None, as_json: Json = False) -> None:
 
 def wait(
     name: Name,
-    wanted: Annotated[IntentState, typer.Option("--for", case_sensitive=False, help="The state to wait for.")] = "met",
+    wanted: Annotated[Awaited, typer.Option("--for", case_sensitive=False, help="The state to wait for.")] = "met",
     timeout: Annotated[str, typer.Option(metavar="TIME", help="When to give up, with exit status 1.")] = "2m",
     url: Url = None,
     state: State = None,
@@ -46,13 +46,17 @@ def wait(
 ) -> None:
     """Wait until an intent reaches a state.
 
+    `recovering` is reached once every objective holds since the latest change, and also when the intent is met.
+
     Examples:
       setpoint apply -f chat.yaml && setpoint wait chat --for met --timeout 2m
+      setpoint wait chat --for recovering
     """
     from setpoint.client import ApiError
 
     def reached(intent: IntentStatus) -> bool:
-        return intent.state == wanted and intent.observed_generation >= intent.generation
+        is_there = intent.holds_now if wanted == "recovering" else intent.state == wanted
+        return is_there and intent.observed_generation >= intent.generation
 
     deadline = time.monotonic() + parse_duration(timeout)
     with connect(url, state) as client, working(f"Waiting for {name}") as progress:

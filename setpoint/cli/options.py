@@ -3,11 +3,13 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
+from intent.period import read_time
 from setpoint.cli.output import BAD_INPUT, REFUSED, Failure
 from setpoint.state import TOKEN_FILE, default_state_dir, read_token
 
@@ -33,6 +35,17 @@ Answers = Annotated[
     typer.Option("--answer", metavar="TEXT", help="The answer to the sentence's question. Repeat it for the next."),
 ]
 Limit = Annotated[int, typer.Option(min=1, max=1000, metavar="N", help="How many of the latest.")]
+
+
+def _with_zone(text: str | None) -> str | None:
+    """A time with no zone is in this machine's, which the server does not know."""
+    time = None if text is None else read_time(text)
+    return time.astimezone().isoformat() if isinstance(time, datetime) else text
+
+
+_WHEN = "how long ago, such as 12h, or a time, such as 2026-03-02T08:00."
+Since = Annotated[str | None, typer.Option(metavar="TIME", callback=_with_zone, help=f"From: {_WHEN}")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", callback=_with_zone, help=f"Up to: {_WHEN}")]
 
 
 class Group(NamedTuple):

@@ -7,25 +7,39 @@ import typer
 
 from intent.errors import InputError, quoted
 from planner.plan import Plan
-from setpoint.cli.options import Json, Limit, State, Url, connect
+from setpoint.cli.options import Json, Limit, Since, State, Until, Url, connect
 from setpoint.cli.output import print_json, say, table
 from tui.wording import PLAN_COLUMNS, plan_row, plan_sections, plan_title, sheet
 
 PlanName = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's number, as `history` lists it, or latest.")]
 
 
-def history(limit: Limit = 100, url: Url = None, state: State = None, as_json: Json = False) -> None:
+def history(
+    limit: Limit = 100,
+    since: Since = None,
+    until: Until = None,
+    url: Url = None,
+    state: State = None,
+    as_json: Json = False,
+) -> None:
     """List the plans, oldest first.
 
     Examples:
       setpoint history --limit 10
+      setpoint history --since 12h
     """
     with connect(url, state) as client:
-        plans = client.plans(limit)
+        plans = client.plans(limit, since=since, until=until)
     if as_json:
         print_json({"plans": plans})
     else:
-        say(table(PLAN_COLUMNS, map(plan_row, plans)) if plans else "No plans yet.")
+        say(
+            table(PLAN_COLUMNS, map(plan_row, plans))
+            if plans
+            else "No plans in that time."
+            if since or until
+            else "No plans yet."
+        )
 
 
 def explain(plan: PlanName = "latest", url: Url = None, state: State = None, as_json: Json = False) -> None:

@@ -9,13 +9,16 @@ import typer
 from intent.errors import InputError
 from intent.units import show
 from intent.usage import ClassUsage, Usage
-from setpoint.cli.options import Json, State, Url, connect
+from setpoint.cli.options import Json, Since, State, Until, Url, connect
 from setpoint.cli.output import print_json, say, table
+from tui.reporting import duration
 
 _HEADINGS = ("class", "requests", "hit rate", "busy", "spared", "in memory", "on disk", "moved", "share", "cost")
 
 
 def usage(
+    since: Since = None,
+    until: Until = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a row for each class, in base units.")] = False,
     url: Url = None,
     state: State = None,
@@ -23,16 +26,16 @@ def usage(
 ) -> None:
     """Show each class's KV, the compute that it spared, and its cost.
 
-    Counts run from the server's start. The bill is divided by engine time and by KV kept in memory.
+    By default, counts run from the first start. The bill is divided by engine time and by KV kept in memory.
 
     Examples:
       setpoint usage
-      setpoint usage --csv > usage.csv
+      setpoint usage --since 30d --csv > usage.csv
     """
     if as_csv and as_json:
         raise InputError("--csv and --json are two forms of the same result; choose one")
     with connect(url, state) as client:
-        found = client.usage()
+        found = client.usage(since, until)
     if as_json:
         print_json(found)
     elif as_csv:
@@ -51,7 +54,7 @@ def _write_csv(found: Usage) -> None:
 
 
 def _print(found: Usage) -> None:
-    say(f"Since {found.since:%Y-%m-%d %H:%M:%S %Z}, {_time(found.seconds)}", "")
+    say(f"Since {found.since:%Y-%m-%d %H:%M:%S %Z}, {duration(found.seconds)}", "")
     say(table(_HEADINGS, map(_row, found.classes)) if found.classes else "No class has had traffic yet.")
     tiers = [
         (each.worker, each.tier, each.format, _size(each.used_bytes), _size(each.capacity_bytes))

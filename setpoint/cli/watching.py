@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from intent.errors import InputError
 from planner.overview import Event, Link, Worker
-from setpoint.cli.options import Json, Limit, State, Url, connect
+from setpoint.cli.options import Json, Limit, Since, State, Until, Url, connect
 from setpoint.cli.output import moment, print_json, say, table
 from setpoint.client import ApiError, Client
 from tui.outside import outside_lines
@@ -55,6 +56,8 @@ def links(url: Url = None, state: State = None, as_json: Json = False) -> None:
 
 def events(
     limit: Limit = 50,
+    since: Since = None,
+    until: Until = None,
     follow: Annotated[bool, typer.Option("--follow", help="Go on with new ones; with --json, one a line.")] = False,
     url: Url = None,
     state: State = None,
@@ -66,10 +69,13 @@ def events(
       setpoint events --limit 20
       setpoint events --follow
     """
+    if follow and until:
+        raise InputError("--follow has no end, so it cannot go with --until; leave one out")
     with connect(url, state) as client:
-        found = client.events(limit=limit)
+        latest = client.events(limit=1)
+        found = client.events(limit=limit, since=since, until=until)
         if follow:
-            for event in _followed(client, found[0].id - 1 if found else 0):
+            for event in _followed(client, found[0].id - 1 if found else latest[0].id if latest else 0):
                 if as_json:
                     print(json.dumps(event.model_dump(mode="json")), flush=True)
                 else:
@@ -77,7 +83,7 @@ def events(
     if as_json:
         print_json({"events": found})
     else:
-        say(*map(_line, found) if found else ["No events yet."])
+        say(*map(_line, found) if found else ["No events in that time." if since or until else "No events yet."])
 
 
 def _followed(client: Client, after: int) -> Iterator[Event]:

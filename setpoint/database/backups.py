@@ -15,7 +15,7 @@ from intent.errors import InputError
 from setpoint.database.errors import StoreError, explained
 from setpoint.database.formats import format_of
 from setpoint.secrets import replacing
-from setpoint.state import CHECKPOINTS_FILE, DATABASE_FILE, SECRET_FILES
+from setpoint.state import CHECKPOINTS_FILE, DATABASE_FILE, LAST_REPORT_FILE, SECRET_FILES
 
 MAX_BACKUP_BYTES = 8 * 2**30  # once unpacked
 _DATABASES = (CHECKPOINTS_FILE, DATABASE_FILE)
@@ -60,6 +60,7 @@ def restore(source: Path, state: Path) -> tuple[Contents, Path | None]:
             _unpack(source, folder)
             try:
                 contents = _examine(folder, source)
+                _mark_restored(folder / DATABASE_FILE)
             except sqlite3.Error as error:
                 raise _no_backup(source, str(error)) from None
             replaced = _set_aside(state)
@@ -70,6 +71,13 @@ def restore(source: Path, state: Path) -> tuple[Contents, Path | None]:
     except OSError as error:
         raise explained(state, error) from error
     return contents, replaced
+
+
+def _mark_restored(database: Path) -> None:
+    """The time since the backup is no outage: the record does not know what was served in it."""
+    with closing(sqlite3.connect(database)) as connection, connection:
+        if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'bookmark'").fetchone():
+            connection.execute("UPDATE bookmark SET body = json_replace(body, '$.contact.ended', 'restored')")
 
 
 def _snapshot(source: Path, target: Path) -> None:
@@ -119,7 +127,7 @@ def _unpack(source: Path, folder: Path) -> None:
 
 def _set_aside(state: Path) -> Path | None:
     """Journals go too: SQLite would play an old one into the restored database."""
-    names = [*(name + suffix for name in _DATABASES for suffix in ("", *_JOURNALS)), *SECRET_FILES]
+    names = [*(name + suffix for name in _DATABASES for suffix in ("", *_JOURNALS)), *SECRET_FILES, LAST_REPORT_FILE]
     if not (present := [name for name in names if os.path.lexists(state / name)]):
         return None
     folder = Path(tempfile.mkdtemp(prefix=f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S}-", dir=state))

@@ -57,6 +57,12 @@ class Database:
         with self._explaining(), Session(self._engine, expire_on_commit=False) as session, session.begin():
             yield session
 
+    @contextmanager
+    def recording(self) -> Iterator[Session]:
+        """One transaction, for a writer that keeps in memory what cannot be written. A failure is noted as a fault."""
+        with self._lock, self._noting_faults(), self.session() as session:
+            yield session
+
     def keep(self, *rows: RecordRow) -> None:
         """Write the rows together: now, or else at the first `catch_up` that finds room."""
         with self._lock:
@@ -90,7 +96,7 @@ class Database:
         self._engine.dispose()
 
     def _write(self) -> None:
-        with self._noting_faults(), self.session() as session:
+        with self.recording() as session:
             for rows in self._unwritten.values():
                 for row in rows.values():
                     session.merge(row)

@@ -9,7 +9,7 @@ from setpoint.database.errors import StoreError
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-FORMAT = 2  # the last revision in migrations/versions
+FORMAT = 3  # the last revision in migrations/versions
 MIGRATIONS = Path(__file__).with_name("migrations")
 
 

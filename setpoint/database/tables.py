@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import JSON
+from sqlalchemy import JSON, Index
 from sqlmodel import Field, SQLModel
 
 EVENTS_KEPT = 10_000
@@ -73,6 +73,29 @@ class CredentialRow(SQLModel, table=True):
     created_at: str
     revoked_at: str | None = None
     expires_at: str | None = None
+
+
+class RollupRow(SQLModel, table=True):
+    """`planner.record.packing` has the form of its body."""
+
+    __tablename__ = "rollup"
+    __table_args__ = (Index("rollup_by_time", "span", "start"),)
+    id: int | None = Field(default=None, primary_key=True)
+    span: int
+    start: int
+    body: bytes
+
+
+class GapRow(SQLModel, table=True):
+    __tablename__ = "gap"
+    id: int | None = Field(default=None, primary_key=True)
+    body: dict[str, Any] = Field(sa_type=JSON)
+
+
+class BookmarkRow(SQLModel, table=True):
+    __tablename__ = "bookmark"
+    id: int = Field(default=1, primary_key=True)
+    body: dict[str, Any] = Field(sa_type=JSON)
 
 
 KEPT: dict[type[SQLModel], int] = {

@@ -1,23 +1,24 @@
 """Each class's totals, while classes come and go."""
 
 import pytest
+from planner.kv.accounts import CLASSES_KEPT, EARLIER
 
 from engine.reports import ClassLoad, ClassSecond, GatewayReport, WorkerReport
 from intent.errors import InputError
-from planner.assurance.metrics import Metrics, Reports
-from planner.desired import Desired
-from planner.kv.accounts import CLASSES_KEPT, EARLIER, Accounts
-from tests.support.world import START, intent, site
+from planner.assurance.metrics import Reports
+from tests.support.world import intent, site
 
 
-def test_classes_that_have_passed_are_summed_so_that_memory_is_bounded_and_nothing_is_lost():
-    accounts, turns = Accounts(), 2 * CLASSES_KEPT + 100
+def test_classes_that_have_passed_are_summed_so_that_the_list_is_bounded_and_nothing_is_lost():
+    clock, turns, crowd = VirtualClock(), 41, 100
+    record = Record(clock)
     for turn in range(turns):
-        names = "chat", f"passing-{turn}"
-        gateway = GatewayReport(turn, [ClassSecond(name, turn, completed=1) for name in names], [], [])
-        worker = WorkerReport("", [], {name: ClassLoad(busy_s=0.5) for name in names}, 0, 0)
-        accounts.add(Reports(gateway, {"w0": worker}))
-    classes = {each.traffic_class: each for each in accounts.usage(Desired(site(), {}), Metrics(0), START).classes}
+        clock.time = turn + 1
+        names = ["chat", *(f"passing-{turn}-{number}" for number in range(crowd))]
+        gateway = GatewayReport(clock.time, [ClassSecond(name, turn, turn, completed=1) for name in names], [], [])
+        worker = WorkerReport(KEY, [], {name: ClassLoad(busy_s=crowd if name == "chat" else 1) for name in names}, 0, 0)
+        record.add(site(), Reports(gateway, {"w0": worker}))
+    classes = {each.traffic_class: each for each in used(record, site(), 0, record.now + 1).classes}
     assert len(classes) == CLASSES_KEPT
     assert (classes["chat"].requests, classes["chat"].share) == (turns, 0.5)
     assert classes[f"passing-{turns - 1}"].requests == 1

@@ -8,9 +8,11 @@ import pytest
 from enforcers.link.policy import ClassTraffic, LinkReport
 from engine.reports import ClassLoad, ClassSecond, GatewayReport, InFlight, RequestShape, WorkerReport
 from engine.sketch import Sketch
-from planner.assurance.judge import judge_objective, latest_reading
+from planner.assurance.assurance import Assurance
 from planner.assurance.metrics import MIN_KEPT_S, Metrics, Reports
-from tests.support.world import intent, site
+from planner.desired import Desired
+from planner.record.record import Record
+from tests.support.world import VirtualClock, intent, site
 
 LINK = {"name": "kv", "interface": "eth1", "capacity": 100e6}
 SITE = site(links=[LINK], cost_per_hour=3.6)
@@ -26,15 +28,19 @@ def sketch_of(values):
 
 def judged(objective, each_second, seconds=20, changes=(), **fields):
     """`each_second(t)` gives the reports of second t."""
-    metrics, stated = Metrics(0), intent("chat", objective, **fields)
+    clock = VirtualClock()
+    assurance = Assurance(0, Record(clock))
+    desired = Desired(SITE, {}).amended([intent("chat", objective, **fields)], (), clock.now())
     for second in range(seconds):
-        metrics.add(second + 1, each_second(second))
-    reading = latest_reading(SITE, metrics, stated, stated.objectives[0], changes)
-    return judge_objective(stated.objectives[0], reading, None)
+        clock.time = second + 1
+        assurance.observe(clock.time, each_second(second), desired)
+        if clock.time in changes:
+            assurance.evidence.changed(clock.time)
+    return assurance.judge(desired, {})[0].objectives[0]
 
 
 def gateway(second, ttfts=(), in_flight=(), **counts):
-    own = ClassSecond("chat", second, {"ttft": sketch_of(ttfts).buckets}, **counts)
+    own = ClassSecond("chat", second, second, {"ttft": sketch_of(ttfts).buckets}, **counts)
     return Reports(GatewayReport(second + 1, [own], list(in_flight), []))
 
 
@@ -72,10 +78,10 @@ def test_shed_requests_are_misses_and_the_status_stays_valid_json():
     assert "20 failed or were shed" in status.reason
 
 
-@pytest.mark.parametrize(("changed_at", "state"), [(None, "violated"), (10, "met"), (25, "violated")])
-def test_the_window_is_cut_at_a_change_once_there_are_enough_samples_after_it(changed_at, state):
-    changes = [] if changed_at is None else [changed_at]
-    assert judged("ttft <= 1s", lambda t: gateway(t, [5 if t < 10 else 0.1]), 30, changes).state == state
+@pytest.mark.parametrize(("changed_at", "recovering"), [(None, False), (5, False), (10, True), (25, False)])
+def test_a_change_cuts_no_window_and_enough_good_samples_after_it_are_a_recovery(changed_at, recovering):
+    status = judged("ttft <= 1s", lambda t: gateway(t, [5 if t < 10 else 0.1]), 30, [changed_at])
+    assert (status.state, status.samples, status.recovering) == ("violated", 30, recovering)
 
 
 def test_misses_leave_with_the_window():

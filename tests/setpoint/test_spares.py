@@ -2,6 +2,7 @@
 
 import pytest
 
+from engine.reports import Cursor
 from intent.cluster import Cluster
 from setpoint.fleet import Fleet, StartError
 from setpoint.machine import free_port
@@ -26,8 +27,8 @@ def test_a_spare_runs_while_it_is_needed_and_the_next_fleet_starts_nothing_that_
     with pytest.raises(ZeroDivisionError), fleet_in(tmp_path, model) as fleet:
         site = fleet.start()
         assert (list(workers_of(tmp_path)), site.workers["b"].kv_address) == (["worker-a"], None)
-        assert eventually(lambda: fleet.reports({"a", "b"}).infos.get("b")).kv_address
-        eventually(lambda: "a" not in fleet.reports({"b"}).workers and "worker-a" not in workers_of(tmp_path))
+        assert eventually(lambda: fleet.reports({"a", "b"}, Cursor()).infos.get("b")).kv_address
+        eventually(lambda: "a" not in fleet.reports({"b"}, Cursor()).workers and "worker-a" not in workers_of(tmp_path))
         running, fleet._inherits = workers_of(tmp_path), True  # so that it leaves them, as a killed one would
         raise ZeroDivisionError
     with fleet_in(tmp_path, model) as fleet:

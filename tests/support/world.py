@@ -29,8 +29,10 @@ from intent.schema import Intent
 from planner.assurance.metrics import Reports
 from planner.controller import Controller
 from planner.loop.approval import Approvals
+from planner.record.record import Record
 from planner.rounds import Rounds
 from planner.site import Site
+from setpoint.database.archive import StoredRecord
 from setpoint.store import Store
 
 START = datetime(2026, 3, 2, 12, 0, tzinfo=UTC)
@@ -78,11 +80,25 @@ def at_once(work):
     return future
 
 
-class World:
+class VirtualClock:
+    """`set_by` is how far the system's clock has been set."""
+
+    def __init__(self, time=0.0):
+        self.time, self.set_by, self._start = time, 0.0, time
+
+    def monotonic(self):
+        return self.time
+
+    def now(self):
+        return START + timedelta(seconds=self.time - self._start + self.set_by)
+
+
+class World(VirtualClock):
     """Also the controller's clock and its targets."""
 
     def __init__(self, folder, advisor=None, **cluster):
-        self.time, self.site, self.advisor = 1000.0, site(**cluster), advisor
+        super().__init__(1000.0)
+        self.site, self.advisor = site(**cluster), advisor
         self.folder = folder
         self.store = Store(folder / "setpoint.db")
         self.scheduler = Scheduler(WorkerKnobs(), BlockCache(BLOCKS, 1))
@@ -97,13 +113,8 @@ class World:
 
     def restart(self):
         approvals = Approvals(self.folder / "checkpoints.db")
-        self.controller = Controller(self.site, self.store, self, Rounds(self.advisor, at_once), self, approvals)
-
-    def monotonic(self):
-        return self.time
-
-    def now(self):
-        return START + timedelta(seconds=self.time - 1000)
+        rounds, record = Rounds(self.advisor, at_once), Record(self, StoredRecord(self.store.database))
+        self.controller = Controller(self.site, self.store, self, rounds, self, approvals, record)
 
     def attempt(self, current, desired, expires_s):
         if self.refuses:
@@ -202,7 +213,8 @@ class World:
         times.append(self.time)
 
     def _second(self, name, at):
-        return self._seconds.setdefault((name, int(at)), ClassSecond(name, int(at)))
+        key = name, int(at), int(self.time)
+        return self._seconds.setdefault(key, ClassSecond(*key))
 
     def _reports(self):
         in_flight = [

@@ -69,7 +69,7 @@ class Books:
                 _sample(second, "ttft", at - request.arrived_at)
 
     def _second(self, name: str, at: float) -> ClassSecond:
-        return self._seconds.setdefault((name, int(at)), ClassSecond(name, int(at)))
+        return self._seconds.setdefault((name, int(at)), ClassSecond(name, int(at), int(self._cluster.now)))
 
 
 def _sample(second: ClassSecond, metric: Latency, seconds: float) -> None:

@@ -12,7 +12,7 @@ from engine import wire
 from engine.external.server import Address
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
-from engine.reports import WorkerInfo, WorkerReport
+from engine.reports import SECOND_COUNTS, WorkerInfo, WorkerReport
 from tests.support.external import StandIn
 
 
@@ -48,7 +48,7 @@ class Rig:
 
     def totals(self):
         for second in self.gateway.report().seconds:
-            self._counts.update({name: getattr(second, name) for name in second.__struct_fields__[3:-1]})
+            self._counts.update({name: getattr(second, name) for name in SECOND_COUNTS})
             self._counts.update({name: sum(buckets.values()) for name, buckets in second.latencies.items()})
         return +self._counts
 

@@ -14,7 +14,7 @@ from engine.gateway.orders import Orders
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.workers import Worker
-from engine.reports import GatewayReport
+from engine.reports import SECOND_COUNTS, GatewayReport
 from tests.support.scripted_worker import ScriptedWorker
 from tests.support.waiting import until
 
@@ -82,7 +82,7 @@ class Rig:
         totals = {}
         for second in self.seconds:
             if second.traffic_class == traffic_class:
-                counts = {name: getattr(second, name) for name in second.__struct_fields__[3:] if name != "shapes"}
+                counts = {name: getattr(second, name) for name in SECOND_COUNTS}
                 counts |= {name: sum(buckets.values()) for name, buckets in second.latencies.items()}
                 totals |= {name: totals.get(name, 0) + count for name, count in counts.items()}
         return {name: count for name, count in totals.items() if count}

@@ -1,0 +1,212 @@
+"""Which samples may drive a plan. The record keeps them all; this alone knows the ones that say nothing of the present.
+
+Those are the samples from before a change, behind a change's pause or backlog, from a plan that was rolled back, and
+from a time in which a process was at fault.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from enforcers.config import Configuration
+from engine.knobs import Formats
+from engine.reports import GatewayReport, StepSample
+from intent.objective import Objective
+from intent.vocabulary import LINK_METRICS
+from planner.assurance.judge import allowed_misses, state_of
+from planner.assurance.metrics import MOST_KEPT_S, STALE_S, Metrics
+from planner.assurance.readings import Reading, read, unseen
+from planner.loop.situation import Goal, recent_steps
+from planner.plan import Plan
+from planner.record import tally
+from planner.record.tally import Counts, Tally
+from planner.site import Site
+
+RECENT_S = 12.0  # just long enough for ten samples at one request a second
+USUAL_S = 60.0  # however long a window is, the planner looks at this much first
+CHANGES_KEPT = 8
+AFTER_A_STEP_S, AFTER_A_PAUSE_S = 1.0, 2.0
+YOUNG_S = 25.0
+RECOVERY_S = 10.0  # after a rollback, for its pause and for the backlog that the plan left
+STRAY = 2.0  # beyond this multiple of its target, even one request is cause enough
+DEVIATIONS = 3  # beyond so many, a minute's misses are no chance
+SETTLING_TICKS = 5
+
+
+def counts_from(plan: Plan, applied_at: float) -> float:
+    """Requests that queued behind the last step of the old settings, or a change of formats, say nothing."""
+    pauses = any(change.knob in Formats.model_fields for change in plan.changes)
+    return applied_at + (AFTER_A_PAUSE_S if pauses else AFTER_A_STEP_S)
+
+
+@dataclass(frozen=True)
+class _Since:
+    """The samples of the last minutes from one time on."""
+
+    site: Site
+    metrics: Metrics
+    start: float
+    by_outcome: bool
+
+    @property
+    def reports(self) -> float:
+        return len(self.metrics.of_class("", self.start).concurrency)
+
+    def seconds(self, traffic_class: str) -> float:
+        return max(self.metrics.now - max(math.ceil(self.start), self.metrics.started_at), 0)
+
+    def requests(self, traffic_class: str) -> Tally:
+        traffic = self.metrics.of_class(traffic_class, self.start, self.by_outcome)
+        sketches = {str(name): sketch for name, sketch in traffic.latencies.items()}
+        return Tally(Counts(traffic.counts, busy_reports=sum(map(bool, traffic.concurrency))), sketches)
+
+    def engines(self, traffic_class: str) -> Tally:
+        return tally.of_engines(self.site, self._workers(), traffic_class)
+
+    def cluster(self) -> Tally:
+        return tally.of_cluster(self.site, self._workers())
+
+    def queue(self, link: str, link_class: str) -> Tally | None:
+        reports = self.metrics.of_link(link, self.start)
+        return tally.of_queue(reports, link_class) if reports and not reports[-1].fault else None
+
+    def _workers(self) -> tally.WorkerReports:
+        return {name: self.metrics.of_worker(name, min(self.start, self.metrics.now - 1)) for name in self.site.workers}
+
+
+class Evidence:
+    def __init__(self, metrics: Metrics) -> None:
+        self.in_doubt = False  # something is silent that may yet answer
+        self._metrics = metrics
+        self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
+        self._restored: set[Goal] = set()
+        self._faulty_at = -math.inf
+        self._settling_plan: int | None = None
+        self._queued: deque[int] | None = None  # the last ticks' queue, while that plan settles
+
+    def changed(self, at: float) -> None:
+        """Another configuration is in force, or another gateway."""
+        self._changes.append(at)
+        self._restored = set()
+
+    def restored(self, goals: Iterable[Goal]) -> None:
+        """The latest change put back settings under which these goals held, so their misses so far are the plan's."""
+        self._restored = set(goals)
+
+    def faulty(self) -> None:
+        self._faulty_at = self._metrics.now
+
+    def was_faulty(self, since: float) -> bool:
+        """Then requests failed with a process, whatever the plan."""
+        return self._faulty_at >= math.floor(since)
+
+    @property
+    def changed_at(self) -> float:
+        """When the configuration last changed, or watching began."""
+        return self._changes[-1] if self._changes else self._metrics.started_at
+
+    @property
+    def unchanged_s(self) -> float:
+        return self._metrics.now - self.changed_at
+
+    @property
+    def convalescent(self) -> set[Goal]:
+        return self._restored if self.unchanged_s < RECOVERY_S else set()
+
+    def settles(self, plan: Plan, starting: bool, gateway: GatewayReport | None) -> bool:
+        """Once a tick: whether the plan's samples do not count yet.
+
+        Requests pile up while a worker loads its model, and those behind that backlog say nothing of the new roles.
+        That goes on while the queue shrinks, which it cannot do for ever.
+        """
+        if starting or plan.id != self._settling_plan:
+            moves = any(change.knob == "role" for change in plan.changes)
+            self._settling_plan, self._queued = plan.id, deque(maxlen=SETTLING_TICKS + 1) if moves else None
+        if self._queued is not None and not starting:
+            self._queued.append(sum(each.last_token_at is None for each in gateway.in_flight) if gateway else 0)
+            if len(self._queued) > SETTLING_TICKS and self._queued[-1] >= self._queued[0]:
+                self._queued = None
+        return self._queued is not None
+
+    def steps(self, configuration: Configuration) -> dict[str, list[StepSample]]:
+        return recent_steps(self._metrics, configuration, self.changed_at)
+
+    def since(self, site: Site, goal: Goal, start: float, by_outcome: bool = False) -> Reading:
+        """Of the requests that arrived from `start` on."""
+        intent, objective, metrics = goal.intent, goal.objective, self._metrics
+        note = unseen(site, metrics, intent, objective, STALE_S)
+        if note and objective.metric not in LINK_METRICS:
+            return Reading(note=note)
+        reading = read(site, _Since(site, metrics, start, by_outcome), intent, objective, metrics)
+        return Reading(note=note) if note and reading.value is None else reading
+
+    def recent(self, site: Site, goal: Goal) -> Reading:
+        return self.since(site, goal, self._metrics.now - RECENT_S)
+
+    def since_a_change(self, site: Site, goal: Goal, seconds: float) -> Reading | None:
+        """From the latest change in the last `seconds` that has enough samples behind it."""
+        for changed_at in reversed(self._changes):
+            if changed_at <= self._metrics.now - seconds:
+                break
+            if (reading := self.since(site, goal, changed_at)).value is not None:
+                return reading
+        return None
+
+    def reading(self, site: Site, goal: Goal) -> Reading:
+        """A long window is read by its last minute, unless that has too few samples, or misses that may be chance."""
+        window_s = goal.intent.window_s
+        reading = self._over(site, goal, min(window_s, USUAL_S))
+        if window_s > USUAL_S and (reading.value is None or _may_be_chance(goal.objective, reading)):
+            reading = self._over(site, goal, min(window_s, MOST_KEPT_S))
+        if window_s > MOST_KEPT_S and reading.value is None and _is_of_requests(goal.objective):
+            reading = self._over(site, goal, window_s)
+        return reading
+
+    def _over(self, site: Site, goal: Goal, seconds: float) -> Reading:
+        """Requests that take longer than that are judged when they end."""
+        start = self._metrics.now - seconds
+        reading = self.since_a_change(site, goal, seconds) or self.since(site, goal, start)
+        return self.since(site, goal, start, by_outcome=True) if reading.value is None else reading
+
+    def to_plan_by(self, site: Site, readings: Mapping[Goal, Reading]) -> tuple[dict[Goal, Reading], list[Goal]]:
+        """The readings, and the goals that are still missed.
+
+        Misses that have stopped stay in the window for a while. They are no cause for a change, so they are blanked.
+        """
+        kept, missed = dict(readings), []
+        for goal, reading in readings.items():
+            if state_of(goal.objective, reading) != "violated":
+                continue
+            stopped = state_of(goal.objective, self.recent(site, goal)) == "met" or self._is_undone(site, goal)
+            if stopped or self._is_a_stray(goal, reading):
+                kept[goal] = Reading()
+            else:
+                missed.append(goal)
+        return kept, missed
+
+    def _is_undone(self, site: Site, goal: Goal) -> bool:
+        if goal in self.convalescent:
+            return True
+        if goal not in self._restored or self.unchanged_s - RECOVERY_S >= min(goal.intent.window_s, MOST_KEPT_S):
+            return False
+        return state_of(goal.objective, self.since(site, goal, self.changed_at + RECOVERY_S)) != "violated"
+
+    def _is_a_stray(self, goal: Goal, reading: Reading) -> bool:
+        """Just after a change, a high percentile is the worst of a few samples. Acting on one stray request would
+        cut the evidence again, and so tighten without end."""
+        percent, young = goal.objective.percent, bool(self._changes) and self.unchanged_s < YOUNG_S
+        is_the_worst = percent is not None and reading.samples * (100 - percent) < 100
+        return young and is_the_worst and (reading.value or 0) < STRAY * goal.objective.value
+
+
+def _is_of_requests(objective: Objective) -> bool:
+    return objective.metric in ("ttft", "itl", "tpot", "e2e", "kv_transfer_time", "error_rate", "cache_hit_rate")
+
+
+def _may_be_chance(objective: Objective, reading: Reading) -> bool:
+    """Whether traffic that just keeps the objective would often show so many misses."""
+    allowed = allowed_misses(objective)
+    if allowed is None or reading.missed is None or state_of(objective, reading) != "violated":
+        return False
+    return reading.missed <= allowed + DEVIATIONS * math.sqrt(allowed * (1 - allowed) / reading.samples)

@@ -1,0 +1,96 @@
+"""Tallies as they are stored: Zstandard over MessagePack. They are summed in this form, which is many times faster."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import msgspec
+import numpy as np
+import zstandard
+from numpy.typing import NDArray
+
+from engine.sketch import Sketch
+from planner.record.tally import Counts, Tally
+
+
+class Buckets(msgspec.Struct, array_like=True, gc=False):
+    """A sketch's counts from bucket `first` on, as little-endian integers of `width` bytes."""
+
+    first: int
+    width: int
+    data: bytes
+
+    @property
+    def counts(self) -> NDArray[np.uint64]:
+        return np.frombuffer(self.data, f"<u{self.width}")
+
+
+class Packed(msgspec.Struct, array_like=True, gc=False):
+    counts: dict[str, float] = {}
+    sketches: dict[str, Buckets] = {}
+    peaks: dict[str, float] = {}
+
+
+_DECODER = msgspec.msgpack.Decoder(dict[str, Packed])
+
+
+def encode(subjects: Mapping[str, Packed]) -> bytes:
+    return zstandard.compress(msgspec.msgpack.encode(subjects))
+
+
+def decode(body: bytes) -> dict[str, Packed]:
+    return _DECODER.decode(zstandard.decompress(body))
+
+
+def pack(tally: Tally) -> Packed:
+    sketches = {}
+    for name, sketch in tally.sketches.items():
+        keys = np.fromiter(sketch.buckets, np.int64)
+        counts = np.zeros(np.ptp(keys) + 1, np.uint64)
+        counts[keys - keys.min()] = list(sketch.buckets.values())
+        sketches[name] = _narrowed(int(keys.min()), counts)
+    return Packed(dict(tally.counts), sketches, dict(tally.peaks))
+
+
+def unpack(packed: Packed) -> Tally:
+    sketches = {}
+    for name, buckets in packed.sketches.items():
+        (used,) = buckets.counts.nonzero()
+        sketches[name] = Sketch(dict(zip((used + buckets.first).tolist(), buckets.counts[used].tolist(), strict=True)))
+    return Tally(Counts(packed.counts), sketches, dict(packed.peaks))
+
+
+def summed(parts: Sequence[Packed]) -> Packed:
+    if len(parts) == 1:
+        return parts[0]
+    total, sketches = Packed(), defaultdict[str, list[Buckets]](list)
+    for part in parts:
+        for name, amount in part.counts.items():
+            total.counts[name] = total.counts.get(name, 0) + amount
+        for name, peak in part.peaks.items():
+            total.peaks[name] = max(peak, total.peaks.get(name, peak))
+        for name, buckets in part.sketches.items():
+            sketches[name].append(buckets)
+    total.sketches = {name: _merged(own) for name, own in sketches.items()}
+    return total
+
+
+def summed_by_subject(rollups: Iterable[Mapping[str, Packed]]) -> dict[str, Packed]:
+    parts = defaultdict(list)
+    for rollup in rollups:
+        for subject, packed in rollup.items():
+            parts[subject].append(packed)
+    return {subject: summed(own) for subject, own in parts.items()}
+
+
+def _merged(parts: Sequence[Buckets]) -> Buckets:
+    placed = [(part.first, part.counts) for part in parts]
+    first = min(start for start, _ in placed)
+    total = np.zeros(max(start + len(counts) for start, counts in placed) - first, np.uint64)
+    for start, counts in placed:
+        total[start - first : start - first + len(counts)] += counts
+    return _narrowed(first, total)
+
+
+def _narrowed(first: int, counts: NDArray[np.uint64]) -> Buckets:
+    width = np.min_scalar_type(counts.max()).itemsize
+    return Buckets(first, width, counts.astype(f"<u{width}").tobytes())

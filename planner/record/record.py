@@ -1,0 +1,187 @@
+"""Books each round of reports, and reads any stretch of the past.
+
+The record has a clock of its own: the monotonic one, plus an offset that a restart carries on. So setting the system's
+clock moves no window. That clock only says how long the machine was off, and what to call a time.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cache, partial
+from itertools import takewhile
+
+from engine.reports import Cursor, GatewayReport
+from planner.assurance.metrics import Reports
+from planner.clock import Clock
+from planner.record import packing, spans, tally
+from planner.record.archive import Archive, Bookmark, Contact, Gap, Nowhere
+from planner.record.outages import Outages
+from planner.record.packing import Packed
+from planner.record.rollups import Rollups
+from planner.record.stretch import CLUSTER, Stretch, queue_subject
+from planner.record.tally import Counts, Tally
+from planner.site import Site
+
+STORE_EVERY_S = 5.0
+FIRST_SEEN_KEPT = 2000
+_RATES_OVER_S = (10, 60, 600)  # a class's recent rate is over the first of these that holds enough arrivals
+_ENOUGH_ARRIVALS = 10
+
+
+class Record:
+    """`boot` names this run of the machine, where that can be known."""
+
+    def __init__(self, clock: Clock, archive: Archive | None = None, boot: str = "") -> None:
+        self._clock, archive = clock, archive or Nowhere()
+        wall = clock.now().timestamp()
+        mark = archive.bookmark() or Bookmark(began=wall, at=wall, wall=wall, offset=0, boot="", rolled=int(wall))
+        self._offset = self._offset_before = mark.offset
+        if not boot or boot != mark.boot or self.now < mark.at:
+            self._offset = math.ceil(mark.at + max(wall - mark.wall, 0) - clock.monotonic())
+        self.began, self._first_seen, self._boot = mark.began, mark.first_seen, boot
+        self.rollups = Rollups(archive, mark.rolled)
+        self._outages = Outages(archive.gaps(), mark.contact, self._rates_before)
+        self._booked_at, self._stored_at, self._has_looked = self.now, -math.inf, False
+        self._totals: dict[int, dict[str, Tally]] = {}  # by the edge from which they run
+        self._windows: dict[int, Stretch] = {}
+        self._decoded = cache(packing.decode)
+
+    @property
+    def now(self) -> float:
+        return self._clock.monotonic() + self._offset
+
+    @property
+    def cursor(self) -> Cursor:
+        return self._outages.contact.cursor if self._outages.contact else Cursor()
+
+    def time_of(self, moment: datetime) -> float:
+        return self.now + (moment - self._clock.now()).total_seconds()
+
+    def moment_of(self, time: float) -> datetime:
+        return datetime.fromtimestamp(round(self._clock.now().timestamp() + time - self.now), UTC)
+
+    def add(self, site: Site, reports: Reports) -> list[Gap]:
+        """Once a second. Returns the gaps that have just ended."""
+        self._totals = {edge: totals for edge, totals in self._totals.items() if edge in self._windows}
+        self._windows, self._booked_at = {}, self.now
+        self._decoded.cache_clear()
+        gaps_before = self._outages.closed[-1] if self._outages.closed else None
+        if reports.last_report:
+            self._hear_last(reports.last_report)
+        if reports.gateway:
+            self._hear(reports.gateway, self._offset)
+        else:
+            self._outages.silence()
+        self._has_looked = True
+        self._book(int(self._booked_at), _of_round(site, reports))
+        self.rollups.roll(int(self._booked_at))
+        if self._booked_at - self._stored_at >= STORE_EVERY_S:
+            self._store()
+        return list(takewhile(lambda gap: gap is not gaps_before, reversed(self._outages.closed)))[::-1]
+
+    def stop(self) -> None:
+        """What follows is a stop on purpose. An outage that goes on is charged up to here."""
+        if self._outages.ongoing(self.now):
+            self._fail(self._outages.end(self.now))
+        if self._outages.contact:
+            self._outages.contact.ended = "stopped"
+        self._store()
+
+    def window(self, seconds: float) -> Stretch:
+        """Up to the last round of reports. For the control loop's thread alone."""
+        now = self._booked_at
+        edge, _ = spans.widened(now - seconds, now, now)
+        if edge not in self._windows:
+            rollups = cache(lambda: self.rollups.between(edge, int(now) + 1))
+            totals = self._totals.setdefault(edge, {})
+
+            def total(subject: str) -> Tally:
+                if subject not in totals:
+                    found = (self._decoded(rollup.body).get(subject) for rollup in rollups())
+                    totals[subject] = packing.unpack(packing.summed([each for each in found if each]))
+                return totals[subject]
+
+            self._windows[edge] = Stretch(max(edge, self.began), now, total, self._outages.closed, self._first_seen)
+        return self._windows[edge]
+
+    def stretch(self, start: int, end: int, totals: Mapping[str, Packed]) -> Stretch:
+        """Of those `totals`, with an outage that goes on. For any thread."""
+        total = cache(lambda subject: packing.unpack(totals.get(subject) or Packed()))
+        return Stretch(max(start, self.began), min(end, self.now), total, self.gaps(), self._first_seen)
+
+    def gaps(self) -> list[Gap]:
+        return [*self._outages.closed, *filter(None, [self._outages.ongoing(self.now)])]
+
+    def _hear_last(self, report: GatewayReport) -> None:
+        """A gateway that was told to stop while no control plane ran was stopped on purpose."""
+        if report.cursor.run == self.cursor.run and (contact := self._outages.contact):
+            offset = self._offset if self._has_looked else self._offset_before
+            if contact.at < report.now + offset <= self._booked_at:
+                self._hear(report, offset)
+                self._outages.contact.ended = None if self._has_looked else "stopped"
+
+    def _hear(self, report: GatewayReport, offset: int) -> None:
+        by_second: defaultdict[int, defaultdict[str, Tally]] = defaultdict(partial(defaultdict, Tally))
+        for second in self.cursor.unheard(report.cursor.run, report.seconds):
+            by_second[second.booked + offset][second.traffic_class].add(tally.of_requests(second))
+            if second.traffic_class not in self._first_seen:
+                known = list(self._first_seen.items())[1 - FIRST_SEEN_KEPT :]
+                self._first_seen = {**dict(known), second.traffic_class: second.second + offset}
+        self._fail(self._outages.hear(report, offset))
+        for at, tallies in by_second.items():
+            self._book(at, tallies)
+
+    def _fail(self, lost: Contact | None) -> None:
+        if lost and lost.open:
+            cut = {name: Counts(failed=n, unanswered=lost.unanswered.get(name, 0)) for name, n in lost.open.items()}
+            self._book(int(lost.at), {name: Tally(counts) for name, counts in cut.items()})
+
+    def _book(self, at: int, tallies: Mapping[str, Tally]) -> None:
+        if not (tallies := {subject: each for subject, each in tallies.items() if each != Tally()}):
+            return
+        self.rollups.book(at, {subject: packing.pack(each) for subject, each in tallies.items()})
+        for edge, totals in self._totals.items():
+            for subject in tallies.keys() & totals.keys() if at >= edge else ():
+                totals[subject].add(tallies[subject])
+
+    def _rates_before(self, at: float) -> dict[str, float]:
+        rates: dict[str, float] = {}
+        for seconds in reversed(_RATES_OVER_S):
+            start, end = spans.widened(at - seconds, at, at)
+            totals = packing.summed_by_subject(packing.decode(each.body) for each in self.rollups.between(start, end))
+            for name, total in totals.items():
+                arrived = total.counts.get("arrived", 0) - total.counts.get("limited", 0)
+                if arrived >= (_ENOUGH_ARRIVALS if name in rates else 1):
+                    rates[name] = arrived / max(at - max(start, self._first_seen.get(name, start)), _RATES_OVER_S[0])
+        return rates
+
+    def _store(self) -> None:
+        self._stored_at = self.now
+        bookmark = Bookmark(
+            began=self.began,
+            at=self.now,
+            wall=self._clock.now().timestamp(),
+            offset=self._offset,
+            boot=self._boot,
+            rolled=self.rollups.rolled,
+            contact=self._outages.contact,
+            first_seen=self._first_seen,
+        )
+        if self.rollups.store(bookmark, self._outages.unstored):
+            self._outages.unstored.clear()
+
+
+def _of_round(site: Site, reports: Reports) -> dict[str, Tally]:
+    """All but the gateway's seconds, which say for themselves when they were."""
+    workers = {name: [report] for name, report in reports.workers.items()}
+    classes = {name for report in reports.workers.values() for name in report.classes}
+    found = defaultdict(Tally, {name: tally.of_engines(site, workers, name) for name in classes})
+    found[CLUSTER] = tally.of_cluster(site, workers)
+    if reports.gateway:
+        found[CLUSTER].counts["reports"] = 1
+        for name in {request.traffic_class for request in reports.gateway.in_flight}:
+            found[name].counts["busy_reports"] = 1
+    for link, report in reports.links.items():
+        found |= {queue_subject(link, name): tally.of_queue([report], name) for name in report.classes}
+    return found

@@ -1,0 +1,41 @@
+"""The routes that read the record: what each class got, and what it used."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from fastapi import Query
+
+from intent.errors import InputError
+from intent.period import EARLIEST, Period
+from intent.report import Report
+from intent.usage import Usage
+from planner.record.usage import add_the_present, used
+from setpoint.api.routes import During, Plane, Viewer, api_router
+
+USUAL_REPORT = timedelta(hours=24)
+
+router = api_router("record")
+
+
+@router.get("/report")
+def get_report(
+    _: Viewer,
+    plane: Plane,
+    period: During,
+    only: Annotated[list[str], Query(alias="class", default_factory=list, description="By default all.")],
+) -> Report:
+    """Whether each class got what its intents state; by default over the 24 hours before `until`."""
+    now = datetime.now(UTC)
+    if period.since > now:
+        raise InputError(f"{period.since:%Y-%m-%d %H:%M} UTC is in the future; give a time that has passed")
+    since = min(period.until, now) - USUAL_REPORT if period.since == EARLIEST else period.since
+    return plane.report(Period(since, period.until), [name.lower() for name in only])
+
+
+@router.get("/usage")
+def get_usage(_: Viewer, plane: Plane, period: During) -> Usage:
+    """What each class has used and cost, by default since the record began, and the state of every tier."""
+    usage = used(plane.record, plane.site, *map(plane.record.time_of, period))
+    with plane.controller() as controller:
+        add_the_present(usage, controller.in_force, controller.assurance.metrics)
+    return usage

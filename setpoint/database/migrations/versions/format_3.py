@@ -1,0 +1,20 @@
+"""The record of what clients got is stored."""
+
+from alembic import op
+from sqlalchemy import JSON, Column, Integer, LargeBinary
+
+revision = "3"
+down_revision = "2"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "rollup",
+        Column("id", Integer, primary_key=True),
+        Column("span", Integer, nullable=False),
+        Column("start", Integer, nullable=False),
+        Column("body", LargeBinary, nullable=False),
+    )
+    op.create_index("rollup_by_time", "rollup", ["span", "start"])
+    for numbered in ("gap", "bookmark"):
+        op.create_table(numbered, Column("id", Integer, primary_key=True), Column("body", JSON, nullable=False))
