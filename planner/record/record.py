@@ -11,6 +11,8 @@ from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from engine.reports import Cursor, GatewayReport
 from planner.assurance.metrics import Reports
 from planner.clock import Clock
@@ -118,12 +120,12 @@ class Record:
         if report.cursor.run == self.cursor.run and (contact := self._outages.contact):
             offset = self._offset if self._has_looked else self._offset_before
             if contact.at < report.now + offset <= self._booked_at:
-                self._hear(report, offset)
+                self._hear(replace(report, seconds=self.cursor.unheard(report.cursor.run, report.seconds)), offset)
                 self._outages.contact.ended = None if self._has_looked else "stopped"
 
     def _hear(self, report: GatewayReport, offset: int) -> None:
         by_second: defaultdict[int, defaultdict[str, Tally]] = defaultdict(partial(defaultdict, Tally))
-        for second in self.cursor.unheard(report.cursor.run, report.seconds):
+        for second in report.seconds:
             by_second[second.booked + offset][second.traffic_class].add(tally.of_requests(second))
             if second.traffic_class not in self._first_seen:
                 known = list(self._first_seen.items())[1 - FIRST_SEEN_KEPT :]

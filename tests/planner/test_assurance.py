@@ -6,6 +6,7 @@ import random
 import pytest
 
 from enforcers.link.policy import ClassTraffic, LinkReport
+from engine.knobs import Formats
 from engine.reports import ClassLoad, ClassSecond, GatewayReport, InFlight, RequestShape, WorkerReport
 from engine.sketch import Sketch
 from planner.assurance.assurance import Assurance
@@ -108,7 +109,7 @@ def test_cost_follows_the_share_of_engine_time():
     def reports(second):
         loads = {"chat": ClassLoad(busy_s=0.2), "batch": ClassLoad(busy_s=0.6)}
         served = gateway(second, completed=1, prompt_tokens=400, output_tokens=100)
-        return Reports(served.gateway, {"w0": WorkerReport("", [], loads, 0, 0)})
+        return Reports(served.gateway, {"w0": WorkerReport(Formats().key, [], loads, 0, 0)})
 
     dollars_a_second = 0.001 / 4
     assert judged("cost <= $1/Mtok", reports).observed == pytest.approx(dollars_a_second / 500 * 1e6)

@@ -16,7 +16,7 @@ import psutil
 
 from enforcers.config import Settings
 from enforcers.enforcer import Enforcers
-from engine.reports import StepSample
+from engine.reports import Cursor, StepSample
 from intent.documents import to_yaml
 from setpoint.bench.loop import accuracy, contenders
 from setpoint.bench.loop.judging import Record, judge
@@ -59,7 +59,7 @@ def fixed(scenario: Scenario, tuning: Settings) -> dict[str, Any]:
         async def listen() -> None:
             began = time.monotonic()
             while await asyncio.sleep(1, True):
-                reports = await asyncio.to_thread(fleet.reports, configuration.workers)
+                reports = await asyncio.to_thread(fleet.reports, configuration.workers, Cursor())
                 steps.extend((time.monotonic() - began, each.steps) for each in reports.workers.values())
 
         async def play() -> list[Record]:

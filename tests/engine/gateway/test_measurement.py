@@ -23,8 +23,8 @@ def means(second):
     return {name: sketch.mean() for name, sketch in sketches.items()}
 
 
-def test_a_request_belongs_to_its_arrival_and_its_gaps_to_when_they_happen(clock):
-    book = Ledger()
+def test_a_request_is_dated_by_its_arrival_and_booked_when_each_thing_happens(clock):
+    book, clock.now = Ledger(), 10.5
     meter = Meter(book, Metrics(int).of("chat"), "chat", arrived_at=10.5)
     meter.start(prompt_tokens=40, max_tokens=9)
     assert book.in_flight() == [InFlight("chat", 10.5, None, RequestShape(40, 0, 9))]
@@ -35,13 +35,16 @@ def test_a_request_belongs_to_its_arrival_and_its_gaps_to_when_they_happen(clock
     assert book.in_flight() == [InFlight("chat", 10.5, 12.25, RequestShape(40, 16, 9))]
     meter.close("completed")
     meter.close("hung_up")
-    arrival, next_second, last = book.collect()
-    assert [(each.second, each.output_tokens) for each in (arrival, next_second, last)] == [(10, 0), (11, 3), (12, 1)]
-    assert (arrival.arrived, arrival.completed, arrival.prompt_tokens, arrival.cached_tokens) == (1, 1, 40, 16)
-    assert arrival.shapes == [RequestShape(40, 16, 4)]
-    assert means(arrival) == pytest.approx({"ttft": 0.75, "e2e": 1.75, "tpot": 0.5}, rel=0.01)
-    assert means(next_second) == pytest.approx({"itl": 0.25}, rel=0.01)
-    assert means(last) == pytest.approx({"itl": 0.75}, rel=0.01)
+    seconds = {(each.second, each.booked): each for each in book.collect()}
+    tokens = {key: each.output_tokens for key, each in seconds.items()}
+    assert tokens == {(10, 10): 0, (10, 11): 0, (11, 11): 3, (12, 12): 1, (10, 12): 0}
+    arrival, end = seconds[10, 10], seconds[10, 12]
+    assert (arrival.arrived, arrival.completed, arrival.prompt_tokens, arrival.cached_tokens) == (1, 0, 40, 16)
+    assert (end.completed, end.shapes) == (1, [RequestShape(40, 16, 4)])
+    assert means(seconds[10, 11]) == pytest.approx({"ttft": 0.75}, rel=0.01)
+    assert means(end) == pytest.approx({"e2e": 1.75, "tpot": 0.5}, rel=0.01)
+    assert means(seconds[11, 11]) == pytest.approx({"itl": 0.25}, rel=0.01)
+    assert means(seconds[12, 12]) == pytest.approx({"itl": 0.75}, rel=0.01)
     assert (book.collect(), book.in_flight()) == ([], [])
 
 
@@ -51,16 +54,20 @@ def test_a_client_that_gives_up_leaves_the_time_it_waited(clock):
     meter.start(1, 1)
     clock.now = 31.0
     meter.close("hung_up")
-    (second,) = book.collect()
+    _, second = book.collect()
     assert means(second) == pytest.approx({"ttft": 30, "e2e": 30}, rel=0.01)
 
 
-def test_memory_is_bounded_when_nobody_collects(clock):
+def test_memory_is_bounded_and_no_count_is_lost_when_nobody_collects(clock):
     book, metrics = Ledger(), Metrics(int).of("chat")
-    for second in [*range(5000), *[4999] * 40]:
-        Meter(book, metrics, "chat", arrived_at=second).close("completed")
+    for now in [*range(20_000), *[19_999] * 40]:
+        clock.now = now
+        Meter(book, metrics, "chat", arrived_at=now).close("completed")
     seconds = book.collect()
-    assert [each.second for each in seconds] == list(range(5000 - limits.UNREPORTED_SECONDS, 5000))
+    assert len(seconds) <= limits.UNREPORTED_SECONDS
+    assert sum(each.completed for each in seconds) == sum(sum(each.latencies["e2e"].values()) for each in seconds)
+    assert sum(each.completed for each in seconds) == 20_040
+    assert all(each.booked - each.second <= 0.02 * (20_000 - each.booked) for each in seconds)
     assert (seconds[-1].completed, len(seconds[-1].shapes)) == (41, 32)
 
 
