@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 State = Literal["met", "violated", "unknown", "infeasible"]
+NO_REMEDY = "no remedy found"  # in the reason of a violated objective, once the planner has searched in vain
 
 
 class ObjectiveStatus(BaseModel):
@@ -17,6 +18,7 @@ class ObjectiveStatus(BaseModel):
     value: float
     observed: float | None = None
     samples: int = 0
+    samples_needed: int = Field(default=0, exclude_if=lambda value: value <= 0)  # more, before it can be judged
     state: State = "unknown"
     reason: str = ""
     error_budget: float | None = None  # of the misses that the window allows: 1 is all left, below 0 is overspent
@@ -54,6 +56,10 @@ class IntentStatus(BaseModel):
         """It is met, or will be once the misses from before the latest change have left the window."""
         mending = self.state == "violated" and all(each.state == "met" or each.recovering for each in self.objectives)
         return self.state == "met" or mending
+
+    @property
+    def standing(self) -> State | Literal["recovering"]:
+        return "recovering" if self.state == "violated" and self.holds_now else self.state
 
 
 class Status(BaseModel):

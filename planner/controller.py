@@ -12,7 +12,8 @@ from intent.schema import Intent
 from intent.status import IntentStatus, Status
 from planner import preview, roster
 from planner.assurance.assurance import Assurance
-from planner.assurance.metrics import Reports
+from planner.assurance.judge import outdated
+from planner.assurance.metrics import STALE_S, Reports
 from planner.clock import Clock
 from planner.decisions import Refusal, awaiting, undoing
 from planner.desired import Desired
@@ -138,7 +139,9 @@ class Controller:
         notes = preview.notes(site) + roster.notes(site, self._roster.resting) + shortages(site)
         notes += [f"{target}: {why}" for target, why in self._rollout.faults.items() if target not in site.lost]
         unclaimed = self.assurance.metrics.unclaimed
-        return Status(intents=self._judged, unclaimed=unclaimed, mode=self.mode, planner=doing, notes=notes)
+        is_fresh = self._clock.monotonic() - self._judged_as_of < STALE_S
+        intents = self._judged if is_fresh else list(map(outdated, self._judged))
+        return Status(intents=intents, unclaimed=unclaimed, mode=self.mode, planner=doing, notes=notes)
 
     def amend(self, intents: Iterable[Intent], deleted: Collection[str] = ()) -> None:
         """Store the intents and put what they state in force. Raises InputError, and then nothing has changed."""
@@ -221,6 +224,7 @@ class Controller:
     def _judge(self) -> None:
         before = {status.name: status.state for status in self._judged}
         self._judged = self.assurance.judge(self.desired, self._rollout.faults)
+        self._judged_as_of = self.assurance.metrics.now
         for status in self._judged:
             if before.get(status.name, "unknown") != status.state:
                 self._records.record("intent", f"{status.name} is {status.state}: {status.reason}")

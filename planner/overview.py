@@ -13,7 +13,8 @@ class Tier(BaseModel):
 
     name: str
     size_bytes: int
-    used_bytes: int | None  # on the device, what requests hold; cached blocks count as free there
+    used_bytes: int | None  # with cached blocks, as in `usage`
+    held_bytes: int | None = None  # on the device: of those, what requests hold
 
 
 class WorkerClass(BaseModel):
@@ -133,7 +134,7 @@ class Link(BaseModel):
 class Event(BaseModel):
     id: int
     at: datetime
-    kind: str  # intent, plan, planner, link, process or webhook
+    kind: str  # intent, plan, planner, link, process, outage or webhook
     message: str
 
 

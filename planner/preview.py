@@ -1,9 +1,10 @@
 """What an operator should know of a change of intents, before or as it is made."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from enforcers.config import link_target
 from enforcers.link.commands import tc_commands
+from intent.objective import Objective
 from intent.schema import Intent
 from intent.units import show
 from intent.vocabulary import DEFAULT_CLASS, LINK_METRICS
@@ -35,6 +36,10 @@ def predicted(desired: Desired, metrics: Metrics, present: Desired) -> dict[str,
     forecast = twin.run(desired.configuration)
     values = {goal.label: forecast.value(goal.intent, goal.objective) for goal in desired.goals}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def targets(desired: Desired, predicted: Mapping[str, float]) -> dict[str, list[Objective]]:
+    return {name: [goal.objective for goal in desired.goals if goal.label == name] for name in predicted}
 
 
 def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from enforcers.config import Settings
 from intent.units import show
 from planner.assurance.evidence import counts_from
 from planner.assurance.judge import state_of
-from planner.assurance.readings import Reading
+from planner.assurance.readings import STALE, Reading
 from planner.desired import Desired
 from planner.loop import recall
 from planner.loop.remedies import REMEDIES
@@ -94,6 +94,8 @@ class Probation:
         known = [goal for goal in aimed_at if since[goal].value is not None]
         mended = [goal for goal in known if goal not in violated]
         if not broken and not known and (aimed_at or self._is_untested(since)):
+            if any(reading.note == STALE for reading in since.values()):
+                return Verdict("rolled_back", f"it could not be judged, since {STALE}", at_fault=False)
             return Verdict("unverified", "no traffic has tested it yet")
         if not broken and len(mended) == len(aimed_at):
             return Verdict("confirmed", _account(since, mended))

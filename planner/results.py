@@ -4,6 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from intent.objective import Objective
 from planner.plan import Change
 
 
@@ -20,6 +21,8 @@ class Applied(BaseModel):
     changes: list[Change] = []
     predicted: dict[str, float] = {}  # on a dry run, for every intent; named as in a plan
     baseline: dict[str, float] = {}  # the same prediction without the change
+    targets: dict[str, list[Objective]] = {}  # for each prediction
+    missed: list[str] = []  # the predictions that miss a target
     commands: list[str] = []  # the tc commands that equal the changes to links
 
 

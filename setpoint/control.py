@@ -161,7 +161,7 @@ class ControlPlane:
                     if lines:  # only now, or a refused change would fix a reading that nobody was shown
                         self.translator.corrections.keep_reading(written, reading)
         changes = changes_between(before.configuration, after.configuration)
-        stored = before.stored
+        stored, targets = before.stored, preview.targets(after, predicted)
         same = {intent.name: stored[intent.name].intent == intent for intent in intents if intent.name in stored}
         return Applied(
             intents=[intent.canonical() for intent in intents],
@@ -174,6 +174,8 @@ class ControlPlane:
             changes=changes,
             predicted=predicted,
             baseline=baseline,
+            targets=targets,
+            missed=[name for name, own in targets.items() if not all(each.holds(predicted[name]) for each in own)],
             commands=preview.link_commands(after, changes),
         )
 

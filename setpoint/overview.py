@@ -66,7 +66,7 @@ def _worker(site: Site, name: str, knobs: WorkerKnobs, metrics: Metrics) -> Work
         quality_loss=lossy.quality_loss(site, name, latest.formats_key if latest else knobs.key, knobs.lossy_kv),
         memory_bytes=latest.memory_bytes if latest else None,
         tiers=[
-            Tier(name="device", size_bytes=device_bytes, used_bytes=held),
+            Tier(name="device", size_bytes=device_bytes, used_bytes=used.get("device"), held_bytes=held),
             Tier(name="host", size_bytes=knobs.host_tier_bytes, used_bytes=used.get("host")),
             Tier(name="disk", size_bytes=knobs.disk_tier_bytes, used_bytes=used.get("disk")),
         ],

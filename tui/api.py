@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from intent.report import Report
 from intent.status import Series, Status
 from intent.usage import Usage
 from planner.frontier import Atlas
@@ -35,6 +36,8 @@ class Api(Protocol):
     def events(self, *, limit: int) -> list[Event]: ...
 
     def usage(self) -> Usage: ...
+
+    def report(self, since: str) -> Report: ...
 
     def atlas(self) -> Atlas: ...
 

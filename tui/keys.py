@@ -20,7 +20,7 @@ KEYS = [
     Binding("e", "chosen('edit')", "edit", tooltip="Edit the chosen intent as YAML"),
     Binding("n", "new", "new", show=False, tooltip="Write new intents as YAML"),
     Binding("ctrl+d", "chosen('delete')", "delete", tooltip="Delete the chosen intent"),
-    Binding("t", "span", "time", tooltip="Plot the last 3, 10 or 1 minutes"),
+    Binding("t", "span", "time", tooltip="Plot the last 3, 10 or 1 minutes; report on 24h, 7d, 30d or 1h"),
     Binding("f", "freeze", "freeze", show=False, tooltip="Hold the planner still"),
     Binding("u", "resume", "resume", tooltip="Let the planner act again"),
     Binding("slash", "filter", "filter", priority=True, tooltip="Keep the rows that hold these words, and no !word"),

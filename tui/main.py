@@ -12,7 +12,7 @@ from tui.pages.help import help_page
 from tui.palette import Command
 from tui.shell import Shell
 from tui.views import VIEWS
-from tui.views.objectives import Objectives
+from tui.views.report import ReportView
 
 ON_A_PLAN = {"approve": actions.approve, "reject": actions.reject, "rollback": actions.roll_back}
 ON_AN_INTENT = {"yaml": actions.show_yaml, "edit": actions.edit, "delete": actions.delete}
@@ -33,6 +33,8 @@ class Main(Shell):
             return f"The console changes nothing: {cause}."
         if action in ON_A_PLAN:
             return actions.objection(view.plan, action) if view.plan else "Choose a plan first: 3 lists them."
+        if action == "span" and isinstance(view, ReportView):
+            return None
         if (action in ON_AN_INTENT or action == "span") and not (action in view.ACTIONS and view.intent):
             return "Choose an intent in the intents view first: 2 opens it."
         if (action == "freeze" and mode == "frozen") or (action == "resume" and mode not in ("frozen", "holding")):
@@ -90,9 +92,8 @@ class Main(Shell):
             ON_AN_INTENT[action](self.desk, intent)
 
     def action_span(self) -> None:
-        if isinstance(self.view, Objectives):
-            self.view.plots.next_span()
-            self.view.feed.refresh()
+        self.view.next_span()
+        self.view.feed.refresh()
 
     def action_reload(self) -> None:
         self.view.feed.refresh()

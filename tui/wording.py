@@ -16,9 +16,11 @@ from intent.units import show
 if TYPE_CHECKING:
     from pydantic import JsonValue
 
+    from intent.objective import Objective
     from intent.report import ObjectiveReport
     from intent.status import IntentStatus, ObjectiveStatus, Series
     from planner.plan import Change, Plan
+    from planner.results import Applied
 
 INTENT_COLUMNS = ("intent", "state", "objective", "observed", "target", "budget", "reason")
 PLAN_COLUMNS = ("plan", "at", "trigger", "by", "outcome", "changes")
@@ -60,7 +62,7 @@ def measure(objective: ObjectiveStatus | ObjectiveReport | Series) -> str:
     return f"{objective.metric} {objective.stat}" if objective.stat else objective.metric
 
 
-def target(objective: ObjectiveStatus | ObjectiveReport | Series) -> str:
+def target(objective: Objective | ObjectiveStatus | ObjectiveReport | Series) -> str:
     return f"{objective.op} {show(objective.metric, objective.value)}"
 
 
@@ -143,6 +145,17 @@ def forecast_lines(predicted: dict[str, float], measured: dict[str, float]) -> l
         metric = key.split()[1]
         sides = (("predicted", predicted), ("measured", measured))
         lines.append(f"{key}: " + ", ".join(f"{word} {amount(metric, of[key])}" for word, of in sides if key in of))
+    return lines
+
+
+def effect_lines(applied: Applied) -> list[str]:
+    """What the twin predicts for every objective, without the change and with it, and the target."""
+    lines = []
+    for key in applied.predicted:
+        values = (amount(key.split()[1], of[key]) for of in (applied.baseline, applied.predicted) if key in of)
+        targets = " and ".join(map(target, applied.targets.get(key, [])))
+        verdict = " will be missed, unless the planner finds a remedy" if key in applied.missed else ""
+        lines.append(f"{key}: {' → '.join(values)}" + (f"; target {targets}{verdict}" if targets else ""))
     return lines
 
 

@@ -3,7 +3,7 @@ groups:
     rules:
       # Five minutes give the planner time for a few attempts of its own.
       - alert: SetpointIntentViolated
-        expr: setpoint_intent_state{state="violated"} == 1
+        expr: setpoint_intent_state{state="violated"} == 1 unless on (intent) setpoint_intent_recovering == 1
         for: 5m
         labels: {severity: page}
         annotations:
@@ -14,6 +14,24 @@ groups:
         labels: {severity: page}
         annotations:
           summary: "Intent {{ $labels.intent }} is out of reach; `setpoint status` says what is achievable."
+      # At 14.4, an hour spends 2% of a budget of 30 days; at 6, six hours spend 5%. The shorter span ends the alert soon
+      # after the misses have stopped.
+      - alert: SetpointErrorBudgetBurnsFast
+        expr: >-
+          setpoint_objective_burn_rate{over="1h"} > 14.4
+          and ignoring (over) setpoint_objective_burn_rate{over="5m"} > 14.4
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: "Intent {{ $labels.intent }} misses its {{ $labels.metric }} far too often; see `setpoint report --since 1h`."
+      - alert: SetpointErrorBudgetBurns
+        expr: >-
+          setpoint_objective_burn_rate{over="6h"} > 6
+          and ignoring (over) setpoint_objective_burn_rate{over="30m"} > 6
+        for: 15m
+        labels: {severity: page}
+        annotations:
+          summary: "Intent {{ $labels.intent }} has missed its {{ $labels.metric }} too often for hours; see `setpoint report`."
       - alert: SetpointErrorBudgetLow
         expr: avg_over_time(setpoint_objective_error_budget_ratio[30m]) < 0.25
         for: 15m

@@ -7,9 +7,9 @@ from typing import Literal
 
 from intent.objective import Objective
 from intent.schema import Intent
-from intent.status import Condition, IntentStatus, ObjectiveStatus, State
+from intent.status import NO_REMEDY, Condition, IntentStatus, ObjectiveStatus, State
 from intent.units import show
-from planner.assurance.readings import Reading
+from planner.assurance.readings import STALE, Reading
 
 _WORST_FIRST: tuple[State, ...] = ("infeasible", "violated", "unknown", "met")
 
@@ -63,6 +63,7 @@ def judge_objective(
         state=state_of(objective, reading),
         error_budget=error_budget(objective, reading),
         recovering=recovering,
+        samples_needed=reading.needed,
     )
     said = [reading.note]
     if status.state == "violated" and status.observed is not None:
@@ -78,13 +79,24 @@ def judge_objective(
             status.achievable = better(limit.achievable, limit.achievable if reading.value is None else reading.value)
             said = [f"{show(objective.metric, status.achievable)} is achievable: {limit.reason}"]
     elif limit and status.state == "violated":
-        said.append(f"no remedy found: {limit.reason}")
+        said.append(f"{NO_REMEDY}: {limit.reason}")
     status.reason = ", ".join(filter(None, said))
     return status
 
 
 def _is_out_of_reach(state: State, limit: Limit) -> bool:
     return (state == "violated" and limit.grounds != "search") or (state == "unknown" and limit.grounds == "floor")
+
+
+def outdated(status: IntentStatus) -> IntentStatus:
+    """A judgement that is no longer fresh keeps what was missed, and vouches for nothing."""
+    blank = {"state": "unknown", "reason": STALE}
+    objectives = [each.model_copy(update=blank) if each.state == "met" else each for each in status.objectives]
+    if status.state != "met" or not objectives:
+        return status.model_copy(update={"objectives": objectives})
+    conditions = [each for each in status.conditions if each.type != "Met"]
+    conditions.append(Condition(type="Met", status="Unknown", message=STALE))
+    return status.model_copy(update={**blank, "objectives": objectives, "conditions": conditions})
 
 
 def judge_intent(

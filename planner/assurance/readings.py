@@ -32,6 +32,7 @@ class Reading:
     excused: bool = False  # the target is met whatever the value: a floor without demand, or within tolerance
     missed: float | None = None  # the share of samples that were bad, where each is either good or bad
     estimated: int = 0  # of the samples, those that stand for an outage
+    needed: int = 0  # more samples, before there is a value
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ def _share(bad: int, good: float, estimated: int = 0) -> Reading:
 
 
 def _too_few(samples: float) -> Reading:
-    return Reading(samples=int(samples), note=f"{samples:.0f} of the {MIN_SAMPLES} samples needed" if samples else IDLE)
+    note = f"{samples:.0f} of the {MIN_SAMPLES} samples needed" if samples else IDLE
+    return Reading(samples=int(samples), note=note, needed=MIN_SAMPLES - int(samples))
 
 
 def _sketch(tally: Tally, metric: str) -> Sketch:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from enforcers.config import split_knob
+from intent.status import NO_REMEDY
 from intent.units import show
 from planner.assurance.judge import Limit
 from planner.loop import critic, diagnosis, foresight, optimizing, recall
@@ -82,7 +83,7 @@ def _mend(score: Scorer, trigger: Trigger, at: datetime, advisor: Advisor | None
         reason = "nothing comes closer at this load; less load, a quality budget or more capacity would help"
         return Proposal(
             unreached={goal: Limit(found.predicted[goal], reason, "search") for goal in found.missed},
-            stuck=f"no remedy found: {reason}",
+            stuck=f"{NO_REMEDY}: {reason}",
         )
     seen = diagnosis.told(score.situation, score.hurt, score.present)
     by_llm = draft["proposed_by"] == "llm"

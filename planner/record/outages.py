@@ -1,5 +1,6 @@
 """The times in which the gateway saw nothing, and what they are taken to have cost."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 
@@ -77,5 +78,5 @@ def estimated(gaps: Iterable[Gap], start: float, end: float) -> Counter[str]:
     """By class, the requests that would have come while the gateway was lost."""
     found: Counter[str] = Counter()
     for gap, seconds in overlaps(gaps, start, end):
-        found.update({name: round(rate * seconds) for name, rate in gap.rates.items()})
+        found.update({name: math.ceil(rate * seconds) for name, rate in gap.rates.items()})
     return found

@@ -9,6 +9,7 @@ import zstandard
 from numpy.typing import NDArray
 
 from engine.sketch import Sketch
+from planner.record.archive import Rollup
 from planner.record.tally import Counts, Tally
 
 
@@ -62,16 +63,16 @@ def unpack(packed: Packed) -> Tally:
 def summed(parts: Sequence[Packed]) -> Packed:
     if len(parts) == 1:
         return parts[0]
-    total, sketches = Packed(), defaultdict[str, list[Buckets]](list)
+    whole, sketches = Packed(), defaultdict[str, list[Buckets]](list)
     for part in parts:
         for name, amount in part.counts.items():
-            total.counts[name] = total.counts.get(name, 0) + amount
+            whole.counts[name] = whole.counts.get(name, 0) + amount
         for name, peak in part.peaks.items():
-            total.peaks[name] = max(peak, total.peaks.get(name, peak))
+            whole.peaks[name] = max(peak, whole.peaks.get(name, peak))
         for name, buckets in part.sketches.items():
             sketches[name].append(buckets)
-    total.sketches = {name: _merged(own) for name, own in sketches.items()}
-    return total
+    whole.sketches = {name: _merged(own) for name, own in sketches.items()}
+    return whole
 
 
 def summed_by_subject(rollups: Iterable[Mapping[str, Packed]]) -> dict[str, Packed]:
@@ -82,13 +83,17 @@ def summed_by_subject(rollups: Iterable[Mapping[str, Packed]]) -> dict[str, Pack
     return {subject: summed(own) for subject, own in parts.items()}
 
 
+def total(rollups: Iterable[Rollup]) -> dict[str, Packed]:
+    return summed_by_subject(decode(rollup.body) for rollup in rollups)
+
+
 def _merged(parts: Sequence[Buckets]) -> Buckets:
     placed = [(part.first, part.counts) for part in parts]
     first = min(start for start, _ in placed)
-    total = np.zeros(max(start + len(counts) for start, counts in placed) - first, np.uint64)
+    whole = np.zeros(max(start + len(counts) for start, counts in placed) - first, np.uint64)
     for start, counts in placed:
-        total[start - first : start - first + len(counts)] += counts
-    return _narrowed(first, total)
+        whole[start - first : start - first + len(counts)] += counts
+    return _narrowed(first, whole)
 
 
 def _narrowed(first: int, counts: NDArray[np.uint64]) -> Buckets:

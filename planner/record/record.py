@@ -151,7 +151,7 @@ class Record:
         rates: dict[str, float] = {}
         for seconds in reversed(_RATES_OVER_S):
             start, end = spans.widened(at - seconds, at, at)
-            totals = packing.summed_by_subject(packing.decode(each.body) for each in self.rollups.between(start, end))
+            totals = packing.total(self.rollups.between(start, end))
             for name, total in totals.items():
                 arrived = total.counts.get("arrived", 0) - total.counts.get("limited", 0)
                 if arrived >= (_ENOUGH_ARRIVALS if name in rates else 1):

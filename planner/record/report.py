@@ -43,13 +43,10 @@ def report(
     fine_enough = (span for span in spans.SPANS if span >= spans.finest(now - since))
     span = next((span for span in fine_enough if end - start <= MOST_STEPS * span), spans.DAY)
     edges = [start, *range((start // span + 1) * span, end, span), end]
-    bodies, gaps = defaultdict(list), record.gaps()
+    parts, gaps = defaultdict(list), record.gaps()
     for rollup in record.rollups.between(start, end, span):
-        bodies[rollup.start // span].append(rollup.body)
-    steps = [
-        _Step(packing.summed_by_subject(map(packing.decode, bodies[at // span])), outages.estimated(gaps, at, to))
-        for at, to in pairwise(edges)
-    ]
+        parts[rollup.start // span].append(rollup)
+    steps = [_Step(packing.total(parts[at // span]), outages.estimated(gaps, at, to)) for at, to in pairwise(edges)]
     totals = packing.summed_by_subject(step.totals for step in steps)
     stretch, stated = record.stretch(start, end, totals), defaultdict(list)
     for intent in intents:

@@ -37,10 +37,9 @@ class Rollups:
                 if (start := self.rolled // span * span) < (end := now // span * span):
                     parts = defaultdict(list)
                     for rollup in self._read(finer, start, end):
-                        parts[rollup.start // span * span].append(rollup.body)
-                    for at, bodies in parts.items():
-                        subjects = packing.summed_by_subject(map(packing.decode, bodies))
-                        self._unstored[span].append(Rollup(span, at, packing.encode(subjects)))
+                        parts[rollup.start // span * span].append(rollup)
+                    for at, own in parts.items():
+                        self._unstored[span].append(Rollup(span, at, packing.encode(packing.total(own))))
             self.rolled = max(now, self.rolled)
 
     def between(self, start: int, end: int, coarsest: int = spans.DAY) -> list[Rollup]:

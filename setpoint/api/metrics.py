@@ -1,5 +1,7 @@
 """What the control port's /metrics shows. Requests are measured at the gateway, which has a /metrics of its own."""
 
+import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import get_args
 
@@ -8,8 +10,10 @@ from prometheus_client.registry import Collector
 
 from intent.status import State, Status
 from planner.overview import Link, Worker
+from planner.record.burn import Burn, burn_rates
 from setpoint.control import ControlPlane
 
+BURNS_KEPT_S = 10.0
 MODES = ("auto", "advise", "holding", "frozen")
 Samples = Iterable[tuple[Sequence[str], float | None]]
 
@@ -17,6 +21,8 @@ Samples = Iterable[tuple[Sequence[str], float | None]]
 class ControlMetrics(Collector):
     def __init__(self, plane: ControlPlane) -> None:
         self._plane = plane
+        self._burns: list[Burn] = []
+        self._burns_at = -math.inf
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         plane, status = self._plane, self._plane.status()
@@ -27,13 +33,25 @@ class ControlMetrics(Collector):
         latest = [([plan.outcome], plan.id) for plan in plane.store.plans(1)]
         yield _gauge("latest_plan", "The number of the latest plan.", ["outcome"], latest)
         yield from _intents(status)
+        yield self._burn_rates()
         yield from _workers(plane.workers())
         yield from _links(plane.links())
+
+    def _burn_rates(self) -> GaugeMetricFamily:
+        """They are read from the database, so no scraper may have them read more often than every few seconds."""
+        if time.monotonic() - self._burns_at >= BURNS_KEPT_S:
+            self._burns_at = time.monotonic()
+            self._burns = list(burn_rates(self._plane.record, self._plane.site, self._plane.intents()))
+        rates = {(name, own.metric, own.stat or "", own.op, over): rate for name, own, over, rate in self._burns}
+        meaning = "Misses over the last while, as a multiple of those that the objective allows."
+        return _gauge("objective_burn_rate", meaning, ["intent", "metric", "stat", "op", "over"], rates.items())
 
 
 def _intents(status: Status) -> Iterator[GaugeMetricFamily]:
     states = [([each.name, state], each.state == state) for each in status.intents for state in get_args(State)]
     yield _gauge("intent_state", "1 for an intent's state.", ["intent", "state"], states)
+    mending = [([each.name], each.standing == "recovering") for each in status.intents]
+    yield _gauge("intent_recovering", "1 while it is violated, and holds since the latest change.", ["intent"], mending)
     yield _gauge("unclaimed_classes", "Classes that were seen and have no intent.", [], [([], len(status.unclaimed))])
     objectives = {
         (intent.name, each.metric, each.stat or "", each.op): each
@@ -44,7 +62,6 @@ def _intents(status: Status) -> Iterator[GaugeMetricFamily]:
         ("target", "value", "The target, in base units."),
         ("observed", "observed", "The measured value, in base units."),
         ("error_budget_ratio", "error_budget", "What is left of the misses that the window allows."),
-        ("recovering", "recovering", "1 while it is violated over its window, and holds since the latest change."),
     ):
         samples = [(key, getattr(each, field)) for key, each in objectives.items()]
         yield _gauge(f"objective_{name}", meaning, ["intent", "metric", "stat", "op"], samples)

@@ -110,7 +110,7 @@ def apply_and_watch(server: Server, target_s: float, at: float) -> dict[str, Any
         since_s = None
         while (elapsed_s := time.monotonic() - at) < DEADLINE_S:
             plans = client.plans()
-            settled = all(plan.outcome != "probation" for plan in plans) and client.intent("chat").state == "met"
+            settled = all(plan.outcome != "probation" for plan in plans) and client.intent("chat").holds_now
             confirmed = any(plan.outcome == "confirmed" for plan in plans)
             since_s = (since_s or elapsed_s) if settled and confirmed else None
             time.sleep(1)

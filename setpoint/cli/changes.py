@@ -6,11 +6,11 @@ import typer
 
 from intent.errors import InputError
 from planner.results import Applied
-from setpoint.cli.conversation import apply_sentence, effect_lines
+from setpoint.cli.conversation import apply_sentence
 from setpoint.cli.files import as_one, read_files
 from setpoint.cli.options import Answers, Files, Json, Name, State, Text, Url, connect
 from setpoint.cli.output import print_json, say, warn, working
-from tui.wording import change_lines, sheet
+from tui.wording import change_lines, effect_lines, sheet
 
 Prune = Annotated[bool, typer.Option("--prune", help="Also delete every intent that the files lack.")]
 

@@ -11,7 +11,7 @@ from typing import Any
 from planner.results import Applied
 from setpoint.cli.output import BAD_INPUT, Failure, say, warn, working
 from setpoint.client import ApiError, Client
-from tui.wording import amount, sheet
+from tui.wording import effect_lines, sheet
 
 NOTHING = "nothing was applied"
 _EDITING = "# Make this say what you meant. It is then applied, and remembered for the sentence.\n"
@@ -33,15 +33,6 @@ def apply_sentence(client: Client, sentence: str, answers: list[str], yes: bool)
     if choice in ("e", "edit"):
         return _corrected(client, sentence, reading)
     raise Failure(NOTHING)
-
-
-def effect_lines(applied: Applied) -> list[str]:
-    """What the twin predicts for every objective, without the change and with it."""
-    return [
-        f"{key}: "
-        + " → ".join(amount(key.split()[1], of[key]) for of in (applied.baseline, applied.predicted) if key in of)
-        for key in applied.predicted
-    ]
 
 
 def _reading(client: Client, sentence: str, answers: list[str]) -> dict[str, Any]:

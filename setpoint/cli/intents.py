@@ -7,11 +7,13 @@ import typer
 
 from intent.status import IntentStatus
 from intent.units import parse_duration
+from intent.vocabulary import LINK_METRICS
 from setpoint.cli.options import Json, Name, State, Url, connect, intent_names
 from setpoint.cli.output import REFUSED, print_file, print_json, say, table, warn, working
 from tui.wording import INTENT_COLUMNS, intent_rows
 
 POLL_S = 0.5
+MOST_HINTS = 3
 Awaited = Literal["met", "recovering", "violated", "unknown", "infeasible"]
 
 
@@ -32,8 +34,17 @@ def status(url: Url = None, state: State = None, as_json: Json = False) -> None:
     rows = [row for intent in found.intents for row in intent_rows(intent)]
     say(table(INTENT_COLUMNS, rows) if rows else "No intents yet. State one with `setpoint apply`.", "")
     say(f"Planner ({found.mode}): {found.planner}" if found.planner else f"Planner: {found.mode}", *found.notes)
+    say(*[hint for intent in found.intents if (hint := _how_to_judge(intent, found.inference_port))][:MOST_HINTS])
     if found.unclaimed:
         say(f"Unclaimed classes, served as default: {', '.join(found.unclaimed)}")
+
+
+def _how_to_judge(intent: IntentStatus, port: int) -> str | None:
+    needed = max((each.samples_needed for each in intent.objectives if each.metric not in LINK_METRICS), default=0)
+    if needed <= 0:
+        return None
+    how = f"send requests to port {port} with the header `X-Setpoint-Class: {intent.traffic_class}`"
+    return f"To judge {intent.name}, its window needs {needed} more {'sample' if needed == 1 else 'samples'}: {how}."
 
 
 def wait(

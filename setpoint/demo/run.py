@@ -56,7 +56,7 @@ def run(headless: bool, as_json: bool, trace_path: Path | None, model: str | Non
         script = Script(server.inference_url, client, lab, scale, witness, deadline, threading.Event())
         finished = _play(script, in_console=not (headless or as_json))
     _conclude(script, as_json, retell=not (headless or as_json))
-    return 0 if witness.all_met or not finished else 1
+    return 0 if witness.all_hold or not finished else 1
 
 
 def _play(script: Script, in_console: bool) -> bool:

@@ -17,7 +17,7 @@ class Witness:
         self.plans: list[Plan] = []
         self.timeline: list[dict[str, Any]] = []
         self.scene = "Starting"
-        self.calm_since: float | None = None  # every intent met, and the planner with nothing in hand
+        self.calm_since: float | None = None  # every intent holds, and the planner with nothing in hand
 
     def announce(self, scene: str) -> None:
         self.scene = scene
@@ -28,8 +28,8 @@ class Witness:
         states, outcomes = self.states, {plan.id: plan.outcome for plan in self.plans}
         self.status, self.plans = status, plans
         for intent in status.intents:
-            if intent.state != states.get(intent.name, "unknown"):
-                self._note(f"  {intent.name} is {intent.state}: {intent.reason}")
+            if intent.standing != states.get(intent.name, "unknown"):
+                self._note(f"  {intent.name} is {intent.standing}: {intent.reason}")
         for plan in plans:
             if plan.outcome != outcomes.get(plan.id):
                 self._note(_told(plan, is_new=plan.id not in outcomes))
@@ -39,16 +39,16 @@ class Witness:
             for each in intent.objectives
         }
         self.timeline.append({"at_s": self._elapsed_s(), "states": self.states, "observed": observed})
-        calm = self.all_met and status.planner == "watching"
+        calm = self.all_hold and status.planner == "watching"
         self.calm_since = (self.calm_since or time.monotonic()) if calm else None
 
     @property
     def states(self) -> dict[str, str]:
-        return {intent.name: intent.state for intent in self.status.intents}
+        return {intent.name: intent.standing for intent in self.status.intents}
 
     @property
-    def all_met(self) -> bool:
-        return set(self.states.values()) == {"met"}
+    def all_hold(self) -> bool:
+        return bool(self.status.intents) and all(intent.holds_now for intent in self.status.intents)
 
     @property
     def chosen(self) -> list[Plan]:
@@ -57,9 +57,9 @@ class Witness:
 
     @property
     def share_met(self) -> float:
-        """Of the seconds in which some intent could be judged, those in which none was missed."""
+        """Of the seconds in which some intent could be judged, those in which none was being missed."""
         judged = [set(entry["states"].values()) for entry in self.timeline if entry.get("states")]
-        return sum(states <= {"met", "unknown"} for states in judged) / max(len(judged), 1)
+        return sum(states <= {"met", "recovering", "unknown"} for states in judged) / max(len(judged), 1)
 
     def _note(self, event: str) -> None:
         self.timeline.append({"at_s": self._elapsed_s(), "event": event.strip()})

@@ -79,7 +79,7 @@ def test_search_plans_alone_when_the_model_is_late_or_wrong_and_says_so(tmp_path
     world.run(30)
     assert world.chosen[0].proposed_by == "search"
     assert said in world.chosen[0].rationale
-    assert world.status("chat").state == "met"
+    assert world.status("chat").holds_now
 
 
 def test_under_steady_load_it_settles_and_stays_still(tmp_path):
@@ -127,14 +127,15 @@ def test_a_target_below_the_idle_floor_is_infeasible_and_takes_nothing_from_the_
     assert not world.chosen
 
 
-def test_a_target_out_of_reach_at_this_load_says_what_is_achievable(tmp_path):
+def test_a_target_out_of_reach_at_this_load_is_violated_and_says_that_no_remedy_was_found(tmp_path):
     world = World(tmp_path)
     world.controller.amend([intent("batch", "throughput >= 500/s")])
     world.closed["batch"] = FLOOD
     world.run(40)
     (objective,) = world.status("batch").objectives
-    assert objective.state == "infeasible"
-    assert objective.achievable == pytest.approx(world.tokens_per_s("batch", 30) * 16 / 416, rel=0.25)
+    assert (objective.state, objective.achievable) == ("violated", None)
+    assert "no remedy found" in objective.reason
+    assert objective.observed == pytest.approx(world.tokens_per_s("batch", 30) * 16 / 416, rel=0.25)
 
 
 def test_idle_and_stale_read_unknown_and_cause_no_change(tmp_path):
@@ -204,7 +205,7 @@ def test_in_advise_mode_a_plan_waits_for_approval_even_across_a_restart(tmp_path
     world.controller.approve(plan)
     world.run(30)
     assert world.chosen[0].outcome == "confirmed"
-    assert world.status("chat").state == "met"
+    assert world.status("chat").holds_now
 
 
 def test_a_plan_made_for_other_intents_cannot_be_approved(tmp_path):
@@ -220,7 +221,7 @@ def test_frozen_the_planner_does_nothing_but_what_is_stated_still_applies(tmp_pa
     assert not world.chosen
     world.controller.set_frozen(False)
     world.run(30)
-    assert world.status("chat").state == "met"
+    assert world.status("chat").holds_now
 
 
 def test_after_a_rollback_the_planner_holds_still_until_it_is_resumed(tmp_path):
@@ -233,7 +234,7 @@ def test_after_a_rollback_the_planner_holds_still_until_it_is_resumed(tmp_path):
     assert len(world.chosen) == 1
     world.controller.set_frozen(False)
     world.run(30)
-    assert world.status("chat").state == "met"
+    assert world.status("chat").holds_now
 
 
 def test_a_restart_keeps_confirmed_choices_and_drops_one_on_probation(tmp_path):

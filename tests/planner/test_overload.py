@@ -87,11 +87,11 @@ def test_a_limit_left_from_an_overload_does_not_go_on_shedding_a_load_that_fits(
     assert world.status("chat").state == "met"
 
 
-@pytest.mark.parametrize(("missed", "confirmed"), [(0.1, True), (0.6, False)])
-def test_a_plan_helps_if_fewer_miss_though_the_percentile_is_still_lost_to_failures(missed, confirmed):
+@pytest.mark.parametrize(("missed", "outcome"), [(0.1, "confirmed"), (0.6, "rolled_back")])
+def test_a_plan_helps_if_fewer_miss_though_the_percentile_is_still_lost_to_failures(missed, outcome):
     goal = Goal(chat(), chat().objectives[0])
     plan = Plan(
         created_at=START, trigger="drift", proposed_by="search", changes=[], rationale="", predicted={goal.label: 0.3}
     )
     probation = Probation(plan, None, 0.0, {goal: Reading(math.inf, 100, missed=0.6)})
-    assert probation.verdict(PATIENCE_S, {goal: Reading(math.inf, 100, missed=missed)}).confirmed is confirmed
+    assert probation.verdict(PATIENCE_S, {goal: Reading(math.inf, 100, missed=missed)}).outcome == outcome

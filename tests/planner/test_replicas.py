@@ -31,15 +31,15 @@ def test_a_lost_worker_is_named_and_the_plan_is_for_those_that_are_left(tmp_path
     assert "worker/b is lost, and the planner does without it: its node is down" in crew.controller.status().notes
 
 
-def test_what_needed_the_lost_worker_is_infeasible_until_it_is_back(tmp_path):
+def test_what_needed_the_lost_worker_has_no_remedy_until_it_is_back(tmp_path):
     crew = crew_with(
         tmp_path, {"a": "both", "b": "both"}, FOR_TWO, intent("chat", "ttft p95 <= 1s", "error_rate <= 1%")
     )
     assert crew.status("chat").state == "met"
     crew.kill("b")
     crew.run(40)
-    assert crew.status("chat").state == "infeasible"
-    assert "worker/b is lost" in crew.status("chat").reason
+    assert crew.status("chat").state == "violated"
+    assert "no remedy found: worker/b is lost" in crew.status("chat").reason
     crew.down.clear()
     crew.load = {"chat": FOR_ONE}
     crew.run(160)
@@ -87,7 +87,8 @@ def test_the_bounds_hold_against_any_load(tmp_path):
     roles = {"a": "both", "b": "spare"}
     crew = crew_with(tmp_path, roles, FOR_TWO, replicas={"both": {"max": 1}})
     crew.run(20)
-    assert (crew.moves, crew.status("chat").state) == ([], "infeasible")
+    assert (crew.moves, crew.status("chat").state) == ([], "violated")
+    assert "no remedy found" in crew.status("chat").reason
 
 
 def test_a_decoder_becomes_a_prefiller_before_any_spare_is_started(tmp_path):
@@ -126,7 +127,7 @@ def test_a_spare_that_does_not_start_rolls_its_plan_back(tmp_path):
     crew.run(30)
     assert crew.moves == [("worker/b", "spare", "both", "rolled_back")]
     assert any(plan.verdict == "worker/b is lost: it ended: out of memory" for plan in crew.chosen)
-    assert crew.status("chat").state == "infeasible"
+    assert "no remedy found" in crew.status("chat").reason
 
 
 def test_roles_that_new_bounds_no_longer_allow_are_given_up_at_a_restart(tmp_path):

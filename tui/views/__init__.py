@@ -8,9 +8,10 @@ from tui.views.intents import Intents
 from tui.views.links import Links
 from tui.views.live import Live
 from tui.views.plans import Plans
+from tui.views.report import ReportView
 from tui.views.usage import UsageView
 from tui.views.view import Listing
 from tui.views.workers import Workers
 
 VIEWS: tuple[type[Live | Intents | AtlasView | Listing[Any, Any]], ...]
-VIEWS = (Live, Intents, Plans, Workers, Links, Events, UsageView, AtlasView)
+VIEWS = (Live, Intents, Plans, Workers, Links, Events, UsageView, AtlasView, ReportView)

@@ -10,7 +10,7 @@ from tui.api import LISTED_EVENTS
 from tui.views.view import Listing
 from tui.wording import clock, plain
 
-_STYLES = {"intent": "cyan", "plan": "yellow", "link": "magenta", "process": "bold red"}
+_STYLES = {"intent": "cyan", "plan": "yellow", "link": "magenta", "process": "bold red", "outage": "bold red"}
 
 
 class Events(Listing[list[Event], Event]):

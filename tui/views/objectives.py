@@ -40,6 +40,9 @@ class Objectives(View[History]):
         """The intents whose series are wanted. Those of all would be megabytes a second."""
         raise NotImplementedError
 
+    def next_span(self) -> None:
+        self.plots.next_span()
+
     def question(self) -> Callable[[], History]:
         self._asked = self.plotted()
         return partial(_history, self.desk.api, self.plots.span_s, self._asked)

@@ -44,6 +44,9 @@ class View(Vertical, Generic[Answer]):
     def show_chosen(self) -> None:
         """Whenever the row under the cursor may have changed."""
 
+    def next_span(self) -> None:
+        """Show another stretch of time."""
+
     def show_status(self, status: Status) -> None:
         """Every status, while the view is open."""
 

@@ -87,7 +87,7 @@ def idle(rig: Rig) -> None:
     """Once the load has ended, nothing still holds a request."""
 
     def is_idle() -> bool:
-        held = [each.running + each.waiting + (each.tiers[0].used_bytes or 0) for each in rig.client.workers()]
+        held = [each.running + each.waiting + (each.tiers[0].held_bytes or 0) for each in rig.client.workers()]
         return rig.metric("requests_in_flight") == 0 and not any(held)
 
     until("the gateway and the workers hold no request and no block", is_idle, "requests")

@@ -1,21 +1,27 @@
 """Real harm that the product cannot prevent, to show that each check can fail. It comes last, and is not counted."""
 
 import socket
+import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from engine.kv.files import CHECKSUM_BYTES, BlockFiles
 from setpoint.bench.faults import checks
+from setpoint.bench.faults.account import LAG_S, Account
 from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.load import PROMPTS, ask, connect
 from setpoint.bench.faults.mishaps import kv_files
-from setpoint.bench.faults.patience import Broken, Promise
+from setpoint.bench.faults.patience import Broken, Promise, until
+
+UNSEEN = 50  # requests
 
 
-def run_controls(trial: Trial) -> dict[Promise, bool]:
+def run_controls(trial: Trial, account: Account) -> dict[Promise, bool]:
     """Whether each harm was noticed. The load has ended, and the control plane is left dead."""
-    return {promise: _is_noticed(promise, harm, trial) for promise, harm in _HARMS.items()}
+    harms: dict[Promise, Callable[[Trial], None]] = {"status": partial(_fail_unseen, account), **_HARMS}
+    return {promise: _is_noticed(promise, harm, trial) for promise, harm in harms.items()}
 
 
 def _is_noticed(promise: Promise, harm: Callable[[Trial], None], trial: Trial) -> bool:
@@ -24,6 +30,25 @@ def _is_noticed(promise: Promise, harm: Callable[[Trial], None], trial: Trial) -
     except Broken as broken:
         return broken.promise == promise
     return False
+
+
+def _fail_unseen(account: Account, trial: Trial) -> None:
+    """Requests go to a port where nothing listens, while the gateway serves others well."""
+    load = trial.load
+
+    def is_met() -> bool:
+        load.note(PROMPTS[0], ask(load.http, PROMPTS[0]))
+        return account.look()
+
+    until("the status is met", is_met)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with connect(f"http://127.0.0.1:{closed.getsockname()[1]}", 1) as http:
+            for _ in range(UNSEEN):
+                load.note(PROMPTS[0], ask(http, PROMPTS[0]))
+    time.sleep(LAG_S)
+    until("the status is met", is_met)
+    account.check()
 
 
 def _lose_an_intent(trial: Trial) -> None:

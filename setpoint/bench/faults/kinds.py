@@ -18,6 +18,10 @@ class Kind(NamedTuple):
     replaces: Collection[str] = ()  # every other process must survive it
 
     @property
+    def stops_on_purpose(self) -> bool:
+        return self.replaces == ROLES
+
+    @property
     def may_fail_requests(self) -> bool:
         return GATEWAY in self.replaces or DECODE in self.replaces
 

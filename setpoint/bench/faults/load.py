@@ -5,10 +5,10 @@ import json
 import random
 import threading
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import httpx
 
@@ -16,6 +16,7 @@ from setpoint.bench.faults.patience import PATIENCE_S, until
 
 CLASS = "load"
 TOKENS = 4
+ENDINGS_KEPT = 10_000
 _NAMES = ("Martha", "Oliver", "Priya", "Hugo", "Ingrid", "Tomas")
 # Two full blocks and a little. The answer depends on the first, so it is wrong if the KV of that block is.
 PROMPTS = [
@@ -33,6 +34,7 @@ class Answer:
     error: str | None = None
     hung: bool = False
     left: bool = False
+    sent_at: float = field(default_factory=time.monotonic)
 
     def fate(self, reference: list[Token]) -> Fate:
         """An answer that was cut short must still be right as far as it goes, and must say that it was."""
@@ -40,6 +42,12 @@ class Answer:
         if self.tokens != (reference if whole else reference[: len(self.tokens)]):
             return "wrong"
         return "hung" if self.hung else "left" if self.left else "failed" if self.error else "right"
+
+
+class Ending(NamedTuple):
+    at: float
+    took_s: float
+    failed: bool
 
 
 def ask(
@@ -90,6 +98,7 @@ class Load:
         self.fates: Counter[Fate] = Counter()
         self._taken: Counter[Fate] = Counter()
         self.examples: dict[Fate, str] = {}  # the latest of each
+        self._endings: deque[Ending] = deque(maxlen=ENDINGS_KEPT)
         self._begun = self._last_right = 0
         self._open: set[int] = set()
         self._lock, self._hurry, self._stopping = threading.Lock(), threading.Event(), False
@@ -130,11 +139,18 @@ class Load:
             since, self._taken = self.fates - self._taken, self.fates.copy()
         return since
 
+    def endings(self) -> list[Ending]:
+        with self._lock:
+            return list(self._endings)
+
     def note(self, prompt: str, answer: Answer, reference: list[Token] | None = None) -> Fate:
         reference = reference or self.references[prompt]
         with self._lock:
             self.fates[fate := answer.fate(reference)] += 1
             self.examples[fate] = f"{answer.tokens} in place of {reference}" if fate == "wrong" else answer.error or ""
+            if fate != "left":
+                now = time.monotonic()
+                self._endings.append(Ending(now, now - answer.sent_at, fate in ("failed", "hung")))
         return fate
 
     def _run(self, chance: random.Random) -> None:

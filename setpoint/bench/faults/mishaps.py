@@ -117,14 +117,22 @@ def clock_jump(meanwhile: Callable[[Trial], None] | None, trial: Trial) -> None:
     jump = chance.choice((-1, 1)) * timedelta(days=chance.choice((0, 1, 30, 3650)), hours=chance.randrange(4, 20))
     then, hour = datetime.now(UTC) + jump, timedelta(hours=1)
     when = f"{then - hour:%H:%M}-{then + hour:%H:%M}"
+
+    def caps() -> list[float | None]:
+        return [
+            own["max_request_rate"]
+            for name, own in rig.knobs(GATEWAY).get("classes", {}).items()
+            if name == "scheduled"
+        ]
+
     rig.client.apply(document("scheduled", when=when, objectives=["request_rate <= 5/s"]))
     try:
         with crashes.mid_request(trial):
             rig.clock.skew(round(jump.total_seconds()))
-        until("a schedule begins", lambda: "scheduled" in rig.knobs(GATEWAY).get("classes", ()))
+        until("a schedule begins", lambda: caps() == [5])
         if meanwhile:
             meanwhile(trial)
     finally:
         rig.clock.skew(0)
-    until("a schedule ends", lambda: "scheduled" not in rig.knobs(GATEWAY).get("classes", ("scheduled",)))
+    until("a schedule ends", lambda: caps() == [None])
     rig.client.delete("scheduled")

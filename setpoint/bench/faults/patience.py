@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 PATIENCE_S = 300.0
 _NAP_S = 0.1
 T = TypeVar("T")
-Promise = Literal["intents", "tokens", "requests", "leftovers", "serving", "recovery"]
+Promise = Literal["intents", "tokens", "requests", "leftovers", "serving", "recovery", "status"]
 
 
 class Broken(Exception):

@@ -4,7 +4,7 @@ import random
 import statistics
 import time
 from collections import Counter, defaultdict
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, get_args
@@ -13,6 +13,7 @@ import typer
 
 from intent.errors import InputError, quoted
 from setpoint.bench.faults import checks
+from setpoint.bench.faults.account import LAG_S, Account
 from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.controls import run_controls
 from setpoint.bench.faults.kinds import KINDS, Kind, schedule
@@ -55,25 +56,30 @@ def main(
         began = time.monotonic()
         rig.client.apply(document(CLASS, objectives=["bandwidth >= 30Mbit/s"]))
         with closing(Load(rig.inference_url, seed, clients=2, pause_s=2)) as load:
+            account = Account(rig.client, load)
             trial = Trial(rig, load, Ledger(rig.client, random.Random(seed)), random.Random())
             for number, fault in enumerate(faults, 1):
                 trial.chance.seed(f"{seed} fault {number}")
-                said = _try(fault, trial, tallies[fault.name])
+                said = _try(fault, trial, account, tallies[fault.name])
                 say(f"{number:3}/{count} {time.monotonic() - began:5.0f} s  {fault.name:18} {said}", stderr=True)
         load.await_ends()
+        time.sleep(LAG_S + 1)
+        account.close()
         figures = {"seconds": round(time.monotonic() - began), "requests": dict(load.fates)}
-        figures |= {"changes": dict(trial.ledger.replies)}
-        controls = _conclude(trial, tallies["the end"])
+        figures |= {"changes": dict(trial.ledger.replies), "status_looks": dict(account.looks)}
+        controls = _conclude(trial, account, tallies["the end"])
     met = _report(count, tallies, figures, controls, as_json)
     raise typer.Exit(0 if met else 1)
 
 
-def _try(fault: Kind, trial: Trial, tally: Tally) -> str:
+def _try(fault: Kind, trial: Trial, account: Account, tally: Tally) -> str:
     misses = []
     for _ in range(ATTEMPTS):
         began, failed = time.monotonic(), trial.load.fates["failed"]
         try:
-            _deal(fault, trial)
+            with account.excusing() if fault.stops_on_purpose else nullcontext():
+                _deal(fault, trial)
+            account.check()
             said = "ok"
         except Missed as miss:
             tally.missed += 1
@@ -82,7 +88,8 @@ def _try(fault: Kind, trial: Trial, tally: Tally) -> str:
         except (Broken, ApiError) as error:
             tally.broken.append((error.promise if isinstance(error, Broken) else "recovery", str(error)))
             said = f"BROKEN: {error}"
-            _start_afresh(trial)
+            with account.excusing():
+                _start_afresh(trial)
         tally.seconds.append(time.monotonic() - began)
         tally.failed_requests += trial.load.fates["failed"] - failed
         return f"{said} in {tally.seconds[-1]:.1f} s" + "".join(f"; one missed: {miss}" for miss in misses)
@@ -116,12 +123,13 @@ def _start_afresh(trial: Trial) -> None:
     trial.ledger.believe(trial.ledger.stored())
 
 
-def _conclude(trial: Trial, tally: Tally) -> dict[Promise, bool]:
+def _conclude(trial: Trial, account: Account, tally: Tally) -> dict[Promise, bool]:
     controls = {}
     try:
         checks.answers(trial.load, may_fail=False)
+        account.check()
         checks.idle(trial.rig)
-        controls = run_controls(trial)
+        controls = run_controls(trial, account)
         trial.rig.run("down")
         checks.nothing_left(trial.rig)
     except Broken as broken:

@@ -78,6 +78,7 @@ def planner(model: str, subset: Subset) -> Result:
         "hit_rate_before": rig.hit_rate(before),
         "target": TARGET,
         "state": met.state,
+        "recovering": met.recovering,
         "observed": met.observed,
         "seconds": met_after_s,
         "first_host_tier_bytes": next(iter(sizes), 0),
@@ -87,7 +88,8 @@ def planner(model: str, subset: Subset) -> Result:
         "second_observed": beyond.observed,
         "second_achievable": beyond.achievable,
     }
-    good = rig.hit_rate(before) < TARGET and bool(sizes) and (met.state, beyond.state) == ("met", "infeasible")
+    good = rig.hit_rate(before) < TARGET and bool(sizes) and beyond.state == "infeasible"
+    good = good and (met.state == "met" or met.recovering)
     return Result("the planner sizes the tiers for a hit rate, or says what is achievable", good, figures)
 
 
@@ -100,7 +102,9 @@ def _pursue(
 
     def done() -> bool:
         reached.append((client.intent(rig.CLASS).objectives[0], time.monotonic() - started))
-        settled = reached[-1][0].state == state and client.plan().outcome != "probation"
+        objective = reached[-1][0]
+        is_there = objective.state == state or (state == "met" and objective.recovering)
+        settled = is_there and client.plan().outcome != "probation"
         return (settled and reached[-1][1] >= least_s) or reached[-1][1] > PLANNER_PATIENCE_S
 
     sent = len(rig.converse(server, turns, done=done))

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from intent.status import NO_REMEDY
 from setpoint.bench.parts import Result, run_parts
 from setpoint.bench.ray.rig import AGENT, WORKER, Rig, missing_workers, two_nodes, wait_for
 from setpoint.bench.ray.traffic import PROMPT_TOKENS, Traffic
@@ -119,11 +120,11 @@ class Drill:
         decoder_s = time.monotonic() - killed_at
         state, fates = self._settled(), self._traffic.fates(killed_at, "d0")
         (series,) = self._rig.client.series(round(time.monotonic() - killed_at), ["chat"])
-        unsettled_s = sum(point.state not in ("met", "infeasible") for point in series.points)
+        missing_s = sum(point.recent is None or point.recent > series.value for point in series.points)
         figures = fates._asdict() | {"noticed_s": noticed_s, "decoder_back_s": decoder_s}
-        goal = "unstarted requests are served elsewhere, the others are told, and chat is met or infeasible"
+        goal = "unstarted requests are served elsewhere, the others are told, and chat holds or is out of reach"
         met = bool(fates.unstarted_served and fates.started_told and not fates.other_failures)
-        return Result(goal, met, figures | {"chat_unsettled_s": unsettled_s, "chat": state})
+        return Result(goal, met, figures | {"chat_missing_s": missing_s, "chat": state})
 
     def _is_answering(self) -> bool:
         """The long request is in the decoder's batch, which it enters once its KV has come."""
@@ -134,13 +135,15 @@ class Drill:
         return [name for name, role in self._rig.roles().items() if role == "decode"]
 
     def _settled(self) -> str:
-        """Chat's state once it has been met or infeasible for a while."""
+        """Chat's standing, once it has held or been beyond the planner for a while."""
         states: list[str] = []
 
         def has_settled() -> bool:
             time.sleep(0.75)
-            states.append(self._rig.client.intent("chat").state)
-            return states[-CALM_S:] in (["met"] * CALM_S, ["infeasible"] * CALM_S)
+            chat = self._rig.client.intent("chat")
+            is_beyond = chat.state == "infeasible" or NO_REMEDY in chat.reason
+            states.append("holds" if chat.holds_now else "out of reach" if is_beyond else chat.state)
+            return states[-CALM_S:] in (["holds"] * CALM_S, ["out of reach"] * CALM_S)
 
-        wait_for(has_settled, "chat to be met or infeasible")
+        wait_for(has_settled, "chat to hold, or to be out of reach")
         return states[-1]

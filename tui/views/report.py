@@ -1,0 +1,78 @@
+"""What each class got over the last hours or days."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from rich.table import Table
+from rich.text import Text
+from textual.app import ComposeResult
+
+from intent.report import ClassReport, ObjectiveReport, Report
+from tui import reporting
+from tui.desk import Desk
+from tui.views.view import Listing
+from tui.widgets import LiveText
+from tui.wording import plain, sheet
+
+RANGES = ("24h", "7d", "30d", "1h")
+_LISTED = 5  # of the latest outages and plans
+
+
+class Line(NamedTuple):
+    report: Report
+    own: ClassReport
+    objective: ObjectiveReport | None
+
+
+class ReportView(Listing[Report, Line]):
+    NAME = "report"
+    ABOUT = "What each class got over the last hours or days"
+    EMPTY = "No class had traffic or an intent in this time."
+    COLUMNS = reporting.COLUMNS[:-1]
+    OPTIONAL = ("failed", "observed", "requests")
+    REST_S = 10.0
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.caption, self.since = LiveText(classes="note"), RANGES[0]
+
+    def compose(self) -> ComposeResult:
+        yield from (self.note, self.caption, self.table, self.detail)
+
+    def next_span(self) -> None:
+        self.since = RANGES[(RANGES.index(self.since) + 1) % len(RANGES)]
+
+    def question(self) -> Callable[[], Report]:
+        return partial(self.desk.api.report, self.since)
+
+    def show(self, answer: Report) -> None:
+        took = reporting.duration((answer.until - answer.since).total_seconds())
+        counts = f"outages: {len(answer.outages)}, plans: {len(answer.plans)}"
+        self.caption.show(Text(f"Since {answer.since.astimezone():%Y-%m-%d %H:%M} ({took}); {counts}", "bold"))
+        super().show(answer)
+
+    def itemize(self, answer: Report) -> dict[str, Line]:
+        return {
+            f"{own.traffic_class}/{index}": Line(answer, own, objective)
+            for own in answer.classes
+            for index, objective in enumerate([*own.objectives] or [None])
+        }
+
+    def row(self, item: Line) -> tuple[Text | str, ...]:
+        own, cells = item.own, reporting.objective_cells(item.objective) if item.objective else ("-",) * 5
+        return plain(own.traffic_class, "bold"), f"{own.requests:,}", reporting.failed(own), *cells
+
+    def describe(self, item: Line) -> Table:
+        outages, plans = item.report.outages[-_LISTED:], item.report.plans[-_LISTED:]
+        return sheet(
+            {
+                "Requests": reporting.traffic(item.own),
+                "Misses": reporting.misses(item.objective) if item.objective else [],
+                "": [reporting.legend(item.report)],
+                "Outages": [
+                    f"{each.start.astimezone():%m-%d %H:%M} {reporting.outage_words(each)}" for each in outages
+                ],
+                "Plans": [f"{each.created_at.astimezone():%m-%d %H:%M} {reporting.plan_words(each)}" for each in plans],
+            }
+        )
