@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from engine.gateway import limits
 from engine.gateway.errors import Fate
@@ -28,13 +29,14 @@ class _Entry:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self.clock = clock
         self._entries: dict[tuple[str, int, int], _Entry] = {}
         self._merged: list[_Entry] = []
         self.running: set[Meter] = set()
 
     def entry(self, traffic_class: str, at: float) -> _Entry:
-        key = traffic_class, int(at), int(time.monotonic())
+        key = traffic_class, int(at), int(self.clock())
         entry = self._entries.get(key)
         if entry is None:
             if len(self._entries) >= limits.UNREPORTED_SECONDS // 2:
@@ -99,7 +101,7 @@ class Meter:
         unseen = max(output_tokens - self.output_tokens, 0)
         self.prompt_tokens = prompt_tokens
         self.output_tokens += unseen
-        self._ledger.entry(self.traffic_class, time.monotonic()).counts.output_tokens += unseen
+        self._ledger.entry(self.traffic_class, self._ledger.clock()).counts.output_tokens += unseen
         self._metrics.output_tokens.inc(unseen)
 
     def prompt(self, tokens: int, cached: int) -> None:
@@ -118,7 +120,7 @@ class Meter:
 
     def token(self, choice: int, count: int = 1) -> None:
         """Tokens that come together share the time since the choice's last one equally."""
-        now = time.monotonic()
+        now = self._ledger.clock()
         if self._last_token_at is None:
             self._sample("ttft", now - self.arrived_at)
         entry = self._ledger.entry(self.traffic_class, now)
@@ -153,7 +155,7 @@ class Meter:
         return InFlight(self.traffic_class, self.arrived_at, self._last_token_at, shape)
 
     def _record(self, fate: Fate) -> None:
-        counts, now = self._counts(), time.monotonic()
+        counts, now = self._counts(), self._ledger.clock()
         if fate == "completed":
             counts.completed += 1
             if len(counts.shapes) < limits.SHAPES_A_SECOND:

@@ -51,9 +51,7 @@ class CacheWorld(World):
 
     def _admitted(self, sequence):
         self.demand.admitted(sequence)
-        second = self._second(sequence.request.traffic_class, self._requests[sequence.id]["at"])
-        second.prompt_tokens += len(sequence.request.prompt)
-        second.cached_tokens += sequence.cached_tokens
+        self._requests[sequence.id]["meter"].prompt(len(sequence.request.prompt), sequence.cached_tokens)
         self.hits += [sequence.cached_tokens] * (self._requests[sequence.id]["sender"] == "agents")
 
     def _reports(self):

@@ -1,29 +1,32 @@
 """A cluster on a virtual clock, for tests of the control loop: an hour of it takes seconds.
 
-Its one worker runs the real scheduler. Steps take a stated time, which the planner has to learn from the profile.
+Its gateway keeps the real ledger, and its one worker runs the real scheduler.
+Steps take a stated time, which the planner has to learn from the profile.
 """
 
 import json
+import math
 from concurrent.futures import Future
 from datetime import UTC, datetime, timedelta
 from itertools import count
+from typing import NamedTuple
 
 from enforcers.enforcer import EnforceError
+from engine.gateway.ledger import Ledger, Meter
+from engine.gateway.metrics import Metrics
+from engine.gateway.outbox import Outbox
 from engine.knobs import Formats, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.messages import Sampling, Submit
 from engine.reports import (
-    ClassSecond,
+    Cursor,
     FormatProfile,
     GatewayReport,
-    InFlight,
-    RequestShape,
     StepSample,
     WorkerInfo,
     WorkerReport,
 )
 from engine.scheduler.scheduler import Scheduler
-from engine.sketch import Sketch
 from intent.cluster import Cluster
 from intent.schema import Intent
 from planner.assurance.metrics import Reports
@@ -58,6 +61,13 @@ def site(**cluster):
 
 def intent(name, *objectives, **fields):
     return Intent.model_validate({"name": name, "objectives": objectives, **fields})
+
+
+class Seen(NamedTuple):
+    sender: str
+    at: float
+    what: str  # ttft, a fate, or unseen where no gateway was there
+    value: float | None = None
 
 
 class Answers:
@@ -96,8 +106,9 @@ class VirtualClock:
 class World(VirtualClock):
     """Also the controller's clock and its targets."""
 
-    def __init__(self, folder, advisor=None, **cluster):
+    def __init__(self, folder, advisor=None, boot="", **cluster):
         super().__init__(1000.0)
+        self._boot = boot
         self.site, self.advisor = site(**cluster), advisor
         self.folder = folder
         self.store = Store(folder / "setpoint.db")
@@ -108,12 +119,16 @@ class World(VirtualClock):
         self.finished = []  # (class, arrival, ttft, tokens)
         self.shed = []
         self._ids, self._requests, self._due = count(1), {}, {}
-        self._seconds, self._steps, self._busy_until, self._step = {}, [], 0.0, None
+        self.seen = []  # all that clients saw
+        self.fails = lambda sender: False
+        self._steps, self._busy_until, self._step = [], 0.0, None
+        self._metrics, self._doomed = Metrics(int), set()
+        self._new_gateway()
         self.restart()
 
     def restart(self):
         approvals = Approvals(self.folder / "checkpoints.db")
-        rounds, record = Rounds(self.advisor, at_once), Record(self, StoredRecord(self.store.database))
+        rounds, record = Rounds(self.advisor, at_once), Record(self, StoredRecord(self.store.database), self._boot)
         self.controller = Controller(self.site, self.store, self, rounds, self, approvals, record)
 
     def attempt(self, current, desired, expires_s):
@@ -167,17 +182,24 @@ class World(VirtualClock):
     def _submit(self, sender, prompt, output):
         name, number = sender if sender in self.configuration.gateway.classes else "default", next(self._ids)
         submit = Submit(str(number), [number] * prompt, Sampling(max_tokens=output), name)
-        shape = RequestShape(prompt, 0, output)
-        second = self._second(name, self.time)
-        second.arrived += 1
+        if self._ledger is None:
+            self.seen.append(Seen(sender, self.time, "unseen"))
+            return
+        meter = Meter(self._ledger, self._metrics.of(name), name, self.time)
+        request = {"sender": sender, "submit": submit, "at": self.time, "meter": meter, "times": []}
         in_flight = sum(each["submit"].traffic_class == name for each in self._requests.values())
         if in_flight >= self.configuration.gateway.of(name).max_in_flight:
-            second.shed, second.unanswered = second.shed + 1, second.unanswered + 1
+            self._end(request, "shed")
             self.shed.append(name)
-            return
-        self._requests[submit.id] = {"sender": sender, "submit": submit, "at": self.time, "shape": shape, "times": []}
+        elif self.fails(sender):
+            self._end(request, "failed")
+        else:
+            meter.start(prompt, output)
+            self._requests[submit.id] = request
 
     def _start_step(self):
+        while self._doomed:
+            self.scheduler.abort(self._doomed.pop())
         if self.scheduler.knobs != self.knobs:
             self.scheduler.configure(self.knobs)
         for request_id, request in self._requests.items():
@@ -193,35 +215,54 @@ class World(VirtualClock):
     def _finish_step(self):
         step, self._step = self._step, None
         for sequence, span in zip(step.sequences, step.spans, strict=True):
-            if span.logits:
+            if span.logits and sequence.id in self._requests:
                 self._token(self._requests[sequence.id])
         for sequence in self.scheduler.record(step, [[0] * span.logits for span in step.spans]):
-            request = self._requests.pop(sequence.id)
-            second = self._second(request["submit"].traffic_class, request["at"])
-            second.completed += 1
-            second.shapes.append(request["shape"])
-            tokens = request["shape"].prompt_tokens + request["shape"].output_tokens
-            self.finished.append((request["sender"], request["at"], request["times"][0] - request["at"], tokens))
+            if request := self._requests.pop(sequence.id, None):
+                self._end(request, "completed")
+                tokens = len(request["submit"].prompt) + len(request["times"])
+                self.finished.append((request["sender"], request["at"], request["times"][0] - request["at"], tokens))
 
     def _token(self, request):
-        name, times = request["submit"].traffic_class, request["times"]
-        metric, since, booked = ("itl", times[-1], self.time) if times else ("ttft", request["at"], request["at"])
-        sketch = Sketch()
-        sketch.buckets = self._second(name, booked).latencies.setdefault(metric, {})
-        sketch.add(self.time - since)
-        self._second(name, self.time).output_tokens += 1
-        times.append(self.time)
+        if not request["times"]:
+            self._note(request, "ttft", self.time - request["at"])
+        request["meter"].token(0)
+        request["times"].append(self.time)
 
-    def _second(self, name, at):
-        key = name, int(at), int(self.time)
-        return self._seconds.setdefault(key, ClassSecond(*key))
+    def _note(self, request, what, value=None):
+        self.seen.append(Seen(request["sender"], self.time, what, value))
+
+    def _end(self, request, fate):
+        request["meter"].close(fate)
+        self._note(request, fate)
+        if fate != "completed" and not request["times"]:
+            self._note(request, "ttft", math.inf)
+
+    def fail(self, sender):
+        """Its open requests, as when their worker dies."""
+        for request_id, request in list(self._requests.items()):
+            if request["sender"] == sender:
+                self._end(self._requests.pop(request_id), "failed")
+                self._doomed.add(request_id)
+
+    def lose_gateway(self, seconds):
+        """It is killed just after a report, and another is up so much later."""
+        for sender in {request["sender"] for request in self._requests.values()}:
+            self.fail(sender)
+        self._ledger = None
+        self.run(seconds)
+        self._new_gateway()
+
+    def _new_gateway(self):
+        self._ledger, self._outbox = Ledger(self.monotonic), Outbox()
+        self._outbox.cursor = Cursor(f"run {next(self._ids)}")
 
     def _reports(self):
-        in_flight = [
-            InFlight(each["submit"].traffic_class, each["at"], (each["times"] or [None])[-1], each["shape"])
-            for each in self._requests.values()
-        ]
-        gateway = GatewayReport(self.time, list(self._seconds.values()), in_flight, [])
+        gateway = None
+        if ledger := self._ledger:
+            self._outbox.add(ledger.collect())
+            seconds = self._outbox.after(self.controller.assurance.record.cursor)
+            gateway = GatewayReport(self.time, seconds, ledger.in_flight(), [], self._outbox.cursor)
         worker = WorkerReport(self.knobs.key, self._steps, {}, 10**8, BLOCKS)
-        self._seconds, self._steps = {}, []
+        self._steps = []
         return Reports(gateway, {"w0": worker})

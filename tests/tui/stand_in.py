@@ -4,6 +4,7 @@ import threading
 from datetime import timedelta
 
 from intent.documents import read_intents
+from intent.report import ClassReport, ObjectiveReport, Outage, Report
 from intent.status import Status
 from intent.usage import ClassUsage, CurvePoint, Usage
 from planner.frontier import Atlas, AtlasPoint
@@ -81,6 +82,38 @@ USED = ClassUsage(
     usd_per_million_tokens=0.89,
     curve=[CurvePoint(bytes=47_000_000, hit_rate=0.31), CurvePoint(bytes=94_000_000, hit_rate=0.55)],
 )
+KEPT = ObjectiveReport(
+    intent="chat",
+    metric="ttft",
+    stat="p95",
+    op="<=",
+    value=0.8,
+    observed=0.61,
+    samples=8000,
+    state="met",
+    attainment=0.98,
+    error_budget=0.6,
+    attainments=[1.0] * 10 + [0.7, 0.9, None] + [1.0] * 11,
+)
+REPORT = Report(
+    since=NOW - timedelta(hours=24),
+    until=NOW,
+    steps=[NOW - timedelta(hours=ago) for ago in range(24, 0, -1)],
+    classes=[
+        ClassReport(
+            traffic_class="chat",
+            requests=7960,
+            failed=12,
+            limited=0,
+            estimated=40,
+            objectives=[KEPT],
+            requests_by_step=[30 * hour for hour in range(24)],
+        )
+    ],
+    outages=[
+        Outage(start=NOW - timedelta(hours=14), end=NOW, seconds=8, cause="lost", charged=True, estimated={"chat": 40})
+    ],
+)
 POINTS = [
     AtlasPoint(
         kind="predicted",
@@ -117,7 +150,7 @@ class StandIn:
             Event(id=1, at=NOW - timedelta(seconds=99), kind="intent", message="chat is violated: too slow"),
             Event(id=2, at=NOW - timedelta(seconds=40), kind="intent", message="agents is violated: queued"),
         ]
-        self.usage_list, self.atlases = [USED], 0
+        self.usage_list, self.atlases, self.reported = [USED], 0, []
         self.mode, self.role = "auto", "operator"
         self.failures, self.done, self.plotted = {}, [], []
         self.answering = threading.Event()
@@ -149,7 +182,13 @@ class StandIn:
         return self._answer("events", self.event_list[-limit:])
 
     def usage(self):
-        return self._answer("usage", Usage(since=NOW, seconds=60, cost_per_hour=0.1, classes=self.usage_list))
+        return self._answer(
+            "usage", Usage(since=NOW, until=NOW, seconds=60, cost_per_hour=0.1, classes=self.usage_list)
+        )
+
+    def report(self, since):
+        self.reported.append(since)
+        return self._answer("report", REPORT)
 
     def atlas(self):
         self.atlases += 1

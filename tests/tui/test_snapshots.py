@@ -13,6 +13,7 @@ VIEWS = {
     "events": ["UTC"],
     "usage": ["cache size"],
     "atlas": ["on the frontier"],
+    "report": ["gateway was lost", "t time"],
 }
 
 
@@ -23,3 +24,11 @@ async def test_every_view(api, snapshot, size):
             console.type(str(key))
             await console.sees(*words, "q quit", without=["Loading"])
             assert await console.settled() == snapshot(name=name)
+
+
+async def test_the_report_goes_through_its_time_ranges(api):
+    async with running(api, (80, 24)) as console:
+        console.type("9")
+        for since in ("24h", "7d", "30d"):
+            await console.until(lambda since=since: api.reported[-1:] == [since])
+            console.type("t")

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from engine.gateway import ledger, limits
+from engine.gateway import limits
 from engine.gateway.ledger import Ledger, Meter
 from engine.gateway.metrics import Metrics
 from engine.reports import InFlight, RequestShape
@@ -10,10 +10,8 @@ from engine.sketch import Sketch
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    clock = SimpleNamespace(now=0.0)
-    monkeypatch.setattr(ledger, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    return clock
+def clock():
+    return SimpleNamespace(now=0.0)
 
 
 def means(second):
@@ -24,7 +22,7 @@ def means(second):
 
 
 def test_a_request_is_dated_by_its_arrival_and_booked_when_each_thing_happens(clock):
-    book, clock.now = Ledger(), 10.5
+    book, clock.now = Ledger(lambda: clock.now), 10.5
     meter = Meter(book, Metrics(int).of("chat"), "chat", arrived_at=10.5)
     meter.start(prompt_tokens=40, max_tokens=9)
     assert book.in_flight() == [InFlight("chat", 10.5, None, RequestShape(40, 0, 9))]
@@ -49,7 +47,7 @@ def test_a_request_is_dated_by_its_arrival_and_booked_when_each_thing_happens(cl
 
 
 def test_a_client_that_gives_up_leaves_the_time_it_waited(clock):
-    book = Ledger()
+    book = Ledger(lambda: clock.now)
     meter = Meter(book, Metrics(int).of("chat"), "chat", arrived_at=1.0)
     meter.start(1, 1)
     clock.now = 31.0
@@ -59,7 +57,7 @@ def test_a_client_that_gives_up_leaves_the_time_it_waited(clock):
 
 
 def test_memory_is_bounded_and_no_count_is_lost_when_nobody_collects(clock):
-    book, metrics = Ledger(), Metrics(int).of("chat")
+    book, metrics = Ledger(lambda: clock.now), Metrics(int).of("chat")
     for now in [*range(20_000), *[19_999] * 40]:
         clock.now = now
         Meter(book, metrics, "chat", arrived_at=now).close("completed")
