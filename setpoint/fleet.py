@@ -99,6 +99,7 @@ class Fleet:
             GATEWAY: self._launches.gateway(model, self._front, self.planner_key)
         }
         kept = [*(child.record for child in self.children.values()), *runtime.files()]
+        kept += [self.sockets[worker_target(each.name)] for each in self.cluster.external]  # a gateway's that may live
         for problem in leftovers.clear(self._run, keep=kept).problems:
             log.warning("%s", problem)
         for child in self.children.values():

@@ -19,7 +19,9 @@ from engine.knobs import WorkerKnobs
 from engine.kv.codec import Codec
 from engine.kv.disk import DiskTier
 from engine.kv.keys import KeyChain
+from planner.record import packing
 from setpoint import Client
+from setpoint.database.archive import StoredRecord
 from setpoint.store import Store
 from tests.planner.test_loop import flooded
 from tests.support.server import TOKEN, Server, document
@@ -42,12 +44,20 @@ def listings(server):
     return {name: server.http.get(f"/api/v1/{name}").raise_for_status().json() for name in LISTS}
 
 
+def counted(store):
+    """By class, the requests and the first tokens of all stored seconds."""
+    totals = packing.total(StoredRecord(store.database).rollups(1, 0, 2**60))
+    tallies = {name: packing.unpack(packed) for name, packed in totals.items() if "ttft" in packed.sketches}
+    return {name: [own.counts["completed"], own.sketches["ttft"].percentile(95)] for name, own in tallies.items()}
+
+
 def records(state):
     with closing(Store(state / "setpoint.db")) as store:
         return {
             "generations": {intent.name: generation for intent, generation in store.intents()},
             "planner": store.state().model_dump(mode="json"),
             "plans": [plan.model_dump(mode="json") for plan in store.plans(1000)],
+            "record": counted(store),
             "events": [event.model_dump(mode="json") for event in store.events(0, 1000)],
         }
 

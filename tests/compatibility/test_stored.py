@@ -45,8 +45,10 @@ def test_the_present_format_has_been_stored():
 def test_plans_events_and_the_planners_state_are_read_whole(stored, tmp_path):
     expected = restored(stored, tmp_path / "state")
     assert expected["planner"]["tuning"] and {"llm", "stated"} <= {plan["proposed_by"] for plan in expected["plans"]}
-    for name, found in records(tmp_path / "state").items():
-        assert as_in(expected[name], found) == expected[name]
+    found = records(tmp_path / "state")
+    assert found["record"] == expected.get("record", {})
+    for name in found.keys() & expected.keys():
+        assert as_in(expected[name], found[name]) == expected[name]
 
 
 @each_release

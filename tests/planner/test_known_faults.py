@@ -146,9 +146,9 @@ def slowed_by_a_plan(tmp_path, times=12):
 
 def test_the_misses_of_a_plan_that_was_rolled_back_cause_no_further_plan(tmp_path):
     world = slowed_by_a_plan(tmp_path)
-    world.run(60)
+    world.run(75)
     assert len(world.chosen) == 1
-    assert world.status("chat").holds_now
+    assert world.status("chat").state == "met"
 
 
 def test_the_backlog_of_a_plan_that_was_rolled_back_is_not_shed(tmp_path):

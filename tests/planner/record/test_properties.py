@@ -57,7 +57,12 @@ def expected(world, start, estimated):
     ttfts = sorted(ttfts + [waited for waited in waiting if waited > TARGET_S])
     errors = 1 - fates.count("completed") / len(fates) if len(fates) >= 10 else None
     p95 = ttfts[math.ceil(round(0.95 * len(ttfts), 9)) - 1] if len(ttfts) >= 10 else None
-    return len(fates), pytest.approx(errors), len(ttfts), pytest.approx(None if p95 == math.inf else p95, rel=0.01)
+    return (
+        len(fates),
+        pytest.approx(errors),
+        len(ttfts),
+        None if p95 in (None, math.inf) else pytest.approx(p95, rel=0.01),
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))
