@@ -44,7 +44,7 @@ def main(
             "status": ["-m", "setpoint", "status"],
         }
         environment = {**os.environ, "SETPOINT_URL": server.url, "SETPOINT_TOKEN": server.token}
-        times = {name: [_timed(words, environment) for _ in range(runs + 1)][1:] for name, words in commands.items()}
+        times = {name: [timed(words, environment) for _ in range(runs + 1)][1:] for name, words in commands.items()}
     results = {name: {"median_s": statistics.median(own), "max_s": max(own)} for name, own in times.items()}
     if as_json:
         print_json({"runs": runs, "intents": intents, "target_s": TARGET_S, "commands": results})
@@ -54,7 +54,7 @@ def main(
     return 0 if all(own["median_s"] < TARGET_S for own in results.values()) else REFUSED
 
 
-def _timed(words: list[str], environment: dict[str, str]) -> float:
+def timed(words: list[str], environment: dict[str, str]) -> float:
     started = time.perf_counter()
     ran = subprocess.run([sys.executable, "-P", *words], env=environment, capture_output=True, text=True)
     if ran.returncode:
