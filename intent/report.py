@@ -74,7 +74,8 @@ class Report(BaseModel):
 
     since: datetime
     until: datetime
-    steps: list[datetime]  # when each begins
+    step_s: int
+    steps: list[datetime]  # when each begins; the first and the last may be shorter
     classes: list[ClassReport]
     outages: list[Outage]
     plans: list[PlanNote] = []

@@ -18,6 +18,7 @@ from planner.controller import Controller
 from planner.desired import Desired
 from planner.external.counsel import Counsel
 from planner.overview import Identity, Link, Worker
+from planner.record.burn import Burn, burn_rates
 from planner.record.report import report
 from planner.results import Applied
 from planner.site import Site
@@ -119,6 +120,9 @@ class ControlPlane:
             PlanNote.model_validate(plan.model_dump()) for plan in self.store.plans(PLANS_REPORTED, period=made)
         ]
         return found
+
+    def burn_rates(self) -> list[Burn]:
+        return list(burn_rates(self.record, self.site, self.intents()))
 
     def workers(self) -> list[Worker]:
         """As of the last tick, like the status, so that no reader waits for a slow change."""

@@ -41,9 +41,9 @@ class Tabs(LiveText):
     def mark(self, names: Sequence[str], current: str) -> None:
         line = Text()
         for number, name in enumerate(names, 1):
-            tab = Text.assemble((f" {number} ", "" if name == current else "dim"), f"{name} ")
+            tab = Text.assemble((f"{number} ", "" if name == current else "dim"), name)
             tab.stylize(Style(bold=name == current, reverse=name == current, meta={"view": name}))
-            line.append(tab)
+            line.append(" ").append(tab)
         self.show(line)
 
     async def on_click(self, event: events.Click) -> None:

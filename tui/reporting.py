@@ -1,15 +1,17 @@
 """A report in words and signs, for the console and the command line alike."""
 
 import math
-from itertools import pairwise
+from collections.abc import Iterator
 
 from rich.text import Text
 
 from intent.report import CAUSES, ClassReport, ObjectiveReport, Outage, PlanNote, Report
 from tui.wording import amount, badge, measure, plain, target
 
-COLUMNS = ("class", "requests", "failed", "objective", "state", "observed", "attained", "budget burnt", "over time")
+COLUMNS = ("class", "requests", "failed", "objective", "state", "observed", "attained", "budget burnt")
+NO_OBJECTIVE = ("-",) * 5
 _BARS = "▁▂▃▄▅▆▇█"
+_EDGE = ("│", "dim")
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -25,17 +27,26 @@ def duration(seconds: float) -> str:
     return "".join(parts[:2])
 
 
-def rows(report: Report) -> list[tuple[Text | str, ...]]:
-    """A class's row plots its requests, and an objective's its misses."""
-    found: list[tuple[Text | str, ...]] = []
+def rows(report: Report) -> Iterator[tuple[Text | str, ...]]:
+    """One for each objective. A class's counts stand in its first."""
     for own in report.classes:
-        found.append((plain(own.traffic_class, "bold"), f"{own.requests:,}", failed(own), *[""] * 5, traffic(own)))
-        found += [("", "", "", *objective_cells(each), misses(each)) for each in own.objectives]
-    return found
+        cells = [objective_cells(each) for each in own.objectives] or [NO_OBJECTIVE]
+        yield *class_cells(own), *cells[0]
+        yield from (("", "", "", *each) for each in cells[1:])
 
 
-def failed(own: ClassReport) -> str:
-    return f"{own.failed:,}" + (f" (+{own.estimated:,} estimated)" if own.estimated else "")
+def plots(report: Report) -> Iterator[tuple[str, Text]]:
+    for own in report.classes:
+        if own.requests:
+            yield f"{own.traffic_class} requests", traffic(own)
+        for each in own.objectives:
+            if any(share is not None for share in each.attainments):
+                yield f"  {measure(each)}", misses(each)
+
+
+def class_cells(own: ClassReport) -> tuple[Text | str, ...]:
+    estimated = f" (+{own.estimated:,} estimated)" if own.estimated else ""
+    return plain(own.traffic_class, "bold"), f"{own.requests:,}", f"{own.failed:,}{estimated}"
 
 
 def objective_cells(objective: ObjectiveReport) -> tuple[Text | str, ...]:
@@ -51,7 +62,8 @@ def objective_cells(objective: ObjectiveReport) -> tuple[Text | str, ...]:
 
 def traffic(own: ClassReport) -> Text:
     most = max(own.requests_by_step)
-    return Text("".join(_bar(count / most) if count else " " for count in own.requests_by_step), "cyan")
+    bars = "".join(_bar(count / most) if count else " " for count in own.requests_by_step)
+    return Text.assemble(_EDGE, (bars, "cyan"), _EDGE)
 
 
 def misses(objective: ObjectiveReport) -> Text:
@@ -62,13 +74,12 @@ def misses(objective: ObjectiveReport) -> Text:
             plot.append(" " if share is None else "·", "green")
         else:
             plot.append(_bar((1 - share) / worst), "red")
-    return plot
+    return Text.assemble(_EDGE, plot, _EDGE)
 
 
 def legend(report: Report) -> str:
-    """The first and the last step may be shorter than the others."""
-    step_s = max((end - start).total_seconds() for start, end in pairwise([*report.steps, report.until]))
-    return f"Each sign is {duration(step_s)}. Bars show a class's requests, or an objective's misses; · is no miss."
+    step = duration(report.step_s)
+    return f"Each sign is {step}. Bars show a class's requests, or an objective's misses; · is no miss."
 
 
 def outage_words(outage: Outage) -> str:

@@ -37,10 +37,12 @@ class Record:
     def __init__(self, clock: Clock, archive: Archive | None = None, boot: str = "") -> None:
         self._clock, archive = clock, archive or Nowhere()
         wall = clock.now().timestamp()
-        mark = archive.bookmark() or Bookmark(began=wall, at=wall, wall=wall, offset=0, boot="", rolled=int(wall))
+        began = int(wall) - 1
+        mark = archive.bookmark() or Bookmark(began=began, at=began, wall=began, offset=0, boot="", rolled=began)
         self._offset = self._offset_before = mark.offset
         if not boot or boot != mark.boot or self.now < mark.at:
-            self._offset = math.ceil(mark.at + max(wall - mark.wall, 0) - clock.monotonic())
+            resumed = mark.at - clock.monotonic()
+            self._offset = max(round(resumed + wall - mark.wall), math.ceil(resumed))
         self.began, self._first_seen, self._boot = mark.began, mark.first_seen, boot
         self.rollups = Rollups(archive, mark.rolled)
         self._outages = Outages(archive.gaps(), mark.contact, self._rates_before)
@@ -61,7 +63,7 @@ class Record:
         return self.now + (moment - self._clock.now()).total_seconds()
 
     def moment_of(self, time: float) -> datetime:
-        return datetime.fromtimestamp(round(self._clock.now().timestamp() + time - self.now), UTC)
+        return datetime.fromtimestamp(round(time) + round(self._clock.now().timestamp() - self.now), UTC)
 
     def add(self, site: Site, reports: Reports) -> list[Gap]:
         """Once a second. Returns the gaps that have just ended."""

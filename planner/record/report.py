@@ -56,6 +56,7 @@ def report(
     return Report(
         since=record.moment_of(start),
         until=record.moment_of(min(end, now)),
+        step_s=span,
         steps=[record.moment_of(at) for at in edges[:-1]],
         classes=[_of_class(site, name, stated[name], stretch, steps) for name in names],
         outages=[_outage(record, gap, stretch, names) for gap, _ in outages.overlaps(gaps, start, end)],

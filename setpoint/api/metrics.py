@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from intent.status import State, Status
 from planner.overview import Link, Worker
-from planner.record.burn import Burn, burn_rates
+from planner.record.burn import Burn
 from setpoint.control import ControlPlane
 
 BURNS_KEPT_S = 10.0
@@ -41,7 +41,7 @@ class ControlMetrics(Collector):
         """They are read from the database, so no scraper may have them read more often than every few seconds."""
         if time.monotonic() - self._burns_at >= BURNS_KEPT_S:
             self._burns_at = time.monotonic()
-            self._burns = list(burn_rates(self._plane.record, self._plane.site, self._plane.intents()))
+            self._burns = self._plane.burn_rates()
         rates = {(name, own.metric, own.stat or "", own.op, over): rate for name, own, over, rate in self._burns}
         meaning = "Misses over the last while, as a multiple of those that the objective allows."
         return _gauge("objective_burn_rate", meaning, ["intent", "metric", "stat", "op", "over"], rates.items())

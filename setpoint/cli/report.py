@@ -63,9 +63,11 @@ def _write_csv(found: Report) -> None:
 def _print(found: Report) -> None:
     say(f"From {moment(found.since)} to {moment(found.until)}", "")
     if found.classes:
-        say(table(reporting.COLUMNS, reporting.rows(found)), "", reporting.legend(found))
+        say(table(reporting.COLUMNS, reporting.rows(found)))
     else:
         say("No class had traffic or an intent.")
+    if plots := list(reporting.plots(found)):
+        say("", table(("", "over time"), plots), reporting.legend(found))
     say("", *(["Outages:"] if found.outages else ["No outages."]))
     say(*(f"  {moment(outage.start)}  {reporting.outage_words(outage)}" for outage in found.outages))
     say(*(["Plans:"] if found.plans else ["No plans."]))

@@ -104,7 +104,7 @@ def test_a_pages_examples_run(reader, name):
     page = next(page for page in PAGES if page.name == name)
     with Client(reader.server.url, TOKEN) as client:  # an intent that is met without traffic, for `wait`
         client.apply(document("chat", "{priority: high}"), prune=True)
-    lines = [line for line in shell_lines(page) if re.match("setpoint|curl", line) and not NOT_RUN.match(line)]
+    lines = [line for line in shell_lines(page) if re.match("setpoint|curl|for ", line) and not NOT_RUN.match(line)]
     assert lines or blocks(page, "python")
     for line in lines:
         keyboard, terminal = pty.openpty()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.overviews import BACKUP, busy_link, busy_worker
+from tests.support.overviews import BACKUP, DEVICE, busy_link, busy_worker
 
 
 def test_a_workers_figures_follow_from_its_reports():
@@ -8,7 +8,12 @@ def test_a_workers_figures_follow_from_its_reports():
     assert (worker.up, worker.running, worker.waiting, worker.hit_rate) == (True, 3, 3, 0.25)
     assert (worker.step_tokens, worker.tokens_per_s, worker.busy) == pytest.approx((40, 80, 0.5))
     assert [(each.name, round(each.busy, 6)) for each in worker.classes] == [("chat", 0.4), ("default", 0.1)]
-    assert (worker.tiers[0].name, worker.tiers[0].used_bytes) == ("device", 10 * 16 * 46080)
+    assert (worker.tiers[0].name, worker.tiers[0].held_bytes) == ("device", 10 * 16 * 46080)
+
+
+def test_a_device_tier_that_is_full_of_cached_blocks_is_as_full_as_usage_says():
+    device = busy_worker().tiers[0]
+    assert device.used_bytes == device.size_bytes == DEVICE.used_bytes
 
 
 def test_a_links_figures_follow_from_its_reports():

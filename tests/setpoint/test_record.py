@@ -167,7 +167,8 @@ def test_the_report_as_text_json_and_csv(rig, cli):
         ("12", "e2e", "met"),
     ]
     text = cli("report", "--since", "1h", "--class", "shown")
-    assert all(words in text for words in ("e2e p50 <= 30s", "100%", "█", "Each sign is 1m", "Applied shown."))
+    for words in ("e2e p50 <= 30s", "100%", "█", "Each sign is 1m", "#1 (intent, confirmed) Applied"):
+        assert words in text
     assert rig.client.report(until="1h", classes=["shown"]).classes[0].requests == 0
     burn = 'setpoint_objective_burn_rate{intent="shown",metric="error_rate",op="<=",over="1h",stat=""} 0.0'
     assert burn in rig.server.http.get("/metrics").text
@@ -193,3 +194,15 @@ def test_lists_take_a_duration_or_a_time(rig, cli, command, key):
 def test_a_report_on_the_future_is_refused(rig):
     with pytest.raises(ApiError, match="in the future"):
         rig.client.report(datetime.now(UTC) + timedelta(days=1))
+
+
+def test_a_dry_run_shows_the_target_and_says_when_it_will_be_missed(rig, cli, tmp_path):
+    rig.state("tried", "e2e p95 <= 60s")
+    rig.served("tried", 5)
+    eventually(lambda: rig.client.apply(rig.client.manifest("tried").yaml, dry_run=True).targets.get("tried e2e p95"))
+    lines = []
+    for target in ("60s", "1us"):
+        (tmp_path / "tried.yaml").write_text(document("tried", f"{{objectives: [e2e p95 <= {target}]}}"))
+        lines += [line for line in cli("plan", "-f", str(tmp_path / "tried.yaml")).splitlines() if "tried e2e" in line]
+    assert lines[0].endswith("; target <= 60s")
+    assert lines[1].endswith("; target <= 1us will be missed, unless the planner finds a remedy")

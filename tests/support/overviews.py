@@ -1,7 +1,7 @@
 """A worker and a link after twenty seconds of reports that are made by hand, so that arithmetic gives every figure."""
 
 from enforcers.link.policy import ClassTraffic, LinkReport
-from engine.reports import ClassLoad, StepSample, WorkerReport
+from engine.reports import ClassLoad, StepSample, TierLoad, WorkerReport
 from planner.assurance.metrics import Metrics, Reports
 from planner.desired import Desired
 from setpoint import overview
@@ -13,6 +13,7 @@ INTENTS = [
     intent("backup", "bandwidth >= 10Mbit/s", "bandwidth <= 20Mbit/s", priority="low", match={"port": 873}),
 ]
 CONFIGURATION = Desired(SITE, {}).amended(INTENTS, (), START).configuration
+DEVICE = TierLoad("device", "full", *[BLOCKS * 16 * 46080] * 2)
 BACKUP = "backup (port 873)"
 
 
@@ -27,7 +28,7 @@ def metrics_of(reports, silent_s):
 def busy_worker(silent_s=0):
     classes = {"default": ClassLoad(waiting=3, running=1, busy_s=0.1), "chat": ClassLoad(running=2, busy_s=0.4)}
     steps = [StepSample(3, 20, 0, 0.1), StepSample(3, 60, 0, 0.4)]
-    report = WorkerReport(CONFIGURATION.workers["w0"].key, steps, classes, 10**8, BLOCKS - 10)
+    report = WorkerReport(CONFIGURATION.workers["w0"].key, steps, classes, 10**8, BLOCKS - 10, tiers=[DEVICE])
     report.prompt_tokens, report.cached_tokens = 100, 25
     return overview.workers(SITE, CONFIGURATION, metrics_of(Reports(workers={"w0": report}), silent_s))[0]
 

@@ -98,6 +98,7 @@ KEPT = ObjectiveReport(
 REPORT = Report(
     since=NOW - timedelta(hours=24),
     until=NOW,
+    step_s=3600,
     steps=[NOW - timedelta(hours=ago) for ago in range(24, 0, -1)],
     classes=[
         ClassReport(

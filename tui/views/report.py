@@ -13,7 +13,7 @@ from tui import reporting
 from tui.desk import Desk
 from tui.views.view import Listing
 from tui.widgets import LiveText
-from tui.wording import plain, sheet
+from tui.wording import sheet
 
 RANGES = ("24h", "7d", "30d", "1h")
 _LISTED = 5  # of the latest outages and plans
@@ -29,7 +29,7 @@ class ReportView(Listing[Report, Line]):
     NAME = "report"
     ABOUT = "What each class got over the last hours or days"
     EMPTY = "No class had traffic or an intent in this time."
-    COLUMNS = reporting.COLUMNS[:-1]
+    COLUMNS = reporting.COLUMNS
     OPTIONAL = ("failed", "observed", "requests")
     REST_S = 10.0
 
@@ -60,8 +60,8 @@ class ReportView(Listing[Report, Line]):
         }
 
     def row(self, item: Line) -> tuple[Text | str, ...]:
-        own, cells = item.own, reporting.objective_cells(item.objective) if item.objective else ("-",) * 5
-        return plain(own.traffic_class, "bold"), f"{own.requests:,}", reporting.failed(own), *cells
+        cells = reporting.objective_cells(item.objective) if item.objective else reporting.NO_OBJECTIVE
+        return *reporting.class_cells(item.own), *cells
 
     def describe(self, item: Line) -> Table:
         outages, plans = item.report.outages[-_LISTED:], item.report.plans[-_LISTED:]

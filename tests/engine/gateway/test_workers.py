@@ -84,7 +84,7 @@ async def test_a_hang_up_before_the_first_token_aborts_everywhere_and_counts_as_
     pending.cancel()
     for worker in rig.workers:
         await until(lambda worker=worker: worker.aborted == [submit.id for submit in worker.submits])
-    assert await rig.totals() == {"arrived": 1, "ttft": 1, "e2e": 1}
+    assert await rig.totals() == {"arrived": 1, "abandoned": 1, "ttft": 1, "e2e": 1}
     assert (await rig.report()).in_flight == []
 
 

@@ -12,6 +12,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from engine.gateway.metrics import Metrics
+from intent.objective import Objective
+from planner.record.burn import Burn
 from setpoint.api.metrics import ControlMetrics
 from tests.support.overviews import busy_link, busy_worker
 from tests.support.server import document
@@ -38,6 +40,7 @@ def expositions(plain_server, admin):
     plane = SimpleNamespace(
         healthy=True, status=admin.status, store=store, workers=lambda: [worker], links=lambda: [link]
     )
+    plane.burn_rates = lambda: [Burn("chat", Objective.parse("error_rate <= 1%"), "1h", 2.0)]
     registry, gateway = CollectorRegistry(), Metrics(int)
     registry.register(ControlMetrics(plane))
     gateway.of("chat")
@@ -66,13 +69,20 @@ def test_the_configuration_and_the_dashboards_queries_are_valid(tmp_path):
     promtool("check", "rules", tmp_path / "rules.yml")
 
 
-def test_a_lasting_violation_pages_and_one_that_the_planner_mends_does_not(tmp_path):
+def test_a_lasting_violation_or_burn_pages_and_one_that_is_mended_does_not(tmp_path):
     series = [
         {"series": f'setpoint_intent_state{{intent="{name}", state="violated"}}', "values": values}
-        for name, values in {"lasting": "1 1 1 1 1 1 1", "mended": "1 1 1 0 0 1 1"}.items()
+        for name, values in {"lasting": "1 1 1 1 1 1 1", "mended": "1 1 1 0 0 1 1", "mending": "1x6"}.items()
     ]
-    firing, query = '{intent="lasting", severity="page"}', 'sum by (intent, severity) (ALERTS{alertstate="firing"})'
-    check = {"expr": query, "eval_time": "6m", "exp_samples": [{"labels": firing, "value": 1}]}
+    series.append({"series": 'setpoint_intent_recovering{intent="mending"}', "values": "0 0 1x4"})
+    burns = {("burning", "1h"): 20, ("burning", "5m"): 20, ("burnt", "1h"): 20, ("burnt", "5m"): 0}
+    series += [
+        {"series": f'setpoint_objective_burn_rate{{intent="{name}", over="{over}"}}', "values": f"{rate}x6"}
+        for (name, over), rate in burns.items()
+    ]
+    firing = [{"labels": f'{{intent="{name}", severity="page"}}', "value": 1} for name in ("lasting", "burning")]
+    query = 'sum by (intent, severity) (ALERTS{alertstate="firing"})'
+    check = {"expr": query, "eval_time": "6m", "exp_samples": firing}
     tests = [{"interval": "1m", "input_series": series, "promql_expr_test": [check]}]
     (tmp_path / "test.yml").write_text(json.dumps({"rule_files": [str(EXAMPLES / "alerts.yml")], "tests": tests}))
     promtool("test", "rules", tmp_path / "test.yml")

@@ -70,4 +70,4 @@ def test_a_real_cluster_survives_a_few_faults_and_every_check_can_fail():
     assert done.returncode == 0, done.stdout + done.stderr
     result = json.loads(done.stdout)
     assert {name: row["bit"] for name, row in result["kinds"].items()} == dict.fromkeys(kinds, 1)
-    assert list(result["controls_noticed"].values()) == [True] * 4
+    assert list(result["controls_noticed"].values()) == [True] * 5
