@@ -11,7 +11,6 @@ from tui.wording import amount, badge, measure, plain, target
 COLUMNS = ("class", "requests", "failed", "objective", "state", "observed", "attained", "budget burnt")
 NO_OBJECTIVE = ("-",) * 5
 _BARS = "▁▂▃▄▅▆▇█"
-_EDGE = ("│", "dim")
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
@@ -63,18 +62,17 @@ def objective_cells(objective: ObjectiveReport) -> tuple[Text | str, ...]:
 def traffic(own: ClassReport) -> Text:
     most = max(own.requests_by_step)
     bars = "".join(_bar(count / most) if count else " " for count in own.requests_by_step)
-    return Text.assemble(_EDGE, (bars, "cyan"), _EDGE)
+    return Text(f"│{bars}│", "cyan")
 
 
 def misses(objective: ObjectiveReport) -> Text:
     worst = max((1 - share for share in objective.attainments if share is not None), default=0)
-    plot = Text()
-    for share in objective.attainments:
-        if share is None or share == 1:
-            plot.append(" " if share is None else "·", "green")
-        else:
-            plot.append(_bar((1 - share) / worst), "red")
-    return Text.assemble(_EDGE, plot, _EDGE)
+    signs = "".join(
+        " " if share is None else "·" if share == 1 else _bar((1 - share) / worst) for share in objective.attainments
+    )
+    plot = Text(f"│{signs}│", "dim")
+    plot.highlight_regex(f"[{_BARS}]+", "not dim red")
+    return plot
 
 
 def legend(report: Report) -> str:

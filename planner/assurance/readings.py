@@ -1,7 +1,7 @@
 """What each metric read over a stretch of time. Nothing here knows of states."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from enforcers.config import link_target
@@ -13,7 +13,7 @@ from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.metrics import Metrics
 from planner.links.compile import link_class
-from planner.record.tally import Counts, Samples, Tally
+from planner.record.tally import Samples, Tally
 from planner.site import Site
 
 MIN_SAMPLES = 10
@@ -74,13 +74,13 @@ def unseen(site: Site, metrics: Metrics, intent: Intent, objective: Objective, p
     return None if is_heard and metrics.now - metrics.gateway_at < patience_s else STALE
 
 
-def lost_samples(metric: str, counts: Counts) -> int:
+def lost_samples(metric: str, counts: Mapping[str, float], estimated: float) -> int:
     """The bad samples that no sketch holds."""
     if metric == "ttft":
-        return int(counts["unanswered"] + counts["estimated"])
+        return int(counts.get("unanswered", 0) + estimated)
     if metric in ("e2e", "error_rate"):
-        return int(counts["failed"] + counts["shed"] + counts["estimated"])
-    return int(counts["dropped_packets"]) if metric == "packet_loss" else 0
+        return int(counts.get("failed", 0) + counts.get("shed", 0) + estimated)
+    return int(counts.get("dropped_packets", 0)) if metric == "packet_loss" else 0
 
 
 def _statistic(sketch: Sketch, objective: Objective, estimated: int = 0) -> Reading:
@@ -110,7 +110,7 @@ def _latency(q: _Question) -> Reading:
     """A request that failed, was shed or is still waiting past the target counts as a miss."""
     traffic, metric = q.samples.requests(q.intent.traffic_class), q.objective.metric
     sketch = _sketch(traffic, metric)
-    sketch.add(math.inf, lost_samples(metric, traffic.counts))
+    sketch.add(math.inf, lost_samples(metric, traffic.counts, traffic.counts["estimated"]))
     for request in q.in_flight:
         started = {
             "ttft": request.arrived_at if request.last_token_at is None else None,
@@ -147,7 +147,9 @@ def _rate(q: _Question) -> Reading:
 
 def _error_rate(q: _Question) -> Reading:
     counts = q.samples.requests(q.intent.traffic_class).counts
-    return _share(lost_samples("error_rate", counts), counts["completed"], int(counts["estimated"]))
+    return _share(
+        lost_samples("error_rate", counts, counts["estimated"]), counts["completed"], int(counts["estimated"])
+    )
 
 
 def _cache_hit_rate(q: _Question) -> Reading:
@@ -229,7 +231,7 @@ def _link_delay(objective: Objective, _: LinkSpec, queue: Tally) -> Reading:
 
 
 def _packet_loss(_: Objective, __: LinkSpec, queue: Tally) -> Reading:
-    return _share(lost_samples("packet_loss", queue.counts), queue.counts["sent_packets"])
+    return _share(lost_samples("packet_loss", queue.counts, 0), queue.counts["sent_packets"])
 
 
 _SERVING_READERS: dict[str, Callable[[_Question], Reading]] = {

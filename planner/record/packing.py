@@ -12,6 +12,8 @@ from engine.sketch import Sketch
 from planner.record.archive import Rollup
 from planner.record.tally import Counts, Tally
 
+_TYPES = {width: np.dtype(f"<u{width}") for width in (1, 2, 4, 8)}
+
 
 class Buckets(msgspec.Struct, array_like=True, gc=False):
     """A sketch's counts from bucket `first` on, as little-endian integers of `width` bytes."""
@@ -19,10 +21,15 @@ class Buckets(msgspec.Struct, array_like=True, gc=False):
     first: int
     width: int
     data: bytes
+    count: int  # their sum
 
     @property
     def counts(self) -> NDArray[np.uint64]:
-        return np.frombuffer(self.data, f"<u{self.width}")
+        return np.frombuffer(self.data, _TYPES[self.width])
+
+    def count_from(self, bucket: int) -> int:
+        tail = self.data[max(bucket - self.first, 0) * self.width :]
+        return int(np.add.reduce(np.frombuffer(tail, _TYPES[self.width]))) if tail else 0
 
 
 class Packed(msgspec.Struct, array_like=True, gc=False):
@@ -63,16 +70,14 @@ def unpack(packed: Packed) -> Tally:
 def summed(parts: Sequence[Packed]) -> Packed:
     if len(parts) == 1:
         return parts[0]
-    whole, sketches = Packed(), defaultdict[str, list[Buckets]](list)
-    for part in parts:
-        for name, amount in part.counts.items():
-            whole.counts[name] = whole.counts.get(name, 0) + amount
-        for name, peak in part.peaks.items():
-            whole.peaks[name] = max(peak, whole.peaks.get(name, peak))
-        for name, buckets in part.sketches.items():
-            sketches[name].append(buckets)
-    whole.sketches = {name: _merged(own) for name, own in sketches.items()}
-    return whole
+    counts = set[str]().union(*(part.counts for part in parts))
+    sketches = set[str]().union(*(part.sketches for part in parts))
+    peaks = set[str]().union(*(part.peaks for part in parts))
+    return Packed(
+        {name: sum([part.counts.get(name, 0) for part in parts]) for name in counts},
+        {name: _merged([part.sketches[name] for part in parts if name in part.sketches]) for name in sketches},
+        {name: max(part.peaks.get(name, 0) for part in parts) for name in peaks},
+    )
 
 
 def summed_by_subject(rollups: Iterable[Mapping[str, Packed]]) -> dict[str, Packed]:
@@ -88,14 +93,14 @@ def total(rollups: Iterable[Rollup]) -> dict[str, Packed]:
 
 
 def _merged(parts: Sequence[Buckets]) -> Buckets:
-    placed = [(part.first, part.counts) for part in parts]
-    first = min(start for start, _ in placed)
-    whole = np.zeros(max(start + len(counts) for start, counts in placed) - first, np.uint64)
-    for start, counts in placed:
-        whole[start - first : start - first + len(counts)] += counts
-    return _narrowed(first, whole)
+    first = min(part.first for part in parts)
+    table = np.zeros((len(parts), max(part.first + len(part.data) // part.width for part in parts) - first), np.uint64)
+    for row, part in zip(table, parts, strict=True):
+        counts = part.counts
+        row[part.first - first : part.first - first + len(counts)] = counts
+    return _narrowed(first, table.sum(axis=0))
 
 
 def _narrowed(first: int, counts: NDArray[np.uint64]) -> Buckets:
     width = np.min_scalar_type(counts.max()).itemsize
-    return Buckets(first, width, counts.astype(f"<u{width}").tobytes())
+    return Buckets(first, width, counts.astype(_TYPES[width]).tobytes(), int(counts.sum()))

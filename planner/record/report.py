@@ -19,7 +19,6 @@ from planner.record.archive import Gap
 from planner.record.packing import Packed
 from planner.record.record import Record
 from planner.record.stretch import Stretch, is_class, queue_subject
-from planner.record.tally import Counts
 from planner.site import Site
 
 MOST_STEPS = 75
@@ -104,22 +103,19 @@ def _attainments(site: Site, intent: Intent, objective: Objective, steps: Sequen
         links = (link.name for link in site.cluster.links if link.is_meant_by(intent.link))
         subjects = [queue_subject(link, link_class(intent)) for link in links]
     first_miss = first_bucket_above(objective.value)
-    worst = (
-        min((_good_share(each, objective, first_miss, step) for each in subjects), default=math.inf) for step in steps
-    )
-    return [None if share == math.inf else round(share, 6) for share in worst]
+    shares = [[_good_share(each, objective.metric, first_miss, step) for step in steps] for each in subjects]
+    return [None if (worst := min(own)) == math.inf else round(worst, 6) for own in zip(*shares, strict=True)]
 
 
-def _good_share(subject: str, objective: Objective, first_miss: int, step: _Step) -> float:
+def _good_share(subject: str, metric: str, first_miss: int, step: _Step) -> float:
     """Infinite with no samples."""
     total = step.totals.get(subject, _NOTHING)
-    counts = Counts(total.counts, estimated=step.estimated.get(subject, 0))
-    good, bad = 0.0, lost_samples(objective.metric, counts)
-    if buckets := total.sketches.get(objective.metric):
-        good = int(buckets.counts[: max(first_miss - buckets.first, 0)].sum())
-        bad += int(buckets.counts.sum()) - good
-    elif objective.metric in ("error_rate", "packet_loss"):
-        good = counts["completed"] + counts["sent_packets"]
+    good, bad = 0.0, lost_samples(metric, total.counts, step.estimated.get(subject, 0))
+    if buckets := total.sketches.get(metric):
+        slow = buckets.count_from(first_miss)
+        good, bad = buckets.count - slow, bad + slow
+    elif metric in ("error_rate", "packet_loss"):
+        good = total.counts.get("completed", 0) + total.counts.get("sent_packets", 0)
     return good / (good + bad) if good + bad else math.inf
 
 
