@@ -14,6 +14,7 @@ from intent.errors import InputError
 from setpoint.connection import is_loopback_host
 from setpoint.credentials import digest
 from setpoint.secrets import from_environment, replacing
+from setpoint.state import KEYS_FILE, REQUIRED_KEYS_FILE
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class InferenceKeys:
     def __init__(self, cluster: Cluster, state: Path, host: str, open_inference: bool) -> None:
         self._host, self._must_have_keys = host, not (is_loopback_host(host) or open_inference)
         # Two names, so that a start on loopback never opens an exposed gateway that an earlier server left running.
-        self.path = state / ("required-keys.json" if self._must_have_keys else "keys.json")
+        self.path = state / (REQUIRED_KEYS_FILE if self._must_have_keys else KEYS_FILE)
         self._stated: dict[str, str] = {}
         for spec in cluster.api_keys:
             known = spec.sha256 or digest(from_environment(spec.key_env or "", "an inference key").encode())

@@ -7,7 +7,7 @@ import typer
 
 from intent.errors import InputError
 from setpoint.cli.options import Json, State, state_dir
-from setpoint.cli.output import Failure, print_json, say
+from setpoint.cli.output import Failure, print_json, say, warn
 from setpoint.state import DATABASE_FILE, owning
 
 if TYPE_CHECKING:
@@ -70,9 +70,11 @@ def restore(
             raise Failure(f"the processes of a killed server still use {folder}; end them with `setpoint down`")
         if (folder / DATABASE_FILE).exists() and not force:
             raise Failure(f"{folder} has a database; choose another --state, or set it aside with --force")
-        contents, replaced = backups.restore(file, folder)
+        contents, replaced, notes = backups.restore(file, folder)
+    for note in notes:
+        warn(note, "note")
     if as_json:
-        print_json({"state": folder, **contents._asdict(), "replaced": replaced})
+        print_json({"state": folder, **contents._asdict(), "replaced": replaced, "notes": notes})
     else:
         say(f"{folder} now holds {_in_words(contents)}" + (f"; what it held is in {replaced}" if replaced else ""))
 

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from intent.errors import InputError
 from setpoint.database.errors import StoreError, explained
 from setpoint.database.formats import format_of
+from setpoint.database.revocations import carry_over
 from setpoint.secrets import replacing
 from setpoint.state import CHECKPOINTS_FILE, DATABASE_FILE, LAST_REPORT_FILE, SECRET_FILES
 
@@ -26,6 +27,12 @@ class Contents(NamedTuple):
     intents: int
     plans: int
     files: list[str]
+
+
+class Restored(NamedTuple):
+    contents: Contents
+    replaced: Path | None  # the folder that now holds what was there
+    notes: list[str]
 
 
 def create(database: Path, target: Path) -> Contents:
@@ -52,8 +59,8 @@ def create(database: Path, target: Path) -> Contents:
     return contents
 
 
-def restore(source: Path, state: Path) -> tuple[Contents, Path | None]:
-    """Also returns the folder that now holds what was replaced. The caller owns `state`, and nothing runs on it."""
+def restore(source: Path, state: Path) -> Restored:
+    """The caller owns `state`, and nothing runs on it."""
     try:
         with tempfile.TemporaryDirectory(prefix=".restore-", dir=state) as scratch:
             folder = Path(scratch)
@@ -61,6 +68,7 @@ def restore(source: Path, state: Path) -> tuple[Contents, Path | None]:
             try:
                 contents = _examine(folder, source)
                 _mark_restored(folder / DATABASE_FILE)
+                notes = carry_over(state, folder / DATABASE_FILE)
             except sqlite3.Error as error:
                 raise _no_backup(source, str(error)) from None
             replaced = _set_aside(state)
@@ -70,7 +78,7 @@ def restore(source: Path, state: Path) -> tuple[Contents, Path | None]:
         raise
     except OSError as error:
         raise explained(state, error) from error
-    return contents, replaced
+    return Restored(contents, replaced, notes)
 
 
 def _mark_restored(database: Path) -> None:

@@ -1,11 +1,15 @@
+import json
 import sqlite3
 import stat
 import zipfile
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import pytest
 
+from intent.cluster import Cluster
 from setpoint import Client
+from setpoint.credentials import Credentials
+from setpoint.exposure import InferenceKeys
 from setpoint.store import Store
 from tests.support.server import Server, document
 
@@ -58,6 +62,51 @@ def test_the_journal_of_a_killed_server_is_not_played_into_a_restored_database(c
     (tmp_path / "state/setpoint.db-wal").write_bytes(journal)
     assert cli("restore", saved, "--force").status == 0
     assert events(tmp_path / "state") == ["before"]
+
+
+@contextmanager
+def started(state):
+    """The credentials as a server holds them, and what its gateway is told."""
+    keys = InferenceKeys(Cluster(), state, "127.0.0.1", False)
+    with closing(Store(state / "setpoint.db")) as store:
+        yield Credentials(store, "admin", keys.publishing), json.loads(keys.path.read_text())
+
+
+@pytest.mark.parametrize("database", ["whole", "damaged", "deleted"])
+def test_a_backup_from_before_the_first_key_leaves_the_port_shut(cli, saved, tmp_path, database):
+    state = tmp_path / "state"
+    with started(state) as (credentials, _):
+        credentials.issue("key", "web", "chat")
+    if database == "damaged":
+        (state / "setpoint.db").write_bytes(b"x" * 8192)
+    if database == "deleted":
+        (state / "setpoint.db").unlink()
+    assert "the inference port stays shut" in cli("restore", saved, "--force").err
+    with started(state) as (credentials, ring):
+        assert ring == {"required": True, "classes": {}}
+        assert credentials.issue("key", "web", "chat").secret
+
+
+def test_a_port_that_was_open_stays_open(cli, saved, tmp_path):
+    with started(tmp_path / "state") as (credentials, _):
+        credentials.issue("token", "ci", "viewer")
+    assert cli("restore", saved, "--force", "--json").json["notes"] == []
+    with started(tmp_path / "state") as (_, ring):
+        assert not ring["required"]
+
+
+def test_what_was_revoked_after_the_backup_stays_revoked(cli, saved, tmp_path):
+    with started(tmp_path / "state") as (credentials, _):
+        tokens = [credentials.issue("token", name, "admin").secret.encode() for name in ("left", "stayed")]
+        credentials.issue("key", "leaked", "chat")
+        credentials.issue("key", "good", "batch")
+        assert cli("backup", saved, "--force").status == 0
+        credentials.revoke("token", "left")
+        credentials.revoke("key", "leaked")
+    assert "stay revoked: 2" in cli("restore", saved, "--force").err
+    with started(tmp_path / "state") as (credentials, ring):
+        assert [bool(credentials.identify(token)) for token in tokens] == [False, True]
+        assert list(ring["classes"].values()) == ["batch"]
 
 
 def repacked(saved, **members):
