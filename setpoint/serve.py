@@ -33,7 +33,7 @@ from setpoint.control import ControlPlane, SystemClock
 from setpoint.corrections import Corrections
 from setpoint.credentials import Credentials
 from setpoint.database.archive import StoredRecord
-from setpoint.endpoints import translation_endpoint
+from setpoint.endpoints import configured_endpoint
 from setpoint.exposure import Exposure, InferenceKeys
 from setpoint.fleet import Fleet, StartError
 from setpoint.secrets import from_environment, kept_secret
@@ -103,7 +103,7 @@ def running(
         keys = InferenceKeys(cluster, state, inference_host, exposure.open_inference)
         credentials = Credentials(store, token, keys.publishing)
         listener = stack.enter_context(_bound(host, port))
-        translator = Translator(Corrections(store), translation_endpoint(cluster.planner))
+        translator = Translator(Corrections(store), configured_endpoint(cluster.planner))
         webhooks = stack.enter_context(closing(Webhooks(cluster.webhooks, partial(store.record, "webhook"))))
         fleet = stack.enter_context(Fleet(cluster, state, inference_host, inference_port, keys.path, certificate))
         advisor = stack.enter_context(closing(advisor_for(fleet, state)))

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from intent.errors import InputError, quoted
+from intent.llm.client import Endpoint
 from intent.schema import Intent
 from intent.translate.corrections import Correction, recall, scanned, source_of
-from intent.translate.endpoint import Endpoint
 from intent.translate.passage import Passage
 from intent.translate.read_back import read_back
 from intent.translate.tokens import Doubt

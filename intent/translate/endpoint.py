@@ -1,13 +1,10 @@
 """A reading by a large model, behind any OpenAI-compatible endpoint."""
 
-import asyncio
 import json
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
-import httpx
-
+from intent.llm.client import Endpoint
+from intent.llm.replies import EndpointError
 from intent.translate import prompt, reader
 from intent.translate.classes import class_name
 from intent.translate.corrections import Correction
@@ -18,72 +15,24 @@ from intent.translate.subjects import find_mentions, owners
 from intent.translate.zeros import zero_claims
 from intent.vocabulary import DEFAULT_CLASS, RANK
 
-MAX_REPLY_BYTES = 1 << 20
-
 Answer = dict[str, list[dict[str, str]]]
 
 
-class EndpointError(Exception):
-    """Says what went wrong, and never quotes the reply or the key."""
+def read_by_endpoint(
+    endpoint: Endpoint, passage: Passage, known: list[str], corrections: list[tuple[Passage, Correction]]
+) -> Draft:
+    keys = prompt.choices(passage, known)
+    reply = endpoint.ask(prompt.messages(passage, corrections), prompt.schema(keys))
+    return _draft(passage, known, _answer(reply, keys))
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    """`url` is the API's base, such as http://127.0.0.1:8000/v1. `timeout_s` bounds the whole call."""
-
-    url: str
-    model: str
-    api_key: str | None = field(default=None, repr=False)
-    timeout_s: float = 30.0
-    use_proxy: bool = True
-
-    def read(self, passage: Passage, known: list[str], corrections: list[tuple[Passage, Correction]]) -> Draft:
-        keys = prompt.choices(passage, known)
-        request = {
-            "model": self.model,
-            "messages": prompt.messages(passage, corrections),
-            "temperature": 0,
-            "max_completion_tokens": 40 + 80 * len(keys),
-            "response_format": {
-                "type": "json_schema",
-                "json_schema": {"name": "reading", "strict": True, "schema": prompt.schema(keys)},
-            },
-        }
-        return _draft(passage, known, _answer(self.reply(request), keys))
-
-    def reply(self, request: dict[str, Any]) -> bytes:
-        # Only a coroutine can be given one deadline for the whole call; its own thread lets any caller wait for it.
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, self._post(request)).result()
-
-    async def _post(self, request: dict[str, Any]) -> bytes:
-        headers = {"Authorization": f"Bearer {self.api_key}"} if self.api_key else {}
-        body = b""
-        try:
-            base = self.url.rstrip("/") + ("/v1" if httpx.URL(self.url).path == "/" else "")
-            async with (
-                asyncio.timeout(self.timeout_s),
-                httpx.AsyncClient(timeout=None, trust_env=self.use_proxy) as client,
-                client.stream("POST", f"{base}/chat/completions", json=request, headers=headers) as response,
-            ):
-                if response.status_code != 200:
-                    raise EndpointError(f"answered with HTTP {response.status_code}")
-                async for chunk in response.aiter_bytes():
-                    if len(body := body + chunk) > MAX_REPLY_BYTES:
-                        raise EndpointError("sent too long an answer")
-        except TimeoutError:
-            raise EndpointError(f"gave no answer within {self.timeout_s:g} s") from None
-        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-            raise EndpointError(f"could not be reached ({type(error).__name__})") from None
-        return body
-
-
-def _answer(reply: bytes, keys: dict[str, dict[str, list[str]]]) -> Answer:
+def _answer(reply: str, keys: dict[str, dict[str, list[str]]]) -> Answer:
     """Not every endpoint enforces the schema that it is given."""
     try:
-        answer = json.loads(json.loads(reply)["choices"][0]["message"]["content"])
+        answer = json.loads(reply)
         valid = all(
             isinstance(answer[key], list)
+            and len(answer[key]) <= prompt.MAX_ENTRIES
             and all(entry[name] in words for entry in answer[key] for name, words in fields.items())
             for key, fields in keys.items()
         )

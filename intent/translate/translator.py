@@ -9,13 +9,15 @@ from pydantic import ValidationError
 from intent import conflicts
 from intent.documents import cause_of
 from intent.errors import InputError, quoted
+from intent.llm.client import Endpoint
+from intent.llm.replies import EndpointError
 from intent.schema import MAX_TEXT, Intent
 from intent.translate import critic, edits, reader, refusals
 from intent.translate.assembly import assemble
 from intent.translate.classes import plain_names
 from intent.translate.corrections import Correction, recall, scanned
 from intent.translate.draft import Draft, Opinion
-from intent.translate.endpoint import Endpoint, EndpointError
+from intent.translate.endpoint import read_by_endpoint
 from intent.translate.folding import fold
 from intent.translate.local import LocalModel
 from intent.translate.passage import Passage
@@ -166,7 +168,7 @@ class _Attempt:
         if self.endpoint is None:
             return None
         try:
-            draft = self.endpoint.read(passage, self.known, self.corrections)
+            draft = read_by_endpoint(self.endpoint, passage, self.known, self.corrections)
             critic.review(passage, opinion, draft)
             assemble(passage, draft)
             objection = critic.contradicted_by_phrases(passage, draft) or critic.acts_on_a_remark(
@@ -186,7 +188,7 @@ def read_by_endpoint_alone(text: str, endpoint: Endpoint) -> Translation:
     try:
         passage = Passage(text)
         refusals.refuse_commands(passage)
-        intents, assumptions = assemble(passage, endpoint.read(passage, [], []))
+        intents, assumptions = assemble(passage, read_by_endpoint(endpoint, passage, [], []))
     except Doubt as doubt:
         return Translation(question=doubt.question, read_by="endpoint")
     except (ValidationError, conflicts.Conflict):

@@ -11,6 +11,7 @@ from langgraph.runtime import Runtime
 from langsmith import tracing_context
 
 from enforcers.config import Settings
+from intent.llm.replies import EndpointError
 from planner.loop import critic, diagnosis, prompt, search
 from planner.loop.remedies import REMEDIES
 from planner.loop.scoring import Score, Scorer
@@ -21,13 +22,9 @@ DEADLINE_S = 15.0  # for all rounds; an objective is being missed meanwhile
 _LONGEST_ANSWER = 2000
 
 
-class AdviceError(Exception):
-    """The model is absent or late."""
-
-
 class Advisor(Protocol):
     def ask(self, messages: Sequence[prompt.Message], schema: dict[str, Any], timeout_s: float) -> str:
-        """The model's raw answer. Raises AdviceError."""
+        """The model's raw answer. Raises EndpointError."""
         ...
 
 
@@ -88,8 +85,8 @@ def _propose(draft: Draft, runtime: Runtime[Context]) -> Draft:
     try:
         messages = prompt.messages(draft["symptoms"], draft["causes"], told, context.score.situation.history)
         answer = context.advisor.ask(messages, prompt.schema(offered), context.deadline - context.clock())
-    except AdviceError as error:
-        return Draft(choice=None, why_search=str(error))
+    except EndpointError as error:
+        return Draft(choice=None, why_search=f"the model {error}")
     choice = prompt.choice(answer, offered)
     objection = None if choice else "the answer does not keep to the schema"
     asked = {"offered": offered, "answer": answer[:_LONGEST_ANSWER], "objection": objection}

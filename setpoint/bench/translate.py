@@ -5,7 +5,7 @@ import os
 import statistics
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,11 +16,13 @@ from pydantic import BaseModel, ValidationError
 
 from intent.documents import cause_of
 from intent.errors import InputError
+from intent.llm.client import Endpoint
+from intent.llm.replies import EndpointError
 from intent.schema import Intent
-from intent.translate.endpoint import Endpoint, EndpointError
 from intent.translate.translator import Translation, read_by_endpoint_alone, translate
 from intent.tree import decode
 from setpoint.cli.output import print_json, say
+from setpoint.connection import is_loopback
 
 Verdict = Literal["exact", "needlessly_asked", "silently_wrong", "failed"]
 VERDICTS: tuple[Verdict, ...] = ("exact", "needlessly_asked", "silently_wrong")
@@ -37,17 +39,17 @@ class Case(BaseModel):
     ask: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class _AskedOnce(Endpoint):
     """Lets two readers be scored on one reply."""
 
-    outcomes: dict[str, bytes | EndpointError] = field(default_factory=dict)
+    outcomes: dict[str, str | EndpointError] = field(default_factory=dict)
 
-    def reply(self, request: dict[str, Any]) -> bytes:
-        key = json.dumps(request)
+    def ask(self, messages: Sequence[Mapping[str, str]], schema: dict[str, Any], timeout_s: float | None = None) -> str:
+        key = json.dumps([messages, schema])
         if key not in self.outcomes:
             try:
-                self.outcomes[key] = super().reply(request)
+                self.outcomes[key] = super().ask(messages, schema, timeout_s)
             except EndpointError as error:
                 self.outcomes[key] = error
         if isinstance(outcome := self.outcomes[key], EndpointError):
@@ -78,7 +80,7 @@ def main(
         "product": translate,
     }
     if endpoint:
-        remote = _AskedOnce(endpoint, model, os.environ.get(api_key_env), timeout)
+        remote = _AskedOnce(endpoint, model, os.environ.get(api_key_env), timeout, not is_loopback(endpoint))
         readers["endpoint"] = partial(translate, endpoint=remote)
         readers["endpoint_alone"] = partial(read_by_endpoint_alone, endpoint=remote)
     started = time.perf_counter()

@@ -51,9 +51,9 @@ def translate(
     texts = _texts(read_file(each)) if each else [" ".join(text or [])]
 
     from intent.translate import translator
-    from setpoint.endpoints import translation_endpoint
+    from setpoint.endpoints import configured_endpoint
 
-    remote = translation_endpoint(_planner(cluster, endpoint, model, api_key_env))
+    remote = configured_endpoint(_planner(cluster, endpoint, model, api_key_env))
     corrected = _corrections_in(state_dir(state))
     translations: list[Translation] = []
     with working("Translating") as progress:

@@ -4,9 +4,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from intent.llm.client import Endpoint
 from intent.schema import Intent
 from intent.translate.corrections import Correction
-from intent.translate.endpoint import Endpoint
 from intent.translate.translator import translate
 from setpoint.bench import translate as bench
 
@@ -64,7 +64,8 @@ def test_the_endpoint_settles_what_the_local_reader_cannot(server):
 @pytest.mark.parametrize(
     ("status", "content", "note"),
     [
-        (429, RIGHT, "HTTP 429"),
+        (404, RIGHT, "HTTP 404"),
+        (200, {"n1": RIGHT["n1"] * 5}, "schema"),
         (200, "sure! {", "schema"),
         (200, {"n1": [{"class": "root", "metric": "ttft", "stat": "p99"}]}, "schema"),
         (200, {"n1": [{"class": "chat", "metric": "itl", "stat": "p99"}]}, "another metric"),

@@ -3,8 +3,8 @@
 import pytest
 
 from intent.errors import InputError
+from intent.llm.replies import EndpointError
 from planner.decisions import Refusal
-from planner.loop.graph import AdviceError
 from planner.preview import warnings
 from tests.support.world import Answers, World, intent
 
@@ -70,7 +70,8 @@ def test_the_critics_objection_goes_back_to_the_model(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("answer", "said"), [(AdviceError("the model did not answer in time"), "in time"), ("rm -rf /", "schema")]
+    ("answer", "said"),
+    [(EndpointError("gave no answer within 15 s"), "the model gave no answer"), ("rm -rf /", "schema")],
 )
 def test_search_plans_alone_when_the_model_is_late_or_wrong_and_says_so(tmp_path, answer, said):
     world = World(tmp_path, Answers(answer))

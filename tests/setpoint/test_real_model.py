@@ -3,12 +3,10 @@
 import httpx
 import pytest
 
+from intent.llm.client import Endpoint
 from planner.loop import prompt
-from planner.loop.graph import AdviceError
 from planner.loop.remedies import REMEDIES
-from setpoint.advisor import Endpoint
 from setpoint.client import Client
-from setpoint.machine import free_port
 from tests.support.server import TOKEN, Server
 from tests.support.waiting import eventually
 
@@ -39,11 +37,6 @@ def test_the_small_model_picks_the_remedy_for_the_weightiest_cause(server, cause
     )
     answer = Endpoint(f"{server.inference_url}/v1", "any", key).ask(asked, prompt.schema(list(REMEDIES)), 120)
     assert prompt.choice(answer, list(REMEDIES)) == remedy
-
-
-def test_an_endpoint_that_is_down_is_an_advice_error():
-    with pytest.raises(AdviceError, match="could not be reached"):
-        Endpoint(f"http://127.0.0.1:{free_port()}/v1", "any", None).ask([], {}, 5)
 
 
 def test_real_requests_are_judged_and_a_target_out_of_reach_says_so(server):

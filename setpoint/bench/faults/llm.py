@@ -32,7 +32,7 @@ class FailingModel(socketserver.ThreadingTCPServer):
         with contextlib.suppress(OSError):
             request.recv(2**16)
             if manner == "refuses":
-                request.sendall(b"HTTP/1.1 503 Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+                request.sendall(b"HTTP/1.1 503 Unavailable\r\nRetry-After: 3600\r\nContent-Length: 0\r\n\r\n")
             else:
                 self.held += 1
             _hold(request, trickling=manner == "trickles")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from intent.errors import InputError, quoted
-from setpoint.advisor import Endpoint
+from intent.llm.client import Endpoint
 from setpoint.bench.loop import live, report, virtual
 from setpoint.bench.loop.contenders import Unhurried
 from setpoint.bench.loop.ledger import Ledger

@@ -15,14 +15,14 @@ from tests.support.server import NO_WORKERS, TOKEN, Server
 KEY = "the-endpoints-key"
 CLEAR = "chat p99 first token under 300ms"
 UNCLEAR = "chat latency under 200ms"
-FELL_BACK = "The endpoint answered with HTTP 429, so the text was read locally."
+FELL_BACK = 'The endpoint answered with HTTP 402: "No credit", so the text was read locally.'
 
 
 @pytest.fixture(scope="module")
 def endpoint():
     with listening() as endpoint:
         content = json.dumps({"n1": [{"class": "chat", "metric": "ttft", "stat": "p99"}]})
-        endpoint.answer = {"choices": [{"message": {"content": content}}]}
+        endpoint.answer = {"message": "No credit", "choices": [{"message": {"content": content}}]}
         yield endpoint
 
 
@@ -37,7 +37,7 @@ def server(endpoint, tmp_path_factory):
 def client(server, endpoint, cli, monkeypatch):
     monkeypatch.setenv("SETPOINT_URL", server.url)
     monkeypatch.setenv("SETPOINT_TOKEN", TOKEN)
-    endpoint.statuses, endpoint.posted = [429], []
+    endpoint.statuses, endpoint.posted = [402], []
     with Client(server.url, TOKEN) as client:
         yield client
         for intent in client.status().intents:
@@ -55,7 +55,7 @@ def stored(client):
 
 
 def test_the_clusters_endpoint_reads_the_text_and_a_fallback_is_said(client, endpoint, server, cli, write):
-    endpoint.statuses = [200, 429]
+    endpoint.statuses = [200, 402]
     remote, local = client.translate(CLEAR), client.translate(CLEAR)
     asked = endpoint.posted[0]
     assert (asked.path, asked.json["model"]) == ("/v1/chat/completions", "large")
