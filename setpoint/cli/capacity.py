@@ -7,10 +7,10 @@ import typer
 from rich.console import RenderableType
 from rich.text import Text
 
-from engine.working_set import HitCurve, hit_curve
 from intent.errors import InputError
-from setpoint.cli.output import REFUSED, print_json, say, table, warn
+from setpoint.cli.output import REFUSED, print_json, say, table, warn, working
 from setpoint.traffic.geometry import KNEE, Geometry, advise, measure
+from setpoint.traffic.reuse import HitCurve
 from setpoint.traffic.traces import Trace
 from tui.wording import sheet
 
@@ -22,8 +22,8 @@ def report(trace: Trace, sizes: list[int] | None, target: float | None, as_json:
     if trace.block_tokens is None and (sizes or target is not None):
         cause = "names no prefix blocks, so it can't give hit rates; without --blocks and --target it shows its shape"
         raise InputError(cause, trace.name)
-    curve = hit_curve([request.blocks for request in trace.requests]) if trace.block_tokens else None
-    geometry = measure(trace)
+    with working(f"Measuring {trace.name}"):
+        geometry, curve = measure(trace)
     document: dict[str, Any] = {"curve": [], "block_tokens": trace.block_tokens}
     if curve:
         wanted = KNEE * curve.best if target is None else target

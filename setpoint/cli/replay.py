@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -53,7 +54,8 @@ def run(
         raise InputError(str(error)) from error
     session = sessions()
     speed = speed or min(1.0, GENTLE_REQUESTS_PER_S * workload.trace.duration_s / len(workload)) or 1.0
-    due = sum(request.arrival_s / speed <= duration_s for request in workload.trace.requests[:limit])
+    in_time = bisect_right(workload.trace.requests, duration_s, key=lambda request: request.arrival_s / speed)
+    due = min(in_time, limit or in_time)
     results: list[Result] = []
     interrupted, start = False, time.monotonic()
     errors = console(stderr=True)

@@ -11,8 +11,13 @@ from intent.errors import InputError, quoted
 from intent.units import parse_duration, parse_value
 from setpoint.cli.options import Json, State, Url, connect
 from setpoint.cli.output import working
+from setpoint.traffic.hints import DateOrder, Hints, SubagentTimes, TimeUnit
 
 TracePath = Annotated[Path, typer.Argument(metavar="TRACE", help="A trace file, or a folder of agent sessions.")]
+TimeUnitOption = Annotated[TimeUnit | None, typer.Option(help="The unit of the trace's times, if they are numbers.")]
+BlockSizeOption = Annotated[int | None, typer.Option(min=1, max=10**8, metavar="N", help="The tokens in a block.")]
+DateOrderOption = Annotated[DateOrder | None, typer.Option(help="How to read a date like 01/02/2024.")]
+SubagentTimesOption = Annotated[SubagentTimes | None, typer.Option(help="From whose start a subagent's times count.")]
 
 
 def replay(
@@ -29,6 +34,10 @@ def replay(
     max_prompt_tokens: Annotated[int, typer.Option(min=1, metavar="N", help="Scale prompts to fit this.")] = 256,
     max_output_tokens: Annotated[int, typer.Option(min=1, metavar="N", help="Scale outputs to fit this.")] = 16,
     seed: Annotated[int, typer.Option(metavar="N", help="Another seed shares no cached prefix with this one.")] = 0,
+    time_unit: TimeUnitOption = None,
+    block_size: BlockSizeOption = None,
+    date_order: DateOrderOption = None,
+    subagent_times: SubagentTimesOption = None,
     url: Url = None,
     state: State = None,
     as_json: Json = False,
@@ -43,15 +52,16 @@ def replay(
     """
     from setpoint.cli.replay import run
     from setpoint.traffic.prompts import scaled
-    from setpoint.traffic.traces import read_trace
+    from setpoint.traffic.traces import open_trace
 
     if speed is not None and not 0 < speed < math.inf:
         raise InputError(f"--speed is {speed}; give a number above 0")
     if not re.fullmatch(r"[!-~]+", traffic_class):
         raise InputError(f"{quoted(traffic_class)} is not a class; use letters, digits and dashes")
     duration_s = parse_duration(duration)
+    hints = Hints(time_unit, block_size, date_order, subagent_times)
     with working(f"Reading {trace.name}"):
-        workload = scaled(read_trace(trace), max_prompt_tokens, max_output_tokens, seed)
+        workload = scaled(open_trace(trace, hints), max_prompt_tokens, max_output_tokens, seed)
     if inference_url is None:
         with connect(url, state) as client:
             inference_url = client.inference_url()
@@ -62,6 +72,10 @@ def capacity(
     trace: TracePath,
     blocks: Annotated[str | None, typer.Option(metavar="N,N...", help="Cache sizes, in the trace's blocks.")] = None,
     target: Annotated[str | None, typer.Option(metavar="RATE", help="Find the least cache with this hit rate.")] = None,
+    time_unit: TimeUnitOption = None,
+    block_size: BlockSizeOption = None,
+    date_order: DateOrderOption = None,
+    subagent_times: SubagentTimesOption = None,
     as_json: Json = False,
 ) -> None:
     """Show a trace's hit rate by cache size, and its shape.
@@ -73,12 +87,13 @@ def capacity(
       setpoint capacity sessions/ --target 30%
     """
     from setpoint.cli.capacity import report
-    from setpoint.traffic.traces import read_trace
+    from setpoint.traffic.traces import open_trace
 
     sizes = None if blocks is None else _sizes(blocks)
     wanted = None if target is None else parse_value("cache_hit_rate", target)
+    hints = Hints(time_unit, block_size, date_order, subagent_times)
     with working(f"Reading {trace.name}"):
-        recorded = read_trace(trace)
+        recorded = open_trace(trace, hints)
     report(recorded, sizes, wanted, as_json)
 
 

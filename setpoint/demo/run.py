@@ -27,13 +27,14 @@ from setpoint.traffic.traces import read_trace
 
 LONGEST_S = 330.0  # after downloads, with time left to clean up within six minutes
 GENERATED_REQUESTS = 1000
+TRACE_REQUESTS = 20_000  # read of a recorded trace; the demo sends far fewer
 
 
 def run(headless: bool, as_json: bool, trace_path: Path | None, model: str | None) -> int:
     """0 if it ends with every intent met."""
     if not (no_lab := unavailable()):
         enter_user_namespace()
-    trace = read_trace(trace_path) if trace_path else generated(0, GENERATED_REQUESTS)
+    trace = read_trace(trace_path, limit=TRACE_REQUESTS) if trace_path else generated(0, GENERATED_REQUESTS)
     model = model or DEFAULT_MODEL
     downloaded(model)
     deadline = time.monotonic() + LONGEST_S

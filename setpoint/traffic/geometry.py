@@ -1,13 +1,14 @@
 """The shape of a trace, and what that shape asks of a server."""
 
-from collections import Counter
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from engine.working_set import HitCurve
-from setpoint.traffic.traces import Trace
+from setpoint.traffic.reuse import HitCurve, reuse_of
+from setpoint.traffic.spill import Column
+from setpoint.traffic.traces import StoredRequests, Trace
 
 PREFILL_BOUND_RATIO = 10
 WORTHWHILE_HIT_RATE = 0.1
@@ -29,30 +30,36 @@ class Geometry:
     paused_conversations: float | None  # on average, at any moment
 
 
-def spread(values: Sequence[float]) -> dict[str, float]:
-    """Nearest-rank percentiles, or nothing of nothing."""
-    if not values:
-        return {}
+def percentile(ordered: Sequence[float] | Column, percent: int) -> float:
+    """By nearest rank."""
+    return float(ordered[math.ceil(len(ordered) * percent / 100) - 1])
+
+
+def spread(values: Sequence[float] | Column) -> dict[str, float]:
+    """Percentiles, or nothing of nothing. A column must be sorted."""
+    ordered = values if isinstance(values, Column) else sorted(values)
     ranks = {"p50": 50, "p95": 95, "max": 100}
-    return {name: float(np.percentile(values, rank, method="inverted_cdf")) for name, rank in ranks.items()}
+    return {name: percentile(ordered, rank) for name, rank in ranks.items() if len(ordered)}
 
 
-def measure(trace: Trace) -> Geometry:
-    prompts = [request.prompt_tokens for request in trace.requests]
-    outputs = [request.output_tokens for request in trace.requests]
-    pauses = _pauses(trace)
-    return Geometry(
-        requests=len(prompts),
+def measure(trace: Trace) -> tuple[Geometry, HitCurve | None]:
+    """A trace that names no blocks has no curve."""
+    requests = StoredRequests.of(trace.requests)
+    curve, pauses = reuse_of(requests)
+    prompts, outputs = requests.sorted("prompt"), requests.sorted("output")
+    geometry = Geometry(
+        requests=len(requests),
         duration_s=trace.duration_s,
-        requests_per_s=len(prompts) / trace.duration_s if trace.duration_s else None,
-        busiest_second=max(Counter(int(request.arrival_s) for request in trace.requests).values()),
+        requests_per_s=len(requests) / trace.duration_s if trace.duration_s else None,
+        busiest_second=_busiest_second(requests),
         prompt_tokens=spread(prompts),
         output_tokens=spread(outputs),
-        prompt_to_output=sum(prompts) / max(1, sum(outputs)),
+        prompt_to_output=_total(prompts) / max(1, _total(outputs)),
         continuations=len(pauses),
         pause_s=spread(pauses),
-        paused_conversations=sum(pauses) / trace.duration_s if pauses and trace.duration_s else None,
+        paused_conversations=_total(pauses) / trace.duration_s if len(pauses) and trace.duration_s else None,
     )
+    return geometry, curve if trace.block_tokens else None
 
 
 def advise(geometry: Geometry, curve: HitCurve | None) -> list[str]:
@@ -73,12 +80,15 @@ def advise(geometry: Geometry, curve: HitCurve | None) -> list[str]:
     return advice
 
 
-def _pauses(trace: Trace) -> list[float]:
-    used_at: dict[int, float] = {}
-    pauses = []
-    for request in trace.requests:
-        # A block's id stands for all the text before it too, so the middle block tells of the whole first half.
-        if request.blocks and (last_s := used_at.get(request.blocks[len(request.blocks) // 2])) is not None:
-            pauses.append(request.arrival_s - last_s)
-        used_at.update(dict.fromkeys(request.blocks, request.arrival_s))
-    return pauses
+def _total(values: Column) -> float:
+    return sum(float(part.sum(dtype=np.float64)) for part in values.parts())
+
+
+def _busiest_second(requests: StoredRequests) -> int:
+    most, last_second, last_count = 0, -1.0, 0
+    for part in requests.rows.parts():
+        seconds, counts = np.unique(np.floor(part["time_s"]), return_counts=True)
+        if seconds[0] == last_second:
+            counts[0] += last_count
+        most, last_second, last_count = max(most, int(counts.max())), seconds[-1], counts[-1]
+    return most

@@ -1,110 +1,186 @@
 """The JSON formats: Mooncake's requests, and agent sessions."""
 
-import json
-import re
+from array import array
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from intent.errors import InputError
-from setpoint.traffic.row import Row, count, number
+from setpoint.traffic.hints import Hints, SubagentTimes, TimeUnit
+from setpoint.traffic.json_records import json_records
+from setpoint.traffic.row import Rows, count, number
+from setpoint.traffic.times import Unit
 
-MOONCAKE_BLOCK_TOKENS = 512
 MAX_SUBAGENT_DEPTH = 8
-_BETWEEN_RECORDS = re.compile(r"(?:[\s,\[\]]+|(?:#|//).*)*+")
+MAX_REQUEST_BLOCKS = 1_000_000
+BATCH_ROWS, BATCH_BLOCKS = 2**14, 2**20
+# The mean gap between requests, outside of which whole numbers may well be seconds or microseconds.
+_LEAST_GAP_MS, _MOST_GAP_MS = 10, 600_000
+_TELLING_ROWS = 10  # fewer may lie far apart by chance
+_PROMPT_START = 0.1  # a subagent's first request follows its start within this share of the session so far
 
 
-def is_json(text: str) -> bool:
-    gap = _BETWEEN_RECORDS.match(text)
-    return gap is not None and text.startswith("{", gap.end())
+class _Turn(NamedTuple):
+    t: float
+    starts: tuple[float, ...]  # of the subagents that it lies in, the outermost first
+    fields: dict[str, Any]
 
 
-def json_rows(text: str, source: str) -> Iterator[Row]:
-    """Records may stand one a line, spread over lines, or in one list."""
-    for line, record in _records(text, source):
+class _Batch:
+    def __init__(self) -> None:
+        self.times: list[float] = []
+        self.counts: list[int] = []  # four for each request, in the order of `Rows`
+        self.blocks = array("Q")
+        self.has_decimals = self.has_ids = self.is_recorded = False
+
+    def add(self, time: float, prompt_tokens: int, output_tokens: int, fields: dict[str, Any], size: int) -> None:
+        blocks = fields.get("hash_ids")
+        if blocks is not None:
+            if not isinstance(blocks, array):
+                raise ValueError("hash_ids must be a list of whole numbers or strings")
+            if len(blocks) > MAX_REQUEST_BLOCKS:
+                raise ValueError(f"hash_ids has more than {MAX_REQUEST_BLOCKS:,} ids; use larger blocks")
+            self.blocks += blocks
+            self.has_ids = True
+        self.times.append(time)
+        self.counts += prompt_tokens, output_tokens, len(blocks or ()), size
+
+    def rows(self, unit: Unit, usual: TimeUnit | None, is_local: bool = False) -> Rows:
+        prompts, outputs, lengths, sizes = np.array(self.counts).reshape(-1, 4).T
+        times_s = unit.seconds(np.array(self.times), usual)
+        return Rows(times_s, prompts, outputs, lengths, sizes, np.frombuffer(self.blocks, np.uint64), is_local)
+
+
+def json_rows(text: Iterator[str], hints: Hints) -> Iterator[Rows]:
+    batch, unit = _Batch(), Unit(hints.time_unit)
+    for line, record in json_records(text, _tidied):
         try:
             fields = _fields(record)
             if "requests" in fields:
-                local = fields.get("hash_id_scope", "local") != "global"
-                yield from _turns(fields, Row(0, 0, 0, (), _block_tokens(fields), object() if local else None))
+                yield from _session(fields, hints)
             else:
-                yield _request(fields)
+                _add_request(batch, fields)
         except ValueError as error:
-            raise InputError(f"{source}:{line}: {error}") from error
+            raise InputError(str(error), line=line) from error
+        if len(batch.times) >= BATCH_ROWS or len(batch.blocks) >= BATCH_BLOCKS:
+            yield batch.rows(unit, _usual_unit(batch))
+            batch = _Batch()
+    if batch.times:
+        yield batch.rows(unit, _usual_unit(batch))
 
 
-def _records(text: str, source: str) -> Iterator[tuple[int, object]]:
-    decoder = json.JSONDecoder()
-    line, start, end = 1, 0, 0
-    while (gap := _BETWEEN_RECORDS.match(text, end)) and gap.end() < len(text):
-        line += text.count("\n", start, gap.end())
-        start = gap.end()
+def _add_request(batch: _Batch, fields: dict[str, Any]) -> None:
+    written = _need(fields, "timestamp")
+    time = number(written, "timestamp")
+    prompt_tokens = count(_need(fields, "input_length"), "input_length")
+    output_tokens = count(_need(fields, "output_length"), "output_length")
+    batch.add(time, prompt_tokens, output_tokens, fields, _block_size(fields))
+    batch.has_decimals |= type(written) is float or not time.is_integer()
+    batch.is_recorded |= "class" in fields and "block_size" in fields
+
+
+def _usual_unit(batch: _Batch) -> TimeUnit | None:
+    """Mooncake and the gateway write whole milliseconds. Other tools put seconds under the same names."""
+    if batch.has_decimals:
+        return None
+    gap = (max(batch.times) - min(batch.times)) / max(1, len(batch.times) - 1)
+    too_dense = 0 < gap < _LEAST_GAP_MS and not batch.has_ids
+    too_sparse = gap > _MOST_GAP_MS and len(batch.times) >= _TELLING_ROWS
+    return "ms" if batch.is_recorded or not (too_dense or too_sparse) else None
+
+
+def _session(session: dict[str, Any], hints: Hints) -> Iterator[Rows]:
+    batch, size = _Batch(), _block_size(session)
+    turns = list(_turns(session, ()))
+    origin = hints.subagent_times or _subagent_times(turns)
+    for index, (t, starts, fields) in enumerate(turns, 1):
         try:
-            record, end = decoder.raw_decode(text, start)
-        except json.JSONDecodeError as error:
-            # A row that is cut short is noticed only where the next one begins.
-            at = line if error.colno == 1 else error.lineno
-            raise InputError(f"{source}:{at}: not valid JSON ({error.msg}); mend or remove the row") from error
-        except (RecursionError, ValueError) as error:
-            raise InputError(f"{source}:{line}: nested too deeply, or a number is too long") from error
-        yield line, record
-    if text.lstrip().startswith("[") and not text.rstrip().endswith("]"):
-        raise InputError(f"{source}:{line}: the list is never closed; the file may be cut short")
+            prompt_tokens, output_tokens = count(_need(fields, "in"), "in"), count(_need(fields, "out"), "out")
+            batch.add(t + sum(starts) if origin == "subagent" else t, prompt_tokens, output_tokens, fields, size)
+        except ValueError as error:
+            raise ValueError(f"request {index}: {error}") from error
+    if turns:
+        yield batch.rows(Unit(hints.time_unit), "s", is_local=session.get("hash_id_scope", "local") != "global")
 
 
-def _request(fields: dict[str, Any]) -> Row:
-    return Row(
-        number(_need(fields, "timestamp"), "timestamp") / 1000,
-        count(_need(fields, "input_length"), "input_length"),
-        count(_need(fields, "output_length"), "output_length"),
-        _blocks(fields),
-        MOONCAKE_BLOCK_TOKENS if fields.get("block_size") is None else _block_tokens(fields),
-    )
-
-
-def _turns(agent: dict[str, Any], base: Row, depth: int = 0) -> Iterator[Row]:
-    """An agent's requests, and its subagents', whose times count from their own start."""
-    if not isinstance(agent["requests"], list) or depth > MAX_SUBAGENT_DEPTH:
+def _turns(agent: dict[str, Any], starts: tuple[float, ...]) -> Iterator[_Turn]:
+    """An agent's requests, and its subagents'."""
+    if not isinstance(agent["requests"], list) or len(starts) > MAX_SUBAGENT_DEPTH:
         raise ValueError(f"requests must be a list, with subagents at most {MAX_SUBAGENT_DEPTH} deep")
     for index, turn in enumerate(agent["requests"], 1):
         try:
             fields = _fields(turn)
-            row = base._replace(time_s=base.time_s + number(_need(fields, "t"), "t"))
+            t = number(_need(fields, "t"), "t")
             if "requests" in fields:
-                yield from _turns(fields, row, depth + 1)
+                yield from _turns(fields, (*starts, t))
             else:
-                prompt, output = count(_need(fields, "in"), "in"), count(_need(fields, "out"), "out")
-                yield row._replace(prompt_tokens=prompt, output_tokens=output, blocks=_blocks(fields))
+                yield _Turn(t, starts, fields)
         except ValueError as error:
             raise ValueError(f"request {index}: {error}") from error
+
+
+def _subagent_times(turns: list[_Turn]) -> SubagentTimes:
+    """Counted from the session's start, no request precedes its subagent, and the first follows it closely."""
+    firsts: dict[tuple[float, ...], float] = {}
+    for t, starts, _ in turns:
+        if any(starts):
+            firsts[starts] = min(t, firsts.get(starts, t))
+    if any(t < max(starts) for starts, t in firsts.items()):
+        return "subagent"
+    if not firsts or any(t <= max(starts) * (1 + _PROMPT_START) for starts, t in firsts.items()):
+        return "session"
+    starts, t = next(iter(firsts.items()))
+    raise ValueError(
+        f"a subagent starts at {starts[-1]:g} and has its first request at {t:g}, which may count from the start of"
+        " either the session or the subagent; set --subagent-times to session or subagent"
+    )
+
+
+def _tidied(written: dict[str, Any]) -> dict[str, Any]:
+    """Block ids are packed at once: as Python's numbers, a long session's would take five times the memory."""
+    fields = {key.strip().lower(): value for key, value in written.items()}
+    if isinstance(blocks := fields.get("hash_ids"), list):
+        with suppress(ValueError):  # it stays a list, which is refused with its line
+            fields["hash_ids"] = _packed(blocks)
+    return fields
+
+
+def _packed(blocks: list[Any]) -> "array[int]":
+    if set(map(type, blocks)) <= {int}:
+        with suppress(OverflowError):
+            return array("Q", blocks)
+    return array("Q", map(_block_id, blocks))
+
+
+def _block_id(block: object) -> int:
+    if type(block) is float and block.is_integer() and abs(block) < 2**53:  # beyond, two may have been rounded to one
+        block = int(block)
+    if type(block) is int and 0 <= block < 2**64:
+        return block
+    if type(block) in (int, str):
+        return xxh3_64_intdigest(ascii(block).encode())
+    raise ValueError
 
 
 def _fields(record: object) -> dict[str, Any]:
     if not isinstance(record, dict):
         raise ValueError("a request must be a JSON object")
-    return {key.strip().lower(): value for key, value in record.items()}
+    return record
 
 
 def _need(fields: dict[str, Any], key: str) -> Any:
-    if fields.get(key) is None:
+    if (value := fields.get(key)) is None:
         raise ValueError(f"{key} is missing; see docs/traces.md for the formats")
-    return fields[key]
+    return value
 
 
-def _block_tokens(fields: dict[str, Any]) -> int:
-    if not (tokens := count(_need(fields, "block_size"), "block_size")):
+def _block_size(fields: dict[str, Any]) -> int:
+    """0 if it is not stated."""
+    if fields.get("block_size") is None:
+        return 0
+    if not (tokens := count(fields["block_size"], "block_size")):
         raise ValueError("block_size is 0; write the tokens in a block")
     return tokens
-
-
-def _blocks(fields: dict[str, Any]) -> list[int | str]:
-    blocks = fields.get("hash_ids")
-    if blocks is None:
-        return []
-    if isinstance(blocks, list) and (set(map(type, blocks)) <= {int, str} or all(map(_is_exact, blocks))):
-        return blocks
-    raise ValueError("hash_ids must be a list of whole numbers or strings")
-
-
-def _is_exact(block: object) -> bool:
-    """Beyond 2**53, two ids may have been rounded to one."""
-    return type(block) is float and block.is_integer() and abs(block) < 2**53

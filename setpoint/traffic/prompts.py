@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from setpoint.traffic.traces import Trace, TraceRequest
+from setpoint.traffic.geometry import percentile
+from setpoint.traffic.spill import Column
+from setpoint.traffic.traces import StoredRequests, Trace, TraceRequest
 
 FIRST_TOKEN, END_TOKEN = 110, 1000  # in every vocabulary, and above the ids that are usually special
 FITTED_PERCENT = 95  # fitting the very longest request would shrink the usual one to nothing
@@ -68,8 +70,9 @@ class Workload:
 
 def scaled(trace: Trace, max_prompt_tokens: int, max_output_tokens: int, seed: int = 0) -> Workload:
     """Shrink lengths and blocks until 95% of the requests fit the limits. The rest lose their tails."""
-    prompt_factor = _factor([request.prompt_tokens for request in trace.requests], max_prompt_tokens)
-    output_factor = _factor([request.output_tokens for request in trace.requests], max_output_tokens)
+    requests = StoredRequests.of(trace.requests)
+    prompt_factor = _factor(requests.sorted("prompt"), max_prompt_tokens)
+    output_factor = _factor(requests.sorted("output"), max_output_tokens)
     return Workload(trace, prompt_factor, output_factor, max_prompt_tokens, max_output_tokens, seed)
 
 
@@ -92,9 +95,8 @@ def generated(seed: int, count: int) -> Trace:
     return Trace(f"generated (seed {seed})", requests, block_tokens)
 
 
-def _factor(lengths: list[int], limit: int) -> float:
-    fitted = float(np.percentile(lengths, FITTED_PERCENT, method="inverted_cdf"))
-    return limit / max(fitted, limit)
+def _factor(lengths: Column, limit: int) -> float:
+    return limit / max(percentile(lengths, FITTED_PERCENT), limit)
 
 
 def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:

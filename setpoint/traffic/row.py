@@ -1,27 +1,35 @@
-"""One request as a trace file states it, and the checks that all formats share."""
+"""Requests as a trace file states them, and the checks that all formats share."""
 
 import math
 import re
 import reprlib
-from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
+
+from setpoint.traffic.spill import Array
 
 MAX_TOKENS = 100_000_000
 _LARGEST = 1e19  # holds a date in nanoseconds, and leaves sums finite
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,'’ \u00a0\u202f])\d{3}(\1\d{3})*")
 
 
-class Row(NamedTuple):
-    time_s: float
-    prompt_tokens: int
-    output_tokens: int
-    blocks: Sequence[int | str] = ()
-    block_tokens: int = 0
-    scope: object = None  # block ids are equal only within one scope
+class Rows(NamedTuple):
+    """Some requests, with an array for each field."""
+
+    time_s: Array
+    prompt_tokens: Array
+    output_tokens: Array
+    block_counts: Array | int = 0
+    block_sizes: Array | int = 0  # in tokens; 0 where a row does not state it
+    blocks: Array = np.empty(0, np.uint64)  # of all the requests, one after another
+    is_local: bool = False  # to these requests: no others share their blocks
 
 
 def number(value: object, field: str) -> float:
     """Raises ValueError unless `value` is, or spells, a number from 0 up, of a sane size."""
+    if type(value) is int and 0 <= value <= _LARGEST:
+        return float(value)
     try:
         found = float(value) if isinstance(value, int | float | str) and not isinstance(value, bool) else math.nan
     except (ValueError, OverflowError):
@@ -33,6 +41,8 @@ def number(value: object, field: str) -> float:
 
 def count(value: object, field: str) -> int:
     """A number of tokens, also as a spreadsheet formats it. A count is whole, so 1,234 can mean only one thing."""
+    if type(value) is int and 0 <= value <= MAX_TOKENS:
+        return value
     spelled = value
     if isinstance(value, str) and not value.isdigit():
         spelled = re.sub(r"[.,]0{1,2}$", "", value.strip())

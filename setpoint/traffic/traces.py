@@ -1,22 +1,27 @@
-"""Reads a recorded trace: Mooncake's JSON lines, Azure's CSV, or agent sessions."""
+"""Reads a recorded trace of any size: Mooncake's JSON lines, Azure's or BurstGPT's CSV, or agent sessions."""
 
-import gzip
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from intent.errors import InputError
-from intent.tree import encoding_of
+from setpoint.traffic.block_size import BlockSize
 from setpoint.traffic.csv_rows import csv_rows
-from setpoint.traffic.json_rows import is_json, json_rows
-from setpoint.traffic.row import Row
+from setpoint.traffic.hints import NO_HINTS, Hints
+from setpoint.traffic.json_records import is_json
+from setpoint.traffic.json_rows import json_rows
+from setpoint.traffic.row import Rows
+from setpoint.traffic.spill import Array, Column, Sorter, records
+from setpoint.traffic.text import pieces
 
-MAX_FILE_BYTES = 256 * 2**20  # once unpacked
-MAX_REQUESTS = 2_000_000
-MAX_BLOCK_USES = 30_000_000
+MAX_BLOCK_USES = 1_000_000_000  # the hit curve holds a bit and a half for each
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".gz")
+_REQUEST = np.dtype([("time_s", "f8"), ("prompt", "u4"), ("output", "u4"), ("blocks", "u4"), ("first_block", "u4")])
 
 
 class TraceRequest(NamedTuple):
@@ -26,10 +31,43 @@ class TraceRequest(NamedTuple):
     blocks: tuple[int, ...] = ()  # the prompt's blocks in order; equal ids mean equal text
 
 
+class StoredRequests(Sequence[TraceRequest]):
+    """Requests in temporary files. A row's blocks are the `blocks` ids from `first_block` on."""
+
+    def __init__(self, rows: Column, block_ids: Column) -> None:
+        self.rows, self.block_ids = rows, block_ids
+
+    @classmethod
+    def of(cls, requests: Sequence[TraceRequest]) -> "StoredRequests":
+        if isinstance(requests, StoredRequests):
+            return requests
+        rows = np.array([(*request[:3], len(request.blocks), 0) for request in requests], _REQUEST)
+        rows["first_block"] = np.cumsum(rows["blocks"]) - rows["blocks"]
+        ids = np.fromiter((block % 2**64 for request in requests for block in request.blocks), np.uint64)
+        return cls(Column(_REQUEST, [rows]), Column(np.uint64, [ids]))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(place := range(len(self))[index], range):
+            return [self[each] for each in place]
+        time_s, prompt_tokens, output_tokens, count, first = self.rows[place]
+        blocks = self.block_ids.read(first, first + count).view(np.int64)
+        return TraceRequest(time_s, prompt_tokens, output_tokens, tuple(blocks.tolist()))
+
+    def sorted(self, field: str) -> Column:
+        """The values of one field of the rows."""
+        values = Sorter(_REQUEST[field])
+        for part in self.rows.parts():
+            values.add(part[field])
+        return values.column()
+
+
 @dataclass(frozen=True)
 class Trace:
     name: str
-    requests: list[TraceRequest]  # by arrival, and never empty
+    requests: Sequence[TraceRequest]  # by arrival, and never empty
     block_tokens: int | None  # None if the trace says nothing about prefixes
 
     @property
@@ -37,34 +75,36 @@ class Trace:
         return self.requests[-1].arrival_s
 
 
-def read_trace(path: Path | str) -> Trace:
-    """Read a file, or every trace file in a folder. Raises InputError, naming the file and the line."""
+def open_trace(path: Path | str, hints: Hints = NO_HINTS) -> Trace:
+    """Read a file, or every trace file in a folder, in bounded memory. Raises InputError, naming file and line."""
     path = Path(path)
-    requests: list[TraceRequest] = []
-    block_sizes: set[int] = set()
-    ids: dict[object, dict[int | str, int]] = {}  # by scope; they are numbered anew, so that scopes cannot collide
-    known = uses = 0
-    for row in _rows(path):
-        scope = ids.setdefault(row.scope, {})
-        for block in row.blocks:
-            if block not in scope:
-                scope[block] = known
-                known += 1
-        if row.blocks:
-            block_sizes.add(row.block_tokens)
-        blocks = tuple(map(scope.__getitem__, row.blocks))
-        requests.append(TraceRequest(row.time_s, row.prompt_tokens, row.output_tokens, blocks))
-        uses += len(blocks)
-        if len(requests) > MAX_REQUESTS or uses > MAX_BLOCK_USES:
-            raise InputError(f"{path}: over {MAX_REQUESTS:,} requests or {MAX_BLOCK_USES:,} block ids; use a part")
-    if not requests:
-        raise InputError(f"{path}: holds no requests; see docs/traces.md for the formats")
-    if len(block_sizes) > 1:
-        raise InputError(f"{path}: mixes blocks of {sorted(block_sizes)} tokens; read each size by itself")
-    requests.sort(key=lambda request: request.arrival_s)
-    start_s = requests[0].arrival_s
-    requests = [request._replace(arrival_s=round(request.arrival_s - start_s, 9)) for request in requests]
-    return Trace(path.name or str(path), requests, min(block_sizes, default=None))
+    by_time, block_ids, block_size = Sorter(_REQUEST, "time_s"), Column(np.uint64), BlockSize(hints.block_size)
+    try:
+        for index, rows in enumerate(_rows(path, hints), 1):
+            if len(block_ids) + len(rows.blocks) > MAX_BLOCK_USES:
+                raise InputError(f"over {MAX_BLOCK_USES:,} block ids; use a part")
+            block_size.observe(rows)
+            first = len(block_ids) + np.cumsum(rows.block_counts) - rows.block_counts
+            by_time.add(records(_REQUEST, *rows[:4], first))
+            # Each scope's ids are moved by a random-looking amount, so that they differ from any other's.
+            block_ids.append(rows.blocks + np.uint64(xxh3_64_intdigest(b"", index if rows.is_local else 0)))
+        requests = StoredRequests(Column(_REQUEST, _from_zero(by_time.parts())), block_ids)
+        if not requests:
+            raise InputError("holds no requests; see docs/traces.md for the formats")
+        return Trace(path.name or str(path), requests, block_size.settled())
+    except InputError as error:
+        raise InputError(error.cause, error.source or str(path), error.line) from None
+
+
+def read_trace(path: Path | str, hints: Hints = NO_HINTS, limit: int | None = None) -> Trace:
+    """With its first `limit` requests in memory, and their blocks numbered from 0."""
+    trace = open_trace(path, hints)
+    numbers: dict[int, int] = {}
+    requests = [
+        request._replace(blocks=tuple(numbers.setdefault(block, len(numbers)) for block in request.blocks))
+        for request in islice(trace.requests, limit)
+    ]
+    return Trace(trace.name, requests, trace.block_tokens)
 
 
 def trace_files(path: Path) -> list[Path]:
@@ -75,27 +115,23 @@ def trace_files(path: Path) -> list[Path]:
     return sorted(file for file in visible if file.suffix.lower() in _SUFFIXES)
 
 
-def _rows(path: Path) -> Iterator[Row]:
+def _rows(path: Path, hints: Hints) -> Iterator[Rows]:
+    file = path
     try:
         for file in trace_files(path):
-            text = _read_text(file)
-            reader = json_rows if is_json(text) else csv_rows
-            yield from reader(text, str(file))
+            text = pieces(file)
+            if (start := next(text, "")).strip() or (start := start + next(text, "")).strip():
+                reader = json_rows if is_json(start) else csv_rows
+                yield from reader(chain([start], text), hints)
+    except InputError as error:
+        raise InputError(error.cause, str(file), error.line) from None
     except OSError as error:
-        raise InputError(f"{error.filename or path}: {error.strerror or error}") from error
+        raise InputError(f"{error.strerror or error}", str(error.filename or file)) from error
 
 
-def _read_text(file: Path) -> str:
-    with file.open("rb") as stream:
-        try:
-            packed = stream.peek(2).startswith(b"\x1f\x8b")
-            data = (gzip.GzipFile(fileobj=stream) if packed else stream).read(MAX_FILE_BYTES + 1)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise InputError(f"{file}: the gzip file is cut short or damaged; fetch it again") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise InputError(f"{file}: over {MAX_FILE_BYTES // 2**20} MiB; use a part")
-    if data.startswith(b"PK\x03\x04"):
-        raise InputError(f"{file}: is a workbook or a zip archive; save it as CSV, or unpack it")
-    # Everything that counts in a trace is ASCII, so a title or a note in some legacy encoding does no harm.
-    text = data.decode(encoding_of(data), errors="replace")
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a\x00")
+def _from_zero(parts: Iterable[Array]) -> Iterator[Array]:
+    start_s = None
+    for part in parts:
+        start_s = part["time_s"][0] if start_s is None else start_s
+        part["time_s"] = np.round(part["time_s"] - start_s, 9)
+        yield part

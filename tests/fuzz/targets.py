@@ -18,7 +18,6 @@ from engine.kv.transfer.channel import Channel
 from engine.kv.transfer.inbox import Inbox
 from engine.kv.transfer.protocol import Answer, Done, Limits, Offer, Want
 from engine.kv.transfer.receiver import Accepts, Receiver
-from engine.working_set import hit_curve
 from intent import units
 from intent.documents import read_cluster, read_intents, to_yaml
 from intent.errors import InputError
@@ -113,8 +112,7 @@ def traces(data):
             return
     arrivals = [request.arrival_s for request in trace.requests]
     assert arrivals == sorted(arrivals) and arrivals[0] == 0 and math.isfinite(arrivals[-1])
-    curve = hit_curve([request.blocks for request in trace.requests]) if trace.block_tokens else None
-    geometry = measure(trace)
+    geometry, curve = measure(trace)
     json.dumps([vars(geometry), advise(geometry, curve)], allow_nan=False)
     assert all(1 <= len(call.prompt) <= 32 and 1 <= call.max_tokens <= 4 for call in scaled(trace, 32, 4))
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.reuse import ReuseEstimator
-from engine.working_set import HitCurve, hit_curve
 from setpoint.bench.parts import Result
+from setpoint.traffic.reuse import HitCurve, hit_curve
 from setpoint.traffic.traces import Trace, read_trace
 
 SHARES = (1 / 128, 1 / 32, 1 / 8, 1 / 2)  # of the distinct blocks
@@ -77,4 +77,6 @@ def _write_copies(trace: Trace, distinct: int, path: Path) -> None:
             lengths = {"input_length": request.prompt_tokens, "output_length": request.output_tokens}
             for copy in range(COPIES):
                 blocks = [copy * distinct + block for block in request.blocks]
-                print(json.dumps({"timestamp": 1000 * request.arrival_s, **lengths, "hash_ids": blocks}), file=file)
+                print(
+                    json.dumps({"timestamp": round(1000 * request.arrival_s), **lengths, "hash_ids": blocks}), file=file
+                )

@@ -10,9 +10,9 @@ from engine.knobs import DEFAULT_CLASS, Eviction, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.prefill_cost import PrefillCost
 from engine.kv.retention import Retention
-from engine.working_set import hit_curve
 from setpoint.bench.parts import Result
 from setpoint.traffic.geometry import KNEE
+from setpoint.traffic.reuse import hit_curve
 from setpoint.traffic.traces import Trace
 
 SHARES = (0.25, 0.5, 1.0)  # of the working set

@@ -12,7 +12,6 @@ from engine.gateway.prefixes import block_ids
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
 from engine.model.architecture import read_architecture
-from engine.working_set import hit_curve
 from intent.cluster import Cluster
 from intent.errors import InputError
 from setpoint.cli.output import Failure
@@ -22,6 +21,7 @@ from setpoint.serve import Server, running
 from setpoint.traffic import load
 from setpoint.traffic.geometry import KNEE
 from setpoint.traffic.prompts import scaled
+from setpoint.traffic.reuse import hit_curve
 from setpoint.traffic.traces import Trace, TraceRequest, read_trace, trace_files
 
 CLASS = "agents"

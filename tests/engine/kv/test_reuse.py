@@ -6,8 +6,8 @@ import pytest
 
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.reuse import ReuseEstimator
-from engine.working_set import hit_curve
 from setpoint.traffic.prompts import generated
+from setpoint.traffic.reuse import hit_curve
 
 
 def estimate(prompts, stack_keys, classes=None):

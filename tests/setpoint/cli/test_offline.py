@@ -120,6 +120,15 @@ def test_capacity_gives_the_curve_and_the_working_set(cli, trace):
     assert "█" in ran.out and "prefix caching comes first" in ran.out
 
 
+def test_capacity_names_the_flag_that_settles_a_doubt_and_takes_it(cli, tmp_path):
+    rows = [{"timestamp": at, "input_length": 20, "output_length": 1, "hash_ids": [1, 2]} for at in (0, 2.5)]
+    (tmp_path / "a.jsonl").write_text(json.dumps(rows))
+    assert "--time-unit" in cli("capacity", "a.jsonl").err
+    assert "--block-size" in cli("capacity", "a.jsonl", "--time-unit", "s").err
+    found = cli("capacity", "a.jsonl", "--time-unit", "s", "--block-size", "16", "--json").json
+    assert (found["geometry"]["duration_s"], found["block_tokens"]) == (2.5, 16)
+
+
 def test_a_trace_without_prefixes_gives_its_shape_and_no_hit_rates(cli, tmp_path):
     (tmp_path / "a.csv").write_text("TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 18:15:46,374,44\n")
     shape, asked = cli("capacity", "a.csv"), cli("capacity", "a.csv", "--blocks", "10")

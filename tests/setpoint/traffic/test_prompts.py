@@ -44,5 +44,5 @@ def test_a_trace_without_prefixes_shares_none_and_is_never_enlarged():
 
 
 def test_a_pause_is_measured_between_turns_and_not_between_users_of_one_system_prompt():
-    geometry = measure(trace_of([0, 1, 2], [0, 7, 8], [0, 1, 2, 3]))
+    geometry, _ = measure(trace_of([0, 1, 2], [0, 7, 8], [0, 1, 2, 3]))
     assert (geometry.continuations, geometry.pause_s["max"], geometry.paused_conversations) == (1, 6, 1)

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from setpoint.traffic.hints import Hints
 from setpoint.traffic.traces import read_trace
 
 COUNT = st.integers(0, 10**6)
@@ -37,7 +38,8 @@ def test_a_trace_reads_back_as_it_was_written(tmp_path_factory, write, requests,
     data = write(requests).replace("\n", "\r\n" if crlf else "\n").encode(encoding)
     path = tmp_path_factory.getbasetemp() / "trace"
     path.write_bytes(gzip.compress(data) if packed else data)
-    found, wanted = read_trace(path).requests, sorted(requests, key=lambda request: request[0])
+    hints = Hints(block_size=64)  # the lengths are random, and show none
+    found, wanted = read_trace(path, hints).requests, sorted(requests, key=lambda request: request[0])
     assert [each.arrival_s for each in found] == pytest.approx([(r[0] - wanted[0][0]) / 1000 for r in wanted], abs=1e-5)
     assert [each[1:3] for each in found] == [request[1:3] for request in wanted]
     if write is not azure:  # ids are numbered anew, so they must pair off one to one

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from intent.errors import InputError
-from setpoint.traffic import traces
+from setpoint.traffic.hints import Hints
 from setpoint.traffic.traces import read_trace
 
 ROWS = [
@@ -14,6 +14,7 @@ ROWS = [
 JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
 HEADER = "TIMESTAMP,ContextTokens,GeneratedTokens\n"
 CSV = HEADER + "2023-11-16 23:59:59.0000000,1200,5\n2023-11-17 00:00:01.5000000,600,9\n"
+BURST = "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n"
 SAVED = {
     "plain": str.encode,
     "gzip": lambda text: gzip.compress(text.encode()),
@@ -25,9 +26,9 @@ SAVED = {
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, **hints):
         (tmp_path / "trace").write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_trace(tmp_path / "trace")
+        return read_trace(tmp_path / "trace", Hints(**hints))
 
     return read
 
@@ -50,6 +51,16 @@ def test_a_trace_reads_the_same_however_it_was_saved(read, save):
         "# exported\n" + JSONL.replace("[70, 71, 72]", "[70.0, 71.0, 72.0]"),
         HEADER + "16/11/2023 23:59:59,1200,5\n17/11/2023 0:00:01.5,600,9",
         HEADER + "11/16/2023 23:59:59,1200,5\n11/17/2023 0:00:01.5,600,9",
+        HEADER + "11/16/2023 11:59:59 AM,1200,5\n11/16/2023 12:00:01.5 PM,600,9",
+        HEADER + "11/12/2023 11:59:59 PM,1200,5\n11/13/2023 12:00:01.5\u202fam,600,9",
+        HEADER + "12/11/2023 23:59:59,1200,5\n13/11/2023 0:00:01.5,600,9",
+        HEADER + "11/16/23 23:59:59,1200,5\n11/17/23 0:00:01.5,600,9",
+        HEADER + "31.01.2024 23:59:59,1200,5\n01.02.2024 0:00:01.5,600,9",
+        HEADER + "1760000000000,1200,5\n1760000002500,600,9",
+        BURST + "5,ChatGPT,1200,5,1205,Conversation log\n7.5,GPT-4,600,9,609,API log\n",
+        BURST + '999,ChatGPT,1200,5,1205,API log\n"1,001.5",GPT-4,600,9,609,API log\n',
+        BURST.replace(",", ";") + "5;ChatGPT;1200;5;1205;API log\n7,5;GPT-4;600;9;609;API log\n",
+        "Timestamp,Session ID,Elapsed time,Model,Request tokens,Response tokens\n5,a,3,m,1200,5\n7.5,,4,m,600,9\n",
         "Export\n\nGenerated Tokens;note;timestamp;context_tokens\n"
         "5;;2023/11/16 9:00:00;1 200\n;;;\n9,0;x;2023-11-16T09:00:02,5Z;600\n",
         'sep=,\n"TIMESTAMP","ContextTokens","GeneratedTokens"\n'
@@ -92,6 +103,15 @@ def test_sessions_share_no_blocks_and_a_subagent_counts_from_its_own_start(tmp_p
         (CSV + "2023-11-17 00:00:02,1.200,5", "trace:4: ContextTokens is '1.200'"),
         (CSV + "2023-11-17 00:00:02,2.000,5", "trace:4: ContextTokens is '2.000'"),
         (CSV + "########,5,5", "trace:4: TIMESTAMP is '########'"),
+        (HEADER + "13/01/2024 1:00,5,5\n01/13/2024 1:00,5,5", "trace:3: .* an earlier row has day-first"),
+        (HEADER + "11/16/2023 18:15:46 PM,5,5", "trace:2: TIMESTAMP is"),
+        (HEADER + "23/11/16 18:15:46,5,5", "trace:2: TIMESTAMP is"),
+        (HEADER + "45246.76,5,5\n45246.77,5,5", "--time-unit"),
+        (BURST + "5,m,1,1,2,x\n1.76E+12,m,1,1,2,x", "trace:3: .* digits may be lost"),
+        (BURST.replace(",", ";") + "1.200;m;1;1;2;x", "trace:2: .* read in two ways"),
+        (BURST + '5,"two\nlines",1,1,2,x\n6,m,-1,1,2,x', "trace:4: Request tokens is '-1'"),
+        (JSONL.replace("3500", "1760000000"), "not all dates in one unit"),
+        (JSONL.replace("}", ', "block_size": 16}', 1), "state a block_size of 16"),
         (HEADER, "holds no requests"),
         ("a,b\n1,2\n", "trace:1: not a trace"),
         (gzip.compress(JSONL.encode())[:-12], "cut short"),
@@ -103,7 +123,99 @@ def test_a_bad_trace_is_refused_with_its_line(read, content, message):
         read(content)
 
 
-def test_the_size_limit_counts_unpacked_bytes(read, monkeypatch):
-    monkeypatch.setattr(traces, "MAX_FILE_BYTES", 2**20)
-    with pytest.raises(InputError, match="over 1 MiB"):
-        read(gzip.compress(b" " * 2**21))
+def timed(*times, **fields):
+    return "".join(
+        json.dumps({"timestamp": t, "input_length": 200, "output_length": 20, **fields}) + "\n" for t in times
+    )
+
+
+def arrivals(trace):
+    return [request.arrival_s for request in trace.requests]
+
+
+@pytest.mark.parametrize("per_second", [1, 10**3, 10**6, 10**9])
+def test_a_unix_time_shows_its_unit(read, per_second):
+    times = [(1760000000 + 2.5 * index) * per_second for index in range(3)]
+    assert arrivals(read(timed(*times))) == pytest.approx([0, 2.5, 5], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("times", "unit", "second_s"),
+    [([0, 2.5, 5], "s", 2.5), ([0.0, 30.0], "ms", 0.03), ([0, 2, 4], "s", 2), (range(0, 10**8, 10**7 // 4), "us", 2.5)],
+)
+def test_times_that_are_unlike_mooncakes_need_their_unit_stated(read, times, unit, second_s):
+    with pytest.raises(InputError, match=r"trace: .*set --time-unit"):
+        read(timed(*times))
+    assert arrivals(read(timed(*times), time_unit=unit))[1] == second_s
+
+
+def test_a_recorded_trace_is_in_milliseconds_whatever_the_machines_clock_said(read):
+    recorded = timed(*range(0, 10**8, 10**7), **{"class": "chat", "block_size": 16, "hash_ids": []})
+    assert arrivals(read(recorded))[1] == 10**4
+
+
+def sized(size, *lengths):
+    rows = (
+        {"timestamp": 0, "input_length": n, "output_length": 1, "hash_ids": [*range(-(-n // size))]} for n in lengths
+    )
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("size", [1, 16, 64, 100, 512, 1024])
+def test_the_lengths_show_the_size_of_a_block(read, size):
+    assert read(sized(size, 700, 9001, 30_017)).block_tokens == size
+
+
+def test_a_size_that_the_lengths_do_not_show_is_asked_for(read):
+    with pytest.raises(InputError, match="set --block-size"):
+        read(sized(16, 20))
+    assert read(sized(16, 20), block_size=16).block_tokens == 16
+    with pytest.raises(InputError, match="--block-size is 16, but rows state a block_size of 64"):
+        read(session({"t": 0, "in": 64, "out": 1, "hash_ids": [1]}), block_size=16)
+
+
+def with_subagent(start, *times):
+    turn = {"t": 0, "in": 1, "out": 1}
+    return session(turn, {"t": start, "requests": [turn | {"t": t} for t in times]})
+
+
+def test_a_subagents_times_count_from_either_start(read):
+    assert arrivals(read(with_subagent(100, 101, 150))) == [0, 101, 150]
+    assert arrivals(read(with_subagent(100, 1, 150))) == [0, 101, 250]
+    with pytest.raises(InputError, match="set --subagent-times"):
+        read(with_subagent(2, 5))
+    assert [arrivals(read(with_subagent(2, 5), subagent_times=each))[1] for each in ("session", "subagent")] == [5, 7]
+
+
+def test_dates_that_no_row_settles_need_their_order_stated(read):
+    text = HEADER + "01/02/2024 10:00:00,5,5\n01/03/2024 10:00:00,5,5\n"
+    with pytest.raises(InputError, match=r"trace:2: .*set --date-order"):
+        read(text)
+    assert [read(text, date_order=each).duration_s / 86400 for each in ("month-first", "day-first")] == [1, 29]
+
+
+def test_a_late_row_settles_the_dates_of_all_before_it(read):
+    text = HEADER + "01/02/2024 10:00:00,5,5\n" * 3000 + "13/02/2024 10:00:00,5,5\n"
+    assert arrivals(read(text)) == [0] * 3000 + [12 * 86400]
+
+
+@pytest.mark.parametrize("row", ["2023-11-17 00:00:02,1e9,5", "2023-11-17,5,5", "2023-11-17 00:00:02,,5"])
+def test_a_bad_row_far_into_a_file_is_refused_with_its_line(read, row):
+    with pytest.raises(InputError, match="trace:3002: "):
+        read(HEADER + "2023-11-17 00:00:02,5,5\n" * 3000 + row)
+
+
+def test_a_file_past_the_limit_is_refused_unread_and_a_packed_one_as_it_unpacks(read, tmp_path, monkeypatch):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.truncate(17 * 2**30)
+    with pytest.raises(InputError, match="over 16 GiB"):
+        read_trace(tmp_path / "sparse")
+    monkeypatch.setattr("setpoint.traffic.text.MAX_FILE_BYTES", 2**20)
+    with pytest.raises(InputError, match="GiB; use a part"):
+        read(gzip.compress(b" " * 2**22))
+
+
+def test_a_record_that_never_ends_is_refused_at_its_limit(read, monkeypatch):
+    monkeypatch.setattr("setpoint.traffic.json_records.MAX_RECORD_BYTES", 2**20)
+    with pytest.raises(InputError, match="trace:3: one request or session is over 1 MiB"):
+        read(JSONL + '{"note": "' + "x" * 2**23)

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.working_set import hit_curve
 from setpoint.traffic.prompts import generated
+from setpoint.traffic.reuse import hit_curve
 from setpoint.traffic.traces import read_trace
 
-MOONCAKE = Path(__file__).parents[3] / "shared/data/traces/mooncake-conversation.jsonl"
+MOONCAKE = Path(__file__).parents[4] / "shared/data/traces/mooncake-conversation.jsonl"
 
 
 def simulate_lru(prompts, capacity):

@@ -1,0 +1,17 @@
+"""What a user can say about a trace, where the file itself leaves a doubt."""
+
+from typing import Literal, NamedTuple
+
+TimeUnit = Literal["s", "ms", "us", "ns"]
+DateOrder = Literal["month-first", "day-first"]
+SubagentTimes = Literal["session", "subagent"]
+
+
+class Hints(NamedTuple):
+    time_unit: TimeUnit | None = None
+    block_size: int | None = None
+    date_order: DateOrder | None = None
+    subagent_times: SubagentTimes | None = None  # from whose start they count
+
+
+NO_HINTS = Hints()
