@@ -1,19 +1,22 @@
-"""Finds a model's files, and reads from them what needs no tensors: the tokenizer and the chat format."""
+"""Finds a model's files, and reads from them what needs no tensors: the tokenizer and how to prompt and sample."""
 
 import json
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import msgspec
+from msgspec import Meta
 from tokenizers import Tokenizer
 
 WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
+_TEMPLATE_FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
 _BESIDE_CONFIG = (
     "generation_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
-    "chat_template.jinja",
+    *_TEMPLATE_FILES.values(),
     WEIGHTS_INDEX,
 )
 
@@ -26,16 +29,30 @@ class ChatFormat(NamedTuple):
     template: str | None  # Jinja; a base model has none
     special_tokens: dict[str, str]  # the template's variables, such as bos_token
     end_ids: frozenset[int]
+    tool_template: str | None = None  # for conversations with tools, if the model has one of its own for them
+
+
+class SamplingDefaults(msgspec.Struct, frozen=True):
+    """For what a request leaves out. The names are those of generation_config.json."""
+
+    temperature: Annotated[float, Meta(ge=0, le=100)] = 1.0
+    top_p: Annotated[float, Meta(ge=0, le=1)] = 1.0
+    top_k: Annotated[int, Meta(ge=-1, lt=2**31)] = 0
+    min_p: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    presence_penalty: Annotated[float, Meta(ge=-100, le=100)] = 0.0
+    frequency_penalty: Annotated[float, Meta(ge=-100, le=100)] = 0.0
+    repetition_penalty: Annotated[float, Meta(ge=0.01, le=100)] = 1.0
+    max_new_tokens: Annotated[int, Meta(ge=1)] | None = None
 
 
 def fetch(model: str) -> Path:
     """The folder or GGUF file of a hub name or a path. A complete local copy needs no network."""
     path = Path(model).expanduser()
-    if path.is_file() and path.suffix == ".gguf":
+    if path.is_file() and (path.suffix == ".gguf" or _begins_as_gguf(path)):
         return path
     if not path.is_dir():
         if path.exists() or model.startswith(("/", ".", "~")) or path.suffix == ".gguf":
-            raise ModelError(f"model {model!r} is neither a folder nor a .gguf file")
+            raise ModelError(f"model {model!r} is neither a folder nor a GGUF file")
         path = _from_hub(model)
     if missing := _missing(path):
         raise ModelError(f"model {model!r} lacks {', '.join(missing)}")
@@ -80,11 +97,10 @@ def read_chat_format(path: Path) -> ChatFormat:
 
         return gguf.read_chat_format(path)
     settings = _optional_json(path / "special_tokens_map.json") | _optional_json(path / "tokenizer_config.json")
-    template = settings.get("chat_template")
-    if (path / "chat_template.jinja").exists():
-        template = (path / "chat_template.jinja").read_text(encoding="utf-8")
-    elif isinstance(template, list):
-        template = next((named["template"] for named in template if named["name"] == "default"), None)
+    stated = settings.get("chat_template")
+    templates = {each["name"]: each["template"] for each in stated} if isinstance(stated, list) else {"default": stated}
+    own_files = {name: path / file for name, file in _TEMPLATE_FILES.items() if (path / file).exists()}
+    templates = {name: file.read_text(encoding="utf-8") for name, file in own_files.items()} or templates
     special = {
         name: token["content"] if isinstance(token, dict) else token
         for name, token in settings.items()
@@ -96,7 +112,32 @@ def read_chat_format(path: Path) -> ChatFormat:
         ends.update(stated if isinstance(stated, list) else [stated])
     if "eos_token" in special:
         ends.add(load_tokenizer(path).token_to_id(special["eos_token"]))
-    return ChatFormat(template, special, frozenset(end for end in ends if end is not None))
+    end_ids = frozenset(end for end in ends if end is not None)
+    return ChatFormat(templates.get("default"), special, end_ids, templates.get("tool_use"))
+
+
+def read_sampling_defaults(path: Path) -> SamplingDefaults:
+    if path.is_file():
+        from engine.model.gguf import config as gguf
+
+        stated = gguf.read_generation_config(path)
+    else:
+        path /= "generation_config.json"
+        stated = _optional_json(path)
+    try:
+        given = {name: value for name, value in stated.items() if value is not None}
+        return msgspec.convert(given, SamplingDefaults, strict=False)
+    except msgspec.ValidationError as error:
+        raise ModelError(f"a sampling default in {path} is not valid: {error}") from error
+
+
+def _begins_as_gguf(path: Path) -> bool:
+    """Ollama names its files by their digest."""
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"GGUF"
+    except OSError as error:
+        raise ModelError(f"can't read {path}: {error.strerror}") from error
 
 
 def _optional_json(path: Path) -> dict[str, Any]:

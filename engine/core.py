@@ -20,8 +20,8 @@ from engine.model.span import Span
 from engine.overlap import Flight, may_fly, stand_ins
 from engine.reports import WorkerReport
 from engine.sampling import sampler
+from engine.sampling.grammar import Grammar
 from engine.sampling.sampler import Drawn, Picked
-from engine.sampling.schema import Grammar
 from engine.scheduler.scheduler import Refused, Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
@@ -80,7 +80,7 @@ class Engine:
         return outputs
 
     def add(self, request: Submit, grammar: Grammar | None = None) -> None:
-        """Raises Refused. A request with a JSON schema comes with that schema compiled."""
+        """Raises Refused. A request with a grammar comes with that grammar compiled."""
         sampling, vocab = request.sampling, self.model.architecture.vocab
         sampler.check(sampling)
         if self._flight and request.id in self._flight.owed:
@@ -90,14 +90,16 @@ class Engine:
             raise Refused(f"the prompt and max_tokens come to {needed} tokens; the most is {self.context_tokens}")
         if request.prompt and not 0 <= min(request.prompt) <= max(request.prompt) < vocab:
             raise Refused(f"the prompt has a token outside the vocabulary of {vocab}")
+        if not all(0 <= token < vocab for token in sampling.stop_tokens) and sampling.min_tokens:
+            raise Refused(f"a stop token is outside the vocabulary of {vocab}")
         if request.cached_only and request.send_to:
             self.prefilled.append(Prefilled(request, self.tiers.share(request), self.knobs.cache_key, 0))
             return
         if grammar:
             # Nothing can follow a finished document, even for a client that ignores end tokens.
             sampling = replace(sampling, stop_tokens=sampling.stop_tokens + grammar.end_tokens)
-        elif sampling.json_schema is not None and not request.send_to:
-            raise Refused("a request with a JSON schema needs that schema compiled")
+        elif sampling.grammar is not None and not request.send_to:
+            raise Refused("a request with a grammar needs that grammar compiled")
         self.scheduler.cache.clock.now = time.perf_counter()
         self.tiers.queued(self.scheduler.add(replace(request, sampling=sampling)))
         if grammar:
@@ -204,7 +206,7 @@ class Engine:
         if picked.error or sequence.finish:
             self._drop(sequence.id)
         if picked.error:
-            return Output(sequence.id, finish="error", error=picked.error)
+            return Output(sequence.id, finish="refused" if picked.refused else "error", error=picked.error)
         if sequence.finish == "prefilled" or sequence.prefill_only:
             return self._export(sequence, span)
         if not (count := sequence.produced - produced):

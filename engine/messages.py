@@ -9,16 +9,18 @@ class Sampling(Struct, frozen=True):
     """How one sequence picks its tokens. Stop strings are the gateway's business: it aborts when it sees one."""
 
     max_tokens: int = 16
+    min_tokens: int = 0  # before so many, no stop token is picked
     temperature: float = 0.0
     top_p: float = 1.0
     top_k: int = 0
+    min_p: float = 0.0
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
     repetition_penalty: float = 1.0
     seed: int | None = None
     stop_tokens: tuple[int, ...] = ()  # the model's end tokens too, unless the client ignores them
     logprobs: int | None = None  # how many alternatives to report beside the chosen token
-    json_schema: str | None = None
+    grammar: str | None = None  # in any form that llguidance reads
 
 
 class Submit(Struct, tag=True):

@@ -39,7 +39,7 @@ class Meter:
                 name = sequence.request.traffic_class
                 if name in self._busy_s or len(self._busy_s) < MOST_CLASSES:
                     self._busy_s[name] += seconds * len(span.tokens) / tokens
-                if sequence.finish in ("stop", "length") and sequence.request.sampling.json_schema is None:
+                if sequence.finish in ("stop", "length") and sequence.request.sampling.grammar is None:
                     self._finished = sequence
                 if span.cached == sequence.cached_tokens:  # its first span
                     self._prompts.update(prompt_tokens=len(sequence.request.prompt), cached_tokens=span.cached)

@@ -46,6 +46,14 @@ def http_url(written: str) -> str:
     return written
 
 
+def _origin(written: str) -> str:
+    """As a browser sends it: in lower case, with no slash and no default port."""
+    origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", written.lower().removesuffix("/"))
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?", origin, re.A):
+        raise InputError(f"{quoted(written)} is not an origin; write it like https://chat.example.com, with no path")
+    return origin
+
+
 def _variable(written: str) -> str:
     # The value is not quoted: a common slip is to paste the secret itself.
     if not re.fullmatch(r"[A-Za-z_]\w*", written, re.A) or written.startswith(("spk_", "spt_")):
@@ -215,6 +223,7 @@ class Cluster(Spec):
     routing: Annotated[Routing, one_of(Routing, "routing")] = "prefix"
     peer_fetch: bool = True
     record_trace: Path | None = None
+    cors_origins: tuple[Annotated[str, AfterValidator(_origin)], ...] = Field(default=(), max_length=64)
 
     @property
     def embedded(self) -> list[WorkerSpec]:

@@ -143,6 +143,7 @@ def cluster_schema() -> Schema:
         routing=_choice("How a request's worker is chosen.", get_args(Routing)),
         peerFetch=_flag("A worker may pull a cached prefix from another."),
         recordTrace=_text("A file to which the gateway appends its traffic, without the text."),
+        corsOrigins={"type": "array", "items": _text("Of web pages that may call the inference port, or *.")},
     )
     return _document("Cluster", _completed(Cluster, spec), named=False)
 

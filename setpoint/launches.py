@@ -86,6 +86,7 @@ class Launches:
         workers += [f"--external={self._address(each)}" for each in self._cluster.external]
         child = self.child(GATEWAY, "engine.gateway", [*_options(options), *workers])
         child.env = {"SETPOINT_PLANNER_KEY": planner_key} | self._external_keys()
+        child.argv = [*child.argv, *(f"--cors-origin={origin}" for origin in self._cluster.cors_origins)]
         if trace := self._cluster.record_trace:
             child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
             child.env = {**child.env, "SETPOINT_TRACE_KEY": kept_secret(self._state / "trace-key")}

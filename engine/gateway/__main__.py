@@ -50,6 +50,7 @@ def main() -> None:
     gateway = Gateway(options.model_name or options.model, orders, workers, planner_key, Keys(options.keys))
     gateway.pool.addresses = [(each, os.environ.get(each.api_key_env or "", "").strip()) for each in options.external]
     gateway.recorder = _recorder(options.record_trace) if options.record_trace else None
+    gateway.cors_origins = options.cors_origin
     heap.trim()
     gc.freeze()  # or every full collection walks all the modules, while every stream waits
     try:
@@ -71,7 +72,7 @@ async def _run(gateway: Gateway, listener: socket.socket, control: Path, tls: ss
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="engine.gateway", description=__doc__)
-    parser.add_argument("--model", required=True, help="a hub name, a folder or a .gguf file")
+    parser.add_argument("--model", required=True, help="a hub name, a folder or a GGUF file")
     parser.add_argument("--model-name", help="what clients see; the default is --model")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
@@ -82,6 +83,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--worker", type=Path, nargs="*", action="extend", default=[], help="workers' request sockets")
     address = msgspec.json.Decoder(Address).decode
     parser.add_argument("--external", type=address, action="append", default=[], metavar="JSON", help="a worker by URL")
+    parser.add_argument("--cors-origin", action="append", default=[], help="of web pages that may call it")
     parser.add_argument("--record-trace", type=Path, metavar="FILE", help="append the traffic, without its text")
     parser.add_argument("--last-report", type=Path, metavar="FILE", help="where it leaves its counts as it stops")
     return parser.parse_args()

@@ -1,4 +1,4 @@
-"""The bodies of the two completion routes. Unknown fields are ignored, and null means the default."""
+"""The bodies of the two completion routes. `fields.py` says what becomes of the fields that are not here."""
 
 import re
 from typing import Annotated, Any, Literal, TypeVar
@@ -6,11 +6,14 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from engine.gateway import limits
-from engine.gateway.errors import invalid
+from engine.gateway import fields, limits
+from engine.gateway.errors import invalid, unsupported
 
 _Count = Annotated[int, Meta(ge=1, lt=2**31)]
 _Penalty = Annotated[float, Meta(ge=-2, le=2)]
+_Repetition = Annotated[float, Meta(ge=0.01, le=10)]
+_Fraction = Annotated[float, Meta(ge=0, le=1)]
+_Choices = Annotated[list[str], Meta(min_length=1)]
 _Alternatives = Annotated[int, Meta(ge=0, le=limits.TOP_LOGPROBS)]
 _Stop = Annotated[str, Meta(max_length=limits.STOP_CHARS)]
 _ToolName = Annotated[str, Meta(pattern=r"^[a-zA-Z0-9_.-]{1,128}\Z")]
@@ -27,6 +30,17 @@ class NamedSchema(Struct):
 class ResponseFormat(Struct):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: NamedSchema | None = None
+    schema: dict[str, Any] | None = None  # llama.cpp's place for it
+
+
+class StructuredOutputs(Struct):
+    json: str | dict[str, Any] | None = None
+    json_object: bool | None = None
+    regex: str | None = None
+    choice: _Choices | None = None
+    grammar: str | None = None
+    structural_tag: str | None = None
+    whitespace_pattern: str | None = None
 
 
 class Body(Struct, kw_only=True):
@@ -34,26 +48,43 @@ class Body(Struct, kw_only=True):
 
     max_tokens: _Count | None = None
     max_completion_tokens: _Count | None = None
+    n_predict: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
+    min_tokens: Annotated[int, Meta(ge=0, lt=2**31)] | None = None
     temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
-    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    top_p: _Fraction | None = None
+    min_p: _Fraction | None = None
     top_k: Annotated[int, Meta(ge=-1, lt=2**31)] | None = None
     presence_penalty: _Penalty | None = None
     frequency_penalty: _Penalty | None = None
-    repetition_penalty: Annotated[float, Meta(ge=0.01, le=10)] | None = None
+    repetition_penalty: _Repetition | None = None
+    repeat_penalty: _Repetition | None = None
     seed: int | None = None
     stop: _Stop | Annotated[list[_Stop], Meta(max_length=limits.STOP_STRINGS)] | None = None
+    stop_token_ids: Annotated[list[int], Meta(max_length=limits.STOP_TOKENS)] | None = None
+    include_stop_str_in_output: bool | None = None
+    no_stop_trim: bool | None = None
     ignore_eos: bool | None = None
+    skip_special_tokens: bool | None = None
+    add_special_tokens: bool | None = None
+    echo: bool | None = None
     n: Annotated[int, Meta(ge=1, le=limits.CHOICES)] | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     response_format: ResponseFormat | None = None
+    structured_outputs: StructuredOutputs | None = None
+    guided_json: str | dict[str, Any] | None = None
+    json_schema: str | dict[str, Any] | None = None
+    guided_regex: str | None = None
+    regex: str | None = None
+    guided_choice: _Choices | None = None
+    guided_grammar: str | None = None
+    grammar: str | None = None
+    ebnf: str | None = None
     cache_salt: Annotated[str, Meta(max_length=limits.SALT_CHARS)] | None = None
-    logit_bias: dict[str, float] | None = None
 
     def __post_init__(self) -> None:
-        # Ignoring a field that we know would change the answer would mislead.
-        if self.logit_bias:
-            raise invalid("logit_bias is not supported; leave it out", "logit_bias")
+        if self.n_predict == 0:
+            raise invalid("n_predict must be at least 1, or -1 for the rest of the context", "n_predict")
 
     @property
     def stops(self) -> tuple[str, ...]:
@@ -67,15 +98,11 @@ class Body(Struct, kw_only=True):
 class CompletionBody(Body, kw_only=True):
     prompt: str | list[int | str | list[int]]
     logprobs: _Alternatives | None = None
-    echo: bool | None = None
-    suffix: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.suffix:
-            raise invalid("suffix is not supported; leave it out", "suffix")
         if self.echo and self.logprobs is not None:
-            raise invalid("log probabilities of the prompt are not supported; leave out echo or logprobs", "echo")
+            raise unsupported("echo", "the prompt has no log probabilities, so leave out echo or logprobs")
 
     @property
     def alternatives(self) -> int | None:
@@ -98,17 +125,21 @@ class ToolCall(Struct):
 
 
 class Message(Struct):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[Part] | None = None
     name: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
+    function_call: CalledFunction | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
 
 
 class Function(Struct, omit_defaults=True):
     name: _ToolName
     description: str | None = None
     parameters: dict[str, Any] | None = None
+    strict: bool | None = None
 
 
 class Tool(Struct):
@@ -116,30 +147,67 @@ class Tool(Struct):
     function: Function
 
 
+class FunctionName(Struct):
+    name: _ToolName
+
+
+class NamedChoice(Struct, tag_field="type", tag="function"):
+    function: FunctionName
+
+
+class AllowedTools(Struct):
+    mode: Literal["auto", "required"]
+    tools: list[NamedChoice]
+
+
+class AllowedToolsChoice(Struct, tag_field="type", tag="allowed_tools"):
+    allowed_tools: AllowedTools
+
+
 class ChatBody(Body, kw_only=True):
     messages: Annotated[list[Message], Meta(min_length=1, max_length=limits.MESSAGES)]
     logprobs: bool | None = None
     top_logprobs: _Alternatives | None = None
     tools: Annotated[list[Tool], Meta(max_length=limits.TOOLS)] | None = None
-    tool_choice: Literal["none", "auto", "required"] | Tool | None = None
+    tool_choice: Literal["none", "auto", "required"] | NamedChoice | AllowedToolsChoice | None = None
     parallel_tool_calls: bool | None = None
-    chat_template_kwargs: dict[str, bool | int | str] | None = None
+    functions: Annotated[list[Function], Meta(max_length=limits.TOOLS)] | None = None
+    function_call: Literal["none", "auto"] | FunctionName | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    include_reasoning: bool | None = None
+    separate_reasoning: bool | None = None
+    reasoning_format: Literal["none", "auto", "deepseek"] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.top_logprobs and not self.logprobs:
             raise invalid("top_logprobs needs logprobs to be true", "top_logprobs")
+        if self.echo:
+            raise unsupported("echo", "a chat's answer does not repeat its last message")
+        if self.add_special_tokens:
+            raise unsupported("add_special_tokens", "the chat template adds them")
+        if self.continue_final_message and self.add_generation_prompt:
+            raise invalid("continue_final_message excludes add_generation_prompt", "continue_final_message")
 
     @property
     def alternatives(self) -> int | None:
         return (self.top_logprobs or 0) if self.logprobs else None
 
 
-UNSUPPORTED = ("logit_bias", "suffix", "echo")  # by embedded workers; an external one may take them
 B = TypeVar("B")
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _SQUARE = bytes.maketrans(b"{}", b"[]")
+
+
+def read_request(data: bytes, kind: type[ChatBody | CompletionBody]) -> ChatBody | CompletionBody:
+    """Raises an ApiError unless an embedded worker can do all that the body's fields ask for."""
+    body = read_body(data, kind)
+    fields.refuse(read_body(data, fields.Refusable))
+    return body
 
 
 def read_body(data: bytes, kind: type[B], name: str = "the body") -> B:
@@ -151,7 +219,9 @@ def read_body(data: bytes, kind: type[B], name: str = "the body") -> B:
         body = msgspec.json.decode(data, type=kind)
     except msgspec.ValidationError as error:
         field = re.search(r"`\$\.(\w+)|required field `(\w+)`$", str(error))
-        raise invalid(str(error), field[1] or field[2] if field else None) from None
+        unknown_word = str(error).startswith(("Invalid enum value", "Invalid value"))  # a peer may know it
+        param, code = field[1] or field[2] if field else None, "unsupported_value" if unknown_word else None
+        raise invalid(str(error), param, code) from None
     except msgspec.DecodeError as error:
         raise invalid(f"{name} is not valid JSON: {_why_malformed(data, str(error))}") from None
     except UnicodeDecodeError:

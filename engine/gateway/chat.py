@@ -1,17 +1,22 @@
 """Turns a conversation into the text that the model was trained on."""
 
+import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import jinja2
+import jinja2.ext
 import jinja2.meta
+import jinja2.parser
 import msgspec
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from engine.gateway.bodies import ChatBody, Message, ToolCall, read_body
-from engine.gateway.errors import ApiError, invalid
+from engine.gateway.bodies import CalledFunction, ChatBody, Function, Message, read_body
+from engine.gateway.errors import ApiError, invalid, unsupported
+from engine.gateway.thinking import THINK_CLOSE, THINK_OPEN
 from engine.gateway.toolcalls import CLOSE, OPEN
 
 Turn = dict[str, Any]
@@ -20,6 +25,23 @@ _TOOLS_NOTE = (
     "You can call these functions:\n{tools}\n\n"
     f'To call one, answer with {OPEN}{{{{"name": "its name", "arguments": {{{{its arguments}}}}}}}}{CLOSE}'
 )
+_END_OF_MESSAGE = "\ufdd1\ufdee"  # two Unicode noncharacters
+_SHORT_ID_CHARS = 9
+
+
+class Prompt(NamedTuple):
+    text: str
+    in_thought: bool  # it ends inside the model's thinking
+
+
+class _GenerationTag(jinja2.ext.Extension):
+    """transformers' {% generation %} marks text for training, and renders as its body."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: jinja2.parser.Parser) -> jinja2.nodes.Node:
+        line = next(parser.stream).lineno
+        return jinja2.nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
 
 
 class ChatTemplate:
@@ -27,25 +49,63 @@ class ChatTemplate:
 
     def __init__(self, source: str, special_tokens: Mapping[str, str], defuse: Callable[[str], str]) -> None:
         environment = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
         )
         environment.filters["tojson"] = _to_json
         environment.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
+        self.thinks = THINK_OPEN in source or THINK_CLOSE in source
         self._template = environment.from_string(source)
-        self._knows_tools = "tools" in jinja2.meta.find_undeclared_variables(environment.parse(source))
+        self._variables = jinja2.meta.find_undeclared_variables(environment.parse(source))
         self._special_tokens = dict(special_tokens)
         self._defuse = defuse
 
-    def render(self, body: ChatBody) -> str:
-        turns = [_turn(message) for message in body.messages]
-        tools = msgspec.to_builtins(body.tools) if body.tools and body.tool_choice != "none" else None
-        if not self._knows_tools:
+    def render(self, body: ChatBody, functions: Sequence[Function]) -> Prompt:
+        turns = _turns(body.messages)
+        tools = [{"type": "function", "function": msgspec.to_builtins(each)} for each in functions] or None
+        if "tools" not in self._variables:
             turns, tools = _spelled_out(turns, tools), None
-        # A message that spells a special token must not be able to end its turn and speak as another role.
-        given = self._defused({**(body.chat_template_kwargs or {}), "messages": turns, "tools": tools})
+        variables = {"documents": None, **self._effort(body), **(body.chat_template_kwargs or {}), "tools": tools}
+        if body.continue_final_message:
+            return self._continued(turns, variables)
+        adds_header = body.add_generation_prompt is not False
+        text = self._render(turns, variables | {"add_generation_prompt": adds_header})
+        return Prompt(text, adds_header and text.rstrip().endswith(THINK_OPEN))
+
+    def _effort(self, body: ChatBody) -> dict[str, object]:
+        if (effort := body.reasoning_effort) is None or (effort == "none" and not self.thinks):
+            return {}
+        variables: dict[str, object] = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+        if not variables.keys() & self._variables:
+            raise unsupported("reasoning_effort", "this model's chat template has no setting for its thinking")
+        return variables
+
+    def _continued(self, turns: list[Turn], variables: dict[str, Any]) -> Prompt:
+        """The text up to the end of the last message. A template that trims messages trims this one too."""
+        said = turns[-1]["content"]
+        marked = [*turns[:-1], turns[-1] | {"content": f"{said}{_END_OF_MESSAGE} "}]
+        text, found, rest = self._render(marked, variables | {"add_generation_prompt": False}).rpartition(
+            _END_OF_MESSAGE
+        )
+        if not found:
+            raise invalid("the model's chat template leaves out the last message", "continue_final_message")
+        in_thought = said.lstrip().startswith(THINK_OPEN) and THINK_CLOSE not in said
+        return Prompt(text if rest.startswith(" ") else text.rstrip(), in_thought)
+
+    def _render(self, turns: list[Turn], variables: dict[str, Any]) -> str:
+        """Mistral's templates refuse a call's id unless it has nine letters or digits."""
         try:
-            return self._template.render({**given, **self._special_tokens, "add_generation_prompt": True})
-        except (jinja2.TemplateError, TypeError, ValueError, LookupError) as error:
+            return self._render_as_given(turns, variables)
+        except ApiError:
+            if not any("tool_calls" in turn or "tool_call_id" in turn for turn in turns):
+                raise
+        return self._render_as_given([_with_short_ids(turn) for turn in turns], variables)
+
+    def _render_as_given(self, turns: list[Turn], variables: dict[str, Any]) -> str:
+        # A message that spells a special token must not be able to end its turn and speak as another role.
+        given = self._defused(variables | {"messages": turns})
+        try:
+            return self._template.render(given | self._special_tokens)
+        except (jinja2.TemplateError, TypeError, ValueError, LookupError, AttributeError, ArithmeticError) as error:
             raise invalid(f"the model's chat template refuses these messages: {error}", "messages") from None
 
     def _defused(self, value: Any) -> Any:
@@ -56,6 +116,20 @@ class ChatTemplate:
         return [self._defused(item) for item in value] if isinstance(value, list) else value
 
 
+def _turns(messages: list[Message]) -> list[Turn]:
+    """The older `function_call` and role `function` become a tool call and its result, with an id that links them."""
+    turns, function_id = [], "function0"
+    for number, message in enumerate(messages):
+        turn = _turn(message)
+        if message.function_call:
+            function_id = f"function{number}"
+            turn["tool_calls"] = [_call(function_id, message.function_call)]
+        if message.role == "function":
+            turn |= {"role": "tool", "tool_call_id": function_id}
+        turns.append(turn)
+    return turns
+
+
 def _turn(message: Message) -> Turn:
     turn: Turn = {"role": "system" if message.role == "developer" else message.role, "content": _content(message)}
     if message.name:
@@ -63,12 +137,14 @@ def _turn(message: Message) -> Turn:
     if message.tool_call_id:
         turn["tool_call_id"] = message.tool_call_id
     if message.tool_calls:
-        turn["tool_calls"] = [_call(call) for call in message.tool_calls]
+        turn["tool_calls"] = [_call(call.id, call.function) for call in message.tool_calls]
+    if thought := message.reasoning_content or message.reasoning:
+        turn |= dict.fromkeys(("reasoning_content", "reasoning", "thinking"), thought)  # templates differ
     return turn
 
 
 def _content(message: Message) -> str:
-    if message.content is None and message.role != "assistant":
+    if message.content is None and message.role not in ("assistant", "function"):
         raise invalid(f"a {message.role} message needs content", "messages")
     if not isinstance(message.content, list):
         return message.content or ""
@@ -78,15 +154,22 @@ def _content(message: Message) -> str:
     return "\n".join(part.text or "" for part in message.content)
 
 
-def _call(call: ToolCall) -> dict[str, Any]:
-    """Templates expect the arguments as an object, while the API carries them as JSON text."""
-    arguments = call.function.arguments
+def _call(call_id: str | None, function: CalledFunction) -> dict[str, Any]:
+    """Templates expect the arguments as an object. Those that are none, as when a call was cut short, stay text."""
+    arguments = function.arguments
     if isinstance(arguments, str):
-        try:
-            arguments = read_body((arguments or "{}").encode(), dict[str, Any], "their text")
-        except ApiError as error:
-            raise invalid(f"the arguments of a tool call must be a JSON object ({error})", "messages") from None
-    return {"id": call.id, "type": "function", "function": {"name": call.function.name, "arguments": arguments}}
+        with suppress(ApiError):
+            arguments = read_body((arguments or "{}").encode(), dict[str, Any])
+    return {"id": call_id, "type": "function", "function": {"name": function.name, "arguments": arguments}}
+
+
+def _with_short_ids(turn: Turn) -> Turn:
+    def short(call_id: str | None) -> str:
+        return hashlib.sha256((call_id or "").encode()).hexdigest()[:_SHORT_ID_CHARS]
+
+    if "tool_calls" in turn:
+        return turn | {"tool_calls": [call | {"id": short(call["id"])} for call in turn["tool_calls"]]}
+    return turn | {"tool_call_id": short(turn.get("tool_call_id"))} if turn["role"] == "tool" else turn
 
 
 def _spelled_out(turns: list[Turn], tools: list[dict[str, Any]] | None) -> list[Turn]:

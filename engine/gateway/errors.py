@@ -32,6 +32,11 @@ class ApiError(Exception):
         self.param = param
         self.retry_after_s = retry_after_s
 
+    @property
+    def is_unsupported(self) -> bool:
+        """An embedded worker can't serve the request, but an external one may."""
+        return self.code in ("unsupported_parameter", "unsupported_value")
+
     def body(self) -> dict[str, object]:
         kind = _TYPES.get(self.fate, "server_error")
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
@@ -40,6 +45,11 @@ class ApiError(Exception):
 def invalid(message: str, param: str | None = None, code: str | None = None) -> ApiError:
     """The request's own fault."""
     return ApiError(400, "invalid", message, param=param, code=code)
+
+
+def unsupported(param: str, advice: str) -> ApiError:
+    """A field that an embedded worker would have to ignore, although it changes the answer."""
+    return invalid(f"{param} is not supported; {advice}", param, "unsupported_parameter")
 
 
 def limited(message: str, retry_after_s: float) -> ApiError:

@@ -18,7 +18,7 @@ from engine.gateway.ledger import Meter
 from engine.gateway.orders import Order
 from engine.gateway.rates import Pacer
 from engine.gateway.routing import Router
-from engine.gateway.text import TextStream
+from engine.gateway.text import Delta, TextStream
 from engine.gateway.vocabulary import Vocabulary
 from engine.messages import Logprob, Output, Submit
 
@@ -30,7 +30,7 @@ class Piece(NamedTuple):
 
     choice: int
     token: int | None  # None when a choice ends without one
-    text: str
+    delta: Delta
     logprob: Logprob | None
     finish: str | None
 
@@ -114,11 +114,13 @@ class _Choice:
         self._generation = generation
         self._index = index
         self._prompt_tokens = len(submit.prompt)
-        self._text = TextStream(generation.order.stops)
-        self._drops_space = generation.order.starts_text and generation.vocabulary.pads_first_word
+        order = generation.order
+        self._text = TextStream(order.new_reader(), order.stops, order.keeps_stop)
+        self._tokens = 0
+        self._drops_space = order.starts_text and generation.vocabulary.pads_first_word
         self._submit, self._router = submit, router
         self._moves_left = MOST_MOVES
-        self._counts_prompt = index % generation.order.n == 0  # once, however many choices it has
+        self._counts_prompt = index % order.n == 0  # once, however many choices it has
         self.job = Job(submit, router.route(submit), self)
 
     def on_cached(self, tokens: int) -> None:
@@ -159,12 +161,12 @@ class _Choice:
         self._generation.choice_closed()
 
     def _piece(self, token: int | None, logprob: Logprob | None, finish: str | None) -> Piece:
-        vocabulary = self._generation.vocabulary
-        if token is None or token in self._generation.order.sampling.stop_tokens:
-            data, logprob = b"", None
-        else:
-            data = b"" if token in vocabulary.special else vocabulary.bytes_of(token)
+        order = self._generation.order
+        ends = token in order.sampling.stop_tokens
+        silent = token in order.hidden or (ends and not order.keeps_stop)
+        data = b"" if token is None or silent else self._generation.vocabulary.bytes_of(token)
         if self._drops_space:
             data, self._drops_space = data.removeprefix(b" "), False
-        text = self._text.feed(data, last=finish is not None)
-        return Piece(self._index, token, text, logprob, "stop" if self._text.stopped else finish)
+        self._tokens += 1
+        delta = self._text.feed(data, last=finish is not None, may_stop=self._tokens > order.sampling.min_tokens)
+        return Piece(self._index, token, delta, None if ends else logprob, "stop" if self._text.stopped else finish)

@@ -6,10 +6,12 @@ JSON_DEPTH = 64
 JSON_CONTAINERS = 100_000  # arrays and objects
 MESSAGES = 4096
 TOOLS = 128
-SCHEMA_BYTES = 64 * 2**10
+SCHEMA_BYTES = 64 * 2**10  # of one schema, regular expression or grammar
+GRAMMAR_BYTES = 2**20  # of all that one request has enforced
 CHOICES = 128  # prompts times n
 STOP_STRINGS = 16
 STOP_CHARS = 256
+STOP_TOKENS = 256
 TOP_LOGPROBS = 20
 SALT_CHARS = 256
 

@@ -1,20 +1,37 @@
 """From a request's body to what the workers are asked for, in token ids."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jinja2
+from msgspec.structs import asdict
 
-from engine.checkpoint import ChatFormat, ModelError, load_tokenizer, read_chat_format
+from engine.checkpoint import (
+    ChatFormat,
+    ModelError,
+    SamplingDefaults,
+    load_tokenizer,
+    read_chat_format,
+    read_sampling_defaults,
+)
 from engine.gateway import limits
+from engine.gateway.answers import AnswerForm
 from engine.gateway.bodies import Body, ChatBody, CompletionBody
 from engine.gateway.chat import ChatTemplate
 from engine.gateway.errors import ApiError, invalid
-from engine.gateway.schemas import output_schema
+from engine.gateway.formats import content_format
+from engine.gateway.grammars import Thought
+from engine.gateway.text import Reader
+from engine.gateway.thinking import THINK_CLOSE, THINK_OPEN, Shown
+from engine.gateway.toolcalls import CLOSE, OPEN
+from engine.gateway.tools import toolset
 from engine.gateway.vocabulary import Vocabulary
 from engine.messages import Sampling
 
 _COMPLETION_TOKENS = 16  # OpenAI's default; a chat may run to the end of the context
+_NO_SEED = -1
 
 
 class Order(NamedTuple):
@@ -24,63 +41,110 @@ class Order(NamedTuple):
     n: int
     sampling: Sampling
     stops: tuple[str, ...]
+    keeps_stop: bool
+    hidden: frozenset[int]  # tokens that add no text
+    new_reader: Callable[[], Reader]
     tenant: str
     stream: bool
     starts_text: bool  # the answer is a text of its own, and does not continue the prompt's
     echoes: list[str]  # for each prompt, if it is to be repeated
 
 
+def needs_compiling(body: ChatBody | CompletionBody) -> bool:
+    """Whether `make` may have a grammar to check, which can take long however short the request is."""
+    return bool(content_format(body) or (isinstance(body, ChatBody) and (body.tools or body.functions)))
+
+
 class Orders:
     """Makes orders for one model. It holds no state of a request, so any thread may use it."""
 
-    def __init__(self, vocabulary: Vocabulary, chat: ChatFormat) -> None:
+    def __init__(self, vocabulary: Vocabulary, chat: ChatFormat, defaults: SamplingDefaults) -> None:
         self.vocabulary = vocabulary
+        self._defaults = defaults
         self._end_tokens = tuple(sorted(chat.end_ids))
-        self._template = ChatTemplate(chat.template, chat.special_tokens, vocabulary.defuse) if chat.template else None
+        self._template, self._tool_template = (
+            ChatTemplate(source, chat.special_tokens, vocabulary.defuse) if source else None
+            for source in (chat.template, chat.tool_template)
+        )
+        markers = {vocabulary.added_token(marker) for marker in (THINK_OPEN, THINK_CLOSE, OPEN, CLOSE)}
+        self._hidden_in_chat = frozenset(token for token in vocabulary.special if token not in markers)
 
     @classmethod
     def load(cls, path: Path) -> "Orders":
         try:
-            return cls(Vocabulary(load_tokenizer(path)), read_chat_format(path))
+            return cls(Vocabulary(load_tokenizer(path)), read_chat_format(path), read_sampling_defaults(path))
         except jinja2.TemplateError as error:
             raise ModelError(f"the chat template of {path} does not compile: {error}") from error
 
     def make(self, body: ChatBody | CompletionBody, context_tokens: int) -> Order:
         """Raises an ApiError that names what is wrong with the request."""
-        max_tokens = body.max_completion_tokens or body.max_tokens
         echoes = []
         if isinstance(body, ChatBody):
-            prompts = [self._chat_prompt(body, context_tokens)]
+            prompt, form = self._chat(body, context_tokens)
+            prompts, hidden = [prompt], self._hidden_in_chat
         else:
-            given = _prompts(body)
-            prompts = [self._tokens(prompt, context_tokens) for prompt in given]
+            given, form, hidden = _prompts(body), AnswerForm(content_format(body)), self.vocabulary.special
+            prompts = [self._tokens(each, context_tokens, body.add_special_tokens is not False) for each in given]
             if body.echo:
-                echoes = [prompt if isinstance(prompt, str) else self.vocabulary.text_of(prompt) for prompt in given]
-        longest = max(map(len, prompts))
-        room = context_tokens - longest
-        if room < (max_tokens or 1):
-            raise _too_long(f"the prompt has {longest} tokens and asks for {max_tokens or 1} more", context_tokens)
-        max_tokens = max_tokens or (room if isinstance(body, ChatBody) else min(room, _COMPLETION_TOKENS))
-        sampling = self._sampling(body, max_tokens, body.alternatives)
-        tenant, is_chat = body.cache_salt or "", isinstance(body, ChatBody)
-        return Order(prompts, body.n or 1, sampling, body.stops, tenant, bool(body.stream), is_chat, echoes)
+                echoes = [each if isinstance(each, str) else self.vocabulary.text_of(each) for each in given]
+        max_tokens = self._max_tokens(body, max(map(len, prompts)), context_tokens)
+        sampling = self._sampling(body, form, max_tokens)
+        keeps_stop = bool(body.include_stop_str_in_output or body.no_stop_trim)
+        if body.skip_special_tokens is False and not form.tools.callable:
+            hidden = frozenset()
+        return Order(
+            prompts=prompts,
+            n=body.n or 1,
+            sampling=sampling,
+            stops=body.stops,
+            keeps_stop=keeps_stop,
+            hidden=hidden,
+            new_reader=partial(form.reader, form.sets()),
+            tenant=body.cache_salt or "",
+            stream=bool(body.stream),
+            starts_text=isinstance(body, ChatBody) and not body.continue_final_message,
+            echoes=echoes,
+        )
 
-    def _chat_prompt(self, body: ChatBody, context_tokens: int) -> list[int]:
-        if self._template is None:
+    def _chat(self, body: ChatBody, context_tokens: int) -> tuple[list[int], AnswerForm]:
+        tools, content = toolset(body), content_format(body)
+        template = self._tool_template if tools.shown and self._tool_template else self._template
+        if template is None:
             raise invalid("this model has no chat template; use /v1/completions", "messages")
-        tokens = self._encode(self._template.render(body), context_tokens, add_special_tokens=False)
+        prompt = template.render(body, tools.shown)
+        tokens = self._encode(prompt.text, context_tokens, add_special_tokens=False)
         if not tokens:
             raise invalid("the model's chat template makes an empty prompt of these messages", "messages")
-        return tokens
+        thinks = template.thinks or self.vocabulary.added_token(THINK_OPEN) is not None
+        # Under a format, thinking would use up a max_tokens that was chosen for the format's few tokens.
+        may_think = thinks and (_asks_to_think(body) or not (content or tools.forced))
+        thought: Thought = "begun" if prompt.in_thought else "optional" if may_think else "none"
+        return tokens, AnswerForm(content, tools, thought, _thought_shown(body))
 
-    def _tokens(self, prompt: str | list[int], context_tokens: int) -> list[int]:
-        tokens = self._encode(prompt, context_tokens, add_special_tokens=True) if isinstance(prompt, str) else prompt
+    def _max_tokens(self, body: Body, prompt_tokens: int, context_tokens: int) -> int:
+        room = context_tokens - prompt_tokens
+        asked = (
+            body.max_completion_tokens or body.max_tokens or (max(room, 1) if body.n_predict == -1 else body.n_predict)
+        )
+        least = body.min_tokens or 1
+        if room < (asked or least):
+            raise _too_long(f"the prompt has {prompt_tokens} tokens and asks for {asked or least} more", context_tokens)
+        if asked and asked < least:
+            raise invalid(f"min_tokens is {least}, but max_tokens only {asked}", "min_tokens")
+        default = (self._defaults.max_new_tokens or room) if isinstance(body, ChatBody) else _COMPLETION_TOKENS
+        return asked or min(room, max(default, least))
+
+    def _tokens(self, prompt: str | list[int], context_tokens: int, add_special_tokens: bool) -> list[int]:
+        tokens = self._encode(prompt, context_tokens, add_special_tokens) if isinstance(prompt, str) else prompt
         if not prompt or not tokens:
             raise invalid("the prompt is empty", "prompt")
-        for token in min(tokens), max(tokens):
-            if not 0 <= token < self.vocabulary.size:
-                raise invalid(f"token id {token} is outside the vocabulary, 0 to {self.vocabulary.size - 1}", "prompt")
+        self._check_ids(tokens, "prompt")
         return tokens
+
+    def _check_ids(self, tokens: list[int], param: str) -> None:
+        for token in min(tokens, default=0), max(tokens, default=0):
+            if not 0 <= token < self.vocabulary.size:
+                raise invalid(f"token id {token} is outside the vocabulary, 0 to {self.vocabulary.size - 1}", param)
 
     def _encode(self, text: str, context_tokens: int, add_special_tokens: bool) -> list[int]:
         tokens = self.vocabulary.encode(text, add_special_tokens, context_tokens)
@@ -88,22 +152,42 @@ class Orders:
             raise _too_long(f"the prompt has more than {2 * context_tokens} tokens", context_tokens)
         return tokens
 
-    def _sampling(self, body: Body, max_tokens: int, alternatives: int | None) -> Sampling:
-        schema = output_schema(body)
-        greedy = body.top_p == 0  # only the likeliest token is left
+    def _sampling(self, body: ChatBody | CompletionBody, form: AnswerForm, max_tokens: int) -> Sampling:
+        grammar = form.grammar(self.vocabulary)
+        self._check_ids(body.stop_token_ids or [], "stop_token_ids")
+        stop_tokens = () if body.ignore_eos and grammar is None else self._end_tokens
+        if body.stop_token_ids and not form.tools.forced:
+            stop_tokens += tuple(body.stop_token_ids)
         return Sampling(
             max_tokens=max_tokens,
-            temperature=0.0 if greedy else 1.0 if body.temperature is None else body.temperature,
-            top_p=body.top_p or 1.0,
-            top_k=max(body.top_k or 0, 0),
-            presence_penalty=body.presence_penalty or 0.0,
-            frequency_penalty=body.frequency_penalty or 0.0,
-            repetition_penalty=body.repetition_penalty or 1.0,
-            seed=body.seed,
-            stop_tokens=() if body.ignore_eos and schema is None else self._end_tokens,
-            logprobs=alternatives,
-            json_schema=schema,
+            min_tokens=body.min_tokens or 0,
+            seed=None if body.seed == _NO_SEED else body.seed,
+            stop_tokens=stop_tokens,
+            logprobs=body.alternatives,
+            grammar=grammar,
+            **self._distribution(body),
         )
+
+    def _distribution(self, body: Body) -> dict[str, Any]:
+        """The settings that shape the distribution: the request's, or else the checkpoint's."""
+        settings = asdict(self._defaults)
+        del settings["max_new_tokens"]
+        if body.repeat_penalty is not None:
+            settings["repetition_penalty"] = body.repeat_penalty
+        settings |= {name: value for name in settings if (value := getattr(body, name)) is not None}
+        if settings["top_p"] == 0:  # only the likeliest token is left
+            settings |= {"temperature": 0.0, "top_p": 1.0}
+        return settings | {"top_k": max(settings["top_k"], 0)}
+
+
+def _asks_to_think(body: ChatBody) -> bool:
+    return bool((body.chat_template_kwargs or {}).get("enable_thinking", body.reasoning_effort not in (None, "none")))
+
+
+def _thought_shown(body: ChatBody) -> Shown:
+    if body.include_reasoning is False:
+        return "never"
+    return "in_content" if body.separate_reasoning is False or body.reasoning_format == "none" else "apart"
 
 
 def _prompts(body: CompletionBody) -> list[str | list[int]]:

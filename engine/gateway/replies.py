@@ -10,8 +10,7 @@ from engine.gateway.bodies import ChatBody, CompletionBody
 from engine.gateway.generation import Piece
 from engine.gateway.ledger import Meter
 from engine.gateway.orders import Order
-from engine.gateway.schemas import forced_functions
-from engine.gateway.toolcalls import CallReader, ForcedCall, NoCalls, OptionalCalls
+from engine.gateway.text import joined
 from engine.gateway.vocabulary import Vocabulary
 
 Json = dict[str, Any]
@@ -59,7 +58,7 @@ class CompletionReply(Reply):
         self._offsets: Counter[int] = Counter()
 
     def _choice(self, index: int, pieces: list[Piece], streamed: bool) -> Json | None:
-        text, finish = "".join([piece.text for piece in pieces]), pieces[-1].finish
+        text, finish = "".join([piece.delta.content for piece in pieces]), pieces[-1].finish
         first = index not in self._begun
         if first and self._order.echoes:
             text = self._order.echoes[index // self._order.n] + text
@@ -94,22 +93,24 @@ class CompletionReply(Reply):
 class ChatReply(Reply):
     ID_PREFIX, OBJECT, CHUNK_OBJECT = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, model: str, vocabulary: Vocabulary, body: ChatBody, order: Order) -> None:
+    def __init__(self, model: str, vocabulary: Vocabulary, body: ChatBody) -> None:
         super().__init__(model, vocabulary)
         self._body = body
-        self._readers = [_call_reader(body) for _ in range(order.n)]
         self._calls_begun: Counter[int] = Counter()
 
     def _choice(self, index: int, pieces: list[Piece], streamed: bool) -> Json | None:
         finish = pieces[-1].finish
-        content, calls = self._readers[index].feed("".join([piece.text for piece in pieces]), finish)
+        content, calls, reasoning = pieces[0].delta if streamed else joined([piece.delta for piece in pieces])
         message: Json = {} if index in self._begun else {"role": "assistant", "content": None if calls else ""}
         if content:
             message["content"] = content
+        if reasoning:  # clients of SGLang and llama.cpp read the first, and those of vLLM the second
+            message["reasoning_content"] = message["reasoning"] = reasoning
         if calls:
-            message["tool_calls"] = [self._call(index, *call, streamed) for call in calls]
+            entries = [self._call(index, *call, streamed) for call in calls]
+            message |= {"function_call": entries[0]["function"]} if self._body.functions else {"tool_calls": entries}
         if finish == "stop" and self._calls_begun[index]:
-            finish = "tool_calls"
+            finish = "function_call" if self._body.functions else "tool_calls"
         logprobs = {"content": self._logprobs(pieces), "refusal": None} if self._body.logprobs else None
         if not (message or finish or logprobs):
             return None
@@ -135,14 +136,6 @@ class ChatReply(Reply):
     def _scored(self, token: int, logprob: float) -> Json:
         data = self._vocabulary.bytes_of(token)
         return {"token": data.decode(errors="replace"), "logprob": max(logprob, _LEAST_LOGPROB), "bytes": list(data)}
-
-
-def _call_reader(body: ChatBody) -> CallReader:
-    if forced_functions(body):
-        return ForcedCall()
-    if body.tools and body.tool_choice != "none":
-        return OptionalCalls({tool.function.name for tool in body.tools}, body.parallel_tool_calls is not False)
-    return NoCalls()
 
 
 def _characters_begun(utf8: bytes) -> int:

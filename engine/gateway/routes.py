@@ -10,6 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from engine.gateway import limits
 from engine.gateway.bodies import ChatBody, CompletionBody
+from engine.gateway.cors import allow_origins
 from engine.gateway.delivery import error_response, json_response
 from engine.gateway.errors import ApiError
 from engine.gateway.service import Gateway
@@ -63,6 +64,7 @@ def application(gateway: Gateway) -> web.Application:
             web.get("/metrics", metrics),
         ]
     )
+    allow_origins(app, gateway.cors_origins)
     return app
 
 

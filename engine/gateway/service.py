@@ -15,7 +15,7 @@ from engine.external.pool import Pool, Serve
 from engine.gateway import limits
 from engine.gateway.admission import Gates
 from engine.gateway.arrivals import Arrivals
-from engine.gateway.bodies import UNSUPPORTED, ChatBody, CompletionBody, read_body
+from engine.gateway.bodies import ChatBody, CompletionBody, read_body, read_request
 from engine.gateway.classes import Classifier
 from engine.gateway.delivery import error_response, send_stream, send_whole
 from engine.gateway.errors import ApiError, Fate, invalid, unavailable
@@ -23,7 +23,7 @@ from engine.gateway.generation import Generation
 from engine.gateway.keys import Holder, Keys
 from engine.gateway.ledger import Ledger, Meter
 from engine.gateway.metrics import Metrics
-from engine.gateway.orders import Order, Orders
+from engine.gateway.orders import Order, Orders, needs_compiling
 from engine.gateway.outbox import Outbox
 from engine.gateway.rates import Pacer
 from engine.gateway.recorder import Recorder
@@ -51,6 +51,7 @@ class Gateway:
         self.metrics = Metrics(lambda: sum(worker.info is not None for worker in workers) + len(self.pool.ready))
         self.draining = False
         self.recorder: Recorder | None = None
+        self.cors_origins: Sequence[str] = ()
         self._orders = orders
         self._lease = lease = Lease(GatewayKnobs())
         self.router = Router(workers, lambda: lease.value)
@@ -138,12 +139,12 @@ class Gateway:
         embedded = None
         if self.router.workers or not self.pool.workers:
             try:
-                body = read_body(data, kind)
+                body = read_request(data, kind)
                 if holder:  # no key may learn from the cache what another has sent
                     body.cache_salt = f"{holder.tenant}/{body.cache_salt or ''}"
                 embedded = partial(self._serve, request, body, len(data), meter)
             except ApiError as error:
-                if not (self.pool.workers and error.param in UNSUPPORTED):
+                if not (self.pool.workers and error.is_unsupported):
                     raise
         if embedded and not self.pool.workers:
             return embedded
@@ -164,7 +165,7 @@ class Gateway:
         try:
             generation.start(self.router)
             reply = (
-                ChatReply(self.model_name, vocabulary, body, order)
+                ChatReply(self.model_name, vocabulary, body)
                 if isinstance(body, ChatBody)
                 else CompletionReply(self.model_name, vocabulary, body, order)
             )
@@ -178,8 +179,7 @@ class Gateway:
                 self.recorder.add(order.tenant, order.prompts, order.n, meter)
 
     async def _order(self, orders: Orders, body: ChatBody | CompletionBody, size_bytes: int, context: int) -> Order:
-        has_schema = body.response_format or (isinstance(body, ChatBody) and body.tool_choice)
-        if size_bytes <= _INLINE_BYTES and not has_schema:
+        if size_bytes <= _INLINE_BYTES and not needs_compiling(body):
             return orders.make(body, context)
         return await asyncio.get_running_loop().run_in_executor(self._threads, orders.make, body, context)
 

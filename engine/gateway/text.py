@@ -1,9 +1,48 @@
-"""The text of one choice, token by token: whole characters only, and nothing of a stop string."""
+"""The text of one choice, token by token: whole characters only, sorted into its parts, and ended by a stop string."""
 
 import codecs
 from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
+
+
+class Call(NamedTuple):
+    """With a name, the start of a call. Without, more of the last call's arguments."""
+
+    name: str | None
+    arguments: str
+
+
+class Delta(NamedTuple):
+    """What some text adds to an answer."""
+
+    content: str = ""
+    calls: Sequence[Call] = ()
+    reasoning: str = ""
+
+
+class Reader(Protocol):
+    def feed(self, text: str, last: bool) -> Delta:
+        """What this text makes certain."""
+
+
+class ContentOnly:
+    def feed(self, text: str, last: bool) -> Delta:
+        return Delta(text)
+
+
+def joined(deltas: Sequence[Delta]) -> Delta:
+    calls: list[tuple[str | None, list[str]]] = []
+    for name, arguments in (call for delta in deltas for call in delta.calls):
+        if name is not None or not calls:
+            calls.append((name, []))
+        calls[-1][1].append(arguments)
+    return Delta(
+        "".join([delta.content for delta in deltas]),
+        [Call(name, "".join(parts)) for name, parts in calls],
+        "".join([delta.reasoning for delta in deltas]),
+    )
 
 
 def safe_length(text: str, markers: Sequence[str]) -> int:
@@ -16,23 +55,28 @@ def safe_length(text: str, markers: Sequence[str]) -> int:
 
 
 class TextStream:
-    def __init__(self, stops: Sequence[str]) -> None:
+    """Stop strings are looked for in the content alone, so none cuts a call's arguments short."""
+
+    def __init__(self, reader: Reader, stops: Sequence[str], keeps_stop: bool = False) -> None:
         self._decoder = _Utf8Decoder("replace")
-        self._stops = stops
+        self._reader = reader
+        self._stops, self._keeps_stop = stops, keeps_stop
         self._held = ""
         self.stopped = False
 
-    def feed(self, data: bytes, last: bool) -> str:
-        """The text that these bytes make certain. Once `stopped` is set, there is no more."""
-        text = self._decoder.decode(data, last)
-        if not self._stops:
-            return text
+    def feed(self, data: bytes, last: bool, may_stop: bool = True) -> Delta:
+        """What these bytes make certain. Once `stopped` is set, there is no more."""
+        delta = self._reader.feed(self._decoder.decode(data, last), last)
+        return delta._replace(content=self._up_to_stop(delta.content, last)) if self._stops and may_stop else delta
+
+    def _up_to_stop(self, text: str, last: bool) -> str:
         text = self._held + text
         # The stop string that ends first wins, so the answer does not depend on where tokens end.
         found = [(start + len(stop), start) for stop in self._stops if (start := text.find(stop)) >= 0]
         if found:
             self.stopped = True
-            return text[: min(found)[1]]
+            end, start = min(found)
+            return text[: end if self._keeps_stop else start]
         certain = len(text) if last else safe_length(text, self._stops)
         self._held = text[certain:]
         return text[:certain]

@@ -32,6 +32,7 @@ class Vocabulary:
         self._added = tokenizer.get_added_tokens_decoder()
         self.size: int = tokenizer.get_vocab_size()
         self.special = frozenset(token for token, added in self._added.items() if added.special)
+        self._added_tokens = {added.content: token for token, added in self._added.items()}
         spellings = [re.escape(self._added[token].content) for token in self.special]
         self._special_text = re.compile("|".join(spellings) or "(?!)")
         decoder = tokenizer.decoder.__getstate__() if tokenizer.decoder else b""
@@ -48,6 +49,9 @@ class Vocabulary:
         if byte := _BYTE_TOKEN.fullmatch(spelling):
             return bytes.fromhex(byte[1])
         return spelling.replace("▁", " ").encode()
+
+    def added_token(self, spelling: str) -> int | None:
+        return self._added_tokens.get(spelling)
 
     def text_of(self, tokens: Sequence[int]) -> str:
         return b"".join(map(self.bytes_of, tokens)).decode(errors="replace")

@@ -43,9 +43,11 @@ def draw(rows: Tensor, samplings: list[Sampling], positions: list[int]) -> Tenso
     A seeded row's noise depends on its seed and its position in the output alone. So neither the batch, nor a
     preemption, nor a draft changes the token, and neither does rounding in the logits, short of a near tie.
     """
-    settings = upload(torch.tensor([[each.temperature, each.top_k, each.top_p] for each in samplings]), rows)
-    temperature, top_k, top_p = settings.T.unsqueeze(2)
+    settings = torch.tensor([[each.temperature, each.min_p, each.top_k, each.top_p] for each in samplings])
+    temperature, min_p, top_k, top_p = upload(settings, rows).T.unsqueeze(2)
     weights = rows.sub_(rows.amax(1, keepdim=True)).div_(temperature.clamp(min=_TINY)).exp_()
+    if any(each.min_p for each in samplings):
+        weights *= weights >= min_p  # the likeliest token weighs 1
     if any(each.top_k > 0 or each.top_p < 1 for each in samplings):
         weights *= weights >= _least_kept(weights, top_k, top_p)
     # Drawing a group of tokens, then one of its members, takes a hundredth of the random numbers.

@@ -11,7 +11,7 @@ from torch import Tensor
 from engine.messages import Logprob, Sampling
 from engine.model.span import Span
 from engine.sampling.draw import argmax, draw, penalize, upload
-from engine.sampling.schema import Grammar
+from engine.sampling.grammar import Grammar
 from engine.scheduler.scheduler import Refused
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step, drafts
@@ -26,6 +26,11 @@ class Picked:
     tokens: list[int] = field(default_factory=list)
     logprobs: list[Logprob] = field(default_factory=list)
     error: str | None = None
+    refused: bool = False  # the error is the request's own fault
+
+    def fail(self, error: Exception) -> None:
+        self.tokens, self.refused = [], isinstance(error, Refused)
+        self.error = str(error) if self.refused else f"sampling failed: {error}"
 
 
 class Drawn(NamedTuple):
@@ -37,7 +42,7 @@ class Drawn(NamedTuple):
 
 def reads_output(sampling: Sampling) -> bool:
     """Whether picking a token takes the ones before it."""
-    return _penalized(sampling) or sampling.json_schema is not None
+    return _penalized(sampling) or sampling.grammar is not None
 
 
 def check(sampling: Sampling) -> None:
@@ -45,6 +50,7 @@ def check(sampling: Sampling) -> None:
     bounds = {
         "temperature": (0, 100),
         "top_p": (0, 1),
+        "min_p": (0, 1),
         "presence_penalty": (-100, 100),
         "frequency_penalty": (-100, 100),
         "repetition_penalty": (0.01, 100),
@@ -65,7 +71,7 @@ def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> Drawn:
     logits = logits.float()
     samplings = [sequence.request.sampling for sequence, span, _ in wanted for _ in range(span.logits)]
     positions = [sequence.produced + ahead for sequence, span, _ in wanted for ahead in range(span.logits)]
-    # Log-probabilities are the model's own, before any penalty, schema or temperature.
+    # Log-probabilities are the model's own, before any penalty, grammar or temperature.
     scored = [row for row, sampling in enumerate(samplings) if sampling.logprobs is not None]
     scores = logits[upload(torch.tensor(scored), logits)].log_softmax(1) if scored else None
 
@@ -74,7 +80,7 @@ def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> Drawn:
         try:
             _constrain(logits, row, sequence, span, grammars.get(sequence.id))
         except Exception as error:
-            picked.error = f"sampling failed: {error}"
+            picked.fail(error)
         row += span.logits
     tokens = argmax(logits)
     if random := [row for row, sampling in enumerate(samplings) if sampling.temperature]:
@@ -91,7 +97,7 @@ def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> Drawn:
                 if not picked.error:
                     _accept(picked, rows, sequence.request.sampling, drafts(span), grammars.get(sequence.id))
             except Exception as error:
-                picked.tokens, picked.error = [], f"sampling failed: {error}"
+                picked.fail(error)
         return picks
 
     return Drawn(tokens, collect)
@@ -107,8 +113,13 @@ def _constrain(logits: Tensor, first_row: int, sequence: Sequence, span: Span, g
         for ahead in range(span.logits):
             output = sequence.output + drafts(span)[:ahead]
             penalize(logits[first_row + ahead], sampling, sequence.request.prompt, output)
+    early_rows = min(span.logits, sampling.min_tokens - sequence.produced)
     if grammar:
-        logits[first_row].masked_fill_(grammar.forbidden().to(logits.device), -math.inf)
+        forbidden = grammar.forbidden(avoided=sampling.stop_tokens if early_rows > 0 else ())
+        logits[first_row].masked_fill_(forbidden.to(logits.device), -math.inf)
+    elif early_rows > 0 and sampling.stop_tokens:
+        stop_tokens = upload(torch.tensor(sampling.stop_tokens), logits)
+        logits[first_row : first_row + early_rows].index_fill_(1, stop_tokens, -math.inf)
 
 
 def _table(logits: Tensor, tokens: Tensor, scored: list[int], scores: Tensor | None) -> Tensor:

@@ -107,12 +107,12 @@ class Filling:
         return min(lane.knobs.chunk, max(fitting, 0 if self._prefilled else BLOCK_TOKENS))
 
     def _draft(self) -> None:
-        """Drafts take only what is left over, of the budget and of the blocks. A schema has its forced tokens."""
+        """Drafts take only what is left over, of the budget and of the blocks. A grammar has its forced tokens."""
         cache = self._batch.cache
         for sequence, span in self._spans.items():
             tokens = sequence.tokens
             most = min(self._batch.knobs.speculation, self._left, sequence.most_tokens - len(tokens) - 1)
-            if most <= 0 or not span.logits or sequence.request.sampling.json_schema is not None:
+            if most <= 0 or not span.logits or sequence.request.sampling.grammar is not None:
                 continue
             draft = sequence.drafter.draft(tokens, most)
             missing = max(0, blocks_for(len(tokens) + len(draft)) - len(sequence.blocks))

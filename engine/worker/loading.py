@@ -12,7 +12,7 @@ from engine.kv.disk import DiskTier
 from engine.model.model import Model
 from engine.model.profile import identity, kv_audit, profiles
 from engine.reports import FormatProfile, WorkerInfo
-from engine.sampling.schema import Schemas
+from engine.sampling.grammar import Grammars
 from engine.worker.control import read_knobs
 
 _SLOWER = 1.2  # well beyond noise, since workers that pass KV must all come to the same default
@@ -21,7 +21,7 @@ _SLOWER = 1.2  # well beyond noise, since workers that pass KV must all come to 
 class Loaded(NamedTuple):
     engine: Engine
     info: WorkerInfo
-    schemas: Schemas
+    grammars: Grammars
 
 
 def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
@@ -57,7 +57,7 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         kv_audit=audit,
         host_memory_bytes=heap.available_bytes(),
     )
-    return Loaded(engine, info, Schemas(path, model.architecture.vocab))
+    return Loaded(engine, info, Grammars(path, model.architecture.vocab))
 
 
 def _default(measured: list[FormatProfile]) -> FormatProfile:

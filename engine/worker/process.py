@@ -45,7 +45,7 @@ async def _open(
     transfers = Transfers(runner, loaded.info, secret)
     if listener:
         transfers.listen(listener)
-    requests = Requests(runner, loaded.info, transfers, loaded.schemas)
+    requests = Requests(runner, loaded.info, transfers, loaded.grammars)
     try:
         await wire.listen(arguments.requests, requests.converse)
         await wire.serve(arguments.control, control.methods(runner, loaded.info, requests.announce))

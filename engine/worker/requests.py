@@ -11,7 +11,7 @@ from engine import wire
 from engine.kv.export import Prefilled
 from engine.messages import Abort, Command, Output, Recompute, Submit
 from engine.reports import WorkerInfo
-from engine.sampling.schema import Grammar, Schemas
+from engine.sampling.grammar import Grammar, Grammars
 from engine.scheduler.scheduler import Refused
 from engine.worker.runner import Runner
 from engine.worker.transfers import Transfers
@@ -25,12 +25,12 @@ log = logging.getLogger(__name__)
 class Requests:
     """Lives on the sockets' thread, but for `emit`."""
 
-    def __init__(self, runner: Runner, info: WorkerInfo, transfers: Transfers, schemas: Schemas) -> None:
+    def __init__(self, runner: Runner, info: WorkerInfo, transfers: Transfers, grammars: Grammars) -> None:
         self._runner = runner
         self._info, self._first_role = info, info.role
         self._writers: set[asyncio.StreamWriter] = set()
         self._transfers = transfers
-        self._schemas = schemas
+        self._grammars = grammars
         self._loop = asyncio.get_running_loop()
         self._owners: dict[str, asyncio.StreamWriter] = {}
         self._compiling: dict[str, asyncio.Task[None]] = {}
@@ -90,16 +90,16 @@ class Requests:
             _write(writer, [Output(request.id, finish="error", error=f"the worker holds {MAX_REQUESTS} requests")])
             return
         self._owners[request.id] = writer
-        schema = request.sampling.json_schema
-        if schema is not None and not request.send_to:
-            self._compiling[request.id] = asyncio.create_task(self._compile(request, schema))
+        grammar = request.sampling.grammar
+        if grammar is not None and not request.send_to:
+            self._compiling[request.id] = asyncio.create_task(self._compile(request, grammar))
         else:
             self._start(request, None)
 
-    async def _compile(self, request: Submit, schema: str) -> None:
-        """A large schema takes a second, which neither the steps nor the sockets should wait for."""
+    async def _compile(self, request: Submit, grammar: str) -> None:
+        """A large grammar takes a second, which neither the steps nor the sockets should wait for."""
         try:
-            self._start(request, await asyncio.to_thread(self._schemas.compile, schema))
+            self._start(request, await asyncio.to_thread(self._grammars.compile, grammar))
         except Exception as error:
             self._tell([Output(request.id, finish="refused", error=str(error))])
         del self._compiling[request.id]

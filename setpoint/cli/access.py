@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from engine.knobs import DEFAULT_CLASS
 from intent.units import parse_duration
 from planner.overview import AccessRole
 from setpoint.api.models import AuditEntry, Credential, Issued
@@ -104,7 +105,13 @@ def create_key(
       setpoint key create web-app --class chat
     """
     with connect(url, state) as client:
-        _hand_over(client.create_key(name, traffic_class), "Every inference request needs a key now.", as_json)
+        classes = sorted({intent.traffic_class for intent in client.status().intents})
+        issued = client.create_key(name, traffic_class)
+    _hand_over(issued, "Every inference request needs a key now.", as_json)
+    if issued.traffic_class not in (*classes, DEFAULT_CLASS):
+        known = f" The classes with an intent are: {', '.join(classes)}." if classes else ""
+        warning = f"Warning: no intent has the class {issued.traffic_class}, so this key's requests count as default."
+        say(warning + known, stderr=True)
 
 
 def list_keys(url: Url = None, state: State = None, as_json: Json = False) -> None:

@@ -9,6 +9,7 @@ import typer
 
 import setpoint
 from engine.gateway.bodies import ChatBody, CompletionBody
+from engine.gateway.fields import REFUSED_BY_NAME
 from engine.gateway.routes import application
 from intent.json_schema import cluster_schema, intent_schema
 from setpoint.api.app import create_app
@@ -24,7 +25,7 @@ def facts():
     for route in application(MagicMock()).router.routes():
         yield f"inference {route.method} {route.resource.canonical}"
     for body in (ChatBody, CompletionBody):
-        yield from (f"inference {body.__name__}.{field}" for field in body.__struct_fields__)
+        yield from (f"inference {body.__name__}.{field}" for field in (*body.__struct_fields__, *REFUSED_BY_NAME))
     for kind, schema in (("Intent", intent_schema()), ("Cluster", cluster_schema())):
         yield from _shape(f"yaml {kind}", schema, {}, is_input=True)
     yield from (f"yaml Cluster.spec.pin.{knob}" for knob in PINNABLE)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from intent.documents import read_cluster, read_intents
-from setpoint import knob_reference
+from setpoint import field_reference, knob_reference
 from setpoint.cli.bench import _benchmarks
 from setpoint.pins import check_pin
 
@@ -17,6 +17,10 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def test_the_page_of_knobs_is_up_to_date():
     assert (ROOT / "docs/knobs.md").read_text() == knob_reference.page() + "\n"
+
+
+def test_the_page_of_request_fields_is_up_to_date():
+    assert (ROOT / "docs/request-fields.md").read_text() == field_reference.page() + "\n"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

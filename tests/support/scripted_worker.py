@@ -62,9 +62,9 @@ class ScriptedWorker:
                 command = msgspec.msgpack.decode(await wire.read_frame(reader), type=Command)
                 self.commands.append(command)
                 if isinstance(command, Submit) and self.answer is not None:
-                    self._play(command)
+                    self.play(command)
 
-    def _play(self, submit):
+    def play(self, submit):
         sampling = submit.sampling
         for count, token in enumerate(self.answer, 1):
             finish = "stop" if token in sampling.stop_tokens else "length" if count == sampling.max_tokens else None

@@ -1,4 +1,4 @@
-"""A GGUF file's metadata, as the config.json that transformers would have."""
+"""A GGUF file's metadata, as the config.json and generation_config.json that transformers would have."""
 
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,19 @@ _KEYS = {
     "rope.freq_base": "rope_theta",
     "rope.freq_base_swa": "rope_local_base_freq",
 }
+_SAMPLING_KEYS = {
+    "general.sampling.temp": "temperature",
+    "general.sampling.top_p": "top_p",
+    "general.sampling.top_k": "top_k",
+    "general.sampling.min_p": "min_p",
+    "general.sampling.penalty_repeat": "repetition_penalty",
+}
 _GEMMA_27B_LAYERS = 62
+
+
+def read_generation_config(path: Path) -> dict[str, Any]:
+    metadata = read_header(path).metadata
+    return {name: metadata[key] for key, name in _SAMPLING_KEYS.items() if key in metadata}
 
 
 def read_config(path: Path) -> dict[str, Any]:

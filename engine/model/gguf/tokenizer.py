@@ -16,7 +16,9 @@ _QWEN_WORDS = _WORDS.replace("NUMBER", r"\p{N}")
 _SPLITS = {"llama-bpe": _WORDS.replace("NUMBER", r"\p{N}{1,3}"), "qwen2": _QWEN_WORDS, "deepseek-r1-qwen": _QWEN_WORDS}
 _SPECIAL = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
 # A file names one end token, and often not the one that ends a turn.
-_TURN_ENDS = {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>"}
+_ENDS = {"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<end_of_turn>", "<|end|>", "<|endoftext|>", "<|end_of_text|>"}
+_ENDS |= {"<EOT>", "<｜end▁of▁sentence｜>"}
+_ENDS_IF_CONTROL = {"</s>", "<eos>"}  # in some vocabularies these are ordinary markup
 
 
 def load_tokenizer(path: Path) -> Tokenizer:
@@ -46,8 +48,10 @@ def read_chat_format(path: Path) -> ChatFormat:
     tokens = stated["tokens"]
     special = {name: tokens[stated[f"{key}_token_id"]] for name, key in _SPECIAL.items() if f"{key}_token_id" in stated}
     ends = {stated[key] for key in ("eos_token_id", "eot_token_id", "eom_token_id") if key in stated}
-    ends.update(index for index, token in enumerate(tokens) if token in _TURN_ENDS)
-    return ChatFormat(stated.get("chat_template"), special, frozenset(ends))
+    ends.update(index for index, token in enumerate(tokens) if token in _ENDS)
+    kinds = enumerate(stated.get("token_type", ()))
+    ends.update(index for index, kind in kinds if kind == TokenType.CONTROL and tokens[index] in _ENDS_IF_CONTROL)
+    return ChatFormat(stated.get("chat_template"), special, frozenset(ends), stated.get("chat_template.tool_use"))
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import functools
 import socket
 import tempfile
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import aiohttp
 import openai
 import pytest
+from llguidance import LLMatcher, LLTokenizer
 
 from engine import wire
 from engine.checkpoint import fetch, load_tokenizer
@@ -40,6 +42,11 @@ def sockets():
         yield Path(folder)
 
 
+@functools.cache
+def grammar_tokenizer(tokenizer):
+    return LLTokenizer(tokenizer.to_str(), eos_token=2)
+
+
 class Rig:
     """A gateway on a real port, its stand-in workers, and clients."""
 
@@ -55,6 +62,26 @@ class Rig:
 
     def says(self, text):
         self.worker.answer = self.ids(text + "<|im_end|>")
+
+    def allows(self, text):
+        """Whether the grammar of the worker's latest request lets a model write the text and then end."""
+        matcher = LLMatcher(grammar_tokenizer(self.tokenizer), self.worker.submits[-1].sampling.grammar, log_level=0)
+        assert not matcher.is_error(), matcher.get_error()
+        return all(
+            matcher.compute_logit_bias()[token] and matcher.consume_token(token)
+            for token in self.ids(text + "<|im_end|>")
+        )
+
+    async def message(self, stream, **fields):
+        """The only choice, as the official client puts it together. `fields` may be any peer's."""
+        if not stream:
+            return (await self.chat(extra_body=fields)).choices[0]
+        messages = [{"role": "user", "content": "Hi"}]
+        async with self.openai.chat.completions.stream(model="m", messages=messages, extra_body=fields) as events:
+            return (await events.get_final_completion()).choices[0]
+
+    def prompt(self):
+        return self.tokenizer.decode(self.worker.submits[-1].prompt, skip_special_tokens=False)
 
     async def post(self, traffic_class=None, **fields):
         headers = {"X-Setpoint-Class": traffic_class} if traffic_class else {}
@@ -93,13 +120,14 @@ async def start(orders, tokenizer, sockets, monkeypatch):
     monkeypatch.setattr("engine.gateway.limits.DRAIN_S", 0)
     async with contextlib.AsyncExitStack() as stack:
 
-        async def start(*roles, context_tokens=2048, keys=None):
+        async def start(*roles, context_tokens=2048, keys=None, orders=orders, tokenizer=tokenizer, cors_origins=()):
             workers = [ScriptedWorker(sockets / f"w{i}.sock", role, context_tokens) for i, role in enumerate(roles)]
             for worker in workers:
                 await worker.start()
                 stack.callback(worker.stop)
             links = [Worker(worker.path) for worker in workers]
             gateway = Gateway("smol", orders if roles else None, links, "planner-key", keys)
+            gateway.cors_origins = cors_origins
             listener = socket.create_server(("127.0.0.1", 0))
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             await stack.enter_async_context(serving(gateway, listener, sockets / "control.sock"))

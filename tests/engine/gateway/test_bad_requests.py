@@ -10,6 +10,7 @@ from engine.messages import Output
 
 USER = [{"role": "user", "content": "Hi"}]
 TOOL = {"type": "function", "function": {"name": "f"}}
+UNUSABLE = {"name": "f", "strict": True, "parameters": {"not": {"required": ["a"]}}}
 
 
 def schema(value):
@@ -18,10 +19,6 @@ def schema(value):
 
 def nested(depth):
     return b'{"prompt": "[{\\\\\\"[", "x": ' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
-
-
-def called_with(arguments):
-    return {"messages": [{"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": arguments}}]}]}
 
 
 COMPLETIONS = [
@@ -64,15 +61,29 @@ COMPLETIONS = [
     (schema({"$ref": "#/$defs/absent"}), "absent"),
     (schema({"type": "string", "pattern": "("}), "cannot be used"),
     (schema({"description": "x" * 70_000}), "the limit is 65536"),
+    (schema({"type": "array", "uniqueItems": True, "minItems": 2}), "uniqueItems"),
+    (schema({"properties": [], "required": 1, "anyOf": {}, "$ref": 5, "propertyNames": 1}), "cannot be used"),
+    ({"prompt": "a", "guided_json": "{"}, "guided_json must be a JSON object"),
+    ({"prompt": "a", "regex": "(?=a)"}, "the regex in regex cannot be used"),
+    ({"prompt": "a", "grammar": "root ::= nothing"}, "the grammar in grammar cannot be used"),
+    ({"prompt": "a", "guided_choice": []}, "$.guided_choice"),
+    ({"prompt": "a", "guided_choice": ["a"], "regex": "b"}, "regex and guided_choice set two formats"),
+    ({"prompt": "a", "structured_outputs": {"structural_tag": "{}"}}, "structural_tag is not supported"),
+    ({"prompt": "a", "stop_token_ids": [49152]}, "token id 49152"),
+    ({"prompt": "a", "min_tokens": 9, "max_tokens": 8}, "min_tokens is 9"),
+    ({"prompt": "a", "n_predict": 0}, "n_predict"),
 ]
 CHATS = [
     ({"messages": []}, "$.messages"),
     ({"messages": [{"role": "king", "content": "a"}]}, "$.messages[0].role"),
     ({"messages": [{"role": "user"}]}, "needs content"),
     ({"messages": [{"role": "user", "content": [{"type": "image_url", "image_url": {}}]}]}, "image_url"),
-    (called_with("{"), "object"),
-    (called_with('{"a":' * 700 + "1" + "}" * 700), "nested more than 64 deep"),
-    (called_with('{"a":' + "[" * 50_000 + "]" * 50_000 + "}"), "nested more than 64 deep"),
+    ({"messages": USER, "echo": True}, "echo is not supported"),
+    ({"messages": USER, "reasoning_effort": "high"}, "reasoning_effort is not supported"),
+    ({"messages": USER, "continue_final_message": True, "add_generation_prompt": True}, "excludes"),
+    ({"messages": USER, "tools": [TOOL], "functions": [{"name": "f"}]}, "not both"),
+    ({"messages": USER, "function_call": {"name": "f"}}, "function_call names f"),
+    ({"messages": USER, "tools": [{"type": "function", "function": UNUSABLE}]}, "function f: the schema in tools"),
     ({"messages": USER, "top_logprobs": 2}, "needs logprobs"),
     ({"messages": USER, "tool_choice": "required"}, "no tools"),
     ({"messages": USER, "tool_choice": TOOL}, "not in tools"),

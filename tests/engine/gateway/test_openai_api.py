@@ -91,11 +91,11 @@ async def test_characters_that_span_tokens_arrive_whole(rig):
 
 async def test_several_prompts_with_several_choices_each(rig):
     rig.says(" yes")
-    answer = await rig.openai.completions.create(model="m", prompt=["one", "two three"], n=2, seed=-1, echo=True)
+    answer = await rig.openai.completions.create(model="m", prompt=["one", "two three"], n=2, seed=-2, echo=True)
     assert [choice.index for choice in answer.choices] == [0, 1, 2, 3]
     assert [choice.text for choice in answer.choices] == ["one yes"] * 2 + ["two three yes"] * 2
     assert (answer.usage.prompt_tokens, answer.usage.completion_tokens) == (3, 8)
-    assert [submit.sampling.seed for submit in rig.worker.submits] == [2**63 - 1, 0] * 2
+    assert [submit.sampling.seed for submit in rig.worker.submits] == [2**63 - 2, 2**63 - 1] * 2
     assert len({submit.id for submit in rig.worker.submits}) == 4
 
 
@@ -121,17 +121,6 @@ async def test_logprobs_in_the_completion_shape_from_an_output_of_several_tokens
         "top_logprobs": [{"t": -0.5, " big": -1.0}, {"t": -0.1, " world": -9999.0}],
         "text_offset": [0, 4],
     }
-
-
-async def test_response_formats_become_schemas(rig):
-    rig.says("{}")
-    schema = {"type": "object", "properties": {"b": {"type": "integer"}, "a": {"enum": ["é"]}}}
-    await rig.chat(response_format={"type": "json_object"})
-    await rig.chat(response_format={"type": "json_schema", "json_schema": {"name": "x", "schema": schema}})
-    await rig.chat(response_format={"type": "text"})
-    anything, strict, free = [submit.sampling.json_schema for submit in rig.worker.submits]
-    assert (json.loads(anything), json.loads(strict), free) == ({"type": "object"}, schema, None)
-    assert list(json.loads(strict)["properties"]) == ["b", "a"]
 
 
 async def test_models_and_unknown_routes(rig):

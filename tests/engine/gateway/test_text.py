@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models
 
-from engine.gateway.text import TextStream
+from engine.gateway.text import ContentOnly, TextStream
 from engine.gateway.vocabulary import Vocabulary
 
 words = st.text("abé🦜", min_size=1, max_size=4)
@@ -15,9 +15,9 @@ def test_the_text_is_what_precedes_the_first_stop_string_however_it_is_cut(text,
     for end in range(len(text), 0, -1):
         if lengths := [len(stop) for stop in stops if text[:end].endswith(stop)]:
             expected = text[: end - max(lengths)]
-    stream, data, shown = TextStream(stops), text.encode(), ""
+    stream, data, shown = TextStream(ContentOnly(), stops), text.encode(), ""
     for at in range(0, len(data), step):
-        shown += stream.feed(data[at : at + step], last=at + step >= len(data))
+        shown += stream.feed(data[at : at + step], last=at + step >= len(data)).content
         if stream.stopped:
             break
     assert shown == expected
@@ -25,8 +25,8 @@ def test_the_text_is_what_precedes_the_first_stop_string_however_it_is_cut(text,
 
 
 def test_a_character_that_never_ends_is_replaced():
-    stream = TextStream([])
-    assert [stream.feed(b"a\xf0\x9f", last=False), stream.feed(b"", last=True)] == ["a", "\ufffd"]
+    stream = TextStream(ContentOnly(), [])
+    assert [stream.feed(b"a\xf0\x9f", last=False).content, stream.feed(b"", last=True).content] == ["a", "\ufffd"]
 
 
 def test_every_token_reads_as_the_tokenizer_decodes_it(orders, tokenizer):

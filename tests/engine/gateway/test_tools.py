@@ -1,12 +1,9 @@
 import json
 
 import pytest
-from llguidance import LLMatcher, LLTokenizer
 
-from engine.gateway.bodies import ChatBody, read_body
-from engine.gateway.chat import ChatTemplate
-from engine.gateway.errors import ApiError
-from engine.gateway.toolcalls import Call, OptionalCalls
+from engine.gateway.text import Call, joined
+from engine.gateway.toolcalls import OptionalCalls
 
 PLACE = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 PARAMETERS = {"properties": {"at": {"$ref": "#/$defs/Place"}}, "required": ["at"], "$defs": {"Place": PLACE}}
@@ -16,21 +13,19 @@ TOOLS = [
 ]
 WEATHER = '{"name": "weather", "arguments": {"at": {"city": "Köln }"}}}'
 CLOCK = '{"name": "clock", "arguments": {}}'
-HISTORY = [
-    {"role": "user", "content": "Time?"},
-    {"role": "assistant", "tool_calls": [{"id": "c1", "function": {"name": "clock", "arguments": '{"z": "<"}'}}]},
-    {"role": "tool", "tool_call_id": "c1", "content": "noon"},
-    {"role": "tool", "tool_call_id": "c1", "content": "UTC"},
-]
+STRICT = [{"type": "function", "function": tool["function"] | {"strict": True}} for tool in TOOLS]
+WRONG = WEATHER.replace("city", "town")
+LLAMA = WEATHER.replace('{"name"', '{"type": "function", "name"').replace("arguments", "parameters")
+PERSON = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+IN_COLOGNE = ("weather", {"at": {"city": "Köln }"}})
 
 
 async def ask(rig, stream, **fields):
-    """The final choice, as the official client puts it together."""
-    if not stream:
-        return (await rig.chat(tools=TOOLS, **fields)).choices[0]
-    messages = [{"role": "user", "content": "Hi"}]
-    async with rig.openai.chat.completions.stream(model="m", messages=messages, tools=TOOLS, **fields) as events:
-        return (await events.get_final_completion()).choices[0]
+    return await rig.message(stream, **{"tools": TOOLS} | fields)
+
+
+def tagged(call):
+    return f"<tool_call>\n{call}\n</tool_call>"
 
 
 def calls(choice):
@@ -45,20 +40,13 @@ async def test_a_forced_call(rig, stream):
     assert not choice.message.content
 
 
-async def test_a_forced_choice_allows_exactly_the_right_calls(rig, model_path):
+async def test_a_forced_choice_allows_exactly_the_right_calls(rig):
     rig.says(CLOCK)
+    texts = [WEATHER, CLOCK, WRONG, CLOCK.replace("{}", '{"a": 1}')]
     await rig.chat(tools=TOOLS, tool_choice="required")
+    assert list(map(rig.allows, texts)) == [True, True, False, False]
     await rig.chat(tools=TOOLS, tool_choice={"type": "function", "function": {"name": "clock"}})
-    required, named = [submit.sampling.json_schema for submit in rig.worker.submits]
-    tokenizer = LLTokenizer(str(model_path / "tokenizer.json"), eos_token=2)
-
-    def allows(schema, text):
-        matcher = LLMatcher(tokenizer, LLMatcher.grammar_from_json_schema(schema), log_level=0)
-        return matcher.consume_tokens(rig.ids(text)) and matcher.is_accepting()
-
-    texts = [WEATHER, CLOCK, WEATHER.replace("city", "town"), CLOCK.replace("{}", '{"a": 1}')]
-    assert [allows(required, text) for text in texts] == [True, True, False, False]
-    assert [allows(named, text) for text in texts] == [False, True, False, False]
+    assert list(map(rig.allows, texts)) == [False, True, False, False]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -68,7 +56,7 @@ async def test_calls_that_the_model_chooses(rig, stream):
     assert (choice.finish_reason, choice.message.content) == ("tool_calls", "Let me see.")
     assert calls(choice) == [("weather", {"at": {"city": "Köln }"}}), ("clock", {})]
     assert len({call.id for call in choice.message.tool_calls}) == 2
-    assert rig.worker.submits[0].sampling.json_schema is None
+    assert rig.worker.submits[0].sampling.grammar is None
     assert len(calls(await ask(rig, stream, parallel_tool_calls=False))) == 1
 
 
@@ -81,8 +69,8 @@ async def test_choice_none_hides_the_tools(rig):
 
 def read(text, step):
     reader = OptionalCalls({"clock"}, parallel=True)
-    parts = [reader.feed(text[at : at + step], None) for at in range(0, len(text), step)] + [reader.feed("", "stop")]
-    return "".join(content for content, _ in parts), [call for _, found in parts for call in found]
+    parts = [reader.feed(text[at : at + step], False) for at in range(0, len(text), step)] + [reader.feed("", True)]
+    return joined(parts)[:2]
 
 
 @pytest.mark.parametrize("step", [1, 3, 1000])
@@ -101,41 +89,75 @@ def test_what_only_looks_like_a_call_stays_content(step):
     assert read('{ "name": "clock", "parameters": {"a": 1}}', step) == ("", [Call("clock", '{"a": 1}')])
 
 
-def render(source, **fields):
-    body = read_body(json.dumps({"messages": HISTORY, "tools": TOOLS[1:], **fields}).encode(), ChatBody)
-    return ChatTemplate(source, {"bos_token": "<s>"}, str).render(body)
+@pytest.mark.parametrize("step", [1, 3, 1000])
+def test_the_bare_calls_of_llama_and_mistral(step):
+    call = Call("clock", "{}")
+    assert read('{"type": "function", "name": "clock", "parameters": {}}', step) == ("", [call])
+    for several in f"[{CLOCK}, {CLOCK}]", f"{CLOCK}; {CLOCK}", f"{CLOCK}\n{CLOCK}":
+        assert read(several, step) == ("", [call, call])
+    for content in f"{CLOCK} is how to call it", "[1, 2]", '{"type": "function", "name": "other"}':
+        assert read(content, step) == (content, [])
 
 
-def test_a_template_without_tools_gets_them_as_text():
-    system, *rest = render("{% for m in messages %}{{ m.role }}:{{ m.content }}|{% endfor %}").split("|")
-    assert system.startswith('system:You can call these functions:\n{"name": "clock"}\n')
-    assert rest == [
-        "user:Time?",
-        'assistant:<tool_call>{"name": "clock", "arguments": {"z": "<"}}</tool_call>',
-        "user:<tool_response>noon</tool_response>\n<tool_response>UTC</tool_response>",
-        "",
-    ]
+@pytest.mark.parametrize("step", [1, 1000])
+def test_a_tag_in_the_arguments_does_not_end_the_call(step):
+    arguments = json.dumps({"text": 'say "</tool_call>"'})
+    assert read(tagged(CLOCK.replace("{}", arguments)), step) == ("", [Call("clock", arguments)])
 
 
-def test_a_template_with_tools_renders_as_in_transformers():
-    from transformers.utils.chat_template_utils import render_jinja_template
-
-    source = """{{ bos_token }}{{ thinking }}
-    {% for tool in tools %}{{ tool | tojson(indent=2) }}{% endfor %}
-    {% for m in messages %}
-        {{ m.role }} {{ m.tool_call_id }} {{ m.content }}
-        {% for call in m.tool_calls %}{{ call.function.arguments | tojson }}{% break %}{% endfor %}
-    {% endfor %}{{ add_generation_prompt }}"""
-    call = {"role": "assistant", "tool_calls": [{"function": {"arguments": {"z": "<"}}}]}
-    given = {"tools": TOOLS[1:], "add_generation_prompt": True, "bos_token": "<s>", "thinking": False}
-    expected = render_jinja_template([[HISTORY[0], call, *HISTORY[2:]]], chat_template=source, **given)[0][0]
-    assert render(source, chat_template_kwargs={"thinking": False, "bos_token": "mine"}) == expected
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("said", "choice"), [(WEATHER, "required"), (tagged(WEATHER), "auto"), (LLAMA, "auto")])
+async def test_a_stop_string_does_not_cut_a_call(rig, stream, said, choice):
+    rig.says(said)
+    answer = await ask(rig, stream, tool_choice=choice, stop=["ln", "\n"])
+    assert (answer.finish_reason, calls(answer)) == ("tool_calls", [IN_COLOGNE])
 
 
-@pytest.mark.parametrize(
-    ("source", "cause"),
-    [("{{ raise_exception('roles must alternate') }}", "must alternate"), ("{{ messages.clear() }}", "unsafe")],
-)
-def test_a_template_may_refuse_and_is_sandboxed(source, cause):
-    with pytest.raises(ApiError, match=cause):
-        render(source)
+async def test_beside_a_format_the_model_may_call_or_answer_in_the_format(rig):
+    fields = {"response_format": {"type": "json_schema", "json_schema": {"name": "p", "schema": PERSON}}}
+    for said, content, called in [
+        (tagged(WEATHER) + "\n" + tagged(CLOCK), None, [IN_COLOGNE, ("clock", {})]),
+        (WEATHER, None, [IN_COLOGNE]),
+        (LLAMA, None, [IN_COLOGNE]),
+        ('{"name": "Ada"}', '{"name": "Ada"}', []),
+        ('{"name": "clock"}', '{"name": "clock"}', []),
+    ]:
+        rig.says(said)
+        choice = await ask(rig, False, **fields)
+        assert (choice.message.content, calls(choice), rig.allows(said)) == (content, called, True)
+    assert not any(map(rig.allows, ["Sunny", '{"age": 1}', tagged(WRONG), ""]))
+
+
+async def test_strict_tools_hold_calls_to_their_schemas_and_leave_text_free(rig):
+    rig.says("Sunny")
+    await ask(rig, False, tools=STRICT)
+    texts = ["Sunny", '{"name": "Ada"}', "[1] a < b", f"So: {tagged(WEATHER)}\n{tagged(CLOCK)} done", WEATHER, LLAMA]
+    assert [text for text in [*texts, f"[{WEATHER}, {CLOCK}]"] if not rig.allows(text)] == []
+    wrong = [tagged(WRONG), f"So: {tagged(WRONG)}", WRONG, f"[{WRONG}]", f"{CLOCK}; {WRONG}", tagged("no JSON")]
+    assert list(filter(rig.allows, [*wrong, LLAMA.replace("city", "town")])) == []
+    rig.says('{"name": "weather"}')
+    assert calls(await ask(rig, False, tools=STRICT)) == []
+
+
+async def test_allowed_tools_narrow_the_choice(rig):
+    def allowed(mode):
+        only = [{"type": "function", "function": {"name": "clock"}}]
+        return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": only}}
+
+    rig.says(CLOCK)
+    assert calls(await ask(rig, False, tool_choice=allowed("required"))) == [("clock", {})]
+    assert (rig.allows(CLOCK), rig.allows(WEATHER)) == (True, False)
+    assert calls(await ask(rig, False, tool_choice=allowed("auto"))) == [("clock", {})]
+    assert "weather" not in rig.prompt()
+    rig.says(WEATHER)
+    assert calls(await ask(rig, False, tool_choice=allowed("auto"))) == []
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("function_call", ["auto", {"name": "weather"}])
+async def test_functions_are_answered_with_a_function_call(rig, stream, function_call):
+    rig.says(WEATHER)
+    choice = await rig.message(stream, functions=[tool["function"] for tool in TOOLS], function_call=function_call)
+    call = choice.message.function_call
+    assert (choice.finish_reason, call.name, json.loads(call.arguments)) == ("function_call", *IN_COLOGNE)
+    assert not choice.message.tool_calls

@@ -6,7 +6,7 @@ import gguf
 import pytest
 import transformers
 
-from engine.checkpoint import ModelError, fetch, load_tokenizer, read_chat_format
+from engine.checkpoint import ModelError, fetch, load_tokenizer, read_chat_format, read_sampling_defaults
 from engine.model.model import Model
 from engine.model.quality import read_text
 from tests.support.gguf_files import finish, write_model
@@ -58,7 +58,7 @@ def test_a_byte_level_tokenizer_equals_that_of_transformers(pre, smollm, tmp_pat
     ours = load_tokenizer(path)
     assert ours.encode(text).ids == theirs.encode(text).ids
     assert ours.decode(ours.encode(text).ids) == text.replace("<|im_end|>", "")
-    assert read_chat_format(path) == ("{{ messages }}", {"eos_token": "<|endoftext|>"}, {0, 2})
+    assert read_chat_format(path) == ("{{ messages }}", {"eos_token": "<|endoftext|>"}, {0, 2}, None)
 
 
 def test_a_sentencepiece_tokenizer_merges_by_score_and_falls_back_to_bytes(tmp_path):
@@ -72,6 +72,19 @@ def test_a_sentencepiece_tokenizer_merges_by_score_and_falls_back_to_bytes(tmp_p
     encoded = tokenizer.encode("abc éab")
     assert encoded.tokens == ["<s>", "▁a", "bc", "▁", "<0xC3>", "<0xA9>", "ab"]
     assert tokenizer.decode(encoded.ids) == "abc éab"
+
+
+def test_a_file_as_ollama_stores_it_has_llama_cpps_end_tokens_and_sampling_defaults(tmp_path):
+    tokens = {"<|im_end|>": "CONTROL", "<|endoftext|>": "CONTROL", "<|end_of_text|>": "NORMAL", "<eos>": "CONTROL"}
+    tokens |= {"</s>": "NORMAL", "<|im_start|>": "CONTROL"}
+    types, more = [gguf.TokenType[kind] for kind in tokens.values()], {"sampling_temp": 0.5, "sampling_top_k": 20}
+    path = fetch(str(write_tokenizer(tmp_path / "sha256-0a1b", "gpt2", list(tokens), types, eos_token_id=0, **more)))
+    assert read_chat_format(path).end_ids == {0, 1, 2, 3}
+    defaults = read_sampling_defaults(path)
+    assert (defaults.temperature, defaults.top_k, defaults.top_p) == (0.5, 20, 1)
+    path.write_text("{}")
+    with pytest.raises(ModelError, match="neither a folder nor a GGUF file"):
+        fetch(str(path))
 
 
 def test_a_damaged_or_foreign_file_is_refused_with_the_cause(random_model, tmp_path):

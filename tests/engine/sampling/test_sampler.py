@@ -31,6 +31,10 @@ def pick(logits, samplings, prompt=(0,), output=(), draft=()):
         ({"temperature": 1, "top_k": 99}, [10, 40, 5, 30, 15]),
         ({"temperature": 1, "top_p": 0.75}, [0, 40, 0, 30, 15]),
         ({"temperature": 1, "top_p": 0.75, "top_k": 3}, [0, 40, 0, 30, 0]),
+        ({"temperature": 1, "min_p": 0.3}, [0, 40, 0, 30, 15]),
+        ({"temperature": 0.5, "min_p": 0.3}, [0, 1600, 0, 900, 0]),
+        ({"temperature": 1, "min_p": 0.3, "top_p": 0.8}, [0, 40, 0, 30, 0]),
+        ({"temperature": 1, "min_tokens": 1, "stop_tokens": (1, 2)}, [10, 0, 0, 30, 15]),
         ({"temperature": 1, "top_p": 0}, [0, 1, 0, 0, 0]),
     ],
     ids=str,
@@ -66,6 +70,10 @@ def test_penalties_count_what_their_definitions_say(settings, token):
 def test_a_draft_is_kept_up_to_its_first_mistake_and_penalized_like_output():
     assert pick(LOGITS, [Sampling()], draft=[1, 3, 1])[0].tokens == [1, 1]
     assert pick(LOGITS, [Sampling(presence_penalty=9)], draft=[1, 3])[0].tokens == [1, 3, 4]
+
+
+def test_min_tokens_counts_drafted_tokens_too():
+    assert pick(LOGITS, [Sampling(min_tokens=3, stop_tokens=(1,))], output=[0], draft=[3, 3])[0].tokens == [3, 3, 1]
 
 
 def test_logprobs_are_the_models_own():

@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from engine.checkpoint import load_tokenizer
+from engine.gateway.formats import Format
 from engine.knobs import WorkerKnobs
 from engine.meter import MOST_STEPS
-from engine.sampling.schema import Schemas
+from engine.sampling.grammar import Grammars
 from engine.scheduler.scheduler import Refused
 from engine.worker.runner import Runner
 from tests.support.workers import END, VOCAB, Results, new_engine, prompt, run, submit
@@ -169,9 +170,10 @@ def test_reports_stay_bounded_when_nobody_collects_them(tiny):
 @pytest.mark.parametrize("sampling", [{}, {"temperature": 1, "seed": 1}, {"logprobs": 2}])
 def test_output_follows_a_schema_and_forced_tokens_take_no_step(tiny, tiny_path, sampling):
     fields = {"remedy": {"enum": ["shrink", "grow"]}, "size": {"type": "integer", "minimum": 1, "maximum": 9}}
-    schema = json.dumps({"type": "object", "properties": fields, "required": [*fields], "additionalProperties": False})
+    schema = Format("", "schema", {"type": "object", "properties": fields, "required": [*fields]})
+    grammar = json.dumps({"grammars": [schema.grammar()]})
     engine = new_engine(tiny, speculation=4)
-    engine.add(submit("a", [1], 99, json_schema=schema, **sampling), Schemas(tiny_path, VOCAB).compile(schema))
+    engine.add(submit("a", [1], 99, grammar=grammar, **sampling), Grammars(tiny_path, VOCAB).compile(grammar))
     result = run(engine)["a"]
     answer = json.loads(load_tokenizer(tiny_path).decode(result.tokens))
     assert answer["remedy"] in ("shrink", "grow") and 1 <= answer["size"] <= 9
@@ -182,10 +184,19 @@ def test_output_follows_a_schema_and_forced_tokens_take_no_step(tiny, tiny_path,
         assert len(engine.report().steps) == 3  # the brace, and the two choices
 
 
-@pytest.mark.parametrize("schema", ["{", '{"type": "array", "uniqueItems": true}', "[" * 5000, " " * 100_001], ids=len)
-def test_a_schema_that_cannot_be_enforced_is_refused(tiny_path, schema):
-    with pytest.raises(Refused, match="JSON schema"):
-        Schemas(tiny_path, VOCAB).compile(schema)
+@pytest.mark.parametrize("grammar", ["{", "start: absent", "start: " + "(" * 5000, " " * (2**20 + 1)], ids=len)
+def test_a_grammar_that_cannot_be_enforced_is_refused(tiny_path, grammar):
+    with pytest.raises(Refused, match="grammar"):
+        Grammars(tiny_path, VOCAB).compile(grammar)
+
+
+@pytest.mark.parametrize(("pattern", "lengths"), [("a+", range(6, 100)), ("a{1,3}", [4])])
+def test_min_tokens_holds_under_a_grammar_for_as_long_as_it_can_go_on(tiny, tiny_path, pattern, lengths):
+    engine, grammar = new_engine(tiny), f"start: /{pattern}/"
+    for seed in range(8):
+        request = submit(str(seed), [1], 99, grammar=grammar, min_tokens=5, temperature=100, seed=seed, logprobs=0)
+        engine.add(request, Grammars(tiny_path, VOCAB).compile(grammar))
+    assert [(each.finish, len(each.tokens) in lengths) for each in run(engine).values()] == [("stop", True)] * 8
 
 
 @pytest.mark.parametrize(("tenant", "cached"), [("", 96), ("other", 0)])

@@ -81,8 +81,8 @@ def test_it_serves_and_reports(worker, tiny):
 def test_bad_requests_are_refused_and_the_queue_moves_on(worker):
     worker.send(submit("held", [1], awaits_kv=True), submit("held", [2]))
     assert worker.read()[0].finish == "refused"
-    worker.send(submit("empty", []), submit("long", [1], 9000), submit("schema", [1], json_schema='{"type": "cat"}'))
-    worker.send(submit("good", [1], json_schema='{"type": "boolean"}'), Abort("unknown"), Recompute("held"))
+    worker.send(submit("empty", []), submit("long", [1], 9000), submit("schema", [1], grammar="start: cat"))
+    worker.send(submit("good", [1], grammar='start: "true" | "false"'), Abort("unknown"), Recompute("held"))
     assert [worker.finish(name).finish for name in ("empty", "long", "schema")] == ["refused"] * 3
     assert (worker.finish("good").finish, worker.finish("held").finish) == ("stop", "length")
 

@@ -35,7 +35,7 @@ async def rig(tiny):
     engine = new_engine(tiny)
     runner = SimpleNamespace(engine=engine, post=lambda work: work())
     info = WorkerInfo("tiny", "both", "cpu", "none", 1024, 64, None, [])
-    requests = Requests(runner, info, Transfers(runner, info, b""), schemas=None)
+    requests = Requests(runner, info, Transfers(runner, info, b""), grammars=None)
     gateway, worker = socket.socketpair()
     worker.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     conversing = asyncio.create_task(requests.converse(*await asyncio.open_unix_connection(sock=worker)))

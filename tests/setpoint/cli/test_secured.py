@@ -38,6 +38,7 @@ def running(tmp_path_factory, hook):
     certificate = certify(folder, "127.0.0.1")
     cluster = NO_WORKERS + "  apiKeys: [{class: chat, keyEnv: CHAT_KEY}]\n"
     cluster += "  webhooks: [{urlEnv: HOOK_URL, secretEnv: HOOK_SECRET}]\n"
+    cluster += "  corsOrigins: [https://chat.example.com]\n"
     flags = [f"--tls-cert={certificate.chain}", f"--tls-key={certificate.key}", "--log-format=json"]
     env = SECRETS | {"HOOK_URL": f"{hook.url}/hidden-path"}
     with Server(folder, cluster, flags, env, ssl.create_default_context(cafile=folder / "ca.pem")) as server:
@@ -69,6 +70,13 @@ def test_the_control_port_is_trusted_only_with_its_authority(server, cli, monkey
     assert httpx.get(f"{by_another_name}/health", verify=server.certificate.pinned(), trust_env=False).is_success
     with pytest.raises(httpx.ConnectError, match="CERTIFICATE_VERIFY_FAILED"):
         httpx.get(f"{by_another_name}/health", verify=stranger.pinned(), trust_env=False)
+
+
+def test_a_browser_asks_without_a_key_and_can_read_that_it_needs_one(server):
+    url, origin = f"{server.inference_url}/v1/models", {"Origin": "https://chat.example.com"}
+    answers = [server.http.request(method, url, headers=origin) for method in ("OPTIONS", "GET")]
+    assert [each.status_code for each in answers] == [204, 401]
+    assert {each.headers["Access-Control-Allow-Origin"] for each in answers} == {origin["Origin"]}
 
 
 def test_tokens_and_keys_are_made_used_and_revoked_and_outlast_a_restart(server, cli, monkeypatch):
@@ -126,3 +134,13 @@ def test_an_unsafe_or_broken_start_is_refused_before_anything_listens(cli, tmp_p
     certify(tmp_path, "127.0.0.1")
     ran = cli("serve", *flags.split())
     assert ran.status == 2 and words in ran.err
+
+
+def test_a_key_for_a_class_with_no_intent_is_made_with_a_warning(server, cli, tmp_path):
+    (tmp_path / "chat.yaml").write_text(
+        "apiVersion: setpoint/v1\nkind: Intent\nmetadata: {name: chat}\nspec: {priority: high}"
+    )
+    assert cli("apply", "-f", str(tmp_path / "chat.yaml")).status == 0
+    slip, right = (cli("key", "create", f"app-{name}", "--class", name) for name in ("chta", "chat"))
+    assert admitted(server, slip.out.strip()) and "no intent has the class chta" in slip.err
+    assert "Warning" not in right.err
