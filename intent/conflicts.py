@@ -2,13 +2,16 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
 
 from intent.errors import InputError
 from intent.objective import Objective
-from intent.schedule import overlapping
+from intent.schedule import spans
 from intent.schema import Intent, Match
 from intent.units import show
 from intent.vocabulary import RANK
+
+Scheduled = list[tuple[Intent, int]]  # each with the `minutes` of its schedule
 
 
 class Conflict(InputError):
@@ -29,11 +32,11 @@ def check(intents: Sequence[Intent]) -> None:
     for intent in intents:
         by_traffic[intent.traffic_class, intent.match].append(intent)
     for group in by_traffic.values():
-        for together in _in_force_together(group):
-            _check_choices(together)
-            _check_bounds(together)
-    for together in _in_force_together([intent for intent in intents if _reserved_share(intent)]):
-        _check_shares(together)
+        for scheduled in _by_link(group):
+            _check_choices(scheduled)
+            _check_bounds(scheduled)
+    for scheduled in _by_link([intent for intent in intents if _reserved_share(intent)]):
+        _check_shares(scheduled)
 
 
 def merge(intents: Iterable[Intent]) -> list[Intent]:
@@ -61,40 +64,60 @@ def _merged(group: list[Intent]) -> Intent:
     )
 
 
-def _in_force_together(intents: list[Intent]) -> Iterator[list[Intent]]:
+def _by_link(intents: list[Intent]) -> Iterator[Scheduled]:
+    scheduled = [(intent, intent.schedule.minutes()) for intent in intents]
     for link in dict.fromkeys(intent.link for intent in intents):
-        yield from overlapping([(each, each.schedule.minutes()) for each in intents if each.link in (None, link)])
+        yield [(intent, minutes) for intent, minutes in scheduled if intent.link in (None, link)]
 
 
-def _check_choices(intents: list[Intent]) -> None:
+def _in_force(scheduled: Scheduled, minute: int) -> list[Intent]:
+    return [intent for intent, minutes in scheduled if minutes >> minute & 1]
+
+
+def _check_choices(scheduled: Scheduled) -> None:
     """A default yields to a choice, and two different choices contradict."""
     for field in ("priority", "optimize"):
-        chosen = {getattr(intent, field): intent for intent in intents}
-        chosen.pop(Intent.model_fields[field].default, None)
-        if len(chosen) > 1:
-            cause = f"class {intents[0].traffic_class} cannot have {field} {' and '.join(chosen)} at once"
-            raise Conflict(chosen.values(), f"{cause}; keep one, or give them separate hours")
+        default = Intent.model_fields[field].default
+        choosing = [(intent, minutes) for intent, minutes in scheduled if getattr(intent, field) != default]
+        by_choice: dict[str, int] = defaultdict(int)
+        for intent, minutes in choosing:
+            by_choice[getattr(intent, field)] |= minutes
+        for one, other in combinations(by_choice.values(), 2):
+            if both := one & other:
+                chosen = {getattr(intent, field): intent for intent in _in_force(choosing, both.bit_length() - 1)}
+                cause = f"class {choosing[0][0].traffic_class} cannot have {field} {' and '.join(chosen)} at once"
+                raise Conflict(chosen.values(), f"{cause}; keep one, or give them separate hours")
 
 
-def _check_bounds(intents: list[Intent]) -> None:
-    bounds = sorted(
-        ((each, intent) for intent in intents for each in intent.objectives), key=lambda pair: pair[0].value
-    )
-    lowest_cap = {each.metric: (each, intent) for each, intent in reversed(bounds) if each.op == "<="}
-    for floor, intent in bounds:
-        if floor.op == ">=" and floor.metric in lowest_cap:
-            cap, capped = lowest_cap[floor.metric]
-            if floor.value > cap.value:
-                raise Conflict([intent, capped], f"{floor} contradicts {cap}; lower the floor or raise the cap")
+def _check_bounds(scheduled: Scheduled) -> None:
+    """From the lowest bound up, so that each floor is held against the minutes of all lower caps at once."""
+    bounds = [(each, intent, minutes) for intent, minutes in scheduled for each in intent.objectives]
+    bounds.sort(key=lambda bound: (bound[0].value, bound[0].op == "<="))
+    capped: dict[str, int] = defaultdict(int)
+    for bound, intent, minutes in bounds:
+        if bound.op == "<=":
+            capped[bound.metric] |= minutes
+        elif minutes & capped[bound.metric]:
+            caps = (each for each in bounds if (each[0].metric, each[0].op) == (bound.metric, "<="))
+            cap, other, _ = next(each for each in caps if each[2] & minutes)
+            raise Conflict([intent, other], f"{bound} contradicts {cap}; lower the floor or raise the cap")
 
 
-def _check_shares(intents: list[Intent]) -> None:
-    reserved: dict[tuple[str, Match | None], float] = defaultdict(float)
-    for intent in intents:
-        traffic = (intent.traffic_class, intent.match)
-        reserved[traffic] = max(reserved[traffic], _reserved_share(intent))
-    if (total := sum(reserved.values())) > 1 + 1e-9:
-        raise Conflict(intents, f"the reserved shares add up to {show('link_share', total)} of one link; lower one")
+def _check_shares(scheduled: Scheduled) -> None:
+    """At each minute, a class reserves the largest share that one of its intents asks for."""
+    covered: dict[tuple[str, Match | None], int] = defaultdict(int)
+    changes: dict[int, float] = defaultdict(float)  # of the total, by minute
+    for intent, minutes in sorted(scheduled, key=lambda pair: -_reserved_share(pair[0])):
+        traffic, share = (intent.traffic_class, intent.match), _reserved_share(intent)
+        for start, end in spans(minutes & ~covered[traffic]):
+            changes[start] += share
+            changes[end] -= share
+        covered[traffic] |= minutes
+    total = 0.0
+    for minute in sorted(changes):
+        if (total := total + changes[minute]) > 1 + 1e-9:
+            cause = f"the reserved shares add up to {show('link_share', total)} of one link; lower one"
+            raise Conflict(_in_force(scheduled, minute), cause)
 
 
 def _reserved_share(intent: Intent) -> float:

@@ -41,6 +41,16 @@ class Schedule(NamedTuple):
         return result
 
 
+def spans(minutes: int) -> Iterator[tuple[int, int]]:
+    """The first minute of each stretch, and the one after its last."""
+    edges = minutes ^ minutes << 1
+    while edges:
+        end = edges.bit_length() - 1
+        start = (edges := edges ^ 1 << end).bit_length() - 1
+        edges ^= 1 << start
+        yield start, end
+
+
 def overlapping(scheduled: Sequence[tuple[T, int]]) -> Iterator[list[T]]:
     """Of things with their `minutes`, those in force whenever one starts. Every largest such set is among them."""
     starts = 0

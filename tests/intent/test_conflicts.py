@@ -1,4 +1,6 @@
-from datetime import UTC, datetime
+import cProfile
+import random
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -53,6 +55,53 @@ def test_two_priorities_too_many_shares_and_a_repeated_name_are_refused():
         check([Intent(name=name, objectives=["link_share >= 40%"]) for name in "abc"])
     with pytest.raises(InputError, match="used twice"):
         check([backup("a"), backup("a")])
+
+
+def contradict(together):
+    """By the rules in the manual, for intents that are in force at one moment."""
+    shares = 0
+    for name in {intent.traffic_class for intent in together}:
+        own = [intent for intent in together if intent.traffic_class == name]
+        floors, caps = ([o.value for each in own for o in each.objectives if o.op == op] for op in (">=", "<="))
+        if max(floors, default=0) > min(caps, default=1) or len({each.priority for each in own} - {"normal"}) > 1:
+            return True
+        shares += max(floors, default=0)
+    return shares > 1
+
+
+def test_a_conflict_is_found_exactly_if_some_hour_has_one():
+    rng, verdicts = random.Random(0), []
+    hours = [datetime(2026, 1, 5, tzinfo=UTC) + timedelta(hours=hour) for hour in range(7 * 24)]
+    for _ in range(150):
+        intents = [
+            Intent(
+                name=f"i{index}",
+                traffic_class=rng.choice("ab"),
+                priority=rng.choice(["normal"] * 4 + ["high", "low"]),
+                objectives=[f"link_share {rng.choice(['<=', '>='])} {rng.choice([25, 50, 75])}%"],
+                when="{}:00-{}:00".format(*rng.sample(range(24), 2)),
+                days=rng.sample(["sat", "sun", "mon"], 2),
+            )
+            for index in range(5)
+        ]
+        verdicts.append(any(contradict([each for each in intents if each.active(hour)]) for hour in hours))
+        if verdicts[-1]:
+            with pytest.raises(InputError):
+                check(intents)
+        else:
+            check(intents)
+    assert 30 < sum(verdicts) < 120
+
+
+def test_the_work_of_checking_grows_in_step_with_the_scheduled_intents():
+    def steps(count):
+        spans = (f"{n // 60}:{n % 60:02}-{n // 60 + 6}:{n % 60:02}" for n in range(count))
+        intents = [backup(f"i{n}", "link_share >= 5%", "ttft <= 1s", when=span) for n, span in enumerate(spans)]
+        with cProfile.Profile() as profile:
+            check(intents)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    assert steps(1000) < 15 * steps(100)
 
 
 def test_merging_keeps_the_strictest_bounds_and_the_stated_priority():
