@@ -65,7 +65,7 @@ def read_cluster(data: bytes, source: str, check_pin: Callable[[dict[str, Any]],
         specs = [_envelope(document, "Cluster")[1] for document in documents]
         if len(specs) != 1:
             raise InputError(f"the file must hold one Cluster, not {len(specs)}", line=specs[1].line if specs else None)
-        fields = _keys(specs[0], _aliases(Cluster), "spec")
+        fields = keys_of(specs[0], _aliases(Cluster), "spec")
         if "workers" in fields and fields["workers"].value is None:
             raise InputError(
                 "workers is blank; write [] for none, or leave it out for one", line=fields["workers"].line
@@ -107,7 +107,7 @@ def documents_of(data: bytes) -> list[Node]:
 
 def _envelope(document: Node, kind: str) -> tuple[Node | None, Node]:
     """The name and the spec."""
-    top = _keys(document, ("apiVersion", "kind", "metadata", "spec"), "a document")
+    top = keys_of(document, ("apiVersion", "kind", "metadata", "spec"), "a document")
     for key, wanted in (("kind", kind), ("apiVersion", API_VERSION)):
         if key not in top or top[key].value is None:
             raise InputError(f"{key} is missing; add `{key}: {wanted}`", line=document.line)
@@ -119,7 +119,7 @@ def _envelope(document: Node, kind: str) -> tuple[Node | None, Node]:
             raise InputError(f"{key} is {quoted(written)} where {wanted} is expected; {way_out}", line=top[key].line)
     if "spec" not in top:
         raise InputError("spec is missing", line=document.line)
-    metadata = _keys(top["metadata"], ("name", "labels", "annotations"), "metadata") if "metadata" in top else {}
+    metadata = keys_of(top["metadata"], ("name", "labels", "annotations"), "metadata") if "metadata" in top else {}
     return metadata.get("name"), top["spec"]
 
 
@@ -131,7 +131,7 @@ def _intent(document: Node) -> Intent:
     name, spec = _envelope(document, "Intent")
     if name is None or name.value is None:
         raise InputError("the intent has no name; add `metadata: {name: chat}`", line=document.line)
-    fields = _keys(spec, [key for key in _aliases(Intent) if key != "name"], "spec")
+    fields = keys_of(spec, [key for key in _aliases(Intent) if key != "name"], "spec")
     if all(node.value is None for node in fields.values()):
         raise InputError("spec is empty; state objectives, a priority or text", line=spec.line)
     return _build(Intent, {"name": name, **fields}, name.line)
@@ -141,7 +141,7 @@ def _aliases(model: type[BaseModel]) -> list[str]:
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
-def _keys(node: Node, known: Sequence[str], what: str) -> dict[str, Node]:
+def keys_of(node: Node, known: Sequence[str], what: str) -> dict[str, Node]:
     """A mapping under its proper keys, whatever their case and separators."""
     if node.value is None:
         return {}
@@ -150,13 +150,17 @@ def _keys(node: Node, known: Sequence[str], what: str) -> dict[str, Node]:
     proper = {key.lower(): key for key in known}
     fields: dict[str, Node] = {}
     for written, child in node.value.items():
-        key = proper.get(re.sub(r"[\s_-]", "", plain(written).lower()))
+        key = proper.get(folded(written))
         if key is None:
             raise InputError(f"unknown key {quoted(written)} in {what}; {suggest(written, known)}", line=child.line)
         if key in fields:
             raise InputError(f"duplicate key {quoted(written)}, first on line {fields[key].line}", line=child.line)
         fields[key] = child
     return fields
+
+
+def folded(key: str) -> str:
+    return re.sub(r"[\s_-]", "", plain(key).lower())
 
 
 def _build(model: type[Model], fields: dict[str, Node], line: int) -> Model:
@@ -178,7 +182,7 @@ def _field(key: str, node: Node) -> Any:
 def _section(model: type[BaseModel], node: Node, key: str) -> BaseModel:
     if model is Objective and isinstance(node.value, str):
         return _validated(model, node.value, {}, node.line)
-    return _build(model, _keys(node, _aliases(model), key), node.line)
+    return _build(model, keys_of(node, _aliases(model), key), node.line)
 
 
 def _validated(model: type[Model], data: Any, fields: dict[str, Node], line: int) -> Model:
@@ -198,6 +202,8 @@ def cause_of(error: ValidationError) -> str:
     key = first["loc"][0] if first["loc"] else "the value"
     if first["type"] == "missing":
         return f"{key} is missing"
+    if first["type"] == "too_long":
+        return f"{key} has {len(first['input']):,} entries, and the limit is {first['ctx']['max_length']:,}; list fewer"
     return f"{key} is {quoted(first['input'])}; {re.sub(r'^(Input|String|Tuple) ', 'it ', first['msg'])}"
 
 

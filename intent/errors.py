@@ -15,6 +15,8 @@ class InputError(ValueError):
 
 def quoted(text: object) -> str:
     """A user's text for a message: short, on one line, and free of control characters."""
+    if isinstance(text, list | tuple | dict):  # its `str` would be Python's, and not what the user wrote
+        return "a mapping" if isinstance(text, dict) else "a list"
     printable = "".join(letter if letter.isprintable() else " " for letter in str(text)[:81])
     return f'"{printable[:77]}..."' if len(printable) > 80 else f'"{printable}"'
 

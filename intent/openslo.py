@@ -1,36 +1,47 @@
-"""Latency and error objectives from OpenSLO v1 files.
-
-OpenSLO says where a measure comes from, and not what it is. The metric and its unit therefore come from annotations,
-or else from the words of the query. Where neither tells, nothing is guessed.
-"""
+"""Latency and error objectives from OpenSLO v1 files. An SLO is imported only if all that it says is understood."""
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from intent import conflicts
-from intent.documents import cause_of, documents_of, errors_from
-from intent.errors import InputError, quoted
+from intent import conflicts, indicators, promql
+from intent.documents import cause_of, documents_of, errors_from, folded, keys_of
+from intent.errors import InputError, quoted, suggest
+from intent.indicators import Indicator, Stated
 from intent.objective import Objective
-from intent.schema import Intent
+from intent.schema import MAX_WINDOW_S, Intent
 from intent.tree import Node
-from intent.units import plain
+from intent.units import parse_duration, plain
 
 API_VERSION = "openslo/v1"
 
-_METRICS = {
-    "ttft": "ttft|first token",
-    "itl": "itl|inter ?token",
-    "tpot": "tpot|per output token",
-    "kv_transfer_time": "kv transfer",
-    "e2e": "e2e|end to end|request (duration|latency)",
+_KINDS = ("SLO", "SLI", "Service", "DataSource", "AlertPolicy", "AlertCondition", "AlertNotificationTarget")
+_ANNOTATIONS = tuple(f"setpoint/{name}" for name in ("class", "priority", "metric", "unit"))
+_KEYS = {
+    "a document": "apiVersion kind metadata spec",
+    "metadata": "name displayName labels annotations namespace",
+    "an SLO": "description service indicator indicatorRef timeWindow budgetingMethod objectives alertPolicies",
+    "an SLI": "description thresholdMetric ratioMetric",
+    "ratioMetric": "counter good bad total raw rawType",
+    "an objective": "displayName op value target targetPercent timeSliceTarget timeSliceWindow indicator indicatorRef"
+    " compositeWeight",
+    "timeWindow": "duration isRolling calendar",
 }
-_UNITS = {"s": "seconds?", "ms": "ms|millis|milliseconds?"}
-_ERRORS = "errors?|availability|available|success(ful)?|fail(ed|ures?)?|completed|outcome|status|code|5xx"
-_BUCKET = re.compile(r"""\ble\s*[=:]\s*["']?([^\s"',}]+)""")
+_DAY_S = 86400
+_WINDOW_UNITS_S = {
+    "m": 60,
+    "h": 3600,
+    "d": _DAY_S,
+    "w": 7 * _DAY_S,
+    "M": 30 * _DAY_S,
+    "Q": 91 * _DAY_S,
+    "Y": 365 * _DAY_S,
+}
 
 
 class Imported(NamedTuple):
@@ -40,83 +51,133 @@ class Imported(NamedTuple):
 
 def import_openslo(files: Sequence[tuple[bytes, str]]) -> Imported:
     """An intent for each SLO, about the class that is its service. An SLI may stand in another of the files."""
-    documents = []
+    slos: list[tuple[Node, str]] = []
+    slis: dict[str, Node] = {}
     for data, source in files:
         with errors_from(source):
-            documents += [(_checked(document), source) for document in documents_of(data)]
-    indicators = {_text(each, "metadata", "name"): each for each, _ in documents if _kind(each) == "sli"}
-    imported = Imported([], [])
-    for document, source in documents:
-        if _kind(document) == "slo":
-            with errors_from(source):
-                imported.intents.append(_intent(document, indicators))
-            imported.notes.extend(f"{imported.intents[-1].name}: {note}" for note in _notes(document))
-    if not imported.intents:
+            for document in documents_of(data):
+                if (kind := _kind(document)) == "SLO":
+                    slos.append((document, source))
+                elif kind == "SLI":
+                    _check_indicator(document)
+                    if slis.setdefault(name := _text(document, "metadata", "name"), document) is not document:
+                        raise InputError(f"there are two SLIs named {quoted(name)}; keep one", line=document.line)
+    if not slos:
         raise InputError("there is no document of kind SLO", files[0][1] if len(files) == 1 else None)
+    imported = Imported([], [])
+    for slo, source in slos:
+        with errors_from(source), _at_line(slo):
+            intent, notes = _intent(slo, slis)
+        imported.intents.append(intent)
+        imported.notes.extend(f"{intent.name}: {note}" for note in notes)
     conflicts.check(imported.intents)
     return imported
 
 
-def _checked(document: Node) -> Node:
+def _kind(document: Node) -> str:
     if (written := _text(document, "apiVersion")).lower() != API_VERSION:
         raise InputError(f"apiVersion is {quoted(written)}; only {API_VERSION} can be imported", line=document.line)
-    return document
+    _check_keys(document, "a document")
+    written = _text(document, "kind")
+    if not (kind := next((each for each in _KINDS if each.lower() == written.lower()), None)):
+        line = (_at(document, "kind") or document).line
+        raise InputError(f"unknown kind {quoted(written)}; {suggest(written, _KINDS)}", line=line)
+    return kind
 
 
-def _intent(slo: Node, indicators: dict[str, Node]) -> Intent:
-    indicator = _at(slo, "spec", "indicator") or indicators.get(_text(slo, "spec", "indicatorRef"))
-    listed = _at(slo, "spec", "objectives")
-    if indicator is None:
-        raise InputError("the SLO has no indicator, or refers to an SLI that none of the files holds", line=slo.line)
-    if listed is None or not isinstance(listed.value, list) or not listed.value:
-        raise InputError("the SLO has no list of objectives", line=slo.line)
+def _intent(slo: Node, slis: dict[str, Node]) -> tuple[Intent, list[str]]:
+    """With notes on what the intent leaves out."""
+    _check_keys(_at(slo, "spec"), "an SLO")
+    sli = _indicator_of(slo, slis)
+    annotations = _annotations(sli) | _annotations(slo)
+    traffic_class = annotations.get("class") or _text(slo, "spec", "service")
+    if not traffic_class:
+        raise InputError("the SLO has no service; add one, or the annotation setpoint/class")
     if (method := _text(slo, "spec", "budgetingMethod")).lower() not in ("", "occurrences"):
-        raise InputError(f"Setpoint counts requests, so it takes Occurrences and not {quoted(method)}", line=slo.line)
-    objectives = []
-    for node in listed.value:
-        try:
-            objectives.append(Objective.parse(_objective(slo, indicator, node)))
-        except InputError as error:
-            raise InputError(error.cause, line=node.line) from None
+        raise InputError(f"Setpoint counts requests, so it takes Occurrences and not {quoted(method)}")
+    listed = _at(slo, "spec", "objectives")
+    if listed is None or not isinstance(listed.value, list) or not listed.value:
+        raise InputError("the SLO has no list of objectives")
+    names = " ".join(_text(each, "metadata", key) for each in (slo, sli) for key in ("name", "displayName"))
+    indicator = _indicator(sli, Stated(annotations.get("metric", "").lower(), annotations.get("unit", ""), names))
+    window_s, notes = _window(slo)
+    if narrowing := ", ".join(map(str, indicators.narrowing(indicator.filters, traffic_class))):
+        if "class" not in annotations:
+            cause = f"the query counts only requests with {narrowing[:200]!r}, and an intent covers its whole class"
+            raise InputError(f"{cause}; name the class of those requests with the annotation setpoint/class")
+        notes.append(f"the intent covers its whole class, with no filter for {narrowing}")
+    if _at(slo, "spec", "alertPolicies"):
+        notes.append("its alertPolicies are not imported")
     fields = {
-        "class": _annotation(slo, "class") or _text(slo, "spec", "service"),
-        "priority": _annotation(slo, "priority"),
+        "class": traffic_class,
+        "priority": annotations.get("priority"),
+        "objectives": [_objective(node, indicator) for node in listed.value],
+        "window": window_s,
     }
-    if not fields["class"]:
-        raise InputError("the SLO has no service; add one, or the annotation setpoint/class", line=slo.line)
-    stated = {key: value for key, value in fields.items() if value}
+    stated = {key: value for key, value in fields.items() if value is not None}
     try:
-        return Intent.model_validate({"name": _text(slo, "metadata", "name"), "objectives": objectives, **stated})
+        return Intent.model_validate({"name": _text(slo, "metadata", "name"), **stated}), notes
     except ValidationError as error:
-        raise InputError(cause_of(error), line=slo.line) from None
+        raise InputError(cause_of(error)) from None
 
 
-def _objective(slo: Node, indicator: Node, objective: Node) -> str:
-    """As one would type it."""
-    threshold, ratio = (_at(indicator, "spec", key) for key in ("thresholdMetric", "ratioMetric"))
-    if bool(threshold) == bool(ratio) or _at(objective, "indicator") or _at(objective, "indicatorRef"):
+def _indicator_of(slo: Node, slis: dict[str, Node]) -> Node:
+    own, name = _at(slo, "spec", "indicator"), _text(slo, "spec", "indicatorRef")
+    if own and name:
+        raise InputError("the SLO has both an indicator and an indicatorRef; keep one")
+    if (sli := own or (slis.get(name) if name else None)) is None:
+        raise InputError("the SLO has no indicator, or refers to an SLI that none of the files holds")
+    _check_indicator(sli)
+    return sli
+
+
+def _check_indicator(sli: Node) -> None:
+    _check_keys(sli, "a document")
+    _check_keys(_at(sli, "spec"), "an SLI")
+    _check_keys(_at(sli, "spec", "ratioMetric"), "ratioMetric")
+    _annotations(sli)
+
+
+def _indicator(sli: Node, stated: Stated) -> Indicator:
+    threshold, ratio = (_at(sli, "spec", key) for key in ("thresholdMetric", "ratioMetric"))
+    if threshold and not ratio:
+        return indicators.of_threshold(*promql.measure(_query(threshold)), stated)
+    if threshold or not ratio:
         raise InputError("the SLO needs one indicator, with either a thresholdMetric or a ratioMetric")
-    query = " ".join(_strings(threshold or ratio))
-    names = " ".join(_text(each, "metadata", key) for each in (slo, indicator) for key in ("name", "displayName"))
-    percent, stated = _percent(objective), _annotation(slo, "metric").lower()
-    bucket = set(_BUCKET.findall(" ".join(_strings(_at(ratio, "good")))))
-    if threshold:
-        if _text(objective, "op").lower() not in ("lt", "lte"):
+    queries = {key: _query(node) for key in ("good", "bad", "total", "raw") if (node := _at(ratio, key))}
+    match list(queries), _text(ratio, "rawType").lower():
+        case [("good" | "bad") as side, "total"], _:
+            part, total = promql.count(queries[side]), promql.count(queries["total"])
+            return indicators.of_ratio(part, total, side == "good", stated)
+        case ["raw"], ("success" | "failure") as raw_type:
+            part, total, is_inverted = promql.ratio(queries["raw"])
+            return indicators.of_ratio(part, total, (raw_type == "success") != is_inverted, stated)
+    raise InputError("a ratioMetric needs total with either good or bad, or raw with a rawType of success or failure")
+
+
+def _query(metric: Node) -> str:
+    if not (query := _text(metric, "metricSource", "spec", "query") or _text(metric, "metricSource", "spec", "promql")):
+        raise InputError("the indicator has no PromQL query under metricSource.spec.query")
+    return query
+
+
+def _objective(objective: Node, indicator: Indicator) -> Objective:
+    with _at_line(objective):
+        _check_keys(objective, "an objective")
+        if any(_at(objective, key) for key in ("indicator", "indicatorRef", "compositeWeight")):
+            raise InputError("a composite objective cannot be imported; give the SLO one indicator")
+        if _at(objective, "timeSliceTarget") or _at(objective, "timeSliceWindow"):
+            raise InputError("Setpoint counts requests, so it takes Occurrences and no time slices")
+        percent = _percent(objective)
+        if indicator.unit_s is None:
+            return Objective.parse(f"error_rate <= {100 - percent:f}%")
+        if indicator.limit is None and _text(objective, "op").lower() not in ("lt", "lte"):
             raise InputError("only an upper bound on a latency can be imported; op must be lt or lte")
-        if re.search(r"quantile|percentile|\b(avg|p\d\d)\b", query, re.I):
-            raise InputError("the query is a statistic already; state that directly, like ttft p95 <= 800ms")
-        limit = _text(objective, "value")
-    elif len(bucket) == 1:
-        limit = bucket.pop()
-    elif stated == "error_rate" or (not stated and _is_about_errors(f"{query} {names}")):
-        return f"error_rate <= {100 - percent:f}%"
-    else:
-        raise InputError(
-            "the ratio counts neither errors nor one `le` bucket; for errors, set setpoint/metric to error_rate"
-        )
-    metric = stated or _one_of(_METRICS, [query, names], "setpoint/metric")
-    unit = _annotation(slo, "unit") or _one_of(_UNITS, [query], "setpoint/unit")
-    return f"{metric} p{percent:f} <= {limit}{unit}"
+        limit = indicator.limit or _text(objective, "value")
+        if not re.fullmatch(r"[\d.,_ ]+(e[-+]?\d+)?", plain(limit), re.I):
+            raise InputError(f"value is {quoted(limit)}; write a number, in the unit of the query")
+        limit_s = Decimal(repr(parse_duration(f"{limit}s"))) * indicator.unit_s
+        return Objective.parse(f"{indicator.metric} p{percent:f} <= {limit_s:f}s")
 
 
 def _percent(objective: Node) -> Decimal:
@@ -130,54 +191,62 @@ def _percent(objective: Node) -> Decimal:
     raise InputError("an objective needs either a target above 0 and up to 1, or a targetPercent up to 100")
 
 
-def _is_about_errors(text: str) -> bool:
-    return _says(_ERRORS, text) and not _says("|".join([*_METRICS.values(), "latency|duration|slow|cache"]), text)
+def _window(slo: Node) -> tuple[int | None, list[str]]:
+    """In seconds, with a note if the intent's differs from the SLO's."""
+    if (given := _at(slo, "spec", "timeWindow")) is None or given.value == []:
+        return None, []
+    window, *others = given.value if isinstance(given.value, list) else [given]
+    _check_keys(window, "timeWindow")
+    written = _text(window, "duration")
+    if others or not (found := re.fullmatch(r"(\d{1,9}) ?([mhHdDwWMQY])", written)):
+        raise InputError("timeWindow needs one duration, such as 1h, 28d or 4w", line=given.line)
+    window_s = int(found[1]) * (_WINDOW_UNITS_S.get(found[2]) or _WINDOW_UNITS_S[found[2].lower()])
+    if window_s > MAX_WINDOW_S:
+        return MAX_WINDOW_S, [f"its timeWindow of {written} is cut to 30d, the longest that an intent can have"]
+    if _at(window, "calendar") or _text(window, "isRolling").lower() == "false":
+        return window_s, ["its timeWindow follows the calendar, and the intent's window is rolling"]
+    return window_s, []
 
 
-def _one_of(choices: dict[str, str], texts: list[str], annotation: str) -> str:
-    """By the first of the texts that names any."""
-    for text in texts:
-        if found := [choice for choice, words in choices.items() if _says(words, text)]:
-            if len(found) == 1:
-                return found[0]
-            break
-    raise InputError(f"the query does not tell; set the annotation {annotation} to one of {', '.join(choices)}")
+def _annotations(document: Node) -> dict[str, str]:
+    """Setpoint's own, by their last word. One that only looks like them is an error."""
+    _check_keys(_at(document, "metadata"), "metadata")
+    found = {}
+    for section in ("annotations", "labels"):
+        listed = _at(document, "metadata", section)
+        for written, node in listed.value.items() if listed and isinstance(listed.value, dict) else ():
+            key = written.strip().lower()
+            if key in _ANNOTATIONS and section == "labels":
+                raise InputError(f"{key} is among the labels; move it to annotations", line=node.line)
+            if key in _ANNOTATIONS:
+                if not _text(node):
+                    raise InputError(f"{key} needs one word as its value", line=node.line)
+                found[key.removeprefix("setpoint/")] = _text(node)
+            elif key.startswith("setpoint") or get_close_matches(key[:80], _ANNOTATIONS, cutoff=0.88):
+                raise InputError(f"unknown annotation {quoted(written)}; {suggest(key, _ANNOTATIONS)}", line=node.line)
+    return found
 
 
-def _says(words: str, text: str) -> bool:
-    return bool(re.search(rf"\b({words})\b", re.sub(r"[\W_]+", " ", text.lower())))
+@contextmanager
+def _at_line(node: Node) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.cause, line=error.line or node.line) from None
 
 
-def _notes(slo: Node) -> Iterator[str]:
-    if _at(slo, "spec", "timeWindow"):
-        yield "its timeWindow is for reporting, so the intent has the default window of 60s"
-    if _at(slo, "spec", "alertPolicies"):
-        yield "its alertPolicies are not imported"
-
-
-def _kind(document: Node) -> str:
-    return _text(document, "kind").lower()
-
-
-def _annotation(slo: Node, name: str) -> str:
-    return _text(slo, "metadata", "annotations", f"setpoint/{name}")
+def _check_keys(node: Node | None, what: str) -> None:
+    if node:
+        keys_of(node, _KEYS[what].split(), what)
 
 
 def _at(node: Node | None, *keys: str) -> Node | None:
     for key in keys:
         children = node.value if node and isinstance(node.value, dict) else {}
-        node = next((child for written, child in children.items() if written.lower() == key.lower()), None)
+        node = next((child for written, child in children.items() if folded(written) == key.lower()), None)
     return node if node and node.value is not None else None
 
 
 def _text(node: Node, *keys: str) -> str:
     found = _at(node, *keys)
     return found.value.strip() if found and isinstance(found.value, str) else ""
-
-
-def _strings(node: Node | None) -> Iterator[str]:
-    value = node.value if node else None
-    if isinstance(value, str):
-        yield value
-    for child in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _strings(child)

@@ -180,3 +180,19 @@ def test_a_damaged_file_reads_or_is_refused_by_name(name, at, cut, inserted):
         assert (read_cluster if name.startswith("cluster") else read_intents)(damaged, "f")
     except InputError as error:
         assert str(error).startswith("f:")
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        (
+            {"workers": [{"name": f"w{n}"} for n in range(65)]},
+            "workers has 65 entries, and the limit is 64; list fewer",
+        ),
+        ({"workers": [{"name": "w0", "threads": [1, 2]}]}, "threads is a list; it should be"),
+        ({"workers": [{"name": {"a": "b"}}]}, "a mapping is not a valid name"),
+    ],
+)
+def test_an_error_is_a_sentence_and_never_a_python_object(spec, cause):
+    with pytest.raises(InputError, match=f"^f:1: {cause}"):
+        read_cluster(json.dumps({"apiVersion": "setpoint/v1", "kind": "Cluster", "spec": spec}).encode(), "f")

@@ -9,6 +9,8 @@ from intent.openslo import import_openslo
 
 EXAMPLE = (Path(__file__).parents[2] / "examples/openslo.yaml").read_bytes()
 AT_MOST = {"op": "lte", "value": 250, "target": 0.99}
+FAST, ALL = 'sum(rate(ttft_seconds_bucket{le="0.8"}[5m]))', "sum(rate(ttft_seconds_count[5m]))"
+REQUESTS, FAILED = "http_requests_total", 'http_requests_total{code=~"5.."}'
 
 
 def source(query):
@@ -16,12 +18,20 @@ def source(query):
 
 
 def slo(query, objective=AT_MOST, name="web", annotations=None, **spec):
-    """With a threshold if the objective has an op, else with a ratio."""
-    ratio = {"ratioMetric": {"good": source(query), "total": source("all")}}
-    indicator = {"spec": {"thresholdMetric": source(query)} if "op" in objective else ratio}
-    spec = {"service": "chat", "indicator": indicator, "objectives": [objective], **spec}
+    """With a threshold for one query, and with a ratio for a mapping of them."""
+    if isinstance(query, dict):
+        measured = {"ratioMetric": {key: each if key == "rawType" else source(each) for key, each in query.items()}}
+        objective = {"target": 0.99} if objective is AT_MOST else objective
+    else:
+        measured = {"thresholdMetric": source(query)}
+    spec = {"service": "chat", "indicator": {"spec": measured}, "objectives": [objective], **spec}
     metadata = {"name": name, "annotations": annotations or {}}
     return json.dumps({"apiVersion": "openslo/v1", "kind": "SLO", "metadata": metadata, "spec": spec}).encode()
+
+
+def imported(document):
+    (intent,), notes = import_openslo([(document, "f")])
+    return intent, notes
 
 
 def test_the_example_imports_also_when_its_indicator_is_in_another_file():
@@ -31,7 +41,7 @@ def test_the_example_imports_also_when_its_indicator_is_in_another_file():
         ("chat-first-token", "chat", "high", "ttft p95 <= 800ms"),
         ("chat-availability", "chat", "normal", "error_rate <= 0.1%"),
     ]
-    assert len(notes) == 1 and "timeWindow" in notes[0]
+    assert ([each.window_s for each in intents], notes) == ([60, 28 * 86400], [])
     with pytest.raises(InputError, match="setpoint import"):
         read_intents(EXAMPLE, "f")
 
@@ -42,9 +52,21 @@ def test_the_example_imports_also_when_its_indicator_is_in_another_file():
         (slo("llm.inter_token_latency.ms"), "itl p99 <= 250ms"),
         (slo("latency_milliseconds", name="time-to-first-token"), "ttft p99 <= 250ms"),
         (slo("mine", annotations={"setpoint/metric": "TPOT", "setpoint/unit": "us"}), "tpot p99 <= 250us"),
-        (slo('request_duration_seconds_bucket{code="200",le="2.5"}', {"target": 0.999}), "e2e p99.9 <= 2.5s"),
-        (slo('http_requests_total{code!~"5.."}', {"targetPercent": 99.95}), "error_rate <= 0.05%"),
-        (slo("mine", {"target": 0.9}, annotations={"setpoint/metric": "error_rate"}), "error_rate <= 10%"),
+        (slo("1000 * chat_ttft_seconds", AT_MOST | {"value": 800}), "ttft p99 <= 800ms"),
+        (slo("(chat_ttft_seconds * 1e3)", annotations={"setpoint/unit": "ms"}), "ttft p99 <= 250ms"),
+        (slo("ttft_ms / 1000", AT_MOST | {"value": 0.8}), "ttft p99 <= 800ms"),
+        (slo('vllm:e2e_request_latency_seconds{job="ttft-ms", class="chat"}'), "e2e p99 <= 250s"),
+        (slo({"good": FAST, "total": ALL}), "ttft p99 <= 800ms"),
+        (slo({"good": FAST, "total": FAST.replace("0.8", "+Inf")}), "ttft p99 <= 800ms"),
+        (slo({"bad": f"{ALL} - {FAST}", "total": ALL}), "ttft p99 <= 800ms"),
+        (slo({"bad": f"{FAST.replace('0.8', '+Inf')} - {FAST}", "total": ALL}), "ttft p99 <= 800ms"),
+        (slo({"raw": f"{FAST} / {ALL}", "rawType": "success"}), "ttft p99 <= 800ms"),
+        (slo({"raw": f"1 - ({FAST} / {ALL})".replace("5m", "{{.window}}"), "rawType": "failure"}), "ttft p99 <= 800ms"),
+        (slo({"good": 'e2e_seconds_bucket{code="200",le="2.5"}', "total": REQUESTS}), "e2e p99 <= 2.5s"),
+        (slo({"good": FAILED.replace("=~", "!~"), "total": REQUESTS}, {"targetPercent": 99.95}), "error_rate <= 0.05%"),
+        (slo({"bad": f"sum({FAILED}) or vector(0)", "total": REQUESTS}), "error_rate <= 1%"),
+        (slo({"good": f"{REQUESTS} - errors_total", "total": REQUESTS}), "error_rate <= 1%"),
+        (slo({"good": "mine", "total": "all"}, annotations={"setpoint/metric": "error_rate"}), "error_rate <= 1%"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -56,7 +78,37 @@ def test_an_objective_keeps_its_metric_unit_and_share(document, objective):
     ("document", "cause"),
     [
         (slo("latency_ms"), "setpoint/metric"),
-        (slo("ttft_ms + itl_ms"), "setpoint/metric"),
+        (slo("queue_time_ms", name="ttft"), "setpoint/metric"),
+        (slo("ttft_ms + itl_ms"), "not understood"),
+        (slo("ttft_ms - 50"), "not understood"),
+        (slo("1 / ttft_ms"), "not understood"),
+        (slo("ttft_ms offset 1d"), "not understood"),
+        (slo("SELECT ttft_ms FROM requests"), "not PromQL"),
+        (slo("-" * 990 + "ttft_ms"), "too many operators"),
+        (slo("max_over_time(ttft_ms[5m])"), "statistic already"),
+        (slo('ttft_ms{quantile="0.9"}'), "statistic already"),
+        (slo("ttft_seconds_sum"), "statistic already"),
+        (slo("1000 * ttft_seconds", annotations={"setpoint/unit": "s"}), "result has another"),
+        (slo('ttft_ms{tier="gold"}'), "only requests with .*gold.* setpoint/class"),
+        (slo('ttft_ms{class="batch"}'), "only requests with"),
+        (slo({"bad": FAST, "total": ALL}), "the fast ones"),
+        (slo({"raw": f"{FAST} / {ALL}", "rawType": "failure"}), "the fast ones"),
+        (slo({"raw": f"{FAST} / {ALL}"}), "rawType"),
+        (slo({"good": f"2 * {FAST}", "total": ALL}), "not understood"),
+        (slo({"good": FAST, "total": ALL.replace("5m", "1h")}), "their range"),
+        (slo({"good": FAST, "total": ALL.replace("count", "sum")}), "the total counts"),
+        (slo({"good": FAST.replace("le=", 'job="a",le='), "total": ALL}), "the same requests"),
+        (slo({"good": FAST.replace("le=", "le!="), "total": ALL}), "exactly one bucket"),
+        (slo({"good": FAST.replace("sum", "sum by (tenant)"), "total": ALL}), "not understood"),
+        (slo({"good": FAILED, "total": REQUESTS}), "counts failures"),
+        (slo({"bad": FAILED.replace("5..", "429"), "total": REQUESTS}), "neither errors"),
+        (slo("ttft_ms").replace(b'"SLO"', b'"SL0"'), 'did you mean "SLO"'),
+        (slo("ttft_ms", annotations={"setpoint/prority": "high"}), 'did you mean "setpoint/priority"'),
+        (slo("ttft_ms", annotations={"setpont/class": "web"}), 'did you mean "setpoint/class"'),
+        (slo("ttft_ms").replace(b"annotations", b"anotations"), 'did you mean "annotations"'),
+        (slo("ttft_ms", timeWindows=[{"duration": "1h"}]), 'did you mean "timeWindow"'),
+        (slo("ttft_ms", timeWindow=[{"duration": "a while"}]), "one duration"),
+        (slo("ttft_ms", AT_MOST | {"value": "250m"}), "write a number"),
         (slo("ttft"), "setpoint/unit"),
         (slo("histogram_quantile(0.9, ttft_seconds_bucket)"), "statistic already"),
         (slo("ttft_ms", AT_MOST | {"op": "gte"}), "upper bound"),
@@ -67,8 +119,8 @@ def test_an_objective_keeps_its_metric_unit_and_share(document, objective):
         (slo("ttft_ms", budgetingMethod="Timeslices"), "Occurrences"),
         (slo("ttft_ms", service=""), "no service"),
         (slo("ttft_ms", indicator=None, indicatorRef="lost"), "none of the files"),
-        (slo("hits_total", {"target": 0.9}), "neither errors"),
-        (slo('fast_total{status="ok"}', {"target": 0.9}, name="chat-latency"), "neither errors"),
+        (slo({"good": "hits_total", "total": REQUESTS}), "neither errors"),
+        (slo({"good": 'fast_total{status="ok"}', "total": REQUESTS}), "neither errors"),
         (slo("ttft_ms").replace(b"/v1", b"/v1alpha"), "only openslo/v1"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -76,3 +128,28 @@ def test_an_objective_keeps_its_metric_unit_and_share(document, objective):
 def test_what_would_be_a_guess_is_refused(document, cause):
     with pytest.raises(InputError, match=rf"^f:1: .*{cause}"):
         import_openslo([(document, "f")])
+
+
+@pytest.mark.parametrize(
+    ("window", "days", "note"),
+    [
+        ({"duration": "1440m", "isRolling": True}, 1, None),
+        ({"duration": "4w"}, 28, None),
+        ({"duration": "1M", "isRolling": False}, 30, "calendar"),
+        ({"duration": "90d"}, 30, "cut to 30d"),
+    ],
+)
+def test_a_time_window_becomes_the_intents_window(window, days, note):
+    intent, notes = imported(slo("ttft_ms", timeWindow=[window]))
+    assert intent.window_s == days * 86400
+    assert [note in each for each in notes] == [True] * bool(note)
+
+
+def test_a_filter_on_the_requests_is_imported_once_their_class_is_named():
+    intent, (note,) = imported(slo('ttft_ms{tier="gold"}', annotations={"setpoint/class": "gold-chat", "team": "a"}))
+    assert intent.traffic_class == "gold-chat" and 'tier="gold"' in note
+
+
+def test_a_misspelt_kind_is_an_error_beside_a_good_slo_too():
+    with pytest.raises(InputError, match=r'^b:1: unknown kind "SL0"'):
+        import_openslo([(slo("ttft_ms"), "a"), (slo("itl_ms", name="other").replace(b'"SLO"', b'"SL0"'), "b")])
