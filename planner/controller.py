@@ -138,6 +138,7 @@ class Controller:
         site = self._site
         notes = preview.notes(site) + roster.notes(site, self._roster.resting) + shortages(site)
         notes += [f"{target}: {why}" for target, why in self._rollout.faults.items() if target not in site.lost]
+        notes += [f"link/{name}: {note}" for name, own in self.assurance.metrics.link_notes.items() for note in own]
         unclaimed = self.assurance.metrics.unclaimed
         is_fresh = self._clock.monotonic() - self._judged_as_of < STALE_S
         intents = self._judged if is_fresh else list(map(outdated, self._judged))

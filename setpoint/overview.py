@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from enforcers.config import Configuration
-from enforcers.link.policy import UNMATCHED, Limits, LinkClass, LinkPolicy, LinkReport, limits
+from enforcers.link.limits import Limits, limits
+from enforcers.link.policy import UNMATCHED, LinkClass, LinkPolicy, LinkReport
 from engine.external.kinds import KINDS, LIVE_KNOBS
 from engine.external.reports import ServerLoad
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
@@ -119,7 +120,8 @@ def _link(spec: LinkSpec, policy: LinkPolicy, reports: Sequence[LinkReport]) -> 
     latest = reports[-1] if reports else None
     rate_bit_s = (latest and latest.rate_bit_s) or policy.rate_bit_s
     classes = {UNMATCHED: LinkClass(), **policy.classes}
-    queues = [_queue(name, classes[name], own, reports) for name, own in limits(policy, rate_bit_s).items()]
+    shaped = limits(policy, rate_bit_s)
+    queues = [_queue(name, knobs, shaped[name], reports) for name, knobs in classes.items()]
     return Link(
         name=spec.name,
         interface=spec.interface,

@@ -29,7 +29,7 @@ def tc_commands(interface: str, policy: LinkPolicy, netns: str | None = None, in
             f"ip link add {ifb} up type ifb",
             *_tree_commands(ifb, tree),
             f"tc qdisc add dev {device} ingress",
-            f"tc filter add dev {device} ingress protocol all prio {BANKS[0][4]} u32 match u32 0 0 "
+            f"tc filter add dev {device} ingress protocol all prio {BANKS[0][0]} u32 match u32 0 0 "
             f"action mirred egress redirect dev {ifb}",
         ]
     if netns is None:
@@ -64,12 +64,8 @@ def _queue(minor: int, queue: Queue) -> str:
 
 
 def _filter(each: Filter) -> str:
-    protocol = "ip" if each.version == 4 else "ipv6"
     keys = " ".join(f"match u32 {key.value:#010x} {key.mask:#010x} at {key.offset}" for key in each.keys)
-    return (
-        f"parent {MAJOR:x}: protocol {protocol} prio {BANKS[0][each.version]} u32 {keys} "
-        f"flowid {MAJOR:x}:{each.minor:x}"
-    )
+    return f"parent {MAJOR:x}: protocol all prio {BANKS[0][each.stage]} u32 {keys} flowid {MAJOR:x}:{each.minor:x}"
 
 
 def _rate(bytes_s: int) -> str:

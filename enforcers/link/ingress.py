@@ -8,7 +8,7 @@ from enforcers.link.tree import BANKS
 
 _HANDLE = 0xFFFF0000
 _HOOK = 0xFFFFFFF2  # names the ingress side of clsact, and is also accepted by the plain ingress qdisc
-_PRIORITY = BANKS[0][4]
+_PRIORITY = BANKS[0][0]
 
 
 def qdisc(netlink: Netlink, index: int) -> Node | None:

@@ -10,16 +10,21 @@ from typing import NamedTuple
 from enforcers.link import tcp
 from enforcers.link.errors import LinkError
 from enforcers.link.evidence import Sent, weigh
+from enforcers.link.limits import limits
 from enforcers.link.meter import Meter
 from enforcers.link.netlink import Netlink
+from enforcers.link.overlaps import layout
 from enforcers.link.path import PathTracker
-from enforcers.link.policy import ClassTraffic, LinkPolicy, LinkReport, limits
+from enforcers.link.policy import UNMATCHED, ClassTraffic, LinkPolicy, LinkReport
 from enforcers.link.shaper import Shaper
 from enforcers.link.tree import Tree, build_tree
+from enforcers.link.tunnels import blind_spots
 from engine.lease import Lease
 
 TICK_S = 0.125
 REPAIR_S = 1.0
+REPAIR_SHARE = 0.1  # of a core at most: reading thousands of filters back takes a large part of a second
+TUNNELS_S = 5.0  # between two listings of all interfaces, of which a node may have hundreds
 MAX_EVENTS = 100  # between two reports; the newest are kept
 _NOTHING = Sent(0, 0, 0, 0)
 
@@ -35,6 +40,10 @@ class Shape(NamedTuple):
 
 def _shape(policy: LinkPolicy, rate_bit_s: int) -> Shape:
     return Shape(policy, rate_bit_s, build_tree(policy, rate_bit_s), build_tree(policy))
+
+
+def _counted_bytes(traffic: ClassTraffic) -> int:
+    return traffic.sent_bytes + traffic.overlapping_bytes
 
 
 class Keeper:
@@ -53,7 +62,9 @@ class Keeper:
         self._events: deque[str] = deque(maxlen=MAX_EVENTS)
         self._fault: str | None = None
         self._refusal: str | None = None  # of a policy, since the last report
-        self._reported_at = self._metered_at = self._repaired_at = time.monotonic()
+        self._notes: list[str] = []
+        self._reported_at = self._metered_at = time.monotonic()
+        self._repair_due = self._tunnels_due = -math.inf
 
     def knobs(self) -> dict[str, object] | None:
         return self._shape.policy.model_dump() if self._shape else None
@@ -77,8 +88,8 @@ class Keeper:
         quiet = ClassTraffic(0, 0, 0, 0, [])
         # Limits bind each direction alone, so a class is judged by its busier one.
         classes = {
-            name: max(outward.get(name, quiet), inward.get(name, quiet), key=lambda each: each.sent_bytes)
-            for name in (self._shape.egress.names.values() if self._shape else ())
+            name: max(outward.get(name, quiet), inward.get(name, quiet), key=_counted_bytes)
+            for name in (sorted({UNMATCHED, *self._shape.policy.classes}) if self._shape else ())
         }
         events = list(self._events)
         self._events.clear()
@@ -91,6 +102,7 @@ class Keeper:
             classes=classes,
             events=events,
             fault=self._fault or refusal,
+            notes=self._notes if self._shape else [],
         )
 
     def tick(self) -> None:
@@ -103,7 +115,7 @@ class Keeper:
             elif self._path.rate_bit_s != self._shape.rate_bit_s:
                 self._shape = _shape(self._shape.policy, self._path.rate_bit_s)
                 self._shaper.apply(self._shape.egress, self._shape.ingress)
-            elif time.monotonic() - self._repaired_at >= REPAIR_S:
+            elif time.monotonic() >= self._repair_due:
                 self._repair(self._shape)
         except (LinkError, OSError) as error:
             self._set_fault(str(error))
@@ -122,12 +134,12 @@ class Keeper:
                 else:
                     self._shaper.release()
             raise
-        self._shape, self._path = new, path
+        self._shape, self._path, self._tunnels_due = new, path, -math.inf
         if old is None:
             for meter, device in ((self._egress, self._shaper.egress), (self._ingress, self._shaper.ingress)):
                 meter.start_from(device.counters() if device else {})
             self._reported_at = self._metered_at = time.monotonic()
-            self._repaired_at = -math.inf
+            self._repair_due = -math.inf
 
     def _expire(self) -> None:
         if confirmed := self._lease.value:
@@ -138,11 +150,17 @@ class Keeper:
         self._events.append("a policy on probation expired and was withdrawn")
 
     def _repair(self, shape: Shape) -> None:
-        self._repaired_at = time.monotonic()
+        now, used_s = time.monotonic(), time.thread_time()
+        self._repair_due = now + REPAIR_S
         if differed := self._shaper.apply(shape.egress, shape.ingress):
             self._events.append(f"repaired {self._shaper.name}: {', '.join(differed)}")
+        else:
+            self._repair_due = now + max(REPAIR_S, (time.thread_time() - used_s) / REPAIR_SHARE)
         interface = self._shaper.interface()
         self._addresses = self._netlink.addresses(interface.number)
+        if now >= self._tunnels_due:
+            self._tunnels_due = now + TUNNELS_S
+            self._notes = list(blind_spots(self._netlink, self._shaper.name, interface.number, shape.policy))
         if not interface.up:
             self._set_fault(f"{self._shaper.name} is down; bring it up with `ip link set {self._shaper.name} up`")
         else:
@@ -160,14 +178,14 @@ class Keeper:
         counters = shaper.egress.counters()
         now = time.monotonic()
         elapsed_s, self._metered_at = now - self._metered_at, now
-        classes = limits(shape.policy, shape.rate_bit_s)
-        sent = self._egress.add(counters, shaper.egress.names, classes, shape.rate_bit_s, elapsed_s)
+        leaves, queues = layout(shape.policy).leaves, limits(shape.policy, shape.rate_bit_s)
+        sent = self._egress.add(counters, shaper.egress.names, leaves, queues, shape.rate_bit_s, elapsed_s)
         self._unweighed = sent._replace(
             elapsed_s=elapsed_s + self._unweighed.elapsed_s, sent_bytes=sent.sent_bytes + self._unweighed.sent_bytes
         )
         if shaper.ingress:
-            rate = shape.policy.rate_bit_s
-            self._ingress.add(shaper.ingress.counters(), shaper.ingress.names, limits(shape.policy), rate, elapsed_s)
+            rate, queues = shape.policy.rate_bit_s, limits(shape.policy)
+            self._ingress.add(shaper.ingress.counters(), shaper.ingress.names, leaves, queues, rate, elapsed_s)
 
     def _watch_path(self, path: PathTracker) -> None:
         self._meter()

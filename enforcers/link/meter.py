@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from enforcers.link.evidence import Sent
+from enforcers.link.limits import Limits, divide
 from enforcers.link.netlink import Counters
-from enforcers.link.policy import ClassTraffic, Limits, divide
+from enforcers.link.overlaps import Leaf
+from enforcers.link.policy import ClassTraffic
 
 MAX_DELAY_SAMPLES = 1000  # of one class between two reports; the newest are kept
 _TRICKLE = 0.01  # of what the link sent
@@ -32,7 +34,8 @@ class Meter:
         self,
         counters: Mapping[int, Counters],
         names: Mapping[int, str],
-        classes: Mapping[str, Limits],
+        leaves: Mapping[str, Leaf],
+        queues: Mapping[str, Limits],
         rate_bit_s: int,
         elapsed_s: float,
     ) -> Sent:
@@ -41,26 +44,30 @@ class Meter:
         self._names = {minor: name for minor, name in {**self._names, **names}.items() if minor in counters}
         moved: dict[str, Counters] = {}
         for minor, name in self._names.items():
-            if name in classes:
+            if name in queues:
                 moved[name] = _sum(moved.get(name, Counters()), _since(self._last.get(minor), counters[minor]))
         self._last = counters
         sent_bit_s = {name: 8 * each.sent_bytes / elapsed_s for name, each in moved.items()}
+        for traffic in self._traffic.values():
+            traffic.backlog_bytes = 0
         for name, each in moved.items():
-            traffic = self._traffic[name]
+            traffic = self._traffic[leaves[name].owner]
             traffic.sent_bytes += each.sent_bytes
             traffic.sent_packets += each.sent_packets
             traffic.dropped_packets += each.drops
-            traffic.backlog_bytes = each.backlog_bytes
+            traffic.backlog_bytes += each.backlog_bytes
+            for cap in leaves[name].caps:
+                self._traffic[cap.name].overlapping_bytes += each.sent_bytes
             if each.backlog_bytes:
                 # A burst shorter than the interval drains faster than its average rate: at what the others leave it.
-                offered = divide(classes, rate_bit_s, {**sent_bit_s, name: math.inf})[name]
+                offered = divide(queues, rate_bit_s, {**sent_bit_s, name: math.inf})[name]
                 traffic.delays_s.append(8 * each.backlog_bytes / max(offered, sent_bit_s[name]))
             elif each.sent_bytes:
                 traffic.delays_s.append(0.0)
             del traffic.delays_s[:-MAX_DELAY_SAMPLES]
         total = _sum(Counters(), *moved.values())
         busy = [name for name, each in moved.items() if each.sent_bytes > _TRICKLE * total.sent_bytes]
-        allowed_bit_s = min(rate_bit_s, sum(classes[name].ceiling_bit_s for name in busy))
+        allowed_bit_s = round(sum(divide(queues, rate_bit_s, dict.fromkeys(busy, math.inf)).values()))
         return Sent(elapsed_s, total.sent_bytes, total.backlog_bytes, allowed_bit_s)
 
     def take(self) -> dict[str, ClassTraffic]:

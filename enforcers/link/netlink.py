@@ -17,6 +17,11 @@ INGRESS = 0xFFFFFFF1
 ETH_P_ALL = 0x0003
 _IFF_UP, _IFF_LOWER_UP = 0x1, 0x10000
 _IFA_F_NODAD = 0x2
+_ARPHRD_ETHER = 1
+_TUNNELS = {
+    *("vxlan", "geneve", "bareudp", "gtp", "ipip", "sit", "ip6tnl", "gre", "gretap", "ip6gre", "ip6gretap"),
+    *("wireguard", "vti", "vti6", "xfrm", "ovpn", "tun"),
+}
 _STATS = struct.Struct("=QII16xI")
 
 Sort = Literal["qdisc", "class", "filter"]
@@ -50,6 +55,14 @@ class Interface(NamedTuple):
     up: bool
     carrier: bool
     mtu: int
+
+
+class Tunnel(NamedTuple):
+    number: int
+    name: str
+    kind: str
+    vxlan_port: int | None  # only of a VXLAN that carries Ethernet frames
+    ends: list[str]  # the outer addresses that a VXLAN states
 
 
 class _Message(nlmsg):  # type: ignore[misc]
@@ -128,6 +141,21 @@ class Netlink:
             found = list(self._route.addr("dump", index=index))
         return {ipaddress.ip_address(each.get("local") or each.get("address")).packed for each in found}
 
+    def tunnels_over(self, index: int) -> list[Tunnel]:
+        """Those that have sent something, but for those that are tied to an unrelated interface."""
+        with _os_errors():
+            links = {each["index"]: each for each in self._route.link("dump")}
+        if index not in links or _is_tunnel(links[index]):
+            return []
+        stacked = [number for number, each in links.items() if each.get("link") == index]  # such as VLANs
+        related = {None, 0, index, links[index].get("master"), *stacked}
+        return [
+            _tunnel(each)
+            for each in links.values()
+            if _is_tunnel(each) and each["flags"] & _IFF_UP and each.get("stats64")["tx_packets"]
+            if (_vxlan(each, "link") or each.get("link")) in related
+        ]
+
     def add_ifb(self, name: str) -> None:
         with _os_errors():
             self._route.link("add", ifname=name, kind="ifb", txqlen=1000)
@@ -151,6 +179,24 @@ class Netlink:
     def add_default_route(self, gateway: str) -> None:
         with _os_errors():
             self._route.route("add", dst="::/0" if ":" in gateway else "0.0.0.0/0", gateway=gateway)
+
+
+def _is_tunnel(link: Any) -> bool:
+    kind = link.get(("linkinfo", "kind"))
+    is_tap = (kind, link["ifi_type"]) == ("tun", _ARPHRD_ETHER)  # a virtual machine's, as a rule
+    return kind in _TUNNELS and not is_tap
+
+
+def _vxlan(link: Any, key: str) -> Any:
+    return link.get(("linkinfo", "data", f"vxlan_{key}")) if link.get(("linkinfo", "kind")) == "vxlan" else None
+
+
+def _tunnel(link: Any) -> Tunnel:
+    kind, port = link.get(("linkinfo", "kind")), _vxlan(link, "port")
+    if port is not None and link["ifi_type"] != _ARPHRD_ETHER:
+        kind, port = "vxlan-gpe", None
+    ends = [end for key in ("local", "group", "local6", "group6") if (end := _vxlan(link, key))]
+    return Tunnel(link["index"], link.get("ifname"), kind, port, ends)
 
 
 def _node(sort: Sort, reply: Any) -> Node:

@@ -1,8 +1,8 @@
 """What a link should do, and what its agent measures. Nothing here knows of tc."""
 
 import ipaddress
-from collections.abc import Mapping
-from typing import Annotated, NamedTuple, Self
+from functools import lru_cache
+from typing import Annotated, Self
 
 from msgspec import Struct
 from pydantic import model_validator
@@ -23,6 +23,11 @@ PROTOCOLS = {"icmp": 1, "tcp": 6, "udp": 17, "gre": 47, "esp": 50, "icmpv6": 58,
 PORT_PROTOCOLS = ("tcp", "udp", "sctp")
 
 
+@lru_cache(maxsize=4 * MAX_CLASSES)
+def _network(subnet: str) -> ipaddress.IPv4Network | ipaddress.IPv6Network:
+    return ipaddress.ip_network(subnet, strict=False)
+
+
 class Flow(Knobs):
     """Packets that have every stated property. Ports and subnet match either end of a connection."""
 
@@ -30,6 +35,7 @@ class Flow(Knobs):
     subnet: str | None = None
     protocol: str | None = None
     dscp: int | None = None
+    kv: bool = False  # it is a serving class's KV, which counts against no match's cap
 
     @model_validator(mode="after")
     def _is_matchable(self) -> Self:
@@ -47,7 +53,7 @@ class Flow(Knobs):
 
     @property
     def network(self) -> ipaddress.IPv4Network | ipaddress.IPv6Network | None:
-        return None if self.subnet is None else ipaddress.ip_network(self.subnet, strict=False)
+        return None if self.subnet is None else _network(self.subnet)
 
     @property
     def protocols(self) -> tuple[str, ...]:
@@ -62,6 +68,34 @@ class Flow(Knobs):
         width = self.ports[1] - self.ports[0] if self.ports else 65536
         prefix = self.network.prefixlen if self.network else -1
         return width, -prefix, self.dscp is None, self.protocol is None
+
+    def contains(self, inner: "Flow") -> bool:
+        if self.ports and not (inner.ports and self.ports[0] <= inner.ports[0] <= inner.ports[1] <= self.ports[1]):
+            return False
+        ours, theirs = self.network, inner.network
+        if ours and not (theirs and theirs.prefixlen >= ours.prefixlen and theirs.network_address in ours):
+            return False
+        protocols = not self.protocols or bool(inner.protocols and set(inner.protocols) <= set(self.protocols))
+        return protocols and self.dscp in (None, inner.dscp)
+
+    def intersection(self, other: "Flow") -> "Flow | None":
+        """The packets that are in both. Two port ranges, or two subnets, must hold for the same end."""
+        ports = self.ports or other.ports
+        if self.ports and other.ports:
+            ports = max(self.ports[0], other.ports[0]), min(self.ports[1], other.ports[1])
+        if (
+            (ports and ports[0] > ports[1])
+            or (self.network and other.network and not self.network.overlaps(other.network))
+            or (self.protocols and other.protocols and not set(self.protocols) & set(other.protocols))
+            or (None not in (self.dscp, other.dscp) and self.dscp != other.dscp)
+        ):
+            return None
+        subnet = max(self, other, key=lambda flow: flow.network.prefixlen if flow.network else -1).subnet
+        dscp = other.dscp if self.dscp is None else self.dscp
+        return Flow(ports=ports, subnet=subnet, protocol=self.protocol or other.protocol, dscp=dscp)
+
+
+ALL_TRAFFIC = Flow()
 
 
 class LinkClass(Knobs):
@@ -92,6 +126,7 @@ class ClassTraffic(Struct):
     dropped_packets: int
     backlog_bytes: int
     delays_s: list[float]  # queueing delay, sampled several times a second while the class has traffic
+    overlapping_bytes: int = 0  # sent by narrower classes, and counted against this one's cap
 
 
 class LinkReport(Struct):
@@ -104,55 +139,4 @@ class LinkReport(Struct):
     classes: dict[str, ClassTraffic]
     events: list[str] = []  # repairs and reflex steps
     fault: str | None = None  # why the policy is not in force
-
-
-class Limits(NamedTuple):
-    """What a class may send: `assured_bit_s` always, and up to `ceiling_bit_s` of what others leave idle."""
-
-    assured_bit_s: int
-    ceiling_bit_s: int
-    level: int  # idle bandwidth is lent to level 0 first
-
-
-def limits(policy: LinkPolicy, rate_bit_s: int | None = None) -> dict[str, Limits]:
-    """Every class's limits, `unmatched` included, on a link shaped to `rate_bit_s` (by default the policy's).
-
-    Guarantees that do not fit shrink in proportion, so the floors hold at any rate.
-    """
-    rate = rate_bit_s or policy.rate_bit_s
-    classes = {UNMATCHED: LinkClass(), **policy.classes}
-    guaranteed = sum(each.guarantee_bit_s for each in classes.values())
-    fit = min(1.0, RESERVABLE * rate / guaranteed) if guaranteed else 1.0
-    class_floor = min(CLASS_FLOOR, ALL_CLASS_FLOORS / max(1, len(classes) - 1)) * rate
-    level_of = _levels({each.priority for each in classes.values()}, classes[UNMATCHED].priority)
-    result = {}
-    for name, each in classes.items():
-        ceiling = rate if each.ceiling_bit_s is None else min(each.ceiling_bit_s, rate)
-        floor = class_floor
-        if name == UNMATCHED or Flow() in each.flows:  # SSH and our own control traffic are in this queue
-            floor = UNMATCHED_FLOOR * rate
-            ceiling = max(ceiling, round(floor))
-        assured = round(min(max(each.guarantee_bit_s * fit, floor), ceiling))
-        result[name] = Limits(max(assured, MIN_RATE_BIT_S), max(ceiling, MIN_RATE_BIT_S), level_of[each.priority])
-    return result
-
-
-def _levels(priorities: set[int], unmatched: int) -> dict[int, int]:
-    """`unmatched` keeps one level for good. Priorities too many steps away from it share the outermost level."""
-    order = sorted(priorities, reverse=True)
-    shift = UNMATCHED_LEVEL - order.index(unmatched)
-    return {priority: min(max(place + shift, 0), LEVELS - 1) for place, priority in enumerate(order)}
-
-
-def divide(classes: Mapping[str, Limits], rate_bit_s: float, demand_bit_s: Mapping[str, float]) -> dict[str, float]:
-    """What each class with a demand sends: its assured rate, then equal loans level by level."""
-    wanted = {name: min(demand, classes[name].ceiling_bit_s) for name, demand in demand_bit_s.items()}
-    sent = {name: min(want, classes[name].assured_bit_s) for name, want in wanted.items()}
-    idle = max(0.0, rate_bit_s - sum(sent.values()))
-    for level in sorted({classes[name].level for name in wanted}):
-        peers = sorted((wanted[name] - sent[name], name) for name in wanted if classes[name].level == level)
-        for place, (lacking, name) in enumerate(peers):
-            loan = min(lacking, idle / (len(peers) - place))
-            sent[name] += loan
-            idle -= loan
-    return sent
+    notes: list[str] = []  # on traffic that the link cannot classify

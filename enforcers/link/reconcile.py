@@ -5,14 +5,13 @@ import time
 from collections.abc import Iterable
 
 from enforcers.link import options
-from enforcers.link.netlink import ROOT, Counters, Netlink, Node
+from enforcers.link.netlink import ETH_P_ALL, ROOT, Counters, Netlink, Node
 from enforcers.link.tree import BANKS, MAJOR, UNMATCHED_MINOR, Filter, HtbClass, Queue, Tree, home_minor
 
 HANDLE = MAJOR << 16
 DRAIN_S = 3.0
 STUCK_S = 2.0
-_PROTOCOLS = {4: 0x0800, 6: 0x86DD}
-_VERSIONS = {priority: version for bank in BANKS for version, priority in bank.items()}
+_STAGES = {priority: stage for bank in BANKS for stage, priority in enumerate(bank)}
 
 
 def _minor(handle: int) -> int:
@@ -48,7 +47,7 @@ class Device:
             if node.handle == minor << 16 and (queue := options.read_queue(node.kind, node.options))
         }
         filters = tuple(
-            Filter(_VERSIONS[node.priority], found[0], _minor(found[1]))
+            Filter(_STAGES[node.priority], found[0], _minor(found[1]))
             for node in self._filters()
             if node.kind == "u32" and (found := options.read_u32(node.options))
         )
@@ -99,9 +98,12 @@ class Device:
 
     def remove(self) -> None:
         """Delete our root qdisc, if it is there. The kernel puts its default back."""
+        if self.is_ours():
+            self._netlink.delete(self.index, Node("qdisc", ROOT, HANDLE))
+
+    def is_ours(self) -> bool:
         root = self._root()
-        if root and root.handle == HANDLE:
-            self._netlink.delete(self.index, root)
+        return root is not None and root.handle == HANDLE
 
     def _root(self) -> Node | None:
         return next((node for node in self._netlink.dump(self.index, "qdisc") if node.parent == ROOT), None)
@@ -111,14 +113,13 @@ class Device:
         return {_minor(node.parent): node for node in qdiscs if node.parent >> 16 == MAJOR}
 
     def _filters(self) -> list[Node]:
-        return [node for node in self._netlink.dump(self.index, "filter", HANDLE) if node.priority in _VERSIONS]
+        return [node for node in self._netlink.dump(self.index, "filter", HANDLE) if node.priority in _STAGES]
 
     @staticmethod
     def _is_regrafted(found: Tree, wanted: Tree) -> bool:
         """HTB cannot move a class to another parent, so a tree of another shape is built anew."""
-        parents = {htb.parent for htb in wanted.classes.values()}
         return any(
-            htb.parent not in parents or htb.parent != wanted.classes.get(minor, htb).parent
+            htb.parent in wanted.queues or htb.parent != wanted.classes.get(minor, htb).parent
             for minor, htb in found.classes.items()
         )
 
@@ -135,14 +136,12 @@ class Device:
     def _swap_filters(self, filters: Iterable[Filter]) -> None:
         """At every moment a packet meets either its old filter or its new one."""
         old = {node.priority: node for node in self._filters()}
-        bank = BANKS[1] if old.keys() & BANKS[0].values() else BANKS[0]
-        self._delete_filters(old.pop(priority) for priority in bank.values() if priority in old)
+        bank = BANKS[1] if old.keys() & set(BANKS[0]) else BANKS[0]
+        self._delete_filters(old.pop(priority) for priority in bank if priority in old)
         try:
-            for version, keys, minor in filters:
+            for stage, keys, minor in filters:
                 packed = options.u32(keys, HANDLE | minor)
-                self._netlink.put(
-                    self.index, Node("filter", HANDLE, 0, "u32", packed, bank[version], _PROTOCOLS[version])
-                )
+                self._netlink.put(self.index, Node("filter", HANDLE, 0, "u32", packed, bank[stage], ETH_P_ALL))
         except OSError:
             self._delete_filters({n.priority: n for n in self._filters() if n.priority not in old}.values())
             raise
@@ -158,13 +157,17 @@ class Device:
         now = time.monotonic()
         self._draining = {minor: self._draining.get(minor, now + DRAIN_S) for minor in unwanted}
         counters = self.counters() if unwanted else {}
-        for minor, htb in unwanted.items():
+
+        def depth(minor: int) -> int:
+            return 1 + depth(unwanted[minor].parent) if minor in unwanted else 0
+
+        for minor, htb in sorted(unwanted.items(), key=lambda each: -depth(each[0])):
             if not counters.get(minor, Counters()).backlog_bytes or now > self._draining[minor]:
                 try:
                     self._netlink.delete(self.index, Node("class", 0, HANDLE | minor))
                     del self._draining[minor]
                 except OSError as error:
-                    if error.errno != errno.EBUSY:  # someone else's filter points to it, and that is left alone
+                    if error.errno != errno.EBUSY:  # a child still drains, or someone else's filter points to it
                         raise
             elif minor in new:  # under higher classes it might never drain
                 self._put_class(minor, htb._replace(rate_bytes_s=htb.ceil_bytes_s))

@@ -1,21 +1,24 @@
-"""A policy as an HTB tree: a root class at the link's rate, a leaf and a queue for each class, and filters."""
+"""A policy as an HTB tree: a root class at the link's rate, a class for each shared cap, leaves, and filters."""
 
 import math
 import zlib
-from collections.abc import Container
+from collections import Counter
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from enforcers.link.errors import LinkError
-from enforcers.link.filters import Key, selectors
-from enforcers.link.policy import MAX_CLASSES, MIN_RATE_BIT_S, UNMATCHED, LinkClass, LinkPolicy, limits
+from enforcers.link.filters import Encapsulation, Key, selectors
+from enforcers.link.limits import Limits, floor_bit_s, limits
+from enforcers.link.overlaps import MAX_NESTED_CAPS, Cap, Layout, layout
+from enforcers.link.policy import ALL_TRAFFIC, MAX_CLASSES, MIN_RATE_BIT_S, UNMATCHED, LinkClass, LinkPolicy
 
 MAJOR = 0x5E7  # the handle by which an agent knows a tree of ours
 ROOT_MINOR = 1
 UNMATCHED_MINOR = 2
-# Filter priorities by IP version. New filters are built in the idle bank before the old ones go.
-BANKS = ({4: 24180, 6: 24181}, {4: 24182, 6: 24183})
-MAX_FILTERS = 2000  # u32 numbers at most 2,048 filters in order
+# Filter priorities by encapsulation. New filters are built in the idle bank before the old ones go.
+BANKS = ((24180, 24181, 24182), (24183, 24184, 24185))
+MAX_FILTERS = 2000  # u32 numbers at most 2,048 filters of one priority in order
 HEADER_BYTES = 14
 FRAME_BYTES = 1500 + HEADER_BYTES
 OFFLOAD_BYTES = 70_000  # the largest packet that segmentation offload hands to a qdisc, with every header
@@ -48,7 +51,7 @@ class Queue(NamedTuple):
 
 
 class Filter(NamedTuple):
-    version: int
+    stage: int  # its priority's place in a bank
     keys: tuple[Key, ...]
     minor: int
 
@@ -83,25 +86,56 @@ class Tree:
 
 def build_tree(policy: LinkPolicy, rate_bit_s: int | None = None) -> Tree:
     """The tree that enforces `policy`, at its own rate or at the lower one of a path being followed."""
-    if len(policy.classes) > MAX_CLASSES:
-        raise LinkError(f"{len(policy.classes)} classes are over a link's limit of {MAX_CLASSES}; merge some")
+    laid_out = layout(policy)
+    check_size(laid_out)
     rate = max(rate_bit_s or policy.rate_bit_s, MIN_RATE_BIT_S)
     # Peers take equal turns only if a turn holds a whole offloaded packet; on a slow link that turn is too long.
     quantum = min(max(policy.rate_bit_s // 8 // 200, 2 * FRAME_BYTES), OFFLOAD_BYTES)
     # The kernel neither uses nor changes the quantum of a class that has children, so the root's is always the same.
     classes = {ROOT_MINOR: _htb_class(0, rate, rate, OFFLOAD_BYTES, 0)}
     queues, names = {}, {}
-    for name, (assured, ceiling, level) in sorted(limits(policy, rate).items()):
-        queue = _queue(policy.classes.get(name, LinkClass()).queue_s, ceiling)
-        minor = UNMATCHED_MINOR if name == UNMATCHED else _minor(f"{name} {queue.splits}", classes)
-        classes[minor] = _htb_class(ROOT_MINOR, assured, ceiling, quantum, level)
+    shaped = limits(policy, rate)
+    parent_of = _add_shared_caps(classes, shaped, rate)
+    for name, (assured, ceiling, level, parents) in sorted(shaped.items()):
+        queue = _queue(policy.classes.get(laid_out.leaves[name].owner, LinkClass()).queue_s, ceiling)
+        minor = UNMATCHED_MINOR if name == UNMATCHED else _minor(f"{name} {queue.splits}", parents, classes)
+        classes[minor] = _htb_class(parent_of[parents], assured, ceiling, quantum, level)
         queues[minor], names[minor] = queue, name
-    return Tree(classes, queues, _filters(policy, names), names)
+    return Tree(classes, queues, _filters(laid_out, names), names)
 
 
-def _minor(identity: str, taken: Container[int]) -> int:
-    """Stable across policies and agents, so that a class keeps its queue."""
-    place = zlib.crc32(identity.encode())
+def check_size(laid_out: Layout, other_queues: int = 0) -> None:
+    """Raises LinkError if a link cannot hold it."""
+    if len(laid_out.leaves) + other_queues > MAX_CLASSES + 1:
+        raise LinkError(f"the classes and their overlaps need over {MAX_CLASSES} queues; merge some")
+    if any(len(leaf.parents) > MAX_NESTED_CAPS for leaf in laid_out.leaves.values()):
+        raise LinkError(f"overlapping caps nest over {MAX_NESTED_CAPS} deep; remove one, or narrow its match")
+    if (filters := sum(len(selectors(flow)) for flow, _ in laid_out.flows)) > MAX_FILTERS:
+        raise LinkError(
+            f"the matches need {filters} filters, over a link's limit of {MAX_FILTERS}; "
+            "state their protocol, or align port ranges to powers of two"
+        )
+
+
+def _add_shared_caps(
+    classes: dict[int, HtbClass], shaped: Mapping[str, Limits], rate_bit_s: int
+) -> dict[tuple[Cap, ...], int]:
+    """Returns each one's minor, by the caps down to it. The root's is under no caps."""
+    assured: Counter[tuple[Cap, ...]] = Counter()
+    for _, each in sorted(shaped.items()):
+        assured.update({each.parents[: depth + 1]: each.assured_bit_s for depth in range(len(each.parents))})
+    minors: dict[tuple[Cap, ...], int] = {(): ROOT_MINOR}
+    for chain, bit_s in assured.items():
+        above, ceiling = chain[:-1], min(max(chain[-1].bit_s, MIN_RATE_BIT_S), rate_bit_s)
+        floor = 0 if above else round(floor_bit_s(len(shaped), rate_bit_s))
+        minor = minors[chain] = _minor("", chain, classes)
+        classes[minor] = _htb_class(minors[above], min(max(bit_s, floor), ceiling), ceiling, OFFLOAD_BYTES, 0)
+    return minors
+
+
+def _minor(identity: str, parents: tuple[Cap, ...], taken: Container[int]) -> int:
+    """Stable across policies and agents, so that a class keeps its queue. HTB cannot move it to another parent."""
+    place = zlib.crc32(" under ".join([identity, *(cap.name for cap in parents)]).encode())
     while _MINORS[place % len(_MINORS)] in taken:
         place += 1
     return _MINORS[place % len(_MINORS)]
@@ -121,18 +155,19 @@ def _queue(queue_s: float | None, ceiling_bit_s: int) -> Queue:
     return Queue(round(min(limit, _MAX_QUEUE_BYTES)), splits=limit < 2 * OFFLOAD_BYTES)
 
 
-def _filters(policy: LinkPolicy, names: dict[int, str]) -> tuple[Filter, ...]:
-    flows = [(flow, minor) for minor, name in names.items() for flow in policy.classes.get(name, LinkClass()).flows]
-    flows.sort(key=lambda each: each[0].breadth)
-    filters = tuple(
-        Filter(version, keys, minor) for version in (4, 6) for flow, minor in flows for keys in selectors(flow, version)
-    )
-    if len(filters) > MAX_FILTERS:
-        raise LinkError(
-            f"the matches need {len(filters)} filters, over a link's limit of {MAX_FILTERS}; "
-            "state their protocol, or align port ranges to powers of two"
-        )
-    return filters
+def _filters(laid_out: Layout, names: dict[int, str]) -> tuple[Filter, ...]:
+    """A tunnel's inner packet is read only if no match fits its outer one. What takes all traffic comes last."""
+    minors = {name: minor for minor, name in names.items()}
+    matches = [
+        Filter(encapsulation, keys, minors[name])
+        for encapsulation in Encapsulation
+        for flow, name in laid_out.flows
+        if flow != ALL_TRAFFIC
+        for keys in selectors(flow, encapsulation)
+    ]
+    rest = [name for flow, name in laid_out.flows if flow == ALL_TRAFFIC][:1]
+    last = max(Encapsulation)
+    return (*matches, *(Filter(last, keys, minors[name]) for name in rest for keys in selectors(ALL_TRAFFIC)))
 
 
 def home_minor(minor: int) -> int:

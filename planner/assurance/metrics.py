@@ -60,6 +60,7 @@ class Metrics:
     def __init__(self, now: float) -> None:
         self.now = self.started_at = now
         self.unclaimed: list[str] = []
+        self.link_notes: dict[str, list[str]] = {}  # replaced and never changed, since other threads read it
         self.gateway_at = -math.inf
         self._seconds: defaultdict[str, deque[tuple[float, ClassSecond]]] = defaultdict(deque)
         self._in_flight: defaultdict[str, list[InFlight]] = defaultdict(list)
@@ -75,6 +76,7 @@ class Metrics:
             self._workers[name].append((now, worker))
         for name, link in reports.links.items():
             self._links[name].append((now, link))
+        self.link_notes = self.link_notes | {name: link.notes for name, link in reports.links.items()}
         self._forget(now - min(max(keep_s, MIN_KEPT_S), MOST_KEPT_S), now - max(keep_s, MIN_KEPT_S))
 
     def _add_gateway(self, report: GatewayReport) -> None:

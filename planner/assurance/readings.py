@@ -217,6 +217,7 @@ def _bandwidth(objective: Objective, link: LinkSpec, queue: Tally) -> Reading:
     counts, scale = queue.counts, link.capacity_bit_s if objective.metric == "link_share" else 1
     packets, value = int(counts["sent_packets"]), 8 * counts["sent_bytes"] / (counts["seconds"] or math.inf) / scale
     if objective.op == "<=":
+        value += 8 * counts["overlapping_bytes"] / (counts["seconds"] or math.inf) / scale
         return Reading(value, packets, excused=value <= objective.value * (1 + SHAPING_TOLERANCE))
     if not packets:
         return Reading(note=IDLE)

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
-from enforcers.link.policy import Flow, LinkClass, LinkPolicy, divide, limits
+from enforcers.link.limits import divide, limits
+from enforcers.link.policy import ALL_TRAFFIC, Flow, LinkClass, LinkPolicy
 from intent.cluster import LinkSpec
 from intent.conflicts import merge
 from intent.schema import Intent, Match
@@ -58,11 +59,12 @@ def stated_policy(link: LinkSpec, intents: Sequence[Intent], kv_flows: Mapping[s
     Where no KV crosses the link, an intent about all of `default` covers every packet that no other match claims.
     """
     stated = on_link(link, intents)
+    kv_flows = {name: tuple(flow.model_copy(update={"kv": True}) for flow in own) for name, own in kv_flows.items()}
     classes = {}
     for name, intent in stated.items():
         flows = (flow_of(intent.match),) if intent.match else kv_flows.get(name, ())
         if name == DEFAULT_CLASS and not flows:
-            flows = (Flow(),)
+            flows = (ALL_TRAFFIC,)
         if flows:
             classes[name] = LinkClass(
                 flows=flows,

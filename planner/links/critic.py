@@ -4,8 +4,12 @@ import itertools
 from collections.abc import Sequence
 from functools import lru_cache
 
+from enforcers.link.errors import LinkError
 from enforcers.link.filters import selectors
+from enforcers.link.limits import limits
+from enforcers.link.overlaps import layout
 from enforcers.link.policy import (
+    ALL_TRAFFIC,
     MAX_CLASSES,
     MIN_RATE_BIT_S,
     RESERVABLE,
@@ -14,19 +18,17 @@ from enforcers.link.policy import (
     Flow,
     LinkClass,
     LinkPolicy,
-    limits,
 )
-from enforcers.link.tree import MAX_FILTERS
+from enforcers.link.tree import MAX_FILTERS, check_size
 from intent.cluster import LinkSpec
 from intent.conflicts import Conflict
 from intent.errors import quoted, suggest
 from intent.schedule import overlapping
-from intent.schema import Intent, Match
+from intent.schema import Intent
 from intent.units import show
 from intent.vocabulary import DEFAULT_CLASS, LINK_METRICS
-from planner.links.compile import ceiling_bit_s, flow_of, guarantee_bit_s, link_class
-
-_FILTERS_FOR_ALL = 2  # what `default` takes where no KV crosses the link
+from planner.links.caps import entangled_caps, overdrawn_caps
+from planner.links.compile import ceiling_bit_s, flow_of, guarantee_bit_s, link_class, stated_policy
 
 
 def check(links: Sequence[LinkSpec], intents: Sequence[Intent], kv_ports: int = 0) -> None:
@@ -46,7 +48,7 @@ def check(links: Sequence[LinkSpec], intents: Sequence[Intent], kv_ports: int = 
                 _check_pair(link, one, other)
         for together in overlapping(here):
             _check_sum(link, together)
-            _check_filters(link, together, kv_flows)
+            _check_overlaps(link, together, kv_flows)
 
 
 def _check_cap(link: LinkSpec, intent: Intent) -> None:
@@ -88,20 +90,31 @@ def _check_sum(link: LinkSpec, intents: list[Intent]) -> None:
         )
 
 
-def _check_filters(link: LinkSpec, intents: list[Intent], kv_flows: int) -> None:
-    matches = {link_class(intent): intent.match for intent in intents if intent.match}
-    unmatched = kv_flows * _filters(Match(port=1, protocol="tcp")) or _FILTERS_FOR_ALL
-    if (needed := unmatched + sum(map(_filters, matches.values()))) > MAX_FILTERS:
+def _check_overlaps(link: LinkSpec, intents: list[Intent], kv_flows: int) -> None:
+    matched = [intent for intent in intents if intent.match]
+    policy = stated_policy(link, matched, {})
+    for classes, cause in itertools.chain(entangled_caps(policy), overdrawn_caps(policy)):
+        named = [intent for name in classes for intent in matched if link_class(intent) == name]
+        raise Conflict(named, f"on link {link.name} {cause}")
+    laid_out = layout(policy)
+    unmatched = kv_flows * _filters(Flow(ports=(1, 1), protocol="tcp")) or _filters(ALL_TRAFFIC)
+    if (needed := unmatched + sum(_filters(flow) for flow, _ in laid_out.flows)) > MAX_FILTERS:
         raise Conflict(
-            [intent for intent in intents if intent.match] or intents,
+            matched or intents,
             f"link {link.name} would need {needed} filters, over its limit of {MAX_FILTERS}; "
             "state the matches' protocol, or align port ranges to powers of two",
         )
+    try:
+        check_size(
+            laid_out, other_queues=len({DEFAULT_CLASS, *(link_class(each) for each in intents if not each.match)})
+        )
+    except LinkError as error:
+        raise Conflict(matched, f"on link {link.name} {error}") from None
 
 
 @lru_cache(maxsize=1024)
-def _filters(match: Match) -> int:
-    return sum(len(selectors(flow_of(match), version)) for version in (4, 6))
+def _filters(flow: Flow) -> int:
+    return len(selectors(flow))
 
 
 def objections(policy: LinkPolicy, capacity_bit_s: int) -> list[str]:
@@ -128,39 +141,23 @@ def objections(policy: LinkPolicy, capacity_bit_s: int) -> list[str]:
         differ = one.model_copy(update={"flows": ()}) != other.model_copy(update={"flows": ()})
         if differ and any(_is_ambiguous(a, b) for a in one.flows for b in other.flows):
             found.append(f"the flows of {name} and {other_name} overlap, and neither is narrower")
-    return found
+    return found + [each.cause for each in overdrawn_caps(policy)]
 
 
 def _is_part_of(inner: Intent, outer: Intent) -> bool:
     if inner.match and outer.match:
-        return _contains(flow_of(outer.match), flow_of(inner.match))
+        return flow_of(outer.match).contains(flow_of(inner.match))
     return link_class(inner) == link_class(outer)
-
-
-def _contains(outer: Flow, inner: Flow) -> bool:
-    ports = not outer.ports or bool(
-        inner.ports and outer.ports[0] <= inner.ports[0] <= inner.ports[1] <= outer.ports[1]
-    )
-    subnet = not outer.network or bool(
-        inner.network and inner.network.overlaps(outer.network) and inner.network.prefixlen >= outer.network.prefixlen
-    )
-    protocols = not outer.protocols or bool(inner.protocols and set(inner.protocols) <= set(outer.protocols))
-    return ports and subnet and protocols and outer.dscp in (None, inner.dscp)
 
 
 def _is_ambiguous(one: Flow, other: Flow) -> bool:
     """They are the same, or their port ranges cross. Every other overlap goes to the narrower by `Flow.breadth`."""
-    if _contains(one, other) and _contains(other, one):
+    if one.contains(other) and other.contains(one):
         return True
     if not (one.ports and other.ports):
         return False
     low, high = sorted((one.ports, other.ports))
-    return (
-        low[0] < high[0] <= low[1] < high[1]
-        and bool(set(one.protocols) & set(other.protocols))
-        and (not one.network or not other.network or one.network.overlaps(other.network))
-        and (None in (one.dscp, other.dscp) or one.dscp == other.dscp)
-    )
+    return low[0] < high[0] <= low[1] < high[1] and one.intersection(other) is not None
 
 
 def _link_objectives(intent: Intent) -> bool:

@@ -7,7 +7,8 @@ policy does not name is unmatched traffic. `path_bit_s` is what the path deliver
 import math
 from collections.abc import Mapping
 
-from enforcers.link.policy import FOLLOW_MARGIN, UNMATCHED, Limits, LinkPolicy, divide, limits
+from enforcers.link.limits import Limits, divide, limits
+from enforcers.link.policy import FOLLOW_MARGIN, UNMATCHED, LinkPolicy
 
 GOODPUT = 1448 / 1514  # payload in a full Ethernet frame, with TCP timestamps
 STANDING_QUEUE_S = 0.02  # assumed of an overrun path until the agent has measured it

@@ -101,6 +101,7 @@ def of_queue(reports: Iterable[LinkReport], link_class: str) -> Tally:
         if traffic := report.classes.get(link_class):
             tally.counts.add({"seconds": report.interval_s, "sent_bytes": traffic.sent_bytes})
             tally.counts.add({"sent_packets": traffic.sent_packets, "dropped_packets": traffic.dropped_packets})
+            tally.counts.add({"overlapping_bytes": traffic.overlapping_bytes})
             if _is_held_back(report, traffic):
                 tally.counts.add({"held": 1, "held_seconds": report.interval_s, "held_bytes": traffic.sent_bytes})
             for delay in traffic.delays_s:

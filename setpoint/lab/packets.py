@@ -29,10 +29,10 @@ def send(end: End, packets: Iterable[Packet]) -> None:
     with end.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as wire:
         for packet in packets:
             ethertype = 0x86DD if ":" in packet.address else 0x0800
-            wire.sendto(_encode(packet), (end.interface, ethertype, 0, 0, _NOBODY))
+            wire.sendto(encode(packet), (end.interface, ethertype, 0, 0, _NOBODY))
 
 
-def _encode(packet: Packet) -> bytes:
+def encode(packet: Packet) -> bytes:
     address, size = ipaddress.ip_address(packet.address), PACKET_BYTES - 14
     order = -1 if packet.reply else 1
     addresses = b"".join([ipaddress.ip_address(_OTHER_ADDRESS[address.version]).packed, address.packed][::order])

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 
 import psutil
 import pytest
@@ -9,8 +10,10 @@ import pytest
 from enforcers.link.policy import Flow, LinkClass, LinkPolicy
 from setpoint.lab.namespaces import enter_user_namespace, in_netns, unavailable
 from setpoint.lab.network import Lab
+from tests.support.waiting import eventually
 
 RATE = 100_000_000
+FRAME_OVER_PAYLOAD = 1514 / 1448
 
 # With more threads this would start pytest again, with its output captured and lost.
 if psutil.Process().num_threads() == 1:
@@ -43,3 +46,15 @@ def shell(end, script):
         pytest.skip("iproute2 is not installed")
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def settles_at(copies, bit_s):
+    """Together, with their headers. A busy machine can spoil one count, so it waits for a clean one."""
+
+    def wire_bit_s():
+        started, before = time.monotonic(), sum(copy.delivered_bytes for copy in copies)
+        time.sleep(max(0.7, 8 * 1_000_000 / bit_s))
+        delivered = sum(copy.delivered_bytes for copy in copies) - before
+        return 8 * FRAME_OVER_PAYLOAD * delivered / (time.monotonic() - started)
+
+    eventually(wire_bit_s, lambda found: found == pytest.approx(bit_s, rel=0.05))

@@ -123,7 +123,29 @@ def faults(wishes: Sequence[Wish]) -> Iterator[str]:
                 yield from ("and capped at", "contradicts")
             plain = not (one.floor_mbit_s or one.cap_mbit_s or other.floor_mbit_s or other.cap_mbit_s)
             if one is not other and not (plain and one.priority == other.priority) and _overlap_unordered(one, other):
-                yield "overlap"
+                yield "and neither is narrower"
+        yield from _cap_faults(active)
+
+
+def _cap_faults(active: Sequence[Wish]) -> Iterator[str]:
+    caps = sorted((wish for wish in active if wish.cap_mbit_s), key=_narrowness, reverse=True)
+    caps.sort(key=lambda wish: wish.cap_mbit_s or 0)
+    for tight, *looser in itertools.combinations(caps, 3):
+        reach_out = all(each.packets & tight.packets and each.packets - tight.packets for each in looser)
+        if reach_out and not looser[0].packets & looser[1].packets:
+            yield "cannot keep all three"
+    binding = [cap for cap in caps if ceiling_mbit_s(cap, active) == cap.cap_mbit_s]
+    under: dict[Wish, set[Wish]] = {}
+    for cap in binding:
+        inside = {wish for wish in active if wish.packets <= cap.packets}
+        under[cap] = inside.union(*(below for tighter, below in under.items() if tighter.packets & cap.packets))
+        if sum(wish.floor_mbit_s for wish in under[cap]) > (cap.cap_mbit_s or 0):
+            yield "are assured"
+
+
+def ceiling_mbit_s(wish: Wish, active: Sequence[Wish]) -> int:
+    """The tightest cap on all of its packets."""
+    return min(each.cap_mbit_s or CAPACITY_MBIT_S for each in active if wish.packets <= each.packets)
 
 
 def _overlap_unordered(one: Wish, other: Wish) -> bool:
@@ -132,16 +154,12 @@ def _overlap_unordered(one: Wish, other: Wish) -> bool:
 
 
 def owners(packet: Packet, active: Sequence[Wish]) -> list[Wish]:
-    """The narrowest that match: by port range, then subnet, then whether a DSCP and a protocol are stated."""
-
-    def narrowness(wish: Wish) -> tuple[float, int, bool, bool]:
-        prefix = int(wish.subnet.partition("/")[2]) if wish.subnet else 0
-        return (
-            1 / (wish.ports[1] - wish.ports[0] + 1) if wish.ports else 0,
-            prefix,
-            bool(wish.dscp),
-            bool(wish.protocol),
-        )
-
+    """The narrowest that match."""
     matching = [wish for wish in active if packet in wish.packets]
-    return [wish for wish in matching if narrowness(wish) == max(map(narrowness, matching))]
+    return [wish for wish in matching if _narrowness(wish) == max(map(_narrowness, matching))]
+
+
+def _narrowness(wish: Wish) -> tuple[float, int, bool, bool]:
+    """By port range, then subnet, then whether a DSCP and a protocol are stated."""
+    prefix = int(wish.subnet.partition("/")[2]) if wish.subnet else 0
+    return 1 / (wish.ports[1] - wish.ports[0] + 1) if wish.ports else 0, prefix, bool(wish.dscp), bool(wish.protocol)

@@ -9,7 +9,7 @@ from enforcers.link.policy import UNMATCHED, LinkPolicy
 from enforcers.link.tree import build_tree
 from intent.errors import InputError
 from setpoint.bench.link import rig
-from setpoint.bench.link.generated import CAPACITY_MBIT_S, PACKETS, Wish, faults, generate, owners
+from setpoint.bench.link.generated import CAPACITY_MBIT_S, PACKETS, Wish, ceiling_mbit_s, faults, generate, owners
 from setpoint.lab.agent import Agent
 from setpoint.lab.network import End, Lab
 from setpoint.lab.packets import PACKET_BYTES, Packet, send
@@ -40,7 +40,7 @@ def measure(seed: int, count: int = SETS) -> rig.Result:
                 probes = _probes(chance, active)
                 problems = [
                     *(f"accepted in spite of: {words}" for words in set(faults(wishes))),
-                    *_misplaced(lab.sender, agent, probes),
+                    *_misplaced(lab.sender, agent, probes, active),
                     *_misshaped(lab.sender, policy, active),
                 ]
                 verified += not problems
@@ -64,27 +64,36 @@ def _class_of(queue: str) -> str:
     return queue.partition(" ")[0]
 
 
-def _misplaced(end: End, agent: Agent, probes: dict[str, list[Packet]]) -> Iterator[str]:
+def _misplaced(end: End, agent: Agent, probes: dict[str, list[Packet]], active: Sequence[Wish]) -> Iterator[str]:
     """Each packet goes once as a request and once as a reply. The kernel's own few are too small to count as one."""
     for name, packets in probes.items():
         agent.report()
         send(end, [*packets, *(packet._replace(reply=True) for packet in packets)])
-        counted: Counter[str] = Counter()
+        counted, charged = Counter[str](), Counter[str]()
         deadline = time.monotonic() + _PATIENCE_S
         while counted.total() < 2 * len(packets) * PACKET_BYTES and time.monotonic() < deadline:
-            counted.update({_class_of(queue): each.sent_bytes for queue, each in agent.report().classes.items()})
-        found = {queue: size // PACKET_BYTES for queue, size in counted.items() if size >= PACKET_BYTES}
-        if found != {name: 2 * len(packets)}:
-            yield f"{2 * len(packets)} packets of {name} were counted as {found}"
+            for queue, traffic in agent.report().classes.items():
+                counted[_class_of(queue)] += traffic.sent_bytes
+                charged[_class_of(queue)] += traffic.overlapping_bytes
+        if _in_packets(counted) != {name: 2 * len(packets)}:
+            yield f"{2 * len(packets)} packets of {name} were counted as {_in_packets(counted)}"
+        caps = [wish for wish in active if wish.cap_mbit_s and wish.name != name]
+        due = Counter(cap.name for cap in caps for packet in packets * 2 if packet in cap.packets)
+        if _in_packets(charged) != due:
+            yield f"packets of {name} counted against the caps {_in_packets(charged)}, not {dict(due)}"
+
+
+def _in_packets(sizes: Counter[str]) -> dict[str, int]:
+    return {name: size // PACKET_BYTES for name, size in sizes.items() if size >= PACKET_BYTES}
 
 
 def _misshaped(end: End, policy: LinkPolicy, active: Sequence[Wish]) -> Iterator[str]:
     """The kernel's classes hold the stated rates, and lend in the stated order."""
     tree = end.tree()
-    minors = {_class_of(queue): minor for minor, queue in build_tree(policy).names.items()}
+    minors = {_class_of(queue): minor for minor, queue in build_tree(policy).names.items() if " within " not in queue}
     leaves = {wish: tree.classes[minors[wish.name]] for wish in active}
     for wish, leaf in leaves.items():
-        if 8 * leaf.ceil_bytes_s != 10**6 * (wish.cap_mbit_s or CAPACITY_MBIT_S):
+        if 8 * leaf.ceil_bytes_s != 10**6 * ceiling_mbit_s(wish, active):
             yield f"{wish.name} has a ceiling of {leaf.ceil_bytes_s} bytes/s"
         if wish.floor_mbit_s and 8 * leaf.rate_bytes_s != 10**6 * wish.floor_mbit_s:
             yield f"{wish.name} has a rate of {leaf.rate_bytes_s} bytes/s"

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from enforcers.link.commands import tc_commands
 from enforcers.link.errors import LinkError
 from enforcers.link.filters import selectors
-from enforcers.link.policy import UNMATCHED, Flow, LinkClass, limits
+from enforcers.link.limits import limits
+from enforcers.link.policy import UNMATCHED, Flow, LinkClass
 from enforcers.link.tree import build_tree
 from tests.support.lab import RATE, on_port, policy
 
@@ -17,7 +18,7 @@ quick = settings(derandomize=True, max_examples=60, deadline=None)
 @given(PORT, PORT, PORT)
 def test_a_port_range_matches_its_ports_and_no_others(one, other, anywhere):
     first, last = sorted((one, other))
-    words = [keys[-1] for keys in selectors(Flow(ports=(first, last), protocol="tcp"), 6) if keys[-1].offset == 40]
+    words = [keys[-1] for keys in selectors(Flow(ports=(first, last), protocol="tcp")) if keys[-1].offset == 40]
     for port in {first - 1, first, last, last + 1, anywhere} - {-1, 65536} if (first, last) != (0, 65535) else ():
         assert any((port << 16 | port) & key.mask == key.value for key in words) == (first <= port <= last)
 

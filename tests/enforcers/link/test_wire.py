@@ -1,49 +1,36 @@
-"""Shaping, measured on real flows. A busy machine can spoil one second's count, so each waits for a clean one."""
+"""Shaping, measured on real flows."""
 
 import socket
-import time
 
 import pytest
 
 from enforcers.link.policy import UNMATCHED
 from setpoint.bench.link import sets
 from setpoint.lab.agent import Agent
-from tests.support.lab import RATE, on_port, policy
+from tests.support.lab import FRAME_OVER_PAYLOAD, RATE, on_port, policy, settles_at
 from tests.support.waiting import eventually
-
-FRAME_OVER_PAYLOAD = 1514 / 1448
-
-
-def wire_bit_s(copy):
-    started, before = time.monotonic(), copy.delivered_bytes
-    time.sleep(0.7)
-    return 8 * FRAME_OVER_PAYLOAD * (copy.delivered_bytes - before) / (time.monotonic() - started)
-
-
-def settles_at(copy, share):
-    eventually(lambda: wire_bit_s(copy) / RATE, lambda found: found == pytest.approx(share, rel=0.05))
 
 
 def test_a_cap_binds_a_guarantee_holds_and_idle_bandwidth_is_lent(lab, agent):
     agent.configure(policy(copy=on_port(873, ceiling_bit_s=RATE // 5)))
     copy = lab.bulk(873, flows=2)
-    settles_at(copy, 0.2)
+    settles_at([copy], 0.2 * RATE)
     report = agent.report()
     assert report.classes["copy"].sent_bytes == pytest.approx(FRAME_OVER_PAYLOAD * copy.delivered_bytes, rel=0.2)
     assert max(report.classes["copy"].delays_s) > 0
     assert report.path_bit_s is None
     agent.configure(policy(copy=on_port(873, priority=0, guarantee_bit_s=RATE // 2), kv=on_port(9000, priority=80)))
-    settles_at(copy, 1)
+    settles_at([copy], RATE)
     lab.bulk(9000, flows=4)
-    settles_at(copy, 0.5)
+    settles_at([copy], 0.5 * RATE)
 
 
 def test_a_new_priority_reaches_classes_whose_queues_never_empty(lab, agent):
     agent.configure(policy(a=on_port(1001, priority=80), b=on_port(1002, priority=60)))
     a, b = lab.bulk(1001), lab.bulk(1002)
-    settles_at(a, 0.99)
+    settles_at([a], 0.99 * RATE)
     agent.configure(policy(a=on_port(1001, priority=60), b=on_port(1002, priority=80)))
-    settles_at(b, 0.99)
+    settles_at([b], 0.99 * RATE)
     report = agent.report()
     assert [each.dropped_packets for each in report.classes.values()] == [0, 0, 0]
     assert not [event for event in report.events if "repaired" in event]
@@ -54,7 +41,7 @@ def test_what_arrives_is_shaped_through_ifb(lab, tmp_path):
     with Agent(lab.receiver, tmp_path, "--ingress") as agent:
         agent.configure(policy(copy=on_port(873, ceiling_bit_s=RATE // 4)))
         copy = lab.bulk(873, flows=2)
-        settles_at(copy, 0.25)
+        settles_at([copy], 0.25 * RATE)
         assert agent.report().classes["copy"].sent_bytes > copy.delivered_bytes / 2
 
 

@@ -22,6 +22,10 @@ def intent(name, *objectives, **spec):
     return Intent.model_validate({"name": name, "objectives": objectives, **spec})
 
 
+def capped(name, mbit_s, **match):
+    return intent(name, f"bandwidth <= {mbit_s}Mbit/s", match=match)
+
+
 def test_each_match_has_its_own_queue_and_kv_keeps_its_class_name():
     intents = [
         intent("chat", "link_share >= 30%", priority="high"),
@@ -68,6 +72,25 @@ def test_a_delay_target_shortens_the_queue_enough_for_a_busy_link_and_a_loss_tar
         ([intent("a", match={"dscp": 3}), intent("b", "bandwidth <= 1Mbit/s", match={"dscp": 3})], "overlap"),
         ([intent("a", "bandwidth <= 1kbit/s", match={"port": 1})], "below the 8kbit/s"),
         ([intent("default", "bandwidth <= 1Mbit/s")], "SSH, keeps 2Mbit/s"),
+        (
+            [capped("a", 9, port=1), capped("b", 9, port=2), capped("net", 4, subnet="10.0.0.0/8")],
+            '"net" and "a" and "b": .* cannot keep all three',
+        ),
+        (
+            [
+                capped("all", 9, port="1-9"),
+                *(intent(f"p{n}", "bandwidth >= 5Mbit/s", match={"port": n}) for n in (1, 2)),
+            ],
+            '"all" and "p1" and "p2": .* assured 10Mbit/s together',
+        ),
+        ([capped(f"r{n}", n, port=f"1-{n}") for n in range(1, 9)], "nest over 6 deep"),
+        (
+            [
+                *(capped(f"n{n}", 1, subnet=f"10.{n}.0.0/16") for n in range(16)),
+                *(intent(f"d{n}", match={"port": n + 1, "protocol": "tcp"}) for n in range(16)),
+            ],
+            "overlaps need over 256 queues",
+        ),
     ],
 )
 def test_the_critic_refuses_and_names_the_intents(intents, words):
@@ -118,6 +141,13 @@ def test_guarantees_come_first_then_priority_and_peers_share_equally():
     demand = dict.fromkeys(("high", "low", "ssh", "other"), math.inf)
     assert wire_mbit_s(stated, demand, None) == {"high": 40, "low": 20, "ssh": 20, "other": 20}
     assert wire_mbit_s(stated, {"high": GOODPUT * 5 * M, "low": math.inf}, None) == {"high": 5, "low": 95}
+
+
+def test_a_cap_is_shared_by_the_matches_within_it_but_not_by_kv():
+    intents = [capped("all", 30, protocol="tcp"), intent("ssh", priority="high", match={"port": 22, "protocol": "tcp"})]
+    stated = stated_policy(LINK, intents, {"chat": (Flow(ports=(9000, 9000), protocol="tcp"),)})
+    got = wire_mbit_s(stated, dict.fromkeys(("all (tcp)", "ssh (tcp port 22)", "chat"), math.inf))
+    assert got == pytest.approx({"all (tcp)": 0, "ssh (tcp port 22)": 30, "chat": 70}, abs=0.6)
 
 
 def test_priority_is_lost_on_a_slow_path_until_the_link_may_follow_it():
