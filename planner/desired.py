@@ -77,9 +77,9 @@ class Desired:
             raise InputError(f"that would make {len(stored)} intents, and the limit is {MAX_INTENTS}; delete some")
         everything = [each.intent for each in stored.values()]
         conflicts.check(everything)
-        link_critic.check(
-            self.site.cluster.links, everything, len(self.site.kv_ports) + len(self.site.cluster.external_kv_ports)
-        )
+        if not stored.items() < self.stored.items():  # what the links can no longer keep may be deleted one by one
+            kv_ports = len(self.site.kv_ports) + len(self.site.cluster.external_kv_ports)
+            link_critic.check(self.site.cluster.links, everything, kv_ports)
         return replace(self, stored=stored).at(moment)
 
     def tuned(self, changes: Iterable[Change]) -> "Desired":

@@ -2,6 +2,7 @@
 
 import shlex
 
+from enforcers.link.errors import LinkError
 from enforcers.link.policy import LinkPolicy
 from enforcers.link.tree import (
     BANKS,
@@ -20,7 +21,10 @@ from enforcers.link.tree import (
 
 def tc_commands(interface: str, policy: LinkPolicy, netns: str | None = None, ingress: bool = False) -> list[str]:
     """Shell commands that shape a bare `interface` as the agent does."""
-    tree = build_tree(policy)
+    try:
+        tree = build_tree(policy)
+    except LinkError as error:  # stored intents are not checked again when a server starts
+        return [f"# {interface} cannot be shaped: {error}"]
     device = shlex.quote(interface)
     commands = _tree_commands(device, tree)
     if ingress:

@@ -2,16 +2,20 @@ import math
 
 import pytest
 
+from enforcers.link.commands import tc_commands
 from enforcers.link.errors import LinkError
 from enforcers.link.policy import Flow, LinkPolicy
 from enforcers.link.tree import build_tree
 from intent.cluster import LinkSpec
 from intent.errors import InputError
 from intent.schema import Intent
+from planner.desired import Desired
 from planner.links.compile import link_class, stated_policy
 from planner.links.critic import check, objections
 from planner.links.model import GOODPUT, delay_s, shares, transfer_s
+from planner.memory import StoredIntent
 from tests.support.lab import on_port, policy
+from tests.support.world import START, site
 
 M = 10**6
 LINK = LinkSpec.model_validate({"name": "kv", "interface": "eth1", "capacity": "100Mbit/s"})
@@ -107,6 +111,16 @@ def test_the_critic_accepts_as_many_matches_as_the_link_has_filters_for(kv):
         build_tree(stated_policy(LINK, ranges, kv))
     with pytest.raises(InputError, match=r'"r1" and .* filters, over its limit of 2000'):
         check([LINK], ranges, len(kv))
+
+
+@pytest.mark.parametrize(("ports", "command"), [(3, "tc qdisc"), (9, "# eth1 cannot be shaped: overlapping caps nest")])
+def test_stored_caps_that_would_now_be_refused_still_load_and_can_be_deleted_one_by_one(ports, command):
+    intents = [capped("net", 4, subnet="10.0.0.0/8"), *(capped(f"p{n}", 9, port=n + 1) for n in range(ports))]
+    desired = Desired(site(links=[LINK]), {each.name: StoredIntent(each, 1) for each in intents}).at(START)
+    assert tc_commands("eth1", desired.configuration.links["kv"])[0].startswith(command)
+    with pytest.raises(InputError, match="cannot keep all three"):
+        desired.amended([intent("chat")], (), START)
+    assert "p0" not in desired.amended((), ["p0"], START).stored
 
 
 def test_guarantees_count_together_only_while_their_schedules_meet():
