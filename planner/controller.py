@@ -210,6 +210,8 @@ class Controller:
         rollout.resurvey(site)
         if any(info.role != before.workers[name].role for name, info in site.workers.items()):
             self._upkeep.roles_changed(now)
+        if before.lost.keys() - site.lost.keys() - self._roster.resting:
+            self._evidence.changed(now)
         if news := roster.changes(before, site, self._roster.resting):
             for each in news.values():
                 self._records.record("process", each)

@@ -13,6 +13,8 @@ from planner.probation import PATIENCE_S, Probation, Verdict, is_tested
 from planner.rollout import Rollout
 from planner.triggers import Triggers
 
+RETRIAL_S = 5.0  # once it has samples, a plan that misses holds up the planner no longer than this
+
 
 class Verification:
     def __init__(
@@ -67,7 +69,8 @@ class Verification:
             return None
         plan, desired = self._unverified[-1], self._rollout.desired
         before = {goal: _as_applied(plan, goal) for goal in self._assurance.within_reach(desired)}
-        retrial = Probation(plan, desired, self._clock.monotonic(), before, self._evidence.changed_at)
+        started_at = self._clock.monotonic() - PATIENCE_S + RETRIAL_S
+        retrial = Probation(plan, desired, started_at, before, self._evidence.changed_at)
         since = self._since(retrial)
         return retrial if is_tested({goal: since[goal] for goal in retrial.aimed_at or since}) else None
 

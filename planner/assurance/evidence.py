@@ -86,7 +86,7 @@ class Evidence:
         self._queued: deque[int] | None = None  # the last ticks' queue, while that plan settles
 
     def changed(self, at: float) -> None:
-        """Another configuration is in force, or another gateway."""
+        """Another configuration is in force, or a process is back."""
         self._changes.append(at)
         self._restored = set()
 
@@ -145,8 +145,8 @@ class Evidence:
         return self.since(site, goal, self._metrics.now - RECENT_S)
 
     def since_a_change(self, site: Site, goal: Goal, seconds: float) -> Reading | None:
-        """From the latest change in the last `seconds` that has enough samples behind it."""
-        for changed_at in reversed(self._changes):
+        """From the latest change in the last `seconds` that has enough samples behind it. A start is one."""
+        for changed_at in reversed((self._metrics.started_at, *self._changes)):
             if changed_at <= self._metrics.now - seconds:
                 break
             if (reading := self.since(site, goal, changed_at)).value is not None:

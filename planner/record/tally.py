@@ -85,9 +85,10 @@ def of_cluster(site: Site, reports: WorkerReports) -> Tally:
     if embedded := {worker: own for worker, own in reports.items() if own and _holds_memory(site, worker)}:
         tally.counts.add({"worker_reports": sum(map(len, embedded.values()))})
         tally.peaks["memory"] = sum(max(report.memory_bytes for report in own) for own in embedded.values())
-        tally.peaks["quality_loss"] = max(
-            lossy.quality_loss(site, worker, own[-1].formats_key, own[-1].lossy_kv) for worker, own in embedded.items()
-        )
+        # A worker that has come up on another machine reports a tick before its profiles are known.
+        known = {worker: own[-1] for worker, own in embedded.items() if own[-1].formats_key in site.profiles(worker)}
+        losses = (lossy.quality_loss(site, worker, last.formats_key, last.lossy_kv) for worker, last in known.items())
+        tally.peaks["quality_loss"] = max(losses, default=0)
     return tally
 
 

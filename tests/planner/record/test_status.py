@@ -48,6 +48,16 @@ def test_an_intent_for_another_class_forgives_no_failure(tmp_path):
     assert found.error_budget == -36.5
 
 
+def test_a_recovery_is_seen_again_soon_after_a_restart(tmp_path):
+    world = sending(tmp_path, intent("chat", "error_rate <= 1%", window="30d"))
+    world.fails = lambda _: True
+    world.run(10)
+    world.fails = lambda _: False
+    world.restart()
+    world.run(12)
+    assert (world.status("chat").standing, objective_of(world).samples) == ("recovering", 42)
+
+
 def test_a_plan_and_its_rollback_leave_the_misses_in_the_window(tmp_path):
     world = flooded(tmp_path, seconds=25)
     assert world.chosen[0].outcome == "confirmed"
