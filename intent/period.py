@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from intent.errors import InputError, quoted
 from intent.units import parse_duration, plain
 
-EARLIEST, LATEST = datetime(1971, 1, 1, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
+EARLIEST, LATEST = datetime(1970, 1, 2, tzinfo=UTC), datetime(9000, 1, 1, tzinfo=UTC)
 _LONGEST_AGO_S = 36500 * 86400
 
 
@@ -15,7 +15,7 @@ def read_time(text: str) -> timedelta | datetime:
     """How long ago, or a time in ISO 8601, which may lack its zone."""
     with suppress(ValueError):
         moment = datetime.fromisoformat(plain(text).strip().upper())
-        if EARLIEST.year <= moment.year < LATEST.year:
+        if EARLIEST.year < moment.year < LATEST.year:
             return moment
     with suppress(InputError):
         if 0 <= (seconds := parse_duration(text)) <= _LONGEST_AGO_S:

@@ -41,6 +41,7 @@ class ClassReport(BaseModel):
     requests: int
     failed: int  # by a fault of ours, or shed for load
     limited: int  # refused by a cap that an intent states
+    abandoned: int  # by their clients; their waits count in the latencies
     estimated: int  # those that outages are taken to have failed; in the objectives, and in no count above
     objectives: list[ObjectiveReport]
     requests_by_step: list[int]

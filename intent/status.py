@@ -54,8 +54,10 @@ class IntentStatus(BaseModel):
     @property
     def holds_now(self) -> bool:
         """It is met, or will be once the misses from before the latest change have left the window."""
-        mending = self.state == "violated" and all(each.state == "met" or each.recovering for each in self.objectives)
-        return self.state == "met" or mending
+        recovering = self.state == "violated" and all(
+            each.state == "met" or each.recovering for each in self.objectives
+        )
+        return self.state == "met" or recovering
 
     @property
     def standing(self) -> State | Literal["recovering"]:

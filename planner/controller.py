@@ -70,8 +70,7 @@ class Controller:
         if self.desired.active_at(now) != self.desired.active:
             self._restate(self.desired.at(now), "schedule", "A schedule began or ended.")
         rollout.enforce()
-        if rollout.faults.keys() - self._site.lost.keys():
-            self._evidence.faulty()
+        self._evidence.note_faults(rollout.faults, self._site.lost.keys() - self._roster.resting)
         if rollout.probation:
             if self._evidence.settles(rollout.probation.plan, bool(self._roster.starting), reports.gateway):
                 rollout.postpone()
@@ -97,7 +96,7 @@ class Controller:
             return
         self.assurance.unreached = proposal.unreached
         if proposal.stuck:
-            self._triggers.failed(self._clock.monotonic())
+            self._triggers.back_off(self._clock.monotonic())
             self._records.record("planner", proposal.stuck)
         if proposal.plan:
             self._put_forward(proposal.plan)
@@ -167,7 +166,7 @@ class Controller:
         pending = awaiting(self._rollout.pending, plan, "rejected")
         if pending.precedent:
             pending.precedent.failed = True
-        self._triggers.failed(self._clock.monotonic())
+        self._triggers.back_off(self._clock.monotonic())
         self._rollout.withdraw("an operator rejected it")
         return pending
 
@@ -210,8 +209,6 @@ class Controller:
         rollout.resurvey(site)
         if any(info.role != before.workers[name].role for name, info in site.workers.items()):
             self._upkeep.roles_changed(now)
-        if before.lost.keys() - site.lost.keys() - self._roster.resting:
-            self._evidence.changed(now)
         if news := roster.changes(before, site, self._roster.resting):
             for each in news.values():
                 self._records.record("process", each)
@@ -263,7 +260,7 @@ class Controller:
     def _by_rule(self, missed: Iterable[Goal]) -> Plan | None:
         desired, metrics, at = self.desired, self.assurance.metrics, self._clock.now()
         spared = {goal.intent.traffic_class for goal in missed if not self._triggers.has_planned_for(goal.label)}
-        spared |= {goal.intent.traffic_class for goal in self._evidence.convalescent}
+        spared |= {goal.intent.traffic_class for goal in self._evidence.just_restored}
         return admission_plan(desired, metrics, at, spared) or release_plan(
             desired, metrics, self._evidence.unchanged_s, at
         )
@@ -274,4 +271,4 @@ class Controller:
 
     def _begin(self, plan: Plan) -> None:
         if not self._rollout.begin(plan, self.assurance.within_reach(self.desired)):
-            self._triggers.failed(self._clock.monotonic())
+            self._triggers.back_off(self._clock.monotonic())

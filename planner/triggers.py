@@ -26,14 +26,14 @@ class Triggers:
         self._met_with: set[str] = set()  # the kinds of load that some round has seen
         self._optimized_for: Outline | None = None
         self._calm_s = FIRST_CALM_S
-        self.succeeded(now)
+        self.reset_backoff(now)
 
-    def succeeded(self, now: float) -> None:
+    def reset_backoff(self, now: float) -> None:
         self._calm_from = self._resting_until = now
         self._backoff_s = FIRST_BACKOFF_S
         self._planned_for: set[str] = set()
 
-    def failed(self, now: float) -> None:
+    def back_off(self, now: float) -> None:
         """No remedy was found, or one was rolled back: wait twice as long each time."""
         self._calm_from, self._resting_until = now, now + self._backoff_s
         self._backoff_s = min(2 * self._backoff_s, LONGEST_BACKOFF_S)
@@ -77,7 +77,7 @@ class Triggers:
 
     def _optimize(self, now: float, load: Outline) -> Trigger | None:
         """Once for each load. One that keeps changing is looked at ever less often, until it holds still."""
-        self.succeeded(now)
+        self.reset_backoff(now)
         if self._optimized_for is not None and distance(load, self._optimized_for) <= ALIKE:
             self._calm_s = max(self._calm_s / 2, USUAL_CALM_S)
             return None

@@ -104,9 +104,9 @@ class Verification:
 
     def _after(self, probation: Probation, verdict: Verdict, since: Mapping[Goal, Reading]) -> None:
         if verdict.outcome != "rolled_back":
-            self._triggers.succeeded(self._clock.monotonic())
+            self._triggers.reset_backoff(self._clock.monotonic())
             return
-        self._triggers.failed(self._clock.monotonic())
+        self._triggers.back_off(self._clock.monotonic())
         if verdict.at_fault:
             self._evidence.restored(probation.broken(since))
 

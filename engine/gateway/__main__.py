@@ -57,7 +57,7 @@ def main() -> None:
         uvloop.run(_run(gateway, listener, options.control, tls))
     except OSError as error:
         _give_up(f"can't listen at {options.control}: {error}")
-    if options.last_report:
+    if options.last_report and gateway.has_reported:  # or an earlier gateway's counts would be overwritten unread
         with contextlib.suppress(OSError):  # a full disk loses the counts of the drain, and no more
             options.last_report.write_bytes(msgspec.msgpack.encode(gateway.report(after=Cursor())))
 

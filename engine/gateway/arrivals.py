@@ -37,10 +37,15 @@ class Arrivals:
             self._ran_at = now
         return now
 
+    def is_catching_up(self) -> bool:
+        """Then whatever it learns of a connection may have happened during a pause."""
+        now = self.now()
+        return bool(self.pauses) and now - self.pauses[-1].end < _CATCHING_UP_S
+
     def of(self, request: web.BaseRequest) -> float:
         """Where the kernel cannot tell, a request that comes just after a pause is taken to have waited it out."""
         now, waited_s = self.now(), _waited_s(request)
-        if (waited_s is None or request.secure) and self.pauses and now - self.pauses[-1].end < _CATCHING_UP_S:
+        if (waited_s is None or request.secure) and self.is_catching_up():
             return self.pauses[-1].start
         return now - waited_s if waited_s and waited_s > _KERNEL_TICK_S else now
 

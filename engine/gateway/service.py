@@ -49,7 +49,7 @@ class Gateway:
     ) -> None:
         self.model_name = model_name
         self.metrics = Metrics(lambda: sum(worker.info is not None for worker in workers) + len(self.pool.ready))
-        self.draining = False
+        self.draining = self.has_reported = False
         self.recorder: Recorder | None = None
         self.cors_origins: Sequence[str] = ()
         self._orders = orders
@@ -82,6 +82,7 @@ class Gateway:
         """What follows the cursor `after`; without one, what is new since the last call."""
         now, outbox = self.arrivals.now(), self._outbox
         heard = Cursor(*after) if after else outbox.cursor
+        self.has_reported = True
         outbox.add(self._ledger.collect())
         in_flight, unclaimed = self._ledger.in_flight(), self._classifier.unclaimed(now)
         return GatewayReport(now, outbox.after(heard), in_flight, unclaimed, outbox.cursor, list(self.arrivals.pauses))
@@ -125,7 +126,8 @@ class Gateway:
             fate = "failed"
             raise
         finally:
-            meter.close(fate)
+            gave_up_in_a_pause = fate == "hung_up" and self.arrivals.is_catching_up()
+            meter.close("failed" if gave_up_in_a_pause else fate)
 
     def _read(
         self,

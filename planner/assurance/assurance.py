@@ -16,6 +16,7 @@ from planner.assurance.readings import Reading, read, unseen
 from planner.desired import Desired
 from planner.kv import curves, sizing
 from planner.loop.situation import Goal, observe_twin
+from planner.record import spans
 from planner.record.archive import Gap
 from planner.record.record import Record
 from planner.site import Site
@@ -51,8 +52,8 @@ class Assurance:
         self._twin = None
         self.metrics.add(now, reports, max((each.intent.window_s for each in desired.stored.values()), default=0))
         ended = self.record.add(desired.site, reports)
-        if any(gap.cause != "paused" for gap in ended):
-            self.evidence.changed(now)
+        if ended:
+            self.evidence.recovered(now)
         return ended
 
     def twin(self, desired: Desired) -> Twin:
@@ -108,10 +109,11 @@ class Assurance:
     def _holds_since_the_change(self, site: Site, goal: Goal) -> bool:
         window_s, unchanged_s = goal.intent.window_s, self.evidence.unchanged_s
         if MOST_KEPT_S <= unchanged_s < window_s:
-            reading = self._recorded(site, goal, unchanged_s)
+            reading = self._recorded(site, goal, unchanged_s - spans.finest(unchanged_s))  # no bucket from before it
         else:
             reading = self.evidence.since_a_change(site, goal, min(window_s, MOST_KEPT_S)) or Reading()
-        return state_of(goal.objective, reading) == "met"
+        is_missed_again = state_of(goal.objective, self.evidence.reading(site, goal)) == "violated"
+        return state_of(goal.objective, reading) == "met" and not is_missed_again
 
     def _find_floors(self, desired: Desired) -> None:
         site, intents, configuration = desired.site, desired.intents, desired.configuration

@@ -6,10 +6,10 @@ from a time in which a process was at fault.
 
 import math
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from enforcers.config import Configuration
+from enforcers.config import Configuration, link_target
 from engine.knobs import Formats
 from engine.reports import GatewayReport, StepSample
 from intent.objective import Objective
@@ -81,12 +81,13 @@ class Evidence:
         self._metrics = metrics
         self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
         self._restored: set[Goal] = set()
-        self._faulty_at = -math.inf
+        self._faulty_at = self._recovered_at = -math.inf
+        self._absent: set[str] = set()
         self._settling_plan: int | None = None
         self._queued: deque[int] | None = None  # the last ticks' queue, while that plan settles
 
     def changed(self, at: float) -> None:
-        """Another configuration is in force, or a process is back."""
+        """Another configuration is in force."""
         self._changes.append(at)
         self._restored = set()
 
@@ -94,8 +95,19 @@ class Evidence:
         """The latest change put back settings under which these goals held, so their misses so far are the plan's."""
         self._restored = set(goals)
 
-    def faulty(self) -> None:
-        self._faulty_at = self._metrics.now
+    def recovered(self, at: float) -> None:
+        """The gateway or a worker is back. Misses up to now are its absence's, and no setting would have spared them."""
+        self.changed(at)
+        self._recovered_at = at
+
+    def note_faults(self, faulty: Collection[str], lost: Collection[str]) -> None:
+        """Once a tick, with the targets that do not answer. The planner does without those that are `lost`."""
+        if set(faulty) - set(lost):
+            self._faulty_at = self._metrics.now
+        absent = {target for target in (*faulty, *lost) if not target.startswith(link_target(""))}
+        if self._absent - absent:
+            self.recovered(self._metrics.now)
+        self._absent = absent
 
     def was_faulty(self, since: float) -> bool:
         """Then requests failed with a process, whatever the plan."""
@@ -111,7 +123,7 @@ class Evidence:
         return self._metrics.now - self.changed_at
 
     @property
-    def convalescent(self) -> set[Goal]:
+    def just_restored(self) -> set[Goal]:
         return self._restored if self.unchanged_s < RECOVERY_S else set()
 
     def settles(self, plan: Plan, starting: bool, gateway: GatewayReport | None) -> bool:
@@ -138,7 +150,9 @@ class Evidence:
         note = unseen(site, metrics, intent, objective, STALE_S)
         if note and objective.metric not in LINK_METRICS:
             return Reading(note=note)
-        reading = read(site, _Since(site, metrics, start, by_outcome), intent, objective, metrics)
+        reading = read(
+            site, _Since(site, metrics, max(start, self._recovered_at), by_outcome), intent, objective, metrics
+        )
         return Reading(note=note) if note and reading.value is None else reading
 
     def recent(self, site: Site, goal: Goal) -> Reading:
@@ -157,6 +171,8 @@ class Evidence:
         """A long window is read by its last minute, unless that has too few samples, or misses that may be chance."""
         window_s = goal.intent.window_s
         reading = self._over(site, goal, min(window_s, USUAL_S))
+        if reading.value is None and not reading.samples:  # what an idle class missed long ago is no cause for a plan
+            return reading
         if window_s > USUAL_S and (reading.value is None or _may_be_chance(goal.objective, reading)):
             reading = self._over(site, goal, min(window_s, MOST_KEPT_S))
         if window_s > MOST_KEPT_S and reading.value is None and _is_of_requests(goal.objective):
@@ -186,7 +202,7 @@ class Evidence:
         return kept, missed
 
     def _is_undone(self, site: Site, goal: Goal) -> bool:
-        if goal in self.convalescent:
+        if goal in self.just_restored:
             return True
         if goal not in self._restored or self.unchanged_s - RECOVERY_S >= min(goal.intent.window_s, MOST_KEPT_S):
             return False

@@ -18,13 +18,13 @@ _WORST_FIRST: tuple[State, ...] = ("infeasible", "violated", "unknown", "met")
 class Limit:
     """Why an objective seems out of reach, and the nearest value that does not.
 
-    A `floor` holds with no traffic too, and what was `measured` holds for the present traffic. That a `search` found
+    A `hard_limit` holds with no traffic too, and what was `measured` holds for the present traffic. That a `search` found
     nothing proves nothing.
     """
 
     achievable: float  # infinite where nothing is
     reason: str
-    grounds: Literal["floor", "measured", "search"]
+    grounds: Literal["hard_limit", "measured", "search"]
 
 
 def label(traffic_class: str, objective: Objective) -> str:
@@ -85,7 +85,7 @@ def judge_objective(
 
 
 def _is_out_of_reach(state: State, limit: Limit) -> bool:
-    return (state == "violated" and limit.grounds != "search") or (state == "unknown" and limit.grounds == "floor")
+    return (state == "violated" and limit.grounds != "search") or (state == "unknown" and limit.grounds == "hard_limit")
 
 
 def outdated(status: IntentStatus) -> IntentStatus:

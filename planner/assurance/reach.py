@@ -43,7 +43,7 @@ def _idle_limit(desired: Desired, objective: Objective, demand: Demand | None, s
     if any(objective.value >= DOUBT * seconds for seconds in times_s(demand.shapes if demand else [_SMALLEST])):
         return None
     reason = "the idle engine is no faster; a quality budget, a smaller model or a faster device would help"
-    return Limit(min(times_s([demand.typical if demand else _SMALLEST])), reason, "floor")
+    return Limit(min(times_s([demand.typical if demand else _SMALLEST])), reason, "hard_limit")
 
 
 def _rate_limit(desired: Desired, objective: Objective, demand: Demand | None, slowdown: float) -> Limit | None:
@@ -57,7 +57,7 @@ def _rate_limit(desired: Desired, objective: Objective, demand: Demand | None, s
     prompt, cached, output = demand.typical if demand else _SMALLEST
     requests_per_s = tokens_per_s / max(prompt - cached + output - 1, 1)
     reason = "the engine computes no more tokens; a quality budget, a smaller model or more workers would help"
-    return Limit(requests_per_s * (output if objective.metric == "throughput" else 1), reason, "floor")
+    return Limit(requests_per_s * (output if objective.metric == "throughput" else 1), reason, "hard_limit")
 
 
 def _memory_limit(site: Site, intents: Sequence[Intent], traffic_class: str, objective: Objective) -> Limit | None:
@@ -69,7 +69,7 @@ def _memory_limit(site: Site, intents: Sequence[Intent], traffic_class: str, obj
         for worker in site.embedded
     )
     reason = "the weights and the least KV take that much; a quality budget or a smaller model would help"
-    return None if objective.holds(least) else Limit(least, reason, "floor")
+    return None if objective.holds(least) else Limit(least, reason, "hard_limit")
 
 
 def _pin_limit(site: Site, objective: Objective) -> Limit | None:
@@ -78,7 +78,7 @@ def _pin_limit(site: Site, objective: Objective) -> Limit | None:
     pinned = {worker: site.baseline(worker) for worker in site.embedded}
     least = max(lossy.quality_loss(site, worker, knobs.key, knobs.lossy_kv) for worker, knobs in pinned.items())
     reason = "the cluster file's pin overrides quality budgets"
-    return None if objective.holds(least) else Limit(least, reason, "floor")
+    return None if objective.holds(least) else Limit(least, reason, "hard_limit")
 
 
 def _idle_s(model: StepTime, metric: str, shape: RequestShape) -> float:

@@ -19,6 +19,7 @@ from planner.site import Site
 MIN_SAMPLES = 10
 MIN_SECONDS = 5.0  # rates are judged over at least this long
 SHAPING_TOLERANCE = 0.05  # what HTB's timers and bursts allow
+LOSS_TOLERANCE = 0.01  # of its requests; a class that loses more has demand that was not served
 STALE = "the metrics are stale"
 IDLE = "no traffic"
 EMBEDDED_METRICS = ("quality_loss", "memory", "kv_transfer_time")  # in a mixed cluster, of the embedded workers
@@ -78,8 +79,12 @@ def lost_samples(metric: str, counts: Mapping[str, float], estimated: float) -> 
     """The bad samples that no sketch holds."""
     if metric == "ttft":
         return int(counts.get("unanswered", 0) + estimated)
-    if metric in ("e2e", "error_rate"):
-        return int(counts.get("failed", 0) + counts.get("shed", 0) + estimated)
+    failures = counts.get("failed", 0) + counts.get("shed", 0) + estimated
+    if metric == "itl":  # each stands for as many gaps as a request usually has
+        answered = counts.get("completed", 0) + failures - estimated - counts.get("unanswered", 0)
+        return int(failures * max(counts.get("output_tokens", 0) // max(answered, 1), 1))
+    if metric in ("e2e", "tpot", "error_rate"):
+        return int(failures)
     return int(counts.get("dropped_packets", 0)) if metric == "packet_loss" else 0
 
 
@@ -119,7 +124,7 @@ def _latency(q: _Question) -> Reading:
         }.get(metric)
         if started is not None and q.now - started > q.objective.value:
             sketch.add(q.now - started)
-    return _statistic(sketch, q.objective, min(int(traffic.counts["estimated"]), sketch.lost))
+    return _statistic(sketch, q.objective, sketch.lost - lost_samples(metric, traffic.counts, 0))
 
 
 def _rate(q: _Question) -> Reading:
@@ -140,7 +145,9 @@ def _rate(q: _Question) -> Reading:
     outstanding = len(q.in_flight) + counts["completed"]
     if q.objective.metric == "request_rate":  # requests that take a while overlap without being held back
         always_busy = always_busy and (counts["arrived"] >= q.objective.value * seconds or q.queued)
-    if rate < q.objective.value and not counts["shed"] and not (always_busy and outstanding):
+    lost = lost_samples("error_rate", counts, counts["estimated"])
+    is_served = lost <= LOSS_TOLERANCE * (lost + counts["completed"])
+    if rate < q.objective.value and is_served and not (always_busy and outstanding):
         return Reading(rate, done, "demand is below the floor", excused=True)
     return Reading(rate, done)
 

@@ -47,6 +47,7 @@ class Bookmark(BaseModel):
     boot: str  # while it is the same, so is the monotonic clock
     rolled: int  # spans that end by this time have their rollups
     contact: Contact | None = None
+    down_at: float | None = None  # by the system's clock, when `setpoint down` was run
     first_seen: dict[str, int] = {}  # by class
 
 

@@ -44,6 +44,7 @@ class Record:
             resumed = mark.at - clock.monotonic()
             self._offset = max(round(resumed + wall - mark.wall), math.ceil(resumed))
         self.began, self._first_seen, self._boot = mark.began, mark.first_seen, boot
+        self._down_at = mark.down_at and min(mark.at + max(mark.down_at - mark.wall, 0), self.now)
         self.rollups = Rollups(archive, mark.rolled)
         self._outages = Outages(archive.gaps(), mark.contact, self._rates_before)
         self._booked_at, self._stored_at, self._has_looked = self.now, -math.inf, False
@@ -73,6 +74,8 @@ class Record:
         gaps_before = self._outages.closed[-1] if self._outages.closed else None
         if reports.last_report:
             self._hear_last(reports.last_report)
+        if self._down_at and not self._has_looked:
+            self._stopped_at(self._down_at, is_lost=True)
         if reports.gateway:
             self._hear(reports.gateway, self._offset)
         else:
@@ -86,11 +89,14 @@ class Record:
 
     def stop(self) -> None:
         """What follows is a stop on purpose. An outage that goes on is charged up to here."""
-        if self._outages.ongoing(self.now):
-            self._fail(self._outages.end(self.now))
-        if self._outages.contact:
-            self._outages.contact.ended = "stopped"
+        self._stopped_at(self.now, is_lost=self._outages.ongoing(self.now) is not None)
         self._store()
+
+    def _stopped_at(self, at: float, is_lost: bool) -> None:
+        if self._outages.contact and not self._outages.contact.ended:
+            if is_lost:
+                self._fail(self._outages.end(at))
+            self._outages.contact.ended = "stopped"
 
     def window(self, seconds: float) -> Stretch:
         """Up to the last round of reports. For the control loop's thread alone."""

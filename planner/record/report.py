@@ -75,6 +75,7 @@ def _of_class(
         requests=sum(requests),
         failed=int(counts["failed"] + counts["shed"]),
         limited=int(counts["limited"]),
+        abandoned=int(counts["abandoned"]),
         estimated=int(counts["estimated"]),
         objectives=[_of_objective(site, each, own, stretch, steps) for each in intents for own in each.objectives],
         requests_by_step=requests,

@@ -44,7 +44,7 @@ def used(record: Record, site: Site, since: float, until: float) -> Usage:
             own.cost_usd, tokens = own.share * price * seconds / 3600, own.prompt_tokens + own.output_tokens
             own.usd_per_million_tokens = own.cost_usd / tokens * 1e6 if tokens else None
         classes.append(own)
-    first, last = record.moment_of(stretch.start), record.moment_of(stretch.end)
+    first, last = record.moment_of(min(stretch.start, stretch.end)), record.moment_of(stretch.end)
     return Usage(since=first, until=last, seconds=seconds, cost_per_hour=price, classes=classes)
 
 

@@ -50,8 +50,10 @@ class ControlMetrics(Collector):
 def _intents(status: Status) -> Iterator[GaugeMetricFamily]:
     states = [([each.name, state], each.state == state) for each in status.intents for state in get_args(State)]
     yield _gauge("intent_state", "1 for an intent's state.", ["intent", "state"], states)
-    mending = [([each.name], each.standing == "recovering") for each in status.intents]
-    yield _gauge("intent_recovering", "1 while it is violated, and holds since the latest change.", ["intent"], mending)
+    recovering = [([each.name], each.standing == "recovering") for each in status.intents]
+    yield _gauge(
+        "intent_recovering", "1 while it is violated, and holds since the latest change.", ["intent"], recovering
+    )
     yield _gauge("unclaimed_classes", "Classes that were seen and have no intent.", [], [([], len(status.unclaimed))])
     objectives = {
         (intent.name, each.metric, each.stat or "", each.op): each

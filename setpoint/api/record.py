@@ -3,9 +3,10 @@
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
-from fastapi import Query
+from fastapi import Depends, Query
 
 from intent.errors import InputError
+from intent.fields import safe_name
 from intent.period import EARLIEST, Period
 from intent.report import Report
 from intent.usage import Usage
@@ -17,23 +18,29 @@ USUAL_REPORT = timedelta(hours=24)
 router = api_router("record")
 
 
+async def _past(period: During) -> Period:
+    if period.since > datetime.now(UTC):
+        raise InputError(f"{period.since:%Y-%m-%d %H:%M} UTC is in the future; give a time that has passed")
+    return period
+
+
+Past = Annotated[Period, Depends(_past)]
+
+
 @router.get("/report")
 def get_report(
     _: Viewer,
     plane: Plane,
-    period: During,
+    period: Past,
     only: Annotated[list[str], Query(alias="class", default_factory=list, description="By default all.")],
 ) -> Report:
     """Whether each class got what its intents state; by default over the 24 hours before `until`."""
-    now = datetime.now(UTC)
-    if period.since > now:
-        raise InputError(f"{period.since:%Y-%m-%d %H:%M} UTC is in the future; give a time that has passed")
-    since = min(period.until, now) - USUAL_REPORT if period.since == EARLIEST else period.since
-    return plane.report(Period(since, period.until), [name.lower() for name in only])
+    since = min(period.until, datetime.now(UTC)) - USUAL_REPORT if period.since == EARLIEST else period.since
+    return plane.report(Period(since, period.until), list(map(safe_name, only)))
 
 
 @router.get("/usage")
-def get_usage(_: Viewer, plane: Plane, period: During) -> Usage:
+def get_usage(_: Viewer, plane: Plane, period: Past) -> Usage:
     """What each class has used and cost, by default since the record began, and the state of every tier."""
     usage = used(plane.record, plane.site, *map(plane.record.time_of, period))
     with plane.controller() as controller:

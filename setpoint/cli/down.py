@@ -1,10 +1,15 @@
 """The command that clears what a killed control plane left."""
 
+import sqlite3
+import time
+from contextlib import suppress
+
 import typer
 
 from setpoint.cli.options import Json, State, state_dir
 from setpoint.cli.output import REFUSED, print_json, say, warn, working
-from setpoint.state import LOCK_FILE, owning
+from setpoint.database.bookmark import note_down
+from setpoint.state import DATABASE_FILE, LOCK_FILE, owning
 
 
 def down(state: State = None, as_json: Json = False) -> None:
@@ -22,6 +27,9 @@ def down(state: State = None, as_json: Json = False) -> None:
     if (folder / LOCK_FILE).exists():
         with owning(folder, "send it SIGTERM, and it takes everything down itself"), working("ending processes"):
             cleared = sweep_all(folder)
+            if (folder / DATABASE_FILE).exists():
+                with suppress(sqlite3.Error):  # on a full disk, the time until the next start counts as an outage
+                    note_down(folder / DATABASE_FILE, time.time())
     if as_json:
         print_json(cleared)
     elif cleared == Cleared():

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from intent.errors import InputError
+from setpoint.database.bookmark import note_restored
 from setpoint.database.errors import StoreError, explained
 from setpoint.database.formats import format_of
 from setpoint.database.revocations import carry_over
@@ -67,7 +68,7 @@ def restore(source: Path, state: Path) -> Restored:
             _unpack(source, folder)
             try:
                 contents = _examine(folder, source)
-                _mark_restored(folder / DATABASE_FILE)
+                note_restored(folder / DATABASE_FILE)
                 notes = carry_over(state, folder / DATABASE_FILE)
             except sqlite3.Error as error:
                 raise _no_backup(source, str(error)) from None
@@ -79,13 +80,6 @@ def restore(source: Path, state: Path) -> Restored:
     except OSError as error:
         raise explained(state, error) from error
     return Restored(contents, replaced, notes)
-
-
-def _mark_restored(database: Path) -> None:
-    """The time since the backup is no outage: the record does not know what was served in it."""
-    with closing(sqlite3.connect(database)) as connection, connection:
-        if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'bookmark'").fetchone():
-            connection.execute("UPDATE bookmark SET body = json_replace(body, '$.contact.ended', 'restored')")
 
 
 def _snapshot(source: Path, target: Path) -> None:

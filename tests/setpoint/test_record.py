@@ -4,7 +4,6 @@ import csv
 import json
 import signal
 import sys
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
@@ -32,11 +31,12 @@ class Rig:
     def state(self, name, *objectives):
         self.client.apply(document(name, f"{{window: 24h, objectives: [{', '.join(objectives)}]}}"))
 
-    def ask(self, name, tokens=1):
+    def ask(self, name, tokens=1, timeout=120):
         """Whether it was answered."""
         body = {"prompt": "Hi", "max_tokens": tokens, "stream": True}
         with suppress(httpx.HTTPError):
-            return "[DONE]" in self.http.post("/v1/completions", json=body, headers={"X-Setpoint-Class": name}).text
+            headers = {"X-Setpoint-Class": name}
+            return "[DONE]" in self.http.post("/v1/completions", json=body, headers=headers, timeout=timeout).text
         return False
 
     def served(self, name, count):
@@ -95,12 +95,13 @@ def test_requests_that_wait_out_a_pause_on_the_socket_count_with_their_wait(rig)
         gateway.send_signal(signal.SIGSTOP)
         try:
             answers = [clients.submit(rig.ask, "paused") for _ in range(5)]
-            time.sleep(2.5)
+            assert not rig.ask("paused", timeout=2.5)
         finally:
             gateway.send_signal(signal.SIGCONT)
     found = eventually(lambda: rig.client.intent("paused").objectives[0], lambda found: found.samples >= 15)
     assert all(answer.result() for answer in answers)
     assert found.state == "violated" and found.observed > 1
+    assert eventually(lambda: rig.of("paused").requests == 16) and rig.of("paused").failed == 1
     assert "paused" in [each.cause for each in rig.client.report().outages]
 
 
@@ -191,9 +192,12 @@ def test_lists_take_a_duration_or_a_time(rig, cli, command, key):
     assert "is not before" in cli(command, "--since=1h", "--until=2h", status=2)
 
 
-def test_a_report_on_the_future_is_refused(rig):
-    with pytest.raises(ApiError, match="in the future"):
-        rig.client.report(datetime.now(UTC) + timedelta(days=1))
+def test_the_future_and_what_can_be_no_class_are_refused(rig):
+    for ask in (rig.client.report, rig.client.usage):
+        with pytest.raises(ApiError, match="in the future"):
+            ask(datetime.now(UTC) + timedelta(days=1))
+    with pytest.raises(ApiError, match="=1"):
+        rig.client.report(classes=["=1+1"])
 
 
 def test_a_dry_run_shows_the_target_and_says_when_it_will_be_missed(rig, cli, tmp_path):

@@ -106,6 +106,7 @@ REPORT = Report(
             requests=7960,
             failed=12,
             limited=0,
+            abandoned=0,
             estimated=40,
             objectives=[KEPT],
             requests_by_step=[30 * hour for hour in range(24)],

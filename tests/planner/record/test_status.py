@@ -15,6 +15,7 @@ from planner.plan import Plan
 from planner.probation import Probation
 from planner.record.report import report
 from planner.record.usage import used
+from setpoint.database.bookmark import note_down
 from tests.planner.test_loop import CHAT, FLOOD, chat, flooded
 from tests.support.world import START, World, intent
 
@@ -220,7 +221,7 @@ def test_a_lower_priority_is_not_given_up_for_nothing():
     ],
 )
 def test_achievable_is_never_worse_than_what_was_observed_and_needs_proof(objective, observed, limit, achievable):
-    objective, proof = Objective.parse(objective), Limit(limit, "why", "floor")
+    objective, proof = Objective.parse(objective), Limit(limit, "why", "hard_limit")
     found = judge_objective(objective, Reading(observed, 50), proof)
     assert (found.state, found.achievable) == ("infeasible", achievable)
     found = judge_objective(objective, Reading(observed, 50), replace(proof, grounds="search"))
@@ -271,3 +272,65 @@ def test_idle_hours_do_not_excuse_a_floor_that_is_missed_now(tmp_path):
     world.closed["chat"] = FLOOD
     world.run(70)
     assert objective_of(world).state == "violated"
+
+
+@pytest.mark.parametrize(
+    "objective", ["request_rate >= 3/s", "throughput >= 50/s", "itl p95 <= 1s", "tpot p95 <= 1s", "e2e p95 <= 5s"]
+)
+@pytest.mark.parametrize("fault", ["failures", "outage"])
+def test_no_objective_of_requests_is_met_when_a_third_of_them_fail(tmp_path, objective, fault):
+    world = sending(tmp_path, intent("chat", objective), seconds=30)
+    assert objective_of(world).state == "met"
+    if fault == "outage":
+        world.lose_gateway(15)
+    else:
+        world.fails = lambda _: True
+    world.run(15)
+    assert objective_of(world).state == reported(world).classes[0].objectives[0].state == "violated"
+
+
+def test_a_recovery_lasts_until_there_are_new_misses(tmp_path):
+    world = sending(tmp_path, intent("chat", "error_rate <= 0.1%", window="24h"), seconds=25)
+    world.lose_gateway(40)
+    world.run(15)
+    for _ in range(16):
+        assert objective_of(world).recovering
+        world.run(40)
+    world.fails = lambda _: True
+    world.run(3)
+    assert not objective_of(world).recovering
+
+
+@pytest.mark.parametrize("silent_s", [2, 15])
+def test_the_misses_of_a_workers_fault_cause_no_plan_and_its_return_begins_a_recovery(tmp_path, silent_s):
+    world = sending(tmp_path, chat(window="24h"))
+    known, reports = len(world.chosen), world._reports
+    world._reports, world.fails = lambda: replace(reports(), workers={}), lambda _: True
+    world.run(silent_s)
+    world._reports, world.fails = reports, lambda _: False
+    world.run(1)
+    assert world.controller.assurance.to_plan_by(world.controller.desired)[1] == []
+    world.run(12)
+    assert (world.status("chat").standing, len(world.chosen)) == ("recovering", known)
+
+
+def test_what_an_idle_class_missed_long_ago_is_no_cause_for_a_plan(tmp_path):
+    world = sending(tmp_path, chat(window="24h"))
+    world.controller.set_frozen(True)
+    world.closed["batch"] = FLOOD
+    world.run(30)
+    del world.periodic["chat"]
+    world.run(70)
+    assert objective_of(world).state == "violated"
+    assert world.controller.assurance.to_plan_by(world.controller.desired)[1] == []
+
+
+def test_down_ends_the_outage_of_a_gateway_that_had_been_killed(tmp_path):
+    world = sending(tmp_path, intent("chat", "error_rate <= 1%", window="1h"), seconds=21)
+    note_down(world.store.database.path, world.now().timestamp() + 10)
+    note_down(world.store.database.path, world.now().timestamp() + 500)
+    world.time += 600
+    world._new_gateway()
+    world.restart()
+    world.run(1)
+    assert [(each.cause, each.seconds) for each in reported(world).outages] == [("lost", 10), ("stopped", 591)]

@@ -1,0 +1,24 @@
+"""Tells the stored record why it will hear no more of its gateway, while no server has the database open."""
+
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+
+def note_down(database: Path, at: float) -> None:
+    """An outage that goes on ends here, and what follows is a stop on purpose."""
+    _fill(database, "$.down_at", at)
+
+
+def note_restored(database: Path) -> None:
+    """The time since the backup is no outage: the record does not know what was served in it."""
+    _fill(database, "$.contact.ended", "restored")
+
+
+def _fill(database: Path, field: str, value: object) -> None:
+    with closing(sqlite3.connect(database)) as connection, connection:
+        if connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'bookmark'").fetchone():
+            update = (
+                "UPDATE bookmark SET body = json_replace(body, :field, :value) WHERE json_extract(body, :field) IS NULL"
+            )
+            connection.execute(update, {"field": field, "value": value})
