@@ -96,7 +96,7 @@ class Evidence:
         self._restored = set(goals)
 
     def recovered(self, at: float) -> None:
-        """The gateway or a worker is back. Misses up to now are its absence's, and no setting would have spared them."""
+        """The gateway or a worker is back. No setting would have spared the misses of its absence."""
         self.changed(at)
         self._recovered_at = at
 

@@ -18,8 +18,8 @@ _WORST_FIRST: tuple[State, ...] = ("infeasible", "violated", "unknown", "met")
 class Limit:
     """Why an objective seems out of reach, and the nearest value that does not.
 
-    A `hard_limit` holds with no traffic too, and what was `measured` holds for the present traffic. That a `search` found
-    nothing proves nothing.
+    A `hard_limit` holds with no traffic too, and what was `measured` holds for the present traffic. That a `search`
+    found nothing proves nothing.
     """
 
     achievable: float  # infinite where nothing is

@@ -88,7 +88,7 @@ def cli(rig, monkeypatch, capsys):
 
 
 def test_requests_that_wait_out_a_pause_on_the_socket_count_with_their_wait(rig):
-    rig.state("paused", "ttft p95 <= 1s")
+    rig.state("paused", "ttft p80 <= 1s")
     rig.served("paused", 10)
     gateway = rig.gateway()
     with ThreadPoolExecutor(5) as clients:
