@@ -42,6 +42,11 @@ class StructuredOutputs(Struct):
     structural_tag: str | None = None
     whitespace_pattern: str | None = None
 
+    def __post_init__(self) -> None:
+        for name in "structural_tag", "whitespace_pattern":
+            if getattr(self, name):
+                raise unsupported(f"structured_outputs.{name}", "use a grammar for the whole answer")
+
 
 class Body(Struct, kw_only=True):
     """What both routes share."""

@@ -92,13 +92,13 @@ class ChatTemplate:
         return Prompt(text if rest.startswith(" ") else text.rstrip(), in_thought)
 
     def _render(self, turns: list[Turn], variables: dict[str, Any]) -> str:
-        """Mistral's templates refuse a call's id unless it has nine letters or digits."""
+        """If the template refuses a history with calls, it gets them again in the form that every template takes."""
         try:
             return self._render_as_given(turns, variables)
         except ApiError:
             if not any("tool_calls" in turn or "tool_call_id" in turn for turn in turns):
                 raise
-        return self._render_as_given([_with_short_ids(turn) for turn in turns], variables)
+        return self._render_as_given([_in_strictest_form(turn) for turn in turns], variables)
 
     def _render_as_given(self, turns: list[Turn], variables: dict[str, Any]) -> str:
         # A message that spells a special token must not be able to end its turn and speak as another role.
@@ -163,13 +163,21 @@ def _call(call_id: str | None, function: CalledFunction) -> dict[str, Any]:
     return {"id": call_id, "type": "function", "function": {"name": function.name, "arguments": arguments}}
 
 
-def _with_short_ids(turn: Turn) -> Turn:
-    def short(call_id: str | None) -> str:
-        return hashlib.sha256((call_id or "").encode()).hexdigest()[:_SHORT_ID_CHARS]
+def _in_strictest_form(turn: Turn) -> Turn:
+    """Mistral's templates want ids of nine letters or digits, and Qwen3-Coder's wants arguments to be an object."""
+    if turn["role"] == "tool":
+        return turn | {"tool_call_id": _short_id(turn.get("tool_call_id"))}
+    calls = []
+    for call in turn.get("tool_calls", ()):
+        function = call["function"]
+        if isinstance(function["arguments"], str):
+            function = function | {"arguments": {"invalid_json": function["arguments"]}}
+        calls.append(call | {"id": _short_id(call["id"]), "function": function})
+    return turn | {"tool_calls": calls} if calls else turn
 
-    if "tool_calls" in turn:
-        return turn | {"tool_calls": [call | {"id": short(call["id"])} for call in turn["tool_calls"]]}
-    return turn | {"tool_call_id": short(turn.get("tool_call_id"))} if turn["role"] == "tool" else turn
+
+def _short_id(call_id: str | None) -> str:
+    return hashlib.sha256((call_id or "").encode()).hexdigest()[:_SHORT_ID_CHARS]
 
 
 def _spelled_out(turns: list[Turn], tools: list[dict[str, Any]] | None) -> list[Turn]:

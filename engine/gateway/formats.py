@@ -8,7 +8,7 @@ from llguidance import LLMatcher, grammar_from
 
 from engine.gateway import limits
 from engine.gateway.bodies import Body, read_body
-from engine.gateway.errors import ApiError, invalid, unsupported
+from engine.gateway.errors import ApiError, invalid
 from engine.gateway.schemas import Schema, enforceable
 
 Kind = Literal["schema", "regex", "choice", "grammar"]
@@ -71,9 +71,6 @@ def _spellings(body: Body) -> Iterator[Format]:
             raise invalid("response_format of type json_schema needs json_schema.schema", "response_format")
         yield Format("response_format", "schema", ANY_OBJECT if schema is None else schema)
     if outputs := body.structured_outputs:
-        for name in "structural_tag", "whitespace_pattern":
-            if getattr(outputs, name):
-                raise unsupported(f"structured_outputs.{name}", "use a grammar for the whole answer")
         yield Format("structured_outputs", "schema", outputs.json)
         yield Format("structured_outputs", "schema", ANY_OBJECT if outputs.json_object else None)
         yield Format("structured_outputs", "regex", outputs.regex)

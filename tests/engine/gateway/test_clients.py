@@ -106,8 +106,8 @@ async def test_a_schema_that_leads_nowhere_is_the_clients_fault_and_costs_its_cl
     count |= {"patternProperties": {"^count$": {"minimum": 0}}, "additionalProperties": False}
     vast = {"type": "object", "properties": {f"{number:x}": {} for number in range(1300)}}
     prompt = '{"count": 1, "next": 2}\n' * 4  # so that the model goes on with a comma
-    for schema in count, vast:
-        response = await real.post(prompt=prompt, guided_json=schema, temperature=0)
+    for fields in {"guided_json": count}, {"guided_json": vast}, {"grammar": "root ::= root"}:
+        response = await real.post(prompt=prompt, temperature=0, **fields)
         assert response.status == 400, json.dumps(await response.json())
         assert "cannot be followed" in (await response.json())["error"]["message"]
     assert not {"arrived", "failed"} & (await real.totals()).keys()

@@ -5,10 +5,13 @@ from typing import get_type_hints
 import pytest
 from openai.types import completion_create_params
 from openai.types.chat import completion_create_params as chat_create_params
+from tokenizers import Tokenizer, processors
 
+from engine.checkpoint import ChatFormat, SamplingDefaults
 from engine.gateway.bodies import ChatBody, CompletionBody
 from engine.gateway.fields import HONOURED, IGNORED, REFUSED
 from engine.gateway.orders import Orders
+from engine.gateway.vocabulary import Vocabulary
 from engine.messages import Sampling
 
 END = 2  # <|im_end|>
@@ -95,3 +98,17 @@ async def test_a_checkpoints_sampling_defaults_fill_in_what_a_request_leaves_out
     await rig.chat(temperature=0, top_p=1, max_tokens=400, extra_body={"top_k": -1, "repeat_penalty": 1})
     expected = [Sampling(max_tokens=300, stop_tokens=(END,), **stated), Sampling(max_tokens=400, stop_tokens=(END,))]
     assert [submit.sampling for submit in rig.worker.submits] == expected
+
+
+async def test_the_start_token_and_the_template_follow_the_request(start, tokenizer):
+    own = Tokenizer.from_str(tokenizer.to_str())
+    own.post_processor = processors.TemplateProcessing(single="start $A", special_tokens=[("start", 1)])
+    chat = ChatFormat("plain", {}, frozenset([END]), tool_template="for {{ tools[0].function.name }}")
+    rig = await start("both", orders=Orders(Vocabulary(own), chat, SamplingDefaults()))
+    rig.says("a")
+    await rig.post(prompt="Hi")
+    await rig.post(prompt="Hi", add_special_tokens=False)
+    await rig.chat()
+    await rig.chat(tools=[{"type": "function", "function": {"name": "f"}}])
+    expected = ["<|im_start|>Hi", "Hi", "plain", "for f"]
+    assert [submit.prompt for submit in rig.worker.submits] == list(map(rig.ids, expected))

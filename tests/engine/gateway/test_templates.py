@@ -85,6 +85,8 @@ def test_the_older_form_of_a_call_and_its_result_renders_as_the_newer():
 def test_broken_arguments_in_the_history_stay_text(arguments):
     call = {"role": "assistant", "tool_calls": [{"function": {"name": "clock", "arguments": arguments}}]}
     assert render("{{ tools and messages[0].tool_calls[0].function.arguments }}", messages=[call]) == arguments
+    by_key = "{% for _, each in tools and messages[0].tool_calls[0].function.arguments | items %}{{ each }}{% endfor %}"
+    assert render(by_key, messages=[call]) == arguments
 
 
 @pytest.mark.parametrize(
