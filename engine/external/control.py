@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from engine.external.catalog import Catalog
 from engine.external.kinds import ExternalKnobs
 from engine.external.reports import ServerInfo
 from engine.external.worker import ExternalWorker
@@ -16,7 +17,8 @@ _TIMER_SLACK_S = 0.01
 
 
 class Control:
-    def __init__(self, worker: ExternalWorker, keyed: Callable[[], bool]) -> None:
+    def __init__(self, worker: ExternalWorker, keyed: Callable[[], bool], catalog: Callable[[], Catalog]) -> None:
+        self._catalog = catalog
         self._worker, self._monitor, self._server, self._keyed = worker, worker.monitor, worker.server, keyed
         self._live: deque[StepSample] = deque(maxlen=_LIVE_STEPS)
         self._seen_running = 0  # the most, while others waited
@@ -72,9 +74,13 @@ class Control:
             by_priority=None if unsaid else bool(worker.priority_sign),
             slices=worker.can_slice,
             counts_cached=findings.counts_cached,
+            chunk=findings.chunk,
+            slice_unit=worker.slice_unit,
+            replicas=settings.replicas,
+            attention_ranks=settings.attention_ranks,
         )
         return WorkerInfo(
-            model=settings.models[0] if settings.models else "",
+            model=settings.model,
             role="both",
             device="external",
             backend=address.engine,
@@ -90,6 +96,7 @@ class Control:
         kind = self._server.kind
         if server.fault:
             return
+        yield from self._catalog().notes(self._worker)
         if not server.measured and not self._monitor.measuring:
             yield "it could not be timed with /v1/completions, so planning waits until traffic has shown its speed"
         if self._monitor.shows_metrics is False:

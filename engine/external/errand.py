@@ -8,6 +8,7 @@ from typing import Any, TypeGuard
 
 from msgspec.json import encode
 
+from engine.external.kinds import Kind
 from engine.gateway import limits
 from engine.gateway.errors import invalid
 from engine.gateway.prefixes import block_ids
@@ -16,7 +17,14 @@ CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 NAMED_UNITS = 2**16  # of a longer prompt, only so much is compared with earlier ones
 _LONGEST_RECORDED = 2**21
 _MEDIA_BYTES = 1024  # an image or a sound weighs like so much text
-_NOT_IN_A_STREAM = ("use_beam_search", "best_of", "prompt_logprobs")
+# These only choose the tokens, so a stream joins into the very answer. Tools, log-probabilities and others do not.
+_JOINABLE = frozenset(
+    """model messages prompt stream n user metadata store priority cache_salt cache_prompt lora lora_path id_slot
+    max_tokens max_completion_tokens min_tokens n_predict ignore_eos stop stop_token_ids seed temperature top_p top_k
+    min_p typical_p presence_penalty frequency_penalty repetition_penalty repeat_penalty logit_bias response_format
+    structured_outputs grammar json_schema regex ebnf chat_template_kwargs reasoning_effort""".split()  # noqa: SIM905
+)
+_OFF_BY_DEFAULT = ("logprobs", "echo")
 
 
 class Errand:
@@ -30,7 +38,9 @@ class Errand:
         if (field := "messages" if path == CHAT else "prompt") not in body:
             raise invalid(f"the body has no {field}", field)
         options = body.get("stream_options")
-        self.wants_usage = isinstance(options, dict) and bool(options.get("include_usage"))
+        options = options if isinstance(options, dict) else {}
+        self.wants_usage = bool(options.get("include_usage"))
+        self.wants_running_usage = self.wants_usage and bool(options.get("continuous_usage_stats"))
         self.salt = None if tenant is None else _digest(encode([tenant, body.get("cache_salt")])).hex()
         prompts = _prompts(body.get("prompt")) if path == COMPLETIONS else [b"".join(_conversation(body))]
         self.sequences = len(prompts) * _count(body.get("n"), 1)
@@ -49,14 +59,14 @@ class Errand:
         tokens = min(tokens, _LONGEST_RECORDED)
         return self.units[:tokens] + [random.getrandbits(32)] * (tokens - len(self.units))
 
-    @property
-    def watched(self) -> bool:
+    def watched(self, kind: Kind) -> bool:
         """Whether the server is asked for a stream. A whole answer would not show when its first token came."""
-        body = self.body
-        unstreamable = any(body.get(field) for field in _NOT_IN_A_STREAM) or (
-            body.get("tools") and body.get("logprobs")
-        )
-        return self.stream or not unstreamable
+        joins = all(_joinable(*field) for field in self.body.items()) and (kind.joins_stop or not self.body.get("stop"))
+        return self.stream or (self.sequences == 1 and joins)
+
+
+def _joinable(name: str, value: object) -> bool:
+    return name in _JOINABLE or value is None or (name in _OFF_BY_DEFAULT and value is False)
 
 
 def _count(value: object, otherwise: int) -> int:

@@ -1,5 +1,6 @@
-"""Reads the server-sent events of OpenAI's two APIs, and joins them into the whole answer."""
+"""Reads the server-sent events of OpenAI's two APIs, and counts the tokens in them."""
 
+from collections import Counter
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import msgspec
 
 MOST_EVENT_BYTES = 16 * 2**20
 Json = dict[str, Any]
-_NAMES = ("role", "id", "type", "finish_reason", "stop_reason", "matched_stop")  # said whole, never in parts
+_MOST_TOKENS = 2**17  # that one event is believed to hold
 
 
 class Usage(NamedTuple):
@@ -22,6 +23,7 @@ class Event(NamedTuple):
     data: Json  # empty for a comment, and for the end
     is_end: bool = False
     is_whole: bool = False  # not an event at all, but an answer that came in one piece
+    tokens: tuple[int, ...] = ()  # for each token in it, the choice's index
 
     @property
     def choices(self) -> list[Json]:
@@ -97,45 +99,25 @@ def usage_of(data: Json) -> Usage | None:
     return None
 
 
-def joined(events: list[Event]) -> Json:
-    """What the server would have answered, had it not been asked for a stream."""
-    whole: Json = {}
-    choices: dict[int, Json] = {}
-    for event in events:
-        whole |= {name: value for name, value in event.data.items() if value is not None or name not in whole}
-        for choice in event.choices:
-            _extend(choices.setdefault(index_of(choice), {}), choice)
-    for choice in choices.values():
-        if isinstance(message := choice.pop("delta", None), dict):
-            calls = [call for call in message.get("tool_calls") or () if isinstance(call, dict)]
-            for call in calls:
-                call.pop("index", None)
-            choice["message"] = {
-                "role": "assistant",
-                **message,
-                "content": message.get("content") or (None if calls else ""),
-            }
-    if isinstance(name := whole.get("object"), str):
-        whole["object"] = name.removesuffix(".chunk")
-    return whole | {"choices": [choices[index] for index in sorted(choices)]}
+class TokenCounter:
+    """For one answer. An event may hold several tokens: under speculation, or when the server is behind."""
 
+    def __init__(self) -> None:
+        self._counts: Counter[int] = Counter()
 
-def _extend(whole: Json, part: Json) -> None:
-    for name, value in part.items():
-        known = whole.get(name)
-        if isinstance(value, dict) and isinstance(known, dict):
-            _extend(known, value)
-        elif isinstance(value, list) and isinstance(known, list):
-            for item in value:
-                begun = _begun_call(known, item) if name == "tool_calls" else None
-                known.append(item) if begun is None else _extend(begun, item)
-        elif isinstance(value, str) and isinstance(known, str):
-            whole[name] = (known or value) if name in _NAMES else known + value
-        elif value is not None or name not in whole:
-            whole[name] = value
+    def counted(self, event: Event) -> Event:
+        """By the server's running usage, or else one for each choice that says something."""
+        choices = event.choices
+        usage = usage_of(event.data) if "usage" in event.data or "timings" in event.data else None
+        tokens = [index_of(choice) for choice in choices if says_something(choice) or event.is_whole]
+        if usage and event.is_whole and tokens:
+            tokens = [tokens[at % len(tokens)] for at in range(min(usage.output_tokens, _MOST_TOKENS))] or tokens
+        elif usage and len(choices) == 1:
+            index = index_of(choices[0])
+            tokens = [index] * min(usage.output_tokens - self._counts[index], _MOST_TOKENS)
+        self._counts.update(tokens)
+        return event._replace(tokens=tuple(tokens))
 
-
-def _begun_call(calls: list[Any], part: object) -> Json | None:
-    if not isinstance(part, dict):
-        return None
-    return next((call for call in calls if isinstance(call, dict) and call.get("index") == part.get("index")), None)
+    def unseen(self, usage: Usage) -> int:
+        """The tokens that the answer's final usage has, beyond those that its events showed."""
+        return min(max(usage.output_tokens - self._counts.total(), 0), _MOST_TOKENS)

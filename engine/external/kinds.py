@@ -25,11 +25,18 @@ class Kind:
     restart_knobs: Mapping[str, str]  # the flags that set each, with {} for its value
     max_running: int  # assumed where neither the server nor the cluster file says
     token_budget: int
+    largest_defaults: Mapping[str, int]  # of those two, on any hardware
     metrics: Mapping[str, str]  # by the field of `ServerLoad`; `hits` and `queries` are counters
     metrics_flag: str  # without which it shows none
     cached_flag: str  # without which its answers don't count cached tokens
     priority_sign: int  # 1 if the higher value wins, -1 if the lower, 0 if requests have no such field
     salts: bool  # it keeps the prefixes of different `cache_salt`s apart
+    name_flag: str  # sets the name under which it lists its model
+    running_usage: bool = True  # it takes `continuous_usage_stats`
+    null_usage: bool = False  # without that, each event of a completion has `usage: null`
+    joins_stop: bool = True  # a stream that hits its limit has the text that might have begun a stop string
+    joins_adapter_names: bool = False  # an adapter is asked for as `base:adapter`
+    may_sleep: bool = False  # when idle, and a request for its metrics keeps it awake
 
     @property
     def flags_to_measure(self) -> list[str]:
@@ -44,11 +51,16 @@ KINDS = {
         restart_knobs={"max_running": "--parallel {} --kv-unified", "token_budget": "--batch-size {}"},
         max_running=4,
         token_budget=2048,
+        largest_defaults={},
         metrics={"running": "llamacpp:requests_processing", "waiting": "llamacpp:requests_deferred"},
         metrics_flag="--metrics",
         cached_flag="",
         priority_sign=0,
         salts=False,
+        name_flag="--alias",
+        running_usage=False,
+        joins_stop=False,
+        may_sleep=True,
     ),
     "vllm": Kind(
         restart_knobs={
@@ -59,6 +71,7 @@ KINDS = {
         },
         max_running=256,
         token_budget=2048,
+        largest_defaults={"max_running": 1024, "token_budget": 16384},
         metrics={
             "running": "vllm:num_requests_running",
             "waiting": "vllm:num_requests_waiting",
@@ -70,6 +83,7 @@ KINDS = {
         cached_flag="--enable-prompt-tokens-details",
         priority_sign=-1,
         salts=True,
+        name_flag="--served-model-name",
     ),
     "sglang": Kind(
         restart_knobs={
@@ -79,6 +93,7 @@ KINDS = {
         },
         max_running=256,
         token_budget=8192,
+        largest_defaults={"max_running": 4096, "token_budget": 16384},
         metrics={
             "running": "sglang:num_running_reqs",
             "waiting": "sglang:num_queue_reqs",
@@ -89,5 +104,8 @@ KINDS = {
         cached_flag="--enable-cache-report",
         priority_sign=1,
         salts=True,
+        name_flag="--served-model-name",
+        null_usage=True,
+        joins_adapter_names=True,
     ),
 }

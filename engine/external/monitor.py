@@ -13,7 +13,8 @@ import msgspec
 
 from engine.external.probe import Findings, probe
 from engine.external.reports import ServerLoad
-from engine.external.server import Fault, Server, Settings
+from engine.external.server import Fault, Server
+from engine.external.settings import Settings, read_settings
 
 CHECK_S = 1.0
 FAILED_CHECKS = 2  # in a row, take it out
@@ -29,7 +30,9 @@ class Monitor:
     `sent` says how many of its requests are the gateway's.
     """
 
-    def __init__(self, server: Server, changed: Callable[[], None], sent: Callable[[], int]) -> None:
+    def __init__(
+        self, server: Server, cluster_model: str, changed: Callable[[], None], sent: Callable[[], int]
+    ) -> None:
         self.fault: str | None = "it has not been asked yet"
         self.measuring = False
         self.looked = asyncio.Event()  # it has been measured, or found to be down
@@ -38,6 +41,7 @@ class Monitor:
         self.strangers = 0  # its requests that did not come through the gateway
         self.shows_metrics: bool | None = None
         self._server, self._changed, self._sent = server, changed, sent
+        self._cluster_model = cluster_model
         self._counters = (0.0, 0.0)
         self._retime_s, self._retime_at = RETIME_S, 0.0
         self._kept = Path(server.address.control).with_suffix(".timed")  # so that a crash costs no new probe
@@ -45,10 +49,6 @@ class Monitor:
             url, settings, findings = msgspec.json.decode(self._kept.read_bytes(), type=tuple[str, Settings, Findings])
             if url == server.url:
                 self.settings, self.findings = settings, findings
-
-    @property
-    def model(self) -> str:
-        return self.settings.models[0]
 
     def take_out(self, fault: str) -> None:
         if fault != self.fault:
@@ -83,7 +83,7 @@ class Monitor:
 
         One that is back with none of our requests may have been restarted, with flags that its settings do not show.
         """
-        settings = await self._server.settings()
+        settings = await read_settings(self._server, self._cluster_model, self.settings)
         await self._server.check_health()
         new = settings.base != self.settings.base or bool(self.fault and not self.findings.steps)
         back = bool(self.fault) and self.looked.is_set() and not self._sent()
@@ -101,7 +101,7 @@ class Monitor:
     async def _measure(self, anew: bool, known: Findings | None = None) -> None:
         server, settings = self._server, self.settings
         seats = settings.max_running or server.address.max_running or server.kind.max_running
-        found = await probe(server, self.model, seats, settings.context_tokens, known)
+        found = await probe(server, settings.model, seats, settings.context_tokens, known)
         self.findings = found if anew or found.complete else self.findings
         self._retime_s = RETIME_S if anew else 2 * self._retime_s
         self._retime_at = time.monotonic() + self._retime_s
@@ -111,16 +111,23 @@ class Monitor:
     async def _scrape(self) -> None:
         await self.looked.wait()
         while True:
-            if not self.fault:
+            if self._should_rest:
+                self.load = None
+            elif not self.fault:
                 ours = self._sent()
                 try:
-                    gauges = await self._server.gauges()
+                    gauges = await self._server.gauges(self.settings.query)
                     self.shows_metrics, self.load = bool(gauges), self._read(gauges) if gauges else None
                 except Fault:
                     self.load = None
                 everyone = (self.load.running or 0) + (self.load.waiting or 0) if self.load else 0
                 self.strangers = max(everyone - max(ours, self._sent()), 0)
             await asyncio.sleep(_RESCRAPE_S if self.shows_metrics is False else _SCRAPE_S)
+
+    @property
+    def _should_rest(self) -> bool:
+        """One that may sleep is asked for its metrics once, and then only while it is known to have work."""
+        return self._server.kind.may_sleep and self.shows_metrics is not None and not (self._sent() or self.strangers)
 
     def _read(self, gauges: dict[str, list[float]]) -> ServerLoad:
         running, waiting = (round(sum(gauges[name])) if gauges.get(name) else None for name in ("running", "waiting"))

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from aiohttp import web
 
 from engine import wire
 from engine.external.call import Verbatim
+from engine.external.catalog import Catalog
 from engine.external.control import Control
 from engine.external.errand import Errand
 from engine.external.relay import Relay
@@ -53,7 +54,8 @@ class _Embedded:
 
 
 class Pool:
-    def __init__(self, router: Router, knobs: Callable[[], GatewayKnobs]) -> None:
+    def __init__(self, cluster_model: str, router: Router, knobs: Callable[[], GatewayKnobs]) -> None:
+        self._cluster_model = cluster_model
         self.addresses: Sequence[tuple[Address, str | None]] = ()  # each with its key
         self.workers: list[ExternalWorker] = []
         self.secret = secrets.token_bytes()
@@ -62,12 +64,12 @@ class Pool:
         self._keyed = False
 
     @contextlib.asynccontextmanager
-    async def running(self, cluster_model: str) -> AsyncIterator[None]:
+    async def running(self) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
             for address, key in self.addresses:
-                worker, control = ExternalWorker(address, key, cluster_model), Path(address.control)
+                worker, control = ExternalWorker(address, key, self._cluster_model), Path(address.control)
                 stack.push_async_callback(worker.server.close)
-                calls = await wire.serve(control, Control(worker, lambda: self._keyed).methods())
+                calls = await wire.serve(control, Control(worker, lambda: self._keyed, self.catalog).methods())
                 stack.callback(control.unlink, missing_ok=True)
                 stack.callback(calls.close)
                 stack.callback(asyncio.create_task(worker.monitor.run()).cancel)
@@ -78,9 +80,13 @@ class Pool:
     def ready(self) -> list[ExternalWorker]:
         return [worker for worker in self.workers if not (worker.monitor.fault or worker.monitor.measuring)]
 
-    def context_tokens(self) -> int | None:
-        sizes = [self._router.context_tokens(), *(worker.monitor.settings.context_tokens for worker in self.ready)]
-        return max(filter(None, sizes), default=None)
+    def catalog(self) -> Catalog:
+        return Catalog(self._cluster_model, self.workers)
+
+    def context_tokens(self, model: str) -> int | None:
+        offer = self.catalog().offer(model)
+        sizes = [worker.monitor.settings.context_tokens for worker in self.ready if worker in offer.names]
+        return max(filter(None, [*sizes, offer.embedded and self._router.context_tokens()]), default=None)
 
     def fail(self, error: ApiError) -> None:
         for guest in [guest for worker in self.workers for guest in worker.guests]:
@@ -101,12 +107,15 @@ class Pool:
         relayed = False  # last, and not refused as invalid; `embedded` records its own
         try:
             for _ in range(MOST_TRIES):
-                if (place := self._choose(errand, meter.traffic_class, embedded is not None, failed)) is None:
+                offer = self.catalog().offer(errand.body.get("model"))
+                embeddable = embedded is not None and offer.embedded
+                place = self._choose(errand, meter.traffic_class, offer.names, embeddable, failed)
+                if place is None:
                     break
                 relayed = isinstance(place, ExternalWorker)
                 try:
                     if isinstance(place, ExternalWorker):
-                        return await Relay(place, errand, meter, pacer).serve(request)
+                        return await Relay(place, errand, meter, pacer, offer.names[place]).serve(request)
                     assert embedded
                     place.remember(errand)
                     return await embedded(pacer)
@@ -124,10 +133,15 @@ class Pool:
         )
 
     def _choose(
-        self, errand: Errand, traffic_class: str, embeddable: bool, failed: dict[object, ApiError]
+        self,
+        errand: Errand,
+        traffic_class: str,
+        serving: Collection[ExternalWorker],
+        embeddable: bool,
+        failed: dict[object, ApiError],
     ) -> ExternalWorker | _Embedded | None:
         own = [self._embedded] if embeddable and self._router.context_tokens() and self._embedded not in failed else []
-        up = [worker for worker in self.workers if not worker.monitor.fault]
+        up = [worker for worker in serving if not worker.monitor.fault]
         fresh = [worker for worker in up if worker not in failed]
         roomy = [worker for worker in fresh if not worker.monitor.measuring and _fits(worker, errand)]
         broke_off = [worker for worker in up if worker in failed and failed[worker].code == "worker_lost"]

@@ -1,19 +1,20 @@
-"""Times a server that nobody else is using, with a few made-up requests."""
+"""Learns the ways and the speed of a server that nobody else is using, with a few made-up requests."""
 
 import asyncio
 import contextlib
 import random
 import statistics
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import cycle, islice, pairwise
 from typing import NamedTuple
 
 import aiohttp
 
-from engine.external.errand import COMPLETIONS
+from engine.external.answers import Habits
+from engine.external.errand import CHAT, COMPLETIONS
 from engine.external.events import Json, Usage, read_events, says_something, usage_of
-from engine.external.server import Server
+from engine.external.server import Fault, Server
 from engine.reports import StepSample
 
 BUDGET_S = 15.0
@@ -21,6 +22,10 @@ _PROMPT_WORDS = (4, 16, 64, 256, 1024)
 _LONG_STEP_S = 0.4  # the next prompt would take four times as long
 _BATCHES = (1, 4, 16)
 _OUTPUT_TOKENS = 8
+_REUSED_WORDS = {"llama.cpp": 48, "vllm": 160, "sglang": 160}  # more than a block of its cache
+_WORD_IDS = range(1000, 2000)
+_SHARED_WORDS = 512
+_SHARED_STEPS = 64
 _TEXT = "the of and to in that it for on with as at by from this but not are have one all time year day house water"
 
 
@@ -32,10 +37,16 @@ class Findings:
     counts_cached: bool = False
     reuses_prefixes: bool = False
     restores_prefixes: bool = False  # of llama.cpp: also once their slot has served another request
+    block_tokens: int | None = None  # of vLLM, if it was seen to keep a prompt of whole blocks
+    chunk: int | None = (
+        None  # about the most tokens of a prompt in a step that it shares, if it was seen to have a limit
+    )
+    habits: Habits = field(default_factory=Habits)
 
     @property
-    def features(self) -> tuple[bool, ...]:
-        return self.takes_priority, self.counts_cached, self.reuses_prefixes, self.restores_prefixes
+    def features(self) -> tuple[object, ...]:
+        caching = self.counts_cached, self.reuses_prefixes, self.restores_prefixes, self.block_tokens
+        return self.takes_priority, self.chunk, self.habits.fingerprint, *caching
 
 
 class _Timed(NamedTuple):
@@ -51,11 +62,15 @@ class _Refused(Exception):
 async def probe(server: Server, model: str, seats: int, context_tokens: int | None, known: Findings | None) -> Findings:
     """Whatever it has found when its time is up, or the server fails. `known` stands unless its features differ."""
     found = Findings()
-    with contextlib.suppress(TimeoutError, aiohttp.ClientError, _Refused):
+    with contextlib.suppress(TimeoutError, aiohttp.ClientError, Fault, _Refused):
         async with asyncio.timeout(BUDGET_S):
-            await _features(server, model, found, seats)
+            await _habits(server, model, found.habits)
+            await _features(server, model, found, seats, context_tokens or 2**31)
+            if server.address.engine == "vllm":
+                await _blocks(server, model, found, context_tokens or 2**31)
+                await _chunk(server, model, found, min(_SHARED_WORDS, (context_tokens or 2**31) // 2))
             if known and known.features == found.features:
-                return known
+                return replace(known, habits=found.habits)
             await _decode(server, model, found, 1)
             for words in _PROMPT_WORDS:
                 if 2 * words > (context_tokens or 2**31) or await _prefill(server, model, found, words) > _LONG_STEP_S:
@@ -66,9 +81,26 @@ async def probe(server: Server, model: str, seats: int, context_tokens: int | No
     return known if known and not found.steps else found
 
 
-async def _features(server: Server, model: str, found: Findings, seats: int) -> None:
+async def _habits(server: Server, model: str, habits: Habits) -> None:
     """These also warm it up."""
-    prompt = _prompt(48)
+    body = {"model": model, "max_tokens": 1, "temperature": 0}
+    prompts: dict[str, Json] = {
+        COMPLETIONS: {"prompt": "1, 2,"},
+        CHAT: {"messages": [{"role": "user", "content": "Hi"}]},
+    }
+    for path, prompt in prompts.items():
+        if sample := await server.ask(path, body | prompt):
+            habits.wholes[path] = sample
+    async with await server.post(COMPLETIONS, body | prompts[COMPLETIONS] | {"stream": True}) as response:
+        events = [event async for events in read_events(response) for event in events]
+    habits.final_usage = any(event.data.get("usage") and not event.choices for event in events)
+    habits.running_usage = any(event.data.get("usage") and event.choices for event in events)
+    said = [event.data.get("system_fingerprint") for event in events if event.choices]
+    habits.fingerprint = next((each for each in said if isinstance(each, str)), None)
+
+
+async def _features(server: Server, model: str, found: Findings, seats: int, context_tokens: int) -> None:
+    prompt = _prompt(min(_REUSED_WORDS[server.address.engine], max(context_tokens // 2, 1)))
     first = await _send(server, {"model": model, "prompt": prompt, "max_tokens": 1})
     again = await _send(server, {"model": model, "prompt": f"{prompt} day", "max_tokens": 1})
     found.counts_cached = again.usage.cached_tokens is not None
@@ -83,6 +115,50 @@ async def _features(server: Server, model: str, found: Findings, seats: int) -> 
         with contextlib.suppress(_Refused):
             await _send(server, {"model": model, "prompt": prompt, "max_tokens": 1, "priority": 1})
             found.takes_priority = True
+
+
+async def _blocks(server: Server, model: str, found: Findings, context_tokens: int) -> None:
+    """vLLM's answers count no cached tokens by default, but its metrics do."""
+    if not (size := await server.block_tokens()) or size + 2 > context_tokens:
+        return
+    body: Json = {"model": model, "max_tokens": 1}
+    tokens, hits = random.choices(_WORD_IDS, k=size + 1), []
+    for prompt in (tokens[:-1], tokens):
+        await server.ask(COMPLETIONS, body | {"prompt": prompt})
+        hits.append(sum((await server.gauges() or {}).get("hits", ())))
+    if hits[1] - hits[0] >= size:
+        found.block_tokens, found.reuses_prefixes = size, True
+
+
+async def _chunk(server: Server, model: str, found: Findings, words: int) -> None:
+    """vLLM does not show its flags. A stream gets one token for each step that a prompt beside it takes."""
+    body = {"model": model, "prompt": _prompt(2), "max_tokens": _SHARED_STEPS, "ignore_eos": True, "stream": True}
+    ticks, began = list[float](), asyncio.Event()
+
+    async def tick() -> None:
+        try:
+            async with await server.post(COMPLETIONS, body) as response:
+                async for events in read_events(response):
+                    ticks.extend(time.monotonic() for event in events if event.choices)
+                    began.set()
+        except aiohttp.ClientError:
+            pass  # and so no limit is seen
+        finally:
+            began.set()
+
+    async def steps_of(words: int) -> tuple[int, int]:
+        before = len(ticks)
+        timed = await _send(server, {"model": model, "prompt": _prompt(words), "max_tokens": 1})
+        return len(ticks) - before, timed.usage.prompt_tokens
+
+    ticking = asyncio.create_task(tick())
+    try:
+        await began.wait()
+        (short, _), (long, tokens) = await steps_of(2), await steps_of(words)
+    finally:
+        ticking.cancel()
+    if long - short > 2:  # each count may be off by one
+        found.chunk = max(round(tokens / (long - short + 1)), 1)
 
 
 async def _prefill(server: Server, model: str, found: Findings, words: int) -> float:

@@ -6,7 +6,7 @@ As with an embedded worker, the answer is read as it comes, so a slow client doe
 import asyncio
 import logging
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Mapping
 from contextlib import aclosing
 
@@ -14,9 +14,10 @@ import aiohttp
 from aiohttp import web
 from msgspec.json import encode
 
+from engine.external.answers import as_asked, joined
 from engine.external.call import MOST_ANSWER_BYTES, Call, Verbatim
 from engine.external.errand import Errand
-from engine.external.events import Event, Usage, index_of, joined, says_something, usage_of
+from engine.external.events import Event, Usage, usage_of
 from engine.external.server import cause_of
 from engine.external.worker import ExternalWorker
 from engine.gateway.delivery import EVENT_HEADERS, write
@@ -27,14 +28,16 @@ from engine.gateway.rates import Pacer
 _JSON = {"Content-Type": "application/json"}
 _LINGER_S = 1.0
 _END = b"data: [DONE]\n\n"
+_UNSEEN = -1  # in place of a choice: a token that only the final usage told of
 log = logging.getLogger(__name__)
 
 
 class Relay:
-    def __init__(self, worker: ExternalWorker, errand: Errand, meter: Meter, pacer: Pacer) -> None:
+    def __init__(self, worker: ExternalWorker, errand: Errand, meter: Meter, pacer: Pacer, model: str) -> None:
         self._worker, self._errand, self._meter, self._pacer = worker, errand, meter, pacer
-        self._call = Call(worker, errand, meter.traffic_class)
+        self._call = Call(worker, errand, meter.traffic_class, model)
         self._held: deque[tuple[Event | None, int | None]] = deque()  # each with the choice whose token it is
+        self._together: Counter[int] | None = None  # by choice, the tokens of one event that need not wait
         self._ready: list[Event] = []
         self._news = asyncio.Event()
         self._usage: Usage | None = None
@@ -65,11 +68,20 @@ class Relay:
 
     def release(self) -> None:
         event, choice = self._held.popleft()
-        if choice is not None:
-            self._meter.token(choice)
+        assert choice is not None
+        if self._together is None:
+            self._count(choice, 1)
+        else:
+            self._together[choice] += 1
         if event:
             self._ready.append(event)
         self._release_the_free()
+
+    def _count(self, choice: int, tokens: int) -> None:
+        if choice == _UNSEEN:
+            self._meter.recount(self._meter.prompt_tokens, self._meter.output_tokens + tokens)
+        else:
+            self._meter.token(choice, tokens)
 
     def cut_off(self) -> None:
         self.fail(limited(f"class {self._meter.traffic_class} is now limited to 0 output tokens a second", 60))
@@ -107,24 +119,31 @@ class Relay:
             raise self._worker.lost("its answer is not OpenAI's")
         if "usage" in event.data or "timings" in event.data:
             self._usage = usage_of(event.data) or self._usage
-        choices = event.choices
-        self._finished += sum(bool(choice.get("finish_reason")) for choice in choices)
-        tokens = [index_of(choice) for choice in choices if says_something(choice) or event.is_whole]
-        if event.is_whole and self._usage:
-            tokens += tokens[:1] * min(self._usage.output_tokens - len(tokens), len(event.raw))
-        unasked = self._errand.stream and not self._errand.wants_usage and not choices and event.data.get("usage")
-        if not (event.is_end or unasked):
-            self._hold(event, tokens)
+        self._finished += sum(bool(choice.get("finish_reason")) for choice in event.choices)
+        if self._errand.stream:
+            shown = as_asked(event, self._errand, self._worker.server.kind, self._worker.monitor.findings.habits)
+        else:
+            shown = event
+        if not event.is_end:
+            self._hold(shown, event.tokens)
+        elif self._usage and (self._meter.output_tokens or self._held):  # a cap holds the end back for them
+            self._hold(None, (_UNSEEN,) * self._call.counter.unseen(self._usage))
         if event.is_end or event.is_whole:
             self._read = True
             self._release_the_free()
 
-    def _hold(self, event: Event, tokens: list[int]) -> None:
+    def _hold(self, event: Event | None, tokens: tuple[int, ...]) -> None:
+        """The event goes out with the last of its tokens."""
         self._held += [*((None, choice) for choice in tokens[:-1]), (event, tokens[-1] if tokens else None)]
         self._release_the_free()
+        together = self._together = Counter[int]()
         for _ in tokens:
             if not self._ended:
                 self._pacer.offer(self)
+        self._together = None
+        for choice, count in together.items():
+            self._count(choice, count)
+        self._release_the_free()
 
     def _release_the_free(self) -> None:
         """What is no token is not paced, but keeps its place."""
@@ -162,7 +181,8 @@ class Relay:
         await self._news.wait()
         if self._error:
             raise self._error
-        data = self._ready[0].raw if self._ready and self._ready[0].is_whole else encode(joined(self._ready))
+        sample = self._worker.monitor.findings.habits.wholes.get(self._errand.path)
+        data = self._ready[0].raw if self._ready and self._ready[0].is_whole else encode(joined(self._ready, sample))
         response = web.StreamResponse(headers=_JSON | {"Content-Length": str(len(data))})
         await write(request, response, data, last=True)
         return response

@@ -14,7 +14,10 @@ class ServerInfo(Struct, frozen=True):
     by_priority: bool | None  # None: it takes the field, and does not say whether it goes by it
     slices: bool  # long prompts can be sent ahead in slices
     counts_cached: bool
-    chunk: int | None = None  # the most tokens of one prompt in a step that it shares; only advice sets it
+    chunk: int | None = None  # the most tokens of one prompt in a step that it shares, as measured
+    slice_unit: int = 1  # a slice is a multiple of so many tokens
+    replicas: int = 1  # `max_running` is their sum, and a flag sets each one's
+    attention_ranks: int = 1  # `token_budget` is each one's, and a flag sets their sum
 
 
 class ServerLoad(Struct, frozen=True):

@@ -1,14 +1,15 @@
-"""Calls to one external server, and what it says of itself."""
+"""Calls to one external server, and its metrics."""
 
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
 import aiohttp
 from msgspec import Struct
 from msgspec.json import encode
 from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
-from engine.external.events import MOST_EVENT_BYTES, Json, read_object, whole_number
+from engine.external.events import MOST_EVENT_BYTES, Json, read_object
 from engine.external.kinds import KINDS
 
 ANSWER_S = 5.0  # for a connection, and for each question about the server itself
@@ -30,22 +31,6 @@ class Address(Struct):
 
 class Fault(Exception):
     """The server cannot serve. The message says why, and what to do."""
-
-
-@dataclass(frozen=True)
-class Settings:
-    """None where the server does not say."""
-
-    models: tuple[str, ...] = ()
-    context_tokens: int | None = None
-    max_running: int | None = None
-    token_budget: int | None = None
-    priority_sign: int | None = None  # 0 if it does not schedule by priority
-
-    @property
-    def base(self) -> "Settings":
-        """Without the adapters, which come and go while it runs."""
-        return replace(self, models=self.models[:1])
 
 
 class Answer(NamedTuple):
@@ -114,64 +99,35 @@ class Server:
         if status != 200:
             raise Fault(f"its health check answers HTTP {status}" + "; it may be loading" * (status == 503))
 
-    async def settings(self) -> Settings:
-        listed = await self.get("/v1/models")
-        data = read_object(listed.body).get("data")
-        cards = [card for card in data if isinstance(card, dict) and card.get("id")] if isinstance(data, list) else []
-        if listed.status == 503:
-            raise Fault("it answers HTTP 503; it may be loading")
-        if not cards:
-            raise Fault(f"/v1/models answers HTTP {listed.status} and lists no model; check the url")
-        if cards[0].get("owned_by") == "setpoint":
-            raise Fault("that is a Setpoint gateway; check the url, or choose another --inference-port")
-        models, context = tuple(str(card["id"]) for card in cards), _size(cards[0].get("max_model_len"))
-        if self.address.engine == "llama.cpp":
-            props = read_object((await self.get("/props")).body)
-            slot = props.get("default_generation_settings")
-            context = _size(slot.get("n_ctx")) if isinstance(slot, dict) else None
-            return Settings(models, context, _size(props.get("total_slots")), priority_sign=0)
-        return (
-            await self._sglang_settings(models, context)
-            if self.address.engine == "sglang"
-            else Settings(models, context)
-        )
-
-    async def _sglang_settings(self, models: tuple[str, ...], context: int | None) -> Settings:
-        answer = await self.get("/server_info")
-        info = read_object((answer if answer.status == 200 else await self.get("/get_server_info")).body)
-        if "enable_priority_scheduling" not in info:
-            sign = None
-        else:
-            sign = bool(info["enable_priority_scheduling"]) * (
-                -1 if info.get("schedule_low_priority_values_first") else 1
-            )
-        replicas, most = _size(info.get("dp_size")) or 1, _size(info.get("max_running_requests"))
-        return Settings(models, context, most and most * replicas, _size(info.get("chunked_prefill_size")), sign)
-
-    async def gauges(self) -> dict[str, list[float]] | None:
+    async def gauges(self, query: str = "") -> dict[str, list[float]] | None:
         """Each of its kind's metrics, with a value for each of its engines. None if it shows none."""
         fields = {name: field for field, name in self.kind.metrics.items()}
-        answer = await self.get("/metrics")
-        if answer.status == 307:  # where they are mounted as an application of their own
-            answer = await self.get("/metrics/")
         found: dict[str, list[float]] = {}
-        for line in answer.body.decode(errors="replace").splitlines() if answer.status == 200 else ():
-            if field := fields.get(line.partition("{")[0].partition(" ")[0]):
-                found.setdefault(field, []).extend(_values(line))
+        for name, sample in await self._samples(fields, query):
+            # SGLang shows a total, and beside it a part for each priority.
+            if 0 <= sample.value < 2**63 and not sample.labels.get("priority"):
+                found.setdefault(fields[name], []).append(sample.value)
         return found or None
 
+    async def block_tokens(self) -> int | None:
+        """The unit of vLLM's prefix cache. None if it has several engines, since each has a cache of its own."""
+        sizes = [sample.labels.get("block_size", "") for _, sample in await self._samples(["vllm:cache_config_info"])]
+        return int(sizes[0]) if len(sizes) == 1 and sizes[0].isdecimal() else None
 
-def _values(line: str) -> list[float]:
-    """SGLang shows a total, and beside it a part for each priority."""
+    async def _samples(self, names: Collection[str], query: str = "") -> list[tuple[str, Sample]]:
+        answer = await self.get("/metrics" + query)
+        if answer.status == 307:  # where they are mounted as an application of their own
+            answer = await self.get("/metrics/")
+        lines = answer.body.decode(errors="replace").splitlines() if answer.status == 200 else []
+        named = ((line.partition("{")[0].partition(" ")[0], line) for line in lines)
+        return [(name, sample) for name, line in named if name in names for sample in _parsed(line)]
+
+
+def _parsed(line: str) -> list[Sample]:
     try:
-        samples = [sample for family in text_string_to_metric_families(line) for sample in family.samples]
+        return [sample for family in text_string_to_metric_families(line) for sample in family.samples]
     except (ValueError, IndexError):
         return []
-    return [sample.value for sample in samples if 0 <= sample.value < 2**63 and not sample.labels.get("priority")]
-
-
-def _size(value: Any) -> int | None:
-    return whole_number(value) or None
 
 
 async def read_all(response: aiohttp.ClientResponse, most_bytes: int = MOST_EVENT_BYTES) -> bytes:

@@ -1,4 +1,4 @@
-"""Chunked prefill for llama.cpp, from outside: a long prompt is sent ahead in slices, which its slot's cache keeps.
+"""The slots of llama-server, whose caches keep the slices of a prompt.
 
 Between two slices the slot looks idle, and the server may give it to whoever comes. With its cache in RAM, it then
 restores the prompt by itself, but only for a request that names no slot. Without that cache, the gateway chooses the
@@ -7,9 +7,6 @@ slot of every request while any class has its prompts sliced.
 
 from dataclasses import dataclass, field
 from itertools import takewhile
-
-from engine.external.errand import CHAT, Errand
-from engine.external.server import Server
 
 
 @dataclass(eq=False)
@@ -49,23 +46,3 @@ class Slots:
 
 def common(one: list[int], other: list[int]) -> int:
     return sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
-
-
-def can_slice(errand: Errand) -> bool:
-    """An adapter or an image would not be in the slices, and then nothing of them could be used."""
-    body = errand.body
-    own_way = body.get("lora") or body.get("cache_prompt") is False or "id_slot" in body
-    return errand.sequences == 1 and not (errand.has_media or own_way)
-
-
-async def tokenize(server: Server, errand: Errand, model: str) -> list[int]:
-    """The prompt as the server will read it. Empty if it does not say."""
-    prompt = errand.body.get("prompt")
-    if errand.path == CHAT:
-        prompt = (await server.ask("/apply-template", errand.body | {"model": model})).get("prompt")
-    if isinstance(prompt, list) and len(prompt) == 1 and not isinstance(prompt[0], int):
-        prompt = prompt[0]
-    if isinstance(prompt, str):
-        question = {"model": model, "content": prompt, "add_special": True, "parse_special": True}
-        prompt = (await server.ask("/tokenize", question)).get("tokens")
-    return prompt if isinstance(prompt, list) and set(map(type, prompt)) == {int} else []

@@ -18,6 +18,7 @@ class Ticket:
     tokens: int  # of its prompts, still to be computed
     sequences: int = 1
     divisible: bool = False  # its prompt can be sent ahead in slices
+    unit: int = 1  # of which each is a multiple of so many tokens
     grant: int = 0
     seats: int = 0
 
@@ -105,10 +106,13 @@ class Turns:
 
 
 def _grant(ticket: Ticket, knobs: ClassKnobs) -> int:
-    """A prompt over the limit goes in slices of equal size, or else whole and alone."""
-    tokens = max(ticket.tokens, 1)
-    slices = -(-tokens // knobs.chunk) if ticket.divisible else 1
-    return -(-tokens // slices)
+    """A prompt over the limit goes in slices of about equal size, or else whole and alone."""
+    tokens, unit = max(ticket.tokens, 1), ticket.unit
+    if not ticket.divisible or tokens <= knobs.chunk:
+        return tokens
+    units = -(-tokens // unit)
+    slices = -(-units // max(knobs.chunk // unit, 1))
+    return min(-(-units // slices) * unit, tokens)
 
 
 def _cost(lane: Lane, knobs: ClassKnobs) -> int:

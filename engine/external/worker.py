@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from typing import Protocol
 
+from engine.external.answers import measured
 from engine.external.errand import Errand
 from engine.external.events import Json, Usage
 from engine.external.kinds import ExternalKnobs
@@ -40,13 +41,12 @@ class ExternalWorker:
     def __init__(self, address: Address, key: str | None, cluster_model: str) -> None:
         self.name, self.server = address.name, Server(address, key)
         self.lease = Lease(ExternalKnobs())
-        self.monitor = Monitor(self.server, self._on_change, lambda: self.turns.seats)
+        self.monitor = Monitor(self.server, cluster_model, self._on_change, lambda: self.turns.seats)
         self.turns = Turns(lambda name: self.lease.value.of(name))
         self.steps, self.prefixes, self.slots = StepWatch(), PrefixIndex(), Slots(0)
         self.computed = PrefixIndex()  # like `prefixes`, in the server's own tokens, of what could be sliced
         self.guests: set[Guest] = set()
         self.counts: Counter[str] = Counter()  # since the last report
-        self._cluster_model = cluster_model
         self._granted: dict[Ticket, asyncio.Future[None]] = {}
         self._rulers: dict[str, tuple[float, float]] = {}  # by route: the template's tokens, and those of each unit
 
@@ -57,7 +57,14 @@ class ExternalWorker:
 
     @property
     def can_slice(self) -> bool:
-        return self.server.address.engine == "llama.cpp" and self.monitor.findings.reuses_prefixes and bool(self.slots)
+        findings = self.monitor.findings
+        if self.server.address.engine == "llama.cpp":
+            return findings.reuses_prefixes and bool(self.slots)
+        return bool(findings.block_tokens)
+
+    @property
+    def slice_unit(self) -> int:
+        return self.monitor.findings.block_tokens or 1
 
     @property
     def slicing(self) -> bool:
@@ -65,7 +72,7 @@ class ExternalWorker:
 
     @property
     def chooses_slots(self) -> bool:
-        return self.slicing and not self.monitor.findings.restores_prefixes
+        return self.slicing and bool(self.slots) and not self.monitor.findings.restores_prefixes
 
     @property
     def priority_sign(self) -> int:
@@ -81,6 +88,11 @@ class ExternalWorker:
     def token_s(self) -> float:
         longest = max(self.monitor.findings.steps, key=lambda step: step.tokens, default=None)
         return longest.seconds / longest.tokens if longest else FIRST_TOKEN_S
+
+    @property
+    def prefill_s(self) -> float:
+        """About how long the prompts that are now at the server will take."""
+        return self.token_s * sum(lane.granted for lane in self.turns.lanes.values())
 
     @property
     def cache_blocks(self) -> int:
@@ -109,21 +121,15 @@ class ExternalWorker:
             short = errand.size < _SHORT_UNITS
             self._rulers[errand.path] = (template + error, each) if short else (template, each + error / errand.size)
 
-    def body_for(self, errand: Errand, traffic_class: str) -> Json:
+    def body_for(self, errand: Errand, traffic_class: str, model: str) -> Json:
         """The client's own, but for what the gateway decides."""
-        body, models = dict(errand.body), self.monitor.settings.models
-        body["model"] = next(name for name in (body.get("model"), self._cluster_model, models[0]) if name in models)
+        body = errand.body | {"model": model}
         body.pop("priority", None)  # or a client could outrank its class
         if sign := self.priority_sign:
             body["priority"] = sign * (self.lease.value.of(traffic_class).priority - _PLAIN.priority)
         if errand.salt and self.server.kind.salts:
             body["cache_salt"] = errand.salt
-        counts_unasked = errand.stream and self.server.address.engine == "llama.cpp"
-        if errand.watched and not counts_unasked:
-            options = body.get("stream_options") if errand.stream else None
-            options = options if isinstance(options, dict) else {}
-            body |= {"stream": True, "stream_options": options | {"include_usage": True}}
-        return body
+        return measured(body, errand, self.server.kind)
 
     async def turn(self, ticket: Ticket) -> None:
         """Wait until a ticket that is in the queue has its grant."""
@@ -151,6 +157,6 @@ class ExternalWorker:
             for guest in list(self.guests):
                 if guest.heard_at is None or guest.heard_at < silent_since:
                     guest.fail(self.lost(fault))
-        elif len(self.slots) != (count := self.monitor.settings.max_running or 0):
-            self.slots = Slots(count)
+        elif self.server.address.engine == "llama.cpp" and len(self.slots) != self.monitor.settings.max_running:
+            self.slots = Slots(self.monitor.settings.max_running or 0)
         self.admit()

@@ -161,7 +161,7 @@ class Meter:
             if len(counts.shapes) < limits.SHAPES_A_SECOND:
                 counts.shapes.append(RequestShape(self.prompt_tokens, self.cached_tokens, self.output_tokens))
             self._sample("e2e", (self._last_token_at or now) - self.arrived_at)
-            if gaps := self.output_tokens - len(self._choice_token_at):
+            if self._gaps_s and (gaps := self.output_tokens - len(self._choice_token_at)):
                 self._sample("tpot", self._gaps_s / gaps)
         elif fate == "hung_up":
             counts.abandoned += 1

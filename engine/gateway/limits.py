@@ -1,6 +1,8 @@
 """Every limit of the gateway. docs/limits.md has the same table."""
 
 BODY_BYTES = 4 * 2**20
+EXTERNAL_BODY_BYTES = 32 * 2**20  # with external workers, which take images
+JSON_COMMAS = 2**21  # as many as fit into BODY_BYTES
 BODY_WAIT_S = 30
 JSON_DEPTH = 64
 JSON_CONTAINERS = 100_000  # arrays and objects

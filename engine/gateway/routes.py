@@ -8,7 +8,6 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from engine.gateway import limits
 from engine.gateway.bodies import ChatBody, CompletionBody
 from engine.gateway.cors import allow_origins
 from engine.gateway.delivery import error_response, json_response
@@ -21,9 +20,9 @@ log = logging.getLogger(__name__)
 def application(gateway: Gateway) -> web.Application:
     started = int(time.time())
 
-    def model_card() -> dict[str, object]:
-        card = {"id": gateway.model_name, "object": "model", "created": started, "owned_by": "setpoint"}
-        return card | {"max_model_len": gateway.pool.context_tokens()}
+    def model_card(name: str, parent: str | None) -> dict[str, object]:
+        card = {"id": name, "object": "model", "created": started, "owned_by": "setpoint"}
+        return card | {"max_model_len": gateway.pool.context_tokens(name)} | ({"parent": parent} if parent else {})
 
     async def completions(request: web.Request) -> web.StreamResponse:
         return await gateway.complete(request, CompletionBody)
@@ -33,13 +32,16 @@ def application(gateway: Gateway) -> web.Application:
 
     async def models(request: web.Request) -> web.Response:
         gateway.authenticate(request)
-        return json_response({"object": "list", "data": [model_card()] if gateway.has_workers else []})
+        cards = [model_card(*each) for each in gateway.pool.catalog().parents().items()]
+        return json_response({"object": "list", "data": cards if gateway.has_workers else []})
 
     async def model(request: web.Request) -> web.Response:
         gateway.authenticate(request)
         if not gateway.has_workers:
             raise web.HTTPNotFound
-        return json_response(model_card())
+        catalog, name = gateway.pool.catalog(), request.match_info["name"]
+        name = gateway.model_name if catalog.offer(name).embedded else name
+        return json_response(model_card(name, catalog.parents().get(name)))
 
     async def health(_: web.Request) -> web.Response:
         missing = [worker.name for worker in gateway.router.workers if worker.info is None]
@@ -53,7 +55,7 @@ def application(gateway: Gateway) -> web.Application:
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=gateway.metrics.exposition(), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    app = web.Application(middlewares=[_openai_errors], client_max_size=limits.BODY_BYTES)
+    app = web.Application(middlewares=[_openai_errors], client_max_size=gateway.body_bytes)
     app.add_routes(
         [
             web.post("/v1/completions", completions),

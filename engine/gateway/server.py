@@ -35,7 +35,7 @@ async def serving(
         stack.callback(asyncio.create_task(gateway.arrivals.watch()).cancel)
         for worker in gateway.router.workers:
             stack.callback(asyncio.create_task(worker.keep_connected()).cancel)
-        await stack.enter_async_context(gateway.pool.running(gateway.model_name))
+        await stack.enter_async_context(gateway.pool.running())
         runner = web.AppRunner(
             application(gateway),
             handler_cancellation=True,

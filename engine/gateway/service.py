@@ -55,7 +55,7 @@ class Gateway:
         self._orders = orders
         self._lease = lease = Lease(GatewayKnobs())
         self.router = Router(workers, lambda: lease.value)
-        self.pool = Pool(self.router, lambda: lease.value)
+        self.pool = Pool(model_name, self.router, lambda: lease.value)
         self._classifier = Classifier(lambda: lease.value, planner_key, keys or Keys())
         self._gates = Gates(lambda: lease.value)
         self.arrivals = Arrivals()
@@ -66,6 +66,10 @@ class Gateway:
     @property
     def has_workers(self) -> bool:
         return bool(self.router.workers or self.pool.workers)
+
+    @property
+    def body_bytes(self) -> int:
+        return limits.EXTERNAL_BODY_BYTES if self.pool.workers else limits.BODY_BYTES
 
     def knobs(self) -> dict[str, Any]:
         return self._lease.value.model_dump()
@@ -138,21 +142,31 @@ class Gateway:
         meter: Meter,
     ) -> Serve:
         """Raises an ApiError if no worker could take such a body."""
-        embedded = None
-        if self.router.workers or not self.pool.workers:
-            try:
-                body = read_request(data, kind)
-                if holder:  # no key may learn from the cache what another has sent
-                    body.cache_salt = f"{holder.tenant}/{body.cache_salt or ''}"
-                embedded = partial(self._serve, request, body, len(data), meter)
-            except ApiError as error:
-                if not (self.pool.workers and error.is_unsupported):
-                    raise
-        if embedded and not self.pool.workers:
-            return embedded
+        if not self.pool.workers:
+            return self._for_embedded(request, data, kind, holder, meter)
         path, tenant = CHAT if kind is ChatBody else COMPLETIONS, holder.tenant if holder else None
-        errand = Errand(path, read_body(data, dict), tenant, self.pool.secret)
-        return partial(self.pool.serve, request, errand, meter, None if errand.has_media else embedded, self.recorder)
+        errand, embedded = Errand(path, read_body(data, dict), tenant, self.pool.secret), None
+        own_model = self.pool.catalog().offer(errand.body.get("model")).embedded
+        if self.router.workers and own_model and not errand.has_media and len(data) <= limits.BODY_BYTES:
+            try:
+                embedded = self._for_embedded(request, data, kind, holder, meter)
+            except ApiError as error:
+                if not error.is_unsupported:
+                    raise
+        return partial(self.pool.serve, request, errand, meter, embedded, self.recorder)
+
+    def _for_embedded(
+        self,
+        request: web.Request,
+        data: bytes,
+        kind: type[ChatBody | CompletionBody],
+        holder: Holder | None,
+        meter: Meter,
+    ) -> Serve:
+        body = read_request(data, kind)
+        if holder:  # no key may learn from the cache what another has sent
+            body.cache_salt = f"{holder.tenant}/{body.cache_salt or ''}"
+        return partial(self._serve, request, body, len(data), meter)
 
     async def _serve(
         self, request: web.Request, body: ChatBody | CompletionBody, size_bytes: int, meter: Meter, pacer: Pacer
@@ -187,18 +201,21 @@ class Gateway:
 
 
 async def _receive(request: web.Request) -> bytes:
-    too_large = f"the body is over the limit of {limits.BODY_BYTES} bytes"
-    if (request.content_length or 0) > limits.BODY_BYTES:
+    too_large = f"the body is over the limit of {request.client_max_size} bytes"
+    if (request.content_length or 0) > request.client_max_size:
         raise ApiError(413, "invalid", too_large)
     try:
         async with asyncio.timeout(limits.BODY_WAIT_S):
-            return await request.read()
+            data = await request.read()
     except web.HTTPRequestEntityTooLarge:
         raise ApiError(413, "invalid", too_large) from None
     except web.RequestPayloadError:
         raise invalid("the body does not match its Content-Encoding or Transfer-Encoding") from None
     except TimeoutError:
         raise ApiError(408, "invalid", f"the body did not arrive within {limits.BODY_WAIT_S} s") from None
+    if len(data) > limits.BODY_BYTES and data.count(b",") > limits.JSON_COMMAS:  # so many values would stall streams
+        raise ApiError(413, "invalid", f"the body has more than {limits.JSON_COMMAS} commas")
+    return data
 
 
 def _shutting_down() -> ApiError:

@@ -15,9 +15,10 @@ from planner.overview import Advice
 from planner.twin.twin import Twin
 
 WORTH_A_RESTART = 1.15  # times the work, or times closer to a missed target
+MARGIN = 1.15  # by which a target is to be met, since a restart is not soon repeated
 TOKENS_PER_S = "tokens a second"
 _BUDGETS = (128, 512, 2048, 8192)
-_CHUNKS = (1024, 256, 64)
+_CHUNKS = (1024, 256, 128, 96, 64, 48, 32)
 _MOST_RUNNING = 1024
 
 
@@ -26,9 +27,14 @@ class _Outlook:
     values: dict[Goal, float]
     tokens_per_s: float
 
-    def shortfall(self, goal: Goal) -> float:
+    def shortfall(self, goal: Goal, margin: float = 1) -> float:
         value, target = max(self.values.get(goal, math.nan), 1e-9), max(goal.objective.value, 1e-9)
-        return math.log(max(1, value / target if goal.objective.op == "<=" else target / value))
+        return math.log(max(1, margin * (value / target if goal.objective.op == "<=" else target / value)))
+
+    def steadies(self, other: "_Outlook") -> bool:
+        """It meets every target with a margin, and the other does not."""
+        unsafe = [any(each.shortfall(goal, MARGIN) for goal in other.values) for each in (self, other)]
+        return unsafe == [False, True]
 
     def beats(self, other: "_Outlook") -> bool:
         """The highest priority at which they differ decides, and then the work done."""
@@ -72,37 +78,66 @@ def _for_group(
     configurations: list[Configuration],
 ) -> list[Advice]:
     """The gateway's limits may stay or be lifted, with the restart and without: only the flags get the credit."""
-    before = outlook(server, configurations[0])
-    for lifted in (outlook(server, each) for each in configurations[1:]):
-        before = lifted if lifted.beats(before) else before
-    best, settings = before, dict[str, int]()
+
+    def unchanged(server: ServerInfo) -> _Outlook:
+        first, *others = (outlook(server, each) for each in configurations)
+        return next((lifted for lifted in others if lifted.beats(first)), first)
+
+    before, largest = unchanged(server), _with_largest_defaults(server)
+    best, settings, configuration = before, dict[str, int](), configurations[0]
     for knob, value in _choices(server):
-        restarted = _restarted(server, settings | {knob: value})
-        for each in configurations if restarted.token_budget >= restarted.max_running else ():
-            if (candidate := outlook(restarted, each)).beats(best):
-                best, settings = candidate, settings | {knob: value}
+        tried = settings | {knob: value}
+        for each in configurations if _starts(_restarted(largest, tried)) else ():
+            candidate = outlook(_restarted(server, tried), each)
+            if candidate.beats(best) or (knob in settings and candidate.steadies(best)):
+                best, settings, configuration = candidate, tried, each
     if not settings:
         return []
-    flags = [word for knob, value in settings.items() for word in KINDS[server.engine].flags(knob, value)]
+    if largest != server and not outlook(_restarted(largest, settings), configuration).beats(unchanged(largest)):
+        return []
+    flags = [word for knob, value in settings.items() for word in flags_for(server, server.engine, knob, value)]
     now, then = (
         {goal.label: value for goal, value in each.values.items()} | {TOKENS_PER_S: each.tokens_per_s}
         for each in (before, best)
     )
-    text = (
-        f"A restart with {' '.join(flags)} would bring {_gain(before, best)}, by the twin.{_doubts(server, settings)}"
-    )
+    text = f"A restart with {' '.join(flags)} would bring {_gain(before, best)}, by the twin."
     return [
         Advice(worker=name, settings=settings, flags=flags, present=now, predicted=then, text=text) for name in names
     ]
 
 
+def flags_for(server: ServerInfo, engine: str, knob: str, value: int) -> list[str]:
+    """The value is the twin's. The server's own engine splits its flags among replicas and attention ranks."""
+    if engine == server.engine and knob == "max_running":
+        value = math.ceil(value / server.replicas)
+    if engine == server.engine and knob == "token_budget":
+        value *= server.attention_ranks
+    return KINDS[engine].flags(knob, value)
+
+
 def _choices(server: ServerInfo) -> Iterator[tuple[str, int]]:
-    if "priority" in KINDS[server.engine].restart_knobs and not server.by_priority:
+    """Only what is known is changed: a flag that is meant to raise an assumed limit could lower the real one."""
+    knobs = KINDS[server.engine].restart_knobs.keys() - set(server.assumed)
+    if "priority" in knobs and server.by_priority is False:
         yield "priority", 1
-    yield from (("max_running", more) for times in (2, 4) if (more := times * server.max_running) <= _MOST_RUNNING)
-    yield from (("token_budget", budget) for budget in reversed(_BUDGETS) if budget != server.token_budget)
-    if "chunk" in KINDS[server.engine].restart_knobs:
+    if "max_running" in knobs:
+        more = (times * server.max_running for times in (2, 4))
+        yield from (("max_running", each) for each in more if each <= _MOST_RUNNING)
+    if "token_budget" in knobs:
+        yield from (("token_budget", budget) for budget in reversed(_BUDGETS) if budget != server.token_budget)
+    if "chunk" in knobs:
         yield from (("chunk", chunk) for chunk in _CHUNKS)
+
+
+def _with_largest_defaults(server: ServerInfo) -> ServerInfo:
+    """The twin assumes an engine's smallest defaults. Advice must hold for its largest too."""
+    defaults = KINDS[server.engine].largest_defaults
+    return with_fields(server, **{knob: defaults[knob] for knob in server.assumed if knob in defaults})
+
+
+def _starts(server: ServerInfo) -> bool:
+    """vLLM refuses a budget that leaves no token for each request."""
+    return server.token_budget * server.replicas * server.attention_ranks >= server.max_running
 
 
 def _restarted(server: ServerInfo, settings: dict[str, int]) -> ServerInfo:
@@ -119,11 +154,3 @@ def _gain(before: _Outlook, after: _Outlook) -> str:
         now, then = (show(goal.objective.metric, each.values[goal], 2) for each in (before, after))
         said.append(f"{goal.label} from {now} to {then}")
     return ", and ".join([*said, f"the work from {before.tokens_per_s:.0f} to {after.tokens_per_s:.0f} {TOKENS_PER_S}"])
-
-
-def _doubts(server: ServerInfo, settings: dict[str, int]) -> str:
-    kind = KINDS[server.engine]
-    guessed = [" ".join(kind.flags(knob, getattr(server, knob))[:2]) for knob in server.assumed if knob in settings]
-    if "priority" in settings and server.by_priority is None:
-        guessed.append("no priority scheduling")
-    return f" The server does not say, so it is taken to run with {' and '.join(guessed)} now." if guessed else ""

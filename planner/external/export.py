@@ -9,6 +9,7 @@ from enforcers.config import Configuration, split_knob, worker_target
 from engine.external.kinds import KINDS, LIVE_KNOBS
 from engine.external.reports import ServerInfo
 from engine.knobs import PLANNER_CLASS, ClassKnobs, WorkerKnobs
+from planner.external.advice import flags_for
 from planner.overview import Advice, Launch
 from planner.plan import Plan
 from planner.site import Site
@@ -61,7 +62,9 @@ def _of_server(server: ServerInfo, knobs: WorkerKnobs, engine: str, advice: Advi
     limits = {knob: getattr(server, knob) for knob in ("token_budget", "max_running") if knob not in server.assumed}
     for knob, value in (limits | (advice.settings if advice else {})).items():
         if knob != "priority" and knob in KINDS[engine].restart_knobs:
-            yield KINDS[engine].flags(knob, value)
+            yield flags_for(server, engine, knob, value)
+    if server.chunk and not (advice and "chunk" in advice.settings):
+        yield f"it was seen to compute about {server.chunk} tokens of a prompt in a step; keep the flag that sets this"
     if advice:
         yield advice.text
 

@@ -52,7 +52,9 @@ class _Outside(Scheduler):
         """In the twin's prompts, what is cached is a leading run of another token."""
         sequence = self.sequences[request.id] = Sequence(request, "")
         sequence.computed = sum(1 for _ in takewhile(request.prompt[-1].__ne__, request.prompt))
-        ticket = self._tickets[sequence] = Ticket(request.traffic_class, sequence.pending, 1, self._server.slices)
+        ticket = self._tickets[sequence] = Ticket(
+            request.traffic_class, sequence.pending, 1, self._server.slices, self._server.slice_unit
+        )
         self._owners[ticket] = sequence
         self._turns.add(ticket)
         self._admit()

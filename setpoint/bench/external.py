@@ -1,73 +1,120 @@
-"""Chat under a flood of batch requests on an unmodified llama-server, without Setpoint and behind it."""
+"""Chat under a flood of batch requests on an unmodified llama-server or vLLM, without Setpoint and behind it."""
 
 import asyncio
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import aiohttp
 import typer
 
 from setpoint.bench import flood
 from setpoint.bench.parts import Result, run_parts
-from setpoint.bench.servers import HOST, Server, running, setpoint_server
+from setpoint.bench.peers import GgufOption, LlamaOption, Peer, VllmModelOption, VllmOption, given_peers
+from setpoint.bench.servers import START_S, Server, setpoint_server
 from setpoint.cli.options import Json
+from setpoint.cli.output import Failure
 from setpoint.client import Client
-from setpoint.machine import free_port
 from setpoint.serve import stop_on_signals
-from setpoint.traffic.load import REQUEST_TIMEOUT_S, closed_loop, open_loop
+from setpoint.traffic.load import closed_loop, open_loop, open_session
 from setpoint.traffic.prompts import Call
 
 _WORD_TOKENS = range(1000, 2000)  # lower ones may be answered with half a character, on which llama-server fails
+_ADVICE_S = 120.0  # for which the flood goes on, if no advice comes
+Figures = dict[str, Any]
+
+
+class Goal(NamedTuple):
+    times_idle: float
+    batch_kept: float
+
+
+LLAMA_CPP, VLLM, VLLM_RESTARTED = Goal(25, flood.BATCH_KEPT), Goal(12, 0.75), Goal(5, 0.75)
+
+
+@dataclass(frozen=True)
+class _Load:
+    chat: Iterator[Call]
+    batch: Iterator[Call]
+    seconds: float
+
+
+class _Alone(NamedTuple):
+    idle_s: float
+    figures: Figures
 
 
 def main(
-    llama_server: Annotated[Path, typer.Option(envvar="LLAMA_SERVER", exists=True, help="The llama-server program.")],
-    gguf: Annotated[
-        Path, typer.Option("--llama-gguf", envvar="LLAMA_GGUF", exists=True, help="The model that it serves.")
-    ],
-    times_idle: Annotated[float, typer.Option(min=1, help="The target, as a multiple of chat's idle TTFT.")] = 25,
+    llama_server: LlamaOption = None,
+    gguf: GgufOption = None,
+    vllm_serve: VllmOption = None,
+    vllm_model: VllmModelOption = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    times_idle: Annotated[
+        float | None,
+        typer.Option(
+            min=1, help="The target with default flags, in chat's idle TTFTs: 25 for llama-server, 12 for vLLM."
+        ),
+    ] = None,
     chat_prompt: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat prompt.")] = 16,
     chat_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat answer.")] = 8,
     batch_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a batch answer.")] = 32,
     seconds: Annotated[float, typer.Option(min=20, max=600, help="Of measuring, without Setpoint and with it.")] = 45,
     as_json: Json = False,
 ) -> None:
-    """Flood llama-server with its default flags, then do so through the gateway. Exits with 1 if a goal is missed."""
+    """Flood each server that is given, alone and then through the gateway. Exits with 1 if a goal is missed.
+
+    vLLM is then restarted with the flags that `export` advises for a tighter target, and flooded again.
+    """
     chat = flood.calls(chat_prompt, chat_output, _WORD_TOKENS)
-    batch = flood.calls(flood.BATCH_PROMPT_TOKENS, batch_output, _WORD_TOKENS)
-    port = free_port()
-    url, command = f"http://{HOST}:{port}", [llama_server.absolute(), "--model", gguf, "--host", HOST, "--port", port]
-    spec = {"model": gguf.stem, "workers": [{"name": "old", "engine": "llama.cpp", "url": url}]}
-    with stop_on_signals(), tempfile.TemporaryDirectory() as folder:
-
-        def measure() -> Result:
-            with running("llama-server", command, Path(folder, "llama-server.log"), port):
-                idle_s, without = asyncio.run(_alone(url, chat, batch, seconds))
-                with setpoint_server(Path(folder), spec) as server:
-                    behind = asyncio.run(_behind(server, chat, batch, times_idle * idle_s, seconds))
-            return _judged(idle_s, times_idle, without, behind)
-
-        run_parts({"flood": measure}, as_json)
-
-
-def _session() -> aiohttp.ClientSession:
-    """llama-server closes a connection after each stream, and the next request on it would be lost."""
-    connector = aiohttp.TCPConnector(limit=0, force_close=True)
-    return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=REQUEST_TIMEOUT_S))
+    load = _Load(chat, flood.calls(flood.BATCH_PROMPT_TOKENS, batch_output, _WORD_TOKENS), seconds)
+    parts: dict[str, Callable[[], Result]] = {}
+    with stop_on_signals(), ExitStack() as stack:
+        for peer in given_peers(llama_server, gguf, vllm_serve, vllm_model):
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            goal = VLLM if peer.engine == "vllm" else LLAMA_CPP
+            goal = goal._replace(times_idle=times_idle or goal.times_idle)
+            if peer.engine == "vllm":
+                results = stack.enter_context(closing(_vllm(peer, folder, load, goal)))
+                parts |= dict.fromkeys(("vllm", "vllm_restarted"), results.__next__)
+            else:
+                parts["flood"] = partial(_llama_cpp, peer, folder, load, goal)
+        run_parts(parts, as_json)
 
 
-async def _flood(
-    url: str, chat: Iterator[Call], batch: Iterator[Call], unmeasured_s: float, seconds: float
-) -> dict[str, Any]:
-    start, paced = time.monotonic() + unmeasured_s, (call._replace(arrival_s=at) for at, call in zip(count(), chat))
+def _llama_cpp(peer: Peer, folder: Path, load: _Load, goal: Goal) -> Result:
+    with peer.running(folder):
+        alone = asyncio.run(_alone(peer.url, load))
+        with setpoint_server(folder, peer.cluster) as server:
+            return _judged(goal, alone, asyncio.run(_behind(server, load, goal.times_idle * alone.idle_s)))
+
+
+def _vllm(peer: Peer, folder: Path, load: _Load, goal: Goal) -> Generator[Result, None, None]:
+    """Both results are set against vLLM alone with its default flags. Setpoint runs on through the restart."""
+    with ExitStack() as setpoint:
+        with peer.running(folder):
+            alone = asyncio.run(_alone(peer.url, load))
+            server = setpoint.enter_context(setpoint_server(folder, peer.cluster))
+            yield _judged(goal, alone, asyncio.run(_behind(server, load, goal.times_idle * alone.idle_s)))
+            target_s = VLLM_RESTARTED.times_idle * alone.idle_s
+            flags = asyncio.run(_advised_flags(server, load, target_s))
+        with peer.running(folder, flags):
+            behind = asyncio.run(_behind(server, load, target_s))
+        yield _judged(VLLM_RESTARTED, alone, behind | {"flags": " ".join(flags)})
+
+
+async def _flood(url: str, load: _Load, unmeasured_s: float, seconds: float) -> Figures:
+    start = time.monotonic() + unmeasured_s
+    paced = (call._replace(arrival_s=at) for at, call in zip(count(), load.chat))
     async with _session() as session:
         chats, batches = await asyncio.gather(
             open_loop(session, url, "chat", paced, unmeasured_s + seconds),
-            closed_loop(session, url, "batch", batch, unmeasured_s + seconds, flood.FLOOD_CLIENTS),
+            closed_loop(session, url, "batch", load.batch, unmeasured_s + seconds, flood.FLOOD_CLIENTS),
         )
     return {
         "p95_s": flood.p95_s(chats, start, start + seconds),
@@ -76,30 +123,65 @@ async def _flood(
     }
 
 
-async def _alone(url: str, chat: Iterator[Call], batch: Iterator[Call], seconds: float) -> tuple[float, dict[str, Any]]:
+def _session() -> aiohttp.ClientSession:
+    """llama-server closes a connection after each stream, and the next request on it would be lost."""
+    return open_session(keep_alive=False)
+
+
+async def _alone(url: str, load: _Load) -> _Alone:
     async with _session() as session:
-        idle_s = await flood.idle_ttft_s(session, url, chat)
-    return idle_s, await _flood(url, chat, batch, flood.RAMP_S, seconds)
+        idle_s = await flood.idle_ttft_s(session, url, load.chat)
+    return _Alone(idle_s, await _flood(url, load, flood.RAMP_S, load.seconds))
 
 
-async def _behind(
-    server: Server, chat: Iterator[Call], batch: Iterator[Call], target_s: float, seconds: float
-) -> dict[str, Any]:
+async def _behind(server: Server, load: _Load, target_s: float) -> Figures:
     """Only the intent is given. The planner finds the limits, and is measured from its deadline on."""
+    await _until_ready(server)
     figures, outcome = await asyncio.gather(
-        _flood(server.url, chat, batch, flood.RAMP_S + flood.DEADLINE_S, seconds),
+        _flood(server.url, load, flood.RAMP_S + flood.DEADLINE_S, load.seconds),
         asyncio.to_thread(flood.apply_and_watch, server, target_s, time.monotonic() + flood.RAMP_S),
     )
     with Client(server.control_url, server.token) as client:
-        advice = [each.external.advice.text for each in client.workers() if each.external and each.external.advice]
         predicted = [value for plan in client.plans() if plan.stands for value in plan.predicted.values()]
-    return figures | outcome | {"predicted_p95_s": predicted[-1] if predicted else None, "advice": advice}
+        return figures | outcome | {"predicted_p95_s": predicted[-1] if predicted else None, "advice": _advice(client)}
 
 
-def _judged(idle_s: float, times_idle: float, without: dict[str, Any], behind: dict[str, Any]) -> Result:
-    kept = behind["batch_tokens_s"] / max(without["batch_tokens_s"], 1e-9)
-    figures: dict[str, object] = {"idle_s": idle_s, "target_s": times_idle * idle_s, "batch_kept": kept}
-    for name, own in (("without", without), ("with", behind)):
+async def _until_ready(server: Server) -> None:
+    """The gateway times a server that has just come up, and the flood must not be in that."""
+    async with _session() as session:
+        for _ in range(START_S):
+            async with session.get(f"{server.url}/health") as response:
+                if response.status == 200:
+                    return
+            await asyncio.sleep(1)
+    raise Failure("the gateway did not take its worker back")
+
+
+async def _advised_flags(server: Server, load: _Load, target_s: float) -> list[str]:
+    """What `export` says once the flood has run under this target."""
+    flooding = asyncio.create_task(_flood(server.url, load, 0, _ADVICE_S))
+    with Client(server.control_url, server.token) as client:
+        await asyncio.to_thread(flood.apply_intent, client, target_s)
+        while not flooding.done():
+            await asyncio.sleep(2)
+            if await asyncio.to_thread(_advice, client):
+                break
+        flooding.cancel()
+        return client.export("vllm").workers[0].flags
+
+
+def _advice(client: Client) -> list[str]:
+    return [each.external.advice.text for each in client.workers() if each.external and each.external.advice]
+
+
+def _judged(goal: Goal, alone: _Alone, behind: Figures) -> Result:
+    """By the clients' own timings."""
+    idle_s, target_s = alone.idle_s, goal.times_idle * alone.idle_s
+    kept = behind["batch_tokens_s"] / max(alone.figures["batch_tokens_s"], 1e-9)
+    figures: dict[str, object] = {"idle_s": idle_s, "target_s": target_s, "batch_kept": kept}
+    for name, own in (("without", alone.figures), ("with", behind)):
         figures |= {f"{name}_{figure}": value for figure, value in {"times_idle": own["p95_s"] / idle_s, **own}.items()}
-    met = behind["p95_s"] <= times_idle * idle_s and kept >= flood.BATCH_KEPT
-    return Result(f"chat's p95 TTFT within {times_idle:g} times idle, and batch keeps 60%", met, figures)
+    met = behind["p95_s"] <= target_s and kept >= goal.batch_kept
+    return Result(
+        f"chat's p95 TTFT within {goal.times_idle:g} times idle, and batch keeps {goal.batch_kept:.0%}", met, figures
+    )

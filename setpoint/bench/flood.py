@@ -102,11 +102,15 @@ async def idle_ttft_s(session: aiohttp.ClientSession, url: str, chat: Iterator[C
     return statistics.median(result.ttft_s or 0 for result in results)
 
 
+def apply_intent(client: Client, target_s: float) -> None:
+    client.apply(_INTENT.format(math.floor(target_s * 1000)))
+
+
 def apply_and_watch(server: Server, target_s: float, at: float) -> dict[str, Any]:
     """Applies the intent at the time `at`, and watches until the deadline. A `met` that is lost does not count."""
     time.sleep(at - time.monotonic())
     with Client(server.control_url, server.token) as client:
-        client.apply(_INTENT.format(math.floor(target_s * 1000)))
+        apply_intent(client, target_s)
         since_s = None
         while (elapsed_s := time.monotonic() - at) < DEADLINE_S:
             plans = client.plans()

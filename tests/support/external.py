@@ -31,10 +31,18 @@ def event(data):
     return b"data: %b\n\n" % json.dumps(data).encode()
 
 
-def text(piece, finish=None):
-    return event(
-        {"id": "c1", "object": "text_completion", "choices": [{"index": 0, "text": piece, "finish_reason": finish}]}
-    )
+def text(piece, finish=None, **more):
+    choice = {"index": 0, "text": piece, "finish_reason": finish}
+    return event({"id": "c1", "object": "text_completion", "choices": [choice], **more})
+
+
+def delta(finish=None, **fields):
+    choice = {"index": 0, "delta": fields, "finish_reason": finish}
+    return event({"id": "c1", "created": 1, "model": "served", "object": "chat.completion.chunk", "choices": [choice]})
+
+
+def events_of(stream):
+    return [json.loads(each.removeprefix(b"data: ")) for each in stream.removesuffix(DONE).split(b"\n\n") if each]
 
 
 DONE = b"data: [DONE]\n\n"
@@ -47,7 +55,8 @@ class StandIn:
     def __init__(self, engine="vllm", key=None, slots=4, metrics=False, **server_info):
         self.engine, self.key, self.slots, self.server_info = engine, key, slots, server_info
         self.script, self.healthy, self.metrics, self.refuses_priority = None, True, metrics, False
-        self.models = ["served", "adapter"]
+        self.models, self.adapters = ["served"], ["adapter"]
+        self.together, self.scrapes = 1, 0  # tokens in an event; requests for its metrics
         self.bodies, self.headers, self.open, self.hang_ups = [], [], 0, 0
         self._holder = self._bound(0)  # so that nobody else takes the port while it is down
         self.port = self._holder.getsockname()[1]
@@ -61,7 +70,7 @@ class StandIn:
         return bound
 
     async def start(self):
-        app = web.Application()
+        app = web.Application(client_max_size=2**30)
         app.add_routes([web.post("/v1/{route:.*}", self._complete), web.get("/{route:.*}", self._describe)])
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
@@ -85,9 +94,11 @@ class StandIn:
             return web.Response(status=200 if self.healthy else 503)
         if not self._admits(request):
             return web.json_response({"error": "Unauthorized"}, status=401)
+        self.scrapes += request.path == "/metrics"
         if request.path == "/metrics" and self.metrics:
             return web.Response(text=METRICS[self.engine])
-        pages = {"/v1/models": {"data": [{"id": name, "max_model_len": 4096} for name in self.models]}}
+        cards = [{"id": name, "max_model_len": 4096, "parent": None} for name in self.models]
+        pages = {"/v1/models": {"data": cards + [{"id": name, "parent": self.models[0]} for name in self.adapters]}}
         if self.engine == "sglang":
             pages["/server_info"] = {
                 "enable_priority_scheduling": False,
@@ -103,8 +114,8 @@ class StandIn:
         body = await request.json()
         self.bodies.append(body)
         self.headers.append(request.headers)
-        if body["model"] not in self.models or (self.refuses_priority and body.get("priority")):
-            return web.json_response({"error": {"message": "no"}}, status=400)
+        if refusal := self._refusal(request.path, body):
+            return web.json_response({"error": {"message": refusal[1]}}, status=refusal[0])
         script = self.script(body) if callable(self.script) else self.script or self._answer(body)
         if isinstance(script, web.Response):
             return script
@@ -124,11 +135,36 @@ class StandIn:
             self.open -= 1
         return response
 
+    def _refusal(self, path, body):
+        """vLLM 0.32 takes a priority under any policy; `refuses_priority` is for a server that does not."""
+        if self.engine == "vllm" and body["model"] not in self.models + self.adapters:
+            return 404, "The model does not exist"
+        if self.engine == "sglang" and body["model"].partition(":")[2] not in ("", *self.adapters):
+            return 400, "No such adapter is loaded"
+        if self.engine == "sglang" and "chat" in path and body.get("stream") and body.get("return_token_ids"):
+            return 400, "return_token_ids needs a whole answer"
+        if self.engine == "vllm" and body.get("stream_options") and not body.get("stream"):
+            return 400, "Stream options need a stream"
+        return (400, "No priorities") if self.refuses_priority and body.get("priority") else None
+
     def _answer(self, body):
         prompt, count = body.get("prompt", ""), body.get("max_tokens", 3)
-        usage = {
-            "prompt_tokens": len(prompt.split() if isinstance(prompt, str) else prompt),
-            "completion_tokens": count,
-        }
-        counts = [event({"choices": [], "usage": usage})] if body.get("stream_options") else []
-        return [*(text(f" {n}", "length" if n == count - 1 else None) for n in range(count)), *counts, DONE]
+        options, words = body.get("stream_options") or {}, [f" {n}" for n in range(count)]
+
+        def usage(made):
+            return {
+                "prompt_tokens": len(prompt.split() if isinstance(prompt, str) else prompt),
+                "completion_tokens": made,
+            }
+
+        if not body.get("stream"):
+            choice = {"index": 0, "text": "".join(words), "finish_reason": "length", "logprobs": None}
+            whole = {"id": "c1", "object": "text_completion", "choices": [choice], "usage": usage(count)}
+            return web.json_response(whole | {"service_tier": None})
+        running, events = options.get("continuous_usage_stats") and self.engine != "llama.cpp", []
+        for at in range(0, count, self.together):
+            made = min(at + self.together, count)
+            more = {"usage": usage(made)} if running else {"usage": None} if self.engine == "sglang" else {}
+            events.append(text("".join(words[at:made]), "length" if made == count else None, **more))
+        counts = [event({"choices": [], "usage": usage(count)})] if options.get("include_usage") else []
+        return [*events, *counts, DONE]

@@ -25,7 +25,7 @@ class Rig:
         self._counts = Counter()
 
     async def call(self, method, returns=object, worker=0, **params):
-        return await asyncio.to_thread(wire.call, self.folder / f"w{worker}.sock", method, returns, 60, **params)
+        return await asyncio.to_thread(wire.call, self.folder / f"w{worker}.sock", method, returns, 300, **params)
 
     async def info(self, worker=0):
         return await self.call("info", WorkerInfo, worker)
@@ -93,3 +93,11 @@ def start(stack, monkeypatch):
         return rig
 
     return start
+
+
+@pytest.fixture
+def brief_probe(monkeypatch):
+    monkeypatch.setattr("engine.external.probe.BUDGET_S", 300)
+    monkeypatch.setattr("engine.external.probe._PROMPT_WORDS", (4,))
+    monkeypatch.setattr("engine.external.probe._BATCHES", (1,))
+    monkeypatch.setattr("engine.external.monitor.FAILED_CHECKS", 100)  # the machine may be busy

@@ -13,6 +13,7 @@ import pytest
 
 from enforcers.config import Configuration
 from engine.checkpoint import fetch
+from engine.gateway.service import Gateway
 from engine.knobs import ClassKnobs, WorkerKnobs
 from planner.external.export import launches
 from planner.loop import prompt
@@ -77,11 +78,7 @@ async def direct(llama):
 
 
 @pytest.fixture
-async def rig(start, llama, monkeypatch):
-    monkeypatch.setattr("engine.external.probe.BUDGET_S", 300)
-    monkeypatch.setattr("engine.external.probe._PROMPT_WORDS", (4,))
-    monkeypatch.setattr("engine.external.probe._BATCHES", (1,))
-    monkeypatch.setattr("engine.external.monitor.FAILED_CHECKS", 100)  # the machine may be busy
+async def rig(start, llama, brief_probe):
     return await start(llama, key=KEY, suffix="/v1")
 
 
@@ -125,7 +122,7 @@ async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_clie
     while await metric(direct, "requests_processing"):
         await asyncio.sleep(0.05)
     assert await metric(direct, "n_decode_total") - before < 400
-    await until(lambda: rig.workers[0].monitor.load)
+    assert rig.workers[0].monitor.shows_metrics
 
 
 @pytest.mark.parametrize(("llama", "restores"), [("", True), ("--cache-ram 0", False)], indirect=["llama"])
@@ -149,6 +146,44 @@ async def test_a_prompt_in_slices_is_computed_once_though_others_come_between(ri
     assert totals["prompt_tokens"] - totals["cached_tokens"] == computed + sum(
         each["timings"]["prompt_n"] for each in chats
     )
+
+
+async def get(direct, path):
+    return await (await direct.get(path)).json()
+
+
+@pytest.mark.parametrize("llama", ["--sleep-idle-seconds 1"], indirect=True)
+async def test_it_sleeps_behind_the_gateway_and_a_request_wakes_it(rig, direct):
+    async with asyncio.timeout(30):
+        while not (await get(direct, "/props"))["is_sleeping"]:
+            await asyncio.sleep(0.1)
+    await asyncio.sleep(0.5)  # ten checks
+    assert (await get(direct, "/props"))["is_sleeping"]
+    assert (await rig.post(**GREEDY)).status == 200
+
+
+async def test_of_a_routers_models_only_the_clusters_is_loaded_and_timed(start, brief_probe, stack, model, tmp_path):
+    (folder := tmp_path / "models").mkdir()
+    for name in ("first", "second"):
+        (folder / f"{name}.gguf").symlink_to(model)
+    port = free_port()
+    command = [os.environ["LLAMA_SERVER"], "--models-dir", folder, "--host", "127.0.0.1", "--port", port, "--offline"]
+    command += ["--threads", 1, "--ctx-size", 512, "--parallel", 2, "--kv-unified", "--models-max", 1]
+    stack.enter_context(running("llama-server", command, tmp_path / "log", port, LLAMA_CACHE=str(tmp_path)))
+    router = SimpleNamespace(engine="llama.cpp", url=f"http://127.0.0.1:{port}")
+    rig = await start(router, gateway=Gateway("second", None, [], None))
+    direct = await stack.enter_async_context(aiohttp.ClientSession(router.url))
+
+    async def loaded():
+        return [card["id"] for card in (await get(direct, "/v1/models"))["data"] if card["status"]["value"] == "loaded"]
+
+    await until(lambda: rig.gateway.pool.ready)
+    info = await rig.info()
+    assert (info.model, info.context_tokens, info.server.max_running, info.server.measured) == ("second", 512, 2, True)
+    assert await loaded() == ["second"]
+    assert (await (await rig.post(model="first", **GREEDY)).json())["model"] == "first"
+    await asyncio.sleep(0.5)
+    assert (await loaded(), rig.workers[0].monitor.fault) == (["first"], None)
 
 
 def test_it_takes_every_flag_that_is_exported():

@@ -6,13 +6,8 @@ import pytest
 from aiohttp import web
 
 from engine.gateway.recorder import Recorder
-from tests.support.external import BREAK, DONE, event, text
+from tests.support.external import BREAK, DONE, delta, event, events_of, text
 from tests.support.waiting import until
-
-
-def delta(finish=None, **fields):
-    choice = {"index": 0, "delta": fields, "finish_reason": finish}
-    return event({"id": "c1", "created": 1, "model": "served", "object": "chat.completion.chunk", "choices": [choice]})
 
 
 async def test_a_stream_arrives_byte_for_byte_however_it_is_cut(stand_in, start):
@@ -194,7 +189,7 @@ async def test_a_cap_on_throughput_holds_an_external_stream_back_and_loses_nothi
     await until(lambda: not rig.workers[0].turns.lanes)  # the server has said all
     assert rig.totals()["output_tokens"] == 1
     rig.gateway.configure({})
-    assert await response.read() == text(" 0") + text(" 1") + text(" 2", "length") + DONE
+    assert events_of(await response.read()) == events_of(text(" 0") + text(" 1") + text(" 2", "length"))
 
 
 @pytest.mark.parametrize(

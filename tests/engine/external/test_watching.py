@@ -71,8 +71,8 @@ async def test_a_server_that_comes_back_unchanged_or_too_busy_to_tell_keeps_its_
 async def test_an_adapter_that_is_loaded_later_is_served_without_a_new_timing(stand_in, start):
     server = await stand_in()
     rig = await start(server)
-    server.models.append("later")
-    await until(lambda: "later" in rig.workers[0].monitor.settings.models)
+    server.adapters.append("later")
+    await until(lambda: "later" in rig.workers[0].monitor.settings.adapters)
     await rig.post(model="later")
     assert [body["model"] for body in server.bodies] == ["later"]
 
@@ -255,10 +255,11 @@ async def test_embedded_and_external_workers_stand_in_for_each_other(stand_in, s
     assert await served_outside() == 2
     assert await served_outside(logit_bias={"1": 1}) == 4
     assert await served_outside(prompt="word " * 100) == 4
+    assert await served_outside(model="adapter", temperature=7) == 4
     assert (await rig.post(max_tokens=-1)).status == 400
     await server.stop()
     assert await served_outside() == 0
-    assert rig.totals()["arrived"] == rig.totals()["completed"] == 16
+    assert rig.totals()["arrived"] == rig.totals()["completed"] == 20
 
 
 def test_tokens_that_arrive_together_are_one_step_and_idle_time_is_in_none():

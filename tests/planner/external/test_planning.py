@@ -135,13 +135,52 @@ def test_a_target_that_the_gateway_cannot_hold_gets_flags_and_their_gain():
     assert advice.predicted["chat ttft p95"] < 0.4 < 400 * TOKEN_S * 0.8 < advice.present["chat ttft p95"]
 
 
-def test_more_slots_are_advised_where_they_are_the_limit_and_what_is_assumed_is_said():
-    desired = desired_on(outside("sglang", max_running=2, assumed=("max_running",)), "ttft p95 <= 1s")
-    (advice,) = advice_for(desired, {"default": Demand((RequestShape(4, 0, 200),), clients=8)})
-    assert advice.flags == ["--max-running-requests", "8"]
+DECODING = {"default": Demand((RequestShape(4, 0, 200),), clients=8)}
+
+
+@pytest.mark.parametrize(("replicas", "flag"), [(1, "8"), (2, "4")])
+def test_more_slots_are_advised_where_they_are_the_limit(replicas, flag):
+    (advice,) = advice_for(desired_on(outside("sglang", max_running=2, replicas=replicas), "ttft p95 <= 1s"), DECODING)
+    assert advice.flags == ["--max-running-requests", flag]
     rates = [clients / (STEP_S + clients * TOKEN_S) for clients in (2, 8)]
     assert [each["tokens a second"] for each in (advice.present, advice.predicted)] == pytest.approx(rates, rel=0.1)
-    assert "taken to run with --max-running-requests 2 now" in advice.text
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+def test_no_limit_that_is_only_assumed_is_advised_or_exported(engine):
+    site = outside(engine, max_running=2, assumed=("max_running", "token_budget"), by_priority=None)
+    desired = desired_on(site, "ttft p95 <= 400ms")
+    advice = advice_for(desired, DECODING) + advice_for(desired)
+    assert {knob for each in advice for knob in each.settings} <= {"chunk"}
+    (launch,) = launches(site, desired.configuration, engine, advice)
+    assert not any(word in flag for flag in launch.flags for word in ("max-", "chunked"))
+
+
+def test_no_budget_is_advised_that_the_real_limit_on_requests_might_not_fit_in():
+    def budgets(assumed):
+        site = outside("sglang", max_running=64, token_budget=8192, assumed=assumed, by_priority=True)
+        return [each.settings.get("token_budget") for each in advice_for(desired_on(site, "ttft p95 <= 700ms"))]
+
+    assert (budgets(()), budgets(("max_running",))) == ([128], [])
+
+
+def test_a_measured_limit_on_a_prompts_step_is_not_advised_again_and_export_says_to_keep_it():
+    site = outside("vllm", max_running=64, assumed=("token_budget",), by_priority=None, chunk=64)
+    desired = desired_on(site, "ttft p95 <= 400ms")
+    assert advice_for(desired.tuned(planned(desired, 5.0).changes)) == []
+    assert "about 64 tokens" in launches(site, desired.configuration, "vllm", ())[0].notes[0]
+
+
+def test_vllms_slices_are_whole_blocks_and_spare_batch_where_a_whole_prompt_is_too_long_a_wait():
+    kept = {}
+    for slices in (False, True):
+        site = outside("vllm", max_running=64, slices=slices, slice_unit=128)
+        desired, twin = desired_on(site, "ttft p95 <= 600ms"), Twin(site, LOAD, {}, {})
+        after, goal = twin.run(desired.tuned(planned(desired, 5.0).changes).configuration), desired.goals[0]
+        assert (after.value(goal.intent, goal.objective) <= 0.6) == slices
+        kept[slices] = after.tokens_per_s / twin.run(desired.configuration).tokens_per_s
+    assert kept[True] > 0.85
+    assert worst_ttft_s(site, chunk=16, max_running=1) == pytest.approx(128 * TOKEN_S + STEP_S + 16 * TOKEN_S, rel=0.15)
 
 
 def test_advice_waits_for_the_planner_outlasts_its_load_and_ends_with_the_restart():

@@ -1,0 +1,130 @@
+"""Which worker answers for which model, and what is read of how each was started."""
+
+import asyncio
+
+import pytest
+
+from enforcers.config import Configuration
+from engine.external.kinds import ExternalKnobs
+from engine.gateway.service import Gateway
+from intent.cluster import Cluster
+from planner.external.export import launches
+from planner.site import Site
+from tests.support.external import DONE, text
+from tests.support.waiting import until
+
+
+@pytest.fixture
+def two_models(stand_in, start):
+    async def two_models(cluster_model):
+        first, second = await stand_in(), await stand_in()
+        first.models, second.models, second.adapters = ["one"], ["two", "second"], []
+        rig = await start(first, second, gateway=Gateway(cluster_model, None, [], None))
+        rig.gateway.configure({"routing": "round_robin"})
+        return rig, first, second
+
+    return two_models
+
+
+async def answered(rig, servers, **fields):
+    for server in servers:
+        server.bodies.clear()
+    assert {(await rig.post(**fields)).status for _ in range(4)} == {200}
+    return [[body["model"] for body in server.bodies] for server in servers]
+
+
+@pytest.mark.parametrize("cluster_model", ["one", "two", "neither"])
+async def test_only_a_worker_that_serves_a_model_answers_for_it(two_models, cluster_model):
+    rig, *servers = await two_models(cluster_model)
+    for name in ("one", "adapter"):
+        assert await answered(rig, servers, model=name) == [[name] * 4, []]
+    for name in ("two", "second"):
+        assert await answered(rig, servers, model=name) == [[], [name] * 4]
+
+
+async def test_no_other_model_answers_for_one_whose_worker_fails_or_is_out(two_models):
+    rig, first, second = await two_models("one")
+    await second.stop()
+    assert (await rig.post(model="two")).status == 503
+    await until(lambda: rig.workers[1].monitor.fault)
+    assert ((await rig.post(model="two")).status, first.bodies) == (503, [])
+
+
+async def test_among_several_models_no_name_means_the_clusters_and_an_unknown_one_is_refused(two_models):
+    rig, *servers = await two_models("two")
+    assert await answered(rig, servers) == [[], ["two"] * 4]
+    response = await rig.post(model="three")
+    assert (response.status, (await response.json())["error"]["code"]) == (404, "model_not_found")
+    assert (await rig.http.get("/v1/models/three")).status == 404
+    assert "start it with --served-model-name two" in (await rig.info(0)).notes[0]
+    cards = (await (await rig.http.get("/v1/models")).json())["data"]
+    assert {card["id"]: card.get("parent") for card in cards} == {
+        "two": None,
+        "one": None,
+        "adapter": "one",
+        "second": None,
+    }
+
+
+async def test_a_name_that_no_worker_lists_stands_for_all_of_them_and_that_is_said(two_models):
+    rig, *servers = await two_models("neither")
+    assert await answered(rig, servers, model="neither") == [["one"] * 2, ["two"] * 2]
+    assert "no worker lists neither" in (await rig.info(1)).notes[0]
+
+
+@pytest.mark.parametrize("asked", ["served:adapter", "org/huge-model:adapter", "adapter"])
+@pytest.mark.parametrize(("engine", "sent"), [("sglang", "served:adapter"), ("vllm", "adapter")])
+async def test_an_adapter_is_asked_for_as_its_engine_names_it(stand_in, start, engine, asked, sent):
+    bare, adapted = await stand_in(engine), await stand_in(engine)
+    bare.adapters = []
+    rig = await start(bare, adapted)
+    assert await answered(rig, [bare, adapted], model=asked) == [[], [sent] * 4]
+    cards = (await (await rig.http.get("/v1/models")).json())["data"]
+    assert [(card["id"], card.get("parent")) for card in cards] == [
+        ("org/huge-model", None),
+        ("adapter", "org/huge-model"),
+    ]
+    assert (await (await rig.http.get("/v1/models/adapter")).json())["id"] == "adapter"
+
+
+async def test_sglang_judges_an_adapter_that_it_does_not_list_and_a_tag_is_any_name(stand_in, start):
+    rig = await start(await stand_in("sglang"))
+    assert [(await rig.post(model=name)).status for name in ("served:absent", "llama3:8b")] == [400, 200]
+
+
+def states(count, most):
+    return [{"effective_max_running_requests_per_dp": most}] * count
+
+
+@pytest.mark.parametrize(
+    ("shown", "at_once", "running", "chunked"),
+    [
+        ({"dp_size": 4, "max_running_requests": 64}, 256, "64", "4096"),
+        ({"dp_size": 4, "max_running_requests": 64, "internal_states": states(4, 64)}, 256, "64", "4096"),
+        ({"attn_dp_size": 8, "chunked_prefill_size": 2048, "internal_states": states(8, 8)}, 64, "64", "16384"),
+        ({"dp_size": 8, "enable_dp_attention": True, "max_running_requests": 64}, 64, "64", "32768"),
+        ({"max_running_requests": None, "internal_states": states(1, 2049)}, 2049, "2049", "4096"),
+        ({"max_running_requests": 512, "internal_states": states(1, 48)}, 48, "48", "4096"),
+    ],
+)
+async def test_sglangs_limits_are_read_and_exported_as_its_flags(stand_in, start, shown, at_once, running, chunked):
+    rig = await start(await stand_in("sglang", **shown))
+    info = await rig.info()
+    assert (rig.workers[0].seats, info.server.assumed) == (at_once, ())
+    site = Site(Cluster(workers=[{"name": "w0", "engine": "sglang", "url": info.server.url}]), {"w0": info})
+    (launch,) = launches(site, Configuration(workers={"w0": ExternalKnobs()}), "sglang", ())
+    assert launch.flags[:4] == ["--chunked-prefill-size", chunked, "--max-running-requests", running]
+
+
+async def test_an_idle_llama_server_is_not_asked_for_the_metrics_that_would_keep_it_awake(stand_in, start, monkeypatch):
+    monkeypatch.setattr("engine.external.monitor._RESCRAPE_S", 0.05)
+    llama, other, finish = await stand_in("llama.cpp"), await stand_in("sglang"), asyncio.Event()
+    llama.models = ["llama"]
+    rig = await start(llama, other)
+    await until(lambda: other.scrapes > 4)
+    assert llama.scrapes == 1
+    llama.script = [finish, text("a", "stop"), DONE]
+    request = rig.begin(model="llama")
+    await until(lambda: llama.scrapes > 1)
+    finish.set()
+    await request
