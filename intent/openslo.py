@@ -115,8 +115,10 @@ def _intent(slo: Node, slis: dict[str, Node]) -> tuple[Intent, list[str]]:
         "window": window_s,
     }
     stated = {key: value for key, value in fields.items() if value is not None}
+    if not (name := _text(slo, "metadata", "name")):
+        raise InputError("the SLO has no name; add `metadata: {name: chat}`")
     try:
-        return Intent.model_validate({"name": _text(slo, "metadata", "name"), **stated}), notes
+        return Intent.model_validate({"name": name, **stated}), notes
     except ValidationError as error:
         raise InputError(cause_of(error)) from None
 
@@ -174,7 +176,7 @@ def _objective(objective: Node, indicator: Indicator) -> Objective:
         if indicator.limit is None and _text(objective, "op").lower() not in ("lt", "lte"):
             raise InputError("only an upper bound on a latency can be imported; op must be lt or lte")
         limit = indicator.limit or _text(objective, "value")
-        if not re.fullmatch(r"[\d.,_ ]+(e[-+]?\d+)?", plain(limit), re.I):
+        if not re.fullmatch(r"[\d.,_ ]+(e[-+]?\d+)?", limit, re.I):
             raise InputError(f"value is {quoted(limit)}; write a number, in the unit of the query")
         limit_s = Decimal(repr(parse_duration(f"{limit}s"))) * indicator.unit_s
         return Objective.parse(f"{indicator.metric} p{percent:f} <= {limit_s:f}s")
@@ -183,7 +185,7 @@ def _objective(objective: Node, indicator: Indicator) -> Objective:
 def _percent(objective: Node) -> Decimal:
     given = [(_text(objective, key), scale) for key, scale in (("target", 100), ("targetPercent", 1))]
     try:
-        (percent,) = (Decimal(plain(written)) * scale for written, scale in given if written)
+        (percent,) = (Decimal(written) * scale for written, scale in given if written)
         if 0 < percent <= 100 and percent == round(percent, 6):
             return percent.normalize()
     except (ValueError, ArithmeticError):
@@ -249,4 +251,4 @@ def _at(node: Node | None, *keys: str) -> Node | None:
 
 def _text(node: Node, *keys: str) -> str:
     found = _at(node, *keys)
-    return found.value.strip() if found and isinstance(found.value, str) else ""
+    return plain(found.value).strip() if found and isinstance(found.value, str) else ""

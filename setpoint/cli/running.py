@@ -13,6 +13,8 @@ from intent.errors import InputError
 from setpoint.cli.files import read_file
 from setpoint.cli.options import Json, State, Url, connect, state_dir
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table
+from setpoint.cli.traces import BlockSizeOption, DateOrderOption, SubagentTimesOption, TimeUnitOption
+from setpoint.traffic.hints import Hints
 
 _MARKS = {"ok": ("✓", "green"), "limited": ("!", "yellow"), "broken": ("✗", "bold red")}
 
@@ -21,6 +23,10 @@ def demo(
     headless: Annotated[bool, typer.Option("--headless", help="Narrate in lines, without the console.")] = False,
     trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Take the traffic from this trace.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Serve this hub name, folder or GGUF file.")] = None,
+    time_unit: TimeUnitOption = None,
+    block_size: BlockSizeOption = None,
+    date_order: DateOrderOption = None,
+    subagent_times: SubagentTimesOption = None,
     as_json: Json = False,
 ) -> None:
     """Watch the whole loop on this machine.
@@ -32,8 +38,9 @@ def demo(
     from engine.checkpoint import ModelError
     from setpoint.demo.run import run
 
+    hints = Hints(time_unit, block_size, date_order, subagent_times)
     try:
-        raise typer.Exit(run(headless or not _has_terminal(), as_json, trace, model))
+        raise typer.Exit(run(headless or not _has_terminal(), as_json, trace, hints, model))
     except ModelError as error:
         raise Failure(str(error)) from error
 

@@ -22,6 +22,7 @@ from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
 from setpoint.machine import free_port
 from setpoint.serve import running, stop_on_signals
+from setpoint.traffic.hints import Hints
 from setpoint.traffic.prompts import generated
 from setpoint.traffic.traces import read_trace
 
@@ -30,11 +31,11 @@ GENERATED_REQUESTS = 1000
 TRACE_REQUESTS = 20_000  # read of a recorded trace; the demo sends far fewer
 
 
-def run(headless: bool, as_json: bool, trace_path: Path | None, model: str | None) -> int:
+def run(headless: bool, as_json: bool, trace_path: Path | None, hints: Hints, model: str | None) -> int:
     """0 if it ends with every intent met."""
     if not (no_lab := unavailable()):
         enter_user_namespace()
-    trace = read_trace(trace_path, limit=TRACE_REQUESTS) if trace_path else generated(0, GENERATED_REQUESTS)
+    trace = read_trace(trace_path, hints, TRACE_REQUESTS) if trace_path else generated(0, GENERATED_REQUESTS)
     model = model or DEFAULT_MODEL
     downloaded(model)
     deadline = time.monotonic() + LONGEST_S

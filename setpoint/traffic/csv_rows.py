@@ -115,7 +115,7 @@ class _Table:
     def _times(self, text: str, line: int) -> tuple[float, float]:
         column = self._header.columns[0]
         if self._has_numbers is None:
-            self._has_numbers = bool(_NUMBER.fullmatch(text))
+            self._has_numbers = ":" not in text and bool(_FORMATS[self._header.columns] or _NUMBER.fullmatch(text))
         if self._has_numbers:
             return (_number(text, column, self._header.delimiter),) * 2
         month_first, day_first = self.dates.readings(text, column)
@@ -151,7 +151,7 @@ def _is_request(cells: list[str], names: list[str]) -> bool:
 def _number(text: str, column: str, delimiter: str) -> float:
     """A time, also as a spreadsheet formats it. Where commas part the cells, a point starts the decimals."""
     plain = re.sub(r"(?<=\d)['’ \u00a0\u202f](?=\d{3}(?!\d))", "", text)
-    if "e" in plain.lower():
+    if re.search(r"\de[-+]?\d", plain, re.I):
         raise ValueError(f"{column} is {text[:40]!r}, so digits may be lost; save the column with all of its digits")
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", plain) and delimiter != ",":
         raise ValueError(f"{column} is {text!r}, which can be read in two ways; save the file with commas")

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-TimeUnit = Literal["s", "ms", "us", "ns"]
+TimeUnit = Literal["s", "ms", "us", "ns", "d"]
 DateOrder = Literal["month-first", "day-first"]
 SubagentTimes = Literal["session", "subagent"]
 

@@ -11,7 +11,8 @@ from intent.errors import InputError
 from setpoint.traffic.hints import DateOrder, TimeUnit
 from setpoint.traffic.spill import Array
 
-PER_SECOND: dict[TimeUnit, float] = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+PER_SECOND: dict[TimeUnit, float] = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9, "d": 1 / 86400}
+_UNIX_UNITS: tuple[TimeUnit, ...] = ("s", "ms", "us", "ns")
 _EARLIEST_S, _LATEST_S = (datetime(year, 1, 1, tzinfo=UTC).timestamp() for year in (2010, 2060))
 _EPOCH = date(1970, 1, 1)
 _DATE_AND_TIME = re.compile(r"(\d{1,4}([/.-])\d\d?\2\d{1,4}),?[\sT]+(\d\d?)(:.*?)\s*(?:([AP])\.?M\.?)?\s*(UTC)?", re.I)
@@ -32,14 +33,14 @@ class Unit:
         dated = _unit_of_date(least)
         if dated != _unit_of_date(most) or (self._first and dated != self._first[0]):
             raise InputError(
-                f"the times, such as {least:.17g} and {most:.17g}, are not all dates in one unit;"
+                f"the times, such as {least:.15g} and {most:.15g}, are not all dates in one unit;"
                 " mend the rows, or set --time-unit to s, ms, us or ns"
             )
         if self._first is None:
             if (unit := dated or usual or ("s" if least == most == 0 else None)) is None:
                 raise InputError(
-                    f"the times, from {least:.17g} to {most:.17g}, do not show their unit;"
-                    " set --time-unit to s, ms, us or ns"
+                    f"the times, from {least:.15g} to {most:.15g}, do not show their unit;"
+                    " set --time-unit to s, ms, us or ns, or to d for the days that a spreadsheet counts"
                 )
             if most == 0:  # the same in any unit, so the next rows decide
                 return times
@@ -49,7 +50,7 @@ class Unit:
 
 def _unit_of_date(time: float) -> TimeUnit | None:
     """The unit in which it is a Unix time of these decades. There is at most one."""
-    return next((unit for unit, scale in PER_SECOND.items() if _EARLIEST_S <= time / scale < _LATEST_S), None)
+    return next((unit for unit in _UNIX_UNITS if _EARLIEST_S <= time / PER_SECOND[unit] < _LATEST_S), None)
 
 
 class Dates:

@@ -106,7 +106,7 @@ def test_sessions_share_no_blocks_and_a_subagent_counts_from_its_own_start(tmp_p
         (HEADER + "13/01/2024 1:00,5,5\n01/13/2024 1:00,5,5", "trace:3: .* an earlier row has day-first"),
         (HEADER + "11/16/2023 18:15:46 PM,5,5", "trace:2: TIMESTAMP is"),
         (HEADER + "23/11/16 18:15:46,5,5", "trace:2: TIMESTAMP is"),
-        (HEADER + "45246.76,5,5\n45246.77,5,5", "--time-unit"),
+        (BURST + "n/a,m,1,1,2,x", "trace:2: Timestamp is 'n/a'; write a number"),
         (BURST + "5,m,1,1,2,x\n1.76E+12,m,1,1,2,x", "trace:3: .* digits may be lost"),
         (BURST.replace(",", ";") + "1.200;m;1;1;2;x", "trace:2: .* read in two ways"),
         (BURST + '5,"two\nlines",1,1,2,x\n6,m,-1,1,2,x', "trace:4: Request tokens is '-1'"),
@@ -147,6 +147,13 @@ def test_times_that_are_unlike_mooncakes_need_their_unit_stated(read, times, uni
     with pytest.raises(InputError, match=r"trace: .*set --time-unit"):
         read(timed(*times))
     assert arrivals(read(timed(*times), time_unit=unit))[1] == second_s
+
+
+def test_dates_that_a_spreadsheet_left_as_day_numbers_are_not_taken_for_seconds(read):
+    text = HEADER + "45246.25,5,5\n45246.75,5,5"
+    with pytest.raises(InputError, match=r"--time-unit .* d for the days"):
+        read(text)
+    assert read(text, time_unit="d").duration_s == pytest.approx(12 * 3600)
 
 
 def test_a_recorded_trace_is_in_milliseconds_whatever_the_machines_clock_said(read):
