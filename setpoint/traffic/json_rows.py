@@ -36,6 +36,10 @@ class _Batch:
         self.blocks = array("Q")
         self.has_decimals = self.has_ids = self.is_recorded = False
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.times) >= BATCH_ROWS or len(self.blocks) >= BATCH_BLOCKS
+
     def add(self, time: float, prompt_tokens: int, output_tokens: int, fields: dict[str, Any], size: int) -> None:
         blocks = fields.get("hash_ids")
         if blocks is not None:
@@ -48,10 +52,10 @@ class _Batch:
         self.times.append(time)
         self.counts += prompt_tokens, output_tokens, len(blocks or ()), size
 
-    def rows(self, unit: Unit, usual: TimeUnit | None, is_local: bool = False) -> Rows:
+    def rows(self, unit: Unit, usual: TimeUnit | None, session: object = None) -> Rows:
         prompts, outputs, lengths, sizes = np.array(self.counts).reshape(-1, 4).T
         times_s = unit.seconds(np.array(self.times), usual)
-        return Rows(times_s, prompts, outputs, lengths, sizes, np.frombuffer(self.blocks, np.uint64), is_local)
+        return Rows(times_s, prompts, outputs, lengths, sizes, np.frombuffer(self.blocks, np.uint64), session)
 
 
 def json_rows(text: Iterator[str], hints: Hints) -> Iterator[Rows]:
@@ -65,7 +69,7 @@ def json_rows(text: Iterator[str], hints: Hints) -> Iterator[Rows]:
                 _add_request(batch, fields)
         except ValueError as error:
             raise InputError(str(error), line=line) from error
-        if len(batch.times) >= BATCH_ROWS or len(batch.blocks) >= BATCH_BLOCKS:
+        if batch.is_full:
             yield batch.rows(unit, _usual_unit(batch))
             batch = _Batch()
     if batch.times:
@@ -93,7 +97,8 @@ def _usual_unit(batch: _Batch) -> TimeUnit | None:
 
 
 def _session(session: dict[str, Any], hints: Hints) -> Iterator[Rows]:
-    batch, size = _Batch(), _block_size(session)
+    batch, unit, size = _Batch(), Unit(hints.time_unit), _block_size(session)
+    scope = None if session.get("hash_id_scope") == "global" else object()
     turns = list(_turns(session, ()))
     origin = hints.subagent_times or _subagent_times(turns)
     for index, (t, starts, fields) in enumerate(turns, 1):
@@ -102,8 +107,9 @@ def _session(session: dict[str, Any], hints: Hints) -> Iterator[Rows]:
             batch.add(t + sum(starts) if origin == "subagent" else t, prompt_tokens, output_tokens, fields, size)
         except ValueError as error:
             raise ValueError(f"request {index}: {error}") from error
-    if turns:
-        yield batch.rows(Unit(hints.time_unit), "s", is_local=session.get("hash_id_scope", "local") != "global")
+        if batch.is_full or index == len(turns):
+            yield batch.rows(unit, "s", scope)
+            batch = _Batch()
 
 
 def _turns(agent: dict[str, Any], starts: tuple[float, ...]) -> Iterator[_Turn]:

@@ -23,7 +23,7 @@ class Rows(NamedTuple):
     block_counts: Array | int = 0
     block_sizes: Array | int = 0  # in tokens; 0 where a row does not state it
     blocks: Array = np.empty(0, np.uint64)  # of all the requests, one after another
-    is_local: bool = False  # to these requests: no others share their blocks
+    session: object = None  # if set, the blocks are shared only within it. Its rows follow each other
 
 
 def number(value: object, field: str) -> float:

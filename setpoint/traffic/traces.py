@@ -79,15 +79,18 @@ def open_trace(path: Path | str, hints: Hints = NO_HINTS) -> Trace:
     """Read a file, or every trace file in a folder, in bounded memory. Raises InputError, naming file and line."""
     path = Path(path)
     by_time, block_ids, block_size = Sorter(_REQUEST, "time_s"), Column(np.uint64), BlockSize(hints.block_size)
+    session, sessions = None, 0
     try:
-        for index, rows in enumerate(_rows(path, hints), 1):
+        for rows in _rows(path, hints):
             if len(block_ids) + len(rows.blocks) > MAX_BLOCK_USES:
                 raise InputError(f"over {MAX_BLOCK_USES:,} block ids; use a part")
             block_size.observe(rows)
             first = len(block_ids) + np.cumsum(rows.block_counts) - rows.block_counts
             by_time.add(records(_REQUEST, *rows[:4], first))
-            # Each scope's ids are moved by a random-looking amount, so that they differ from any other's.
-            block_ids.append(rows.blocks + np.uint64(xxh3_64_intdigest(b"", index if rows.is_local else 0)))
+            if rows.session is not session:
+                session, sessions = rows.session, sessions + 1
+            # Each session's ids are moved by a random-looking amount, so that they differ from any other's.
+            block_ids.append(rows.blocks + np.uint64(xxh3_64_intdigest(b"", sessions if session else 0)))
         requests = StoredRequests(Column(_REQUEST, _from_zero(by_time.parts())), block_ids)
         if not requests:
             raise InputError("holds no requests; see docs/traces.md for the formats")

@@ -11,8 +11,8 @@ from pathlib import Path
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.reuse import ReuseEstimator
 from setpoint.bench.parts import Result
-from setpoint.traffic.reuse import HitCurve, hit_curve
-from setpoint.traffic.traces import Trace, read_trace
+from setpoint.traffic.reuse import HitCurve, reuse_of
+from setpoint.traffic.traces import StoredRequests, Trace, open_trace, read_trace
 
 SHARES = (1 / 128, 1 / 32, 1 / 8, 1 / 2)  # of the distinct blocks
 COPIES = 10
@@ -20,13 +20,14 @@ Prompts = Sequence[Sequence[int]]
 
 
 def measure(conversations: Path, sessions: Path) -> Result:
-    once_s, trace, curve = _timed(conversations)
+    (once_s, curve), trace = _timed(conversations), read_trace(conversations)
     with tempfile.TemporaryDirectory() as folder:
         _write_copies(trace, curve.distinct_blocks, longer := Path(folder, "longer.jsonl"))
         longer_s = _timed(longer)[0]
     figures: dict[str, float] = {"seconds": once_s, "seconds_tenfold": longer_s, "growth": longer_s / once_s}
     errors = []
-    for name, (each, exact) in {"conversations": (trace, curve), "sessions": _timed(sessions)[1:]}.items():
+    measured = {"conversations": (trace, curve), "sessions": (read_trace(sessions), _timed(sessions)[1])}
+    for name, (each, exact) in measured.items():
         prompts = [request.blocks for request in each.requests]
         sizes = [1 << round(share * exact.distinct_blocks).bit_length() for share in SHARES]
         errors.append(max(abs(exact.hit_rate(size) - plain_lru(prompts, size)) for size in sizes))
@@ -62,12 +63,11 @@ def _online(prompts: Prompts, sizes: list[int]) -> list[float]:
     return [sum(tokens for least, tokens in reuse.shared.items() if least <= size) / reuse.tokens for size in sizes]
 
 
-def _timed(path: Path) -> tuple[float, Trace, HitCurve]:
-    """Reading the file counts."""
+def _timed(path: Path) -> tuple[float, HitCurve]:
+    """As `capacity` does it. Reading the file counts."""
     started = time.perf_counter()
-    trace = read_trace(path)
-    curve = hit_curve([request.blocks for request in trace.requests])
-    return time.perf_counter() - started, trace, curve
+    curve = reuse_of(StoredRequests.of(open_trace(path).requests)).curve
+    return time.perf_counter() - started, curve
 
 
 def _write_copies(trace: Trace, distinct: int, path: Path) -> None:

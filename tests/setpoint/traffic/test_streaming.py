@@ -66,3 +66,11 @@ def test_a_shuffled_trace_gives_the_exact_curve_and_shape(tmp_path, write):
         used_ms |= dict.fromkeys(blocks, ms)
     assert geometry.continuations == len(pauses_ms)
     assert geometry.pause_s["max"] == pytest.approx(max(pauses_ms) / 1000, abs=1e-5)
+
+
+@pytest.mark.parametrize(("scope", "distinct"), [("local", 4), ("global", 2)])
+def test_a_long_session_keeps_its_blocks_from_start_to_end(tmp_path, scope, distinct):
+    turns = [{"t": t, "in": 128, "out": 1, "hash_ids": [1, 2]} for t in range(30)]
+    (tmp_path / "trace").write_text(2 * json.dumps({"hash_id_scope": scope, "block_size": 64, "requests": turns}))
+    geometry, curve = measure(open_trace(tmp_path / "trace"))
+    assert (geometry.requests, curve.distinct_blocks) == (60, distinct)
