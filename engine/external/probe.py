@@ -65,10 +65,11 @@ async def probe(server: Server, model: str, seats: int, context_tokens: int | No
     with contextlib.suppress(TimeoutError, aiohttp.ClientError, Fault, _Refused):
         async with asyncio.timeout(BUDGET_S):
             await _habits(server, model, found.habits)
-            await _features(server, model, found, seats, context_tokens or 2**31)
+            token_s = await _features(server, model, found, seats, context_tokens or 2**31)
             if server.address.engine == "vllm":
+                affordable = round(BUDGET_S / 4 / token_s)
                 await _blocks(server, model, found, context_tokens or 2**31)
-                await _chunk(server, model, found, min(_SHARED_WORDS, (context_tokens or 2**31) // 2))
+                await _chunk(server, model, found, min(_SHARED_WORDS, (context_tokens or 2**31) // 2, affordable))
             if known and known.features == found.features:
                 return replace(known, habits=found.habits)
             await _decode(server, model, found, 1)
@@ -99,7 +100,8 @@ async def _habits(server: Server, model: str, habits: Habits) -> None:
     habits.fingerprint = next((each for each in said if isinstance(each, str)), None)
 
 
-async def _features(server: Server, model: str, found: Findings, seats: int, context_tokens: int) -> None:
+async def _features(server: Server, model: str, found: Findings, seats: int, context_tokens: int) -> float:
+    """Returns about how long a prompt takes for each token."""
     prompt = _prompt(min(_REUSED_WORDS[server.address.engine], max(context_tokens // 2, 1)))
     first = await _send(server, {"model": model, "prompt": prompt, "max_tokens": 1})
     again = await _send(server, {"model": model, "prompt": f"{prompt} day", "max_tokens": 1})
@@ -115,6 +117,7 @@ async def _features(server: Server, model: str, found: Findings, seats: int, con
         with contextlib.suppress(_Refused):
             await _send(server, {"model": model, "prompt": prompt, "max_tokens": 1, "priority": 1})
             found.takes_priority = True
+    return first.ttft_s / max(first.usage.prompt_tokens, 1)
 
 
 async def _blocks(server: Server, model: str, found: Findings, context_tokens: int) -> None:
