@@ -31,10 +31,13 @@ class _Outlook:
         value, target = max(self.values.get(goal, math.nan), 1e-9), max(goal.objective.value, 1e-9)
         return math.log(max(1, margin * (value / target if goal.objective.op == "<=" else target / value)))
 
-    def steadies(self, other: "_Outlook") -> bool:
-        """It meets every target with a margin, and the other does not."""
+    def improves_on(self, other: "_Outlook") -> bool:
+        return self.beats(other) or self._steadies(other)
+
+    def _steadies(self, other: "_Outlook") -> bool:
+        """It meets every target with a margin, where the other does not, and does about as much work."""
         unsafe = [any(each.shortfall(goal, MARGIN) for goal in other.values) for each in (self, other)]
-        return unsafe == [False, True]
+        return unsafe == [False, True] and WORTH_A_RESTART * self.tokens_per_s > other.tokens_per_s
 
     def beats(self, other: "_Outlook") -> bool:
         """The highest priority at which they differ decides, and then the work done."""
@@ -89,11 +92,11 @@ def _for_group(
         tried = settings | {knob: value}
         for each in configurations if _starts(_restarted(largest, tried)) else ():
             candidate = outlook(_restarted(server, tried), each)
-            if candidate.beats(best) or (knob in settings and candidate.steadies(best)):
+            if candidate.improves_on(best):
                 best, settings, configuration = candidate, tried, each
     if not settings:
         return []
-    if largest != server and not outlook(_restarted(largest, settings), configuration).beats(unchanged(largest)):
+    if largest != server and not outlook(_restarted(largest, settings), configuration).improves_on(unchanged(largest)):
         return []
     flags = [word for knob, value in settings.items() for word in flags_for(server, server.engine, knob, value)]
     now, then = (
@@ -147,7 +150,9 @@ def _restarted(server: ServerInfo, settings: dict[str, int]) -> ServerInfo:
 
 def _gain(before: _Outlook, after: _Outlook) -> str:
     changed = [
-        goal for goal in before.values if goal in after.values and after.shortfall(goal) != before.shortfall(goal)
+        goal
+        for goal in before.values
+        if goal in after.values and after.shortfall(goal, MARGIN) != before.shortfall(goal, MARGIN)
     ]
     said = []
     for goal in changed:

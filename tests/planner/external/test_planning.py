@@ -171,6 +171,22 @@ def test_a_measured_limit_on_a_prompts_step_is_not_advised_again_and_export_says
     assert "about 64 tokens" in launches(site, desired.configuration, "vllm", ())[0].notes[0]
 
 
+def test_a_target_that_is_only_just_held_gets_flags_that_give_it_a_margin():
+    site = outside("vllm", max_running=64, by_priority=True, slices=True, slice_unit=128)
+    limits = {"worker/old": {"classes.default.chunk": 128}}
+
+    def advised(target_s):
+        desired = desired_on(site, f"ttft p95 <= {target_s * 1000:.0f}ms")
+        return advise(
+            Twin(site, LOAD, {}, {}), desired.goals, desired.stated.overlaid(limits), desired.stated, lambda: None
+        )
+
+    held_s = worst_ttft_s(site, chunk=128)
+    (advice,) = advised(1.02 * held_s)
+    assert advice.predicted["chat ttft p95"] < 0.9 * held_s
+    assert advised(1.3 * held_s) == []
+
+
 def test_vllms_slices_are_whole_blocks_and_spare_batch_where_a_whole_prompt_is_too_long_a_wait():
     kept = {}
     for slices in (False, True):
