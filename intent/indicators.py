@@ -27,7 +27,8 @@ _OUTCOMES = {
 }
 _OUTCOME_LABELS = "code|status|outcome|result|reason"
 # These tell where a service runs, and not which of its requests count.
-_PLACE_LABELS = "job|service|app|application|namespace|cluster|env|environment|deployment|container|model"
+_PLACES = "job|service|app|application|namespace|cluster|env|environment|deployment|container|model"
+_PLACE_LABELS = rf"((k8s|kubernetes|exported|deployment)_)?({_PLACES})(_name)?"
 
 
 class Stated(NamedTuple):
@@ -74,8 +75,8 @@ def narrowing(filters: Iterable[Filter], traffic_class: str) -> list[Filter]:
     return sorted(
         each
         for each in filters
-        if not (each.op in ("=", "=~") and each.value.lower() == traffic_class.lower())
-        and not _says(_PLACE_LABELS, each.label)
+        if each.op not in ("=", "=~")
+        or not (each.value.lower() == traffic_class.lower() or re.fullmatch(_PLACE_LABELS, each.label.lower()))
     )
 
 

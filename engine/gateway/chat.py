@@ -67,7 +67,7 @@ class ChatTemplate:
         variables = {"documents": None, **self._effort(body), **(body.chat_template_kwargs or {}), "tools": tools}
         if body.continue_final_message:
             return self._continued(turns, variables)
-        adds_header = body.add_generation_prompt is not False
+        adds_header = variables.get("add_generation_prompt", body.add_generation_prompt) is not False
         text = self._render(turns, variables | {"add_generation_prompt": adds_header})
         return Prompt(text, adds_header and text.rstrip().endswith(THINK_OPEN))
 

@@ -66,7 +66,7 @@ def content_format(body: Body) -> Format | None:
 
 def _spellings(body: Body) -> Iterator[Format]:
     if (wanted := body.response_format) and wanted.type != "text":
-        schema = wanted.json_schema.schema if wanted.json_schema and wanted.type == "json_schema" else wanted.schema
+        schema = wanted.json_schema.schema if wanted.json_schema else wanted.schema
         if schema is None and wanted.type == "json_schema":
             raise invalid("response_format of type json_schema needs json_schema.schema", "response_format")
         yield Format("response_format", "schema", ANY_OBJECT if schema is None else schema)

@@ -16,6 +16,7 @@ _BRANCHES = ("allOf", "anyOf", "oneOf")
 _SCHEMAS = (*_BRANCHES, "items", "prefixItems", "additionalItems", "additionalProperties")
 _NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 _SAYS_MORE_KEYS = {"additionalProperties", "patternProperties", "minProperties"}
+_NO_OBJECT = ("string", "number", "integer", "boolean", "null")
 _UUID = "^[0-9a-f]{8}-[0-9a-f]{4}-VERSION[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}$"
 _EXACT_DECODER = msgspec.json.Decoder(float_hook=Decimal)
 _EXACT_ENCODER = msgspec.json.Encoder(decimal_format="number")
@@ -86,7 +87,10 @@ def _combines_objects(schema: Schema) -> bool:
     """Whether one object may have to fit several schemas, of which each declares only some of its keys."""
     parts = len(_list(schema, "allOf")) + sum(keyword in schema for keyword in ("anyOf", "oneOf", "$ref"))
     parts += "properties" in schema or "required" in schema
-    return parts > 1 or ("oneOf" in schema and "discriminator" not in schema)
+    rivals = [
+        each for each in _list(schema, "oneOf") if not isinstance(each, dict) or each.get("type") not in _NO_OBJECT
+    ]
+    return parts > 1 or (len(rivals) > 1 and "discriminator" not in schema)
 
 
 def _close(schema: Schema) -> None:

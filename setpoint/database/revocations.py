@@ -9,12 +9,18 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from setpoint.state import DATABASE_FILE, KEYS_FILE, REQUIRED_KEYS_FILE
+from setpoint.state import DATABASE_FILE, KEYS_FILE, REQUIRED_KEYS_FILE, read_token
+
+_COLUMNS = 'kind, name, "grant", digest, created_at, revoked_at'
+_INSERT = f"INSERT OR IGNORE INTO credential ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?)"
 
 
 class _Credential(NamedTuple):
     kind: str
+    name: str
+    grant: str
     digest: str
+    created_at: str
     revoked_at: str | None
 
 
@@ -36,14 +42,26 @@ def carry_over(state: Path, restored: Path) -> list[str]:
             notes.append(f"tokens and keys that were revoked after the backup stay revoked: {count}")
         if was_shut and not connection.execute("SELECT 1 FROM credential WHERE kind = 'key'").fetchone():
             # The port asks for a key as long as one is on record, even a revoked one.
-            columns = 'kind, name, "grant", digest, created_at, revoked_at'
             marker = ("key", "before-restore", "default", "", now, now)
-            connection.execute(f"INSERT INTO credential ({columns}) VALUES (?, ?, ?, ?, ?, ?)", marker)
+            connection.execute(_INSERT, marker)
             notes.append(
                 "the backup holds no inference key, and the inference port stays shut;"
                 " make keys again with `setpoint key create`"
             )
+        _remember(connection, [each for each in present or () if each.revoked_at])
+    if read_token(state) not in (None, read_token(restored.parent)):
+        notes.append("the server's own token is again the backup's; if you had replaced it, replace it again")
     return notes
+
+
+def _remember(connection: sqlite3.Connection, revoked: list[_Credential]) -> None:
+    """Also those that this backup never knew, since the next restore may be of one that holds them."""
+    known = connection.execute("SELECT kind, name, digest FROM credential").fetchall()
+    names, digests = {(kind, name) for kind, name, _ in known}, {digest for _, _, digest in known}
+    for each in revoked:
+        if each.digest not in digests:
+            is_taken = (each.kind, each.name) in names
+            connection.execute(_INSERT, each._replace(name=f"revoked-{each.digest[:12]}") if is_taken else each)
 
 
 def _credentials(state: Path, scratch: Path) -> list[_Credential] | None:
@@ -54,7 +72,7 @@ def _credentials(state: Path, scratch: Path) -> list[_Credential] | None:
                 shutil.copy(file, folder)
         try:
             with closing(sqlite3.connect(Path(folder, DATABASE_FILE))) as connection:
-                rows = connection.execute("SELECT kind, digest, revoked_at FROM credential")
+                rows = connection.execute(f"SELECT {_COLUMNS} FROM credential")
                 return [_Credential(*row) for row in rows]
         except sqlite3.Error:
             return None

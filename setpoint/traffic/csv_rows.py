@@ -24,6 +24,7 @@ _FORMATS: dict[tuple[str, str, str], TimeUnit | None] = {  # the columns, and th
     ("Timestamp", "Request tokens", "Response tokens"): "s",
 }
 _NUMBER = re.compile(r"[\d.,'’ \u00a0\u202f]+")
+_GROUPED = r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?"
 _EPOCH = datetime(1970, 1, 1)
 
 
@@ -63,6 +64,7 @@ class _Table:
         self._header = header
         self._positions = [header.names.index(name) for name in _names(list(header.columns))]
         self._unit, self.dates = Unit(hints.time_unit), Dates(hints.date_order)
+        self._commas_group: bool | None = None  # digits by the thousand, and do not start the decimals
         self._has_numbers: bool | None = None  # for times, and not dates
         self.doubt: InputError | None = None  # about the first date that can be read in two ways
 
@@ -117,12 +119,21 @@ class _Table:
         if self._has_numbers is None:
             self._has_numbers = ":" not in text and bool(_FORMATS[self._header.columns] or _NUMBER.fullmatch(text))
         if self._has_numbers:
+            self._check_commas(text, column)
             return (_number(text, column, self._header.delimiter),) * 2
         month_first, day_first = self.dates.readings(text, column)
         if month_first != day_first and self.doubt is None:
             cause = f"{column} is {text[:40]!r}, and no row shows whether the day or the month comes first"
             self.doubt = InputError(f"{cause}; set --date-order to month-first or day-first", line=line)
         return month_first, day_first
+
+    def _check_commas(self, text: str, column: str) -> None:
+        if "," in text:
+            groups = bool(re.fullmatch(_GROUPED, text))
+            if self._commas_group not in (None, groups):
+                cause = f"{column} is {text!r}, and commas in that column seem to be both decimal and for thousands"
+                raise ValueError(f"{cause}; save it with decimal points")
+            self._commas_group = groups
 
 
 def _find_header(lines: Iterator[str]) -> _Header:
@@ -155,7 +166,7 @@ def _number(text: str, column: str, delimiter: str) -> float:
         raise ValueError(f"{column} is {text[:40]!r}, so digits may be lost; save the column with all of its digits")
     if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", plain) and delimiter != ",":
         raise ValueError(f"{column} is {text!r}, which can be read in two ways; save the file with commas")
-    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+(\.\d+)?", plain):
+    if re.fullmatch(_GROUPED, plain):
         plain = plain.replace(",", "")
     elif re.fullmatch(r"[1-9]\d{0,2}(\.\d{3})+(,\d+|\.\d{3})", plain):
         plain = plain.replace(".", "")

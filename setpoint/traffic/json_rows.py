@@ -18,7 +18,7 @@ MAX_SUBAGENT_DEPTH = 8
 MAX_REQUEST_BLOCKS = 1_000_000
 BATCH_ROWS, BATCH_BLOCKS = 2**14, 2**20
 # The mean gap between requests, outside of which whole numbers may well be seconds or microseconds.
-_LEAST_GAP_MS, _MOST_GAP_MS = 10, 600_000
+_MOST_GAP_MS = 600_000
 _TELLING_ROWS = 10  # fewer may lie far apart by chance
 _PROMPT_START = 0.1  # a subagent's first request follows its start within this share of the session so far
 
@@ -91,9 +91,8 @@ def _usual_unit(batch: _Batch) -> TimeUnit | None:
     if batch.has_decimals:
         return None
     gap = (max(batch.times) - min(batch.times)) / max(1, len(batch.times) - 1)
-    too_dense = 0 < gap < _LEAST_GAP_MS and not batch.has_ids
     too_sparse = gap > _MOST_GAP_MS and len(batch.times) >= _TELLING_ROWS
-    return "ms" if batch.is_recorded or not (too_dense or too_sparse) else None
+    return "ms" if batch.is_recorded or (batch.has_ids and not too_sparse) else None
 
 
 def _session(session: dict[str, Any], hints: Hints) -> Iterator[Rows]:

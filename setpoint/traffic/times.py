@@ -73,9 +73,11 @@ class Dates:
             hours = int(hour) % 12 + 12 * (half in "Pp") if half else int(hour)
             moment = datetime.fromisoformat(f"1970-01-01 {hours:02}{rest}")
             of_day_s = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-            month_first, day_first = _midnights(day, self._stated)
+            month_first, day_first = _midnights(day, self.order)
         except ValueError:
-            raise ValueError(f"{column} is {text[:40]!r}; write it like 2023-11-16 18:15:46.68") from None
+            raise ValueError(
+                f"{column} is {text[:40]!r}; write it like 2023-11-16 18:15:46.68, or set --date-order"
+            ) from None
         if self.order is None and math.isnan(month_first + day_first):
             self.order = "day-first" if math.isnan(month_first) else "month-first"
         if self.order:
@@ -96,7 +98,7 @@ def _midnights(written: str, stated: DateOrder | None) -> tuple[float, float]:
         year = int(third) + 2000 * (len(third) == 2)
         both = _midnight(year, int(first), int(second)), _midnight(year, int(second), int(first))
         if "." in written and not stated and not math.isnan(both[1]):  # where dates have points, the day comes first
-            both = both[1], both[1]
+            both = math.nan, both[1]
     else:
         raise ValueError(written)
     if np.isnan(both).all():

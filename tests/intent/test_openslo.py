@@ -91,6 +91,8 @@ def test_an_objective_keeps_its_metric_unit_and_share(document, objective):
         (slo("1000 * ttft_seconds", annotations={"setpoint/unit": "s"}), "result has another"),
         (slo('ttft_ms{tier="gold"}'), "only requests with .*gold.* setpoint/class"),
         (slo('ttft_ms{class="batch"}'), "only requests with"),
+        (slo('ttft_ms{service_tier="priority"}'), "only requests with"),
+        (slo('ttft_ms{service!="chat"}'), "only requests with"),
         (slo({"bad": FAST, "total": ALL}), "the fast ones"),
         (slo({"raw": f"{FAST} / {ALL}", "rawType": "failure"}), "the fast ones"),
         (slo({"raw": f"{FAST} / {ALL}"}), "rawType"),

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import UUID4, BaseModel, Field, TypeAdapter
 
-from engine.gateway.schemas import without_repeats
+from engine.gateway.schemas import enforceable, without_repeats
 
 AGE = {"type": "object", "properties": {"b": {"type": "integer"}, "a": {"enum": ["é"]}}, "required": ["b", "a"]}
 AGES = ['{"b": 1, "a": "é"}'], ['{"b": "1", "a": "é"}', '{"b": 1}', '{"b": 1, "a": "é", "c": 1}', "{}"]
@@ -129,3 +129,8 @@ def test_only_what_json_schema_counts_as_a_repeat_is_taken_out(items):
         if all(jsonschema.Draft202012Validator(schema).is_valid([kept, item]) for kept in expected):
             expected.append(item)
     assert without_repeats(json.dumps(items), schema) == json.dumps(expected)
+
+
+def test_a_choice_among_plain_types_leaves_the_objects_closed():
+    schema = {"properties": {"k": {"oneOf": [{"type": "string"}, {"type": "integer"}]}}}
+    assert enforceable(schema)["additionalProperties"] is False

@@ -109,6 +109,21 @@ def test_what_was_revoked_after_the_backup_stays_revoked(cli, saved, tmp_path):
         assert list(ring["classes"].values()) == ["batch"]
 
 
+def test_a_key_stays_revoked_through_a_backup_that_never_held_it(cli, saved, tmp_path):
+    with started(tmp_path / "state") as (credentials, _):
+        credentials.issue("key", "leaked", "chat")
+        assert cli("backup", tmp_path / "later.zip").status == 0
+        credentials.revoke("key", "leaked")
+    assert [cli("restore", each, "--force").status for each in (saved, tmp_path / "later.zip")] == [0, 0]
+    with started(tmp_path / "state") as (_, ring):
+        assert ring == {"required": True, "classes": {}}
+
+
+def test_a_restore_says_that_it_brings_back_a_token_that_was_replaced(cli, saved, tmp_path):
+    (tmp_path / "state/token").write_text("another")
+    assert "replace it again" in cli("restore", saved, "--force").err
+
+
 def repacked(saved, **members):
     with zipfile.ZipFile(saved, "w") as archive:
         for name, data in members.items():

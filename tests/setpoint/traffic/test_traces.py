@@ -226,3 +226,22 @@ def test_a_record_that_never_ends_is_refused_at_its_limit(read, monkeypatch):
     monkeypatch.setattr("setpoint.traffic.json_records.MAX_RECORD_BYTES", 2**20)
     with pytest.raises(InputError, match="trace:3: one request or session is over 1 MiB"):
         read(JSONL + '{"note": "' + "x" * 2**23)
+
+
+@pytest.mark.parametrize("times", [("0,5", "2,125"), ("2,125", "3,75")])
+def test_a_decimal_comma_is_not_taken_for_thousands(read, times):
+    with pytest.raises(InputError, match="decimal points"):
+        read(BURST + "".join(f'"{time}",m,5,5,10,API log\n' for time in times))
+
+
+def test_whole_times_in_rows_that_are_not_mooncakes_need_their_unit(read):
+    rows = "".join(json.dumps({"timestamp": 30 * n, "input_length": 9, "output_length": 2}) + "\n" for n in range(9))
+    with pytest.raises(InputError, match="--time-unit"):
+        read(rows)
+    assert read(rows, time_unit="s").requests[-1][0] == 240
+
+
+def test_every_date_of_a_file_is_read_in_one_order(read):
+    assert read(HEADER + "11/30/23 18:15:01,5,5\n12/1/23 18:15:01,5,5\n").requests[-1][0] == 86400
+    with pytest.raises(InputError, match="day-first"):
+        read(HEADER + "11.12.2023 23:59:58,5,5\n11.13.2023 00:00:02,5,5\n")
