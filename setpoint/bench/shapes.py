@@ -84,7 +84,7 @@ _CHATS: dict[str, Body] = {
     "unknown field": {"no_such_field": {"a": [1]}},
     "image": _image(_PIXEL),
     "image of 5 MB": _image(_PIXEL.rstrip("=") + "A" * 5_000_000),
-    "bad temperature": {"temperature": "warm"},
+    "bad temperature": {"temperature": "warm", "seed": 1},  # llama-server samples at its default
     "no message": {"messages": []},
 }
 _COMPLETIONS: dict[str, Body] = {
