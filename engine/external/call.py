@@ -46,6 +46,7 @@ class Call:
         worker, ticket, slot = self._worker, self._ticket, None
         is_timed_model = self._model == worker.monitor.settings.model or not worker.monitor.settings.is_router
         ticket.divisible = worker.slicing and is_timed_model and slices.can_slice(self._errand)
+        ticket.divisible &= worker.turns.needs_slices(worker.monitor.findings.chunk, ticket.unit)
         worker.turns.add(ticket)
         try:
             await worker.turn(ticket)

@@ -67,6 +67,10 @@ class Turns:
         if not (lane.seats or lane.waiting):
             del self.lanes[ticket.traffic_class]
 
+    def needs_slices(self, server_chunk: int | None, unit: int) -> bool:
+        """Not where the server itself cuts a prompt as finely, which vLLM does only beside another request."""
+        return not (server_chunk and server_chunk <= unit and self.seats)
+
     def due(self, seats: int) -> Iterator[Ticket]:
         """Grants all that may go now to a server with so many seats."""
         while ticket := self._next(seats):

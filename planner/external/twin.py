@@ -55,6 +55,7 @@ class _Outside(Scheduler):
         ticket = self._tickets[sequence] = Ticket(
             request.traffic_class, sequence.pending, 1, self._server.slices, self._server.slice_unit
         )
+        ticket.divisible &= self._turns.needs_slices(self._server.chunk, ticket.unit)
         self._owners[ticket] = sequence
         self._turns.add(ticket)
         self._admit()

@@ -141,6 +141,21 @@ async def test_vllm_gets_a_long_prompt_ahead_in_whole_blocks_under_the_requests_
     assert {(body["model"], body["cache_salt"], body["priority"]) for body in server.bodies} == {("adapter", "s", 20)}
 
 
+async def test_a_vllm_that_cuts_prompts_itself_gets_slices_only_of_one_that_would_be_alone(stand_in, start):
+    server, finish = await stand_in(), asyncio.Event()
+    rig = await start(server)
+    findings = rig.workers[0].monitor.findings
+    findings.block_tokens, findings.chunk = 32, 16
+    await rig.configure(batch={"chunk": 32})
+    await rig.post("batch", prompt=[1] * 64)
+    server.script = [text("a"), finish, DONE]
+    other = await rig.post(prompt=[2], stream=True)
+    server.script = None
+    await rig.post("batch", prompt=[3] * 64)
+    other.close()
+    assert [len(body["prompt"]) for body in server.bodies] == [32, 64, 1, 64]
+
+
 @pytest.mark.parametrize("kind", ["image_url", "input_audio"])
 async def test_a_photo_is_passed_on(stand_in, start, kind):
     server = await stand_in()
