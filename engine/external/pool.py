@@ -172,4 +172,4 @@ def _fits(worker: ExternalWorker, errand: Errand) -> bool:
 def _worth_another_try(error: ApiError) -> bool:
     if isinstance(error, Verbatim):
         return error.fate != "invalid"
-    return error.code in ("worker_lost", "no_worker", "context_length_exceeded")
+    return error.is_unsupported or error.code in ("worker_lost", "no_worker", "context_length_exceeded")

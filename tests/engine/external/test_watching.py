@@ -254,12 +254,13 @@ async def test_embedded_and_external_workers_stand_in_for_each_other(stand_in, s
 
     assert await served_outside() == 2
     assert await served_outside(logit_bias={"1": 1}) == 4
+    assert await served_outside(guided_json={"not": {"type": "string"}}) == 4
     assert await served_outside(prompt="word " * 100) == 4
     assert await served_outside(model="adapter", temperature=7) == 4
     assert (await rig.post(max_tokens=-1)).status == 400
     await server.stop()
     assert await served_outside() == 0
-    assert rig.totals()["arrived"] == rig.totals()["completed"] == 20
+    assert rig.totals()["arrived"] == rig.totals()["completed"] == 24
 
 
 def test_tokens_that_arrive_together_are_one_step_and_idle_time_is_in_none():
