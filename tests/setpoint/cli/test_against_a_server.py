@@ -129,7 +129,7 @@ def test_a_wrong_or_missing_token_is_explained(server, cli, monkeypatch):
 
 
 def test_replay_reports_its_scale_and_what_the_gateway_refused(server, cli, tmp_path):
-    rows = [{"timestamp": at, "input_length": 1024, "output_length": 32} for at in (0, 10, 20)]
+    rows = [{"timestamp": at, "input_length": 1024, "output_length": 32, "hash_ids": [1, 2]} for at in (0, 10, 20)]
     (tmp_path / "trace.jsonl").write_text(json.dumps(rows))
     ran = cli("replay", "trace.jsonl", "--speed", 2, "--limit", 2, "--inference-url", server.inference_url, "--json")
     assert (ran.status, ran.json["scale"]) == (1, {"prompt": 0.25, "output": 0.5, "speed": 2})
