@@ -1,8 +1,9 @@
 """Results go to standard output, and everything else to standard error. No string is ever read as markup."""
 
+import csv
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 
@@ -11,6 +12,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from intent.errors import InputError
 from tui.wording import plain
 
 REFUSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -45,6 +47,18 @@ def warn(message: str, kind: str = "warning") -> None:
 
 def print_json(document: object) -> None:
     print(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), indent=2))
+
+
+def require_one_form(as_csv: bool, as_json: bool) -> None:
+    if as_csv and as_json:
+        raise InputError("--csv and --json are two forms of the same result; choose one")
+
+
+def print_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Names begin with a letter or a digit, so no spreadsheet takes one for a formula."""
+    writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
 
 
 def print_file(text: str) -> None:

@@ -1,15 +1,12 @@
 """Whether the promises were kept."""
 
-import csv
-import sys
 from typing import Annotated
 
 import typer
 
-from intent.errors import InputError
 from intent.report import ClassReport, ObjectiveReport, Report
 from setpoint.cli.options import Json, Since, State, Until, Url, connect
-from setpoint.cli.output import moment, print_json, say, table
+from setpoint.cli.output import moment, print_csv, print_json, require_one_form, say, table
 from tui import reporting
 
 
@@ -33,8 +30,7 @@ def report(
       setpoint report --since 30d --class chat
       setpoint report --since 2026-03-01T22:00 --until 2026-03-02T06:00 --csv
     """
-    if as_csv and as_json:
-        raise InputError("--csv and --json are two forms of the same result; choose one")
+    require_one_form(as_csv, as_json)
     with connect(url, state) as client:
         found = client.report(since, until, only or ())
     if as_json:
@@ -46,18 +42,17 @@ def report(
 
 
 def _write_csv(found: Report) -> None:
-    """Names begin with a letter or a digit, so no spreadsheet takes one for a formula."""
     of_class = [
         field.alias or name for name, field in ClassReport.model_fields.items() if field.annotation in (int, str)
     ]
     of_objective = [name for name in ObjectiveReport.model_fields if name != "attainments"]
-    columns = ["since", "until", *of_class, *of_objective]
-    writer = csv.DictWriter(sys.stdout, columns, extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
     period = {"since": found.since.isoformat(), "until": found.until.isoformat()}
-    for own in found.classes:
-        row = period | own.model_dump()
-        writer.writerows(row | objective for objective in [each.model_dump() for each in own.objectives] or [{}])
+    rows = (
+        period | own.model_dump() | objective
+        for own in found.classes
+        for objective in [each.model_dump() for each in own.objectives] or [{}]
+    )
+    print_csv([*period, *of_class, *of_objective], rows)
 
 
 def _print(found: Report) -> None:

@@ -1,16 +1,13 @@
 """What each class has used and cost."""
 
-import csv
-import sys
 from typing import Annotated
 
 import typer
 
-from intent.errors import InputError
 from intent.units import show
 from intent.usage import ClassUsage, Usage
 from setpoint.cli.options import Json, Since, State, Until, Url, connect
-from setpoint.cli.output import print_json, say, table
+from setpoint.cli.output import print_csv, print_json, require_one_form, say, table
 from tui.reporting import duration
 
 _HEADINGS = ("class", "requests", "hit rate", "busy", "spared", "in memory", "on disk", "moved", "share", "cost")
@@ -32,8 +29,7 @@ def usage(
       setpoint usage
       setpoint usage --since 30d --csv > usage.csv
     """
-    if as_csv and as_json:
-        raise InputError("--csv and --json are two forms of the same result; choose one")
+    require_one_form(as_csv, as_json)
     with connect(url, state) as client:
         found = client.usage(since, until)
     if as_json:
@@ -45,12 +41,9 @@ def usage(
 
 
 def _write_csv(found: Usage) -> None:
-    """A class's name begins with a letter or a digit, so no spreadsheet takes it for a formula."""
     columns = [field.alias or name for name, field in ClassUsage.model_fields.items() if name != "curve"]
-    writer = csv.DictWriter(sys.stdout, ["since", "seconds", *columns], extrasaction="ignore", lineterminator="\n")
-    writer.writeheader()
     period = {"since": found.since.isoformat(timespec="seconds"), "seconds": round(found.seconds)}
-    writer.writerows(period | each.model_dump() for each in found.classes)
+    print_csv([*period, *columns], (period | each.model_dump() for each in found.classes))
 
 
 def _print(found: Usage) -> None:
