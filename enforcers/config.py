@@ -6,8 +6,8 @@ from typing import Any, Generic, TypeVar
 from pydantic import JsonValue
 
 from enforcers.link.policy import LinkPolicy
-from engine.external.kinds import ExternalKnobs
 from engine.knobs import GatewayKnobs, Knobs, WorkerKnobs
+from engine.servers.kinds import ExternalKnobs
 
 GATEWAY = "gateway"
 Settings = dict[str, dict[str, JsonValue]]

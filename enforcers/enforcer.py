@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from enforcers.config import Configuration
-from engine import wire
+from engine.ipc import wire
 from engine.knobs import Knobs
 
 CHANGE_TIMEOUT_S = 120  # a change of format repacks every weight

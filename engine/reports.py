@@ -4,7 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from engine.external.reports import ServerInfo, ServerLoad
+from engine.servers.reports import ServerInfo, ServerLoad
 
 AUDIT_LEAST_SCORED, AUDIT_KEPT = 10, 0.95
 Role = Literal["both", "prefill", "decode", "spare"]  # a spare is given no requests

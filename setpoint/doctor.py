@@ -11,11 +11,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-from engine import heap
-from intent.cluster import DEFAULT_MODEL
+from engine.process import heap
+from intent.cluster.schema import DEFAULT_MODEL
 from intent.translate.model import base
-from setpoint import machine
-from setpoint.client import ApiError, Client
+from setpoint.client.rest import ApiError, Client
+from setpoint.processes import machine
 
 SERVE_BYTES = 1.5e9
 DEMO_BYTES = 4e9
@@ -107,7 +107,7 @@ def translator() -> Check:
 
 
 def link_shaping() -> Check:
-    from setpoint.lab.namespaces import unavailable
+    from setpoint.processes.namespaces import unavailable
 
     if cause := unavailable():
         mend = "links need Linux with sch_htb, and root or user namespaces; everything else runs without them"

@@ -15,32 +15,33 @@ from pathlib import Path
 import uvicorn
 
 from enforcers.enforcer import Enforcers
-from engine import logs, ports
-from engine.tls import Certificate
-from intent.cluster import Cluster
-from planner import preview
-from planner.controller import Controller
-from planner.loop.approval import Approvals
+from engine.ipc import ports
+from engine.ipc.tls import Certificate
+from engine.process import logs
+from intent.cluster.schema import Cluster
+from planner.control.approval import Approvals
+from planner.control.controller import Controller
+from planner.control.rounds import Rounds
+from planner.model.site import Site
 from planner.record.record import Record
-from planner.rounds import Rounds
-from planner.site import Site
-from setpoint import machine
-from setpoint.advisor import advisor_for
+from planner.reports import preview
+from setpoint.access.credentials import Credentials
+from setpoint.access.exposure import Exposure, InferenceKeys
+from setpoint.access.secrets import from_environment, kept_secret
 from setpoint.api import connections, limits
 from setpoint.api.app import create_app
-from setpoint.connection import is_loopback_host, own_url
-from setpoint.control import ControlPlane, SystemClock
-from setpoint.corrections import Corrections
-from setpoint.credentials import Credentials
-from setpoint.database.archive import StoredRecord
-from setpoint.endpoints import configured_endpoint
-from setpoint.exposure import Exposure, InferenceKeys
-from setpoint.fleet import Fleet, StartError
-from setpoint.secrets import from_environment, kept_secret
-from setpoint.state import CHECKPOINTS_FILE, DATABASE_FILE, TOKEN_FILE, owning
-from setpoint.store import Store
-from setpoint.translation import Translator
-from setpoint.webhooks import Webhooks
+from setpoint.client.connection import is_loopback_host, own_url
+from setpoint.control.advisor import advisor_for
+from setpoint.control.endpoints import configured_endpoint
+from setpoint.control.plane import ControlPlane, SystemClock
+from setpoint.control.translation import Translator
+from setpoint.control.webhooks import Webhooks
+from setpoint.processes import machine
+from setpoint.processes.fleet import Fleet, StartError
+from setpoint.storage.archive import StoredRecord
+from setpoint.storage.corrections import Corrections
+from setpoint.storage.state import CHECKPOINTS_FILE, DATABASE_FILE, TOKEN_FILE, owning
+from setpoint.storage.store import Store
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PRIVATE = Exposure()

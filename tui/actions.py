@@ -5,15 +5,15 @@ from functools import partial
 from rich.text import Text
 
 from intent.status import IntentStatus
-from planner.plan import Plan
-from planner.results import Applied, Manifest
+from planner.model.plan import Plan
+from planner.reports.results import Applied, Manifest
 from tui.desk import Desk
 from tui.dialogs import Page
 from tui.editor import Editor
 from tui.pages.intent import intent_page
 from tui.pages.plan import plan_page
 from tui.pages.review import applied_news
-from tui.wording import plain
+from tui.text.wording import plain
 
 TEMPLATE = """\
 apiVersion: setpoint/v1

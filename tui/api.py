@@ -6,10 +6,10 @@ from typing import Any, Protocol
 from intent.report import Report
 from intent.status import Series, Status
 from intent.usage import Usage
-from planner.frontier import Atlas
-from planner.overview import Event, Identity, Link, Worker
-from planner.plan import Plan
-from planner.results import Applied, Manifest
+from planner.model.plan import Plan
+from planner.reports.frontier import Atlas
+from planner.reports.overview import Event, Identity, Link, Worker
+from planner.reports.results import Applied, Manifest
 
 LISTED_PLANS = 100
 LISTED_EVENTS = 300

@@ -12,7 +12,7 @@ from textual.app import App
 from tui.api import Api
 from tui.desk import Desk
 from tui.main import Main
-from tui.wording import plain
+from tui.text.wording import plain
 
 REFRESH_S = 1.0
 # Black, red, green, yellow, blue, magenta, cyan and white, light enough to read on the cursor's blue.

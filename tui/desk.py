@@ -13,7 +13,7 @@ from textual.signal import Signal
 from intent.status import Status
 from tui.api import Api
 from tui.dialogs import Confirm
-from tui.wording import plain
+from tui.text.wording import plain
 
 _Answer = TypeVar("_Answer")
 

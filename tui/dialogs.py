@@ -10,7 +10,7 @@ from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 from textual.widgets import Footer
 
-from tui.widgets import Detail
+from tui.widgets.basic import Detail
 
 QUIET_BEFORE_YES_S = 0.3
 

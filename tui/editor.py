@@ -12,13 +12,13 @@ from textual.screen import ModalScreen
 from textual.timer import Timer
 from textual.widgets import Footer, TextArea
 
-from intent.documents import read_intents
-from planner.results import Applied, Manifest
+from intent.files.documents import read_intents
+from planner.reports.results import Applied, Manifest
 from tui.desk import Desk, cause_of
 from tui.dialogs import Confirm
 from tui.pages.review import applied_news, review_page
-from tui.widgets import LiveText, act_in_order
-from tui.wording import plain
+from tui.text.wording import plain
+from tui.widgets.basic import LiveText, act_in_order
 
 CHECK_AFTER_S = 0.3
 

@@ -10,7 +10,7 @@ from textual.message import Message
 from textual.widgets import Input, Static
 
 from intent.schema import MAX_TEXT
-from tui.widgets import act_in_order
+from tui.widgets.basic import act_in_order
 
 
 class Line(Input):

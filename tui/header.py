@@ -8,8 +8,8 @@ from rich.text import Text
 from textual import events
 
 from intent.status import Status
-from tui.widgets import LiveText
-from tui.wording import plain
+from tui.text.wording import plain
+from tui.widgets.basic import LiveText
 
 _BAR = (" │ ", "dim")
 

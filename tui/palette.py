@@ -8,8 +8,8 @@ from textual.binding import Binding, BindingType
 from textual.fuzzy import FuzzySearch
 
 from tui.entry import Line
-from tui.widgets import LiveText
-from tui.wording import plain
+from tui.text.wording import plain
+from tui.widgets.basic import LiveText
 
 OFFERED = 8
 LONGEST_QUERY = 80

@@ -6,15 +6,15 @@ from typing import Any, ClassVar
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
-from planner.results import Applied, Manifest
+from planner.reports.results import Applied, Manifest
 from tui.api import Api
 from tui.desk import Desk, cause_of
 from tui.dialogs import ConfirmReading
 from tui.editor import Editor
 from tui.entry import Line
 from tui.pages.review import applied_news, review_page
-from tui.widgets import LiveText
-from tui.wording import plain
+from tui.text.wording import plain
+from tui.widgets.basic import LiveText
 
 INVITATION = "Press i and say what you want: chat should start answering within a second"
 

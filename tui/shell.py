@@ -10,17 +10,17 @@ from textual.timer import Timer
 from textual.widgets import Footer
 
 from intent.status import Status
-from planner.overview import Identity
+from planner.reports.overview import Identity
 from tui import header
 from tui.desk import Desk
 from tui.entry import Entry, Line
 from tui.feed import Feed
 from tui.palette import Palette
 from tui.sentence import SentenceLine
+from tui.text.wording import plain
 from tui.views import VIEWS
 from tui.views.view import View
-from tui.widgets import LiveText
-from tui.wording import plain
+from tui.widgets.basic import LiveText
 
 NEWS_S = 8.0
 

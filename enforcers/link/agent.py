@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from enforcers.link import netns
 from enforcers.link.errors import LinkError
-from engine import logs, wire
+from enforcers.link.kernel import netns
+from engine.ipc import wire
+from engine.process import logs
 
 MEMORY_SUFFIX = ".before"  # beside the control socket, for as long as the interface is in Setpoint's care
 T = TypeVar("T")
@@ -23,7 +24,7 @@ T = TypeVar("T")
 async def run(interface: str, control: Path, take_over: bool, ingress: bool) -> None:
     # pyroute2 is installed on Linux only.
     from enforcers.link.keeper import TICK_S, Keeper
-    from enforcers.link.netlink import Netlink
+    from enforcers.link.kernel.netlink import Netlink
     from enforcers.link.shaper import Shaper
 
     loop = asyncio.get_running_loop()
@@ -59,7 +60,7 @@ async def run(interface: str, control: Path, take_over: bool, ingress: bool) -> 
 
 def release(interface: str, namespace: str | None, control: Path) -> None:
     """Give back the interface of an agent that was killed."""
-    from enforcers.link.netlink import Netlink
+    from enforcers.link.kernel.netlink import Netlink
     from enforcers.link.shaper import Shaper
 
     if namespace and not netns.path_of(namespace).exists():

@@ -7,7 +7,7 @@ rest is the downstream queue. Unlike a round-trip time, that count is untouched 
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from enforcers.link.tcp import Connection
+from enforcers.link.kernel.tcp import Connection
 
 _UNACKNOWLEDGED_SEGMENTS = 2  # a receiver may hold back the acknowledgement of so many
 _RTT_NOISE = 0.25  # long paths bunch acknowledgements, which looks like a queue of this share of their round trip

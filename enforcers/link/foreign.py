@@ -3,7 +3,7 @@
 import struct
 
 from enforcers.link import options
-from enforcers.link.netlink import INGRESS, ROOT, Netlink, Node
+from enforcers.link.kernel.netlink import INGRESS, ROOT, Netlink, Node
 from enforcers.link.reconcile import HANDLE
 
 _SKIP_HARDWARE_OR_SOFTWARE = 0b11  # u32's other flags are status, which the kernel refuses as input

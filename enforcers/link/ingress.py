@@ -3,7 +3,7 @@
 from enforcers.link import options
 from enforcers.link.errors import LinkError
 from enforcers.link.filters import ANY
-from enforcers.link.netlink import ETH_P_ALL, INGRESS, Netlink, Node
+from enforcers.link.kernel.netlink import ETH_P_ALL, INGRESS, Netlink, Node
 from enforcers.link.tree import BANKS
 
 _HANDLE = 0xFFFF0000

@@ -7,12 +7,12 @@ import time
 from collections import deque
 from typing import NamedTuple
 
-from enforcers.link import tcp
 from enforcers.link.errors import LinkError
 from enforcers.link.evidence import Sent, weigh
+from enforcers.link.kernel import tcp
+from enforcers.link.kernel.netlink import Netlink
 from enforcers.link.limits import limits
 from enforcers.link.meter import Meter
-from enforcers.link.netlink import Netlink
 from enforcers.link.overlaps import layout
 from enforcers.link.path import PathTracker
 from enforcers.link.policy import UNMATCHED, ClassTraffic, LinkPolicy, LinkReport

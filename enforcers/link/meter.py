@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from enforcers.link.evidence import Sent
+from enforcers.link.kernel.netlink import Counters
 from enforcers.link.limits import Limits, divide
-from enforcers.link.netlink import Counters
 from enforcers.link.overlaps import Leaf
 from enforcers.link.policy import ClassTraffic
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from enforcers.link import options
-from enforcers.link.netlink import ETH_P_ALL, ROOT, Counters, Netlink, Node
+from enforcers.link.kernel.netlink import ETH_P_ALL, ROOT, Counters, Netlink, Node
 from enforcers.link.tree import BANKS, MAJOR, UNMATCHED_MINOR, Filter, HtbClass, Queue, Tree, home_minor
 
 HANDLE = MAJOR << 16

@@ -8,7 +8,7 @@ import msgspec
 
 from enforcers.link import foreign, ingress
 from enforcers.link.errors import LinkError
-from enforcers.link.netlink import Interface, Netlink, Node
+from enforcers.link.kernel.netlink import Interface, Netlink, Node
 from enforcers.link.reconcile import Device
 from enforcers.link.tree import Tree, ifb_name
 

@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Collection, Iterator
 
-from enforcers.link.netlink import Netlink, Tunnel
+from enforcers.link.kernel.netlink import Netlink, Tunnel
 from enforcers.link.policy import ALL_TRAFFIC, Flow, LinkPolicy
 from enforcers.link.reconcile import Device
 

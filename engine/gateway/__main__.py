@@ -15,19 +15,19 @@ from typing import NoReturn
 import msgspec
 import uvloop
 
-from engine import capabilities, heap, logs
 from engine.checkpoint import ModelError, fetch
-from engine.external.server import Address
 from engine.gateway import limits
-from engine.gateway.keys import Keys
-from engine.gateway.orders import Orders
-from engine.gateway.recorder import Recorder
+from engine.gateway.admission.keys import Keys
+from engine.gateway.api.orders import Orders
+from engine.gateway.measure.recorder import Recorder
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
-from engine.gateway.workers import Worker
-from engine.ports import ListenError, allow_connections, listen
+from engine.gateway.upstreams.embedded.connection import Worker
+from engine.gateway.upstreams.external.server import Address
+from engine.ipc.ports import ListenError, allow_connections, listen
+from engine.ipc.tls import Certificate
+from engine.process import capabilities, heap, logs
 from engine.reports import Cursor
-from engine.tls import Certificate
 
 
 def main() -> None:

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from aiohttp import web
 
-from engine import wire
 from engine.gateway import limits
-from engine.gateway.routes import application
+from engine.gateway.api.routes import application
 from engine.gateway.service import Gateway
+from engine.ipc import wire
 
 _LAST_WORDS_S = 1  # for the errors of requests that the drain cut short
 

@@ -9,27 +9,27 @@ from typing import Any
 
 from aiohttp import web
 
-from engine.external.call import Verbatim
-from engine.external.errand import CHAT, COMPLETIONS, Errand
-from engine.external.pool import Pool, Serve
 from engine.gateway import limits
-from engine.gateway.admission import Gates
-from engine.gateway.arrivals import Arrivals
-from engine.gateway.bodies import ChatBody, CompletionBody, read_body, read_request
-from engine.gateway.classes import Classifier
-from engine.gateway.delivery import error_response, send_stream, send_whole
+from engine.gateway.admission.classes import Classifier
+from engine.gateway.admission.gate import Gates
+from engine.gateway.admission.keys import Holder, Keys
+from engine.gateway.admission.rates import Pacer
+from engine.gateway.api.bodies import ChatBody, CompletionBody, read_body, read_request
+from engine.gateway.api.delivery import error_response, send_stream, send_whole
+from engine.gateway.api.orders import Order, Orders, needs_compiling
+from engine.gateway.api.replies import ChatReply, CompletionReply
 from engine.gateway.errors import ApiError, Fate, invalid, unavailable
-from engine.gateway.generation import Generation
-from engine.gateway.keys import Holder, Keys
-from engine.gateway.ledger import Ledger, Meter
-from engine.gateway.metrics import Metrics
-from engine.gateway.orders import Order, Orders, needs_compiling
-from engine.gateway.outbox import Outbox
-from engine.gateway.rates import Pacer
-from engine.gateway.recorder import Recorder
-from engine.gateway.replies import ChatReply, CompletionReply
-from engine.gateway.routing import Router
-from engine.gateway.workers import Worker
+from engine.gateway.measure.arrivals import Arrivals
+from engine.gateway.measure.ledger import Ledger, Meter
+from engine.gateway.measure.metrics import Metrics
+from engine.gateway.measure.outbox import Outbox
+from engine.gateway.measure.recorder import Recorder
+from engine.gateway.upstreams.embedded.connection import Worker
+from engine.gateway.upstreams.embedded.generation import Generation
+from engine.gateway.upstreams.external.call import Verbatim
+from engine.gateway.upstreams.external.pool import Pool, Serve
+from engine.gateway.upstreams.external.request import CHAT, COMPLETIONS, Errand
+from engine.gateway.upstreams.routing import Router
 from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, GatewayKnobs
 from engine.lease import Lease
 from engine.reports import Cursor, GatewayReport

@@ -7,7 +7,6 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from engine import heap
 from engine.backends.base import Accelerator, Cache
 from engine.backends.choice import AnyBackend, choose_backend
 from engine.knobs import BLOCK_TOKENS, Formats, WeightFormat
@@ -16,6 +15,7 @@ from engine.model.forward import ForwardPass
 from engine.model.span import Span, holds_prefill
 from engine.model.tensors import Tensors, open_tensors
 from engine.model.weights import Matrices, Weights
+from engine.process import heap
 
 CPU_CACHE_TOKENS = 32768
 CPU_CACHE_SHARE = 0.25  # of the available memory, at most

@@ -9,8 +9,8 @@ import torch
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from torch import Tensor
 
-from engine import heap
 from engine.checkpoint import ModelError, load_tokenizer, read_chat_format
+from engine.process import heap
 from engine.scheduler.scheduler import Refused
 
 MAX_GRAMMAR_CHARACTERS = 2**20

@@ -7,7 +7,7 @@ from engine.kv.cache import BlockCache
 from engine.kv.keys import blocks_for
 from engine.kv.moves import Receive
 from engine.kv.retention import Retention, Verdict
-from engine.scheduler.lane import Lane
+from engine.scheduler.class_queue import Lane
 from engine.scheduler.sequence import Sequence
 
 

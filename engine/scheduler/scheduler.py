@@ -10,9 +10,9 @@ from engine.kv.retention import Retention
 from engine.messages import Submit
 from engine.reports import ClassLoad
 from engine.scheduler.batch import Batch
-from engine.scheduler.filling import Filling
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step, drafts
+from engine.scheduler.step_builder import Filling
 
 
 class Refused(ValueError):

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import NoReturn, get_args
 
-from engine import capabilities, logs
+from engine.process import capabilities, logs
 from engine.reports import Role
 
 

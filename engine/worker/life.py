@@ -5,8 +5,8 @@ import logging
 import time
 from collections.abc import Callable
 
-from engine import heap
 from engine.gateway.limits import DRAIN_S
+from engine.process import heap
 from engine.worker.requests import Requests
 from engine.worker.runner import Runner
 

@@ -4,13 +4,13 @@ import json
 from argparse import Namespace
 from typing import NamedTuple
 
-from engine import heap
 from engine.checkpoint import ModelError, fetch
 from engine.core import Engine
 from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
 from engine.kv.disk import DiskTier
 from engine.model.model import Model
 from engine.model.profile import identity, kv_audit, profiles
+from engine.process import heap
 from engine.reports import FormatProfile, WorkerInfo
 from engine.sampling.grammar import Grammars
 from engine.worker.control import read_knobs

@@ -10,7 +10,8 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
-from engine import heap, ports, wire
+from engine.ipc import ports, wire
+from engine.process import heap
 from engine.worker import control
 from engine.worker.life import Life
 from engine.worker.loading import Loaded, load

@@ -7,7 +7,7 @@ from functools import partial
 
 import msgspec
 
-from engine import wire
+from engine.ipc import wire
 from engine.kv.export import Prefilled
 from engine.messages import Abort, Command, Output, Recompute, Submit
 from engine.reports import WorkerInfo

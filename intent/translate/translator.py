@@ -7,22 +7,24 @@ from typing import Any, Literal
 from pydantic import ValidationError
 
 from intent import conflicts
-from intent.documents import cause_of
 from intent.errors import InputError, quoted
+from intent.files.documents import cause_of
 from intent.llm.client import Endpoint
 from intent.llm.replies import EndpointError
 from intent.schema import MAX_TEXT, Intent
-from intent.translate import critic, edits, reader, refusals
-from intent.translate.assembly import assemble
-from intent.translate.classes import plain_names
-from intent.translate.corrections import Correction, recall, scanned
+from intent.translate.assemble import edits
+from intent.translate.assemble.assembly import assemble
+from intent.translate.assemble.folding import fold
+from intent.translate.assemble.read_back import read_back
+from intent.translate.check import critic, refusals
 from intent.translate.draft import Draft, Opinion
-from intent.translate.endpoint import read_by_endpoint
-from intent.translate.folding import fold
-from intent.translate.local import LocalModel
-from intent.translate.passage import Passage
-from intent.translate.read_back import read_back
-from intent.translate.tokens import Doubt
+from intent.translate.readers import reader
+from intent.translate.readers.classes import plain_names
+from intent.translate.readers.corrections import Correction, recall, scanned
+from intent.translate.readers.endpoint import read_by_endpoint
+from intent.translate.readers.local import LocalModel
+from intent.translate.scan.passage import Passage
+from intent.translate.scan.tokens import Doubt
 from intent.vocabulary import DEFAULT_CLASS
 
 MAX_ANSWERS = 8

@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 from intent.objective import Objective
 from intent.status import IntentStatus, ObjectiveStatus, Point, Series, State
+from planner.assurance import cache_sizing
 from planner.assurance.evidence import Evidence
 from planner.assurance.judge import Limit, judge_intent, judge_objective, state_of
-from planner.assurance.metrics import MOST_KEPT_S, Metrics, Reports
 from planner.assurance.reach import proven_limit
-from planner.assurance.readings import Reading, read, unseen
-from planner.desired import Desired
-from planner.kv import curves, sizing
-from planner.loop.situation import Goal, observe_twin
+from planner.metrics.readings import Reading, read, unseen
+from planner.metrics.recent import MOST_KEPT_S, Metrics, Reports
+from planner.model.desired import Desired
+from planner.model.site import Site
+from planner.propose.situation import Goal, observe_twin
 from planner.record import spans
 from planner.record.archive import Gap
 from planner.record.record import Record
-from planner.site import Site
+from planner.twin import hit_curves
 from planner.twin.twin import Twin
 
 POINTS_KEPT = 600
@@ -119,7 +120,7 @@ class Assurance:
         site, intents, configuration = desired.site, desired.intents, desired.configuration
         twin = self.twin(desired)
         sets, slowdown = twin.working_sets, min(twin.slowdowns.values(), default=1)
-        cheapest = curves.with_tiers(site, None, sets, twin.demands)  # with all that a cache could spare
+        cheapest = hit_curves.with_tiers(site, None, sets, twin.demands)  # with all that a cache could spare
         self._below_floor, self._beyond_cache = {}, {}
         for name in desired.active:
             intent = desired.stored[name].intent
@@ -127,7 +128,7 @@ class Assurance:
                 key = intent.traffic_class, objective
                 if limit := proven_limit(desired, *key, cheapest.get(intent.traffic_class), slowdown):
                     self._below_floor[key] = limit
-                elif limit := sizing.out_of_reach(site, intents, configuration, sets, *key):
+                elif limit := cache_sizing.out_of_reach(site, intents, configuration, sets, *key):
                     self._beyond_cache[key] = limit
 
     def plot(self, at: datetime, desired: Desired, statuses: list[IntentStatus]) -> None:

@@ -15,13 +15,13 @@ from engine.reports import GatewayReport, StepSample
 from intent.objective import Objective
 from intent.vocabulary import LINK_METRICS
 from planner.assurance.judge import allowed_misses, state_of
-from planner.assurance.metrics import MOST_KEPT_S, STALE_S, Metrics
-from planner.assurance.readings import Reading, read, unseen
-from planner.loop.situation import Goal, recent_steps
-from planner.plan import Plan
-from planner.record import tally
-from planner.record.tally import Counts, Tally
-from planner.site import Site
+from planner.metrics import tally
+from planner.metrics.readings import Reading, read, unseen
+from planner.metrics.recent import MOST_KEPT_S, STALE_S, Metrics
+from planner.metrics.tally import Counts, Tally
+from planner.model.plan import Plan
+from planner.model.site import Site
+from planner.propose.situation import Goal, recent_steps
 
 RECENT_S = 12.0  # just long enough for ten samples at one request a second
 USUAL_S = 60.0  # however long a window is, the planner looks at this much first

@@ -9,7 +9,7 @@ from intent.objective import Objective
 from intent.schema import Intent
 from intent.status import NO_REMEDY, Condition, IntentStatus, ObjectiveStatus, State
 from intent.units import show
-from planner.assurance.readings import STALE, Reading
+from planner.metrics.readings import STALE, Reading
 
 _WORST_FIRST: tuple[State, ...] = ("infeasible", "violated", "unknown", "met")
 

@@ -7,12 +7,12 @@ from engine.reports import RequestShape
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.judge import Limit
-from planner.desired import Desired
-from planner.kv import lossy
-from planner.kv.room import least_memory_bytes
-from planner.site import Site
-from planner.stated import allowed_profiles
-from planner.twin.step_time import StepTime
+from planner.model import lossy_kv
+from planner.model.desired import Desired
+from planner.model.kv_capacity import least_memory_bytes
+from planner.model.site import Site
+from planner.model.stated import allowed_profiles
+from planner.model.step_time import StepTime
 from planner.twin.workload import Demand
 
 DOUBT = 0.7  # quiet runs on one machine differ, so a floor proves nothing within this share of itself
@@ -76,7 +76,7 @@ def _pin_limit(site: Site, objective: Objective) -> Limit | None:
     if objective.metric != "quality_loss" or not site.pins_formats or not site.embedded:
         return None
     pinned = {worker: site.baseline(worker) for worker in site.embedded}
-    least = max(lossy.quality_loss(site, worker, knobs.key, knobs.lossy_kv) for worker, knobs in pinned.items())
+    least = max(lossy_kv.quality_loss(site, worker, knobs.key, knobs.lossy_kv) for worker, knobs in pinned.items())
     reason = "the cluster file's pin overrides quality budgets"
     return None if objective.holds(least) else Limit(least, reason, "hard_limit")
 

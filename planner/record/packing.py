@@ -9,8 +9,8 @@ import zstandard
 from numpy.typing import NDArray
 
 from engine.sketch import Sketch
+from planner.metrics.tally import Counts, Tally
 from planner.record.archive import Rollup
-from planner.record.tally import Counts, Tally
 
 _TYPES = {width: np.dtype(f"<u{width}") for width in (1, 2, 4, 8)}
 

@@ -14,16 +14,17 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from engine.reports import Cursor, GatewayReport
-from planner.assurance.metrics import Reports
-from planner.clock import Clock
-from planner.record import packing, spans, tally
+from planner.metrics import tally
+from planner.metrics.recent import Reports
+from planner.metrics.tally import Counts, Tally
+from planner.model.clock import Clock
+from planner.model.site import Site
+from planner.record import packing, spans
 from planner.record.archive import Archive, Bookmark, Contact, Gap, Nowhere
 from planner.record.outages import Outages
 from planner.record.packing import Packed
 from planner.record.rollups import Rollups
 from planner.record.stretch import CLUSTER, Stretch, queue_subject
-from planner.record.tally import Counts, Tally
-from planner.site import Site
 
 STORE_EVERY_S = 5.0
 FIRST_SEEN_KEPT = 2000

@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from planner.metrics.tally import Counts, Tally
 from planner.record import outages
 from planner.record.archive import Gap
-from planner.record.tally import Counts, Tally
 
 CLUSTER = "/cluster"  # the other subjects are classes, and no class has a slash in its name
 

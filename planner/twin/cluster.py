@@ -13,8 +13,8 @@ from engine.messages import Sampling, Submit
 from engine.reports import Guesses, RequestShape, Role
 from engine.scheduler.scheduler import Refused, Scheduler
 from engine.scheduler.step import Step, drafts
+from planner.model.step_time import StepTime
 from planner.twin.drafts import Guesser
-from planner.twin.step_time import StepTime
 from planner.twin.wire import Wire
 
 _USUAL_CHUNK = 64

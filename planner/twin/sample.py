@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 from enforcers.config import Configuration
 from engine.reports import Role
-from planner.site import Site
+from planner.model.site import Site
 from planner.twin.simulation import ClassOutcome, Outcome
 from planner.twin.workload import Demand, LinkLoad
 

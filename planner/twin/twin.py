@@ -8,20 +8,21 @@ from statistics import fmean
 from enforcers.config import Configuration
 from engine.knobs import DEFAULT_CLASS
 from engine.reports import Guesses, Role
-from intent.cluster import LinkSpec
+from intent.cluster.schema import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LINK_METRICS
-from planner.external.twin import virtual_server, weigh_by_speed
-from planner.kv import curves, lossy, room
-from planner.links.compile import link_class
-from planner.links.model import GOODPUT, delay_s, shares
-from planner.site import Site
+from planner.model import kv_capacity, lossy_kv
+from planner.model.links.compile import link_class
+from planner.model.site import Site
+from planner.model.step_time import StepTime, fit
+from planner.twin import hit_curves
 from planner.twin.cluster import VirtualWorker
 from planner.twin.drafts import Guesser
+from planner.twin.external import virtual_server, weigh_by_speed
+from planner.twin.link_rates import GOODPUT, delay_s, shares
 from planner.twin.sample import Sample
 from planner.twin.simulation import Outcome, Simulation
-from planner.twin.step_time import StepTime, fit
 from planner.twin.wire import Wire
 from planner.twin.workload import Demand, LinkLoad
 
@@ -38,7 +39,7 @@ class Twin:
     demands: Mapping[str, Demand]
     slowdowns: Mapping[str, float]  # by worker
     links: Mapping[str, LinkLoad]
-    working_sets: curves.WorkingSets = field(default_factory=dict)
+    working_sets: hit_curves.WorkingSets = field(default_factory=dict)
     guesses: Guesses = field(default_factory=Guesses)
 
     def step_time(self, worker: str, formats_key: str) -> StepTime:
@@ -55,7 +56,7 @@ class Twin:
         policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
         horizon_s = horizon_s or min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
-        demands = curves.with_tiers(self.site, configuration.workers, self.working_sets, self.demands)
+        demands = hit_curves.with_tiers(self.site, configuration.workers, self.working_sets, self.demands)
         if sample.share == 1:
             wire = Wire(policy, load, configuration.gateway.classes)
             return Forecast(self, configuration, Simulation(workers, wire, demands).run(horizon_s))
@@ -68,7 +69,7 @@ class Twin:
         info, knobs, link = self.site.workers[name], configuration.workers[name], self.site.kv_link
         kv_bytes, step_time = self.site.profile(name, knobs.key).kv_bytes_per_token, self.step_time(name, knobs.key)
         if link:
-            kv_bytes = lossy.wire_token_bytes(self.site, name, knobs, configuration.links[link.name].rate_bit_s)
+            kv_bytes = lossy_kv.wire_token_bytes(self.site, name, knobs, configuration.links[link.name].rate_bit_s)
         plain, step_time = knobs.model_copy(update=_PLAIN_CACHE), step_time.scaled(step_time.scale * time_factor)
         if info.server:
             return virtual_server(info.server, knobs, step_time)
@@ -113,9 +114,9 @@ class Forecast:
             return max(values, default=None) if objective.op == "<=" else min(values, default=None)
         site, workers, name = self.twin.site, self.configuration.workers, intent.traffic_class
         if objective.metric == "cache_hit_rate":
-            return curves.hit_rate(site, workers, name, self.twin.working_sets.get(name, {}))
+            return hit_curves.hit_rate(site, workers, name, self.twin.working_sets.get(name, {}))
         if (objective.metric, objective.op, name) == ("memory", "<=", DEFAULT_CLASS):
-            return sum(room.memory_bytes(site, each, workers[each]) for each in site.roles(workers)) or None
+            return sum(kv_capacity.memory_bytes(site, each, workers[each]) for each in site.roles(workers)) or None
         traffic = self.outcome.classes.get(intent.traffic_class)
         if traffic is None:
             return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from enforcers.link.policy import LinkPolicy
 from engine.knobs import DEFAULT_CLASS
-from planner.links.model import delay_s, shares
+from planner.twin.link_rates import delay_s, shares
 from planner.twin.workload import LinkLoad
 
 LOOPBACK_BIT_S = 8e9

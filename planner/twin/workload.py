@@ -6,7 +6,7 @@ from statistics import median
 
 from enforcers.link.policy import LinkReport
 from engine.reports import RequestShape
-from planner.assurance.metrics import Metrics
+from planner.metrics.recent import Metrics
 
 RECENT_S = 20.0
 _STANDING_REPORTS = 3

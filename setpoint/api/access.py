@@ -7,12 +7,12 @@ from fastapi import Depends, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from intent.fields import NAME, ClassName, Name
-from planner.overview import AccessRole, Identity
-from setpoint.api.models import AuditPage, Credential, Issued, Keys, Tokens
+from planner.reports.overview import AccessRole, Identity
+from setpoint.access.audit import Deed
+from setpoint.access.credentials import Credentials, Kind
 from setpoint.api.routes import Admin, During, Paged, Plane, Viewer, api_router
-from setpoint.audit import Deed
-from setpoint.control import ControlPlane
-from setpoint.credentials import Credentials, Kind
+from setpoint.client.models import AuditPage, Credential, Issued, Keys, Tokens
+from setpoint.control.plane import ControlPlane
 
 LONGEST_LIFETIME_S = 3650 * 86400
 

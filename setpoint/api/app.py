@@ -8,12 +8,12 @@ from fastapi import FastAPI, HTTPException, Response
 from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 
-from intent.json_schema import intent_schema
+from intent.files.json_schema import intent_schema
+from setpoint.access.credentials import Credentials
 from setpoint.api import access, atlas, export, intents, plans, problems, record, sentences, watching
 from setpoint.api.guard import Guard
 from setpoint.api.metrics import ControlMetrics
-from setpoint.control import ControlPlane
-from setpoint.credentials import Credentials
+from setpoint.control.plane import ControlPlane
 
 _PROBLEM = {
     "description": "An error.",

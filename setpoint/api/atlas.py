@@ -1,8 +1,8 @@
 """The route of the atlas."""
 
-from planner.atlas import Survey
-from planner.decisions import Refusal
-from planner.frontier import Atlas
+from planner.control.decisions import Refusal
+from planner.reports.atlas import Survey
+from planner.reports.frontier import Atlas
 from setpoint.api.routes import Plane, Viewer, api_router
 
 PLANS_FOR_THE_ERROR = 50

@@ -5,7 +5,7 @@ from typing import Any
 
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from engine.ports import allow_connections
+from engine.ipc.ports import allow_connections
 from setpoint.api import limits
 
 

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from fastapi import Query
 
-from planner.decisions import PLANS_SEARCHED, Refusal
-from planner.external.export import as_of, launches
-from planner.overview import Export
+from planner.control.decisions import PLANS_SEARCHED, Refusal
+from planner.reports.export import as_of, launches
+from planner.reports.overview import Export
 from setpoint.api.routes import Plane, Viewer, api_router
-from setpoint.store import LARGEST_ID, Missing
+from setpoint.storage.store import LARGEST_ID, Missing
 
 router = api_router("export")
 

@@ -7,11 +7,11 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from planner.overview import Identity
+from planner.reports.overview import Identity
+from setpoint.access.credentials import Credentials
 from setpoint.api import limits
 from setpoint.api.allowance import Allowance
 from setpoint.api.problems import problem
-from setpoint.credentials import Credentials
 
 OPEN_PATHS = frozenset({"/metrics", "/openapi.json"})
 _HEALTH, _EVENTS = "/health", "/api/v1/events"

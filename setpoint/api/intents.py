@@ -5,14 +5,14 @@ from typing import Annotated, Any
 from fastapi import Depends, Header, Query, Request, Response
 from fastapi.responses import JSONResponse
 
-from intent.documents import MAX_INTENTS, read_intents, to_yaml
 from intent.errors import InputError, quoted
+from intent.files.documents import MAX_INTENTS, read_intents, to_yaml
 from intent.schema import Intent
 from intent.status import IntentStatus, Status
-from planner.results import Applied
+from planner.reports.results import Applied
 from setpoint.api.routes import Editor, Plane, Viewer, api_router, link_next
-from setpoint.control import Amendment, no_intent
-from setpoint.versions import Expected, etag
+from setpoint.control.etags import Expected, etag
+from setpoint.control.plane import Amendment, no_intent
 
 _DOCUMENT = {"$ref": "#/components/schemas/IntentDocument"}
 _DOCUMENTS = {"anyOf": [_DOCUMENT, {"type": "array", "items": _DOCUMENT}]}

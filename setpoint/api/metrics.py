@@ -9,9 +9,9 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from intent.status import State, Status
-from planner.overview import Link, Worker
-from planner.record.burn import Burn
-from setpoint.control import ControlPlane
+from planner.reports.burn_rate import Burn
+from planner.reports.overview import Link, Worker
+from setpoint.control.plane import ControlPlane
 
 BURNS_KEPT_S = 10.0
 MODES = ("auto", "advise", "holding", "frozen")

@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from planner.controller import Controller
-from planner.overview import Identity
-from planner.plan import Plan
-from setpoint.api.models import Mode, Plans
+from planner.control.controller import Controller
+from planner.model.plan import Plan
+from planner.reports.overview import Identity
+from setpoint.access.audit import Deed
 from setpoint.api.routes import During, Operator, Paged, Plane, Viewer, api_router
-from setpoint.audit import Deed
-from setpoint.control import ControlPlane
-from setpoint.store import LARGEST_ID, Missing
+from setpoint.client.models import Mode, Plans
+from setpoint.control.plane import ControlPlane
+from setpoint.storage.store import LARGEST_ID, Missing
 
 router = api_router("plans")
 

@@ -11,9 +11,9 @@ from starlette.exceptions import HTTPException
 from starlette.routing import compile_path
 
 from intent.errors import InputError
-from planner.decisions import Refusal
-from setpoint.store import Missing
-from setpoint.versions import Outdated
+from planner.control.decisions import Refusal
+from setpoint.control.etags import Outdated
+from setpoint.storage.store import Missing
 
 MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type[Exception], int] = {Missing: 404, Refusal: 409, Outdated: 412, InputError: 422, OSError: 503}

@@ -10,7 +10,7 @@ from intent.fields import safe_name
 from intent.period import EARLIEST, Period
 from intent.report import Report
 from intent.usage import Usage
-from planner.record.usage import add_the_present, used
+from planner.reports.usage import add_the_present, used
 from setpoint.api.routes import During, Plane, Viewer, api_router
 
 USUAL_REPORT = timedelta(hours=24)

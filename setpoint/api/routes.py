@@ -10,9 +10,9 @@ from fastapi.security import HTTPBearer, SecurityScopes
 from starlette.requests import ClientDisconnect
 
 from intent.period import Period
-from planner.overview import AccessRole, Identity
-from setpoint.control import ControlPlane
-from setpoint.store import LARGEST_ID
+from planner.reports.overview import AccessRole, Identity
+from setpoint.control.plane import ControlPlane
+from setpoint.storage.store import LARGEST_ID
 
 MAX_PAGE = 1000
 ROLES: tuple[str, ...] = get_args(AccessRole)  # each may do all that those before it may

@@ -5,14 +5,14 @@ from typing import Annotated
 from fastapi import Path
 from pydantic import BaseModel, ConfigDict, Field
 
-from intent.documents import read_intents, to_yaml
+from intent.files.documents import read_intents, to_yaml
 from intent.schema import MAX_TEXT
 from intent.translate.translator import MAX_ANSWERS
-from setpoint.api.models import Corrections, KeptCorrection, Question, Reading
+from setpoint.access.audit import Deed
 from setpoint.api.routes import Operator, Plane, Viewer, api_router
-from setpoint.audit import Deed
-from setpoint.store import LARGEST_ID
-from setpoint.versions import etag
+from setpoint.client.models import Corrections, KeptCorrection, Question, Reading
+from setpoint.control.etags import etag
+from setpoint.storage.store import LARGEST_ID
 
 MAX_CORRECTION_CHARS = 20_000
 

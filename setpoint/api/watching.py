@@ -11,9 +11,9 @@ from fastapi.responses import StreamingResponse
 
 from planner.assurance.assurance import POINTS_KEPT
 from setpoint.api.guard import identify
-from setpoint.api.models import AllSeries, Events, Links, Workers
 from setpoint.api.routes import During, Paged, Plane, Viewer, api_router
-from setpoint.store import LARGEST_ID, Store
+from setpoint.client.models import AllSeries, Events, Links, Workers
+from setpoint.storage.store import LARGEST_ID, Store
 
 EVENT_POLL_S = 0.5
 KEEP_ALIVE_S = 15.0

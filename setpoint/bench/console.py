@@ -14,13 +14,13 @@ from typing import Annotated, Any
 import typer
 from textual import events
 
-from intent.documents import MAX_INTENTS
+from intent.files.documents import MAX_INTENTS
 from intent.status import Point, Series, Status
-from setpoint.bench.ranks import percentile
-from setpoint.bench.servers import setpoint_server
+from setpoint.bench.support.ranks import percentile
+from setpoint.bench.support.servers import setpoint_server
 from setpoint.cli.options import Json
 from setpoint.cli.output import Failure, print_json, say, table
-from setpoint.client import Client
+from setpoint.client.rest import Client
 from tui.app import Console, create_app
 
 SIZE = (120, 40)

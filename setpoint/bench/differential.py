@@ -10,10 +10,10 @@ from typing import Any
 
 import httpx
 
-from setpoint.bench.parts import Result, run_parts
-from setpoint.bench.peers import GgufOption, LlamaOption, Peer, VllmModelOption, VllmOption, given_peers
-from setpoint.bench.servers import setpoint_server
-from setpoint.bench.shapes import SHAPES, Body
+from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.peers import GgufOption, LlamaOption, Peer, VllmModelOption, VllmOption, given_peers
+from setpoint.bench.support.servers import setpoint_server
+from setpoint.bench.support.shapes import SHAPES, Body
 from setpoint.cli.options import Json
 from setpoint.serve import stop_on_signals
 from setpoint.traffic.load import REQUEST_TIMEOUT_S

@@ -16,13 +16,13 @@ from engine.backends.cpu.roofline import Roofline, measure_roofline
 from engine.checkpoint import ModelError, fetch, load_tokenizer
 from engine.model.architecture import Architecture, read_architecture
 from engine.model.quality import read_text
-from intent.cluster import Cluster
+from intent.cluster.schema import Cluster
 from intent.errors import InputError
-from setpoint.bench.engine_loads import LOADS, Load, tokens_per_s
-from setpoint.bench.servers import Server, foreign_cpu_s, llama_server, setpoint_server, torch_bytes
+from setpoint.bench.support.engine_loads import LOADS, Load, tokens_per_s
+from setpoint.bench.support.servers import Server, foreign_cpu_s, llama_server, setpoint_server, torch_bytes
 from setpoint.cli.options import Json
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table, warn
-from setpoint.machine import cores
+from setpoint.processes.machine import cores
 from setpoint.serve import stop_on_signals
 
 SLOTS = max(load.clients for load in LOADS)

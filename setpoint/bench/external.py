@@ -15,12 +15,12 @@ import aiohttp
 import typer
 
 from setpoint.bench import flood
-from setpoint.bench.parts import Result, run_parts
-from setpoint.bench.peers import GgufOption, LlamaOption, Peer, VllmModelOption, VllmOption, given_peers
-from setpoint.bench.servers import START_S, Server, setpoint_server
+from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.peers import GgufOption, LlamaOption, Peer, VllmModelOption, VllmOption, given_peers
+from setpoint.bench.support.servers import START_S, Server, setpoint_server
 from setpoint.cli.options import Json
 from setpoint.cli.output import Failure
-from setpoint.client import Client
+from setpoint.client.rest import Client
 from setpoint.serve import stop_on_signals
 from setpoint.traffic.load import closed_loop, open_loop, open_session
 from setpoint.traffic.prompts import Call

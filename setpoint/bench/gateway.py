@@ -11,13 +11,13 @@ from typing import Annotated
 import typer
 import uvloop
 
-from setpoint.bench import stand_in
-from setpoint.bench.parts import Result, run_parts
-from setpoint.bench.ranks import percentile
-from setpoint.bench.servers import HOST, running, setpoint_server
+from setpoint.bench.support import stand_in
+from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.ranks import percentile
+from setpoint.bench.support.servers import HOST, running, setpoint_server
 from setpoint.cli.options import Json
 from setpoint.cli.output import Failure
-from setpoint.machine import free_port
+from setpoint.processes.machine import free_port
 from setpoint.serve import stop_on_signals
 from setpoint.traffic.load import open_session, send
 

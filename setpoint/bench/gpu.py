@@ -11,7 +11,7 @@ from engine.knobs import BLOCK_TOKENS, Formats
 from engine.model.architecture import from_config
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
-from setpoint.bench.gpu_loads import Loads
+from setpoint.bench.support.gpu_loads import Loads
 from setpoint.cli.options import Json
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table
 

@@ -7,14 +7,14 @@ from typing import Annotated, Any
 import typer
 
 from engine.reports import WorkerInfo
-from intent.cluster import Cluster
+from intent.cluster.schema import Cluster
 from intent.schema import Intent
-from planner.site import Site
-from planner.twin.step_time import fit
+from planner.model.site import Site
+from planner.model.step_time import fit
 from setpoint.bench.loop import contenders
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Conditions, Scenario
-from setpoint.bench.ranks import percentile
+from setpoint.bench.support.ranks import percentile
 from setpoint.cli.options import Json
 from setpoint.cli.output import print_json, say, table
 from setpoint.serve import stop_on_signals

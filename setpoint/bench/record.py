@@ -14,20 +14,20 @@ import typer
 
 from engine.reports import Latency
 from engine.sketch import Sketch, first_bucket_above
-from intent.documents import to_yaml
+from intent.files.documents import to_yaml
 from intent.schema import Intent
+from planner.metrics.tally import Counts, Tally
 from planner.record import packing, spans
 from planner.record.archive import Bookmark, Rollup
 from planner.record.stretch import CLUSTER, queue_subject
-from planner.record.tally import Counts, Tally
-from setpoint.bench.parts import Result, run_parts
-from setpoint.bench.servers import Server, setpoint_server
 from setpoint.bench.start import timed
+from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.servers import Server, setpoint_server
 from setpoint.cli.options import Json
-from setpoint.client import Client
-from setpoint.database.archive import StoredRecord
-from setpoint.database.database import Database
-from setpoint.state import DATABASE_FILE
+from setpoint.client.rest import Client
+from setpoint.storage.archive import StoredRecord
+from setpoint.storage.database import Database
+from setpoint.storage.state import DATABASE_FILE
 
 MOST_BYTES, MOST_ADDED_S = 300e6, 1.0
 REQUESTS_PER_S, TOKENS = 5, 100

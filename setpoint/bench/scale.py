@@ -13,13 +13,13 @@ import aiohttp
 import httpx
 import typer
 
-from intent.documents import to_yaml
+from intent.files.documents import to_yaml
 from intent.schema import Intent
-from setpoint.bench.parts import Result, run_parts
-from setpoint.bench.servers import Server, setpoint_server
+from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.servers import Server, setpoint_server
 from setpoint.cli.options import Json
 from setpoint.cli.output import Failure
-from setpoint.client import Client
+from setpoint.client.rest import Client
 from setpoint.serve import stop_on_signals
 from setpoint.traffic import load
 

@@ -11,13 +11,13 @@ from typing import Annotated
 
 import typer
 
-from intent.cluster import Cluster
-from intent.documents import to_yaml
+from intent.cluster.schema import Cluster
+from intent.files.documents import to_yaml
 from intent.schema import Intent
 from setpoint.cli.options import Json
 from setpoint.cli.output import REFUSED, Failure, print_json, say, table
-from setpoint.client import Client
-from setpoint.machine import free_port
+from setpoint.client.rest import Client
+from setpoint.processes.machine import free_port
 from setpoint.serve import running
 
 TARGET_S = 0.7

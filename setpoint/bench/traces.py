@@ -16,8 +16,8 @@ from typing import Annotated
 
 import typer
 
-from setpoint.bench.parts import Result, run_parts
-from setpoint.bench.servers import setpoint_server
+from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.servers import setpoint_server
 from setpoint.cli.options import Json
 from setpoint.cli.output import Failure
 from setpoint.serve import stop_on_signals

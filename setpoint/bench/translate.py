@@ -14,15 +14,15 @@ from typing import Annotated, Any, Literal
 import typer
 from pydantic import BaseModel, ValidationError
 
-from intent.documents import cause_of
 from intent.errors import InputError
+from intent.files.documents import cause_of
+from intent.files.tree import decode
 from intent.llm.client import Endpoint
 from intent.llm.replies import EndpointError
 from intent.schema import Intent
 from intent.translate.translator import Translation, read_by_endpoint_alone, translate
-from intent.tree import decode
 from setpoint.cli.output import print_json, say
-from setpoint.connection import is_loopback
+from setpoint.client.connection import is_loopback
 
 Verdict = Literal["exact", "needlessly_asked", "silently_wrong", "failed"]
 VERDICTS: tuple[Verdict, ...] = ("exact", "needlessly_asked", "silently_wrong")

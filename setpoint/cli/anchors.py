@@ -4,7 +4,7 @@ import asyncio
 import random
 from statistics import fmean
 
-from planner.frontier import Atlas, AtlasPoint
+from planner.reports.frontier import Atlas, AtlasPoint
 from setpoint.cli.output import Failure, say
 from setpoint.cli.replay import sessions
 from setpoint.traffic.load import REQUEST_TIMEOUT_S, closed_loop

@@ -44,7 +44,7 @@ def create_app(wanted: str) -> typer.Typer:
     app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
     app.callback(invoke_without_command=True)(_root)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
-        module = importlib.import_module(f"setpoint.cli.{COMMANDS[name]}")
+        module = importlib.import_module(f"setpoint.cli.commands.{COMMANDS[name]}")
         command = getattr(module, f"{name}_" if keyword.iskeyword(name) else name)
         if isinstance(command, Group):
             group = typer.Typer(rich_markup_mode=None, help=command.help, epilog=_examples(*command.commands.values()))

@@ -12,7 +12,7 @@ from setpoint.cli.output import REFUSED, print_json, say, table, warn, working
 from setpoint.traffic.geometry import KNEE, Geometry, advise, measure
 from setpoint.traffic.reuse import HitCurve
 from setpoint.traffic.traces import Trace
-from tui.wording import sheet
+from tui.text.wording import sheet
 
 BAR_WIDTH = 36
 PLOTTED_SIZES = 12

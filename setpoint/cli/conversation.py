@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from planner.results import Applied
+from planner.reports.results import Applied
 from setpoint.cli.output import BAD_INPUT, Failure, say, warn, working
-from setpoint.client import ApiError, Client
-from tui.wording import effect_lines, sheet
+from setpoint.client.rest import ApiError, Client
+from tui.text.wording import effect_lines, sheet
 
 NOTHING = "nothing was applied"
 _EDITING = "# Make this say what you meant. It is then applied, and remembered for the sentence.\n"
@@ -74,7 +74,7 @@ def _corrected(client: Client, sentence: str, reading: dict[str, Any]) -> Applie
 
 
 def _edited(text: str) -> str:
-    from intent.tree import decode
+    from intent.files.tree import decode
 
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     with tempfile.TemporaryDirectory(prefix="setpoint-") as folder:

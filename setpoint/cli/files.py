@@ -21,7 +21,7 @@ class File(NamedTuple):
 
 
 def read_file(name: str) -> File:
-    from intent.tree import MAX_BYTES
+    from intent.files.tree import MAX_BYTES
 
     try:
         if name == "-":
@@ -51,7 +51,7 @@ def read_files(names: list[str] | None) -> list[File]:
 def intents_of(files: list[File]) -> list["Intent"]:
     """Each file is checked by itself, so that an error names it, and then all together."""
     from intent import conflicts
-    from intent.documents import read_intents
+    from intent.files.documents import read_intents
 
     intents = [intent for file in files for intent in read_intents(*file)]
     conflicts.check(intents)
@@ -62,7 +62,7 @@ def as_one(files: list[File]) -> File:
     """One document to send, so that the server stores all of the files or none."""
     if len(files) == 1:
         return files[0]
-    from intent.documents import to_yaml
+    from intent.files.documents import to_yaml
 
     return File(to_yaml(intents_of(files)).encode(), f"the {len(files)} files")
 

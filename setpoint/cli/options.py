@@ -11,10 +11,10 @@ import typer
 
 from intent.period import read_time
 from setpoint.cli.output import BAD_INPUT, REFUSED, Failure
-from setpoint.state import TOKEN_FILE, default_state_dir, read_token
+from setpoint.storage.state import TOKEN_FILE, default_state_dir, read_token
 
 if TYPE_CHECKING:
-    from setpoint.client import Client
+    from setpoint.client.rest import Client
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else, on standard output.")]
 Url = Annotated[
@@ -62,7 +62,7 @@ def state_dir(state: Path | None) -> Path:
 @contextmanager
 def connect(url: str | None, state: Path | None) -> Iterator["Client"]:
     """A client whose errors end the command with the right exit status."""
-    from setpoint.client import DEFAULT_URL, ApiError, Client
+    from setpoint.client.rest import DEFAULT_URL, ApiError, Client
 
     given = os.environ.get("SETPOINT_TOKEN", "").strip()
     token = given or read_token(state_dir(state))

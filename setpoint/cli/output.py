@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from intent.errors import InputError
-from tui.wording import plain
+from tui.text.wording import plain
 
 REFUSED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 PIPE_WIDTH = 200  # so that a row stays one line for grep

@@ -15,13 +15,13 @@ import typer
 from rich.progress import Progress
 
 from intent.errors import InputError
+from setpoint.access.secrets import from_environment
 from setpoint.cli.output import INTERRUPTED, REFUSED, Failure, console, print_json, say
-from setpoint.connection import CONNECT_TIMEOUT_S, base_url, trusting
-from setpoint.secrets import from_environment
+from setpoint.client.connection import CONNECT_TIMEOUT_S, base_url, trusting
 from setpoint.traffic.geometry import spread
 from setpoint.traffic.load import OnResult, Result, open_loop, open_session
 from setpoint.traffic.prompts import Call, Workload
-from tui.wording import amount, sheet
+from tui.text.wording import amount, sheet
 
 GENTLE_REQUESTS_PER_S = 1.0
 LISTED_ERRORS = 5

@@ -10,17 +10,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from intent.cluster import DEFAULT_MODEL
-from planner import preview
-from setpoint.client import Client
+from intent.cluster.schema import DEFAULT_MODEL
+from planner.reports import preview
+from setpoint.client.rest import Client
 from setpoint.demo import stage
 from setpoint.demo.scale import Scale
 from setpoint.demo.script import Script
 from setpoint.demo.witness import Witness
-from setpoint.fleet import downloaded
-from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
-from setpoint.machine import free_port
+from setpoint.processes.fleet import downloaded
+from setpoint.processes.machine import free_port
+from setpoint.processes.namespaces import enter_user_namespace, unavailable
 from setpoint.serve import running, stop_on_signals
 from setpoint.traffic.hints import Hints
 from setpoint.traffic.prompts import generated

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle
 
-from planner.site import Site
-from planner.twin.step_time import fit
+from planner.model.site import Site
+from planner.model.step_time import fit
 from setpoint.demo.stage import CAPACITY_BIT_S
 from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, Call, Workload, scaled
 from setpoint.traffic.traces import Trace

@@ -12,12 +12,12 @@ from typing import Any
 import aiohttp
 
 from intent.units import show
-from setpoint.client import Client
+from setpoint.client.rest import Client
 from setpoint.demo.scale import BACKUP_PORT, Scale
 from setpoint.demo.stage import CAPACITY_BIT_S
 from setpoint.demo.witness import Witness
-from setpoint.fleet import StartError
 from setpoint.lab.network import Lab
+from setpoint.processes.fleet import StartError
 from setpoint.traffic.load import Result, closed_loop, open_loop, open_session, send
 
 FLOOD_CLIENTS = 8

@@ -1,6 +1,6 @@
 """The demo's cluster: a prefill and a decode worker, in namespaces of their own where the kernel allows it."""
 
-from intent.cluster import Cluster, LinkSpec, WorkerSpec
+from intent.cluster.schema import Cluster, LinkSpec, WorkerSpec
 from setpoint.lab.network import Lab
 
 CAPACITY_BIT_S = 400_000_000

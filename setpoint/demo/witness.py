@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from intent.status import Status
-from planner.plan import Plan
-from setpoint.client import Client
+from planner.model.plan import Plan
+from setpoint.client.rest import Client
 
 
 class Witness:

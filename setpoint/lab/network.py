@@ -12,10 +12,10 @@ from typing import Self, TypeVar
 from enforcers.link import options
 from enforcers.link.tree import OFFLOAD_BYTES, Tree
 from setpoint.lab.bulk import Bulk
-from setpoint.lab.namespaces import call_in, new_netns
+from setpoint.processes.namespaces import call_in, new_netns
 
 if sys.platform == "linux":  # elsewhere there is no pyroute2, and `unavailable` says so
-    from enforcers.link.netlink import ROOT, Netlink, Node
+    from enforcers.link.kernel.netlink import ROOT, Netlink, Node
     from enforcers.link.reconcile import Device
 
 T = TypeVar("T")

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import psutil
 
-from setpoint.lab.namespaces import in_netns
 from setpoint.lab.network import End
-from setpoint.survivors import is_running
+from setpoint.processes.namespaces import in_netns
+from setpoint.processes.running import is_running
 
 if sys.platform == "linux":
-    from enforcers.link.netlink import Netlink
+    from enforcers.link.kernel.netlink import Netlink
 
 PORT = 6379
 START_S = 180

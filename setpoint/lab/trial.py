@@ -3,7 +3,7 @@
 import socket
 import sys
 
-from enforcers.link.netlink import Netlink
+from enforcers.link.kernel.netlink import Netlink
 from enforcers.link.policy import Flow, LinkClass, LinkPolicy
 from enforcers.link.reconcile import Device
 from enforcers.link.tree import build_tree

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from intent.errors import InputError
-from intent.tree import encoding_of
+from intent.files.tree import encoding_of
 
 MAX_FILE_BYTES = 16 * 2**30  # once unpacked
 PIECE_CHARS = 2**20

@@ -14,15 +14,15 @@ from unittest.mock import patch
 
 import numpy as np
 
-from engine.gateway.recorder import Recorder
+from engine.gateway.measure.recorder import Recorder
 from engine.knobs import WorkerKnobs
 from engine.kv.codec import Codec
 from engine.kv.disk import DiskTier
 from engine.kv.keys import KeyChain
 from planner.record import packing
 from setpoint import Client
-from setpoint.database.archive import StoredRecord
-from setpoint.store import Store
+from setpoint.storage.archive import StoredRecord
+from setpoint.storage.store import Store
 from tests.planner.test_loop import flooded
 from tests.support.server import TOKEN, Server, document
 from tests.support.world import Answers
@@ -74,7 +74,7 @@ def record_trace(path):
     recorder = Recorder(path, b"a secret")
     for at, prompt in enumerate((PROMPT, [*PROMPT, *PROMPT])):
         meter = SimpleNamespace(traffic_class="chat", output_tokens=7, arrived_at=1_700_000_000 + 1.5 * at)
-        with patch("engine.gateway.recorder.time", time=lambda: 0, monotonic=lambda: 0):
+        with patch("engine.gateway.measure.recorder.time", time=lambda: 0, monotonic=lambda: 0):
             recorder.add("a tenant", [prompt], 1, meter)
     recorder._thread.shutdown()
 

@@ -8,13 +8,13 @@ from unittest.mock import MagicMock
 import typer
 
 import setpoint
-from engine.gateway.bodies import ChatBody, CompletionBody
-from engine.gateway.fields import REFUSED_BY_NAME
-from engine.gateway.routes import application
-from intent.json_schema import cluster_schema, intent_schema
+from engine.gateway.api.bodies import ChatBody, CompletionBody
+from engine.gateway.api.fields import REFUSED_BY_NAME
+from engine.gateway.api.routes import application
+from intent.files.json_schema import cluster_schema, intent_schema
 from setpoint.api.app import create_app
 from setpoint.cli import app as cli
-from setpoint.pins import PINNABLE
+from setpoint.control.pins import PINNABLE
 
 PINNED = Path(__file__).with_name("surface.txt")
 

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from setpoint import ApiError, Client
-from setpoint.database import backups
-from setpoint.database.formats import FORMAT
+from setpoint.storage import backups
+from setpoint.storage.formats import FORMAT
 from setpoint.traffic.traces import read_trace
 from tests.compatibility.record import BLOCKS, STORED, WORDS, disk_tier, listings, record_trace, records
 from tests.support.server import Server

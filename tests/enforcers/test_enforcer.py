@@ -9,7 +9,7 @@ import pytest
 
 from enforcers.config import Configuration
 from enforcers.enforcer import EnforceError, Enforcers
-from engine import wire
+from engine.ipc import wire
 from engine.knobs import ClassKnobs, GatewayKnobs, WorkerKnobs
 from engine.lease import Lease
 

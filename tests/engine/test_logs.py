@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from engine.logs import Formatter
+from engine.process.logs import Formatter
 
 
 def formatted(as_json, message, error=None):

@@ -5,10 +5,10 @@ import socket
 
 import pytest
 
-from engine import wire
-from engine.remote import Remote
-from setpoint.machine import free_port
-from setpoint.nodes.identity import kept_identity
+from engine.ipc import wire
+from engine.ipc.remote import Remote
+from setpoint.processes.machine import free_port
+from setpoint.processes.ray.identity import kept_identity
 
 
 def address(folder, name, port, cluster="ours"):

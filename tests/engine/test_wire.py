@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from engine import wire
+from engine.ipc import wire
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ from engine.kv.transfer.inbox import Inbox
 from engine.kv.transfer.protocol import Answer, Done, Limits, Offer, Want
 from engine.kv.transfer.receiver import Accepts, Receiver
 from intent import units
-from intent.documents import read_cluster, read_intents, to_yaml
 from intent.errors import InputError
+from intent.files.documents import read_cluster, read_intents, to_yaml
 from intent.objective import Objective
 from intent.schedule import Schedule, parse_days, parse_timezone, parse_when
 from intent.translate.translator import translate

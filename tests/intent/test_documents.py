@@ -7,9 +7,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from intent.cluster import Cluster
-from intent.documents import read_cluster, read_intents, to_yaml
+from intent.cluster.schema import Cluster
 from intent.errors import InputError
+from intent.files.documents import read_cluster, read_intents, to_yaml
 from intent.schema import Intent
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -6,7 +6,7 @@ import pytest
 
 from intent.llm.client import Endpoint
 from intent.schema import Intent
-from intent.translate.corrections import Correction
+from intent.translate.readers.corrections import Correction
 from intent.translate.translator import translate
 from setpoint.bench import translate as bench
 

@@ -4,8 +4,8 @@ import pytest
 from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
-from intent.documents import read_intents
-from intent.json_schema import file_schema, intent_schema
+from intent.files.documents import read_intents
+from intent.files.json_schema import file_schema, intent_schema
 from intent.schema import Intent
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -9,12 +9,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from intent.cluster import PlannerSpec
+from intent.cluster.schema import PlannerSpec
 from intent.llm.replies import EndpointError
 from intent.translate.translator import translate
-from planner.loop import prompt
+from planner.propose import prompt
 from setpoint.bench.faults.llm import FailingModel
-from setpoint.endpoints import configured_endpoint
+from setpoint.control.endpoints import configured_endpoint
 
 KEY = "sk-not-a-real-key"
 QUESTION = prompt.messages("chat ttft p95 is 3s, target 1s.", ["The slots of the batch are all taken."], [])

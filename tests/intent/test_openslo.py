@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from intent.documents import read_intents
 from intent.errors import InputError
-from intent.openslo import import_openslo
+from intent.files.documents import read_intents
+from intent.files.openslo import import_openslo
 
 EXAMPLE = (Path(__file__).parents[2] / "examples/openslo.yaml").read_bytes()
 AT_MOST = {"op": "lte", "value": 250, "target": 0.99}

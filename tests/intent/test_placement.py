@@ -2,8 +2,8 @@
 
 import pytest
 
-from intent.documents import read_cluster
 from intent.errors import InputError
+from intent.files.documents import read_cluster
 
 
 def read(spec):

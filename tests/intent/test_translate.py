@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from intent.documents import read_intents, to_yaml
 from intent.errors import InputError
+from intent.files.documents import read_intents, to_yaml
 from intent.schema import Intent
 from intent.translate import translator
-from intent.translate.corrections import Correction
-from intent.translate.local import LocalModel
+from intent.translate.readers.corrections import Correction
+from intent.translate.readers.local import LocalModel
 from intent.translate.translator import resolve, translate
 from setpoint.bench import translate as bench
 

@@ -4,7 +4,7 @@ import sqlite3
 
 import pytest
 
-from planner.loop.approval import Approvals
+from planner.control.approval import Approvals
 from tests.planner.test_loop import flooded
 
 

@@ -10,8 +10,8 @@ from engine.knobs import Formats
 from engine.reports import ClassLoad, ClassSecond, GatewayReport, InFlight, RequestShape, WorkerReport
 from engine.sketch import Sketch
 from planner.assurance.assurance import Assurance
-from planner.assurance.metrics import MIN_KEPT_S, Metrics, Reports
-from planner.desired import Desired
+from planner.metrics.recent import MIN_KEPT_S, Metrics, Reports
+from planner.model.desired import Desired
 from planner.record.record import Record
 from tests.support.world import VirtualClock, intent, site
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from planner.atlas import Survey
+from planner.reports.atlas import Survey
 from tests.support.world import World, intent, step_s
-from tui import atlas_plot
+from tui.widgets import atlas_plot
 
 
 @pytest.fixture(scope="module")

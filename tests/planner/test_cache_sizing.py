@@ -11,12 +11,12 @@ from engine.kv.cache import BlockCache
 from engine.kv.demand import CacheDemand
 from engine.reports import ClassLoad, KVAudit, RequestShape, Reuse, TierLoad
 from engine.scheduler.scheduler import Scheduler
-from planner.assurance.readings import Reading
-from planner.kv.curves import WorkingSet
-from planner.loop.proposal import propose
-from planner.loop.situation import Goal, Situation
-from planner.site import Site
-from planner.stated import allowed_profiles, stated_configuration
+from planner.metrics.readings import Reading
+from planner.model.site import Site
+from planner.model.stated import allowed_profiles, stated_configuration
+from planner.propose.proposal import propose
+from planner.propose.situation import Goal, Situation
+from planner.twin.hit_curves import WorkingSet
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand
 from tests.support.world import START, World, intent, profile

@@ -3,10 +3,10 @@
 import math
 
 from engine.reports import RequestShape
-from planner.assurance.readings import Reading
-from planner.desired import Desired
-from planner.loop.proposal import propose
-from planner.loop.situation import Situation
+from planner.metrics.readings import Reading
+from planner.model.desired import Desired
+from planner.propose.proposal import propose
+from planner.propose.situation import Situation
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand, LinkLoad
 from tests.planner.test_loop import CHAT, FLOOD, TARGET_S, chat

@@ -4,8 +4,8 @@ import pytest
 
 from intent.errors import InputError
 from intent.llm.replies import EndpointError
-from planner.decisions import Refusal
-from planner.preview import warnings
+from planner.control.decisions import Refusal
+from planner.reports.preview import warnings
 from tests.support.world import Answers, World, intent
 
 CHAT, FLOOD = (1.0, 30, 8), (8, 400, 16)

@@ -4,10 +4,10 @@ import math
 
 import pytest
 
-from planner.assurance.readings import Reading
-from planner.loop.situation import Goal
-from planner.plan import Plan
-from planner.probation import PATIENCE_S, Probation
+from planner.control.probation import PATIENCE_S, Probation
+from planner.metrics.readings import Reading
+from planner.model.plan import Plan
+from planner.propose.situation import Goal
 from tests.planner.test_loop import CHAT, chat
 from tests.support.world import START, World, intent
 

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from msgspec.structs import replace as with_fields
 
-from planner.desired import Desired
-from planner.preview import notes, warnings
+from planner.model.desired import Desired
+from planner.reports.preview import notes, warnings
 from tests.support.world import START, intent, site
 
 LINKS_ONLY = site(workers=[], links=[{"name": "kv", "interface": "eth1", "capacity": 100e6}])

@@ -2,8 +2,8 @@
 
 import pytest
 
-from planner.desired import Desired
-from planner.plan import Change
+from planner.model.desired import Desired
+from planner.model.plan import Change
 from tests.support.world import START, intent, site
 
 CHAT = intent("chat", "ttft p95 <= 400ms", priority="high")

@@ -6,14 +6,14 @@ import pytest
 from msgspec.structs import replace
 
 from engine.reports import Guesses, RequestShape, StepSample
-from intent.cluster import Cluster
-from planner.assurance.readings import Reading
-from planner.desired import Desired
-from planner.links.model import GOODPUT
-from planner.loop.proposal import propose
-from planner.loop.situation import Situation
-from planner.site import Site
-from planner.twin.step_time import fit
+from intent.cluster.schema import Cluster
+from planner.metrics.readings import Reading
+from planner.model.desired import Desired
+from planner.model.site import Site
+from planner.model.step_time import fit
+from planner.propose.proposal import propose
+from planner.propose.situation import Situation
+from planner.twin.link_rates import GOODPUT
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand, LinkLoad
 from tests.support.world import START, Answers, intent, profile, site, step_s
@@ -102,9 +102,9 @@ def test_a_flood_is_mended_on_the_prefill_worker_alone():
 def test_a_search_that_is_out_of_time_settles_for_the_first_remedy_that_helps(monkeypatch):
     link = LinkLoad(200_000_000, {BACKUP: math.inf}, 0.05)
     trouble = ("ttft <= 600ms", 1.2, {"chat": CHAT, "default": FLOOD}, link)
-    monkeypatch.setattr("planner.loop.search.PATIENCE_S", math.inf)
+    monkeypatch.setattr("planner.propose.search.PATIENCE_S", math.inf)
     thorough = planned(*trouble)
-    monkeypatch.setattr("planner.loop.search.PATIENCE_S", 0)
+    monkeypatch.setattr("planner.propose.search.PATIENCE_S", 0)
     hasty = planned(*trouble)
     assert thorough.remedies[:2] == ["path_followed", "chunks_shorter"]
     assert hasty.remedies == ["path_followed"]

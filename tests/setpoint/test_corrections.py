@@ -4,9 +4,9 @@ import pytest
 
 from intent.errors import InputError
 from intent.schema import Intent
-from intent.translate.corrections import Correction
-from setpoint.corrections import Corrections
-from setpoint.store import Store
+from intent.translate.readers.corrections import Correction
+from setpoint.storage.corrections import Corrections
+from setpoint.storage.store import Store
 
 
 def test_a_correction_past_the_limit_is_refused_unless_it_replaces_one_or_one_is_forgotten(tmp_path, monkeypatch):
@@ -14,7 +14,7 @@ def test_a_correction_past_the_limit_is_refused_unless_it_replaces_one_or_one_is
         meant = Intent.model_validate({"name": "chat", "priority": "high"})
         return corrections.add(Correction(text=text, intents=[meant]), "admin")
 
-    monkeypatch.setattr("setpoint.corrections.MAX_CORRECTIONS", 2)
+    monkeypatch.setattr("setpoint.storage.corrections.MAX_CORRECTIONS", 2)
     with closing(Store(tmp_path / "db")) as store:
         corrections = Corrections(store)
         add("first"), add("second")

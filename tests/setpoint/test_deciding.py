@@ -2,7 +2,7 @@
 
 import pytest
 
-from planner.decisions import Refusal
+from planner.control.decisions import Refusal
 from tests.planner.test_assurance import gateway, judged
 from tests.planner.test_loop import flooded
 

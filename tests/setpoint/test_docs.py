@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from intent.documents import read_cluster, read_intents
-from setpoint import field_reference, knob_reference
-from setpoint.cli.bench import _benchmarks
-from setpoint.pins import check_pin
+from intent.files.documents import read_cluster, read_intents
+from setpoint.cli.commands.bench import _benchmarks
+from setpoint.control.pins import check_pin
+from setpoint.reference import knobs as knob_reference
+from setpoint.reference import request_fields as field_reference
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

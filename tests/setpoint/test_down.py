@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from setpoint.survivors import is_running
+from setpoint.processes.running import is_running
 from tests.support.lab import open_lab, shell
 from tests.support.server import NO_WORKERS, Server, answers
 from tests.support.waiting import eventually

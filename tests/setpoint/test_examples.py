@@ -13,7 +13,8 @@ import pytest
 import typer
 
 from setpoint import Client
-from setpoint.cli import app, bench
+from setpoint.cli import app
+from setpoint.cli.commands import bench
 from tests.support.server import TOKEN, Server, document
 
 ROOT = Path(__file__).parents[2]

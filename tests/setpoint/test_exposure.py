@@ -3,12 +3,12 @@ import json
 
 import pytest
 
-from intent.cluster import Cluster
+from intent.cluster.schema import Cluster
 from intent.errors import InputError
-from planner.decisions import Refusal
-from setpoint.credentials import Credentials
-from setpoint.exposure import InferenceKeys
-from setpoint.store import Store
+from planner.control.decisions import Refusal
+from setpoint.access.credentials import Credentials
+from setpoint.access.exposure import InferenceKeys
+from setpoint.storage.store import Store
 
 DIGEST = hashlib.sha256(b"key").hexdigest()
 
@@ -49,7 +49,7 @@ def test_one_key_for_two_classes_is_refused(tmp_path, monkeypatch):
 
 
 def test_at_the_limit_a_void_credential_makes_room_but_never_the_last_key(tmp_path, monkeypatch):
-    monkeypatch.setattr("setpoint.credentials.MAX_CREDENTIALS", 3)
+    monkeypatch.setattr("setpoint.access.credentials.MAX_CREDENTIALS", 3)
     credentials, _ = published(tmp_path, "127.0.0.1")
     credentials.issue("key", "only", "chat")
     credentials.revoke("key", "only")

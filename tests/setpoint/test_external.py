@@ -8,14 +8,14 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from intent.cluster import DEFAULT_MODEL, Cluster
-from intent.documents import read_cluster
+from intent.cluster.schema import DEFAULT_MODEL, Cluster
 from intent.errors import InputError
-from planner.overview import Worker
-from setpoint.advisor import Endpoint, OwnEngine, advisor_for
-from setpoint.bench import stand_in
-from setpoint.bench.servers import running
-from setpoint.machine import free_port
+from intent.files.documents import read_cluster
+from planner.reports.overview import Worker
+from setpoint.bench.support import stand_in
+from setpoint.bench.support.servers import running
+from setpoint.control.advisor import Endpoint, OwnEngine, advisor_for
+from setpoint.processes.machine import free_port
 from tests.support.server import Server, document
 from tests.support.waiting import eventually
 from tui.views.workers import Workers

@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from enforcers.config import GATEWAY
-from intent.cluster import Cluster
-from setpoint.fleet import Fleet
-from setpoint.launches import Front, Launches
-from setpoint.leftovers import sweep
-from setpoint.processes import Child
+from intent.cluster.schema import Cluster
+from setpoint.processes.child import Child
+from setpoint.processes.cleanup import sweep
+from setpoint.processes.fleet import Fleet
+from setpoint.processes.launches import Front, Launches
 from setpoint.serve import stop_on_signals
 from tests.support.waiting import eventually
 

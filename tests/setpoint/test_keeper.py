@@ -1,6 +1,6 @@
 from types import SimpleNamespace
 
-from setpoint import keeper
+from setpoint.processes import keeper
 
 
 def looks(monkeypatch, count, **child):

@@ -2,8 +2,8 @@
 
 import pytest
 
-from engine import heap
-from setpoint import machine
+from engine.process import heap
+from setpoint.processes import machine
 
 
 @pytest.mark.parametrize(("quota", "cores"), [("max 100000", 32), ("450000 100000", 4), ("50000 100000", 1)])

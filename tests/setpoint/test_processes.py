@@ -8,12 +8,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from engine import logs
-from setpoint import leftovers, processes
-from setpoint.processes import Child
-from setpoint.run_folder import socket_folder, used_socket_folder
-from setpoint.supervisor import Supervisor
-from setpoint.survivors import is_running, survivors
+from engine.process import logs
+from setpoint.processes import child as processes
+from setpoint.processes import cleanup
+from setpoint.processes.child import Child
+from setpoint.processes.run_folder import socket_folder, used_socket_folder
+from setpoint.processes.running import is_running, survivors
+from setpoint.processes.supervisor import Supervisor
 from tests.support.waiting import eventually
 
 MODULES = {"sleeper": "import time; time.sleep(300)", "refuser": "raise SystemExit('no such device')"}
@@ -38,7 +39,7 @@ def make(tmp_path):
 
     yield make
     Child.stop(made)
-    leftovers.sweep_all(tmp_path)
+    cleanup.sweep_all(tmp_path)
 
 
 def running(state):
@@ -92,7 +93,7 @@ def test_a_process_is_restarted_also_after_the_folder_of_logs_was_deleted(make, 
 
 
 def test_a_stopped_process_is_killed_and_restarted(make, tmp_path, supervisor, monkeypatch):
-    monkeypatch.setattr("setpoint.vitals.STOPPED_S", 0.5)
+    monkeypatch.setattr("setpoint.processes.hang_detection.STOPPED_S", 0.5)
     child, news = make(), []
     (first,) = running(tmp_path)
     first.suspend()
@@ -140,7 +141,7 @@ def test_a_sweep_takes_the_planners_engine_and_spares_what_only_looks_alike(make
     ours.record.unlink()
     running(planner)[0].send_signal(signal.SIGSTOP)
     with subprocess.Popen([sys.executable, "-c", "input()", *ours.argv[1:]], stdin=subprocess.PIPE) as onlooker:
-        assert leftovers.sweep_all(tmp_path).processes == ["w", "planner/w"]
+        assert cleanup.sweep_all(tmp_path).processes == ["w", "planner/w"]
         assert (ours.alive, planners.alive, others.alive, onlooker.poll()) == (False, False, True, None)
         onlooker.kill()
     assert not any(folder.exists() for folder in folders)
@@ -155,4 +156,4 @@ def test_a_deep_state_has_one_socket_folder_by_any_name_and_a_copy_has_its_own(t
     monkeypatch.undo()
     (copy / "run").symlink_to(folder)
     assert used_socket_folder(copy) is None and socket_folder(copy) != folder
-    leftovers.sweep(deep), leftovers.sweep(copy)
+    cleanup.sweep(deep), cleanup.sweep(copy)

@@ -4,9 +4,9 @@ import httpx
 import pytest
 
 from intent.llm.client import Endpoint
-from planner.loop import prompt
-from planner.loop.remedies import REMEDIES
-from setpoint.client import Client
+from planner.propose import prompt
+from planner.propose.remedies import REMEDIES
+from setpoint.client.rest import Client
 from tests.support.server import TOKEN, Server
 from tests.support.waiting import eventually
 

@@ -12,12 +12,12 @@ import httpx
 import pytest
 
 from setpoint import ApiError, Client
-from setpoint.bench import stand_in
-from setpoint.bench.servers import running
+from setpoint.bench.support import stand_in
+from setpoint.bench.support.servers import running
 from setpoint.cli.app import run
-from setpoint.database import backups
-from setpoint.machine import free_port
-from setpoint.survivors import survivors
+from setpoint.processes.machine import free_port
+from setpoint.processes.running import survivors
+from setpoint.storage import backups
 from tests.setpoint.test_external import cluster
 from tests.support.server import TOKEN, Server, document
 from tests.support.waiting import eventually

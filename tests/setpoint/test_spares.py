@@ -3,11 +3,11 @@
 import pytest
 
 from engine.reports import Cursor
-from intent.cluster import Cluster
-from setpoint.fleet import Fleet, StartError
-from setpoint.machine import free_port
-from setpoint.run_folder import socket_folder
-from setpoint.survivors import survivors
+from intent.cluster.schema import Cluster
+from setpoint.processes.fleet import Fleet, StartError
+from setpoint.processes.machine import free_port
+from setpoint.processes.run_folder import socket_folder
+from setpoint.processes.running import survivors
 from tests.support.waiting import eventually
 from tests.support.workers import write_tiny_model
 

@@ -1,9 +1,9 @@
 from contextlib import closing
 from datetime import UTC, datetime
 
-from planner.memory import PlannerState
-from planner.plan import Plan
-from setpoint.store import Store
+from planner.model.plan import Plan
+from planner.model.store import PlannerState
+from setpoint.storage.store import Store
 
 
 def test_changes_of_intents_do_not_push_the_planners_own_plans_out_of_its_memory(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from setpoint.vitals import Pulse, Vitals
+from setpoint.processes.hang_detection import Pulse, Vitals
 
 
 def first_verdict(pulses):

@@ -1,7 +1,7 @@
 from contextlib import closing
 
-from intent.cluster import WebhookSpec
-from setpoint.webhooks import Webhook, Webhooks
+from intent.cluster.schema import WebhookSpec
+from setpoint.control.webhooks import Webhook, Webhooks
 from tests.support.fake_api import intent
 from tests.support.listener import listening
 from tests.support.waiting import eventually
@@ -32,7 +32,7 @@ def test_a_passing_failure_is_tried_again_and_a_lasting_one_is_reported():
 
 
 def test_a_webhook_that_is_too_far_behind_misses_the_changes_that_follow_until_it_catches_up(monkeypatch):
-    monkeypatch.setattr("setpoint.webhooks.MAX_WAITING", 2)
+    monkeypatch.setattr("setpoint.control.webhooks.MAX_WAITING", 2)
     reports = []
     with listening() as hook, closing(Webhook("it", WebhookSpec(url=hook.url), reports.append)) as webhook:
         hook.answering.clear()

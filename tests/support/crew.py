@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from enforcers.enforcer import EnforceError
 from engine.reports import StepSample, WorkerReport
-from planner.assurance.metrics import Reports
-from planner.controller import Controller
-from planner.rounds import Rounds
-from planner.site import Site
+from planner.control.controller import Controller
+from planner.control.rounds import Rounds
+from planner.metrics.recent import Reports
+from planner.model.site import Site
+from planner.model.step_time import fit
 from planner.twin.cluster import VirtualCluster, VirtualWorker
-from planner.twin.step_time import fit
 from planner.twin.wire import Wire
 from planner.twin.workload import LinkLoad
 from setpoint.bench.loop.books import Books
-from setpoint.store import Store
+from setpoint.storage.store import Store
 from tests.support.world import BLOCKS, START, at_once, site
 
 LOADING_S = 20

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from intent.status import Condition, IntentStatus, ObjectiveStatus, Point, Series
-from planner.plan import Change, Plan
+from planner.model.plan import Change, Plan
 
 NOW = datetime(2026, 3, 2, 12, 0, tzinfo=UTC)
 

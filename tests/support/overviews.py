@@ -2,9 +2,9 @@
 
 from enforcers.link.policy import ClassTraffic, LinkReport
 from engine.reports import ClassLoad, StepSample, TierLoad, WorkerReport
-from planner.assurance.metrics import Metrics, Reports
-from planner.desired import Desired
-from setpoint import overview
+from planner.metrics.recent import Metrics, Reports
+from planner.model.desired import Desired
+from setpoint.control import overview
 from tests.support.world import BLOCKS, START, intent, site
 
 SITE = site(links=[{"name": "kv", "interface": "eth1", "capacity": 100e6}])

@@ -5,7 +5,7 @@ import contextlib
 
 import msgspec
 
-from engine import wire
+from engine.ipc import wire
 from engine.messages import Abort, Command, Logprob, Output, Submit
 from engine.reports import WorkerInfo
 from tests.support.waiting import until

@@ -7,7 +7,7 @@ import sys
 import httpx
 import psutil
 
-from setpoint.machine import free_port
+from setpoint.processes.machine import free_port
 from tests.support.waiting import eventually
 
 TOKEN = "test-token"

@@ -15,8 +15,8 @@ import torch
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from engine import wire
 from engine.core import Engine
+from engine.ipc import wire
 from engine.knobs import WorkerKnobs
 from engine.messages import Output, Sampling, Submit
 from engine.model.model import Model

@@ -12,9 +12,9 @@ from itertools import count
 from typing import NamedTuple
 
 from enforcers.enforcer import EnforceError
-from engine.gateway.ledger import Ledger, Meter
-from engine.gateway.metrics import Metrics
-from engine.gateway.outbox import Outbox
+from engine.gateway.measure.ledger import Ledger, Meter
+from engine.gateway.measure.metrics import Metrics
+from engine.gateway.measure.outbox import Outbox
 from engine.knobs import Formats, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.messages import Sampling, Submit
@@ -27,16 +27,16 @@ from engine.reports import (
     WorkerReport,
 )
 from engine.scheduler.scheduler import Scheduler
-from intent.cluster import Cluster
+from intent.cluster.schema import Cluster
 from intent.schema import Intent
-from planner.assurance.metrics import Reports
-from planner.controller import Controller
-from planner.loop.approval import Approvals
+from planner.control.approval import Approvals
+from planner.control.controller import Controller
+from planner.control.rounds import Rounds
+from planner.metrics.recent import Reports
+from planner.model.site import Site
 from planner.record.record import Record
-from planner.rounds import Rounds
-from planner.site import Site
-from setpoint.database.archive import StoredRecord
-from setpoint.store import Store
+from setpoint.storage.archive import StoredRecord
+from setpoint.storage.store import Store
 
 START = datetime(2026, 3, 2, 12, 0, tzinfo=UTC)
 BLOCKS = 2048

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from setpoint.bench.console import TASKS, main
-from setpoint.client import Client
+from setpoint.client.rest import Client
 from tests.support.server import TOKEN, Server
 from tests.tui.driver import running
 from tests.tui.stand_in import YAML

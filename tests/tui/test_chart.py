@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 from tests.support.fake_api import NOW, plan, series
-from tui.chart import draw
+from tui.widgets.chart import draw
 
 
 def lines(values, plans=(), value=0.8, width=68):

@@ -6,7 +6,7 @@ import tui.feed
 from tests.support.fake_api import intent, plan, series
 from tests.tui.driver import running
 from tui.palette import Command, ranked
-from tui.table import matches
+from tui.widgets.table import matches
 
 
 async def test_the_first_view_fits_80_by_24_without_colour_and_the_demo_can_end_it(api, monkeypatch):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from rich.console import Group
 from rich.text import Text
 
-from tui.wording import sheet
+from tui.text.wording import sheet
 
 LEGEND = (
     "In a plot, the line is the value over the intent's window, the faint dots are the last few seconds, "

@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from intent.status import ObjectiveStatus, Status
-from planner.plan import Change, Plan
-from tui.wording import (
+from planner.model.plan import Change, Plan
+from tui.text.wording import (
     amount,
     change_lines,
     forecast_lines,

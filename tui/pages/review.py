@@ -7,9 +7,9 @@ from rich.console import Group
 from rich.text import Text
 
 from intent.status import ObjectiveStatus, Status
-from planner.results import Applied
+from planner.reports.results import Applied
 from tui.pages.plan import against, diff, holds
-from tui.wording import amount, grid, measure, plain, sheet, target
+from tui.text.wording import amount, grid, measure, plain, sheet, target
 
 _VERBS = ("created", "changed", "deleted", "unchanged")
 UNTUNED = "Predicted under the recent load, before the planner tunes anything."

@@ -6,13 +6,13 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from planner.frontier import Atlas
-from tui import atlas_plot
+from planner.reports.frontier import Atlas
 from tui.desk import Desk
-from tui.table import LiveTable
+from tui.text.wording import plain, share
 from tui.views.view import View
-from tui.widgets import LiveText
-from tui.wording import plain, share
+from tui.widgets import atlas_plot
+from tui.widgets.basic import LiveText
+from tui.widgets.table import LiveTable
 
 
 class Scatter(Widget):

@@ -5,10 +5,10 @@ from functools import partial
 
 from rich.text import Text
 
-from planner.overview import Event
+from planner.reports.overview import Event
 from tui.api import LISTED_EVENTS
+from tui.text.wording import clock, plain
 from tui.views.view import Listing
-from tui.wording import clock, plain
 
 _STYLES = {"intent": "cyan", "plan": "yellow", "link": "magenta", "process": "bold red", "outage": "bold red"}
 

@@ -6,7 +6,7 @@ from textual.app import ComposeResult
 from tui.desk import Desk
 from tui.pages.intent import intent_summary
 from tui.views.objectives import Objectives
-from tui.widgets import LiveText
+from tui.widgets.basic import LiveText
 
 
 class Intents(Objectives):

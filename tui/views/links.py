@@ -7,9 +7,9 @@ from typing import NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from planner.overview import Link, Queue
+from planner.reports.overview import Link, Queue
+from tui.text.wording import amount, bar, plain, sheet
 from tui.views.view import Listing
-from tui.wording import amount, bar, plain, sheet
 
 _rate = partial(amount, "bandwidth")
 

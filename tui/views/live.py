@@ -8,15 +8,15 @@ from textual.containers import Vertical
 from textual.widgets import DataTable
 
 from intent.status import Status
-from planner.plan import Plan
+from planner.model.plan import Plan
 from tui.desk import Desk
 from tui.dialogs import Page
 from tui.pages.plan import plan_page, plan_reason, plan_summary
-from tui.plots import MOST_PLOTS
-from tui.table import LiveTable
+from tui.text.wording import PLAN_COLUMNS, plan_row
 from tui.views.objectives import History, Objectives
-from tui.widgets import LiveText
-from tui.wording import PLAN_COLUMNS, plan_row
+from tui.widgets.basic import LiveText
+from tui.widgets.plots import MOST_PLOTS
+from tui.widgets.table import LiveTable
 
 
 class Live(Objectives):

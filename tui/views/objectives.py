@@ -5,15 +5,15 @@ from functools import partial
 from typing import NamedTuple
 
 from intent.status import IntentStatus, ObjectiveStatus, Series, Status
-from planner.plan import Plan
+from planner.model.plan import Plan
 from tui.api import LISTED_EVENTS, LISTED_PLANS, Api
 from tui.desk import Desk
 from tui.dialogs import Page
 from tui.pages.intent import intent_page
-from tui.plots import Plots
-from tui.table import LiveTable, Rows
+from tui.text.wording import INTENT_COLUMNS, intent_rows, measure
 from tui.views.view import View
-from tui.wording import INTENT_COLUMNS, intent_rows, measure
+from tui.widgets.plots import Plots
+from tui.widgets.table import LiveTable, Rows
 
 URGENCY = {"violated": 0, "infeasible": 1, "met": 2, "unknown": 3}
 

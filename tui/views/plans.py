@@ -6,11 +6,11 @@ from functools import partial
 from rich.console import Group
 from rich.text import Text
 
-from planner.plan import Plan
+from planner.model.plan import Plan
 from tui.api import LISTED_PLANS
 from tui.pages.plan import plan_page
+from tui.text.wording import PLAN_COLUMNS, plan_row
 from tui.views.view import Listing
-from tui.wording import PLAN_COLUMNS, plan_row
 
 
 class Plans(Listing[list[Plan], Plan]):

@@ -9,11 +9,11 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from intent.report import ClassReport, ObjectiveReport, Report
-from tui import reporting
 from tui.desk import Desk
+from tui.text import reporting
+from tui.text.wording import sheet
 from tui.views.view import Listing
-from tui.widgets import LiveText
-from tui.wording import sheet
+from tui.widgets.basic import LiveText
 
 RANGES = ("24h", "7d", "30d", "1h")
 _LISTED = 5  # of the latest outages and plans

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from intent.usage import ClassUsage, Usage
+from tui.text.wording import amount, bar, plain, share, sheet
 from tui.views.view import Listing
-from tui.wording import amount, bar, plain, share, sheet
 
 _size = partial(amount, "memory")
 _time = partial(amount, "e2e")

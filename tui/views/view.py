@@ -9,13 +9,13 @@ from textual.app import ComposeResult
 from textual.containers import Vertical
 
 from intent.status import IntentStatus, Status
-from planner.plan import Plan
+from planner.model.plan import Plan
 from tui.desk import Desk
 from tui.dialogs import Page
 from tui.feed import Feed
-from tui.table import LiveTable, Rows
-from tui.widgets import Detail, LiveText
-from tui.wording import plain
+from tui.text.wording import plain
+from tui.widgets.basic import Detail, LiveText
+from tui.widgets.table import LiveTable, Rows
 
 Answer = TypeVar("Answer")
 Item = TypeVar("Item")

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from rich.table import Table
 from rich.text import Text
 
-from planner.overview import Tier, Worker
-from tui.outside import outside_lines
+from planner.reports.overview import Tier, Worker
+from tui.text.external_workers import outside_lines
+from tui.text.wording import amount, bar, grid, knob_value, plain, share, sheet
 from tui.views.view import Listing
-from tui.wording import amount, bar, grid, knob_value, plain, share, sheet
 
 
 class Workers(Listing[list[Worker], Worker]):

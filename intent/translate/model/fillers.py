@@ -8,7 +8,7 @@ import random
 from collections.abc import Collection
 
 from intent.translate.model.network import vocabulary
-from intent.translate.spelling import COMMON_CLASSES, EVERYDAY, KEYWORDS, is_ordinary
+from intent.translate.scan.spelling import COMMON_CLASSES, EVERYDAY, KEYWORDS, is_ordinary
 
 _AFFIXES = ("{}s", "{}s", "{}er", "{}er", "{}ing", "{}up", "{}out", "{}over", "{}bot", "re{}", "pre{}", "auto{}")
 _COMMONEST = 14000  # the rest are mostly surnames and places

@@ -1,6 +1,6 @@
 """What the model says of a token. The order is that of its output layer."""
 
-from intent.translate import lexicon
+from intent.translate.scan import lexicon
 
 MEANINGS = (*lexicon.MEANINGS_OF["number"], "percentile")
 ROLES = ("<=", ">=", "unstated", "context")

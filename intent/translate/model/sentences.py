@@ -7,13 +7,13 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from intent.translate import lexicon
-from intent.translate.directions import natural_op
 from intent.translate.model.fillers import Fillers
 from intent.translate.model.labels import TAGS
-from intent.translate.passage import shown_to_model
-from intent.translate.scanner import normalize, scan
-from intent.translate.tokens import Token, Unit
+from intent.translate.readers.directions import natural_op
+from intent.translate.scan import lexicon
+from intent.translate.scan.passage import shown_to_model
+from intent.translate.scan.scanner import normalize, scan
+from intent.translate.scan.tokens import Token, Unit
 from intent.vocabulary import METRICS
 
 _EITHER_WAY = ("bandwidth", "link_share", "memory", "request_rate", "throughput")

@@ -5,11 +5,11 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import Tensor
 
-from intent.translate import lexicon
 from intent.translate.draft import Opinion
 from intent.translate.model.labels import MEANINGS, ROLES, TAGS
 from intent.translate.model.network import OUTPUTS, TUNED, Network
-from intent.translate.passage import Passage, shown_to_model
+from intent.translate.scan import lexicon
+from intent.translate.scan.passage import Passage, shown_to_model
 
 # The model was tuned on a few sentences at a time, so a long text is read in pieces.
 _WINDOW_TOKENS = 64

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from setpoint.bench.faults.ledger import document
 from setpoint.bench.faults.load import CLASS, Ending, Load
 from setpoint.bench.faults.patience import Broken
-from setpoint.client import ApiError, Client
+from setpoint.client.rest import ApiError, Client
 
 INTENT = "promise"
 WINDOW_S, SLOWEST_S = 20, 4

@@ -8,7 +8,7 @@ from setpoint.bench.faults.ledger import Held, Ledger
 from setpoint.bench.faults.load import Load
 from setpoint.bench.faults.patience import Broken, until, within
 from setpoint.bench.faults.rig import GATEWAY, ROLES, Rig
-from setpoint.client import ApiError
+from setpoint.client.rest import ApiError
 
 _PASSING_S = 30  # for a helper process that is about to end
 

@@ -13,7 +13,7 @@ from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.load import PROMPTS, ask
 from setpoint.bench.faults.patience import Broken, Missed, until
 from setpoint.bench.faults.rig import AGENT, CONTROL, DECODE, GATEWAY, PREFILL
-from setpoint.vitals import STOPPED_S
+from setpoint.processes.hang_detection import STOPPED_S
 
 _LONG_TOKENS = 40
 

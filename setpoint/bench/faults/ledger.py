@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from typing import Literal
 
-from setpoint.client import ApiError, Client
+from setpoint.client.rest import ApiError, Client
 
 PAIRS = 4
 Reply = Literal["acknowledged", "refused", "unanswered"]

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from enforcers.link.netlink import ROOT, Netlink, Node
+from enforcers.link.kernel.netlink import ROOT, Netlink, Node
 from setpoint.bench.faults import crashes, planning
 from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.ledger import document

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from enforcers.config import split_knob
-from planner.plan import Plan
+from planner.model.plan import Plan
 from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.ledger import document
 from setpoint.bench.faults.load import CLASS

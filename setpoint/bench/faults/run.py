@@ -23,7 +23,7 @@ from setpoint.bench.faults.patience import Broken, Missed, Promise
 from setpoint.bench.faults.rig import started
 from setpoint.cli.options import Json
 from setpoint.cli.output import print_json, say, table
-from setpoint.client import ApiError
+from setpoint.client.rest import ApiError
 from setpoint.serve import stop_on_signals
 
 ATTEMPTS = 4  # at one fault that does not bite

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from enforcers.link import netns
+from enforcers.link.kernel import netns
 from setpoint.cli.output import Failure
 
 DISK_BYTES = 192 * 2**20

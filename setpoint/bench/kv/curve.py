@@ -10,7 +10,7 @@ from pathlib import Path
 
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.reuse import ReuseEstimator
-from setpoint.bench.parts import Result
+from setpoint.bench.support.parts import Result
 from setpoint.traffic.reuse import HitCurve, reuse_of
 from setpoint.traffic.traces import StoredRequests, Trace, open_trace, read_trace
 

@@ -10,7 +10,7 @@ from engine.knobs import DEFAULT_CLASS, Eviction, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.prefill_cost import PrefillCost
 from engine.kv.retention import Retention
-from setpoint.bench.parts import Result
+from setpoint.bench.support.parts import Result
 from setpoint.traffic.geometry import KNEE
 from setpoint.traffic.reuse import hit_curve
 from setpoint.traffic.traces import Trace

@@ -10,8 +10,8 @@ from intent.status import ObjectiveStatus
 from intent.vocabulary import API_VERSION
 from setpoint.bench.kv import rig
 from setpoint.bench.kv.rig import Subset
-from setpoint.bench.parts import Result
-from setpoint.client import Client
+from setpoint.bench.support.parts import Result
+from setpoint.client.rest import Client
 from setpoint.serve import Server
 
 AMPLE = "2GiB"

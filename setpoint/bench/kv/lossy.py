@@ -4,8 +4,8 @@ from engine.checkpoint import load_tokenizer
 from engine.kv.codec import Codec
 from engine.model import audit, quality
 from engine.model.model import Model
-from setpoint.bench.parts import Result
-from setpoint.fleet import downloaded
+from setpoint.bench.support.parts import Result
+from setpoint.processes.fleet import downloaded
 
 CONTEXTS = 10
 LEVELS = {"int8": 127, "int4": 7, "int2": 1}

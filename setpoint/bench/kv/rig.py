@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from engine.gateway.prefixes import block_ids
+from engine.gateway.upstreams.prefixes import block_ids
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
 from engine.model.architecture import read_architecture
-from intent.cluster import Cluster
+from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from setpoint.cli.output import Failure
-from setpoint.fleet import downloaded
-from setpoint.machine import free_port
+from setpoint.processes.fleet import downloaded
+from setpoint.processes.machine import free_port
 from setpoint.serve import Server, running
 from setpoint.traffic import load
 from setpoint.traffic.geometry import KNEE

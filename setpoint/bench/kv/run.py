@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from intent.cluster import DEFAULT_MODEL
+from intent.cluster.schema import DEFAULT_MODEL
 from intent.errors import InputError
 from setpoint.bench.kv import curve, eviction, live, rig
-from setpoint.bench.parts import Result, run_parts
+from setpoint.bench.support.parts import Result, run_parts
 from setpoint.cli.options import Json
 from setpoint.serve import stop_on_signals
 from setpoint.traffic.traces import Trace, read_trace

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from intent.vocabulary import RANK
 from setpoint.bench.link import rig
-from setpoint.client import Client
+from setpoint.client.rest import Client
 from setpoint.lab.network import Lab
 
 CAPACITY_BIT_S = 200_000_000

@@ -4,9 +4,9 @@ import math
 import statistics
 import time
 
-from planner.links.model import transfer_s
+from planner.twin.link_rates import transfer_s
 from setpoint.bench.link import rig
-from setpoint.bench.ranks import percentile
+from setpoint.bench.support.ranks import percentile
 from setpoint.lab.network import Lab
 from setpoint.lab.transfers import Transfers
 

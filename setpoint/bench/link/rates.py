@@ -2,7 +2,7 @@
 
 import time
 
-from planner.links.model import GOODPUT
+from planner.twin.link_rates import GOODPUT
 from setpoint.bench.link import rig
 from setpoint.lab.bulk import Bulk
 from setpoint.lab.network import Lab

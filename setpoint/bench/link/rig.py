@@ -9,14 +9,14 @@ from pathlib import Path
 
 from enforcers.link.policy import LinkPolicy
 from intent import conflicts
-from intent.cluster import Cluster, LinkSpec
-from intent.documents import read_intents
+from intent.cluster.schema import Cluster, LinkSpec
+from intent.files.documents import read_intents
 from intent.vocabulary import API_VERSION
-from planner.links import critic
-from planner.links.compile import stated_policy
-from setpoint.bench.parts import Result as Result
-from setpoint.bench.servers import setpoint_server
-from setpoint.client import Client
+from planner.model.links import critic
+from planner.model.links.compile import stated_policy
+from setpoint.bench.support.parts import Result as Result
+from setpoint.bench.support.servers import setpoint_server
+from setpoint.client.rest import Client
 from setpoint.lab.agent import Agent
 from setpoint.lab.network import Lab
 

@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from setpoint.bench.link import changes, priority, rates, sets
-from setpoint.bench.parts import Result, run_parts
+from setpoint.bench.support.parts import Result, run_parts
 from setpoint.cli.options import Json
-from setpoint.lab.namespaces import enter_user_namespace, unavailable
+from setpoint.processes.namespaces import enter_user_namespace, unavailable
 
 
 class Part(StrEnum):

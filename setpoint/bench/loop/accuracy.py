@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from enforcers.config import Configuration
 from engine.reports import StepSample
-from planner.twin.step_time import fit
+from planner.model.step_time import fit
 from planner.twin.workload import RECENT_S
 from setpoint.bench.loop.judging import WINDOW_S, Record
 from setpoint.bench.loop.scenarios import Conditions, Scenario
 from setpoint.bench.loop.world import World
-from setpoint.bench.ranks import percentile
+from setpoint.bench.support.ranks import percentile
 
 FIGURES = ("p95_ttft_s", "tokens_per_s")
 Steps = Sequence[tuple[float, list[StepSample]]]  # of the one worker, by the time of their report

@@ -11,18 +11,18 @@ from pathlib import Path
 from typing import Any
 
 from enforcers.config import Settings, class_knob, worker_target
-from planner.controller import Controller
-from planner.desired import Desired
-from planner.loop.graph import Advisor
-from planner.loop.prompt import Message
-from planner.loop.proposal import Proposal
-from planner.plan import Plan
-from planner.rounds import Rounds
+from planner.control.controller import Controller
+from planner.control.rounds import Rounds
+from planner.model.desired import Desired
+from planner.model.plan import Plan
+from planner.propose.graph import Advisor
+from planner.propose.prompt import Message
+from planner.propose.proposal import Proposal
 from setpoint.bench.loop.judging import Record
 from setpoint.bench.loop.scenarios import Scenario
 from setpoint.bench.loop.world import START, World
-from setpoint.bench.ranks import percentile
-from setpoint.store import Store
+from setpoint.bench.support.ranks import percentile
+from setpoint.storage.store import Store
 
 _PATIENCE_S = 600.0
 THRESHOLD_EVERY_S = 5

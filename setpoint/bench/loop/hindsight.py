@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import mode
 
 from enforcers.config import Settings
-from planner.assurance.metrics import Metrics
-from planner.assurance.readings import Reading
-from planner.loop import critic
-from planner.loop.remedies import REMEDIES
-from planner.loop.situation import Situation, observe_twin, recent_steps
-from planner.tuning import combined
+from planner.metrics.readings import Reading
+from planner.metrics.recent import Metrics
+from planner.model.tuning import combined
+from planner.propose import critic
+from planner.propose.remedies import REMEDIES
+from planner.propose.situation import Situation, observe_twin, recent_steps
 from setpoint.bench.loop import contenders
 from setpoint.bench.loop.judging import judge
 from setpoint.bench.loop.scenarios import Scenario

@@ -17,17 +17,17 @@ import psutil
 from enforcers.config import Settings
 from enforcers.enforcer import Enforcers
 from engine.reports import Cursor, StepSample
-from intent.documents import to_yaml
+from intent.files.documents import to_yaml
 from setpoint.bench.loop import accuracy, contenders
 from setpoint.bench.loop.judging import Record, judge
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Scenario
 from setpoint.bench.loop.world import GRACE_S
-from setpoint.bench.ranks import percentile
-from setpoint.bench.servers import Server, llama_server, setpoint_server
+from setpoint.bench.support.ranks import percentile
+from setpoint.bench.support.servers import Server, llama_server, setpoint_server
 from setpoint.cli.output import Failure
-from setpoint.client import Client
-from setpoint.survivors import end
+from setpoint.client.rest import Client
+from setpoint.processes.running import end
 from setpoint.traffic.load import open_session, send
 
 SCENARIOS = ("flood", "long-prompts", "neighbour")  # those that need no link, and so can be put to llama-server too

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from engine.reports import WorkerInfo
-from intent.cluster import Cluster
-from setpoint.fleet import Fleet
-from setpoint.machine import free_port
+from intent.cluster.schema import Cluster
+from setpoint.processes.fleet import Fleet
+from setpoint.processes.machine import free_port
 
 
 @contextmanager

@@ -12,10 +12,10 @@ from msgspec.structs import replace as with_fields
 
 from engine.knobs import BLOCK_TOKENS
 from engine.reports import WorkerInfo
-from intent.cluster import Cluster
+from intent.cluster.schema import Cluster
 from intent.schema import Intent
-from planner.site import Site
-from planner.twin.step_time import fit
+from planner.model.site import Site
+from planner.model.step_time import fit
 from setpoint.traffic.prompts import Call, Workload, scaled
 from setpoint.traffic.traces import Trace, read_trace
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from planner.loop.graph import Advisor
-from planner.plan import Plan
+from planner.model.plan import Plan
+from planner.propose.graph import Advisor
 from setpoint.bench.loop import contenders
 from setpoint.bench.loop.hindsight import Choice, Space, best_single
 from setpoint.bench.loop.judging import Record, judge

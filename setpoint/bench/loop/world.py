@@ -12,11 +12,11 @@ from enforcers.link.policy import ClassTraffic, LinkReport
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.demand import CacheDemand
 from engine.reports import ClassLoad, StepSample, WorkerReport
-from planner.assurance.metrics import Reports
-from planner.links.model import STANDING_QUEUE_S, shaped_rate, shares
-from planner.site import Site
+from planner.metrics.recent import Reports
+from planner.model.site import Site
+from planner.model.step_time import fit
 from planner.twin.cluster import VirtualCluster, VirtualWorker
-from planner.twin.step_time import fit
+from planner.twin.link_rates import STANDING_QUEUE_S, shaped_rate, shares
 from planner.twin.wire import Wire
 from planner.twin.workload import LinkLoad
 from setpoint.bench.loop.books import Books

@@ -16,10 +16,10 @@ import httpx
 import psutil
 
 from setpoint.cli.output import Failure
-from setpoint.client import Client
-from setpoint.lab.namespaces import in_netns
+from setpoint.client.rest import Client
 from setpoint.lab.network import Lab
 from setpoint.lab.nodes import Node, environment
+from setpoint.processes.namespaces import in_netns
 
 URL, INFERENCE_URL = "http://127.0.0.1:8700", "http://127.0.0.1:8000"  # in the head's namespace
 START_S = 600  # the first start compiles the kernels and measures every format

@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable
 
 from intent.status import NO_REMEDY
-from setpoint.bench.parts import Result, run_parts
 from setpoint.bench.ray.rig import AGENT, WORKER, Rig, missing_workers, two_nodes, wait_for
 from setpoint.bench.ray.traffic import PROMPT_TOKENS, Traffic
+from setpoint.bench.support.parts import Result, run_parts
 from setpoint.cli.options import Json
 from setpoint.cli.output import Failure
-from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
-from setpoint.nodes.on_ray import require_ray
+from setpoint.processes.namespaces import enter_user_namespace, unavailable
+from setpoint.processes.ray.runtime import require_ray
 
 CAPACITY_BIT_S = 200_000_000
 GAP_S = 1.0

@@ -12,13 +12,13 @@ import pytest
 from enforcers.link.commands import tc_commands
 from enforcers.link.errors import LinkError
 from enforcers.link.keeper import Keeper
-from enforcers.link.netlink import Netlink
+from enforcers.link.kernel.netlink import Netlink
 from enforcers.link.policy import Flow, LinkClass
 from enforcers.link.shaper import Shaper
 from enforcers.link.tree import build_tree, ifb_name
-from engine import wire
+from engine.ipc import wire
 from setpoint.lab.agent import Agent
-from setpoint.lab.namespaces import in_netns
+from setpoint.processes.namespaces import in_netns
 from tests.support.lab import RATE, on_port, policy, shell
 from tests.support.waiting import eventually
 

@@ -3,9 +3,9 @@
 import pytest
 
 from enforcers.link.evidence import Evidence, Sent, weigh
+from enforcers.link.kernel.tcp import Connection
 from enforcers.link.path import PathTracker
 from enforcers.link.policy import LinkPolicy
-from enforcers.link.tcp import Connection
 
 RATE, TICK_S = 200_000_000, 0.125
 FIXED = LinkPolicy(rate_bit_s=RATE)

@@ -8,10 +8,10 @@ from pathlib import Path
 import aiohttp
 import pytest
 
-from engine import wire
-from engine.external.server import Address
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
+from engine.gateway.upstreams.external.server import Address
+from engine.ipc import wire
 from engine.reports import SECOND_COUNTS, WorkerInfo, WorkerReport
 from tests.support.external import StandIn
 
@@ -72,8 +72,8 @@ def stand_in(stack):
 @pytest.fixture
 def start(stack, monkeypatch):
     monkeypatch.setattr("engine.gateway.limits.DRAIN_S", 0)
-    monkeypatch.setattr("engine.external.monitor.CHECK_S", 0.05)
-    monkeypatch.setattr("engine.external.monitor._SCRAPE_S", 0.05)
+    monkeypatch.setattr("engine.gateway.upstreams.external.monitor.CHECK_S", 0.05)
+    monkeypatch.setattr("engine.gateway.upstreams.external.monitor._SCRAPE_S", 0.05)
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
     async def start(*servers, key=None, suffix="", gateway=None, **address):
@@ -97,7 +97,7 @@ def start(stack, monkeypatch):
 
 @pytest.fixture
 def brief_probe(monkeypatch):
-    monkeypatch.setattr("engine.external.probe.BUDGET_S", 300)
-    monkeypatch.setattr("engine.external.probe._PROMPT_WORDS", (4,))
-    monkeypatch.setattr("engine.external.probe._BATCHES", (1,))
-    monkeypatch.setattr("engine.external.monitor.FAILED_CHECKS", 100)  # the machine may be busy
+    monkeypatch.setattr("engine.gateway.upstreams.external.probe.BUDGET_S", 300)
+    monkeypatch.setattr("engine.gateway.upstreams.external.probe._PROMPT_WORDS", (4,))
+    monkeypatch.setattr("engine.gateway.upstreams.external.probe._BATCHES", (1,))
+    monkeypatch.setattr("engine.gateway.upstreams.external.monitor.FAILED_CHECKS", 100)  # the machine may be busy

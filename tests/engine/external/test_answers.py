@@ -7,8 +7,8 @@ import json
 import pytest
 from aiohttp import web
 
-from engine.external.answers import Habits
 from engine.gateway import limits
+from engine.gateway.upstreams.external.answers import Habits
 from tests.support.external import DONE, delta, event, events_of, text
 from tests.support.waiting import until
 

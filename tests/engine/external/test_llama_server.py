@@ -15,11 +15,11 @@ from enforcers.config import Configuration
 from engine.checkpoint import fetch
 from engine.gateway.service import Gateway
 from engine.knobs import ClassKnobs, WorkerKnobs
-from planner.external.export import launches
-from planner.loop import prompt
-from setpoint.advisor import Endpoint
-from setpoint.bench.servers import running
-from setpoint.machine import free_port
+from planner.propose import prompt
+from planner.reports.export import launches
+from setpoint.bench.support.servers import running
+from setpoint.control.advisor import Endpoint
+from setpoint.processes.machine import free_port
 from tests.support.waiting import until
 from tests.support.world import site
 

@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from enforcers.config import Configuration
-from engine.external.kinds import ExternalKnobs
 from engine.gateway.service import Gateway
-from intent.cluster import Cluster
-from planner.external.export import launches
-from planner.site import Site
+from engine.servers.kinds import ExternalKnobs
+from intent.cluster.schema import Cluster
+from planner.model.site import Site
+from planner.reports.export import launches
 from tests.support.external import DONE, text
 from tests.support.waiting import until
 
@@ -117,7 +117,7 @@ async def test_sglangs_limits_are_read_and_exported_as_its_flags(stand_in, start
 
 
 async def test_an_idle_llama_server_is_not_asked_for_the_metrics_that_would_keep_it_awake(stand_in, start, monkeypatch):
-    monkeypatch.setattr("engine.external.monitor._RESCRAPE_S", 0.05)
+    monkeypatch.setattr("engine.gateway.upstreams.external.monitor._RESCRAPE_S", 0.05)
     llama, other, finish = await stand_in("llama.cpp"), await stand_in("sglang"), asyncio.Event()
     llama.models = ["llama"]
     rig = await start(llama, other)

@@ -5,7 +5,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from engine.gateway.recorder import Recorder
+from engine.gateway.measure.recorder import Recorder
 from tests.support.external import BREAK, DONE, delta, event, events_of, text
 from tests.support.waiting import until
 

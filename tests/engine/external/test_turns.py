@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from engine.external.turns import Ticket, Turns
 from engine.knobs import ClassKnobs
+from engine.scheduler.admission_queue import Ticket, Turns
 
 
 def turns_with(tickets, **classes):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from engine.gateway.service import Gateway
-from setpoint.bench.peers import given_peers
+from setpoint.bench.support.peers import given_peers
 from tests.support.waiting import until
 
 pytestmark = [

@@ -6,12 +6,12 @@ import pytest
 from aiohttp import web
 
 from engine.checkpoint import fetch
-from engine.external.reports import ServerLoad
-from engine.external.steps import StepWatch
-from engine.gateway.keys import Keys
-from engine.gateway.orders import Orders
+from engine.gateway.admission.keys import Keys
+from engine.gateway.api.orders import Orders
 from engine.gateway.service import Gateway
-from engine.gateway.workers import Worker
+from engine.gateway.upstreams.embedded.connection import Worker
+from engine.gateway.upstreams.external.steps import StepWatch
+from engine.servers.reports import ServerLoad
 from tests.support.external import DONE, text
 from tests.support.scripted_worker import ScriptedWorker
 from tests.support.waiting import until
@@ -78,7 +78,7 @@ async def test_an_adapter_that_is_loaded_later_is_served_without_a_new_timing(st
 
 
 async def test_a_server_that_could_not_be_timed_serves_and_is_timed_later(stand_in, start, monkeypatch):
-    monkeypatch.setattr("engine.external.monitor.RETIME_S", 0)
+    monkeypatch.setattr("engine.gateway.upstreams.external.monitor.RETIME_S", 0)
     server = await stand_in()
     server.script = lambda body: web.Response(status=429) if body.get("ignore_eos") else [text("a", "stop"), DONE]
     rig = await start(server)
@@ -110,7 +110,7 @@ async def test_an_unhealthy_server_gets_nothing_new_and_finishes_what_it_began(s
 
 
 async def test_a_stream_from_a_server_that_is_out_and_silent_ends_with_an_error(stand_in, start, monkeypatch):
-    monkeypatch.setattr("engine.external.worker.SILENCE_S", 0)
+    monkeypatch.setattr("engine.gateway.upstreams.external.worker.SILENCE_S", 0)
     server = await stand_in()
     rig = await start(server)
     server.script = [text("a"), asyncio.Event()]

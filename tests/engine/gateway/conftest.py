@@ -10,12 +10,12 @@ import openai
 import pytest
 from llguidance import LLMatcher, LLTokenizer
 
-from engine import wire
 from engine.checkpoint import fetch, load_tokenizer
-from engine.gateway.orders import Orders
+from engine.gateway.api.orders import Orders
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
-from engine.gateway.workers import Worker
+from engine.gateway.upstreams.embedded.connection import Worker
+from engine.ipc import wire
 from engine.reports import SECOND_COUNTS, GatewayReport
 from tests.support.scripted_worker import ScriptedWorker
 from tests.support.waiting import until

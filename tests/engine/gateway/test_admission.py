@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from engine import wire
-from engine.gateway import limits, rates
-from engine.gateway.rates import Pacer, RequestLog
+from engine.gateway import limits
+from engine.gateway.admission import rates
+from engine.gateway.admission.rates import Pacer, RequestLog
+from engine.ipc import wire
 from engine.knobs import PLANNER_CLASS
 from engine.messages import Output
 from tests.support.waiting import until

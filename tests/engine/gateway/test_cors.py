@@ -1,6 +1,6 @@
 import pytest
 
-from intent.cluster import Cluster
+from intent.cluster.schema import Cluster
 
 PAGE = "https://chat.example.com"
 ASKS = {"Access-Control-Request-Method": "POST", "Access-Control-Request-Headers": "authorization,x-setpoint-class"}

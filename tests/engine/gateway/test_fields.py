@@ -8,10 +8,10 @@ from openai.types.chat import completion_create_params as chat_create_params
 from tokenizers import Tokenizer, processors
 
 from engine.checkpoint import ChatFormat, SamplingDefaults
-from engine.gateway.bodies import ChatBody, CompletionBody
-from engine.gateway.fields import HONOURED, IGNORED, REFUSED
-from engine.gateway.orders import Orders
-from engine.gateway.vocabulary import Vocabulary
+from engine.gateway.api.bodies import ChatBody, CompletionBody
+from engine.gateway.api.fields import HONOURED, IGNORED, REFUSED
+from engine.gateway.api.orders import Orders
+from engine.gateway.output.vocabulary import Vocabulary
 from engine.messages import Sampling
 
 END = 2  # <|im_end|>

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import UUID4, BaseModel, Field, TypeAdapter
 
-from engine.gateway.schemas import enforceable, without_repeats
+from engine.gateway.output.schemas import enforceable, without_repeats
 
 AGE = {"type": "object", "properties": {"b": {"type": "integer"}, "a": {"enum": ["é"]}}, "required": ["b", "a"]}
 AGES = ['{"b": 1, "a": "é"}'], ['{"b": "1", "a": "é"}', '{"b": 1}', '{"b": 1, "a": "é", "c": 1}', "{}"]

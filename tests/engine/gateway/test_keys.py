@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from engine.gateway.keys import Keys
+from engine.gateway.admission.keys import Keys
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 
 from engine.gateway import limits
-from engine.gateway.ledger import Ledger, Meter
-from engine.gateway.metrics import Metrics
+from engine.gateway.measure.ledger import Ledger, Meter
+from engine.gateway.measure.metrics import Metrics
 from engine.reports import InFlight, RequestShape
 from engine.sketch import Sketch
 

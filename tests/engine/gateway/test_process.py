@@ -12,7 +12,7 @@ import openai
 import psutil
 import pytest
 
-from setpoint.machine import free_port
+from setpoint.processes.machine import free_port
 
 
 @contextlib.contextmanager

@@ -1,6 +1,6 @@
 import json
 
-from engine.gateway.recorder import Recorder
+from engine.gateway.measure.recorder import Recorder
 from setpoint.traffic.traces import read_trace
 from tests.support.waiting import until
 
@@ -23,7 +23,7 @@ async def test_a_trace_keeps_shared_prefixes_across_a_restart_but_not_across_ten
 async def test_a_full_file_is_set_aside_and_one_that_cannot_be_written_stops_no_request(
     rig, tmp_path, monkeypatch, caplog
 ):
-    monkeypatch.setattr("engine.gateway.recorder.FILE_BYTES", 1)
+    monkeypatch.setattr("engine.gateway.measure.recorder.FILE_BYTES", 1)
     path = tmp_path / "trace.jsonl"
     rig.says("ok")
     rig.gateway.recorder = Recorder(path, b"secret")

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from engine import wire
-from engine.gateway.prefixes import block_ids
+from engine.gateway.upstreams.prefixes import block_ids
+from engine.ipc import wire
 from engine.messages import Output, Pace, Recompute
 from tests.support.waiting import until
 
@@ -59,7 +59,7 @@ async def test_with_split_roles_the_prefiller_is_chosen_by_prefix(start):
 
 
 async def test_an_idle_worker_fetches_from_a_busy_one_and_that_counts_as_cached(start, monkeypatch):
-    monkeypatch.setattr("engine.gateway.job._PREFILLER_GRACE_S", 30)
+    monkeypatch.setattr("engine.gateway.upstreams.embedded.job._PREFILLER_GRACE_S", 30)
     rig, turn = await with_a_busy_holder(start, 200)
     holder, other = rig.workers
     fetch, request = holder.submits[2], await other.submitted()
@@ -85,7 +85,7 @@ async def test_without_a_fetch_that_pays_it_queues_or_recomputes_whichever_is_so
 
 
 async def test_a_fetch_that_takes_longer_than_recomputing_is_given_up(start, monkeypatch):
-    monkeypatch.setattr("engine.gateway.routing._LEAST_PATIENCE_S", 0)
+    monkeypatch.setattr("engine.gateway.upstreams.routing._LEAST_PATIENCE_S", 0)
     rig, turn = await with_a_busy_holder(start, 200)
     holder, other = rig.workers
     request_id = holder.submits[2].id

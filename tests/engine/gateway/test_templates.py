@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from engine.gateway.bodies import ChatBody, read_body
-from engine.gateway.chat import ChatTemplate
+from engine.gateway.api.bodies import ChatBody, read_body
+from engine.gateway.api.chat import ChatTemplate
+from engine.gateway.api.tools import toolset
 from engine.gateway.errors import ApiError
-from engine.gateway.tools import toolset
 
 TOOLS = [{"type": "function", "function": {"name": "clock"}}]
 HISTORY = [

@@ -2,8 +2,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models
 
-from engine.gateway.text import ContentOnly, TextStream
-from engine.gateway.vocabulary import Vocabulary
+from engine.gateway.output.text import ContentOnly, TextStream
+from engine.gateway.output.vocabulary import Vocabulary
 
 words = st.text("abé🦜", min_size=1, max_size=4)
 

@@ -4,10 +4,10 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
 from engine.checkpoint import ChatFormat, SamplingDefaults
-from engine.gateway.orders import Orders
-from engine.gateway.text import ContentOnly, joined
-from engine.gateway.thinking import ThinkingReader
-from engine.gateway.vocabulary import Vocabulary
+from engine.gateway.api.orders import Orders
+from engine.gateway.output.text import ContentOnly, joined
+from engine.gateway.output.thinking import ThinkingReader
+from engine.gateway.output.vocabulary import Vocabulary
 
 TEMPLATE = """{% for tool in tools or () %}{{ tool | tojson }}{% endfor %}{% for m in messages %}{{ m.role }}:
 {%- if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}|{% endfor %}

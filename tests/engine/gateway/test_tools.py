@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from engine.gateway.text import Call, joined
-from engine.gateway.toolcalls import OptionalCalls
+from engine.gateway.output.text import Call, joined
+from engine.gateway.output.toolcalls import OptionalCalls
 
 PLACE = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 PARAMETERS = {"properties": {"at": {"$ref": "#/$defs/Place"}}, "required": ["at"], "$defs": {"Place": PLACE}}

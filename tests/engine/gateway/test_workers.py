@@ -25,7 +25,7 @@ async def test_the_least_loaded_worker_gets_the_request(start):
 
 @pytest.mark.parametrize("decoder_first", [False, True])
 async def test_split_roles_take_the_cache_and_transfer_figures_from_the_prefiller(start, monkeypatch, decoder_first):
-    monkeypatch.setattr("engine.gateway.job._PREFILLER_GRACE_S", 30)
+    monkeypatch.setattr("engine.gateway.upstreams.embedded.job._PREFILLER_GRACE_S", 30)
     rig = await start("prefill", "decode")
     prefiller, decoder = rig.workers
     pending = rig.begin(prompt=[5] * 40, max_tokens=1)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from engine.checkpoint import load_tokenizer
-from engine.gateway.formats import Format
+from engine.gateway.output.formats import Format
 from engine.knobs import WorkerKnobs
 from engine.meter import MOST_STEPS
 from engine.sampling.grammar import Grammars

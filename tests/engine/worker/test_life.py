@@ -26,6 +26,6 @@ async def test_only_an_engine_that_never_leaves_one_step_is_ended(turn_at, ends,
 
 @pytest.mark.parametrize(("turn", "trims"), [(None, 1), (7, 0)], ids=["idle", "busy"])
 async def test_freed_memory_goes_back_to_the_system_only_while_no_step_could_wait_for_it(turn, trims, monkeypatch):
-    monkeypatch.setattr("engine.heap.trim", trim := MagicMock())
+    monkeypatch.setattr("engine.process.heap.trim", trim := MagicMock())
     Life(SimpleNamespace(turn=turn), MagicMock(), MagicMock()).beat()
     assert trim.call_count == trims

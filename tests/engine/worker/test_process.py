@@ -9,7 +9,7 @@ import uuid
 import psutil
 import pytest
 
-from engine import wire
+from engine.ipc import wire
 from engine.messages import Abort, Recompute
 from engine.reports import WorkerInfo
 from tests.support.waiting import eventually

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import msgspec
 import pytest
 
-from engine import wire
+from engine.ipc import wire
 from engine.messages import Output
 from engine.reports import WorkerInfo
 from engine.worker.requests import Requests

@@ -7,21 +7,21 @@ import pytest
 from msgspec.structs import replace
 
 from enforcers.config import Configuration
-from engine.external.reports import ServerInfo
 from engine.knobs import ClassKnobs, WorkerKnobs
 from engine.reports import FormatProfile, GatewayReport, InFlight, RequestShape, StepSample, WorkerInfo
-from intent.cluster import Cluster
-from planner import preview
-from planner.assurance.metrics import Metrics, Reports
-from planner.assurance.readings import Reading
-from planner.desired import Desired
-from planner.external.advice import advise
-from planner.external.counsel import Counsel
-from planner.external.export import as_of, launches
-from planner.loop.proposal import propose
-from planner.loop.situation import Situation
-from planner.plan import Change, Plan
-from planner.site import Site
+from engine.servers.reports import ServerInfo
+from intent.cluster.schema import Cluster
+from planner.metrics.readings import Reading
+from planner.metrics.recent import Metrics, Reports
+from planner.model.desired import Desired
+from planner.model.plan import Change, Plan
+from planner.model.site import Site
+from planner.propose.external.launch_flags import advise
+from planner.propose.external.restart_advice import Counsel
+from planner.propose.proposal import propose
+from planner.propose.situation import Situation
+from planner.reports import preview
+from planner.reports.export import as_of, launches
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand
 from tests.support.waiting import eventually

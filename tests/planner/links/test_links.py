@@ -6,14 +6,14 @@ from enforcers.link.commands import tc_commands
 from enforcers.link.errors import LinkError
 from enforcers.link.policy import Flow, LinkPolicy
 from enforcers.link.tree import build_tree
-from intent.cluster import LinkSpec
+from intent.cluster.schema import LinkSpec
 from intent.errors import InputError
 from intent.schema import Intent
-from planner.desired import Desired
-from planner.links.compile import link_class, stated_policy
-from planner.links.critic import check, objections
-from planner.links.model import GOODPUT, delay_s, shares, transfer_s
-from planner.memory import StoredIntent
+from planner.model.desired import Desired
+from planner.model.links.compile import link_class, stated_policy
+from planner.model.links.critic import check, objections
+from planner.model.store import StoredIntent
+from planner.twin.link_rates import GOODPUT, delay_s, shares, transfer_s
 from tests.support.lab import on_port, policy
 from tests.support.world import START, site
 

@@ -8,13 +8,13 @@ import pytest
 
 from engine.reports import ClassSecond, GatewayReport
 from engine.sketch import Sketch
-from planner.assurance.metrics import Reports
-from planner.decisions import Refusal
+from planner.control.decisions import Refusal
+from planner.metrics.recent import Reports
 from planner.record import packing, spans
 from planner.record.record import Record
-from planner.record.report import report
-from setpoint.database.archive import StoredRecord
-from setpoint.store import Store
+from planner.reports.report import report
+from setpoint.storage.archive import StoredRecord
+from setpoint.storage.store import Store
 from tests.planner.test_loop import FLOOD
 from tests.support.world import VirtualClock, World, intent, site
 

@@ -7,15 +7,15 @@ import pytest
 
 from intent.objective import Objective
 from planner.assurance.judge import Limit, judge_objective
-from planner.assurance.readings import Reading
-from planner.loop import critic
-from planner.loop.scoring import Score, best
-from planner.loop.situation import Goal
-from planner.plan import Plan
-from planner.probation import Probation
-from planner.record.report import report
-from planner.record.usage import used
-from setpoint.database.bookmark import note_down
+from planner.control.probation import Probation
+from planner.metrics.readings import Reading
+from planner.model.plan import Plan
+from planner.propose import critic
+from planner.propose.scoring import Score, best
+from planner.propose.situation import Goal
+from planner.reports.report import report
+from planner.reports.usage import used
+from setpoint.storage.bookmark import note_down
 from tests.planner.test_loop import CHAT, FLOOD, chat, flooded
 from tests.support.world import START, World, intent
 

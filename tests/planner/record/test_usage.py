@@ -5,9 +5,9 @@ import pytest
 from engine.knobs import Formats
 from engine.reports import ClassLoad, ClassSecond, GatewayReport, WorkerReport
 from intent.errors import InputError
-from planner.assurance.metrics import Reports
+from planner.metrics.recent import Reports
 from planner.record.record import Record
-from planner.record.usage import CLASSES_LISTED, OTHERS, used
+from planner.reports.usage import CLASSES_LISTED, OTHERS, used
 from tests.support.world import VirtualClock, intent, site
 
 KEY = Formats().key

@@ -8,14 +8,14 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from intent.cluster import Cluster
+from intent.cluster.schema import Cluster
 from setpoint import Client
+from setpoint.access.credentials import Credentials
+from setpoint.access.exposure import InferenceKeys
 from setpoint.api import limits
 from setpoint.api.allowance import AT_WORK, Allowance
-from setpoint.credentials import Credentials
-from setpoint.exposure import InferenceKeys
 from setpoint.serve import _answering
-from setpoint.store import Store
+from setpoint.storage.store import Store
 from tests.support.waiting import eventually
 
 

@@ -11,9 +11,9 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from engine.gateway.metrics import Metrics
+from engine.gateway.measure.metrics import Metrics
 from intent.objective import Objective
-from planner.record.burn import Burn
+from planner.reports.burn_rate import Burn
 from setpoint.api.metrics import ControlMetrics
 from tests.support.overviews import busy_link, busy_worker
 from tests.support.server import document

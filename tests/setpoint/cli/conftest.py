@@ -5,7 +5,7 @@ from typing import NamedTuple
 import pytest
 
 from setpoint.cli.app import run
-from setpoint.machine import free_port
+from setpoint.processes.machine import free_port
 
 
 class Ran(NamedTuple):

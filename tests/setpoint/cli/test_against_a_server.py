@@ -86,7 +86,7 @@ def test_what_get_prints_applies_again_unchanged(server, cli, write, form):
 
 def test_get_prints_more_than_one_file_may_hold_and_each_intent_once(server, cli, write, monkeypatch):
     cli("apply", "-f", write("chat.yaml", "chat"))
-    monkeypatch.setattr("intent.tree.MAX_NODES", 5)
+    monkeypatch.setattr("intent.files.tree.MAX_NODES", 5)
     (printed,) = cli("get", "chat", "Chat", "--json").json
     assert printed == cli("get", "--json").json[0]
     assert printed["spec"] == {"class": "chat", "objectives": ["ttft p95 <= 800ms"]}

@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 
 import pytest
 
-from intent.cluster import Cluster
+from intent.cluster.schema import Cluster
 from setpoint import Client
-from setpoint.credentials import Credentials
-from setpoint.exposure import InferenceKeys
-from setpoint.store import Store
+from setpoint.access.credentials import Credentials
+from setpoint.access.exposure import InferenceKeys
+from setpoint.storage.store import Store
 from tests.support.server import Server, document
 
 
@@ -170,7 +170,7 @@ def test_a_damaged_database_is_not_backed_up_over_a_good_backup(cli, saved, tmp_
 
 
 def test_a_backup_that_unpacks_past_the_limit_is_refused(cli, saved, tmp_path, monkeypatch):
-    monkeypatch.setattr("setpoint.database.backups.MAX_BACKUP_BYTES", 1000)
+    monkeypatch.setattr("setpoint.storage.backups.MAX_BACKUP_BYTES", 1000)
     refused = cli("restore", saved, "--force")
     assert refused.status == 2 and "unpacks to more than" in refused.err
     assert events(tmp_path / "state") == ["before", "after"]

@@ -9,7 +9,7 @@ import httpx
 import pytest
 import trustme
 
-from engine.tls import Certificate
+from engine.ipc.tls import Certificate
 from tests.support.listener import listening
 from tests.support.server import NO_WORKERS, TOKEN, Server, document
 from tests.support.waiting import eventually
@@ -129,7 +129,7 @@ def test_a_change_of_state_is_posted_signed_and_logged_as_json(server, cli, hook
 )
 def test_an_unsafe_or_broken_start_is_refused_before_anything_listens(cli, tmp_path, monkeypatch, flags, words):
     monkeypatch.setattr("setpoint.serve._bound", lambda *_: pytest.fail("it went on to listen"))
-    monkeypatch.setattr("engine.logs.configure", lambda *_: None)
+    monkeypatch.setattr("engine.process.logs.configure", lambda *_: None)
     monkeypatch.setenv("SETPOINT_LOG_FORMAT", "text")
     certify(tmp_path, "127.0.0.1")
     ran = cli("serve", *flags.split())

@@ -7,9 +7,9 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlmodel import SQLModel
 
-from setpoint.database.database import Database
-from setpoint.database.errors import StoreError
-from setpoint.database.formats import FORMAT, MIGRATIONS
+from setpoint.storage.database import Database
+from setpoint.storage.errors import StoreError
+from setpoint.storage.formats import FORMAT, MIGRATIONS
 
 
 def execute(path, script):

@@ -9,11 +9,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from planner.memory import PlannerState
-from planner.plan import Plan
+from planner.model.plan import Plan
+from planner.model.store import PlannerState
 from setpoint import ApiError, Client
-from setpoint.database.errors import StoreError
-from setpoint.store import Store
+from setpoint.storage.errors import StoreError
+from setpoint.storage.store import Store
 from tests.support.server import TOKEN, Server, document
 from tests.support.waiting import eventually
 
@@ -114,7 +114,7 @@ def test_plans_that_could_not_be_written_are_read_back_and_stored_later_in_order
 
 
 def test_when_too_many_records_wait_the_oldest_of_that_kind_are_dropped(tmp_path, monkeypatch):
-    monkeypatch.setattr("setpoint.database.database.MAX_UNWRITTEN", 3)
+    monkeypatch.setattr("setpoint.storage.database.MAX_UNWRITTEN", 3)
     with closing(Store(tmp_path / "db")) as store:
         limit(store, pages=1)
         store.record("plan", "too long to fit" * 9000)

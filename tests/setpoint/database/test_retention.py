@@ -4,13 +4,13 @@ from datetime import UTC, datetime
 from sqlmodel import select
 
 from intent.schema import Intent
-from planner.memory import PlannerState
-from planner.plan import Plan
-from setpoint.audit import Audit, Deed
-from setpoint.corrections import Corrections
-from setpoint.credentials import SERVER_ADMIN
-from setpoint.database import tables
-from setpoint.store import Store
+from planner.model.plan import Plan
+from planner.model.store import PlannerState
+from setpoint.access.audit import Audit, Deed
+from setpoint.access.credentials import SERVER_ADMIN
+from setpoint.storage import tables
+from setpoint.storage.corrections import Corrections
+from setpoint.storage.store import Store
 
 
 def test_only_the_latest_records_stay_and_no_number_is_used_twice(tmp_path, monkeypatch):

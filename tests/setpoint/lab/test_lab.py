@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from setpoint.lab.namespaces import in_netns
+from setpoint.processes.namespaces import in_netns
 from tests.support.lab import open_lab
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from intent.cluster import Cluster
+from intent.cluster.schema import Cluster
 from intent.errors import InputError
-from setpoint.nodes import on_ray
-from setpoint.nodes.orders import Node, laid_out, orders
+from setpoint.processes.ray import runtime as on_ray
+from setpoint.processes.ray.placement import Node, laid_out, orders
 
 HEAD, GPUS, GONE = Node("10.0.0.1", ("head",)), Node("10.0.0.2", ("big",), gpus=2), Node("10.0.0.3", alive=False)
 KV = {"name": "kv", "interface": "eth1", "capacity": "1Gbit/s"}

@@ -10,8 +10,8 @@ from engine.backends.cpu.roofline import Roofline
 from engine.model.architecture import from_config
 from intent.errors import InputError
 from setpoint.bench.engine import ceiling, main
-from setpoint.bench.engine_loads import Load, Stream, decode_rate, tokens_per_s
-from setpoint.bench.servers import llama_server
+from setpoint.bench.support.engine_loads import Load, Stream, decode_rate, tokens_per_s
+from setpoint.bench.support.servers import llama_server
 from setpoint.cli.output import Failure
 
 

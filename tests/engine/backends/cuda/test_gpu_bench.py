@@ -8,7 +8,7 @@ from engine.model.architecture import from_config
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 from setpoint.bench import gpu
-from setpoint.bench.gpu_loads import DECODE_STEPS, Loads
+from setpoint.bench.support.gpu_loads import DECODE_STEPS, Loads
 from setpoint.cli.output import Failure
 
 

@@ -1,0 +1,1 @@
+"""Calls into the Linux kernel: netlink, namespaces and TCP's counters."""

@@ -1,0 +1,1 @@
+"""Who sends a request, which class it belongs to, and whether it gets in."""

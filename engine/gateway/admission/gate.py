@@ -1,0 +1,71 @@
+"""Whether a request gets in."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from engine.gateway import limits
+from engine.gateway.admission.rates import Pacer, RequestLog
+from engine.gateway.errors import ApiError, limited, shed
+from engine.knobs import PLANNER_CLASS, Admission, GatewayKnobs
+
+_CLOSED_RETRY_S = 60
+
+
+class _Gate:
+    """The state of one class."""
+
+    def __init__(self, knobs: Callable[[], Admission]) -> None:
+        self.knobs = knobs
+        self.open_requests = 0
+        self.requests = RequestLog()
+        self.pacer = Pacer(lambda: knobs().max_token_rate)
+
+
+class Gates:
+    """Knobs are read at each decision, so a change or an expired lease takes effect at once."""
+
+    def __init__(self, knobs: Callable[[], GatewayKnobs]) -> None:
+        self._knobs = knobs
+        self._gates: dict[str, _Gate] = {}
+        self.open_requests = 0
+
+    @contextlib.contextmanager
+    def admit(self, traffic_class: str, arrived_at: float) -> Iterator[Pacer]:
+        """Hold a place for the request, or raise a 429."""
+        gate = self._gates.get(traffic_class)
+        if gate is None:
+            gate = self._gates[traffic_class] = _Gate(lambda: self._admission(traffic_class))
+        self._check(gate, traffic_class, arrived_at)
+        gate.open_requests += 1
+        self.open_requests += 1
+        try:
+            yield gate.pacer
+        except ApiError as error:
+            if error.fate == "invalid":
+                gate.requests.forget(arrived_at)  # a bad request takes no good one's turn
+            raise
+        finally:
+            gate.open_requests -= 1
+            self.open_requests -= 1
+
+    def keep_only(self, classes: set[str]) -> None:
+        self._gates = {name: gate for name, gate in self._gates.items() if name in classes or gate.open_requests}
+
+    def _admission(self, traffic_class: str) -> Admission:
+        knobs = self._knobs()
+        if traffic_class == PLANNER_CLASS and traffic_class not in knobs.classes:
+            return Admission()  # what an operator states for `default` is about clients
+        return knobs.of(traffic_class)
+
+    def _check(self, gate: _Gate, name: str, now: float) -> None:
+        knobs = gate.knobs()
+        if (rate := knobs.max_token_rate) is not None:
+            over_s = gate.pacer.backlog / rate - limits.PACED_BACKLOG_S if rate else _CLOSED_RETRY_S
+            if over_s > 0:
+                raise limited(f"class {name} is at its limit of {rate:g} output tokens a second", over_s)
+        if gate.open_requests >= knobs.max_in_flight:
+            raise shed(f"class {name} is at its limit of {knobs.max_in_flight} requests in flight")
+        if self.open_requests >= limits.OPEN_REQUESTS:
+            raise shed(f"the gateway is at its limit of {limits.OPEN_REQUESTS} requests in flight")
+        if (rate := knobs.max_request_rate) is not None and (wait_s := gate.requests.admit(now, rate)):
+            raise limited(f"class {name} is at its limit of {rate:g} requests a second", wait_s)

@@ -1,0 +1,1 @@
+"""The routes of the inference port, their request bodies and their replies."""

@@ -1,0 +1,1 @@
+"""What clients got, measured at the gateway."""

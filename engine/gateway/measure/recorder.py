@@ -1,0 +1,65 @@
+"""Records the gateway's traffic as a trace that `capacity` and `replay` read: times, lengths and block ids, no text."""
+
+import json
+import logging
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from threading import Semaphore
+
+from engine.gateway.measure.ledger import Meter
+from engine.gateway.upstreams.prefixes import block_ids
+from engine.knobs import BLOCK_TOKENS, PLANNER_CLASS
+
+FILE_BYTES = 128 * 2**20  # then it becomes NAME.1, in place of the one before
+MOST_UNWRITTEN = 256  # requests; while the disk is this far behind, further ones go unrecorded
+log = logging.getLogger(__name__)
+
+
+class Recorder:
+    """Raises OSError if it can't write at all. Under the same `secret`, a restart goes on with the same ids."""
+
+    def __init__(self, path: Path, secret: bytes) -> None:
+        self._path, self._secret = path, secret
+        self._room = Semaphore(MOST_UNWRITTEN)
+        self._thread = ThreadPoolExecutor(1, "trace")
+        self._failing = False
+        self._append(b"")
+
+    def add(self, tenant: str, prompts: list[list[int]], n: int, meter: Meter) -> None:
+        """Of a request that has ended, well or not. Nothing here waits for the disk."""
+        if meter.traffic_class != PLANNER_CLASS and self._room.acquire(blocking=False):
+            arrived_ms = round(1000 * (time.time() - time.monotonic() + meter.arrived_at))
+            self._thread.submit(self._record, tenant, prompts, n, meter, arrived_ms)
+
+    def _record(self, tenant: str, prompts: list[list[int]], n: int, meter: Meter, arrived_ms: int) -> None:
+        rows = (
+            {
+                "timestamp": arrived_ms,
+                "class": meter.traffic_class,
+                "input_length": len(prompt),
+                "output_length": meter.output_tokens // (len(prompts) * n),
+                "block_size": BLOCK_TOKENS,
+                "hash_ids": block_ids(self._secret, tenant, prompt),
+            }
+            for prompt in prompts
+        )
+        try:
+            self._append("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows).encode())
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                log.warning("can't record the trace in %s: %s; serving goes on", self._path, error.strerror or error)
+            self._failing = True
+        finally:
+            self._room.release()
+
+    def _append(self, data: bytes) -> None:
+        if self._path.is_file() and self._path.stat().st_size >= FILE_BYTES:
+            self._path.replace(f"{self._path}.1")
+        with open(self._path, "ab", buffering=0, opener=lambda file, flags: os.open(file, flags, 0o600)) as file:
+            whole = file.tell()
+            if file.write(data) != len(data):
+                file.truncate(whole)  # half a row would make the whole trace unreadable
+                raise OSError("the disk is full")

@@ -1,0 +1,1 @@
+"""The workers behind the gateway, and the choice among them."""

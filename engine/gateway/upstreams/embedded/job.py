@@ -1,0 +1,122 @@
+"""One sequence on its one or two workers."""
+
+import asyncio
+from typing import Protocol
+
+from msgspec.structs import replace
+
+from engine.gateway.errors import ApiError, invalid, unavailable
+from engine.gateway.upstreams.embedded.connection import Worker
+from engine.gateway.upstreams.routing import Route
+from engine.messages import Output, Recompute, Sampling, Submit
+
+# A short answer can overtake the sender's word on what it cached and sent, which usage and the measurements need.
+_PREFILLER_GRACE_S = 0.25
+
+
+class Owner(Protocol):
+    def on_cached(self, tokens: int) -> None:
+        """How many prompt tokens the prefix cache spared. Called at most once."""
+
+    def on_transfer(self, seconds: float, size_bytes: int) -> None: ...
+
+    def on_tokens(self, output: Output) -> None:
+        """After the last token that it wants, the owner calls `finish`."""
+
+    def on_error(self, error: ApiError) -> None: ...
+
+    def on_lost(self, error: ApiError) -> None:
+        """The worker that makes the tokens has gone, and the job is over."""
+
+    def on_closed(self) -> None:
+        """Follows `finish`, once no worker has anything more to say."""
+
+
+class Job:
+    def __init__(self, submit: Submit, route: Route, owner: Owner) -> None:
+        self._id = submit.id
+        self._decoder, self._sender = route.decoder, route.sender  # the sender only until it has answered
+        self._owner = owner
+        self._cached_told = False
+        self._grace: asyncio.TimerHandle | None = None
+        self._fetch_deadline: asyncio.TimerHandle | None = None
+        if not self._sender:
+            self._decoder.submit(submit, self, route.uncached)
+            return
+        order = replace(submit, sampling=Sampling(max_tokens=1), send_to=route.kv_address)
+        self._decoder.submit(replace(submit, awaits_kv=True), self, route.uncached if route.fetch else 0)
+        if route.fetch:
+            self._sender.submit(replace(order, prompt=submit.prompt[: route.fetch.tokens], cached_only=True), self)
+            self._fetch_deadline = asyncio.get_running_loop().call_later(route.fetch.deadline_s, self._stop_fetching)
+        else:
+            self._sender.submit(order, self, route.uncached)
+
+    def finish(self) -> None:
+        self._decoder.abort(self._id)
+        if self._sender:
+            self._grace = asyncio.get_running_loop().call_later(_PREFILLER_GRACE_S, self._close)
+        else:
+            self._close()
+
+    def abort(self) -> None:
+        """Drop the sequence on every worker that still has it. The owner hears nothing more."""
+        self._decoder.abort(self._id)
+        if self._sender:
+            self._sender.abort(self._id)
+        for timer in (self._grace, self._fetch_deadline):
+            if timer:
+                timer.cancel()
+
+    def on_output(self, worker: Worker, output: Output) -> None:
+        if worker is self._sender:
+            self._on_prefill(output)
+        elif output.finish == "refused":
+            self._owner.on_error(invalid(output.error or "the worker refused the request"))
+        elif output.finish == "error":
+            message = f"worker {worker.name} failed: {output.error}"
+            self._owner.on_error(ApiError(500, "failed", message, code="worker_error"))
+        else:
+            if self._fetch_deadline or not self._sender:
+                self._tell_cached(output.cached_tokens or 0)
+            self._owner.on_tokens(output)
+
+    def on_lost(self, worker: Worker) -> None:
+        if worker is self._sender:
+            self._prefill_ended(sent=False)
+        else:
+            self.abort()
+            self._owner.on_lost(unavailable(f"worker {worker.name} was lost; send the request again", "worker_lost"))
+
+    def _on_prefill(self, output: Output) -> None:
+        if output.cached_tokens is not None and output.finish in (None, "sent") and not self._fetch_deadline:
+            self._tell_cached(output.cached_tokens)
+        if output.transfer_s is not None:
+            self._owner.on_transfer(output.transfer_s, output.transfer_bytes)
+        if output.finish:
+            self._prefill_ended(sent=output.finish == "sent")
+
+    def _prefill_ended(self, sent: bool) -> None:
+        if self._sender and self._fetch_deadline and not sent:
+            self._sender.failed_to_send()
+        self._sender = None
+        if sent and not self._fetch_deadline:
+            self._tell_cached(0)  # to the decoder, what it received looks cached
+        if self._grace:
+            self._close()
+        elif not sent:
+            self._decoder.send(Recompute(self._id))
+
+    def _stop_fetching(self) -> None:
+        if self._sender:
+            self._sender.abort(self._id)
+            self._prefill_ended(sent=False)
+
+    def _tell_cached(self, tokens: int) -> None:
+        if not self._cached_told:
+            self._cached_told = True
+            self._owner.on_cached(tokens)
+
+    def _close(self) -> None:
+        self.abort()
+        self._tell_cached(0)
+        self._owner.on_closed()

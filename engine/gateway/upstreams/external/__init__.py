@@ -1,0 +1,1 @@
+"""Workers that another engine runs, such as vLLM or llama-server."""

@@ -1,0 +1,167 @@
+"""One request's stay at one external server: its turn, the slices of its prompt, the request itself, and the answer."""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator, Iterator, Mapping
+from contextlib import contextmanager
+
+import aiohttp
+
+from engine.gateway.errors import ApiError, Fate
+from engine.gateway.upstreams.external import slices, slots
+from engine.gateway.upstreams.external.events import Event, Json, TokenCounter, index_of, read_events, read_object
+from engine.gateway.upstreams.external.request import NAMED_UNITS, Errand
+from engine.gateway.upstreams.external.server import read_all
+from engine.gateway.upstreams.external.worker import ExternalWorker
+from engine.gateway.upstreams.prefixes import block_ids
+from engine.scheduler.admission_queue import Ticket
+
+MOST_ANSWER_BYTES = 256 * 2**20
+TRACING_HEADERS = ("traceparent", "tracestate", "X-Request-Id")
+
+
+class Verbatim(ApiError):
+    """The server's own error, for the client as it came."""
+
+    def __init__(self, status: int, data: bytes, headers: Mapping[str, str]) -> None:
+        fate: Fate = "shed" if status == 429 else "invalid" if status < 500 else "failed"
+        super().__init__(status, fate, "the server refused the request")
+        self.data = data
+        self.headers = {name: headers[name] for name in ("Content-Type", "Retry-After") if name in headers}
+
+
+class Call:
+    def __init__(self, worker: ExternalWorker, errand: Errand, traffic_class: str, model: str) -> None:
+        self._worker, self._errand, self._class, self._model = worker, errand, traffic_class, model
+        self.counter = TokenCounter()
+        self.heard_at: float | None = None
+        self.cached_tokens: int | None = None  # before any slice of its own was
+        self._tokens = worker.tokens_of(errand)
+        self._ticket = Ticket(traffic_class, worker.uncached(errand), errand.sequences, unit=worker.slice_unit)
+        self._lengths: dict[int, int] = {}  # of each choice whose prefill has ended, without its latest token
+        worker.remember(errand)
+
+    async def events(self, headers: Mapping[str, str]) -> AsyncGenerator[list[Event], None]:
+        """Close it when done. A whole answer is one event. Raises a Verbatim, or aiohttp.ClientError."""
+        worker, ticket, slot = self._worker, self._ticket, None
+        is_timed_model = self._model == worker.monitor.settings.model or not worker.monitor.settings.is_router
+        ticket.divisible = worker.slicing and is_timed_model and slices.can_slice(self._errand)
+        ticket.divisible &= worker.turns.needs_slices(worker.monitor.findings.chunk, ticket.unit)
+        worker.turns.add(ticket)
+        try:
+            await worker.turn(ticket)
+            body = worker.body_for(self._errand, self._class, self._model)
+            if worker.chooses_slots and is_timed_model and ticket.sequences == 1 and "id_slot" not in body:
+                slot = worker.slots.take(self._errand.blocks)
+            if slot:
+                body["id_slot"] = slot.number
+            elif is_timed_model:
+                worker.slots.forget()
+            await self._send_ahead(slot, body)
+            tracing = {name: headers[name] for name in TRACING_HEADERS if name in headers and headers[name].isascii()}
+            with self._at_the_server() if self._errand.watched(worker.server.kind) else self._unwatched():
+                async with await worker.server.post(self._errand.path, body, tracing) as response:
+                    await self._check(response)
+                    if response.content_type != "text/event-stream":
+                        data = await read_all(response, MOST_ANSWER_BYTES)
+                        yield [self.counter.counted(Event(data, read_object(data), is_whole=True))]
+                        return
+                    async for events in read_events(response):
+                        counted = list(map(self.counter.counted, events))
+                        self._watch(counted)
+                        yield counted
+        finally:
+            if slot:
+                worker.slots.give_back(slot)
+            worker.turns.remove(ticket)
+            worker.admit()
+
+    async def _check(self, response: aiohttp.ClientResponse) -> None:
+        """A refused key is the gateway's, and the client must not take it for its own."""
+        if response.status == 401:
+            self._worker.monitor.take_out(self._worker.server.key_complaint)
+            raise self._worker.lost("it refuses the gateway's key")
+        if response.status >= 400:
+            raise Verbatim(response.status, await read_all(response), response.headers)
+        if response.status != 200:
+            raise self._worker.lost(f"it answered HTTP {response.status}")
+
+    async def _send_ahead(self, slot: slots.Slot | None, body: Json) -> None:
+        """Returns with a grant for all that is left of the prompt."""
+        worker, ticket = self._worker, self._ticket
+        self.heard_at, tokens = time.monotonic(), list[int]()
+        if ticket.divisible and 2 * self._tokens > worker.lease.value.of(self._class).chunk:
+            tokens = await slices.tokenize(worker.server, self._errand, self._model)
+        blocks = block_ids(b"", f"{self._model}/{body.get('cache_salt')}", tokens[:NAMED_UNITS])
+        done = slots.common(slot.tokens, tokens) if slot else worker.computed.match(blocks)
+        done -= done % ticket.unit
+        if slot:
+            slot.tokens = tokens[:done]
+        if not 0 < len(tokens) < (worker.monitor.settings.context_tokens or 2**31):  # too long a one is refused
+            return
+        self._tokens, wasted = len(tokens), 0
+        worker.turns.again(ticket, len(tokens) - done)
+        await worker.turn(ticket)
+        while ticket.grant < ticket.tokens:
+            wasted += max(done - await self._send_slice(tokens[: done + ticket.grant], done, slot, body), 0)
+            ticket.divisible = wasted < len(tokens)  # a server that keeps losing the slices gets the rest whole
+            done += ticket.grant
+            worker.turns.again(ticket, len(tokens) - done)
+            await worker.turn(ticket)
+        worker.computed.add(blocks, worker.cache_blocks)
+        if slot:
+            slot.tokens = tokens
+
+    async def _send_slice(self, tokens: list[int], sent: int, slot: slots.Slot | None, body: Json) -> int:
+        """Returns how many of the tokens the server had. One that does not say is taken to have those already sent."""
+        with self._at_the_server():
+            said = await slices.send(self._worker.server, body, tokens)
+            cached = sent if said is None else said
+            self._worker.steps.token((self, 0), self._class, max(len(tokens) - cached, 1), cached, time.monotonic())
+        if self.cached_tokens is None:
+            self.cached_tokens = said
+        if slot:
+            slot.tokens = tokens
+        return cached
+
+    @contextmanager
+    def _at_the_server(self) -> Iterator[None]:
+        self.heard_at = time.monotonic()
+        self._worker.steps.called(self.heard_at)
+        try:
+            yield
+        finally:
+            self._worker.steps.returned()
+
+    @contextmanager
+    def _unwatched(self) -> Iterator[None]:
+        """A whole answer does not show when its prefill ends, so that goes by the server's measured speed."""
+        self.heard_at = time.monotonic()
+        timer = asyncio.get_running_loop().call_later(self._worker.prefill_s, self._end_prefill)
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def _end_prefill(self) -> None:
+        if self._ticket.grant:
+            self._worker.turns.answered(self._ticket)
+            self._worker.admit()
+
+    def _watch(self, events: list[Event]) -> None:
+        """A choice's first event follows its prefill, even if a parser holds its text back."""
+        now = self.heard_at = time.monotonic()
+        for event in events:
+            for index in () if "prompt_progress" in event.data else map(index_of, event.choices):
+                if index < self._ticket.sequences:
+                    self._book(index, event.tokens.count(index), now)
+
+    def _book(self, index: int, tokens: int, now: float) -> None:
+        steps, first = self._worker.steps, index not in self._lengths
+        length = self._lengths[index] = self._lengths.get(index, self._tokens - 1) + tokens
+        if first:
+            computed = max(self._ticket.tokens, 1)
+            steps.token((self, index), self._class, computed, max(self._tokens - computed, 0), now)
+            self._end_prefill()
+        elif (computed := min(tokens, length - self._tokens)) > 0:  # the first token came of the prefill
+            steps.token((self, index), self._class, computed, length - computed, now)

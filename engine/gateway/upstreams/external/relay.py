@@ -1,0 +1,207 @@
+"""Passes one server's answer to one client, and measures it on the way.
+
+As with an embedded worker, the answer is read as it comes, so a slow client does not count against its class.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter, deque
+from collections.abc import Mapping
+from contextlib import aclosing
+
+import aiohttp
+from aiohttp import web
+from msgspec.json import encode
+
+from engine.gateway.admission.rates import Pacer
+from engine.gateway.api.delivery import EVENT_HEADERS, write
+from engine.gateway.errors import ApiError, limited
+from engine.gateway.measure.ledger import Meter
+from engine.gateway.upstreams.external.answers import as_asked, joined
+from engine.gateway.upstreams.external.call import MOST_ANSWER_BYTES, Call, Verbatim
+from engine.gateway.upstreams.external.events import Event, Usage, usage_of
+from engine.gateway.upstreams.external.request import Errand
+from engine.gateway.upstreams.external.server import cause_of
+from engine.gateway.upstreams.external.worker import ExternalWorker
+
+_JSON = {"Content-Type": "application/json"}
+_LINGER_S = 1.0
+_END = b"data: [DONE]\n\n"
+_UNSEEN = -1  # in place of a choice: a token that only the final usage told of
+log = logging.getLogger(__name__)
+
+
+class Relay:
+    def __init__(self, worker: ExternalWorker, errand: Errand, meter: Meter, pacer: Pacer, model: str) -> None:
+        self._worker, self._errand, self._meter, self._pacer = worker, errand, meter, pacer
+        self._call = Call(worker, errand, meter.traffic_class, model)
+        self._held: deque[tuple[Event | None, int | None]] = deque()  # each with the choice whose token it is
+        self._together: Counter[int] | None = None  # by choice, the tokens of one event that need not wait
+        self._ready: list[Event] = []
+        self._news = asyncio.Event()
+        self._usage: Usage | None = None
+        self._finished = 0
+        self._read = self._ended = False
+        self._error: ApiError | None = None
+
+    @property
+    def heard_at(self) -> float | None:
+        return time.monotonic() if self._read else self._call.heard_at
+
+    async def serve(self, request: web.Request) -> web.StreamResponse:
+        """Raises an ApiError only while the client has been sent nothing. Cancelling it hangs up on the server."""
+        self._meter.start(self._worker.tokens_of(self._errand), self._errand.max_tokens)
+        self._worker.guests.add(self)
+        self._reading = asyncio.create_task(self._listen(request.headers))
+        try:
+            return await (self._send_stream if self._errand.stream else self._send_whole)(request)
+        finally:
+            self._stop()
+            self._worker.guests.remove(self)
+
+    def fail(self, error: ApiError) -> None:
+        if not self._ended:
+            self._stop()
+            self._error = error
+            self._end()
+
+    def release(self) -> None:
+        event, choice = self._held.popleft()
+        assert choice is not None
+        if self._together is None:
+            self._count(choice, 1)
+        else:
+            self._together[choice] += 1
+        if event:
+            self._ready.append(event)
+        self._release_the_free()
+
+    def _count(self, choice: int, tokens: int) -> None:
+        if choice == _UNSEEN:
+            self._meter.recount(self._meter.prompt_tokens, self._meter.output_tokens + tokens)
+        else:
+            self._meter.token(choice, tokens)
+
+    def cut_off(self) -> None:
+        self.fail(limited(f"class {self._meter.traffic_class} is now limited to 0 output tokens a second", 60))
+
+    async def _listen(self, headers: Mapping[str, str]) -> None:
+        size_bytes = 0
+        try:
+            async with aclosing(self._call.events(headers)) as reads:
+                async for events in reads:
+                    for event in events:
+                        size_bytes += len(event.raw)
+                        self._take(event)
+                    if size_bytes > MOST_ANSWER_BYTES:
+                        raise aiohttp.ClientPayloadError(f"the answer is over the limit of {MOST_ANSWER_BYTES} bytes")
+            if not self._read and self._finished < self._errand.sequences:
+                raise self._worker.lost("its answer ended early")
+        except ApiError as error:
+            self.fail(error)
+        except Exception as error:
+            if not isinstance(error, aiohttp.ClientError | OSError):  # its message may quote a prompt
+                log.error("the answer of worker %s caused %s", self._worker.name, type(error).__name__)
+            if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+                self._worker.monitor.take_out(cause_of(error))
+            if not self._read:
+                self.fail(self._worker.lost(cause_of(error)))
+        self._read = True
+        self._release_the_free()
+
+    def _take(self, event: Event) -> None:
+        if self._read:
+            return
+        if status := event.error_status:
+            raise Verbatim(status, encode(event.data), _JSON)
+        if event.is_whole and not event.choices:
+            raise self._worker.lost("its answer is not OpenAI's")
+        if "usage" in event.data or "timings" in event.data:
+            self._usage = usage_of(event.data) or self._usage
+        self._finished += sum(bool(choice.get("finish_reason")) for choice in event.choices)
+        if self._errand.stream:
+            shown = as_asked(event, self._errand, self._worker.server.kind, self._worker.monitor.findings.habits)
+        else:
+            shown = event
+        if not event.is_end:
+            self._hold(shown, event.tokens)
+        elif self._usage and (self._meter.output_tokens or self._held):  # a cap holds the end back for them
+            self._hold(None, (_UNSEEN,) * self._call.counter.unseen(self._usage))
+        if event.is_end or event.is_whole:
+            self._read = True
+            self._release_the_free()
+
+    def _hold(self, event: Event | None, tokens: tuple[int, ...]) -> None:
+        """The event goes out with the last of its tokens."""
+        self._held += [*((None, choice) for choice in tokens[:-1]), (event, tokens[-1] if tokens else None)]
+        self._release_the_free()
+        together = self._together = Counter[int]()
+        for _ in tokens:
+            if not self._ended:
+                self._pacer.offer(self)
+        self._together = None
+        for choice, count in together.items():
+            self._count(choice, count)
+        self._release_the_free()
+
+    def _release_the_free(self) -> None:
+        """What is no token is not paced, but keeps its place."""
+        while self._held and self._held[0][1] is None:
+            self._ready += filter(None, self._held.popleft()[:1])
+        if self._read and not self._held and not self._ended:
+            self._end()
+        elif self._errand.stream and self._meter.output_tokens:
+            self._news.set()
+
+    def _end(self) -> None:
+        meter, usage = self._meter, self._usage
+        self._ended = True
+        self._news.set()
+        if self._error and not meter.output_tokens:
+            return  # it may yet be served elsewhere
+        if not meter.output_tokens:
+            meter.token(0)  # it ended at once
+        if usage:
+            own = self._call.cached_tokens
+            usage = usage if own is None else usage._replace(cached_tokens=own)
+            self._worker.learn(self._errand, usage)
+            meter.recount(usage.prompt_tokens, usage.output_tokens)
+            meter.prompt(usage.prompt_tokens, usage.cached_tokens or 0)
+        meter.close(self._error.fate if self._error else "completed")
+
+    def _stop(self) -> None:
+        if self._read:  # the end of the body follows, and then the connection can be used again
+            asyncio.get_running_loop().call_later(_LINGER_S, self._reading.cancel)
+        else:
+            self._reading.cancel()
+        self._pacer.withdraw(self)
+
+    async def _send_whole(self, request: web.Request) -> web.StreamResponse:
+        await self._news.wait()
+        if self._error:
+            raise self._error
+        sample = self._worker.monitor.findings.habits.wholes.get(self._errand.path)
+        data = self._ready[0].raw if self._ready and self._ready[0].is_whole else encode(joined(self._ready, sample))
+        response = web.StreamResponse(headers=_JSON | {"Content-Length": str(len(data))})
+        await write(request, response, data, last=True)
+        return response
+
+    async def _send_stream(self, request: web.Request) -> web.StreamResponse:
+        """Even the headers wait for the first token, so whatever goes wrong before it still gets its own status."""
+        response = web.StreamResponse(headers=EVENT_HEADERS)
+        while True:
+            await self._news.wait()
+            self._news.clear()
+            if self._error and not self._meter.output_tokens:
+                raise self._error
+            events, self._ready, last = self._ready, [], self._ended
+            data = b"".join(
+                [b"data: %b\n\n" % encode(each.data) if each.is_whole else each.raw + b"\n\n" for each in events]
+            )
+            if error := self._error:
+                data += b"data: %b\n\n" % (error.data if isinstance(error, Verbatim) else encode(error.body()))
+            if data or last:
+                await write(request, response, data + _END * last, last)
+            if last:
+                return response

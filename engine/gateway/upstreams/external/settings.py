@@ -1,0 +1,114 @@
+"""What a server says of how it was started."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+from urllib.parse import urlencode
+
+from engine.gateway.upstreams.external.events import Json, read_object, whole_number
+from engine.gateway.upstreams.external.server import Fault, Server
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None where the server does not say."""
+
+    model: str = ""  # the one that is timed: the cluster's if the server lists it, and else its first
+    models: tuple[str, ...] = ()  # every name that it lists, but for adapters
+    adapters: tuple[str, ...] = ()
+    context_tokens: int | None = None
+    max_running: int | None = None  # of all its replicas together
+    token_budget: int | None = None  # of one attention rank
+    priority_sign: int | None = None  # 0 if it does not schedule by priority
+    replicas: int = 1
+    attention_ranks: int = 1
+    is_router: bool = False  # llama-server with a process for each model, which it loads on demand
+
+    @property
+    def base(self) -> "Settings":
+        """Without the names that come and go while it runs."""
+        return replace(self, models=(), adapters=())
+
+    @property
+    def query(self) -> str:
+        """Directs a question to the model's own process, without loading it."""
+        return "?" + urlencode({"model": self.model, "autoload": "false"}) if self.is_router else ""
+
+
+async def read_settings(server: Server, cluster_model: str, before: Settings) -> Settings:
+    cards = await _cards(server)
+    bases = [card for card in cards if not card.get("parent")] or cards
+    own = next((card for card in bases if cluster_model in _names(card)), bases[0])
+    listed = Settings(
+        model=str(own["id"]),
+        models=tuple(name for card in bases for name in _names(card)),
+        adapters=tuple(str(card["id"]) for card in cards if card not in bases),
+        context_tokens=_size(own.get("max_model_len")),
+    )
+    if server.address.engine == "llama.cpp":
+        return await _of_llama_cpp(server, listed, before)
+    if server.address.engine == "sglang":
+        return await _of_sglang(server, listed)
+    return listed
+
+
+async def _cards(server: Server) -> list[Json]:
+    listed = await server.get("/v1/models")
+    cards = [card for card in _objects(read_object(listed.body).get("data")) if card.get("id")]
+    if listed.status == 503:
+        raise Fault("it answers HTTP 503; it may be loading")
+    if not cards:
+        raise Fault(f"/v1/models answers HTTP {listed.status} and lists no model; check the url")
+    if cards[0].get("owned_by") == "setpoint":
+        raise Fault("that is a Setpoint gateway; check the url, or choose another --inference-port")
+    return cards
+
+
+def _names(card: Json) -> list[str]:
+    aliases = card.get("aliases")
+    return list(dict.fromkeys(map(str, [card["id"], *(aliases if isinstance(aliases, list) else ())])))
+
+
+async def _of_llama_cpp(server: Server, listed: Settings, before: Settings) -> Settings:
+    """A router is made to load the model only once. Later that would evict a model that somebody is using."""
+    props = read_object((await server.get("/props")).body)
+    if props.get("role") == "router":
+        listed, known = replace(listed, is_router=True), before.is_router and before.model == listed.model
+        answer = await server.get("/props" + (listed.query if known else "?" + urlencode({"model": listed.model})))
+        if answer.status != 200 and known:
+            return replace(before, models=listed.models)
+        if answer.status != 200:
+            raise Fault(f"its router has not loaded {listed.model}; load it, or name another as the cluster's model")
+        props = read_object(answer.body)
+    slot = props.get("default_generation_settings")
+    context = _size(slot.get("n_ctx")) if isinstance(slot, dict) else None
+    return replace(listed, context_tokens=context, max_running=_size(props.get("total_slots")), priority_sign=0)
+
+
+async def _of_sglang(server: Server, listed: Settings) -> Settings:
+    """Each replica runs `max_running_requests`, and its attention ranks share them."""
+    answer = await server.get("/server_info")
+    info = read_object((answer if answer.status == 200 else await server.get("/get_server_info")).body)
+    replicas, ranks = _size(info.get("dp_size")) or 1, _size(info.get("attn_dp_size")) or 1
+    if info.get("enable_dp_attention"):  # the older spelling, in which `dp_size` counts attention ranks
+        replicas, ranks = 1, max(replicas, ranks)
+    states = _objects(info.get("internal_states"))
+    of_rank = min((_size(each.get("effective_max_running_requests_per_dp")) or 0 for each in states), default=0)
+    of_replica = of_rank * ranks or _size(info.get("max_running_requests"))
+    sign = -1 if info.get("schedule_low_priority_values_first") else 1
+    by_priority = info.get("enable_priority_scheduling")
+    return replace(
+        listed,
+        max_running=of_replica and of_replica * replicas,
+        token_budget=_size(info.get("chunked_prefill_size")),
+        priority_sign=None if by_priority is None else sign * bool(by_priority),
+        replicas=replicas,
+        attention_ranks=ranks,
+    )
+
+
+def _objects(value: Any) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _size(value: Any) -> int | None:
+    return whole_number(value) or None

@@ -1,0 +1,1 @@
+"""Sockets and frames between Setpoint's own processes."""

@@ -1,0 +1,1 @@
+"""Reads and writes intent and cluster files, and imports OpenSLO."""

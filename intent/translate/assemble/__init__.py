@@ -1,0 +1,1 @@
+"""From a checked draft to intents, and back to words."""

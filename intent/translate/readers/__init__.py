@@ -1,0 +1,1 @@
+"""From a scanned text to a draft."""

@@ -1,0 +1,113 @@
+"""Chinese, glossed word for word into English, so that one scanner, one lexicon and one small model read both.
+
+Word order is kept, and the model is trained on glosses too. A word that the glossary lacks stays in the text, where
+the critic sees it.
+"""
+
+import re
+from decimal import Decimal
+
+from intent.translate.scan.numerals import digits
+from intent.translate.scan.wordlists import glossary
+
+HAN = "[\u3400-\u9fff]"
+
+_DIGITS = dict(zip("零一二三四五六七八九〇两", (*range(10), 0, 2), strict=True))
+_SCALES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "亿": 10**8}
+_N = r"\d+(?:\.\d+)?"
+_NUMERAL = (
+    rf"(?:{_N} ?(?=[百千万亿])"
+    r"|[零一二三四五六七八九〇两十])[零一二三四五六七八九〇两十百千万亿]*"
+    r"(?:点[零一二三四五六七八九]+(?![十刻]))?"
+)
+_COUNTED = r"(?= ?(?:个|次|条|毫|微|秒|分|小时|点|美|元|块|成|倍|兆|%|[A-Za-z]|$|[,.;。、]|以|到|至|和))"
+_NOT_OWNERS = {"gpu", "cpu", "kv", "cache", "prompt", "prefill", "decode", "worker"}
+_GLOSSARY = glossary()
+_WORD = re.compile("|".join(sorted(map(re.escape, _GLOSSARY), key=len, reverse=True)), re.I)
+_PERIODS = {
+    "秒": "s",
+    "秒钟": "s",
+    "分": "min",
+    "分钟": "min",
+    "小时": "hour",
+    "天": "day",
+    "周": "week",
+    "月": "month",
+}
+
+
+def gloss(text: str) -> str:
+    if not re.search(HAN, text):
+        return text
+    text = re.sub(rf"(?<={HAN}) +| +(?={HAN})", "", text)
+    text = re.sub(r"每(?:一?百万|1M|100万)个?(?:输出)?(?:tokens?|词元|令牌)?", " per million tokens ", text, flags=re.I)
+    text = re.sub(r"每一?千个?(?:tokens?|词元|令牌)", " per thousand tokens ", text, flags=re.I)
+    text = re.sub(r"/百万", "/M ", text).replace("千兆", "Gbit").replace("一半", "50%").replace("半秒", "0.5秒")
+    text = re.sub(
+        rf"([百千万十三四五])分之({_NUMERAL}|{_N}|百)", lambda m: f"{digits(100 * _value(m[2]) / _value(m[1]))}%", text
+    )
+    text = re.sub(r"([二两三四五2-5])个[九9]", lambda m: f"{digits(100 - 10 ** (2 - _value(m[1])))}%", text)
+    text = re.sub(rf"(?<![第周期])(?!(?<=[每下这那统唯])一)(?:{_NUMERAL}){_COUNTED}", _in_digits, text)
+    text = re.sub(r"(\d)成", r"\g<1>0%", text)
+    text = _clock_times(text)
+    text = re.sub(
+        rf"每({'|'.join(sorted(_PERIODS, key=len, reverse=True))})([^\d,;。]{{0,12}})({_N}k?)(?![\d:])(?:个|次|条)?"
+        r"((?:输出)?(?:tokens?|请求|词元|令牌|[KMGT]i?B|兆字节))?",
+        lambda m: f"{m[2]} {m[3]} {m[4] or ''}/{_PERIODS[m[1]]} ",
+        text,
+        flags=re.I,
+    )
+    text = re.sub(rf"({_N})分位数?|第({_N})百分位数?", lambda m: f" p{m[1] or m[2]} ", text)
+    text = re.sub(r"(\d+)号?端口(?![:\d])", r" port \1 ", text)
+    text = _WORD.sub(lambda word: f" {_GLOSSARY[word[0].lower()]} ", text)
+    return re.sub(" +", " ", text.replace("。", ". ").replace("、", ", "))
+
+
+def possessors(text: str) -> set[str]:
+    """The Latin words before 的, which the gloss drops. They nearly always name classes."""
+    return {*re.findall(r"(?<![A-Za-z\d_-])[a-z][a-z\d_-]*(?=的)", text.replace(" 的", "的"))} - _NOT_OWNERS
+
+
+def _in_digits(found: re.Match[str]) -> str:
+    """两三秒 is "two or three seconds", which is no target."""
+    return found[0] if re.search("[一二三四五六七八九两]{2}", found[0].partition("点")[0]) else digits(_value(found[0]))
+
+
+def _value(numeral: str) -> Decimal:
+    whole, _, decimals = numeral.partition("点")
+    total, section, number, last_scale = Decimal(0), Decimal(0), Decimal(0), 1
+    for piece in re.findall(rf"{_N}|\S", whole):
+        if piece not in _SCALES:
+            number = Decimal(_DIGITS.get(piece, piece))
+            last_scale = 1 if number == 0 else last_scale
+        elif (last_scale := _SCALES[piece]) >= 10**4:
+            total, section, number = total + ((section + number) or 1) * last_scale, Decimal(0), Decimal(0)
+        else:
+            section, number = section + (number or 1) * last_scale, Decimal(0)
+    # A last digit is one place below the scale before it: 两千五 is 2500.
+    total += section + number * max(1, last_scale // 10)
+    return total + Decimal("0." + "".join(str(_DIGITS[digit]) for digit in decimals) + "0")
+
+
+def _clock_times(text: str) -> str:
+    afternoon, last_hour = False, 0
+
+    def on_24_hour_clock(found: re.Match[str]) -> str:
+        nonlocal afternoon, last_hour
+        period, hour = found[1], int(found[2])
+        if period:
+            afternoon = period in ("下午", "傍晚") or (
+                period in ("晚上", "晚", "夜里", "夜间", "每晚") and 5 <= hour != 12
+            )
+        elif hour < last_hour % 12 and last_hour >= 18:  # "10 at night to 6" ends in the morning
+            afternoon = False
+        if period in ("晚上", "凌晨", "夜里", "半夜") and hour == 12:
+            hour = 0
+        elif (afternoon and hour < 12) or (period == "中午" and hour < 3):
+            hour += 12
+        last_hour = hour
+        return f" {hour:02}:{'30' if found[3] else found[4] or found[5] or '00':0>2} "
+
+    period = "凌晨|早上|早晨|上午|中午|下午|晚上|傍晚|夜里|夜间|半夜|每晚|早|晚"
+    clock = rf"({period})?(\d\d?)(?:[点时]钟?(?:(半)|(\d\d?)分?)?|(?(1):(\d\d)|(?!)))"
+    return re.sub(clock, on_24_hour_clock, text)

@@ -1,0 +1,93 @@
+"""A request's text to tokens. Every number is found here, by code; no model ever writes one."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from functools import partial
+
+from intent.translate.scan import amounts, chinese, numerals, scopes, spelling
+from intent.translate.scan.tokens import Token
+from intent.units import plain
+
+_CONTRACTIONS = {
+    r"\bcan'?t\b|\bcannot\b": "can not",
+    r"\bwon'?t\b": "will not",
+    r"\b(do|does|did|is|are|was|should|must|could|would|need|has|have)n'?t\b": r"\1 not",
+    r"\b(it|that|there|what|here)'s\b": r"\1 is",
+    r"'re\b": " are",
+    r"'m\b": " am",
+    r"'ve\b": " have",
+    r"'d\b": " would",
+    r"'ll\b": " will",
+    r"(?<=[a-z])'s\b": "",
+    r"\bw/o\b": "without",
+    r"\bw/ ": "with ",
+    r"\b(max|min|approx|avg|vs|incl|e\.g|i\.e)\.(?= (?-i:[a-z\d$]))": r"\1",
+    r"&": " and ",
+    r"\b(?:adn|nad)\b": "and",
+    r"\bteh\b": "the",
+    r"\b(more|less|fewer|higher|lower|longer|faster|slower) then\b": r"\1 than",
+}
+# In this order: each sees only what the earlier ones left.
+_FINDERS: list[Callable[[str], Iterator[Token]]] = [
+    *(partial(scopes.find_matches, key) for key in ("subnet", "port", "protocol", "dscp")),
+    scopes.find_labels,
+    scopes.find_schedules,
+    scopes.find_lone_times,
+    scopes.find_settings,
+    amounts.find_stats,
+]
+_NAME_WITH_DIGITS = re.compile(
+    r"\b(?!sub-|max-|min-|under-)[a-z]+(?:[_-][a-z]+)*[_-]\d+\b(?![.%]| ?(?:m?s|[kmg]b\w*)\b)", re.I
+)
+_WORD = re.compile(rf"[a-z\d]+(?:[_-][a-z\d]+)*|{chinese.HAN}+|[^\W\d_]+|<=|>=|=<|->|=>|--|[^\s\0_*`\"'“”]|\n", re.I)
+_SHARES_UNIT = re.compile(
+    r" ?(?:-|~|/|to|up to|and|->|→|,|, and|,? ?(?:and |but )?"
+    r"(?:(?:never|no|not) (?:more than|above|over)|at most|(?:a )?max(?:imum)?(?: of)?|below|under)) ?",
+    re.I,
+)
+
+
+def normalize(text: str, classes: Collection[str] = ()) -> str:
+    """English, in plain signs and digits. Normalizing twice changes nothing."""
+    text = "".join(
+        letter if letter.isprintable() or letter == "\n" else " " for letter in plain(text.replace("—", " -- "))
+    )
+    text = re.sub(" +", " ", chinese.gloss(text)).strip()
+    for pattern, expanded in _CONTRACTIONS.items():
+        text = re.sub(pattern, expanded, text, flags=re.I)
+    return numerals.to_digits(spelling.mend(text, classes))
+
+
+def scan(text: str) -> list[Token]:
+    """Of normalized text."""
+    tokens: list[Token] = []
+    rest = text
+    for finder in (*_FINDERS, _find_numbered_names, _find_amounts):
+        for token in list(finder(rest)):
+            tokens.append(token)
+            rest = rest[: token.start] + "\0" * (token.end - token.start) + rest[token.end :]
+    tokens += [Token("word", found[0].lower(), *found.span()) for found in _WORD.finditer(rest)]
+    return sorted(tokens, key=lambda token: token.start)
+
+
+def _find_numbered_names(text: str) -> Iterator[Token]:
+    return (Token("word", found[0].lower(), *found.span()) for found in _NAME_WITH_DIGITS.finditer(text))
+
+
+def _find_amounts(text: str) -> Iterator[Token]:
+    """In "2 to 10 Gbps" and "200/800ms", the last number lends its unit to those before it."""
+    found = list(amounts.find_amounts(text))
+    for index in reversed(range(len(found) - 1)):
+        first, second = found[index], found[index + 1]
+        between = text[first.end : second.start]
+        listed = (
+            between.strip(" ,") not in ("", "and")
+            or re.search("(?i)between|respectively", text)
+            or ("," not in between and first.value >= 1 and text[second.end :].strip(" .") == "")
+        )
+        if first.unit == "number" and second.unit != "number" and _SHARES_UNIT.fullmatch(between) and listed:
+            lent = first.text + re.sub(r"^[\d.]+k?" if first.text.endswith("k") else r"^[\d.]+", "", second.text)
+            if joined := next(amounts.find_amounts(lent), None):
+                found[index] = replace(joined, start=first.start, end=first.end)
+    return iter(found)

@@ -1,0 +1,1 @@
+"""The control loop, and the life of a plan."""

@@ -1,0 +1,33 @@
+"""Whether an operator may approve, reject or roll back a plan."""
+
+from planner.model.desired import Desired
+from planner.model.plan import Plan
+from planner.model.store import Records
+
+PLANS_SEARCHED = 1000
+
+
+class Refusal(Exception):
+    """An operator asked for something that the present state does not allow."""
+
+
+def awaiting(pending: Plan | None, plan: Plan, to_be: str) -> Plan:
+    if pending is None or pending.id != plan.id:
+        raise Refusal(f"plan {plan.id} is {plan.fate}; only a pending plan can be {to_be}")
+    return pending
+
+
+def undoing(records: Records, desired: Desired, plan: Plan | None) -> tuple[Plan, Desired | None]:
+    """The plan to roll back and, if its probation is over, what is desired without it."""
+    own = reversed(records.chosen_plans(PLANS_SEARCHED))
+    plan = plan or next((each for each in own if each.stands), None)
+    if plan is None:
+        raise Refusal("the planner has made no plan that could be rolled back")
+    if plan.proposed_by == "stated":
+        raise Refusal(f"plan {plan.id} is what was stated outright; change or delete the intent instead")
+    if not plan.stands:
+        raise Refusal(f"plan {plan.id} is {plan.fate} already")
+    try:
+        return plan, desired.undone(plan.changes) if plan.outcome in ("confirmed", "unverified") else None
+    except ValueError as error:
+        raise Refusal(f"plan {plan.id} cannot be rolled back: {error}") from None

@@ -1,0 +1,175 @@
+"""Whether a plan that has been applied may stay, by what was measured since."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from enforcers.config import Settings
+from intent.units import show
+from planner.assurance.evidence import counts_from
+from planner.assurance.judge import state_of
+from planner.metrics.readings import STALE, Reading
+from planner.model.desired import Desired
+from planner.model.plan import Plan
+from planner.propose import recall
+from planner.propose.remedies import REMEDIES
+from planner.propose.scoring import Scorer
+from planner.propose.situation import Goal, Situation
+from planner.twin.twin import Twin
+
+SHORTEST_S = 10.0
+PATIENCE_S = 25.0  # a miss among the first few samples is given this long to prove to be chance
+SHORTEST_DEADLINE_S = 45.0
+IMPROVEMENT = 0.85
+GROSS = 2.0
+MOST_TOLD = 4
+_WITHOUT_TRAFFIC = ("memory", "quality_loss")  # these have a value at any time
+
+
+class Verdict(NamedTuple):
+    outcome: Literal["confirmed", "unverified", "rolled_back"]
+    reason: str
+    at_fault: bool = True  # if it is rolled back: whether the plan is to blame
+
+
+@dataclass(frozen=True)
+class Probation:
+    plan: Plan
+    trial: Desired
+    started_at: float
+    before: Mapping[Goal, Reading]
+    resumed_from: float | None = None  # of a plan that was unverified: from when samples count
+
+    @property
+    def deadline_s(self) -> float:
+        """Sparse traffic needs a whole window to give enough samples."""
+        return max([SHORTEST_DEADLINE_S, *(min(goal.intent.window_s, 600) for goal in self.aimed_at)])
+
+    @property
+    def judged_from(self) -> float:
+        return counts_from(self.plan, self.started_at) if self.resumed_from is None else self.resumed_from
+
+    @property
+    def _warms(self) -> bool:
+        return bool(self.plan.remedies) and all(
+            name in REMEDIES and REMEDIES[name].warms for name in self.plan.remedies
+        )
+
+    @property
+    def aimed_at(self) -> list[Goal]:
+        return [
+            goal
+            for goal, reading in self.before.items()
+            if state_of(goal.objective, reading) == "violated" and goal.label in self.plan.predicted
+        ]
+
+    def broken(self, since: Mapping[Goal, Reading]) -> list[Goal]:
+        """A plan that went live with no traffic also answers for what had no reading before it."""
+        innocent = ("met",) if self.resumed_from is None else ("met", "unknown")
+        return [
+            goal
+            for goal, before in self.before.items()
+            if state_of(goal.objective, before) in innocent and state_of(goal.objective, since[goal]) == "violated"
+        ]
+
+    def awaited(self, since: Mapping[Goal, Reading]) -> list[Goal]:
+        """The goals that had traffic before the plan, and have too few samples since."""
+        watched = (goal for goal, before in self.before.items() if before.value is not None or before.samples)
+        return [goal for goal in watched if since[goal].value is None]
+
+    def verdict(self, now: float, since: Mapping[Goal, Reading]) -> Verdict | None:
+        """None while it is too soon to tell. `since` holds readings from `judged_from` on."""
+        if now < self.judged_from + 1:  # a reading would hold nothing but those who waited out the change
+            return None
+        elapsed, aimed_at = now - self.started_at, self.aimed_at
+        overdue = elapsed >= self.deadline_s
+        violated = [goal for goal in self.before if state_of(goal.objective, since[goal]) == "violated"]
+        outranking = max((goal.rank for goal in aimed_at), default=0)
+        broken = [goal for goal in self.broken(since) if goal.rank >= outranking]
+        if gross := [goal for goal in broken if _badness(goal, since[goal]) > GROSS]:
+            return Verdict("rolled_back", f"it broke {_told(gross[0], since)}")
+        if elapsed < SHORTEST_S or (not overdue and self.awaited(since)):
+            return None
+        known = [goal for goal in aimed_at if since[goal].value is not None]
+        mended = [goal for goal in known if goal not in violated]
+        if not broken and not known and (aimed_at or self._is_untested(since)):
+            if any(reading.note == STALE for reading in since.values()):
+                return Verdict("rolled_back", f"it could not be judged, since {STALE}", at_fault=False)
+            return Verdict("unverified", "no traffic has tested it yet")
+        if not broken and len(mended) == len(aimed_at):
+            return Verdict("confirmed", _account(since, mended))
+        if elapsed < PATIENCE_S:
+            return None
+        if broken:
+            return Verdict("rolled_back", f"it broke {_told(broken[0], since)}")
+        better = [goal for goal in known if _is_better(goal, since[goal], self.before[goal])]
+        if not (mended or better) and self._warms:
+            # A larger tier hits only once conversations have come back to it, which may take longer than any trial.
+            if not overdue:
+                return None
+            if all(_badness(goal, since[goal]) * IMPROVEMENT <= _badness(goal, self.before[goal]) for goal in known):
+                return Verdict("confirmed", f"the tiers are warming: {_account(since, known)}")
+        if mended or better:
+            return Verdict("confirmed", f"it helped, though not enough: {_account(since, mended or better)}")
+        return Verdict("rolled_back", f"it did not help: {_told(known[0], since)}")
+
+    def _is_untested(self, since: Mapping[Goal, Reading]) -> bool:
+        return any(goal.objective.metric not in _WITHOUT_TRAFFIC for goal in since) and not is_tested(since)
+
+    def reconsidered(self, verdict: Verdict, since: Mapping[Goal, Reading], twin: Twin, former: Settings) -> Verdict:
+        """A miss is not the plan's fault if the load has changed since, and the former tuning would do no better."""
+        if not (self.plan.precedent and verdict.at_fault):
+            return verdict
+        # Traffic, not speed: a worker that the plan itself has slowed would otherwise excuse it.
+        then, now = (recall.of_traffic(load) for load in (self.plan.precedent.load, recall.outline(twin)))
+        if recall.distance(then, now) <= recall.ALIKE:
+            return verdict
+        trial, unread = self.trial, dict.fromkeys(self.before, Reading())
+        score = Scorer(Situation(trial.intents, unread, trial.stated, trial.tuning, twin))
+        if score.present.settled:  # the new load does not explain the miss
+            return verdict
+        if score(former).improves_on(score.present):
+            return Verdict("rolled_back", f"{verdict.reason}, under a load that changed meanwhile", at_fault=False)
+        why = "the load changed meanwhile, and by the twin the former settings would do no better"
+        return Verdict("confirmed", f"{why}: {_account(since, [])}")
+
+
+def is_tested(since: Mapping[Goal, Reading]) -> bool:
+    return any(
+        reading.value is not None and reading.samples and goal.objective.metric not in _WITHOUT_TRAFFIC
+        for goal, reading in since.items()
+    )
+
+
+def _account(since: Mapping[Goal, Reading], aimed_at: Sequence[Goal]) -> str:
+    """What was measured: first what the plan was for, then what is missed."""
+    states = {goal: state_of(goal.objective, reading) for goal, reading in since.items()}
+    missed = [goal for goal, state in states.items() if state == "violated"]
+    goals = list(dict.fromkeys([*aimed_at, *missed, *(goal for goal, state in states.items() if state == "met")]))
+    said = [_told(goal, since) + (" (missed)" if goal in missed else "") for goal in goals[:MOST_TOLD]]
+    if rest := goals[MOST_TOLD:]:
+        said.append(f"{len(rest)} more were measured, and {len(set(rest) & set(missed))} of them missed")
+    if blank := len(since) - len(goals):
+        said.append(f"{blank} had too few samples")
+    return "; ".join(said) or "there is no objective to judge it by"
+
+
+def _is_better(goal: Goal, after: Reading, before: Reading) -> bool:
+    """A percentile that is lost to failures both times can still have fewer misses behind it."""
+    if after.value == before.value == math.inf and after.missed is not None and before.missed is not None:
+        return after.missed < IMPROVEMENT * before.missed
+    return _badness(goal, after) < IMPROVEMENT * _badness(goal, before)
+
+
+def _badness(goal: Goal, reading: Reading) -> float:
+    """1 at the target, and more beyond it."""
+    value, target = reading.value or 0.0, goal.objective.value
+    worse, better = (value, target) if goal.objective.op == "<=" else (target, value)
+    return worse / better if better else math.inf
+
+
+def _told(goal: Goal, readings: Mapping[Goal, Reading]) -> str:
+    value = readings[goal].value
+    measured = "failures" if value in (None, math.inf) else show(goal.objective.metric, value or 0, 3)
+    return f"{goal}, measured {measured}"

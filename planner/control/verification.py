@@ -1,0 +1,118 @@
+"""Sees each plan through to a verdict: on probation, or when traffic returns to one that none had tested."""
+
+import math
+from collections.abc import Iterable, Mapping
+
+from planner.assurance.assurance import Assurance
+from planner.control.probation import PATIENCE_S, Probation, Verdict, is_tested
+from planner.control.rollout import Rollout
+from planner.control.triggers import Triggers
+from planner.metrics.readings import Reading
+from planner.model.clock import Clock
+from planner.model.desired import Desired
+from planner.model.plan import Plan
+from planner.propose.situation import Goal
+
+RETRIAL_S = 5.0  # once it has samples, a plan that misses holds up the planner no longer than this
+
+
+class Verification:
+    def __init__(
+        self, assurance: Assurance, rollout: Rollout, triggers: Triggers, clock: Clock, history: Iterable[Plan]
+    ) -> None:
+        self.retrial: Probation | None = None
+        self.delay = ""  # why the present probation takes longer than usual
+        self._assurance, self._evidence = assurance, assurance.evidence
+        self._rollout, self._triggers, self._clock = rollout, triggers, clock
+        self._unverified = [plan for plan in history if plan.outcome == "unverified"]
+
+    def verify(self, probation: Probation) -> None:
+        """Once a tick."""
+        since = self._since(probation)
+        if verdict := self._verdict(probation, since, self._rollout.desired):
+            self._rollout.conclude(probation, verdict)
+            self._after(probation, verdict, since)
+            if verdict.outcome == "unverified":
+                self._unverified.append(probation.plan)
+
+    def retries(self) -> bool:
+        """Once a tick while no plan is in flight: whether an unverified one is being judged, the latest first."""
+        if self.retrial and self.retrial.trial is not self._rollout.desired:
+            self.retrial = None
+        if not (retrial := self.retrial or self._resumed()):
+            return False
+        plan, since = retrial.plan, self._since(retrial)
+        try:
+            undone = retrial.trial.undone(plan.changes)
+        except ValueError as error:
+            self.forget(plan)
+            self._rollout.record(plan, "unverified", f"it can no longer be judged: {error}")
+            return False
+        verdict = self._verdict(retrial, since, undone)
+        self.retrial = None if verdict else retrial
+        if verdict and verdict.outcome != "unverified":
+            self.forget(plan)
+            if verdict.outcome == "confirmed":
+                self._rollout.record(plan, "confirmed", verdict.reason)
+            else:
+                self._rollout.take_back(plan, undone, verdict.reason)
+            self._after(retrial, verdict, since)
+        return True
+
+    def forget(self, plan: Plan) -> None:
+        self._unverified = [each for each in self._unverified if each.id != plan.id]
+        self.retrial = None
+
+    def _resumed(self) -> Probation | None:
+        """Once the goals that the plan was for have enough samples; for any other plan, once some goal has."""
+        if not self._unverified:
+            return None
+        plan, desired = self._unverified[-1], self._rollout.desired
+        before = {goal: _as_applied(plan, goal) for goal in self._assurance.within_reach(desired)}
+        started_at = self._clock.monotonic() - PATIENCE_S + RETRIAL_S
+        retrial = Probation(plan, desired, started_at, before, self._evidence.changed_at)
+        since = self._since(retrial)
+        return retrial if is_tested({goal: since[goal] for goal in retrial.aimed_at or since}) else None
+
+    def _since(self, probation: Probation) -> dict[Goal, Reading]:
+        site = probation.trial.site
+        return {goal: self._evidence.since(site, goal, probation.judged_from) for goal in probation.before}
+
+    def _verdict(self, probation: Probation, since: Mapping[Goal, Reading], former: Desired) -> Verdict | None:
+        now = self._clock.monotonic()
+        verdict = None if self._evidence.in_doubt else probation.verdict(now, since)
+        self.delay = "" if verdict or now - probation.started_at < PATIENCE_S else self._delay(probation, since)
+        if verdict is None:
+            return None
+        values = {goal.label: reading.value for goal, reading in since.items()}
+        probation.plan.measured = {name: own for name, own in values.items() if own is not None and own < math.inf}
+        if verdict.outcome == "rolled_back":
+            verdict = probation.reconsidered(verdict, since, self._assurance.twin(probation.trial), former.tuning)
+        if verdict.outcome == "rolled_back":
+            verdict = verdict._replace(
+                at_fault=verdict.at_fault and not self._evidence.was_faulty(probation.started_at)
+            )
+            if probation.plan.precedent:
+                probation.plan.precedent.failed = verdict.at_fault
+        return verdict
+
+    def _delay(self, probation: Probation, since: Mapping[Goal, Reading]) -> str:
+        if self._evidence.in_doubt:
+            return ", and waits for a silent process"
+        awaited = [f"{goal.label} has {since[goal].note}" for goal in probation.awaited(since)]
+        return f" for up to {probation.deadline_s:.0f} s, since {awaited[0] if awaited else 'the tiers are warming'}"
+
+    def _after(self, probation: Probation, verdict: Verdict, since: Mapping[Goal, Reading]) -> None:
+        if verdict.outcome != "rolled_back":
+            self._triggers.reset_backoff(self._clock.monotonic())
+            return
+        self._triggers.back_off(self._clock.monotonic())
+        if verdict.at_fault:
+            self._evidence.restored(probation.broken(since))
+
+
+def _as_applied(plan: Plan, goal: Goal) -> Reading:
+    if goal.label not in plan.missed:
+        return Reading()
+    value = plan.missed[goal.label]
+    return Reading(math.inf if value is None else value)

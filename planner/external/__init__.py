@@ -1,1 +1,0 @@
-"""Planning for external workers: their twin, their KV ports, advice on what needs a restart, and launch flags."""

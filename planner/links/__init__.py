@@ -1,1 +1,0 @@
-"""From intents to a link's policy: the compiler, its critic and a queueing model. All are pure."""

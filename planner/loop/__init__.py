@@ -1,1 +1,0 @@
-"""Which change mends it? Diagnosis, remedies, the language model, search and the critic."""

@@ -1,0 +1,257 @@
+"""What each metric read over a stretch of time. Nothing here knows of states."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from enforcers.config import link_target
+from engine.knobs import DEFAULT_CLASS
+from engine.reports import InFlight
+from engine.sketch import Sketch
+from intent.cluster.schema import LinkSpec
+from intent.objective import Objective
+from intent.schema import Intent
+from planner.metrics.recent import Metrics
+from planner.metrics.tally import Samples, Tally
+from planner.model.links.compile import link_class
+from planner.model.site import Site
+
+MIN_SAMPLES = 10
+MIN_SECONDS = 5.0  # rates are judged over at least this long
+SHAPING_TOLERANCE = 0.05  # what HTB's timers and bursts allow
+LOSS_TOLERANCE = 0.01  # of its requests; a class that loses more has demand that was not served
+STALE = "the metrics are stale"
+IDLE = "no traffic"
+EMBEDDED_METRICS = ("quality_loss", "memory", "kv_transfer_time")  # in a mixed cluster, of the embedded workers
+
+
+@dataclass(frozen=True)
+class Reading:
+    value: float | None = None  # None: there is nothing to judge, and `note` says why
+    samples: int = 0
+    note: str = ""
+    excused: bool = False  # the target is met whatever the value: a floor without demand, or within tolerance
+    missed: float | None = None  # the share of samples that were bad, where each is either good or bad
+    estimated: int = 0  # of the samples, those that stand for an outage
+    needed: int = 0  # more samples, before there is a value
+
+
+@dataclass(frozen=True)
+class _Question:
+    site: Site
+    samples: Samples
+    intent: Intent
+    objective: Objective
+    in_flight: Sequence[InFlight]
+    now: float
+
+    @property
+    def queued(self) -> bool:
+        return sum(request.last_token_at is None for request in self.in_flight) > 1
+
+
+def read(site: Site, samples: Samples, intent: Intent, objective: Objective, live: Metrics | None = None) -> Reading:
+    """With `live`, the samples reach up to the present, so the requests that are still open count too."""
+    in_flight = live.in_flight(intent.traffic_class) if live else []
+    question = _Question(site, samples, intent, objective, in_flight, live.gateway_at if live else 0)
+    if objective.metric in _LINK_READERS:
+        return _worst_link(question)
+    if not site.workers:
+        return Reading(note="the cluster has no workers")
+    if objective.metric in EMBEDDED_METRICS and not site.embedded:
+        return Reading(note="it cannot be seen from outside a worker")
+    return _SERVING_READERS[objective.metric](question)
+
+
+def unseen(site: Site, metrics: Metrics, intent: Intent, objective: Objective, patience_s: float) -> str | None:
+    """Why the metric cannot be seen just now. The gateway may be silent for less than `patience_s`."""
+    if objective.metric in _LINK_READERS:
+        latest = (metrics.of_link(link.name, metrics.now - MIN_SECONDS) for link in _links(site, intent))
+        return next(filter(None, (reports[-1].fault if reports else STALE for reports in latest)), None)
+    if not site.workers or (objective.metric in EMBEDDED_METRICS and not site.embedded):
+        return None
+    workers = site.serving.keys() & site.embedded if objective.metric in ("quality_loss", "memory") else ()
+    is_heard = all(metrics.of_worker(name, metrics.now - MIN_SECONDS) for name in workers)
+    return None if is_heard and metrics.now - metrics.gateway_at < patience_s else STALE
+
+
+def lost_samples(metric: str, counts: Mapping[str, float], estimated: float) -> int:
+    """The bad samples that no sketch holds."""
+    if metric == "ttft":
+        return int(counts.get("unanswered", 0) + estimated)
+    failures = counts.get("failed", 0) + counts.get("shed", 0) + estimated
+    if metric == "itl":  # each stands for as many gaps as a request usually has
+        answered = counts.get("completed", 0) + failures - estimated - counts.get("unanswered", 0)
+        return int(failures * max(counts.get("output_tokens", 0) // max(answered, 1), 1))
+    if metric in ("e2e", "tpot", "error_rate"):
+        return int(failures)
+    return int(counts.get("dropped_packets", 0)) if metric == "packet_loss" else 0
+
+
+def _statistic(sketch: Sketch, objective: Objective, estimated: int = 0) -> Reading:
+    if (samples := sketch.count) < MIN_SAMPLES:
+        return _too_few(samples)
+    value = sketch.mean() if objective.percent is None else sketch.percentile(objective.percent)
+    note = f"{sketch.lost - estimated} failed or were shed" if sketch.lost > estimated else ""
+    return Reading(value, samples, note, missed=sketch.share_above(objective.value), estimated=estimated)
+
+
+def _share(bad: int, good: float, estimated: int = 0) -> Reading:
+    if (total := bad + int(good)) < MIN_SAMPLES:
+        return _too_few(total)
+    return Reading(bad / total, total, missed=bad / total, estimated=estimated)
+
+
+def _too_few(samples: float) -> Reading:
+    note = f"{samples:.0f} of the {MIN_SAMPLES} samples needed" if samples else IDLE
+    return Reading(samples=int(samples), note=note, needed=MIN_SAMPLES - int(samples))
+
+
+def _sketch(tally: Tally, metric: str) -> Sketch:
+    return Sketch(tally.sketches[metric].buckets if metric in tally.sketches else None)
+
+
+def _latency(q: _Question) -> Reading:
+    """A request that failed, was shed or is still waiting past the target counts as a miss."""
+    traffic, metric = q.samples.requests(q.intent.traffic_class), q.objective.metric
+    sketch = _sketch(traffic, metric)
+    sketch.add(math.inf, lost_samples(metric, traffic.counts, traffic.counts["estimated"]))
+    for request in q.in_flight:
+        started = {
+            "ttft": request.arrived_at if request.last_token_at is None else None,
+            "e2e": request.arrived_at,
+            "itl": request.last_token_at,
+        }.get(metric)
+        if started is not None and q.now - started > q.objective.value:
+            sketch.add(q.now - started)
+    return _statistic(sketch, q.objective, sketch.lost - lost_samples(metric, traffic.counts, 0))
+
+
+def _rate(q: _Question) -> Reading:
+    name, is_cap = q.intent.traffic_class, q.objective.op == "<="
+    counts, seconds = q.samples.requests(name).counts, q.samples.seconds(name)
+    if q.objective.metric == "throughput":
+        done = int(counts["output_tokens"])
+    else:
+        done = int(counts["arrived"] - counts["limited"] - counts["shed"] if is_cap else counts["completed"])
+    if not is_cap and not (counts["arrived"] or counts["busy_reports"] or counts["estimated"]):
+        return Reading(note=IDLE)
+    if seconds < MIN_SECONDS:
+        return Reading(samples=done, note="too soon to tell")
+    rate = done / seconds
+    if is_cap:  # a limiter lets one second's worth through at once
+        return Reading(rate, done, excused=done <= q.objective.value * (seconds + 1) + 1)
+    always_busy = counts["busy_reports"] >= 0.9 * min(q.samples.reports, seconds + 1)
+    outstanding = len(q.in_flight) + counts["completed"]
+    if q.objective.metric == "request_rate":  # requests that take a while overlap without being held back
+        always_busy = always_busy and (counts["arrived"] >= q.objective.value * seconds or q.queued)
+    lost = lost_samples("error_rate", counts, counts["estimated"])
+    is_served = lost <= LOSS_TOLERANCE * (lost + counts["completed"])
+    if rate < q.objective.value and is_served and not (always_busy and outstanding):
+        return Reading(rate, done, "demand is below the floor", excused=True)
+    return Reading(rate, done)
+
+
+def _error_rate(q: _Question) -> Reading:
+    counts = q.samples.requests(q.intent.traffic_class).counts
+    return _share(
+        lost_samples("error_rate", counts, counts["estimated"]), counts["completed"], int(counts["estimated"])
+    )
+
+
+def _cache_hit_rate(q: _Question) -> Reading:
+    counts = q.samples.requests(q.intent.traffic_class).counts
+    if blind := [name for name, info in q.site.serving.items() if info.server and not info.server.counts_cached]:
+        return Reading(note=f"{blind[0]} does not count cached tokens")
+    if counts["completed"] >= MIN_SAMPLES and counts["prompt_tokens"]:
+        return Reading(counts["cached_tokens"] / counts["prompt_tokens"], int(counts["completed"]))
+    # Misses can make the queue longer than the window. Then it goes by the prompts that began in the window.
+    begun = q.samples.engines(q.intent.traffic_class).counts
+    if begun["begun"] >= MIN_SAMPLES and q.queued:
+        return Reading(begun["begun_cached"] / begun["begun_tokens"], int(begun["begun"]))
+    return _too_few(counts["completed"])
+
+
+def _peak(q: _Question) -> Reading:
+    cluster, name, metric = q.samples.cluster(), q.intent.traffic_class, q.objective.metric
+    if not (samples := int(cluster.counts["worker_reports"])):
+        return Reading(note=STALE)
+    is_shared = metric == "quality_loss" or name == DEFAULT_CLASS
+    peak = (cluster if is_shared else q.samples.engines(name)).peaks.get(metric, 0)
+    if q.objective.op == ">=" and peak < q.objective.value and not q.queued:
+        return Reading(peak, samples, "demand is below the floor", excused=True)
+    return Reading(peak, samples)
+
+
+def _cost(q: _Question) -> Reading:
+    """The class pays for the window in proportion to its share of the engines' time and memory."""
+    if not q.site.cluster.cost_per_hour:
+        return Reading(note="the cluster file states no costPerHour")
+    name = q.intent.traffic_class
+    counts = q.samples.requests(name).counts
+    if counts["completed"] < MIN_SAMPLES:
+        return _too_few(counts["completed"])
+    own, everyone = q.samples.engines(name).counts["weight"], q.samples.cluster().counts["weight"]
+    tokens = counts["prompt_tokens"] + counts["output_tokens"]
+    if not everyone or not tokens:
+        return Reading(note=STALE)
+    dollars = q.site.cluster.cost_per_hour * q.samples.seconds(name) / 3600 * own / everyone
+    return Reading(dollars / tokens * 1e6, int(counts["completed"]))
+
+
+def _links(site: Site, intent: Intent) -> list[LinkSpec]:
+    links = [link for link in site.cluster.links if link.is_meant_by(intent.link)]
+    gone = [link for link in links if link.node and link_target(link.name) in site.lost]  # with their nodes
+    return [link for link in links if link not in gone] or links
+
+
+def _worst_link(q: _Question) -> Reading:
+    reader, name = _LINK_READERS[q.objective.metric], link_class(q.intent)
+    queues = [(link, q.samples.queue(link.name, name)) for link in _links(q.site, q.intent)]
+    readings = [
+        reader(q.objective, link, queue) if queue else Reading(note="too soon to tell") for link, queue in queues
+    ]
+    if not readings:
+        return Reading(note="the cluster has no links")
+    missed = [r for r in readings if r.value is not None and not r.excused and not q.objective.holds(r.value)]
+    blind = [r for r in readings if r.value is None and r.note != IDLE]
+    known = [r for r in readings if r.value is not None]
+    worst = max if q.objective.op == "<=" else min
+    return worst(missed or blind or known or readings, key=lambda reading: reading.value or 0)
+
+
+def _bandwidth(objective: Objective, link: LinkSpec, queue: Tally) -> Reading:
+    counts, scale = queue.counts, link.capacity_bit_s if objective.metric == "link_share" else 1
+    packets, value = int(counts["sent_packets"]), 8 * counts["sent_bytes"] / (counts["seconds"] or math.inf) / scale
+    if objective.op == "<=":
+        value += 8 * counts["overlapping_bytes"] / (counts["seconds"] or math.inf) / scale
+        return Reading(value, packets, excused=value <= objective.value * (1 + SHAPING_TOLERANCE))
+    if not packets:
+        return Reading(note=IDLE)
+    if counts["held"] < 2:
+        return Reading(value, packets, "" if objective.holds(value) else "demand is below the floor", excused=True)
+    value = 8 * counts["held_bytes"] / counts["held_seconds"] / scale
+    return Reading(value, packets, excused=value >= objective.value * (1 - SHAPING_TOLERANCE))
+
+
+def _link_delay(objective: Objective, _: LinkSpec, queue: Tally) -> Reading:
+    return _statistic(_sketch(queue, "link_delay"), objective)
+
+
+def _packet_loss(_: Objective, __: LinkSpec, queue: Tally) -> Reading:
+    return _share(lost_samples("packet_loss", queue.counts, 0), queue.counts["sent_packets"])
+
+
+_SERVING_READERS: dict[str, Callable[[_Question], Reading]] = {
+    **dict.fromkeys(("ttft", "itl", "tpot", "e2e", "kv_transfer_time"), _latency),
+    **dict.fromkeys(("throughput", "request_rate"), _rate),
+    **dict.fromkeys(("quality_loss", "memory"), _peak),
+    "error_rate": _error_rate,
+    "cache_hit_rate": _cache_hit_rate,
+    "cost": _cost,
+}
+_LINK_READERS: dict[str, Callable[[Objective, LinkSpec, Tally], Reading]] = {
+    **dict.fromkeys(("bandwidth", "link_share"), _bandwidth),
+    "link_delay": _link_delay,
+    "packet_loss": _packet_loss,
+}

@@ -1,0 +1,99 @@
+"""The desired state at one moment: the stored intents, what they state, and the planner's tuning over that."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+
+from enforcers.config import Configuration, Settings, worker_target
+from intent import conflicts
+from intent.errors import InputError
+from intent.files.documents import MAX_INTENTS
+from intent.schema import Intent
+from planner.model.links import critic as link_critic
+from planner.model.plan import Change
+from planner.model.site import Site
+from planner.model.stated import allowed_profiles, off_schedule, stated_configuration
+from planner.model.step_time import StepTime, fit
+from planner.model.store import StoredIntent
+from planner.model.tuning import carried_over, combined, objections
+from planner.propose.situation import Goal
+
+
+@dataclass(frozen=True)
+class Desired:
+    site: Site
+    stored: Mapping[str, StoredIntent]
+    active: frozenset[str] = frozenset()
+    stated: Configuration = field(default_factory=Configuration)
+    tuning: Settings = field(default_factory=dict)
+
+    @cached_property
+    def intents(self) -> list[Intent]:
+        """Active and merged, and one for each class whose schedule has ended."""
+        active = conflicts.merge(self.stored[name].intent for name in sorted(self.active))
+        return active + off_schedule(active, [each.intent for each in self.stored.values()])
+
+    @cached_property
+    def goals(self) -> list[Goal]:
+        return [Goal(intent, objective) for intent in self.intents for objective in intent.objectives]
+
+    @cached_property
+    def configuration(self) -> Configuration:
+        return self.stated.overlaid(self.tuning)
+
+    @cached_property
+    def step_times(self) -> list[set[StepTime]]:
+        """For each worker, in every format that it may take."""
+        allowed = (allowed_profiles(self.site, self.intents, worker) for worker in self.site.workers)
+        return [{fit(tuple(profile.steps)) for profile in profiles} for profiles in allowed]
+
+    def active_at(self, moment: datetime) -> frozenset[str]:
+        return frozenset(name for name, (intent, _) in self.stored.items() if intent.active(moment))
+
+    def at(self, moment: datetime) -> "Desired":
+        """Stated anew, with as much of the tuning as the intents of that moment still allow."""
+        return replace(self, active=self.active_at(moment)).on(self.site)
+
+    def on(self, site: Site) -> "Desired":
+        """Stated anew for a site that may have changed. Roles answer to the cluster file, not to intents."""
+        stated = stated_configuration(site, self.intents, self.stated)
+        tuning = carried_over(site, self.intents, self.stated, stated, self.tuning) if self.active else {}
+        roles: Settings = {}
+        for name, knobs in stated.workers.items():
+            role = self.tuning.get(worker_target(name), {}).get("role")
+            allowed = knobs.role and role in ("spare", *site.cluster.replicas.by_role())
+            roles[worker_target(name)] = {"role": role if allowed else knobs.role}
+        return replace(self, site=site, stated=stated, tuning=combined(stated, tuning, roles))
+
+    def amended(self, intents: Iterable[Intent], deleted: Iterable[str], moment: datetime) -> "Desired":
+        """Raises InputError if the intents cannot hold together, on this cluster."""
+        stored = {name: each for name, each in self.stored.items() if name not in deleted}
+        for intent in intents:
+            known = stored.get(intent.name)
+            if known is None or known.intent != intent:
+                stored[intent.name] = StoredIntent(intent, known.generation + 1 if known else 1)
+        if len(stored) > MAX_INTENTS:
+            raise InputError(f"that would make {len(stored)} intents, and the limit is {MAX_INTENTS}; delete some")
+        everything = [each.intent for each in stored.values()]
+        conflicts.check(everything)
+        if not stored.items() < self.stored.items():  # what the links can no longer keep may be deleted one by one
+            kv_ports = len(self.site.kv_ports) + len(self.site.cluster.external_kv_ports)
+            link_critic.check(self.site.cluster.links, everything, kv_ports)
+        return replace(self, stored=stored).at(moment)
+
+    def tuned(self, changes: Iterable[Change]) -> "Desired":
+        """Raises ValueError if the changes may not be made."""
+        settings: Settings = {}
+        for change in changes:
+            settings.setdefault(change.target, {})[change.knob] = change.after
+        tuning = combined(self.stated, self.tuning, settings)
+        if refused := objections(self.site, self.intents, self.stated, tuning):
+            raise ValueError(refused[0])
+        return replace(self, tuning=tuning)
+
+    def undone(self, changes: Sequence[Change]) -> "Desired":
+        """Raises ValueError if the changes are no longer in force, or may not be taken back."""
+        if self.tuned(changes).tuning != self.tuning:
+            raise ValueError("a later plan or intent has changed the same knobs")
+        return self.tuned(change.model_copy(update={"after": change.before}) for change in changes)

@@ -1,0 +1,117 @@
+"""The configuration that the active intents state outright, before the planner has chosen anything."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
+
+from enforcers.config import Configuration
+from enforcers.link.policy import Flow
+from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, Admission, ClassKnobs, GatewayKnobs
+from engine.reports import FormatProfile
+from intent.schema import Intent
+from intent.vocabulary import LATENCY_METRICS, RANK
+from planner.model import lossy_kv
+from planner.model.external_knobs import live_knobs, with_kv_ports
+from planner.model.kv_capacity import device_cap, quota
+from planner.model.links.compile import stated_policy
+from planner.model.site import Site
+
+PLANNER_FLOOR = 0.25
+_HIGHEST_MARK = 63
+
+
+def serving(intents: Iterable[Intent]) -> dict[str, list[Intent]]:
+    """By class, the intents that are about requests. One with a `match` is about other traffic on a link."""
+    classes: dict[str, list[Intent]] = {DEFAULT_CLASS: []}
+    for intent in intents:
+        if intent.match is None:
+            classes.setdefault(intent.traffic_class, []).append(intent)
+    return classes
+
+
+def off_schedule(active: Sequence[Intent], stored: Iterable[Intent]) -> list[Intent]:
+    """Outside its schedules a class keeps its name, and is served with the priority and the rate caps of `default`."""
+    classes = serving(active)
+    default = next(iter(classes[DEFAULT_CLASS]), Intent(name=DEFAULT_CLASS))
+    caps = tuple(o for o in default.objectives if o.metric in ("request_rate", "throughput") and o.op == "<=")
+    names = sorted(serving(stored).keys() - classes.keys())
+    return [Intent(name=name, priority=default.priority, objectives=caps) for name in names]
+
+
+def rank(intents: Iterable[Intent]) -> int:
+    return max((RANK[intent.priority] for intent in intents), default=RANK["normal"])
+
+
+def cap(intents: Iterable[Intent], metric: str) -> float | None:
+    caps = (o.value for intent in intents for o in intent.objectives if o.metric == metric and o.op == "<=")
+    return min(caps, default=None)
+
+
+def quality_budgets(intents: Iterable[Intent]) -> dict[str, float]:
+    """A class with no budget of its own takes `default`'s, and that is 0 unless an intent allows more."""
+    own = {name: cap(stated, "quality_loss") for name, stated in serving(intents).items()}
+    fallback = own[DEFAULT_CLASS] or 0.0
+    return {name: fallback if budget is None else budget for name, budget in own.items()}
+
+
+def allowed_profiles(site: Site, intents: Iterable[Intent], worker: str) -> list[FormatProfile]:
+    """The formats that the worker starts with, then the others that the pins and every quality budget allow."""
+    budget, baseline = min(quality_budgets(intents).values()), site.baseline(worker).key
+    profiles = site.profiles(worker)
+    others = [
+        profile
+        for key, profile in profiles.items()
+        if key != baseline
+        and profile.quality_loss <= budget
+        and not (profile.formats.get("kv_format") != site.baseline(worker).kv_format and lossy_kv.closed(site, worker))
+        and all(profile.formats.get(knob, pinned) == pinned for knob, pinned in site.cluster.pin.items())
+    ]
+    return [profiles[baseline], *sorted(others, key=lambda profile: profile.quality_loss)]
+
+
+def stated_configuration(site: Site, intents: Sequence[Intent], previous: Configuration) -> Configuration:
+    """`intents` are active and merged. A class keeps the mark that it has in `previous`."""
+    classes = serving(intents)
+    marks = _marks(classes, previous) if site.kv_ports else {}
+    knobs = {
+        name: ClassKnobs(priority=rank(stated), mark=marks.get(name, 0), **quota(site, intents, name))
+        for name, stated in classes.items()
+    }
+    caps = {name: device_cap(site, intents, name, allowed_profiles(site, intents, name)) for name in site.workers}
+    knobs[PLANNER_CLASS] = ClassKnobs(priority=_planner_rank(classes), floor=PLANNER_FLOOR)
+    admissions = {
+        name: Admission(max_request_rate=cap(stated, "request_rate"), max_token_rate=cap(stated, "throughput"))
+        for name, stated in classes.items()
+    }
+    flows = {
+        name: tuple(Flow(ports=(port, port), protocol="tcp", dscp=mark or None) for port in site.kv_ports)
+        for name, mark in marks.items()
+    }
+    flows = with_kv_ports(site, flows, {name: rank(stated) for name, stated in classes.items()})
+    own = {name: {"classes": live_knobs(knobs) if info.server else knobs} for name, info in site.workers.items()}
+    routing = {"routing": site.cluster.routing.replace("-", "_"), "peer_fetch": site.cluster.peer_fetch}
+    return Configuration(
+        gateway=GatewayKnobs.model_validate(routing | {"classes": admissions | {PLANNER_CLASS: Admission()}}),
+        workers={name: site.baseline(name).model_copy(update=own[name] | caps[name]) for name in site.workers},
+        links={link.name: stated_policy(link, intents, flows) for link in site.cluster.links},
+    )
+
+
+def _planner_rank(classes: Mapping[str, list[Intent]]) -> int:
+    """Just below every class that someone is waiting for; its floor keeps it from starving there."""
+    waited_for = [
+        rank(stated)
+        for stated in classes.values()
+        if any(objective.metric in LATENCY_METRICS for intent in stated for objective in intent.objectives)
+    ]
+    return max(min(waited_for, default=RANK["high"]) - 1, 0)
+
+
+def _marks(classes: Mapping[str, list[Intent]], previous: Configuration) -> dict[str, int]:
+    """DSCP has 63 values beside `default`'s 0. Classes beyond them, the lowest ones, share its queue on the link."""
+    known = next(iter(previous.workers.values())).classes if previous.workers else {}
+    marks = {DEFAULT_CLASS: 0} | {name: own.mark for name, own in known.items() if own.mark and name in classes}
+    free = (mark for mark in count(1) if mark not in marks.values())
+    for name in sorted(classes.keys() - marks.keys(), key=lambda name: (-rank(classes[name]), name)):
+        if (mark := next(free)) <= _HIGHEST_MARK:
+            marks[name] = mark
+    return marks

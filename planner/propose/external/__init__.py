@@ -1,0 +1,1 @@
+"""Plans and advice for workers that another engine runs."""

@@ -1,0 +1,205 @@
+"""The kinds of change that the planner can make. Each is a ladder of settings, from the mildest to the strongest."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from pydantic import JsonValue
+
+from enforcers.config import Settings, class_knob, link_target, worker_target
+from engine.knobs import PLANNER_CLASS, ClassKnobs, Formats
+from intent.vocabulary import LINK_METRICS
+from planner.assurance import cache_sizing
+from planner.model import lossy_kv
+from planner.model.stated import allowed_profiles, quality_budgets
+from planner.model.step_time import fit
+from planner.model.tuning import TIE_BREAK
+from planner.propose.situation import Goal, Situation, needs_cache
+
+FOLLOW_DOWN_TO = 0.1  # of a link's capacity
+GUESSABLE = 0.2  # of output tokens, for drafts to be worth a try
+_FEWEST_GUESSES = 100
+POOR_EFFICIENCY = 0.75  # of the tiers, against plain LRU
+Values = dict[str, JsonValue]
+Ladder = Callable[[Situation, Sequence[Goal]], Iterator[Settings]]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    name: str
+    description: str
+    ladder: Ladder
+    pauses: bool = False
+    precaution: bool = False  # it costs nothing while the classes that it holds back are quiet
+    warms: bool = False  # its gain may take longer to show than any probation
+
+
+def _shorter_chunks(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    """Halvings and the steps between them, down from the token budget. Each comes with the time that it takes in the
+    fastest formats allowed, to which the scheduler then holds a step whatever the worker's speed."""
+    budget = max((knobs.token_budget for knobs in situation.stated.workers.values()), default=0)
+    sizes = [size for power in range(16, 2, -1) for size in (3 << power - 1, 1 << power) if size < budget]
+    site = situation.site
+    profiles = [each for name in list(site.workers)[:1] for each in allowed_profiles(site, situation.intents, name)]
+    times = [min(fit(tuple(profile.steps)).prefill_s(size) for profile in profiles) for size in sizes]
+    limits: list[Values] = [{"chunk": size, "step_s": float(f"{s:.2g}")} for size, s in zip(sizes, times, strict=True)]
+    yield from _limits(situation, hurt, limits, skip_role="decode")
+
+
+def _fewer_running(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    most = max((knobs.max_running for knobs in situation.stated.workers.values()), default=0)
+    limits: list[Values] = [{"max_running": 1 << power} for power in range(10, -1, -1) if 1 << power < most]
+    yield from _limits(situation, hurt, limits, skip_role="prefill")
+
+
+def _limits(situation: Situation, hurt: Sequence[Goal], limits: list[Values], skip_role: str) -> Iterator[Settings]:
+    """On the rivals of the hurt classes: first on none, then ever tighter. Gaps between tokens are also made by a
+    class's own work, and by that of classes above it."""
+    if not (limits and (requests := _about_requests(hurt))):
+        return
+    top, spared = max(goal.rank for goal in requests), {goal.intent.traffic_class for goal in requests}
+    everyone = any(goal.objective.metric in ("itl", "tpot") for goal in requests)
+    workers = [name for name in situation.stated.workers if situation.site.workers[name].role != skip_role]
+    rivals = [
+        name
+        for name, own in next(iter(situation.stated.workers.values())).classes.items()
+        if (name in situation.twin.demands or (name == PLANNER_CLASS and "chunk" in limits[0]))
+        and (everyone or (name not in spared and own.priority <= top))
+    ]
+    for limit in [{knob: ClassKnobs.model_fields[knob].default for knob in limits[0]}, *limits]:
+        values = {class_knob(name, knob): value for name in rivals for knob, value in limit.items()}
+        yield dict.fromkeys(map(worker_target, workers), values)
+
+
+def _wider(knob: Literal["max_running", "token_budget"], situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
+    """Doublings of a limit that has been reached. Workers of one role stay alike."""
+    roles = {situation.site.workers[name].role for name in situation.full(knob)}
+    workers = {name: k for name, k in situation.stated.workers.items() if situation.site.workers[name].role in roles}
+    for times in (1, 2, 4, 8):
+        yield {worker_target(name): {knob: times * getattr(knobs, knob)} for name, knobs in workers.items()}
+
+
+def _lighter_weights(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    """Formats that every worker has measured and every class allows. All change together, since KV passes between."""
+    site = situation.site
+    if not _about_requests(hurt) or not site.workers:
+        return
+    for profile in allowed_profiles(site, situation.intents, next(iter(site.workers))):
+        formats = Formats(**profile.formats)
+        if all(formats.key in site.profiles(name) for name in site.embedded):
+            yield {worker_target(name): formats.model_dump() for name in site.embedded}
+
+
+def _serve_first(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    """Breaks a tie between classes of the same stated priority, on workers and links alike."""
+    names, settings = dict.fromkeys(_classes(hurt)), Settings()
+    for target, knobs in situation.stated.targets().items():
+        ranks = {name: own.priority for name, own in getattr(knobs, "classes", {}).items() if hasattr(own, "priority")}
+        rivals = {rank for name, rank in ranks.items() if name not in names and _has_traffic(situation, name)}
+        if tied := [name for name in names if ranks.get(name) in rivals]:
+            settings[target] = {class_knob(name, "priority"): ranks[name] + TIE_BREAK for name in tied}
+    yield settings
+
+
+def _larger_floor(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    workers = situation.stated.workers
+    for knobs in list(workers.values())[:1]:  # priorities are the same on all
+        top = max((knobs.of(name).priority for name in situation.twin.demands), default=0)
+        names = [name for name in _classes(_about_requests(hurt)) if knobs.of(name).priority < top]
+        for floor in (ClassKnobs().floor, 0.1, 0.2, 0.35, 0.5):
+            values: Values = {class_knob(name, "floor"): floor for name in names}
+            yield dict.fromkeys(map(worker_target, workers), values)
+
+
+def _reserve_link(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    link = situation.site.kv_link
+    if link is None:
+        return
+    policy = situation.stated.links[link.name]
+    names = [name for name in _classes(_about_requests(hurt)) if name in policy.classes]
+    for share in (0, 0.25, 0.5, 0.75):
+        values: Values = {
+            class_knob(name, "guarantee_bit_s"): max(
+                round(share * link.capacity_bit_s / len(names)), policy.classes[name].guarantee_bit_s
+            )
+            for name in names
+        }
+        yield {link_target(link.name): values}
+
+
+def _follow_path(situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
+    paths_bit_s = {name: load.path_bit_s for name, load in situation.twin.links.items() if load.path_bit_s}
+    yield {
+        link_target(link.name): {
+            "min_rate_bit_s": max(round(min(FOLLOW_DOWN_TO * link.capacity_bit_s, paths_bit_s[link.name] / 2)), 1)
+        }
+        for link in situation.site.cluster.links
+        if link.name in paths_bit_s
+    }
+
+
+def _larger_cache(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    names, sets = _classes(goal for goal in hurt if needs_cache(situation, goal)), situation.twin.working_sets
+    return cache_sizing.ladder(situation.site, situation.intents, situation.configuration, sets, names)
+
+
+def _plain_eviction(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    """Where cost-aware eviction and pinning hit less than LRU would."""
+    sets = [situation.twin.working_sets.get(goal.intent.traffic_class, {}) for goal in hurt]
+    poor = {worker for own in sets for worker, each in own.items() if each.efficiency < POOR_EFFICIENCY}
+    yield {worker_target(worker): {"eviction": "lru", "pinning": False} for worker in sorted(poor)}
+
+
+def guessable(situation: Situation) -> bool:
+    guesses = situation.twin.guesses
+    return guesses.tokens >= _FEWEST_GUESSES and guesses.right > GUESSABLE * guesses.tokens
+
+
+def _more_drafts(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    """Once drafts are on, the way back stays open however they fare."""
+    workers = situation.configuration.workers
+    if _about_requests(hurt) and (guessable(situation) or any(knobs.speculation for knobs in workers.values())):
+        decoders = [name for name in workers if situation.site.workers[name].role != "prefill"]
+        for tokens in (0, 2, 4):
+            yield {worker_target(name): {"speculation": tokens} for name in decoders}
+
+
+def _pack_transfers(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+    if situation.site.kv_link and any(goal.objective.metric == "kv_transfer_time" for goal in hurt):
+        budget = min(quality_budgets(situation.intents).values())
+        yield lossy_kv.packing(situation.site, situation.configuration, "wire_kv_format", budget)
+
+
+def _about_requests(goals: Iterable[Goal]) -> list[Goal]:
+    return [goal for goal in goals if goal.intent.match is None and goal.objective.metric not in LINK_METRICS]
+
+
+def _classes(goals: Iterable[Goal]) -> list[str]:
+    return sorted({goal.intent.traffic_class for goal in goals})
+
+
+def _has_traffic(situation: Situation, name: str) -> bool:
+    return name in situation.twin.demands or any(load.demand_bit_s.get(name) for load in situation.twin.links.values())
+
+
+# In alphabetical order, since the model is offered them unranked. A name starts with the noun that the diagnosis
+# uses for the matching cause: a small model can follow a word where it cannot follow a meaning.
+REMEDIES = {
+    remedy.name: remedy
+    for remedy in (
+        Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running, precaution=True),
+        Remedy("budget_larger", "more tokens in each step", partial(_wider, "token_budget")),
+        Remedy("cache_larger", "more room for cached prefixes", _larger_cache, warms=True),
+        Remedy("chunks_shorter", "shorter prefill chunks for other classes", _shorter_chunks, precaution=True),
+        Remedy("drafts_added", "drafting tokens that repeat earlier text", _more_drafts),
+        Remedy("eviction_plain", "evicting the oldest prefixes first", _plain_eviction, warms=True),
+        Remedy("floor_larger", "a larger share of the engine under higher classes", _larger_floor),
+        Remedy("link_reserved", "a reserved part of the link", _reserve_link, precaution=True),
+        Remedy("path_followed", "shaping the link to what its path delivers", _follow_path),
+        Remedy("priority_raised", "a place ahead of classes of equal priority", _serve_first, precaution=True),
+        Remedy("slots_added", "more requests in the batch", partial(_wider, "max_running")),
+        Remedy("transfers_packed", "KV in 8 bits on a slow link", _pack_transfers, pauses=True),
+        Remedy("weights_lighter", "a faster weight format, within the quality budget", _lighter_weights, pauses=True),
+    )
+}

@@ -1,0 +1,1 @@
+"""Plans that change how many workers each role has."""

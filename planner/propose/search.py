@@ -1,0 +1,117 @@
+"""Search on the twin: it sets each remedy's numbers, and plans alone when the model is absent or wrong."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from enforcers.config import Settings
+from intent.units import show
+from planner.model.tuning import combined
+from planner.propose import critic
+from planner.propose.external.slots import with_seats_free
+from planner.propose.remedies import REMEDIES, Remedy
+from planner.propose.scoring import SAME, Score, Scorer, best
+from planner.propose.situation import Goal, Situation
+
+MOST_REMEDIES = 3
+PATIENCE_S = 5.0  # after this, a remedy that helps is worth more now than a better set of them later
+_FEWER = "batch_smaller"
+_WALKED = 4  # a ladder with more rungs is bisected
+
+
+def rungs(situation: Situation, remedy: Remedy, hurt: Sequence[Goal], base: Settings) -> list[Settings]:
+    """The tunings that `remedy` can make of `base`, mildest first."""
+    found: list[Settings] = []
+    for tuning in _made(situation, remedy, hurt, base):
+        if tuning not in found:
+            found.append(tuning)
+    return found
+
+
+def applicable(situation: Situation, hurt: Sequence[Goal], base: Settings) -> list[str]:
+    """The remedies that would change anything. Whether they would help is not looked at."""
+    return [name for name, r in REMEDIES.items() if any(rung != base for rung in _made(situation, r, hurt, base))]
+
+
+def _made(situation: Situation, remedy: Remedy, hurt: Sequence[Goal], base: Settings) -> Iterator[Settings]:
+    return (combined(situation.stated, base, changes) for changes in remedy.ladder(situation, hurt))
+
+
+def tune(score: Scorer, remedy: Remedy, hurt: Sequence[Goal], base: Score) -> Score | str:
+    """The remedy's best setting, or the critic's reason why it has none."""
+    ladder = rungs(score.situation, remedy, hurt, base.tuning)
+    reasons = [critic.forbidden(score.situation, tuning) for tuning in ladder]
+    allowed = [tuning for tuning, reason in zip(ladder, reasons, strict=True) if not reason]
+    scores = _climb(score, allowed, hurt)
+    harmless = [each for each in scores if not critic.harm(base, each)]
+    found = best(harmless or scores) or next(filter(None, reasons), "it changes nothing")
+    if any(tuning != base.tuning for tuning in ladder):
+        score.considered.setdefault(remedy.name, found if isinstance(found, str) else _outlook(base, found, hurt))
+    return found
+
+
+def _outlook(base: Score, found: Score, hurt: Sequence[Goal]) -> str:
+    values = [
+        f"{goal.label} at {show(goal.objective.metric, found.predicted[goal], 2)}"
+        for goal in hurt[:MOST_REMEDIES]
+        if goal in found.predicted
+    ]
+    return critic.harm(base, found) or ", ".join([*values, f"{found.tokens_per_s:.0f} tokens a second"])
+
+
+def _climb(score: Scorer, ladder: list[Settings], hurt: Sequence[Goal]) -> list[Score]:
+    """Finds the mildest rung that is as safe for the hurt goals as the strongest, which most often is the safest."""
+    if len(ladder) <= _WALKED:
+        return [score(tuning) for tuning in ladder]
+
+    def shortfall(index: int) -> float:
+        seen[index] = score(ladder[index])
+        return sum(seen[index].shortfalls.get(goal, 0) for goal in hurt)
+
+    seen: dict[int, Score] = {}
+    low, high = 0, len(ladder) - 1
+    # The strongest rungs can backfire, by starving the work that they slow, so the middle is asked too.
+    high = min((high // 2, high - 2, high), key=shortfall)
+    enough = shortfall(high) and shortfall(high) + SAME
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if shortfall(middle) <= enough else (middle + 1, high)
+    for stronger in range(high + 1, min(high + 3, len(ladder))):  # their margin may come free
+        shortfall(stronger)
+    return [seen[index] for index in sorted(seen)]
+
+
+def alone(score: Scorer, hurt: Sequence[Goal], among: Collection[str] = REMEDIES) -> tuple[Score, list[str]]:
+    """Adds the remedy that helps most, until the objectives are safe, nothing helps, or time is up."""
+    current, used = score.present, list[str]()
+    while current.penalty and len(used) < MOST_REMEDIES:
+        tuned = {
+            name: result
+            for name in applicable(score.situation, hurt, current.tuning)
+            if name in among
+            and name not in used
+            and isinstance(result := tune(score, REMEDIES[name], hurt, current), Score)
+            and not critic.objection(current, result)
+        }
+        # Among equals, one that needs no pause.
+        chosen = best(tuned[name] for name in sorted(tuned, key=lambda name: REMEDIES[name].pauses))
+        if chosen is None:
+            break
+        used.append(next(name for name, result in tuned.items() if result is chosen))
+        current = chosen
+        if score.spent_s > PATIENCE_S:
+            break
+    current = loosened(score, hurt, current, used[:-1])
+    if used and score.situation.site.cluster.external and _FEWER not in used:
+        freed = with_seats_free(score, current, rungs(score.situation, REMEDIES[_FEWER], hurt, current.tuning))
+        return freed, used + [_FEWER] * (freed is not current)
+    return current, used
+
+
+def loosened(score: Scorer, hurt: Sequence[Goal], current: Score, remedies: Iterable[str]) -> Score:
+    """A remedy that had to do all the work alone may be milder once others have joined it."""
+    for name in remedies:
+        if score.spent_s > PATIENCE_S:
+            break
+        result = tune(score, REMEDIES[name], hurt, current)
+        if isinstance(result, Score) and not critic.harm(current, result) and not current.improves_on(result):
+            current = result
+    return current

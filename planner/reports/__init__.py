@@ -1,0 +1,1 @@
+"""What operators are shown: overviews, previews, reports, the atlas and exported flags."""

@@ -1,0 +1,118 @@
+"""An external worker in the twin: the gateway's own queue, in front of a plain model of continuous batching."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+
+from engine.knobs import WorkerKnobs
+from engine.kv.cache import BlockCache
+from engine.messages import Submit
+from engine.model.span import Span
+from engine.scheduler.admission_queue import Ticket, Turns
+from engine.scheduler.scheduler import Scheduler
+from engine.scheduler.sequence import Sequence
+from engine.scheduler.step import Step
+from engine.servers.reports import ServerInfo
+from planner.model.step_time import StepTime
+from planner.twin.cluster import VirtualWorker
+
+_UNLIMITED = 2**20
+_USUAL_PROMPT = 256
+
+
+def virtual_server(server: ServerInfo, knobs: WorkerKnobs, step_time: StepTime) -> VirtualWorker:
+    worker = VirtualWorker("both", knobs, 1, 1, step_time)
+    worker.scheduler = _Outside(server, knobs)
+    return worker
+
+
+def weigh_by_speed(workers: Iterable[VirtualWorker]) -> None:
+    """Such workers may differ tenfold, and the gateway routes by when the first token would come."""
+    for worker in workers:
+        worker.weight = worker.step_time.prefill_s(_USUAL_PROMPT)
+
+
+class _Outside(Scheduler):
+    """The gateway hears of a step only once the next has begun, so what it then sends misses that one."""
+
+    def __init__(self, server: ServerInfo, knobs: WorkerKnobs) -> None:
+        super().__init__(knobs, BlockCache(1, 1))
+        self._server, self._turns = server, Turns(knobs.of)
+        self._seats = _UNLIMITED if "max_running" in server.assumed else server.max_running
+        self._tickets: dict[Sequence, Ticket] = {}
+        self._owners: dict[Ticket, Sequence] = {}
+        self._sent: dict[Sequence, int] = {}  # to the server: up to which position it is to compute
+        self._running: dict[Sequence, None] = {}
+        self._unheard: list[Sequence] = []
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.sequences or self._unheard)
+
+    def add(self, request: Submit) -> Sequence:
+        """In the twin's prompts, what is cached is a leading run of another token."""
+        sequence = self.sequences[request.id] = Sequence(request, "")
+        sequence.computed = sum(1 for _ in takewhile(request.prompt[-1].__ne__, request.prompt))
+        ticket = self._tickets[sequence] = Ticket(
+            request.traffic_class, sequence.pending, 1, self._server.slices, self._server.slice_unit
+        )
+        ticket.divisible &= self._turns.needs_slices(self._server.chunk, ticket.unit)
+        self._owners[ticket] = sequence
+        self._turns.add(ticket)
+        self._admit()
+        return sequence
+
+    def schedule(self) -> Step:
+        spans = self._fill()
+        self._hear()
+        spans = spans or self._fill()
+        return Step(list(spans), list(spans.values()), [])
+
+    def record(self, step: Step, sampled: list[list[int]]) -> list[Sequence]:
+        for sequence, span, tokens in zip(step.sequences, step.spans, sampled, strict=True):
+            sequence.computed += len(span.tokens)
+            sequence.extend(tokens)
+            sequence.decoding = bool(sequence.produced)
+            sliced = not sequence.decoding and sequence.computed >= self._sent[sequence]
+            if sequence.finish or sliced:
+                del self._sent[sequence], self._running[sequence]
+            if sequence.finish or sliced or sequence.produced == 1:
+                self._unheard.append(sequence)
+        return [self.sequences.pop(sequence.id) for sequence in step.sequences if sequence.finish]
+
+    def _hear(self) -> None:
+        for sequence in self._unheard:
+            if sequence.finish:
+                self._turns.remove(self._tickets[sequence])
+                del self._owners[self._tickets.pop(sequence)]
+            elif sequence.decoding:
+                self._turns.answered(self._tickets[sequence])
+            else:
+                self._turns.again(self._tickets[sequence], sequence.pending)
+        if self._unheard:
+            self._unheard.clear()
+            self._admit()
+
+    def _admit(self) -> None:
+        for ticket in self._turns.due(self._seats):
+            self._sent[self._owners[ticket]] = self._owners[ticket].computed + ticket.grant
+
+    def _fill(self) -> dict[Sequence, Span]:
+        """Decode first, then prompts in the order of their coming. SGLang gives prompts steps of their own."""
+        decoding = {each: Span([0], each.computed, (), 1) for each in self._running if each.decoding}
+        apart = self._server.engine == "sglang"
+        left, prompts = self._server.token_budget - (0 if apart else len(decoding)), {}
+        chunk = self._server.chunk if self._server.chunk and len(self._sent) > 1 else _UNLIMITED
+        for sequence in self._prompts() if len(decoding) < len(self._sent) else ():
+            if left > 0 and (sequence in self._running or len(self._running) < self._server.max_running):
+                self._running[sequence] = None
+                size = min(left, chunk, self._sent[sequence] - sequence.computed)
+                prompts[sequence] = Span([0] * size, sequence.computed, (), int(size == sequence.pending))
+                left -= size
+        return prompts if apart and prompts else decoding | prompts
+
+    def _prompts(self) -> Iterable[Sequence]:
+        def place(sequence: Sequence) -> tuple[bool, int]:
+            priority = self.knobs.of(sequence.request.traffic_class).priority if self._server.by_priority else 0
+            return sequence not in self._running, -priority
+
+        return sorted((sequence for sequence in self._sent if not sequence.decoding), key=place)

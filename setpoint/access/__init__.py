@@ -1,0 +1,1 @@
+"""Tokens, inference keys and the audit record."""

@@ -1,0 +1,52 @@
+"""Who can reach the two ports, and the keys that the gateway asks for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from engine.gateway.admission.keys import Keyring
+from engine.ipc.tls import Certificate
+from intent.cluster.schema import Cluster
+from intent.errors import InputError
+from setpoint.access.credentials import digest
+from setpoint.access.secrets import from_environment, replacing
+from setpoint.client.connection import is_loopback_host
+from setpoint.storage.state import KEYS_FILE, REQUIRED_KEYS_FILE
+
+
+@dataclass(frozen=True)
+class Exposure:
+    inference_host: str | None = None  # by default the control port's
+    certificate: Certificate | None = None
+    open_inference: bool = False
+
+
+class InferenceKeys:
+    """Keeps the gateway's file of digests up to date with the cluster file's keys and those made over the API."""
+
+    def __init__(self, cluster: Cluster, state: Path, host: str, open_inference: bool) -> None:
+        self._host, self._must_have_keys = host, not (is_loopback_host(host) or open_inference)
+        # Two names, so that a start on loopback never opens an exposed gateway that an earlier server left running.
+        self.path = state / (REQUIRED_KEYS_FILE if self._must_have_keys else KEYS_FILE)
+        self._stated: dict[str, str] = {}
+        for spec in cluster.api_keys:
+            known = spec.sha256 or digest(from_environment(spec.key_env or "", "an inference key").encode())
+            if self._stated.setdefault(known, spec.traffic_class) != spec.traffic_class:
+                raise InputError(f"classes {self._stated[known]} and {spec.traffic_class} have the same API key")
+
+    @contextmanager
+    def publishing(self, made: dict[str, str], ever_made: bool) -> Iterator[None]:
+        """Revoking the last key shuts the port; it must never open it."""
+        required = bool(self._stated) or ever_made
+        if self._must_have_keys and not required:
+            raise InputError(
+                f"the inference port would be open to all who can reach {self._host}; add apiKeys to the cluster file,"
+                " make one with `setpoint key create` while serving on loopback, or pass --open-inference"
+            )
+        ring = msgspec.json.encode(Keyring(required, made | self._stated))
+        is_there = self.path.is_file() and self.path.read_bytes() == ring  # then a restart needs no room on the disk
+        with nullcontext() if is_there else replacing(self.path, ring):
+            yield

@@ -1,0 +1,109 @@
+"""Starts the servers of a benchmark on loopback, and weighs their processes."""
+
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from setpoint.cli.output import Failure
+from setpoint.processes.machine import free_port, free_ports
+from setpoint.processes.running import end
+
+HOST = "127.0.0.1"
+START_S = 600  # the first start compiles the kernels and measures every format
+
+
+class Server(NamedTuple):
+    url: str
+    process: psutil.Process
+    control_url: str = ""
+    token: str | None = None
+
+    def own_bytes(self) -> int:
+        return int(self.process.memory_info().rss)
+
+    def cpu_s(self) -> float:
+        return sum(sum(each.cpu_times()[:2]) for each in (self.process, *self.process.children(recursive=True)))
+
+    def children_bytes(self) -> int:
+        return sum(child.memory_info().rss for child in self.process.children(recursive=True))
+
+
+@contextmanager
+def setpoint_server(folder: Path, spec: Mapping[str, object]) -> Iterator[Server]:
+    """The product as an operator starts it, with this cluster file. Its children serve the tokens."""
+    cluster = folder / "cluster.yaml"
+    cluster.write_text(json.dumps({"apiVersion": "setpoint/v1", "kind": "Cluster", "spec": spec}))
+    control, inference = free_ports(2)
+    command = [sys.executable, "-P", "-m", "setpoint", "serve", "-f", cluster, "--state", folder / "state"]
+    command += ["--host", HOST, "--port", str(control), "--inference-port", str(inference)]
+    token = secrets.token_urlsafe()
+    with running("setpoint serve", command, folder / "setpoint.log", control, SETPOINT_TOKEN=token) as process:
+        yield Server(f"http://{HOST}:{inference}", process, f"http://{HOST}:{control}", token)
+
+
+@contextmanager
+def llama_server(
+    folder: Path, program: Path, gguf: Path, threads: int, slots: int, slot_tokens: int
+) -> Iterator[Server]:
+    """Its store of past prompts is off: no prompt comes twice, so that would only cost it time and memory."""
+    port = free_port()
+    command = [program.absolute(), "--model", gguf, "--host", HOST, "--port", str(port), "--threads", str(threads)]
+    command += ["--parallel", str(slots), "--ctx-size", str(slots * slot_tokens), "--cache-ram", "0"]
+    with running("llama-server", command, folder / "llama-server.log", port) as process:
+        yield Server(f"http://{HOST}:{port}", process)
+
+
+def foreign_cpu_s(*servers: Server) -> float:
+    """A counter of the processor time that went to neither the servers nor this process."""
+    machine = psutil.cpu_times()
+    busy = machine.user + machine.nice + machine.system + getattr(machine, "steal", 0)
+    return float(busy - time.process_time() - sum(server.cpu_s() for server in servers))
+
+
+def torch_bytes() -> int:
+    """The resident memory of a Python that has only imported torch."""
+    code = "import psutil, torch; print(psutil.Process().memory_info().rss)"
+    return int(subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, check=True).stdout)
+
+
+@contextmanager
+def running(name: str, command: Sequence[object], log: Path, port: int, **env: str) -> Iterator[psutil.Process]:
+    try:
+        with log.open("wb") as output:
+            words = list(map(str, command))
+            process = psutil.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=os.environ | env)
+    except OSError as error:
+        raise Failure(f"can't start {name}: {error}") from error
+    try:
+        deadline = time.monotonic() + START_S
+        while not _healthy(port):
+            if process.poll() is not None or time.monotonic() > deadline:
+                last_words = log.read_text(errors="replace").strip().rpartition(os.linesep)[2]
+                raise Failure(f"{name} did not start: {last_words or 'it wrote nothing'}")
+            time.sleep(0.2)
+        yield process
+    finally:
+        children = []
+        with suppress(psutil.NoSuchProcess):
+            children = process.children(recursive=True)
+        end([process])
+        end(children)
+
+
+def _healthy(port: int) -> bool:
+    try:
+        with closing(HTTPConnection(HOST, port, timeout=5)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False

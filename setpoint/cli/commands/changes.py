@@ -1,0 +1,96 @@
+"""Commands that change a server's intents, or show what a change would do."""
+
+from typing import Annotated
+
+import typer
+
+from intent.errors import InputError
+from planner.reports.results import Applied
+from setpoint.cli.conversation import apply_sentence
+from setpoint.cli.files import as_one, read_files
+from setpoint.cli.options import Answers, Files, Json, Name, State, Text, Url, connect
+from setpoint.cli.output import print_json, say, warn, working
+from tui.text.wording import change_lines, effect_lines, sheet
+
+Prune = Annotated[bool, typer.Option("--prune", help="Also delete every intent that the files lack.")]
+
+
+def plan(
+    files: Files = None, prune: Prune = False, url: Url = None, state: State = None, as_json: Json = False
+) -> None:
+    """Show what applying would change, and change nothing.
+
+    Examples:
+      setpoint plan -f chat.yaml
+      setpoint plan -f intents/ --prune
+    """
+    file = as_one(read_files(files))
+    with connect(url, state) as client, working("Planning"):
+        applied = client.apply(*file, dry_run=True, prune=prune)
+    _report(applied, as_json, dry_run=True)
+
+
+def apply(
+    text: Text = None,
+    files: Files = None,
+    prune: Prune = False,
+    answers: Answers = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Apply a sentence without asking.")] = False,
+    url: Url = None,
+    state: State = None,
+    as_json: Json = False,
+) -> None:
+    """Store intents, from files or from a sentence.
+
+    Everything is stored or nothing is, and applying again changes nothing. A sentence is read back first, and you can
+    correct the reading in your editor.
+
+    Examples:
+      setpoint apply -f chat.yaml -f more-intents/
+      setpoint apply -f intents/ --prune
+      setpoint apply "Chat should start answering within 800 ms"
+    """
+    if bool(text) == bool(files):
+        raise InputError("give either a sentence or -f FILE")
+    if (prune and text) or (answers and files):
+        raise InputError("--prune goes with -f FILE, and --answer with a sentence")
+    sentence = " ".join(text or [])
+    if sentence == "-" or sentence.lower().endswith((".yaml", ".yml", ".json")):
+        raise InputError(f"that looks like a file; write `setpoint apply -f {sentence}`")
+    with connect(url, state) as client:
+        if files:
+            file = as_one(read_files(files))
+            with working("Applying"):
+                applied = client.apply(*file, prune=prune)
+        else:
+            applied = apply_sentence(client, sentence, answers or [], yes)
+    _report(applied, as_json)
+
+
+def delete(name: Name, url: Url = None, state: State = None, as_json: Json = False) -> None:
+    """Remove an intent.
+
+    Examples:
+      setpoint delete backup
+    """
+    with connect(url, state) as client:
+        _report(client.delete(name), as_json)
+
+
+def _report(applied: Applied, as_json: bool, dry_run: bool = False) -> None:
+    for warning in applied.warnings:
+        warn(warning)
+    if as_json:
+        print_json(applied)
+        return
+    done = {"created": applied.created, "changed": applied.changed, "deleted": applied.deleted}
+    say(*(f"{name} {'would be ' * dry_run}{verb}" for verb, names in done.items() for name in names))
+    say(*(f"{name} unchanged" for name in applied.unchanged))
+    sections = {
+        "Read as": applied.readings,
+        "Changes": change_lines(applied.changes),
+        "Effect": effect_lines(applied),
+        "As tc": applied.commands if dry_run else [],
+    }
+    if any(sections.values()):
+        say("", sheet(sections))

@@ -1,0 +1,117 @@
+"""The bodies that the server and the client share, beside statuses, plans and overviews."""
+
+from datetime import datetime
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, RootModel
+
+from intent.status import Series
+from planner.model.plan import Plan
+from planner.reports.overview import AccessRole, Event, Link, Worker
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True, defer_build=True)
+
+
+class Plans(Answer):
+    plans: list[Plan]
+
+
+class AllSeries(Answer):
+    series: list[Series]
+
+
+class Workers(Answer):
+    workers: list[Worker]
+
+
+class Links(Answer):
+    links: list[Link]
+
+
+class Events(Answer):
+    events: list[Event]
+
+
+class Mode(Answer):
+    mode: str
+
+
+class Question(Answer):
+    """To answer it, send the same text again with every answer so far."""
+
+    question: str
+    read_by: str
+
+
+class Reading(Answer):
+    """To carry it out, post `yaml` to /intents, with `delete` for each of `removed` and `etag` in If-Match."""
+
+    intents: list[dict[str, Any]]
+    removed: list[str]
+    assumptions: list[str]
+    read_back: str
+    yaml: str
+    read_by: str
+    etag: str
+
+
+class Translated(RootModel[Reading | Question]):
+    model_config = ConfigDict(defer_build=True)
+
+
+class KeptCorrection(Answer):
+    """What an operator said that a text meant."""
+
+    id: int
+    at: datetime
+    by: str
+    text: str
+    read_back: str
+
+
+class Corrections(Answer):
+    corrections: list[KeptCorrection]
+
+
+class Credential(Answer):
+    """A token for the control port, with its role, or a key for the inference port, with its class."""
+
+    name: str
+    role: AccessRole | None = Field(None, exclude_if=lambda value: value is None)
+    traffic_class: Annotated[str | None, Field(alias="class", exclude_if=lambda value: value is None)] = None
+    created_at: datetime
+    revoked_at: datetime | None = None
+    expires_at: datetime | None = None
+
+
+class Issued(Credential):
+    """The only time that the secret is shown."""
+
+    secret: str = Field(repr=False)
+
+
+class Tokens(Answer):
+    tokens: list[Credential]
+
+
+class Keys(Answer):
+    keys: list[Credential]
+
+
+class AuditEntry(Answer):
+    """One change. `before` and `after` are an intent's spec, or what a credential or a correction holds."""
+
+    id: int
+    at: datetime
+    by: str
+    role: AccessRole
+    action: str
+    subject: str
+    before: dict[str, Any] | None = None
+    after: dict[str, Any] | None = None
+
+
+class AuditPage(Answer):
+    entries: list[AuditEntry]

@@ -1,0 +1,217 @@
+"""A typed client of the control plane's REST API."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+from urllib.parse import quote
+
+import httpx
+
+from intent.report import Report
+from intent.status import IntentStatus, Series, Status
+from intent.usage import Usage
+from planner.model.plan import Plan
+from planner.reports.frontier import Atlas
+from planner.reports.overview import AccessRole, Event, Export, Identity, Link, Worker
+from planner.reports.results import Applied, Manifest
+from setpoint.client import models
+from setpoint.client.connection import DEFAULT_URL, ApiError, Connection
+
+__all__ = ["DEFAULT_URL", "ApiError", "Client"]
+
+Time = str | datetime | None
+
+
+class Client:
+    """Every method raises ApiError when it fails. One client may be used from several threads.
+
+    Lists come oldest first. For the page before one, pass its first id as `before`. `since` and `until` are each a
+    datetime, or how long ago, such as "12h".
+    """
+
+    def __init__(self, url: str = DEFAULT_URL, token: str | None = None, ca_file: str | Path | None = None) -> None:
+        self._connection = Connection(url, token, ca_file)
+        self.url, self._ask = self._connection.url, self._connection.ask
+
+    def status(self) -> Status:
+        return self._ask(Status, "GET", "/intents")
+
+    def intent(self, name: str) -> IntentStatus:
+        return self._ask(IntentStatus, "GET", f"/intents/{_segment(name)}")
+
+    def manifest(self, name: str | None = None) -> Manifest:
+        """One intent, or all of them."""
+        path = "/manifests" if name is None else f"/manifests/{_segment(name)}"
+        response = self._connection.send("GET", path, headers={"Accept": "application/yaml"})
+        if "ETag" not in response.headers:
+            raise self._connection.stranger()
+        return Manifest(yaml=response.text, etag=response.headers["ETag"])
+
+    def apply(
+        self,
+        document: bytes | str,
+        source: str = "input",
+        dry_run: bool = False,
+        *,
+        delete: Sequence[str] = (),
+        prune: bool = False,
+        if_match: str | None = None,
+    ) -> Applied:
+        """Store all the intents of a YAML or JSON file, or none. `if_match` is the etag of `manifest()`."""
+        params = {"source": source, "dry_run": dry_run, "delete": list(delete), "prune": prune}
+        return self._ask(Applied, "POST", "/intents", params=params, content=document, headers=_headers(if_match))
+
+    def replace(self, name: str, document: bytes | str, if_match: str | None = None, dry_run: bool = False) -> Applied:
+        """Store exactly this intent. `if_match` is the etag of `manifest(name)`."""
+        path, params = f"/intents/{_segment(name)}", {"source": name, "dry_run": dry_run}
+        return self._ask(Applied, "PUT", path, params=params, content=document, headers=_headers(if_match))
+
+    def delete(self, name: str) -> Applied:
+        return self._ask(Applied, "DELETE", f"/intents/{_segment(name)}")
+
+    def translate(self, text: str, answers: Sequence[str] = ()) -> dict[str, Any]:
+        """A reading to pass to `accept`, or a `question`. To answer, give the same text with every answer so far."""
+        body = self._connection.send("POST", "/translate", json={"text": text, "answers": list(answers)}).content
+        return self._connection.parse(models.Translated, body).root.model_dump()
+
+    def accept(self, translation: dict[str, Any], dry_run: bool = False) -> Applied:
+        """Carry out what `translate` read back, unless the intents have changed since."""
+        removed, etag = translation["removed"], translation["etag"]
+        return self.apply(translation["yaml"], "the sentence", dry_run, delete=removed, if_match=etag)
+
+    def correct(self, text: str, yaml: str) -> models.KeptCorrection:
+        """Remember that `text` meant the intents in `yaml`. Nothing is applied."""
+        return self._ask(models.KeptCorrection, "POST", "/corrections", json={"text": text, "yaml": yaml})
+
+    def corrections(self) -> list[models.KeptCorrection]:
+        return self._ask(models.Corrections, "GET", "/corrections").corrections
+
+    def forget_correction(self, number: int) -> models.KeptCorrection:
+        return self._ask(models.KeptCorrection, "DELETE", f"/corrections/{number}")
+
+    def plans(self, limit: int = 100, before: int | None = None, since: Time = None, until: Time = None) -> list[Plan]:
+        return self._ask(models.Plans, "GET", "/plans", params=_page(limit, before) | _period(since, until)).plans
+
+    def plan(self, plan_id: int | None = None) -> Plan:
+        """One plan, by default the latest."""
+        return self._ask(Plan, "GET", _plan_path(plan_id))
+
+    def approve(self, plan_id: int) -> Plan:
+        return self._ask(Plan, "POST", f"{_plan_path(plan_id)}/approve")
+
+    def reject(self, plan_id: int) -> Plan:
+        return self._ask(Plan, "POST", f"{_plan_path(plan_id)}/reject")
+
+    def rollback(self, plan_id: int | None = None) -> Plan:
+        return self._ask(Plan, "POST", f"{_plan_path(plan_id)}/rollback")
+
+    def atlas(self) -> Atlas:
+        return self._ask(Atlas, "GET", "/atlas")
+
+    def export(self, engine: str, plan: int | None = None) -> Export:
+        """Each worker's knobs as that engine's launch flags: with a plan in force, or as they are."""
+        return self._ask(Export, "GET", "/export", params={"engine": engine, "plan": plan or 0})
+
+    def freeze(self) -> str:
+        """Hold the planner still. Returns its mode."""
+        return self._ask(models.Mode, "POST", "/planner/freeze").mode
+
+    def resume(self) -> str:
+        """Let the planner act again. Returns its mode."""
+        return self._ask(models.Mode, "POST", "/planner/resume").mode
+
+    def series(self, seconds: int = 120, intents: Sequence[str] = ()) -> list[Series]:
+        params = {"seconds": seconds, "intent": list(intents)}
+        return self._ask(models.AllSeries, "GET", "/series", params=params).series
+
+    def workers(self) -> list[Worker]:
+        return self._ask(models.Workers, "GET", "/workers").workers
+
+    def links(self) -> list[Link]:
+        return self._ask(models.Links, "GET", "/links").links
+
+    def events(
+        self, after: int = 0, limit: int = 100, before: int | None = None, since: Time = None, until: Time = None
+    ) -> list[Event]:
+        """The latest ones whose ids are above `after`."""
+        params = {"after": after, **_page(limit, before), **_period(since, until)}
+        return self._ask(models.Events, "GET", "/events/recent", params=params).events
+
+    def follow(self, after: int = 0) -> Iterator[Event]:
+        """Every event whose id is above `after`, as it happens, until the server ends the stream."""
+        for line in self._connection.lines("/events", {"Last-Event-ID": str(after)}):
+            if line.startswith("data: "):
+                yield self._connection.parse(Event, line.removeprefix("data: "))
+
+    def whoami(self) -> Identity:
+        return self._ask(Identity, "GET", "/whoami")
+
+    def tokens(self) -> list[models.Credential]:
+        return self._ask(models.Tokens, "GET", "/tokens").tokens
+
+    def create_token(self, name: str, role: AccessRole, expires_in_s: float | None = None) -> models.Issued:
+        body = {"name": name, "role": role, "expires_in_s": expires_in_s}
+        return self._ask(models.Issued, "POST", "/tokens", json=body)
+
+    def revoke_token(self, name: str) -> models.Credential:
+        return self._ask(models.Credential, "DELETE", f"/tokens/{_segment(name)}")
+
+    def keys(self) -> list[models.Credential]:
+        return self._ask(models.Keys, "GET", "/keys").keys
+
+    def create_key(self, name: str, traffic_class: str) -> models.Issued:
+        return self._ask(models.Issued, "POST", "/keys", json={"name": name, "class": traffic_class})
+
+    def revoke_key(self, name: str) -> models.Credential:
+        return self._ask(models.Credential, "DELETE", f"/keys/{_segment(name)}")
+
+    def audit(
+        self, limit: int = 100, before: int | None = None, since: Time = None, until: Time = None
+    ) -> list[models.AuditEntry]:
+        return self._ask(models.AuditPage, "GET", "/audit", params=_page(limit, before) | _period(since, until)).entries
+
+    def usage(self, since: Time = None, until: Time = None) -> Usage:
+        return self._ask(Usage, "GET", "/usage", params=_period(since, until))
+
+    def report(self, since: Time = None, until: Time = None, classes: Sequence[str] = ()) -> Report:
+        """What each class got; by default over the 24 hours before `until`."""
+        return self._ask(Report, "GET", "/report", params={**_period(since, until), "class": list(classes)})
+
+    def inference_url(self) -> str:
+        """Where the same server takes completions."""
+        return str(httpx.URL(self.url).copy_with(port=self.status().inference_port, path="")).rstrip("/")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.close()
+
+
+def _segment(name: str) -> str:
+    """`name` as exactly one segment of a path. Dots are escaped too, or `..` would climb."""
+    if not name:
+        raise ApiError("the name is empty", 400)
+    return quote(name, safe="", errors="replace").replace(".", "%2E")
+
+
+def _plan_path(plan_id: int | None) -> str:
+    return f"/plans/{'latest' if plan_id is None else plan_id}"
+
+
+def _page(limit: int, before: int | None) -> dict[str, int]:
+    return {"limit": limit} if before is None else {"limit": limit, "before": before}
+
+
+def _period(since: Time, until: Time) -> dict[str, str]:
+    given = {name: time for name, time in (("since", since), ("until", until)) if time is not None}
+    return {name: time if isinstance(time, str) else time.astimezone().isoformat() for name, time in given.items()}
+
+
+def _headers(if_match: str | None) -> dict[str, str]:
+    return {"Content-Type": "application/yaml"} | ({"If-Match": if_match} if if_match else {})

@@ -1,0 +1,232 @@
+"""The running control plane: the controller behind a lock, ticked by a thread of its own."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from intent.errors import quoted
+from intent.period import Period
+from intent.report import PlanNote, Report
+from intent.schema import Intent
+from intent.status import Series, Status
+from planner.control.controller import Controller
+from planner.model.desired import Desired
+from planner.model.site import Site
+from planner.model.tuning import changes_between
+from planner.propose.external.restart_advice import Counsel
+from planner.reports import preview
+from planner.reports.burn_rate import Burn, burn_rates
+from planner.reports.overview import Identity, Link, Worker
+from planner.reports.report import report
+from planner.reports.results import Applied
+from setpoint.access.audit import Audit, Deed
+from setpoint.control import overview
+from setpoint.control.etags import Expected
+from setpoint.control.translation import Translator
+from setpoint.control.webhooks import Webhooks
+from setpoint.processes.fleet import Fleet
+from setpoint.storage.errors import StoreError
+from setpoint.storage.store import Missing, Store
+
+TICK_S = 1.0
+PLANS_REPORTED = 1000
+STALLED_S = 180.0
+_COLLECT_S = 0.2  # a finished plan does not wait for the next tick
+log = logging.getLogger(__name__)
+
+
+class SystemClock:
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+
+@dataclass(frozen=True)
+class Amendment:
+    """One change of intents. With `prune`, every stored intent that is not among `intents` is deleted."""
+
+    intents: Sequence[Intent] = ()
+    deleted: Sequence[str] = ()
+    prune: bool = False
+    expected: Expected | None = None
+
+
+class ControlPlane:
+    def __init__(
+        self, controller: Controller, store: Store, fleet: Fleet, translator: Translator, webhooks: Webhooks
+    ) -> None:
+        self.store, self.translator, self.audit = store, translator, Audit(store)
+        self._controller, self._fleet, self._webhooks = controller, fleet, webhooks
+        self.record = controller.assurance.record
+        self._lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="control")
+        self._ticked_at = time.monotonic()
+        self._counsel = Counsel()
+        self._survey()
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._thread.join()
+        self.record.stop()
+
+    @property
+    def healthy(self) -> bool:
+        return time.monotonic() - self._ticked_at < STALLED_S
+
+    @contextmanager
+    def controller(self) -> Iterator[Controller]:
+        with self._lock:
+            yield self._controller
+
+    @contextmanager
+    def deciding(self) -> Iterator[Controller]:
+        """For an operator's word to the planner, which is acknowledged only once it is stored."""
+        database = self.store.database
+        with self.controller() as controller:
+            database.require_room()
+            yield controller
+            if database.fault:
+                raise StoreError(f"this is in force, but a restart would undo it until {database.path} can be written")
+
+    def status(self) -> Status:
+        status, database = self._controller.status(), self.store.database
+        unwritable = [f"{database.path} cannot be written, so changes are refused; free some space"]
+        notes = status.notes + (unwritable if database.fault else [])
+        notes += [f"{each.worker}: {each.text}" for each in self._counsel.advice]
+        return status.model_copy(update={"inference_port": self._fleet.port, "notes": notes})
+
+    def series(self, seconds: int, names: Sequence[str] = ()) -> list[Series]:
+        return self._controller.assurance.series(seconds, set(names))
+
+    @property
+    def site(self) -> Site:
+        return self._controller.desired.site
+
+    def report(self, period: Period, only: Sequence[str]) -> Report:
+        since, until = map(self.record.time_of, period)
+        found = report(self.record, self.site, self.intents(), since, until, only)
+        made = Period(found.since, max(found.until, period.until))
+        found.plans = [
+            PlanNote.model_validate(plan.model_dump()) for plan in self.store.plans(PLANS_REPORTED, period=made)
+        ]
+        return found
+
+    def burn_rates(self) -> list[Burn]:
+        return list(burn_rates(self.record, self.site, self.intents()))
+
+    def workers(self) -> list[Worker]:
+        """As of the last tick, like the status, so that no reader waits for a slow change."""
+        return self._workers
+
+    def links(self) -> list[Link]:
+        return self._links
+
+    def intents(self) -> list[Intent]:
+        return [each.intent for _, each in sorted(self._controller.desired.stored.items())]
+
+    def intent(self, name: str) -> Intent:
+        if (stored := self._controller.desired.stored.get(name.lower())) is None:
+            raise no_intent(name)
+        return stored.intent
+
+    def classes(self) -> list[str]:
+        named = {intent.traffic_class for intent in self.intents()}
+        return sorted(named.union(self._controller.assurance.metrics.unclaimed))
+
+    def apply(self, amendment: Amendment, by: Identity, dry_run: bool = False) -> Applied:
+        """All or nothing."""
+        if not dry_run:
+            self.store.database.require_room()
+        classes = self.classes()
+        read = [self.translator.read(each, classes) for each in amendment.intents]  # slow, so unlocked
+        intents = [intent for intent, _ in read]
+        predicted, baseline = {}, {}
+        with self.controller() as controller:
+            before, metrics = controller.desired, controller.assurance.metrics
+            deleted = self._deleted(amendment)
+            if dry_run:
+                after = before.amended(intents, deleted, datetime.now(UTC))
+                predicted, baseline = (preview.predicted(each, metrics, before) for each in (after, before))
+            else:
+                controller.amend(intents, deleted)
+                after = controller.desired
+                self.audit.record(by, _deeds(before, after))
+                for written, (reading, lines) in zip(amendment.intents, read, strict=True):
+                    if lines:  # only now, or a refused change would fix a reading that nobody was shown
+                        self.translator.corrections.keep_reading(written, reading)
+        changes = changes_between(before.configuration, after.configuration)
+        stored, targets = before.stored, preview.targets(after, predicted)
+        same = {intent.name: stored[intent.name].intent == intent for intent in intents if intent.name in stored}
+        return Applied(
+            intents=[intent.canonical() for intent in intents],
+            created=[intent.name for intent in intents if intent.name not in same],
+            changed=[name for name in same if not same[name]],
+            unchanged=[name for name in same if same[name]],
+            deleted=deleted,
+            warnings=list(preview.warnings(after, intents)),
+            readings=[line for _, lines in read for line in lines],
+            changes=changes,
+            predicted=predicted,
+            baseline=baseline,
+            targets=targets,
+            missed=[name for name, own in targets.items() if not all(each.holds(predicted[name]) for each in own)],
+            commands=preview.link_commands(after, changes),
+        )
+
+    def _deleted(self, amendment: Amendment) -> list[str]:
+        """Call it under the lock."""
+        if amendment.expected:
+            amendment.expected.check(self.intents())
+        doomed = [*map(self.intent, amendment.deleted), *(self.intents() if amendment.prune else ())]
+        return sorted({intent.name for intent in doomed} - {intent.name for intent in amendment.intents})
+
+    def _run(self) -> None:
+        next_tick = time.monotonic()
+        while not self._stopping.wait(min(max(next_tick - time.monotonic(), 0), _COLLECT_S)):
+            try:
+                if time.monotonic() >= next_tick:
+                    next_tick = time.monotonic() + TICK_S
+                    self._tick()
+                with self.controller() as controller:
+                    controller.collect()
+            except Exception:  # serving goes on, and the next tick tries again
+                log.exception("a tick of the control loop failed")
+
+    def _tick(self) -> None:
+        self.store.database.catch_up()
+        for restart in self._fleet.restarts():
+            self.store.record("process", restart)
+        reports = self._fleet.reports(self._controller.running, self.record.cursor)
+        with self.controller() as controller:
+            controller.tick(reports)
+            self._survey()
+        self._webhooks.observe(self._controller.status().intents)
+        self._ticked_at = time.monotonic()
+
+    def _survey(self) -> None:
+        in_force, metrics = self._controller.in_force, self._controller.assurance.metrics
+        self._counsel.review(in_force, metrics, planning=in_force is not self._controller.desired)
+        self._workers = overview.workers(in_force.site, in_force.configuration, metrics, self._counsel.advice)
+        self._links = overview.links(in_force.site, in_force.configuration, metrics)
+
+
+def no_intent(name: str) -> Missing:
+    return Missing(f"there is no intent {quoted(name)}; `setpoint status` lists them")
+
+
+def _deeds(before: Desired, after: Desired) -> Iterator[Deed]:
+    for name in sorted({*before.stored, *after.stored}):
+        old, new = (each.stored.get(name) for each in (before, after))
+        if old != new:
+            action = "intent.create" if old is None else "intent.delete" if new is None else "intent.change"
+            yield Deed(action, name, *(each.intent.document()["spec"] if each else None for each in (old, new)))

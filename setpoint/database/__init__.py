@@ -1,1 +1,0 @@
-"""The SQLite database in the state folder: its tables, its migrations, and backups."""

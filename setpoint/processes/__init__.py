@@ -1,0 +1,1 @@
+"""Starts, adopts, watches and stops the processes of a cluster."""

@@ -1,0 +1,133 @@
+"""What to run: the command line, the secrets and the sockets of each process that a cluster file calls for."""
+
+import hashlib
+import json
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+from enforcers.config import GATEWAY, link_target, worker_target
+from engine.ipc.tls import Certificate
+from intent.cluster.schema import Cluster, LinkSpec, WorkerSpec
+from setpoint.access.secrets import from_environment, kept_secret
+from setpoint.processes import machine
+from setpoint.processes.child import Child
+from setpoint.processes.cleanup import RECORD_SUFFIX
+from setpoint.processes.namespaces import in_netns
+from setpoint.processes.run_folder import socket_folder
+from setpoint.storage.state import LAST_REPORT_FILE
+
+_MOST_THREADS = 16
+
+
+class StartError(OSError):
+    """Something that the cluster needs could not be started."""
+
+
+class Front(NamedTuple):
+    """How clients reach the gateway."""
+
+    host: str
+    port: int
+    keys: Path | None
+    certificate: Certificate | None
+
+
+class Launches:
+    """For one machine, whose files go under `state`. Nothing is started here."""
+
+    def __init__(self, cluster: Cluster, state: Path) -> None:
+        self._cluster, self._state = cluster, state
+        self.folder = socket_folder(state)
+
+    def agent(self, link: LinkSpec) -> Child:
+        options = {"name": link.name, "interface": link.interface, "netns": link.netns}
+        flags = ["--take-over"] * link.take_over + ["--ingress"] * link.ingress
+        return self.child(link_target(link.name), "enforcers.link.agent", [*_options(options), *flags])
+
+    def worker(self, worker: WorkerSpec, model: str) -> Child:
+        return self.placed_worker(worker, model, self._cluster.kv_address_of(worker), self.kv_key())
+
+    def kv_key(self) -> str:
+        return kept_secret(self._state / "kv-key")
+
+    def placed_worker(self, worker: WorkerSpec, model: str, kv_address: str | None, kv_key: str) -> Child:
+        target = worker_target(worker.name)
+        options = {
+            "name": worker.name,
+            "model": model,
+            "role": worker.role,
+            "device": worker.device,
+            "threads": worker.threads or threads_each(len(self._cluster.embedded)),
+            "requests": self.path(target, ".requests"),
+            "kv-listen": kv_address,
+            "device-tier-bytes": worker.device_tier_bytes,
+            "disk-tier": (self._cluster.disk_tier_path or self._state / "kv").expanduser().absolute() / worker.name,
+            "knobs": json.dumps(self._cluster.pin),
+            "quality-text": self._cluster.quality_text,
+        }
+        child = self.child(target, "engine.worker", _options(options))
+        child.env = {"SETPOINT_KV_SECRET": kv_key}
+        child.sockets = [*child.sockets, self.path(target, ".requests")]
+        child.argv = in_netns(worker.netns, child.argv) if worker.netns else child.argv
+        return child
+
+    def gateway(self, model: str, front: Front, planner_key: str) -> Child:
+        options = {"model": model, "model-name": self._cluster.model, "host": front.host, "port": front.port}
+        chain, key = front.certificate or (None, None)
+        options |= {
+            "keys": front.keys,
+            "tls-cert": chain,
+            "tls-key": key,
+            "last-report": self._state / LAST_REPORT_FILE,
+        }
+        workers = [f"--worker={self.path(worker_target(each.name), '.requests')}" for each in self._cluster.embedded]
+        workers += [f"--external={self._address(each)}" for each in self._cluster.external]
+        child = self.child(GATEWAY, "engine.gateway", [*_options(options), *workers])
+        child.env = {"SETPOINT_PLANNER_KEY": planner_key} | self._external_keys()
+        child.argv = [*child.argv, *(f"--cors-origin={origin}" for origin in self._cluster.cors_origins)]
+        if trace := self._cluster.record_trace:
+            child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
+            child.env = {**child.env, "SETPOINT_TRACE_KEY": kept_secret(self._state / "trace-key")}
+        return child
+
+    def _external_keys(self) -> dict[str, str]:
+        """By variable. They count among the gateway's secrets, so that one with an old key is not adopted."""
+        return {
+            each.api_key_env: from_environment(each.api_key_env, f"the key of worker {each.name}")
+            for each in self._cluster.external
+            if each.api_key_env
+        }
+
+    def _address(self, worker: WorkerSpec) -> str:
+        """It names the key's variable, so that the key is on no command line."""
+        stated = worker.model_dump(include={"name", "engine", "url", "api_key_env", "max_running", "token_budget"})
+        return json.dumps(stated | {"control": str(self.path(worker_target(worker.name), ".sock"))})
+
+    def child(self, target: str, module: str, arguments: list[str]) -> Child:
+        control, record = self.path(target, ".sock"), self.path(target, RECORD_SUFFIX)
+        argv = [sys.executable, "-P", "-m", module, f"--control={control}", *arguments]
+        return Child(target, argv, {}, [control], record, self._state / "logs" / f"{record.stem}.log")
+
+    def path(self, target: str, suffix: str) -> Path:
+        return socket_path(self.folder, target, suffix)
+
+
+def socket_path(folder: Path, target: str, suffix: str) -> Path:
+    name = target.replace("/", "-")
+    return folder / ((name if len(name) <= 32 else f"{name[:23]}-{_digest(name)[:8]}") + suffix)
+
+
+def _options(values: dict[str, object] | dict[str, str | None]) -> list[str]:
+    return [f"--{name}={value}" for name, value in values.items() if value is not None]
+
+
+def threads_each(workers: int) -> int:
+    """Each worker gets cores of its own; where there are many, one is left for the gateway."""
+    cores = machine.cores()
+    return max(1, min((cores - (cores > 4)) // workers, _MOST_THREADS))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]

@@ -1,0 +1,98 @@
+"""From a cluster file and Ray's nodes to what is asked of Ray. It needs no Ray."""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from enforcers.config import link_target, worker_target
+from intent.cluster.schema import Cluster, LinkSpec, WorkerSpec
+from intent.errors import InputError
+
+_SHARED = {"model", "pin", "quality_text", "disk_tier_path"}
+
+
+class Node(Struct, frozen=True):
+    address: str
+    names: tuple[str, ...] = ()
+    alive: bool = True
+    gpus: float = 0
+
+
+class Task(Struct):
+    """What runs. A process whose task has changed is replaced, and any other is adopted."""
+
+    node: str | None
+    worker: dict[str, Any] | None = None
+    link: dict[str, Any] | None = None
+    cluster: dict[str, Any] = {}
+    receives_kv: bool = False
+
+
+class Order(Struct):
+    task: Task
+    cpus: int = 0
+    gpus: int = 0
+    neighbours: int = 1  # workers that are expected to share its node's cores
+
+    @property
+    def needs(self) -> str:
+        place = f"node {self.task.node} does not have" if self.task.node else "no node has"
+        return f"{place} {self.cpus} CPU{'s' * (self.cpus != 1)}{' and a GPU' * self.gpus} free"
+
+
+def laid_out(cluster: Cluster, nodes: Sequence[Node], running: Collection[str]) -> Cluster:
+    """With nodes by address, and a link that names none on each. A node that is down keeps the agent that it had."""
+    workers = [each.model_copy(update={"node": _address(each, nodes)}) for each in cluster.workers]
+    links: list[LinkSpec] = []
+    for link in cluster.links:
+        everywhere = (n.address for n in nodes if n.alive or link_target(link.on(n.address).name) in running)
+        links += map(link.on, [address] if (address := _address(link, nodes)) else sorted(set(everywhere)))
+    for (node, interface), count in Counter((link.node, link.interface) for link in links).items():
+        if count > 1:
+            raise InputError(f"two links use {interface} on {node}; give each its own interface or node")
+    return cluster.model_copy(update={"workers": tuple(workers), "links": tuple(links)})
+
+
+def orders(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, Order]:
+    """By target, for a cluster that is laid out."""
+    found = {
+        link_target(link.name): Order(Task(link.node, link=link.model_dump(mode="json") | {"name": link.stated_name}))
+        for link in cluster.links
+    }
+    embedded = cluster.embedded
+    by_node = Counter(worker.node for worker in embedded)
+    spread = math.ceil(by_node[None] / max(len({node.address for node in nodes if node.alive}), 1))
+    shared = _with_whole_paths(cluster).model_dump(mode="json", include=_SHARED)
+    for worker in embedded:
+        has_gpus = any(node.gpus for node in nodes if worker.node in (None, node.address))
+        gpus = int(worker.device == "cuda" or (worker.device == "auto" and has_gpus))
+        task = Task(worker.node, worker.model_dump(mode="json"), None, shared, bool(cluster.kv_address_of(worker)))
+        named = max((count for node, count in by_node.items() if node and worker.node in (None, node)), default=0)
+        found[worker_target(worker.name)] = Order(task, worker.threads or 1, gpus, named + spread)
+    return found
+
+
+def _address(placed: WorkerSpec | LinkSpec, nodes: Sequence[Node]) -> str | None:
+    if placed.node is None:
+        return None
+    matches = [node for node in nodes if placed.node in (node.address, *node.names)]
+    found = sorted({node.address for node in [each for each in matches if each.alive] or matches})
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise InputError(f"{placed.name} is to run on {placed.node}, which is {' and '.join(found)}; give the address")
+    known = ", ".join(sorted({node.address for node in nodes if node.alive}))
+    raise InputError(f"{placed.name} is to run on {placed.node}, and Ray has no such node; it has {known}")
+
+
+def _with_whole_paths(cluster: Cluster) -> Cluster:
+    """A node has another working folder. A hub name stays one, since each node has its own cache."""
+    paths = {name: path for name in ("quality_text", "disk_tier_path") if (path := getattr(cluster, name))}
+    whole: dict[str, object] = {name: path.expanduser().absolute() for name, path in paths.items()}
+    if (model := Path(cluster.model).expanduser()).exists():
+        whole["model"] = str(model.absolute())
+    return cluster.model_copy(update=whole)

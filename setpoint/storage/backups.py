@@ -1,0 +1,142 @@
+"""A state folder's databases and secrets as one ZIP file, and back."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import zipfile
+import zlib
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from intent.errors import InputError
+from setpoint.access.secrets import replacing
+from setpoint.storage.bookmark import note_restored
+from setpoint.storage.errors import StoreError, explained
+from setpoint.storage.formats import format_of
+from setpoint.storage.revocations import carry_over
+from setpoint.storage.state import CHECKPOINTS_FILE, DATABASE_FILE, LAST_REPORT_FILE, SECRET_FILES
+
+MAX_BACKUP_BYTES = 8 * 2**30  # once unpacked
+_DATABASES = (CHECKPOINTS_FILE, DATABASE_FILE)
+_JOURNALS = ("-wal", "-shm", "-journal")
+
+
+class Contents(NamedTuple):
+    intents: int
+    plans: int
+    files: list[str]
+
+
+class Restored(NamedTuple):
+    contents: Contents
+    replaced: Path | None  # the folder that now holds what was there
+    notes: list[str]
+
+
+def create(database: Path, target: Path) -> Contents:
+    """Of the folder that `database` is in, while a server writes there or not. `target` appears whole or not at all."""
+    state = database.parent
+    try:
+        with tempfile.TemporaryDirectory(prefix=".backup-", dir=target.parent) as scratch:
+            folder = Path(scratch)
+            _snapshot(database, folder / DATABASE_FILE)
+            if (state / CHECKPOINTS_FILE).exists():
+                _snapshot(state / CHECKPOINTS_FILE, folder / CHECKPOINTS_FILE)
+            for name in SECRET_FILES:
+                if (state / name).exists():
+                    shutil.copy(state / name, folder / name)
+            contents = _examine(folder, database)
+            with replacing(target) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+                for name in contents.files:
+                    archive.write(folder / name, name)
+    except StoreError:
+        raise
+    except (OSError, sqlite3.Error) as error:
+        unwritten = isinstance(error, OSError) or error.sqlite_errorcode == sqlite3.SQLITE_FULL
+        raise explained(target if unwritten else database, error) from error
+    return contents
+
+
+def restore(source: Path, state: Path) -> Restored:
+    """The caller owns `state`, and nothing runs on it."""
+    try:
+        with tempfile.TemporaryDirectory(prefix=".restore-", dir=state) as scratch:
+            folder = Path(scratch)
+            _unpack(source, folder)
+            try:
+                contents = _examine(folder, source)
+                note_restored(folder / DATABASE_FILE)
+                notes = carry_over(state, folder / DATABASE_FILE)
+            except sqlite3.Error as error:
+                raise _no_backup(source, str(error)) from None
+            replaced = _set_aside(state)
+            for name in sorted(contents.files, key=lambda name: name == DATABASE_FILE):
+                (folder / name).replace(state / name)
+    except StoreError:
+        raise
+    except OSError as error:
+        raise explained(state, error) from error
+    return Restored(contents, replaced, notes)
+
+
+def _snapshot(source: Path, target: Path) -> None:
+    target.touch(0o600)
+    with closing(sqlite3.connect(source, timeout=30)) as live, closing(sqlite3.connect(target)) as copy:
+        live.backup(copy)
+        copy.execute("PRAGMA journal_mode = DELETE")  # so that the one file is all of it
+
+
+def _examine(folder: Path, origin: Path) -> Contents:
+    """Raises sqlite3.Error for damage, so that it is found when the backup is made and not when it is needed."""
+    files = sorted(path.name for path in folder.iterdir())
+    for name in set(_DATABASES) & set(files):
+        with closing(sqlite3.connect(folder / name)) as connection:
+            if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+                damage = sqlite3.DatabaseError(" ".join(verdict.split()))
+                damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+                raise damage
+    with closing(sqlite3.connect(folder / DATABASE_FILE)) as connection:
+        if not format_of(connection, origin):
+            raise InputError("its database is empty; check the path, since no server has stored anything", str(origin))
+        counts = connection.execute('SELECT (SELECT count(*) FROM intent), (SELECT count(*) FROM "plan")').fetchone()
+    return Contents(counts[0], counts[1], files)
+
+
+def _unpack(source: Path, folder: Path) -> None:
+    """Only files with the names that a backup has, so that nothing lands anywhere else."""
+    try:
+        archive = zipfile.ZipFile(source)
+    except OSError as error:
+        raise InputError(f"{error.strerror}; check the path", str(source)) from None
+    except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        raise _no_backup(source, "it is not a whole ZIP file") from None
+    with archive:
+        members = {each.filename: each for each in archive.infolist() if each.filename in (*_DATABASES, *SECRET_FILES)}
+        if DATABASE_FILE not in members:
+            raise _no_backup(source, f"it holds no {DATABASE_FILE}")
+        if sum(each.file_size for each in members.values()) > MAX_BACKUP_BYTES:
+            raise _no_backup(source, f"it unpacks to more than {MAX_BACKUP_BYTES // 2**30} GiB")
+        try:
+            for name, member in members.items():
+                with archive.open(member) as packed, replacing(folder / name) as file:
+                    shutil.copyfileobj(packed, file)
+        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
+            raise _no_backup(source, str(error) or "it ends early") from None
+
+
+def _set_aside(state: Path) -> Path | None:
+    """Journals go too: SQLite would play an old one into the restored database."""
+    names = [*(name + suffix for name in _DATABASES for suffix in ("", *_JOURNALS)), *SECRET_FILES, LAST_REPORT_FILE]
+    if not (present := [name for name in names if os.path.lexists(state / name)]):
+        return None
+    folder = Path(tempfile.mkdtemp(prefix=f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S}-", dir=state))
+    for name in present:
+        (state / name).replace(folder / name)
+    return folder
+
+
+def _no_backup(source: Path, cause: str) -> InputError:
+    return InputError(f"this is not a usable backup ({cause}), so nothing was changed; try another", str(source))

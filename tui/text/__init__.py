@@ -1,0 +1,1 @@
+"""Wording that the console and the command line share."""
