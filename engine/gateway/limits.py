@@ -1,4 +1,4 @@
-"""Every limit of the gateway. docs/limits.md has the same table."""
+"""Every limit of the gateway. docs/reference/limits.md has the same table."""
 
 BODY_BYTES = 4 * 2**20
 EXTERNAL_BODY_BYTES = 32 * 2**20  # with external workers, which take images

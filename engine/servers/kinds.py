@@ -1,4 +1,4 @@
-"""What each engine calls things, and which knobs it has. docs/other-engines.md has the same tables."""
+"""What each engine calls things, and which knobs it has. docs/reference/external-workers.md has the same tables."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

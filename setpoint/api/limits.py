@@ -1,4 +1,4 @@
-"""The limits of the control port. docs/limits.md lists them with all the others."""
+"""The limits of the control port. docs/reference/limits.md lists them with all the others."""
 
 BODY_BYTES = 2 * 2**20
 BODY_WAIT_S = 30

@@ -47,7 +47,7 @@ def main(
     if server is None or gguf is None:
         raise InputError(
             "the peer is missing: set LLAMA_SERVER to a llama-server built for this machine and LLAMA_GGUF to the "
-            "model in Q8_0, or give --llama-server and --llama-gguf; docs/cpu.md says how to make them"
+            "model in Q8_0, or give --llama-server and --llama-gguf; docs/benchmarks/engine.md says how to make them"
         )
     if missing := [path for path in (server, gguf) if not path.is_file()]:
         raise InputError(f"{missing[0]} is not a file; check LLAMA_SERVER and LLAMA_GGUF")

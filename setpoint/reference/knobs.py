@@ -1,4 +1,4 @@
-"""Writes docs/knobs.md from the knobs' declarations: `python -m setpoint.reference.knobs > docs/knobs.md`."""
+"""Prints docs/reference/knobs.md from the knobs' declarations: `python -m setpoint.reference.knobs`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +11,8 @@ from engine.knobs import Admission, ClassKnobs, WorkerKnobs
 _INTRODUCTION = """# Knobs
 
 Every setting that can change while Setpoint serves. A plan names a target and a knob, such as `worker/w0` and
-`classes.batch.chunk`. `pin` in the [cluster file](cluster.md) takes a worker's own knobs.
-An external worker has [only four of each class's](other-engines.md#knobs).
+`classes.batch.chunk`. `pin` in the [cluster file](cluster-file.md) takes a worker's own knobs.
+An external worker has [only four of each class's](external-workers.md#knobs).
 `python -m setpoint.reference.knobs` writes this page."""
 _SECTIONS: dict[str, type[BaseModel]] = {
     "`worker/NAME`": WorkerKnobs,

@@ -1,4 +1,4 @@
-"""Writes docs/request-fields.md from the gateway's table: `python -m setpoint.reference.request_fields`."""
+"""Writes docs/reference/request-fields.md from the gateway's table: `python -m setpoint.reference.request_fields`."""
 
 import json
 
@@ -8,7 +8,7 @@ _PAGE = """# Request fields
 
 What an embedded worker does with each field of the [completions and chat routes](inference-api.md) of OpenAI, vLLM,
 SGLang and llama.cpp. A field that is in none of their APIs is ignored, and `null` means the default. An
-[external worker](other-engines.md#requests) gets what the client sent, and judges it itself.
+[external worker](external-workers.md#requests) gets what the client sent, and judges it itself.
 `python -m setpoint.reference.request_fields` writes this page.
 
 ## Honoured

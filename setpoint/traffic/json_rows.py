@@ -178,7 +178,7 @@ def _fields(record: object) -> dict[str, Any]:
 
 def _need(fields: dict[str, Any], key: str) -> Any:
     if (value := fields.get(key)) is None:
-        raise ValueError(f"{key} is missing; see docs/traces.md for the formats")
+        raise ValueError(f"{key} is missing; see docs/reference/traces.md for the formats")
     return value
 
 

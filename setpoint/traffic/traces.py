@@ -93,7 +93,7 @@ def open_trace(path: Path | str, hints: Hints = NO_HINTS) -> Trace:
             block_ids.append(rows.blocks + np.uint64(xxh3_64_intdigest(b"", sessions if session else 0)))
         requests = StoredRequests(Column(_REQUEST, _from_zero(by_time.parts())), block_ids)
         if not requests:
-            raise InputError("holds no requests; see docs/traces.md for the formats")
+            raise InputError("holds no requests; see docs/reference/traces.md for the formats")
         return Trace(path.name or str(path), requests, block_size.settled())
     except InputError as error:
         raise InputError(error.cause, error.source or str(path), error.line) from None

@@ -1,4 +1,4 @@
-"""docs/limits.md against the code. Each row ends in a comment that names, in order, where its numbers are set."""
+"""The page of limits against the code. Each row ends in a comment that names, in order, where its numbers are set."""
 
 import importlib
 import re
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs/limits.md").read_text().partition("\n## ")[0]
+PAGE = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text().partition("\n## ")[0]
 ROWS = [row.split(" | ") for row in PAGE.splitlines() if re.match(r"\| .* \| .*\d.* \| ", row)]
 UNITS = {"": 1, " KiB": 2**10, " MiB": 2**20, " GiB": 2**30, " days": 86400}
 

@@ -1,6 +1,6 @@
 """What an embedded worker does with each request field of OpenAI, vLLM, SGLang and llama.cpp.
 
-A field that is in none of their APIs is ignored. docs/request-fields.md is generated from this table.
+A field that is in none of their APIs is ignored. docs/reference/request-fields.md is generated from this table.
 """
 
 from typing import Any, NamedTuple

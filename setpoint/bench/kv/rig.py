@@ -55,7 +55,7 @@ def subset(folder: Path, sessions: int, turns: int, max_prompt_tokens: int) -> S
         own = (each._replace(blocks=tuple(session << 32 | b for b in each.blocks)) for each in trace.requests[:turns])
         chosen += [(request, session) for request in own]
     if not chosen:
-        raise InputError("holds no sessions; see docs/traces.md for their format", str(folder))
+        raise InputError("holds no sessions; see docs/reference/traces.md for their format", str(folder))
     chosen.sort(key=lambda pair: pair[0].arrival_s)
     workload = scaled(Trace(folder.name, [each for each, _ in chosen], trace.block_tokens), max_prompt_tokens, 1)
     found = [Turn(session, call.prompt) for (_, session), call in zip(chosen, workload, strict=True)]

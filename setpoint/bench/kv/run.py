@@ -43,14 +43,14 @@ def main(
     ] = 10_000,
     as_json: Json = False,
 ) -> None:
-    """Measure KV management on the public traces of docs/traces.md. Exits with 1 if a part misses its goal."""
+    """Measure KV management on the traces of docs/reference/traces.md. Exits with 1 if a part misses its goal."""
     chosen = list(dict.fromkeys(part or Part))
     paths = {}
     for option, path in {"conversations": conversations, "sessions": sessions}.items():
         if path:
             paths[option] = path
         elif needing := next((each for each in chosen if each in NEEDS[option]), None):
-            raise InputError(f"the part {needing} needs --{option}; docs/traces.md says where the public traces are")
+            raise InputError(f"the part {needing} needs --{option}; docs/reference/traces.md lists the traces")
 
     def subset(name: str) -> rig.Subset:
         return rig.subset(paths["sessions"], *SUBSETS[name])

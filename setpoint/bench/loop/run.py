@@ -34,7 +34,7 @@ def main(
     if seconds % 60:
         raise InputError("--seconds must be a multiple of 60, so that the change falls between two windows")
     if missing := [name for name in TRACES if not (traces / name).exists()]:
-        raise InputError(f"{traces} lacks {missing[0]}; docs/traces.md says where the public traces are")
+        raise InputError(f"{traces} lacks {missing[0]}; docs/reference/traces.md says where the public traces are")
     names, ledger = [name for name in scenario or known if name != STEADY], Ledger(resume)
     with_steady, runs, steady = STEADY in (scenario or known), dict[str, Any](), list[dict[str, Any]]()
     with stop_on_signals():

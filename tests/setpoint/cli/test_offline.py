@@ -100,7 +100,7 @@ def test_a_users_text_is_never_markup_or_an_escape(cli, write):
 
 
 def test_every_command_has_help_with_an_example_and_a_place_in_the_manual(cli):
-    manual = (Path(__file__).parents[3] / "docs/cli.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/cli.md").read_text()
     for name in COMMANDS.keys() - {"bench"}:
         assert f"setpoint {name}" in cli(name, "--help").out.partition("Examples:")[2]
         assert f"| `{name}" in manual
