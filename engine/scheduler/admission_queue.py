@@ -1,124 +1,115 @@
-"""Whose turn it is at an external server. It has no clock or socket: the gateway and the twin run this same class.
+"""The gateway's queue before an external worker. It has no clock or socket, so the twin runs this same class.
 
-A request needs a seat from when it is sent until it ends, and a grant of prompt tokens until its first token.
+A request holds a slot from when it is sent until it ends, and a grant of prompt tokens until its first token.
 """
 
-from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from engine.knobs import ClassKnobs
+from engine.scheduler.class_queue import ClassQueue, share_horizon
 
 REQUEST_TOKENS = 32  # what a request weighs beside its prompt
 
 
 @dataclass(eq=False)
-class Ticket:
+class QueueEntry:
     traffic_class: str
     tokens: int  # of its prompts, still to be computed
     sequences: int = 1
     divisible: bool = False  # its prompt can be sent ahead in slices
-    unit: int = 1  # of which each is a multiple of so many tokens
+    unit: int = 1  # each slice is a multiple of so many tokens
     grant: int = 0
-    seats: int = 0
+    slots: int = 0
 
 
-@dataclass
-class Lane:
-    waiting: deque[Ticket] = field(default_factory=deque)
-    seats: int = 0
-    granted: int = 0
-    credit: float = 0.0  # tokens that its floor has earned while others were served
+class EntryQueue(ClassQueue[QueueEntry]):
+    slots = 0
+    granted = 0
+
+    @property
+    def next_grant(self) -> int:
+        """A prompt over the class's chunk goes in slices of about equal size, or else whole and alone."""
+        entry = self.waiting[0]
+        tokens = max(entry.tokens, 1)
+        if not entry.divisible or tokens <= self.knobs.chunk:
+            return tokens
+        units = -(-tokens // entry.unit)
+        slices = -(-units // max(self.knobs.chunk // entry.unit, 1))
+        return min(-(-units // slices) * entry.unit, tokens)
+
+    @property
+    def next_work(self) -> int:
+        return self.next_grant + (0 if self.waiting[0].slots else REQUEST_TOKENS)
 
 
-class Turns:
-    """By priority, then in the order of arrival; a floor that is due goes first."""
-
+class AdmissionQueue:
     def __init__(self, knobs: Callable[[str], ClassKnobs]) -> None:
         self._knobs = knobs
-        self.lanes: dict[str, Lane] = {}  # among equals, the one served last is last
-        self.seats = 0
+        self.classes: dict[str, EntryQueue] = {}
+        self.slots = 0  # that are taken
         self.backlog = 0  # prompt tokens, waiting or granted
 
-    def add(self, ticket: Ticket) -> None:
-        self.lanes.setdefault(ticket.traffic_class, Lane()).waiting.append(ticket)
-        self.backlog += ticket.tokens
+    def add(self, entry: QueueEntry) -> None:
+        name = entry.traffic_class
+        self.classes.setdefault(name, EntryQueue(self._knobs(name))).waiting.append(entry)
+        self.backlog += entry.tokens
 
-    def again(self, ticket: Ticket, tokens: int) -> None:
-        """It keeps its seat and its place, and waits for a new grant with this much left."""
-        self.answered(ticket)
-        ticket.tokens = tokens
-        self.lanes[ticket.traffic_class].waiting.appendleft(ticket)
+    def requeue(self, entry: QueueEntry, tokens: int) -> None:
+        """The entry keeps its slot and its place, and waits for a new grant with `tokens` left."""
+        self.end_prefill(entry)
+        entry.tokens = tokens
+        self.classes[entry.traffic_class].waiting.appendleft(entry)
         self.backlog += tokens
 
-    def answered(self, ticket: Ticket) -> None:
-        self.lanes[ticket.traffic_class].granted -= ticket.grant
-        self.backlog -= ticket.tokens
-        ticket.grant = ticket.tokens = 0
+    def end_prefill(self, entry: QueueEntry) -> None:
+        self.classes[entry.traffic_class].granted -= entry.grant
+        self.backlog -= entry.tokens
+        entry.grant = entry.tokens = 0
 
-    def remove(self, ticket: Ticket) -> None:
-        """Once, wherever it is."""
-        lane = self.lanes[ticket.traffic_class]
-        if not ticket.grant and ticket in lane.waiting:
-            lane.waiting.remove(ticket)
-        self.answered(ticket)
-        lane.seats -= ticket.seats
-        self.seats -= ticket.seats
-        if not (lane.seats or lane.waiting):
-            del self.lanes[ticket.traffic_class]
+    def remove(self, entry: QueueEntry) -> None:
+        """Call it once for each entry, whether that waits or runs."""
+        queue = self.classes[entry.traffic_class]
+        if not entry.grant and entry in queue.waiting:
+            queue.waiting.remove(entry)
+        self.end_prefill(entry)
+        queue.slots -= entry.slots
+        self.slots -= entry.slots
+        if not (queue.slots or queue.waiting):
+            del self.classes[entry.traffic_class]
 
     def needs_slices(self, server_chunk: int | None, unit: int) -> bool:
         """Not where the server itself cuts a prompt as finely, which vLLM does only beside another request."""
-        return not (server_chunk and server_chunk <= unit and self.seats)
+        return not (server_chunk and server_chunk <= unit and self.slots)
 
-    def due(self, seats: int) -> Iterator[Ticket]:
-        """Grants all that may go now to a server with so many seats."""
-        while ticket := self._next(seats):
-            yield ticket
+    def admit(self, slots: int) -> Iterator[QueueEntry]:
+        """Grants all entries that may go now to a server with so many slots."""
+        for name, queue in self.classes.items():
+            queue.knobs = self._knobs(name)
+        while entry := self._admit_one(slots):
+            yield entry
 
-    def _next(self, seats: int) -> Ticket | None:
-        wanting = [(lane, self._knobs(name)) for name, lane in self.lanes.items() if lane.waiting]
-        wanting.sort(key=lambda each: (each[0].credit < _cost(*each), -each[1].priority))
-        free = seats - self.seats
-        for lane, knobs in wanting:
-            ticket, grant = lane.waiting[0], _grant(lane.waiting[0], knobs)
-            needed = 0 if ticket.seats else min(ticket.sequences, max(seats, 1), knobs.max_running)
-            if lane.granted and lane.granted + grant > knobs.chunk:
+    def _admit_one(self, slots: int) -> QueueEntry | None:
+        wanting = [queue for queue in self.classes.values() if queue.waiting]
+        wanting.sort(key=lambda queue: (queue.credit < queue.next_work, queue.rank))
+        free = slots - self.slots
+        for queue in wanting:
+            entry, knobs = queue.waiting[0], queue.knobs
+            needed = 0 if entry.slots else min(entry.sequences, max(slots, 1), knobs.max_running)
+            if queue.granted and queue.granted + queue.next_grant > knobs.chunk:
                 continue
-            if needed and lane.seats + needed > knobs.max_running:
+            if needed and queue.slots + needed > knobs.max_running:
                 continue
             if needed > max(free, 0):
                 free = 0  # or smaller requests would keep it out for ever
                 continue
-            self._account(lane, knobs, wanting)
-            lane.waiting.popleft()
-            ticket.grant, ticket.seats = grant, ticket.seats + needed
-            lane.granted += grant
-            lane.seats += needed
-            self.seats += needed
-            self.lanes[ticket.traffic_class] = self.lanes.pop(ticket.traffic_class)
-            return ticket
+            work, horizon = queue.next_work, share_horizon(max(each.next_work for each in wanting))
+            for each in self.classes.values():
+                each.account(work if each is queue else 0, work, horizon, deprived=True)
+            entry.grant = queue.next_grant
+            entry.slots += needed
+            queue.granted += entry.grant
+            queue.slots += needed
+            self.slots += needed
+            return queue.waiting.popleft()
         return None
-
-    @staticmethod
-    def _account(served: Lane, knobs: ClassKnobs, wanting: list[tuple[Lane, ClassKnobs]]) -> None:
-        cost = _cost(served, knobs)
-        for lane, own in wanting:
-            if own.priority < knobs.priority:
-                lane.credit = min(lane.credit + cost * own.floor / max(1 - own.floor, 0.01), _cost(lane, own))
-        served.credit = 0
-
-
-def _grant(ticket: Ticket, knobs: ClassKnobs) -> int:
-    """A prompt over the limit goes in slices of about equal size, or else whole and alone."""
-    tokens, unit = max(ticket.tokens, 1), ticket.unit
-    if not ticket.divisible or tokens <= knobs.chunk:
-        return tokens
-    units = -(-tokens // unit)
-    slices = -(-units // max(knobs.chunk // unit, 1))
-    return min(-(-units // slices) * unit, tokens)
-
-
-def _cost(lane: Lane, knobs: ClassKnobs) -> int:
-    ticket = lane.waiting[0]
-    return _grant(ticket, knobs) + (0 if ticket.seats else REQUEST_TOKENS)

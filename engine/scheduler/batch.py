@@ -7,8 +7,8 @@ from engine.kv.cache import BlockCache
 from engine.kv.keys import blocks_for
 from engine.kv.moves import Receive
 from engine.kv.retention import Retention, Verdict
-from engine.scheduler.class_queue import Lane
 from engine.scheduler.sequence import Sequence
+from engine.scheduler.sequence_queue import SequenceQueue
 
 
 class Batch:
@@ -18,30 +18,31 @@ class Batch:
         self.retention = retention
         self.on_admitted: Callable[[Sequence], None] = lambda sequence: None  # for the first time
         self.on_ended: Callable[[str, list[bytes]], None] = lambda traffic_class, keys: None  # what it leaves cached
-        self.lanes: dict[str, Lane] = {}
+        self.queues: dict[str, SequenceQueue] = {}
         self.preemptions = 0
         self.size = 0
 
-    def lane(self, traffic_class: str) -> Lane:
-        if traffic_class not in self.lanes:
-            self.lanes[traffic_class] = Lane(self.knobs.of(traffic_class))
-        return self.lanes[traffic_class]
+    def queue(self, traffic_class: str) -> SequenceQueue:
+        if traffic_class not in self.queues:
+            self.queues[traffic_class] = SequenceQueue(self.knobs.of(traffic_class))
+        return self.queues[traffic_class]
 
-    def admit(self, lane: Lane, for_floor: bool) -> bool:
-        """Start the lane's first waiting sequence with blocks for all of its tokens, preempting if it may."""
-        sequence = lane.waiting[0]
-        on_floor = for_floor and len(lane.running) < lane.floor_slots(self.knobs.max_running)
+    def admit(self, queue: SequenceQueue, for_min_share: bool) -> bool:
+        """Start the queue's first waiting sequence with blocks for all of its tokens, preempting if it may."""
+        sequence = queue.waiting[0]
+        takes_min_share = for_min_share and len(queue.running) < queue.min_share_slots(self.knobs.max_running)
         rivals = [
             other
-            for other in self.lanes.values()
-            if other.running and (other.knobs.priority < lane.knobs.priority or (on_floor and other is not lane))
+            for other in self.queues.values()
+            if other.running
+            and (other.knobs.priority < queue.knobs.priority or (takes_min_share and other is not queue))
         ]
         victims = self._victims(rivals)
         if self.size - len(victims) >= self.knobs.max_running:
             return False
         keys, blocks = sequence.reusable_keys(), blocks_for(len(sequence.tokens))
-        limited = lane.running and lane.knobs.kv_limit_bytes is not None
-        if limited and self.over_limit(sequence, self.cache.cost(keys, blocks) + len(lane.running)):
+        limited = queue.running and queue.knobs.kv_limit_bytes is not None
+        if limited and self.over_limit(sequence, self.cache.cost(keys, blocks) + len(queue.running)):
             return False
 
         def lacking() -> int:
@@ -56,29 +57,29 @@ class Batch:
             self.preempt(victims.pop())
         sequence.blocks, sequence.published = self.cache.claim(keys, blocks, sequence.request.traffic_class)
         sequence.computed = sequence.published * BLOCK_TOKENS
-        sequence.on_floor = on_floor
+        sequence.for_min_share = takes_min_share
         cached = sequence.computed
         self._receive(sequence)
         if sequence.cached_tokens is None:
             sequence.cached_tokens = sequence.computed if sequence.reused else cached
             self.on_admitted(sequence)
-        lane.running.append(lane.waiting.popleft())
+        queue.running.append(queue.waiting.popleft())
         self.size += 1
         return True
 
-    def grow(self, lane: Lane, sequence: Sequence) -> bool:
+    def grow(self, queue: SequenceQueue, sequence: Sequence) -> bool:
         """Find blocks for a running sequence's new tokens. False if it was itself preempted for want of them."""
         missing = blocks_for(len(sequence.tokens)) - len(sequence.blocks)
         if missing <= 0:
             return True
-        while len(lane.running) > 1 and self.over_limit(sequence, missing):
-            self.preempt(newest := lane.running[-1])
+        while len(queue.running) > 1 and self.over_limit(sequence, missing):
+            self.preempt(newest := queue.running[-1])
             if newest is sequence:
                 return False
         while self.cache.free_for(len(sequence.blocks) + missing) < missing:
-            victims = self._victims(list(self.lanes.values()))
+            victims = self._victims(list(self.queues.values()))
             victim = victims[-1] if victims else sequence
-            if not lane.protects(sequence) and self._lane_of(victim).knobs.priority > lane.knobs.priority:
+            if not queue.protects(sequence) and self._queue_of(victim).knobs.priority > queue.knobs.priority:
                 victim = sequence
             self.preempt(victim)
             if victim is sequence:
@@ -88,23 +89,23 @@ class Batch:
 
     def over_limit(self, sequence: Sequence, more: int) -> bool:
         """Whether its class's requests would hold more than the class may, with `more` blocks."""
-        name, limit = sequence.request.traffic_class, self._lane_of(sequence).knobs.kv_limit_bytes
+        name, limit = sequence.request.traffic_class, self._queue_of(sequence).knobs.kv_limit_bytes
         return limit is not None and (self.cache.held[name] + more) * self.cache.block_bytes > limit
 
     def shrink(self) -> None:
         """Preempt down to the limits on running sequences."""
-        for lane in self.lanes.values():
-            while len(lane.running) > lane.knobs.max_running:
-                self.preempt(lane.running[-1])
+        for queue in self.queues.values():
+            while len(queue.running) > queue.knobs.max_running:
+                self.preempt(queue.running[-1])
         while self.size > self.knobs.max_running:
-            lanes = [lane for lane in self.lanes.values() if lane.running]
-            self.preempt(min(lanes, key=lambda lane: (lane.knobs.priority, -len(lane.running))).running[-1])
+            queues = [queue for queue in self.queues.values() if queue.running]
+            self.preempt(min(queues, key=lambda queue: (queue.knobs.priority, -len(queue.running))).running[-1])
 
     def preempt(self, sequence: Sequence) -> None:
         """Its full blocks stay in the prefix cache, and it is next in its class."""
         self._remove(sequence, Verdict(self.retention.worth(sequence.computed)))
         sequence.rewind()
-        self._lane_of(sequence).waiting.appendleft(sequence)
+        self._queue_of(sequence).waiting.appendleft(sequence)
         self.preemptions += 1
 
     def end(self, sequence: Sequence) -> None:
@@ -126,8 +127,8 @@ class Batch:
             sequence.published = full
 
     def _remove(self, sequence: Sequence, verdict: Verdict) -> None:
-        lane = self._lane_of(sequence)
-        (lane.running if sequence.blocks else lane.waiting).remove(sequence)
+        queue = self._queue_of(sequence)
+        (queue.running if sequence.blocks else queue.waiting).remove(sequence)
         self.size -= bool(sequence.blocks)
         self.cache.release(sequence.blocks, self.cache.use(sequence.request.traffic_class, *verdict))
         sequence.blocks = []
@@ -144,16 +145,16 @@ class Batch:
             sequence.computed = received.stop
             self.publish(sequence)
 
-    def _lane_of(self, sequence: Sequence) -> Lane:
-        return self.lanes[sequence.request.traffic_class]
+    def _queue_of(self, sequence: Sequence) -> SequenceQueue:
+        return self.queues[sequence.request.traffic_class]
 
     @staticmethod
-    def _victims(lanes: list[Lane]) -> list[Sequence]:
+    def _victims(queues: list[SequenceQueue]) -> list[Sequence]:
         """The first to go is last: the lowest priority, then the class with the most slots, then the newest."""
         ranked = [
-            (-lane.knobs.priority, place, sequence)
-            for lane in lanes
-            for place, sequence in enumerate(lane.running)
-            if not lane.protects(sequence)
+            (-queue.knobs.priority, place, sequence)
+            for queue in queues
+            for place, sequence in enumerate(queue.running)
+            if not queue.protects(sequence)
         ]
         return [sequence for _, _, sequence in sorted(ranked, key=lambda entry: entry[:2])]

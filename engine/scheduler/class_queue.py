@@ -1,51 +1,48 @@
-"""One class's queue, and the account by which it gets its floor. Work is counted in tokens."""
+"""The queue of one class, and the policy by which classes take turns.
 
-import math
+A higher priority goes first. Among equals, the class that has had the least work lately goes first. A class that falls
+below its minimum share goes ahead of both. Embedded workers and the queue before an external worker both follow this.
+"""
+
 from collections import deque
+from typing import Generic, TypeVar
 
-from engine.knobs import BLOCK_TOKENS, ClassKnobs
-from engine.scheduler.sequence import Sequence
+from engine.knobs import ClassKnobs
+
+Entry = TypeVar("Entry")
+_LEAST_HORIZON = 2048
+_HORIZON_STEPS = 4
 
 
-class Lane:
+def share_horizon(step_tokens: int) -> int:
+    """Over how many tokens of work shares are judged, where one step may have `step_tokens`."""
+    return max(_LEAST_HORIZON, _HORIZON_STEPS * step_tokens)
+
+
+class ClassQueue(Generic[Entry]):
+    """Work is counted in tokens."""
+
     def __init__(self, knobs: ClassKnobs) -> None:
         self.knobs = knobs
-        self.waiting: deque[Sequence] = deque()
-        self.running: list[Sequence] = []  # oldest first
-        self.held = False  # admits nothing for now
-        self.recent = 0.0  # its work, fading as the engine does more
-        self.credit = 0.0  # work that it is owed; below zero, work that it had beyond its floor
-        self.sated = False  # so far beyond its floor that more is not remembered
-
-    @property
-    def can_admit(self) -> bool:
-        return bool(self.waiting) and not self.held and len(self.running) < self.knobs.max_running
-
-    @property
-    def wants_prefill(self) -> bool:
-        return self.can_admit or not all(sequence.decoding for sequence in self.running)
+        self.waiting: deque[Entry] = deque()
+        self.recent_work = 0.0  # fades as the worker does more
+        self.credit = 0.0  # work that it lacks of its minimum share; below zero, work that it had beyond that share
+        self.over_min_share = False  # so far that more is not remembered
 
     @property
     def has_demand(self) -> bool:
-        return bool(self.running) or self.can_admit
+        return bool(self.waiting)
 
     @property
-    def owed(self) -> bool:
-        """Less than a block is not worth a change of course, and would not outlast a preemption."""
-        return self.credit >= BLOCK_TOKENS
+    def rank(self) -> tuple[int, float]:
+        """The least goes first."""
+        return -self.knobs.priority, self.recent_work
 
-    def floor_slots(self, slots: int) -> int:
-        return math.ceil(self.knobs.floor * slots)
-
-    def protects(self, sequence: Sequence) -> bool:
-        """A slot that the floor won is kept for a while, or the two classes would only preempt each other."""
-        return sequence.on_floor and not self.sated
-
-    def account(self, work: int, total: int, memory: int, deprived: bool) -> None:
-        """Book a step of `total` work. Debts and surpluses reach back over `memory` of the engine's work at most."""
-        self.recent = self.recent * memory / (memory + total) + work
+    def account(self, work: int, total: int, horizon: int, deprived: bool) -> None:
+        """Book `total` work of the worker, of which `work` was this class's. Only a `deprived` class earns credit."""
+        self.recent_work = self.recent_work * horizon / (horizon + total) + work
         credit = self.credit + self.knobs.floor * total - work
-        most = (memory / 2 if deprived else max(self.credit, 0)) if self.has_demand else 0
-        least = -self.knobs.floor * memory
+        most = (horizon / 2 if deprived else max(self.credit, 0)) if self.has_demand else 0
+        least = -self.knobs.floor * horizon
         self.credit = max(least, min(credit, most))
-        self.sated = credit <= least
+        self.over_min_share = credit <= least

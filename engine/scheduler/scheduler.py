@@ -12,7 +12,7 @@ from engine.reports import ClassLoad
 from engine.scheduler.batch import Batch
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step, drafts
-from engine.scheduler.step_builder import Filling
+from engine.scheduler.step_builder import StepBuilder
 
 
 class Refused(ValueError):
@@ -47,7 +47,7 @@ class Scheduler:
 
     @property
     def has_work(self) -> bool:
-        return any(lane.has_demand for lane in self._batch.lanes.values())
+        return any(queue.has_demand for queue in self._batch.queues.values())
 
     def watch(self, admitted: Callable[[Sequence], None], ended: Callable[[str, list[bytes]], None]) -> None:
         """Hear of each request when it first runs, and of the class and the keys that it leaves in the cache."""
@@ -68,12 +68,12 @@ class Scheduler:
         if request.awaits_kv:
             self.awaiting.add(request.id)
         else:
-            self._batch.lane(request.traffic_class).waiting.append(sequence)
+            self._batch.queue(request.traffic_class).waiting.append(sequence)
         return sequence
 
     def postpone(self, request_id: str) -> None:
         """Let the request that was just added await KV after all."""
-        self._batch.lane(self.sequences[request_id].request.traffic_class).waiting.pop()
+        self._batch.queue(self.sequences[request_id].request.traffic_class).waiting.pop()
         self.awaiting.add(request_id)
 
     def deliver(self, request_id: str, positions: range | None = None, reused: bool = False) -> bool:
@@ -88,7 +88,7 @@ class Scheduler:
         if positions is not None:
             sequence.received = range(positions.start, min(positions.stop, len(sequence.tokens) - 1))
             sequence.reused = reused
-        self._batch.lane(sequence.request.traffic_class).waiting.append(sequence)
+        self._batch.queue(sequence.request.traffic_class).waiting.append(sequence)
         return True
 
     def abort(self, request_id: str) -> None:
@@ -100,7 +100,7 @@ class Scheduler:
 
     def hold(self, traffic_class: str, held: bool) -> None:
         """Stop or resume admitting one class, as when its transfers back up."""
-        self._batch.lane(traffic_class).held = held
+        self._batch.queue(traffic_class).held = held
 
     def configure(
         self, knobs: WorkerKnobs, block_bytes: int | None = None, host_block_bytes: int | None = None
@@ -118,16 +118,16 @@ class Scheduler:
                 sequence.private = bool(sequence.blocks)
                 sequence.chain = KeyChain(sequence.request.tenant, knobs.cache_key)
         self._batch.knobs = knobs
-        for name, lane in self._batch.lanes.items():
-            lane.knobs = knobs.of(name)
+        for name, queue in self._batch.queues.items():
+            queue.knobs = knobs.of(name)
         self._batch.shrink()
 
     def schedule(self) -> Step:
-        lanes = self._batch.lanes
-        for name in [name for name, lane in lanes.items() if lane.recent < 1]:
-            if not (lanes[name].running or lanes[name].waiting or lanes[name].held):
-                del lanes[name]
-        spans = Filling(self._batch).fill()
+        queues = self._batch.queues
+        for name in [name for name, queue in queues.items() if queue.recent_work < 1]:
+            if not (queues[name].running or queues[name].waiting or queues[name].held):
+                del queues[name]
+        spans = StepBuilder(self._batch).build()
         return Step(list(spans), list(spans.values()), self.cache.take_moves())
 
     def record(self, step: Step, sampled: list[list[int]]) -> list[Sequence]:

@@ -37,7 +37,7 @@ class Sequence:
         self.published = 0  # leading blocks that the prefix cache knows
         self.decoding = False
         self.private = False  # no other request may have its KV, as when that is from two formats
-        self.on_floor = False  # it was admitted to pay its class's floor
+        self.for_min_share = False  # it was admitted because its class was below its minimum share
 
     @property
     def pending(self) -> int:

@@ -1,37 +1,38 @@
-"""The policy that fills one step's token budget: decode, then floors that are due, then prefill by priority."""
+"""Fills one step's token budget: decode, then classes below their minimum share, then prefill by priority."""
 
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
 from engine.model.span import Span
 from engine.scheduler.batch import Batch
-from engine.scheduler.class_queue import Lane
+from engine.scheduler.class_queue import share_horizon
 from engine.scheduler.sequence import Sequence
+from engine.scheduler.sequence_queue import SequenceQueue
 
-_LEAST_MEMORY = 2048  # tokens of work over which shares are judged
-_MEMORY_STEPS = 4
 _PAUSES_IN_A_STEP = 32  # steps without prefill that cost about as much as one full step
 
 
-class Filling:
+class StepBuilder:
     """Lives for one step."""
 
     def __init__(self, batch: Batch) -> None:
         self._batch = batch
         self._budget = batch.knobs.token_budget
-        self._memory = max(_LEAST_MEMORY, _MEMORY_STEPS * self._budget)
-        self._lanes = sorted(batch.lanes.values(), key=lambda lane: (-lane.knobs.priority, lane.recent))
-        self._creditors = [lane for lane in self._lanes if lane.owed and lane.has_demand]
+        self._horizon = share_horizon(self._budget)
+        self._queues = sorted(batch.queues.values(), key=lambda queue: queue.rank)
+        self._below_min_share = [queue for queue in self._queues if queue.below_min_share and queue.has_demand]
         self._spans: dict[Sequence, Span] = {}
         self._left = self._budget
-        self._prefilled: list[Lane] = []
-        self._paused_for: list[Lane] = []
+        self._prefilled: list[SequenceQueue] = []
+        self._paused_for: list[SequenceQueue] = []
         self._preemptions = batch.preemptions
 
-    def fill(self) -> dict[Sequence, Span]:
-        wanting = [lane for lane in self._lanes if lane.wants_prefill]
+    def build(self) -> dict[Sequence, Span]:
+        wanting = [queue for queue in self._queues if queue.wants_prefill]
         reserve = self._prefill_reserve(wanting)
         self._decode(reserve)
-        if wanting and not (self._creditors and (self._overtake(wanting[0]) or self._pay_floors(wanting))):
+        if wanting and not (
+            self._below_min_share and (self._overtake(wanting[0]) or self._restore_min_shares(wanting))
+        ):
             self._prefill_by_priority(wanting)
         if reserve:
             self._decode(0)
@@ -40,71 +41,71 @@ class Filling:
         self._account()
         return self._spans
 
-    def _prefill_reserve(self, wanting: list[Lane]) -> int:
-        """Decode comes first, but may not take the whole budget from a higher class or from a floor."""
+    def _prefill_reserve(self, wanting: list[SequenceQueue]) -> int:
+        """Decode comes first, but may not take the whole budget from a higher class or from a minimum share."""
         if wanting and self._batch.size > self._budget // 2:
             top = wanting[0].knobs.priority
-            if self._creditors or any(lane.running and lane.knobs.priority < top for lane in self._lanes):
+            if self._below_min_share or any(queue.running and queue.knobs.priority < top for queue in self._queues):
                 return self._budget // 2
         return 0
 
     def _decode(self, reserve: int) -> None:
-        for lane in self._creditors + self._lanes:
-            for sequence in lane.running[:]:
+        for queue in self._below_min_share + self._queues:
+            for sequence in queue.running[:]:
                 if self._left <= reserve:
                     return
                 if sequence.decoding and sequence not in self._spans:
-                    grown = self._batch.grow(lane, sequence)
+                    grown = self._batch.grow(queue, sequence)
                     self._drop_preempted()
                     if grown:
                         self._add(sequence, self._left - reserve)
 
-    def _overtake(self, first: Lane) -> bool:
-        """A debt is for the class that takes the most work to pay. A more urgent one goes ahead, alone."""
-        overdue = any(lane.credit >= self._memory / 2 for lane in self._creditors)
-        if not overdue and first.recent < max(lane.recent for lane in self._lanes):
-            self._prefill(first, self._left, first.owed)
+    def _overtake(self, first: SequenceQueue) -> bool:
+        """Minimum shares are taken from the class that has used the most. A more urgent class goes ahead, alone."""
+        overdue = any(queue.credit >= self._horizon / 2 for queue in self._below_min_share)
+        if not overdue and first.recent_work < max(queue.recent_work for queue in self._queues):
+            self._prefill(first, self._left, first.below_min_share)
         return bool(self._prefilled)
 
-    def _pay_floors(self, wanting: list[Lane]) -> bool:
-        """True if other prefill must pause: a class that only decodes can be paid in no way but short steps."""
-        for lane in self._creditors:
-            if lane in wanting:
-                outranked = lane.knobs.priority < wanting[0].knobs.priority
-                self._prefill(lane, int(lane.credit) if outranked else self._left, for_floor=True)
-            if lane not in self._prefilled and any(sequence in self._spans for sequence in lane.running):
-                self._paused_for.append(lane)
+    def _restore_min_shares(self, wanting: list[SequenceQueue]) -> bool:
+        """True if other prefill must pause: only short steps can speed up a class that has nothing but decode."""
+        for queue in self._below_min_share:
+            if queue in wanting:
+                outranked = queue.knobs.priority < wanting[0].knobs.priority
+                self._prefill(queue, int(queue.credit) if outranked else self._left, for_min_share=True)
+            if queue not in self._prefilled and any(sequence in self._spans for sequence in queue.running):
+                self._paused_for.append(queue)
         return bool(self._paused_for)
 
-    def _prefill_by_priority(self, wanting: list[Lane]) -> None:
-        for lane in wanting:
-            if any(other.knobs.priority > lane.knobs.priority for other in self._prefilled):
+    def _prefill_by_priority(self, wanting: list[SequenceQueue]) -> None:
+        for queue in wanting:
+            if any(other.knobs.priority > queue.knobs.priority for other in self._prefilled):
                 return
-            if lane not in self._prefilled:
-                self._prefill(lane, self._left, for_floor=False)
+            if queue not in self._prefilled:
+                self._prefill(queue, self._left, for_min_share=False)
 
-    def _prefill(self, lane: Lane, most: int, for_floor: bool) -> None:
-        allowed = left = min(most, self._chunk(lane), self._left)
-        for sequence in lane.running:
+    def _prefill(self, queue: SequenceQueue, most: int, for_min_share: bool) -> None:
+        allowed = left = min(most, self._chunk(queue), self._left)
+        for sequence in queue.running:
             if left and not sequence.decoding:
                 left -= self._add(sequence, left)
-        while left and lane.can_admit:
-            admitted = self._batch.admit(lane, for_floor)
+        while left and queue.can_admit:
+            admitted = self._batch.admit(queue, for_min_share)
             self._drop_preempted()
             if not admitted:
                 break
-            left -= self._add(lane.running[-1], left)
+            left -= self._add(queue.running[-1], left)
         if left < allowed:
-            self._prefilled.append(lane)
+            self._prefilled.append(queue)
 
-    def _chunk(self, lane: Lane) -> int:
-        """The reflex against a busy neighbour or a long context, which would make the same chunk take longer."""
-        if lane.knobs.step_s is None:
-            return lane.knobs.chunk
-        position = next((sequence.computed for sequence in lane.running if not sequence.decoding), 0)
-        fitting = self._batch.retention.cost.tokens(position, lane.knobs.step_s) - (self._budget - self._left)
+    def _chunk(self, queue: SequenceQueue) -> int:
+        """A busy neighbour or a long context makes the same chunk take longer, so the chunk shrinks."""
+        if queue.knobs.step_s is None:
+            return queue.knobs.chunk
+        position = next((sequence.computed for sequence in queue.running if not sequence.decoding), 0)
+        fitting = self._batch.retention.cost.tokens(position, queue.knobs.step_s) - (self._budget - self._left)
         # A step of less than a block would teach the cost nothing, so the chunk could never grow again.
-        return min(lane.knobs.chunk, max(fitting, 0 if self._prefilled else BLOCK_TOKENS))
+        return min(queue.knobs.chunk, max(fitting, 0 if self._prefilled else BLOCK_TOKENS))
 
     def _draft(self) -> None:
         """Drafts take only what is left over, of the budget and of the blocks. A grammar has its forced tokens."""
@@ -139,10 +140,10 @@ class Filling:
     def _account(self) -> None:
         total = self._budget - self._left
         pause = max(BLOCK_TOKENS, self._budget // _PAUSES_IN_A_STEP)
-        for lane in self._lanes:
-            spans = [self._spans[sequence] for sequence in lane.running if sequence in self._spans]
+        for queue in self._queues:
+            spans = [self._spans[sequence] for sequence in queue.running if sequence in self._spans]
             work = sum(len(span.tokens) for span in spans)
-            if lane in self._paused_for:
+            if queue in self._paused_for:
                 work = max(work, pause)
-            deprived = bool(self._prefilled) or lane.can_admit or len(spans) < len(lane.running)
-            lane.account(work, max(total, work), self._memory, deprived)
+            deprived = bool(self._prefilled) or queue.can_admit or len(spans) < len(queue.running)
+            queue.account(work, max(total, work), self._horizon, deprived)

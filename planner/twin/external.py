@@ -7,7 +7,7 @@ from engine.knobs import WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.messages import Submit
 from engine.model.span import Span
-from engine.scheduler.admission_queue import Ticket, Turns
+from engine.scheduler.admission_queue import AdmissionQueue, QueueEntry
 from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
@@ -36,10 +36,10 @@ class _Outside(Scheduler):
 
     def __init__(self, server: ServerInfo, knobs: WorkerKnobs) -> None:
         super().__init__(knobs, BlockCache(1, 1))
-        self._server, self._turns = server, Turns(knobs.of)
+        self._server, self._queue = server, AdmissionQueue(knobs.of)
         self._seats = _UNLIMITED if "max_running" in server.assumed else server.max_running
-        self._tickets: dict[Sequence, Ticket] = {}
-        self._owners: dict[Ticket, Sequence] = {}
+        self._entries: dict[Sequence, QueueEntry] = {}
+        self._owners: dict[QueueEntry, Sequence] = {}
         self._sent: dict[Sequence, int] = {}  # to the server: up to which position it is to compute
         self._running: dict[Sequence, None] = {}
         self._unheard: list[Sequence] = []
@@ -52,12 +52,12 @@ class _Outside(Scheduler):
         """In the twin's prompts, what is cached is a leading run of another token."""
         sequence = self.sequences[request.id] = Sequence(request, "")
         sequence.computed = sum(1 for _ in takewhile(request.prompt[-1].__ne__, request.prompt))
-        ticket = self._tickets[sequence] = Ticket(
+        entry = self._entries[sequence] = QueueEntry(
             request.traffic_class, sequence.pending, 1, self._server.slices, self._server.slice_unit
         )
-        ticket.divisible &= self._turns.needs_slices(self._server.chunk, ticket.unit)
-        self._owners[ticket] = sequence
-        self._turns.add(ticket)
+        entry.divisible &= self._queue.needs_slices(self._server.chunk, entry.unit)
+        self._owners[entry] = sequence
+        self._queue.add(entry)
         self._admit()
         return sequence
 
@@ -82,19 +82,19 @@ class _Outside(Scheduler):
     def _hear(self) -> None:
         for sequence in self._unheard:
             if sequence.finish:
-                self._turns.remove(self._tickets[sequence])
-                del self._owners[self._tickets.pop(sequence)]
+                self._queue.remove(self._entries[sequence])
+                del self._owners[self._entries.pop(sequence)]
             elif sequence.decoding:
-                self._turns.answered(self._tickets[sequence])
+                self._queue.end_prefill(self._entries[sequence])
             else:
-                self._turns.again(self._tickets[sequence], sequence.pending)
+                self._queue.requeue(self._entries[sequence], sequence.pending)
         if self._unheard:
             self._unheard.clear()
             self._admit()
 
     def _admit(self) -> None:
-        for ticket in self._turns.due(self._seats):
-            self._sent[self._owners[ticket]] = self._owners[ticket].computed + ticket.grant
+        for entry in self._queue.admit(self._seats):
+            self._sent[self._owners[entry]] = self._owners[entry].computed + entry.grant
 
     def _fill(self) -> dict[Sequence, Span]:
         """Decode first, then prompts in the order of their coming. SGLang gives prompts steps of their own."""

@@ -31,7 +31,7 @@ async def test_a_cap_counts_the_tokens_of_an_event_and_so_do_the_gaps(stand_in, 
     assert (rig.totals()["output_tokens"], rig.totals()["itl"]) == (12, 8)
     rig.gateway.configure({"classes": {"default": {"max_token_rate": 0.01}}})
     request = rig.begin(stream=True, max_tokens=8)
-    await until(lambda: len(server.bodies) == 2 and not rig.workers[0].turns.lanes)
+    await until(lambda: len(server.bodies) == 2 and not rig.workers[0].queue.classes)
     assert (rig.totals()["output_tokens"], request.done()) == (13, False)
     rig.gateway.configure({})
     response = await request
@@ -46,7 +46,7 @@ async def test_tokens_that_only_the_final_usage_shows_are_held_to_a_cap_too(stan
     usage = {"prompt_tokens": 2, "completion_tokens": 5}
     server.script = [text("a b c d e", "length"), event({"choices": [], "usage": usage}), DONE]
     response = await rig.post(stream=True)
-    await until(lambda: not rig.workers[0].turns.lanes)
+    await until(lambda: not rig.workers[0].queue.classes)
     assert (rig.totals()["output_tokens"], rig.totals()["completed"]) == (1, 0)
     rig.gateway.configure({})
     assert await response.read() == text("a b c d e", "length") + DONE
@@ -125,7 +125,7 @@ async def test_a_report_of_progress_is_not_the_end_of_a_prefill(stand_in, start)
     server.script = [progress, speak, delta("stop", content="a"), DONE]
     request = rig.begin(messages=QUESTION, stream=True)
     await until(lambda: any(guest._held or guest._ready for guest in rig.workers[0].guests))
-    assert rig.workers[0].turns.lanes["default"].granted
+    assert rig.workers[0].queue.classes["default"].granted
     speak.set()
     await request
 

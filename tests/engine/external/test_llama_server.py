@@ -135,7 +135,7 @@ async def test_a_prompt_in_slices_is_computed_once_though_others_come_between(ri
     sliced, chats = rig.begin("batch", messages=story, temperature=0, max_tokens=8), []
     for word in ("one", "two", "three"):  # a prompt clears its idle slot; a chat has the template, and would take it
         fields = {"prompt": word} if restores else {"messages": [{"role": "user", "content": word}]}
-        await until(lambda: rig.workers[0].turns.seats or sliced.done())
+        await until(lambda: rig.workers[0].queue.slots or sliced.done())
         chats.append(await (await rig.post("chat", max_tokens=1, temperature=0, **fields)).json())
     answer = await (await sliced).json()
     assert "Rome" in answer["choices"][0]["message"]["content"]

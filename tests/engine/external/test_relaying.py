@@ -136,7 +136,7 @@ async def test_a_client_that_hangs_up_hangs_up_on_the_server(stand_in, start, st
     request = rig.begin(stream=stream)
     await until(lambda: server.open)
     (await request).close() if stream and tokens else request.cancel()
-    await until(lambda: server.hang_ups == 1 and not rig.workers[0].turns.lanes)
+    await until(lambda: server.hang_ups == 1 and not rig.workers[0].queue.classes)
 
 
 @pytest.mark.parametrize("fault", [[BREAK], [delta(role="assistant"), BREAK], [], 500, 429])
@@ -186,7 +186,7 @@ async def test_a_cap_on_throughput_holds_an_external_stream_back_and_loses_nothi
     rig = await start(await stand_in())
     rig.gateway.configure({"classes": {"default": {"max_token_rate": 0.01}}})
     response = await rig.post(stream=True, max_tokens=3)
-    await until(lambda: not rig.workers[0].turns.lanes)  # the server has said all
+    await until(lambda: not rig.workers[0].queue.classes)  # the server has said all
     assert rig.totals()["output_tokens"] == 1
     rig.gateway.configure({})
     assert events_of(await response.read()) == events_of(text(" 0") + text(" 1") + text(" 2", "length"))

@@ -120,27 +120,27 @@ def test_low_priority_preempts_nothing_that_is_higher():
     ],
     ids=["prefill", "small-steps", "slots", "one-slot", "decode", "blocks"],
 )
-def test_a_floor_holds_whatever_the_higher_class_uses_up(knobs, high, floor):
+def test_a_minimum_share_holds_whatever_the_higher_class_uses_up(knobs, high, floor):
     bench = Bench(**knobs, classes={"high": HIGH, "low": LOW | {"floor": floor}})
     shares = bench.flood(400 if not knobs else 4000, high=high, low=(4, 100, 2))
     assert 0.9 * floor <= shares["low"] <= floor + 0.1
     assert any(sequence.request.traffic_class == "low" for sequence in bench.finished)
 
 
-def test_a_floor_is_not_banked_while_idle():
+def test_a_minimum_share_is_not_banked_while_idle():
     bench = Bench()
     bench.flood(5, low=(1, 100, 1))
     bench.flood(200, high=(8, 400, 1))
     assert bench.flood(10, high=(8, 400, 1), low=(8, 400, 1))["low"] <= 0.05
 
 
-def test_a_floor_does_not_fire_for_a_class_that_has_had_its_share():
+def test_a_minimum_share_does_not_fire_for_a_class_that_has_had_its_share():
     bench = Bench()
     bench.flood(20, low=(8, 400, 1))
     assert bench.flood(3, high=(8, 400, 1), low=(8, 400, 1))["low"] == 0
 
 
-def test_a_large_floor_speeds_up_decode_under_a_flood_of_prefill():
+def test_a_large_minimum_share_speeds_up_decode_under_a_flood_of_prefill():
     def others_work(floor):
         bench = Bench(classes={"high": HIGH, "low": LOW | {"floor": floor}})
         answer = bench.add("low", 20, output=40)

@@ -14,7 +14,7 @@ from engine.gateway.upstreams.external.request import NAMED_UNITS, Errand
 from engine.gateway.upstreams.external.server import read_all
 from engine.gateway.upstreams.external.worker import ExternalWorker
 from engine.gateway.upstreams.prefixes import block_ids
-from engine.scheduler.admission_queue import Ticket
+from engine.scheduler.admission_queue import QueueEntry
 
 MOST_ANSWER_BYTES = 256 * 2**20
 TRACING_HEADERS = ("traceparent", "tracestate", "X-Request-Id")
@@ -37,21 +37,21 @@ class Call:
         self.heard_at: float | None = None
         self.cached_tokens: int | None = None  # before any slice of its own was
         self._tokens = worker.tokens_of(errand)
-        self._ticket = Ticket(traffic_class, worker.uncached(errand), errand.sequences, unit=worker.slice_unit)
+        self._entry = QueueEntry(traffic_class, worker.uncached(errand), errand.sequences, unit=worker.slice_unit)
         self._lengths: dict[int, int] = {}  # of each choice whose prefill has ended, without its latest token
         worker.remember(errand)
 
     async def events(self, headers: Mapping[str, str]) -> AsyncGenerator[list[Event], None]:
         """Close it when done. A whole answer is one event. Raises a Verbatim, or aiohttp.ClientError."""
-        worker, ticket, slot = self._worker, self._ticket, None
+        worker, entry, slot = self._worker, self._entry, None
         is_timed_model = self._model == worker.monitor.settings.model or not worker.monitor.settings.is_router
-        ticket.divisible = worker.slicing and is_timed_model and slices.can_slice(self._errand)
-        ticket.divisible &= worker.turns.needs_slices(worker.monitor.findings.chunk, ticket.unit)
-        worker.turns.add(ticket)
+        entry.divisible = worker.slicing and is_timed_model and slices.can_slice(self._errand)
+        entry.divisible &= worker.queue.needs_slices(worker.monitor.findings.chunk, entry.unit)
+        worker.queue.add(entry)
         try:
-            await worker.turn(ticket)
+            await worker.turn(entry)
             body = worker.body_for(self._errand, self._class, self._model)
-            if worker.chooses_slots and is_timed_model and ticket.sequences == 1 and "id_slot" not in body:
+            if worker.chooses_slots and is_timed_model and entry.sequences == 1 and "id_slot" not in body:
                 slot = worker.slots.take(self._errand.blocks)
             if slot:
                 body["id_slot"] = slot.number
@@ -73,7 +73,7 @@ class Call:
         finally:
             if slot:
                 worker.slots.give_back(slot)
-            worker.turns.remove(ticket)
+            worker.queue.remove(entry)
             worker.admit()
 
     async def _check(self, response: aiohttp.ClientResponse) -> None:
@@ -88,26 +88,26 @@ class Call:
 
     async def _send_ahead(self, slot: slots.Slot | None, body: Json) -> None:
         """Returns with a grant for all that is left of the prompt."""
-        worker, ticket = self._worker, self._ticket
+        worker, entry = self._worker, self._entry
         self.heard_at, tokens = time.monotonic(), list[int]()
-        if ticket.divisible and 2 * self._tokens > worker.lease.value.of(self._class).chunk:
+        if entry.divisible and 2 * self._tokens > worker.lease.value.of(self._class).chunk:
             tokens = await slices.tokenize(worker.server, self._errand, self._model)
         blocks = block_ids(b"", f"{self._model}/{body.get('cache_salt')}", tokens[:NAMED_UNITS])
         done = slots.common(slot.tokens, tokens) if slot else worker.computed.match(blocks)
-        done -= done % ticket.unit
+        done -= done % entry.unit
         if slot:
             slot.tokens = tokens[:done]
         if not 0 < len(tokens) < (worker.monitor.settings.context_tokens or 2**31):  # too long a one is refused
             return
         self._tokens, wasted = len(tokens), 0
-        worker.turns.again(ticket, len(tokens) - done)
-        await worker.turn(ticket)
-        while ticket.grant < ticket.tokens:
-            wasted += max(done - await self._send_slice(tokens[: done + ticket.grant], done, slot, body), 0)
-            ticket.divisible = wasted < len(tokens)  # a server that keeps losing the slices gets the rest whole
-            done += ticket.grant
-            worker.turns.again(ticket, len(tokens) - done)
-            await worker.turn(ticket)
+        worker.queue.requeue(entry, len(tokens) - done)
+        await worker.turn(entry)
+        while entry.grant < entry.tokens:
+            wasted += max(done - await self._send_slice(tokens[: done + entry.grant], done, slot, body), 0)
+            entry.divisible = wasted < len(tokens)  # a server that keeps losing the slices gets the rest whole
+            done += entry.grant
+            worker.queue.requeue(entry, len(tokens) - done)
+            await worker.turn(entry)
         worker.computed.add(blocks, worker.cache_blocks)
         if slot:
             slot.tokens = tokens
@@ -144,8 +144,8 @@ class Call:
             timer.cancel()
 
     def _end_prefill(self) -> None:
-        if self._ticket.grant:
-            self._worker.turns.answered(self._ticket)
+        if self._entry.grant:
+            self._worker.queue.end_prefill(self._entry)
             self._worker.admit()
 
     def _watch(self, events: list[Event]) -> None:
@@ -153,14 +153,14 @@ class Call:
         now = self.heard_at = time.monotonic()
         for event in events:
             for index in () if "prompt_progress" in event.data else map(index_of, event.choices):
-                if index < self._ticket.sequences:
+                if index < self._entry.sequences:
                     self._book(index, event.tokens.count(index), now)
 
     def _book(self, index: int, tokens: int, now: float) -> None:
         steps, first = self._worker.steps, index not in self._lengths
         length = self._lengths[index] = self._lengths.get(index, self._tokens - 1) + tokens
         if first:
-            computed = max(self._ticket.tokens, 1)
+            computed = max(self._entry.tokens, 1)
             steps.token((self, index), self._class, computed, max(self._tokens - computed, 0), now)
             self._end_prefill()
         elif (computed := min(tokens, length - self._tokens)) > 0:  # the first token came of the prefill

@@ -49,9 +49,9 @@ class Control:
         if load and load.waiting:
             self._seen_running = max(self._seen_running, load.running or 0)
         classes = {name: ClassLoad(busy_s=seconds) for name, seconds in busy_s.items()}
-        for name, lane in worker.turns.lanes.items():
+        for name, queue in worker.queue.classes.items():
             own = classes.setdefault(name, ClassLoad())
-            own.running, own.waiting = lane.seats, sum(not ticket.seats for ticket in lane.waiting)
+            own.running, own.waiting = queue.slots, sum(not entry.slots for entry in queue.waiting)
         report = WorkerReport(worker.lease.value.key, steps, classes, 0, 0, info=self._info(), server=load)
         report.prompt_tokens, report.cached_tokens = worker.counts["prompt_tokens"], worker.counts["cached_tokens"]
         worker.counts.clear()

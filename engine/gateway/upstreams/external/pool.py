@@ -162,7 +162,7 @@ class Pool:
     def _first_token_s(place: ExternalWorker | _Embedded, errand: Errand) -> float:
         if isinstance(place, _Embedded):
             return place.first_token_s(errand)
-        return (place.turns.backlog + SEQUENCE_TOKENS * place.load + place.uncached(errand)) * place.token_s
+        return (place.queue.backlog + SEQUENCE_TOKENS * place.load + place.uncached(errand)) * place.token_s
 
 
 def _fits(worker: ExternalWorker, errand: Errand) -> bool:

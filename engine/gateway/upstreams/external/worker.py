@@ -18,7 +18,7 @@ from engine.gateway.upstreams.external.steps import StepWatch
 from engine.gateway.upstreams.prefixes import MOST_INDEXED, PrefixIndex
 from engine.knobs import BLOCK_TOKENS, ClassKnobs
 from engine.lease import Lease
-from engine.scheduler.admission_queue import Ticket, Turns
+from engine.scheduler.admission_queue import AdmissionQueue, QueueEntry
 from engine.servers.kinds import ExternalKnobs
 
 SILENCE_S = 10.0  # after which a request ends, if its server is out
@@ -41,13 +41,13 @@ class ExternalWorker:
     def __init__(self, address: Address, key: str | None, cluster_model: str) -> None:
         self.name, self.server = address.name, Server(address, key)
         self.lease = Lease(ExternalKnobs())
-        self.monitor = Monitor(self.server, cluster_model, self._on_change, lambda: self.turns.seats)
-        self.turns = Turns(lambda name: self.lease.value.of(name))
+        self.monitor = Monitor(self.server, cluster_model, self._on_change, lambda: self.queue.slots)
+        self.queue = AdmissionQueue(lambda name: self.lease.value.of(name))
         self.steps, self.prefixes, self.slots = StepWatch(), PrefixIndex(), Slots(0)
         self.computed = PrefixIndex()  # like `prefixes`, in the server's own tokens, of what could be sliced
         self.guests: set[Guest] = set()
         self.counts: Counter[str] = Counter()  # since the last report
-        self._granted: dict[Ticket, asyncio.Future[None]] = {}
+        self._granted: dict[QueueEntry, asyncio.Future[None]] = {}
         self._rulers: dict[str, tuple[float, float]] = {}  # by route: the template's tokens, and those of each unit
 
     @property
@@ -92,7 +92,7 @@ class ExternalWorker:
     @property
     def prefill_s(self) -> float:
         """About how long the prompts that are now at the server will take."""
-        return self.token_s * sum(lane.granted for lane in self.turns.lanes.values())
+        return self.token_s * sum(queue.granted for queue in self.queue.classes.values())
 
     @property
     def cache_blocks(self) -> int:
@@ -131,21 +131,21 @@ class ExternalWorker:
             body["cache_salt"] = errand.salt
         return measured(body, errand, self.server.kind)
 
-    async def turn(self, ticket: Ticket) -> None:
-        """Wait until a ticket that is in the queue has its grant."""
-        granted = self._granted[ticket] = asyncio.get_running_loop().create_future()
+    async def turn(self, entry: QueueEntry) -> None:
+        """Wait until an entry that is in the queue has its grant."""
+        granted = self._granted[entry] = asyncio.get_running_loop().create_future()
         try:
             self.admit()
             await granted
         finally:
-            del self._granted[ticket]
+            del self._granted[entry]
 
     def admit(self) -> None:
-        """Call it whenever a ticket or a knob has changed."""
+        """Call it whenever an entry or a knob has changed."""
         if not (self.monitor.fault or self.monitor.measuring):
-            for ticket in self.turns.due(self.seats or limits.OPEN_REQUESTS):
-                if not self._granted[ticket].done():
-                    self._granted[ticket].set_result(None)
+            for entry in self.queue.admit(self.seats or limits.OPEN_REQUESTS):
+                if not self._granted[entry].done():
+                    self._granted[entry].set_result(None)
 
     def lost(self, cause: str) -> ApiError:
         return unavailable(f"worker {self.name} was lost: {cause}; send the request again", "worker_lost")

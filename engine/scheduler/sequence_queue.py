@@ -1,0 +1,38 @@
+"""The waiting and the running sequences of one class."""
+
+import math
+
+from engine.knobs import BLOCK_TOKENS, ClassKnobs
+from engine.scheduler.class_queue import ClassQueue
+from engine.scheduler.sequence import Sequence
+
+
+class SequenceQueue(ClassQueue[Sequence]):
+    def __init__(self, knobs: ClassKnobs) -> None:
+        super().__init__(knobs)
+        self.running: list[Sequence] = []  # oldest first
+        self.held = False  # admits nothing for now
+
+    @property
+    def can_admit(self) -> bool:
+        return bool(self.waiting) and not self.held and len(self.running) < self.knobs.max_running
+
+    @property
+    def wants_prefill(self) -> bool:
+        return self.can_admit or not all(sequence.decoding for sequence in self.running)
+
+    @property
+    def has_demand(self) -> bool:
+        return bool(self.running) or self.can_admit
+
+    @property
+    def below_min_share(self) -> bool:
+        """Less than a block of credit would not outlast a preemption, so it does not count."""
+        return self.credit >= BLOCK_TOKENS
+
+    def min_share_slots(self, slots: int) -> int:
+        return math.ceil(self.knobs.floor * slots)
+
+    def protects(self, sequence: Sequence) -> bool:
+        """A slot taken for the minimum share is kept for a while, or two classes would only preempt each other."""
+        return sequence.for_min_share and not self.over_min_share

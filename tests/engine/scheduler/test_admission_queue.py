@@ -1,0 +1,84 @@
+import random
+from collections import Counter
+
+import pytest
+
+from engine.knobs import ClassKnobs
+from engine.scheduler.admission_queue import AdmissionQueue, QueueEntry
+
+
+def queue_with(entries, **classes):
+    queue = AdmissionQueue(lambda name: ClassKnobs(**classes[name]))
+    for entry in entries:
+        queue.add(entry)
+    return queue
+
+
+def test_a_class_has_only_so_many_prompt_tokens_in_flight_and_a_longer_prompt_goes_alone():
+    entries = [QueueEntry("batch", tokens) for tokens in (60, 40, 500, 10)]
+    queue = queue_with(entries, batch={"chunk": 100})
+    assert list(queue.admit(8)) == entries[:2]
+    queue.end_prefill(entries[0])
+    assert list(queue.admit(8)) == []
+    queue.end_prefill(entries[1])
+    assert list(queue.admit(8)) == entries[2:3]
+
+
+def test_a_divisible_prompt_goes_in_equal_slices_on_one_slot():
+    entry, grants = QueueEntry("batch", 400, divisible=True), []
+    queue = queue_with([entry, QueueEntry("batch", 400)], batch={"chunk": 128})
+    while entry.tokens:
+        assert list(queue.admit(1)) == [entry]
+        grants.append(entry.grant)
+        queue.requeue(entry, entry.tokens - entry.grant)
+    assert grants == [100] * 4
+
+
+def test_a_request_with_many_choices_is_not_overtaken_for_ever():
+    first, wide, small = QueueEntry("low", 1), QueueEntry("high", 1, sequences=9), QueueEntry("low", 1)
+    queue = queue_with([first], high={"priority": 60}, low={})
+    assert list(queue.admit(2)) == [first]
+    queue.add(wide)
+    queue.add(small)
+    assert list(queue.admit(2)) == []
+    queue.remove(first)
+    assert list(queue.admit(2)) == [wide]
+
+
+@pytest.mark.parametrize(("rival", "floor", "share"), [(60, 0, 0), (60, 0.05, 0.05), (60, 0.25, 0.25), (40, 0, 0.5)])
+def test_a_class_gets_its_minimum_share_under_a_higher_one_and_half_beside_an_equal(rival, floor, share):
+    entries = [QueueEntry(name, 100) for name in ("rival", "own") * 400]
+    queue, served = queue_with(entries, rival={"priority": rival}, own={"floor": floor}), Counter()
+    for _ in range(400):
+        (entry,) = queue.admit(1)
+        served[entry.traffic_class] += 1
+        queue.remove(entry)
+    assert served["own"] / 400 == pytest.approx(share, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_limit_is_ever_passed_and_every_request_is_served(seed):
+    rng, classes = random.Random(seed), {"a": {"priority": 60, "max_running": 3}, "b": {"chunk": 50, "max_running": 2}}
+    queue, live = queue_with([], **classes), []
+    for step in range(3000):
+        if step < 300:
+            live.append(QueueEntry(rng.choice("ab"), rng.randint(1, 200), rng.choice([1, 1, 5]), rng.random() < 0.5))
+            queue.add(live[-1])
+        list(queue.admit(4))
+        slots = Counter()
+        for entry in live:
+            slots[entry.traffic_class] += entry.slots
+        granted = [each.grant for each in live if each.grant and each.traffic_class == "b"]
+        assert slots.total() <= 4 and slots["a"] <= 3 and slots["b"] <= 2
+        assert sum(granted) <= 50 or len(granted) == 1
+        if not live:
+            break
+        entry = rng.choice(live if rng.random() < 0.05 else [each for each in live if each.slots])
+        if entry.grant and entry.grant < entry.tokens:
+            queue.requeue(entry, entry.tokens - entry.grant)
+        elif entry.grant:
+            queue.end_prefill(entry)
+        else:
+            queue.remove(entry)
+            live.remove(entry)
+    assert (live, queue.classes, queue.slots, queue.backlog) == ([], {}, 0, 0)
