@@ -6,26 +6,20 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from intent.errors import InputError, quoted
+from intent.files import metric_names
+from intent.files.metric_names import LATENCIES, UNITS, named, says
 from intent.files.promql import Count, Filter, Series
 from intent.units import seconds_in
 
-_METRICS = {
-    "ttft": "ttft|first token",
-    "itl": "itl|inter ?token",
-    "tpot": "tpot|per output token",
-    "kv_transfer_time": "kv transfer",
-    "e2e": "e2e|end to end|request (duration|latency)",
-}
-_UNITS = {"s": "seconds?", "ms": "ms|millis|milliseconds?", "us": "us|micros|microseconds?", "ns": "ns|nanoseconds?"}
 _STATISTICS = r"quantile|percentile|avg|average|mean|median|min|max|p\d\d+|sum|count|total|bucket|rate\w*"
-_NOT_REQUESTS = "|".join([*_METRICS.values(), "latency|duration|slow|fast|cache|tokens?|bytes|sum"])
-# By whether they mean success: words in a counter's name, and values of a label that tells how a request ended.
-_OUTCOME_WORDS = {True: "success(es|ful)?|succeeded|completed|ok|good", False: "errors?|fail(ed|ures?)?|bad|5xx"}
+# Values of a label that tells how a request ended, by whether they mean success.
 _OUTCOMES = {
     True: ("200", "2xx", "2XX", "ok", "OK", "success", "succeeded", "completed", "stop"),
     False: ("500", "503", "5xx", "5XX", "error", "failed", "failure", "Internal"),
 }
-_OUTCOME_LABELS = "code|status|outcome|result|reason"
+_OUTCOME_LABEL = re.compile(
+    r"((https?|g?rpc|request|response|status|finish|finished)[_.]?)*(code|status|outcome|result|reason)(_class)?", re.I
+)
 # These tell where a service runs, and not which of its requests count.
 _PLACES = "job|service|app|application|namespace|cluster|env|environment|deployment|container|model"
 _PLACE_LABELS = rf"((k8s|kubernetes|exported|deployment)_)?({_PLACES})(_name)?"
@@ -37,6 +31,7 @@ class Stated(NamedTuple):
     metric: str
     unit: str
     names: str  # of the SLO and its SLI
+    service: str
 
 
 class Indicator(NamedTuple):
@@ -47,7 +42,7 @@ class Indicator(NamedTuple):
 
 
 def of_threshold(series: Series, factor: Decimal, stated: Stated) -> Indicator:
-    if _says(_STATISTICS, " ".join([series.name, *(each.label for each in series.filters)])):
+    if says(_STATISTICS, " ".join([series.name, *(each.label for each in series.filters)])):
         raise InputError(f"{quoted(series.name)} is a statistic already; state that directly, like ttft p95 <= 800ms")
     return Indicator(_latency(series, stated), series.filters, _unit_s(series, factor, stated))
 
@@ -90,7 +85,9 @@ def _of_bucket(buckets: tuple[Series, ...], every: Series, is_good: bool, stated
             f"the requests within {edge} are the fast ones, but count as bad; subtract them from the total"
         )
     histogram = bucket.name.removesuffix("_bucket")
-    if every.name != f"{histogram}_count" and not re.search(r"requests?_(total|count)$", every.name):
+    if every.name != f"{histogram}_count" and (
+        every.name.endswith("seconds_count") or not metric_names.counts_requests(every.name, stated.service)
+    ):
         raise InputError(f"the total counts {quoted(every.name)}; use {quoted(histogram + '_count')}")
     _check_same_requests({each for each in bucket.filters - {edge} if not _outcome(each)} ^ _but_successes(every))
     return Indicator(_latency(bucket, stated), every.filters, _unit_s(bucket, Decimal(1), stated), edge.value)
@@ -99,19 +96,22 @@ def _of_bucket(buckets: tuple[Series, ...], every: Series, is_good: bool, stated
 def _check_errors(series: Series, every: Series, is_good: bool, stated: Stated) -> None:
     """Raises an InputError unless `series` counts the successes among `every`, or the failures, as `is_good` says."""
     own = series.filters - every.filters
-    outcomes = {each for each in own if _says(_OUTCOME_LABELS, each.label)}
+    outcomes = {each for each in own if _OUTCOME_LABEL.fullmatch(each.label)}
     found = {_outcome(each) for each in outcomes}
     if series.name != every.name:
-        found |= {good for good, words in _OUTCOME_WORDS.items() if _says(words, series.name)} or {None}
+        found |= {good for good, words in metric_names.OUTCOMES.items() if says(words, series.name)} or {None}
     if found == {not is_good}:
         counted, called = ("failures", "good") if is_good else ("successes", "bad")
         raise InputError(f"the query counts {counted}, but the SLI calls them {called}; swap good and bad")
+    way_out = "for the errors of requests, set the annotation setpoint/metric to error_rate"
     if stated.metric == "error_rate":
         outcomes = set(own)
-    elif stated.metric or found != {is_good} or any(_says(_NOT_REQUESTS, _counted(each)) for each in (series, every)):
-        raise InputError(
-            "the ratio counts neither errors nor one `le` bucket; for errors, set setpoint/metric to error_rate"
-        )
+    elif stated.metric or found != {is_good}:
+        raise InputError(f"the ratio counts neither errors nor one `le` bucket; {way_out}")
+    elif not metric_names.counts_requests(every.name, stated.service):
+        raise InputError(f"the name {quoted(every.name)} does not say that it counts all requests; {way_out}")
+    elif not metric_names.counts_outcome_of(series.name, every.name):
+        raise InputError(f"{quoted(series.name)} may count something other than {quoted(every.name)}; {way_out}")
     _check_same_requests((series.filters - outcomes) ^ every.filters)
 
 
@@ -132,11 +132,6 @@ def _as_count(series: Series) -> Series:
     return series._replace(name=f"{series.name.removesuffix('_bucket')}_count", filters=series.filters - {last})
 
 
-def _counted(series: Series) -> str:
-    """The count of a latency's histogram counts requests."""
-    return "requests" if series.name.endswith("_count") and not _says("cache", series.name) else series.name
-
-
 def _outcome(choice: Filter) -> bool | None:
     """True if it keeps successes and False if it keeps failures. None if it is about neither, or about both."""
     pattern = choice.value if "~" in choice.op else re.escape(choice.value)
@@ -144,7 +139,7 @@ def _outcome(choice: Filter) -> bool | None:
         named = [good for good, values in _OUTCOMES.items() if any(re.fullmatch(pattern, each) for each in values)]
     except re.error:
         return None
-    if len(named) != 1 or not _says(_OUTCOME_LABELS, choice.label):
+    if len(named) != 1 or not _OUTCOME_LABEL.fullmatch(choice.label):
         return None
     return named[0] != choice.op.startswith("!")
 
@@ -153,35 +148,32 @@ def _latency(series: Series, stated: Stated) -> str:
     if stated.metric:
         return stated.metric
     # The SLO's name may say which latency a plain `latency_seconds` is, but not overrule a `queue_time_seconds`.
-    is_plain = bool(re.fullmatch(r"(?:[a-z0-9]+[_.:])?(latency|duration)([_.][a-z]+)?(_bucket)?", series.name.lower()))
-    found = _named(_METRICS, series.name) or (_named(_METRICS, stated.names) if is_plain else [])
+    is_plain = says("latency|duration", series.name)
+    found = named(LATENCIES, series.name) or (named(LATENCIES, stated.names) if is_plain else [])
     if len(found) != 1:
-        raise _untold("metric", _METRICS)
+        raise _missing_annotation("metric", LATENCIES)
+    if unknown := metric_names.unknown_in_latency(series.name, stated.service):
+        cause = f"{quoted(' '.join(unknown))} in the name {quoted(series.name)} is not understood"
+        raise InputError(f"{cause}; if it is a request's plain {found[0]}, set the annotation setpoint/metric to that")
     return found[0]
 
 
 def _unit_s(series: Series, factor: Decimal, stated: Stated) -> Decimal:
     """Of the query's result."""
-    shown = [(seconds_in(unit) or Decimal()) / factor for unit in _named(_UNITS, series.name)]
+    shown = [(seconds_in(unit) or Decimal()) / factor for unit in named(UNITS, series.name)]
     if not stated.unit:
         if len(shown) != 1:
-            raise _untold("unit", _UNITS)
+            raise _missing_annotation("unit", UNITS)
         return shown[0]
     if (unit_s := seconds_in(stated.unit)) is None:
-        raise InputError(f"setpoint/unit is {quoted(stated.unit)}; use one of {', '.join(_UNITS)}")
+        raise InputError(f"setpoint/unit is {quoted(stated.unit)}; use one of {', '.join(UNITS)}")
     if shown and unit_s not in shown:
         raise InputError(f"setpoint/unit is {quoted(stated.unit)}, but the query's result has another; remove it")
     return unit_s
 
 
-def _named(choices: dict[str, str], text: str) -> list[str]:
-    return [choice for choice, words in choices.items() if _says(words, text)]
-
-
-def _untold(annotation: str, choices: Iterable[str]) -> InputError:
+def _missing_annotation(annotation: str, choices: Iterable[str]) -> InputError:
     listed = ", ".join(choices)
-    return InputError(f"the query does not tell; set the annotation setpoint/{annotation} to one of {listed}")
-
-
-def _says(words: str, text: str) -> bool:
-    return bool(re.search(rf"\b({words})\b", re.sub(r"[\W_]+", " ", text.lower())))
+    return InputError(
+        f"the query does not show the {annotation}; set the annotation setpoint/{annotation} to one of {listed}"
+    )

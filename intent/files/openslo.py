@@ -100,7 +100,8 @@ def _intent(slo: Node, slis: dict[str, Node]) -> tuple[Intent, list[str]]:
     if listed is None or not isinstance(listed.value, list) or not listed.value:
         raise InputError("the SLO has no list of objectives")
     names = " ".join(_text(each, "metadata", key) for each in (slo, sli) for key in ("name", "displayName"))
-    indicator = _indicator(sli, Stated(annotations.get("metric", "").lower(), annotations.get("unit", ""), names))
+    metric, unit = annotations.get("metric", "").lower(), annotations.get("unit", "")
+    indicator = _indicator(sli, Stated(metric, unit, names, traffic_class))
     window_s, notes = _window(slo)
     if narrowing := ", ".join(map(str, indicators.narrowing(indicator.filters, traffic_class))):
         if "class" not in annotations:
@@ -172,15 +173,33 @@ def _objective(objective: Node, indicator: Indicator) -> Objective:
         if _at(objective, "timeSliceTarget") or _at(objective, "timeSliceWindow"):
             raise InputError("Setpoint counts requests, so it takes Occurrences and no time slices")
         percent = _percent(objective)
-        if indicator.unit_s is None:
-            return Objective.parse(f"error_rate <= {100 - percent:f}%")
-        if indicator.limit is None and _text(objective, "op").lower() not in ("lt", "lte"):
-            raise InputError("only an upper bound on a latency can be imported; op must be lt or lte")
-        limit = indicator.limit or _text(objective, "value")
-        if not re.fullmatch(r"[\d.,_ ]+(e[-+]?\d+)?", limit, re.I):
-            raise InputError(f"value is {quoted(limit)}; write a number, in the unit of the query")
-        limit_s = Decimal(repr(parse_duration(f"{limit}s"))) * indicator.unit_s
-        return Objective.parse(f"{indicator.metric} p{percent:f} <= {limit_s:f}s")
+        if indicator.unit_s is not None:
+            return Objective.parse(
+                f"{indicator.metric} p{percent:f} <= {_limit(objective, indicator.limit) * indicator.unit_s:f}s"
+            )
+        if _at(objective, "op") or _at(objective, "value"):
+            raise InputError("the ratio counts errors, so op and value bound nothing; remove them")
+        return Objective.parse(f"error_rate <= {100 - percent:f}%")
+
+
+def _limit(objective: Node, bucket_edge: str | None) -> Decimal:
+    """A latency's upper bound, in the query's unit. An objective on a bucket need not repeat the bucket's edge."""
+    op = _text(objective, "op").lower()
+    if op not in ("lt", "lte") and (op or bucket_edge is None):
+        raise InputError("only an upper bound on a latency can be imported; op must be lt or lte")
+    if bucket_edge and not _at(objective, "value"):
+        return _number(bucket_edge)
+    value = _number(_text(objective, "value"))
+    if bucket_edge and value != _number(bucket_edge):
+        cause = f'value is {value.normalize():f}, but the query counts the bucket le="{bucket_edge}"'
+        raise InputError(f"{cause}; make them equal, or remove value")
+    return value
+
+
+def _number(written: str) -> Decimal:
+    if not re.fullmatch(r"[\d.,_ ]+(e[-+]?\d+)?", written, re.I):
+        raise InputError(f"value is {quoted(written)}; write a number, in the unit of the query")
+    return Decimal(repr(parse_duration(f"{written}s")))
 
 
 def _percent(objective: Node) -> Decimal:

@@ -9,6 +9,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from intent.errors import InputError
+from setpoint.traffic.block_size import MOONCAKE_BLOCK_TOKENS
 from setpoint.traffic.hints import Hints, SubagentTimes, TimeUnit
 from setpoint.traffic.json_records import json_records
 from setpoint.traffic.row import Rows, count, number
@@ -17,8 +18,10 @@ from setpoint.traffic.times import Unit
 MAX_SUBAGENT_DEPTH = 8
 MAX_REQUEST_BLOCKS = 1_000_000
 BATCH_ROWS, BATCH_BLOCKS = 2**14, 2**20
-# The mean gap between requests, outside of which whole numbers may well be seconds or microseconds.
-_MOST_GAP_MS = 600_000
+# The mean step from one time to the next within which whole numbers are milliseconds. Shorter steps may well be
+# seconds, and longer ones microseconds.
+_LEAST_STEP_MS, _MOST_STEP_MS = 100, 600_000
+_LEAST_MOONCAKE_STEP_MS = 10  # where the blocks are further evidence that the rows are in Mooncake's format
 _TELLING_ROWS = 10  # fewer may lie far apart by chance
 _PROMPT_START = 0.1  # a subagent's first request follows its start within this share of the session so far
 
@@ -39,6 +42,13 @@ class _Batch:
     @property
     def is_full(self) -> bool:
         return len(self.times) >= BATCH_ROWS or len(self.blocks) >= BATCH_BLOCKS
+
+    @property
+    def has_mooncake_blocks(self) -> bool:
+        """The rows state their block size, or a prompt fills a block of Mooncake's and none has smaller ones."""
+        prompts, _, lengths, sizes = np.array(self.counts).reshape(-1, 4).T
+        blocks = prompts / MOONCAKE_BLOCK_TOKENS
+        return bool(sizes.all() or (blocks.max() >= 1 and (lengths <= np.ceil(blocks)).all()))
 
     def add(self, time: float, prompt_tokens: int, output_tokens: int, fields: dict[str, Any], size: int) -> None:
         blocks = fields.get("hash_ids")
@@ -88,11 +98,15 @@ def _add_request(batch: _Batch, fields: dict[str, Any]) -> None:
 
 def _usual_unit(batch: _Batch) -> TimeUnit | None:
     """Mooncake and the gateway write whole milliseconds. Other tools put seconds under the same names."""
-    if batch.has_decimals:
+    if batch.has_decimals or not (batch.has_ids or batch.is_recorded):
         return None
-    gap = (max(batch.times) - min(batch.times)) / max(1, len(batch.times) - 1)
-    too_sparse = gap > _MOST_GAP_MS and len(batch.times) >= _TELLING_ROWS
-    return "ms" if batch.is_recorded or (batch.has_ids and not too_sparse) else None
+    times = np.unique(batch.times)
+    if batch.is_recorded or len(times) == 1:
+        return "ms"
+    step = np.diff(times).mean()
+    too_dense = step < (_LEAST_MOONCAKE_STEP_MS if batch.has_mooncake_blocks else _LEAST_STEP_MS)
+    too_sparse = step > _MOST_STEP_MS and len(times) >= _TELLING_ROWS
+    return None if too_dense or too_sparse else "ms"
 
 
 def _session(session: dict[str, Any], hints: Hints) -> Iterator[Rows]:

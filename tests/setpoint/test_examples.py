@@ -82,7 +82,7 @@ def reader(tmp_path_factory):
     (folder / "bin/setpoint").chmod(0o700)
     (folder / "chat.yaml").write_text(blocks(ROOT / "README.md", "yaml")[0])
     (folder / "meant.yaml").write_text(document("chat", "{objectives: [ttft <= 200ms]}"))
-    rows = ({"timestamp": at, "input_length": 900, "output_length": 2, "hash_ids": [1, 2]} for at in (0, 1, 2))
+    rows = ({"timestamp": at, "input_length": 900, "output_length": 2, "hash_ids": [1, 2]} for at in (0, 100, 200))
     (folder / "conversation_trace.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     with Server(folder, CLUSTER) as server:
         environment = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}

@@ -38,7 +38,7 @@ def test_a_trace_reads_back_as_it_was_written(tmp_path_factory, write, requests,
     data = write(requests).replace("\n", "\r\n" if crlf else "\n").encode(encoding)
     path = tmp_path_factory.getbasetemp() / "trace"
     path.write_bytes(gzip.compress(data) if packed else data)
-    hints = Hints(block_size=64)  # the lengths are random, and show none
+    hints = Hints("ms" if write is mooncake else None, block_size=64)  # random times and lengths show neither
     found, wanted = read_trace(path, hints).requests, sorted(requests, key=lambda request: request[0])
     assert [each.arrival_s for each in found] == pytest.approx([(r[0] - wanted[0][0]) / 1000 for r in wanted], abs=1e-5)
     assert [each[1:3] for each in found] == [request[1:3] for request in wanted]

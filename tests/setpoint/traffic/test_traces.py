@@ -149,6 +149,28 @@ def test_times_that_are_unlike_mooncakes_need_their_unit_stated(read, times, uni
     assert arrivals(read(timed(*times), time_unit=unit))[1] == second_s
 
 
+@pytest.mark.parametrize(
+    ("step", "prompt_tokens", "ids"), [(1, 900, 2), (3, 900, 2), (2, 200, 1), (30, 200, 1), (60, 900, 57)]
+)
+def test_block_ids_are_no_evidence_that_whole_seconds_are_milliseconds(read, step, prompt_tokens, ids):
+    text = timed(*sorted([*range(0, 20 * step, step)] * 3), input_length=prompt_tokens, hash_ids=[*range(ids)])
+    with pytest.raises(InputError, match="set --time-unit"):
+        read(text)
+    assert read(text, time_unit="s").duration_s == 19 * step
+
+
+@pytest.mark.parametrize(
+    ("step", "fields"),
+    [
+        (20, {"input_length": 900, "hash_ids": [0, 14]}),
+        (20, {"block_size": 128, "hash_ids": [0, 1]}),
+        (250, {"hash_ids": [0]}),
+    ],
+)
+def test_mooncakes_format_is_in_milliseconds(read, step, fields):
+    assert arrivals(read(timed(3000, 3000 + step, **fields))) == [0, step / 1000]
+
+
 def test_dates_that_a_spreadsheet_left_as_day_numbers_are_not_taken_for_seconds(read):
     text = HEADER + "45246.25,5,5\n45246.75,5,5"
     with pytest.raises(InputError, match=r"--time-unit .* d for the days"):
