@@ -7,24 +7,24 @@ from msgspec.structs import replace
 
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.cache import BlockCache
-from engine.kv.demand import CacheDemand
-from engine.kv.disk import DiskTier
-from engine.kv.export import Prefilled, next_part
-from engine.kv.parcel import Parcel
+from engine.kv.payload import KvPayload
 from engine.kv.prefill_cost import PrefillCost
-from engine.kv.tiers import Tiers, block_sizes
 from engine.messages import Output, Submit
-from engine.meter import Meter
 from engine.model.model import Model
-from engine.model.span import Span
-from engine.overlap import Flight, may_fly, stand_ins
+from engine.overlap import PendingStep, can_overlap, placeholders
 from engine.reports import WorkerReport
 from engine.sampling import sampler
 from engine.sampling.grammar import Grammar
-from engine.sampling.sampler import Drawn, Picked
+from engine.sampling.sampler import SamplerOutput, SpanResult
 from engine.scheduler.scheduler import Refused, Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
+from engine.span import Span
+from engine.stats import StatsCollector
+from engine.tiers.demand import CacheDemand
+from engine.tiers.disk import DiskTier
+from engine.tiers.export import Prefilled, next_part
+from engine.tiers.manager import TierManager, block_sizes
 
 log = logging.getLogger(__name__)
 
@@ -40,13 +40,13 @@ class Engine:
         self.context_tokens = min(model.architecture.context, (model.blocks - 1) * BLOCK_TOKENS)
         self.prefilled: list[Prefilled] = []
         self.failed_steps = 0  # in a row
-        self.tiers = Tiers(model, self.scheduler, disk)
+        self.tiers = TierManager(model, self.scheduler, disk)
         self.tiers.check(knobs)
         self._demand = CacheDemand(self.scheduler)
-        self.scheduler.watch(self._demand.admitted, self._left_cached)
-        self._meter = Meter(self.scheduler, self.tiers, self._demand)
+        self.scheduler.watch(self._demand.admitted, self._on_cached)
+        self._stats = StatsCollector(self.scheduler, self.tiers, self._demand)
         self._grammars: dict[str, Grammar] = {}
-        self._flight: Flight | None = None
+        self._pending: PendingStep | None = None
         self._outputs: list[Output] = []
 
     @property
@@ -55,27 +55,25 @@ class Engine:
 
     @property
     def has_work(self) -> bool:
-        return self.scheduler.has_work or bool(self._flight or self._outputs) or self.tiers.reading
+        return self.scheduler.has_work or bool(self._pending or self._outputs) or self.tiers.reading
 
     def step(self) -> list[Output]:
-        """On a GPU it mostly returns while the step still runs, with the outputs of the step before."""
-        self.tiers.advance()
+        """Schedule, run and record one step. On a GPU it usually returns early, with the previous step's outputs."""
+        self.tiers.before_step()
         started = self.scheduler.cache.clock.now = time.perf_counter()
         step = self.scheduler.schedule()
         self.tiers.apply(step.moves)
-        drawn = self._launch(step)
-        if self._flight:
-            self._land(self._flight)
+        sampled = self._launch(step)
+        if self._pending:
+            self._complete(self._pending)
             started = time.perf_counter()
-        if drawn.tokens is not None and self.model.runs_ahead and may_fly(step, self.knobs):
-            self.model.carry(drawn.tokens)
-            going = self._going(step)
-            self._flight = Flight(step, drawn, started, {step.sequences[index].id: index for index in going})
-            self._record(step, going, stand_ins(step))
+        if sampled.tokens is not None and self.model.runs_ahead and can_overlap(step, self.knobs):
+            self.model.carry(sampled.tokens)
+            self._defer(step, sampled, started)
         elif step.spans:
-            self._finish(step, drawn)
-            self._meter.add(step, time.perf_counter() - started)
-        self.tiers.settle()
+            self._finish(step, sampled)
+            self._stats.add(step, time.perf_counter() - started)
+        self.tiers.after_step()
         outputs, self._outputs = self._outputs, []
         return outputs
 
@@ -83,7 +81,7 @@ class Engine:
         """Raises Refused. A request with a grammar comes with that grammar compiled."""
         sampling, vocab = request.sampling, self.model.architecture.vocab
         sampler.check(sampling)
-        if self._flight and request.id in self._flight.owed:
+        if self._pending and request.id in self._pending.indexes:
             raise Refused("a request with this id is already being served")
         needed = len(request.prompt) + (0 if request.send_to else sampling.max_tokens)
         if needed > self.context_tokens:
@@ -93,7 +91,7 @@ class Engine:
         if not all(0 <= token < vocab for token in sampling.stop_tokens) and sampling.min_tokens:
             raise Refused(f"a stop token is outside the vocabulary of {vocab}")
         if request.cached_only and request.send_to:
-            self.prefilled.append(Prefilled(request, self.tiers.share(request), self.knobs.cache_key, 0))
+            self.prefilled.append(Prefilled(request, self.tiers.export_cached(request), self.knobs.cache_key, 0))
             return
         if grammar:
             # Nothing can follow a finished document, even for a client that ignores end tokens.
@@ -105,16 +103,16 @@ class Engine:
         if grammar:
             self._grammars[request.id] = grammar
 
-    def deliver(self, request_id: str, parcel: Parcel | None) -> None:
-        """Start a request that awaits KV. Without a parcel, or with one that is not its own, it is recomputed."""
+    def deliver(self, request_id: str, payload: KvPayload | None) -> None:
+        """Start a request that awaits KV. Without a payload, or with one that is not its own, it is recomputed."""
         if request_id not in self.scheduler.awaiting:
             return
         sequence = self.scheduler.sequences[request_id]
         # The keys stand for the tenant, the tokens and the formats.
-        covered = min(parcel.positions.stop, len(sequence.tokens) - 1) if parcel else 0
-        if parcel and parcel.keys == sequence.chain.cover(sequence.tokens, covered):
-            self.tiers.parcels[request_id] = parcel
-            self.scheduler.deliver(request_id, parcel.positions, parcel.reused)
+        covered = min(payload.positions.stop, len(sequence.tokens) - 1) if payload else 0
+        if payload and payload.keys == sequence.chain.cover(sequence.tokens, covered):
+            self.tiers.payloads[request_id] = payload
+            self.scheduler.deliver(request_id, payload.positions, payload.reused)
         else:
             self.scheduler.deliver(request_id)
 
@@ -124,85 +122,93 @@ class Engine:
 
     def abort(self, request_id: str) -> None:
         self._drop(request_id)
-        self.tiers.settle()
+        self.tiers.after_step()
 
     def configure(self, knobs: WorkerKnobs) -> None:
         """If it raises, nothing has changed."""
-        if self._flight:
-            self._land(self._flight)
-            self.tiers.settle()
+        if self._pending:
+            self._complete(self._pending)
+            self.tiers.after_step()
         before = self.knobs
         self.tiers.check(knobs)
         self.model.set_formats(knobs)
         if knobs.key != before.key:
-            self._meter.switch(knobs.key)
+            self._stats.switch(knobs.key)
         self.scheduler.configure(knobs, *block_sizes(self.model, knobs))
         self.tiers.configure(before)
 
     def report(self) -> WorkerReport:
-        return self._meter.report(self.model.weight_bytes)
+        return self._stats.report(self.model.weight_bytes)
 
     def _drop(self, request_id: str) -> None:
         self.scheduler.abort(request_id)
         self._grammars.pop(request_id, None)
         self.tiers.abort(request_id)
-        if self._flight:
-            self._flight.owed.pop(request_id, None)
+        if self._pending:
+            self._pending.indexes.pop(request_id, None)
 
-    def _left_cached(self, traffic_class: str, keys: list[bytes]) -> None:
+    def _on_cached(self, traffic_class: str, keys: list[bytes]) -> None:
         self._demand.ended(traffic_class, keys)
         self.tiers.ended(traffic_class, keys)
 
-    def _launch(self, step: Step) -> Drawn:
+    def _launch(self, step: Step) -> SamplerOutput:
         if not step.spans:
-            return Drawn(None, list)
+            return SamplerOutput(None, list)
         try:
             return sampler.sample(step, self.model.step(step.spans), self._grammars)
         except Exception as error:
             picks = self._fail(step, error)
-            return Drawn(None, lambda: picks)
+            return SamplerOutput(None, lambda: picks)
 
-    def _collect(self, step: Step, drawn: Drawn) -> list[Picked]:
+    def _collect(self, step: Step, sampled: SamplerOutput) -> list[SpanResult]:
         try:
-            picks = drawn.collect()
+            picks = sampled.collect()
         except Exception as error:  # a GPU reports a fault only when it is waited for
             return self._fail(step, error)
         if not all(picked.error for picked in picks):
             self.failed_steps = 0
         return picks
 
-    def _fail(self, step: Step, error: Exception) -> list[Picked]:
+    def _fail(self, step: Step, error: Exception) -> list[SpanResult]:
         log.error("a step failed, and its %d requests with it", len(step.spans), exc_info=error)
         self.failed_steps += 1
         for sequence in step.sequences:
             sequence.private = True  # their new KV was never computed
-        return [Picked(error=f"the model failed: {error}") for _ in step.spans]
+        return [SpanResult(error=f"the model failed: {error}") for _ in step.spans]
 
-    def _finish(self, step: Step, drawn: Drawn) -> None:
-        going, picks = self._going(step), self._collect(step, drawn)
+    def _finish(self, step: Step, sampled: SamplerOutput) -> None:
+        unfinished, picks = self._unfinished(step), self._collect(step, sampled)
         produced = [sequence.produced for sequence in step.sequences]
-        self._record(step, going, [picked.tokens for picked in picks])
-        for index in going:
-            if output := self._conclude(step.sequences[index], step.spans[index], picks[index], produced[index]):
+        self._record(step, unfinished, [picked.tokens for picked in picks])
+        for index in unfinished:
+            if output := self._output_for(step.sequences[index], step.spans[index], picks[index], produced[index]):
                 self._outputs.append(output)
 
-    def _land(self, flight: Flight) -> None:
-        self._flight = None
-        for sequence, span, picked in flight.resolve(self._collect(flight.step, flight.drawn)):
-            if output := self._conclude(sequence, span, picked, sequence.produced - span.logits):
-                self._outputs.append(output)
-        self._meter.add(flight.step, time.perf_counter() - flight.started)
+    def _defer(self, step: Step, sampled: SamplerOutput, started: float) -> None:
+        """Record the step with placeholders for its tokens. `_complete` fills them in."""
+        unfinished = self._unfinished(step)
+        self._pending = PendingStep(step, sampled, started, {step.sequences[index].id: index for index in unfinished})
+        self._record(step, unfinished, placeholders(step))
 
-    def _going(self, step: Step) -> list[int]:
-        """The step's spans, less those of sequences that the step before turned out to have ended."""
+    def _complete(self, pending: PendingStep) -> None:
+        self._pending = None
+        for sequence, span, picked in pending.resolve(self._collect(pending.step, pending.sampled)):
+            if output := self._output_for(sequence, span, picked, sequence.produced - span.logits):
+                self._outputs.append(output)
+        self._stats.add(pending.step, time.perf_counter() - pending.started)
+
+    def _unfinished(self, step: Step) -> list[int]:
+        """Indexes of the step's sequences, without those that the previous step turned out to have finished."""
         return [index for index, sequence in enumerate(step.sequences) if sequence.id in self.scheduler.sequences]
 
-    def _record(self, step: Step, going: list[int], tokens: list[list[int]]) -> None:
-        kept = Step([step.sequences[index] for index in going], [step.spans[index] for index in going], step.moves)
-        self.scheduler.record(kept, [tokens[index] for index in going])
+    def _record(self, step: Step, unfinished: list[int], tokens: list[list[int]]) -> None:
+        kept = Step(
+            [step.sequences[index] for index in unfinished], [step.spans[index] for index in unfinished], step.moves
+        )
+        self.scheduler.record(kept, [tokens[index] for index in unfinished])
 
-    def _conclude(self, sequence: Sequence, span: Span, picked: Picked, produced: int) -> Output | None:
-        """The news of one sequence, which had `produced` tokens before this step."""
+    def _output_for(self, sequence: Sequence, span: Span, picked: SpanResult, produced: int) -> Output | None:
+        """The output of one sequence, which had `produced` tokens before this step."""
         if picked.error or sequence.finish:
             self._drop(sequence.id)
         if picked.error:

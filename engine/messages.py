@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class Sampling(Struct, frozen=True):
-    """How one sequence picks its tokens. Stop strings are the gateway's business: it aborts when it sees one."""
+    """How one sequence picks its tokens. The gateway looks for stop strings, and aborts when it sees one."""
 
     max_tokens: int = 16
     min_tokens: int = 0  # before so many, no stop token is picked
@@ -60,16 +60,16 @@ class Logprob(Struct, array_like=True):
     top: list[tuple[int, float]]
 
 
-class Pace(Struct, frozen=True, array_like=True):
-    """What the gateway needs to know of a worker, to route."""
+class RoutingStats(Struct, frozen=True, array_like=True):
+    """What the gateway's router needs to know about a worker."""
 
     cache_blocks: int  # in its largest tiers
     block_bytes: int
-    token_s: float  # of prefill
+    token_s: float  # to prefill one token
 
 
 class Output(Struct, omit_defaults=True):
-    """News of one request. A worker sends one frame with a list of these for each step."""
+    """What one step produced for one request. A worker sends one frame with a list of these for each step."""
 
     id: str
     tokens: list[int] = []  # a stop token is included, as the last
@@ -79,4 +79,4 @@ class Output(Struct, omit_defaults=True):
     cached_tokens: int | None = None  # prompt tokens that the prefix cache spared; on a request's first output
     transfer_s: float | None = None  # with "sent": from offer to acknowledgement, summed over the parts
     transfer_bytes: int = 0
-    pace: Pace | None = None  # beside `cached_tokens`
+    routing_stats: RoutingStats | None = None  # beside `cached_tokens`

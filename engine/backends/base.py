@@ -8,7 +8,7 @@ from torch import Tensor
 
 from engine.knobs import ActivationFormat, Formats, KVFormat, WeightFormat
 from engine.model.architecture import Activation, Architecture
-from engine.model.span import Span
+from engine.span import Span
 
 
 class Norm(NamedTuple):
@@ -135,7 +135,7 @@ class Accelerator(Protocol):
         """How many blocks fit in place of `cache`, and leave room to switch to any candidate format."""
 
     def carry(self, tokens: Tensor) -> None:
-        """Keep these tokens on the device, for the stand-ins of the next step."""
+        """Keep these tokens on the device, for the placeholders of the next step."""
 
     def warm(self, prefill: Forward[Any], decode: Forward[Any], cache: Any) -> None:
         """Compile and record now what the first steps would otherwise wait for. It writes only the scratch block."""

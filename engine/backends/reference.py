@@ -12,7 +12,7 @@ from engine.backends.paged import PagedCache, to_int8
 from engine.checkpoint import ModelError
 from engine.knobs import BLOCK_TOKENS, Formats, KVFormat, WeightFormat
 from engine.model.architecture import Activation, Architecture
-from engine.model.span import Span
+from engine.span import Span
 
 GROUP = 32  # values that share a scale, in weights and in activations
 _ROWS_AT_ONCE = 2048  # bounds the fp32 copy of a narrower matrix

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from engine.knobs import DEFAULT_CLASS
+from engine.kv.evictor import CacheClock, Evictor, Use
 from engine.kv.moves import Drop, Move, Offload, Restore
-from engine.kv.shelf import Clock, Shelf, Use
 
 
 class Quota(NamedTuple):
@@ -29,8 +29,8 @@ class BlockCache:
         self.capacity = self.device_limit = blocks - 1
         self.block_bytes, self.host_block_bytes = block_bytes, host_block_bytes or block_bytes
         self.host_limit = 0
-        self.clock = Clock()
-        self.idle, self.host = Shelf(self.clock), Shelf(self.clock)
+        self.clock = CacheClock()
+        self.idle, self.host = Evictor(self.clock), Evictor(self.clock)
         self.held: Counter[str] = Counter()  # blocks, by class
         self.offloaded: Counter[str] = Counter()  # bytes by class, ever
         self.restored: Counter[str] = Counter()
@@ -66,7 +66,7 @@ class BlockCache:
     def match(self, keys: Sequence[bytes]) -> int:
         """How many leading keys some tier has. It changes nothing, so any thread may ask."""
         for count, key in enumerate(keys):
-            if key not in self.block_of and key not in self.host.run_of:
+            if key not in self.block_of and key not in self.host.segment_of:
                 return count
         return len(keys)
 
@@ -106,7 +106,7 @@ class BlockCache:
             self.release([block])
             return first
         self.block_of[key], self._key_of[block] = block, key
-        if key in self.host.run_of:
+        if key in self.host.segment_of:
             self.host.remove([key])
             self.moves.append(Drop(key))
         return block
@@ -132,10 +132,10 @@ class BlockCache:
 
     def touch(self, keys: Sequence[bytes]) -> None:
         """Count a prefix as just used, by whoever last used its tail."""
-        for shelf in (self.host, self.idle):
-            if present := [key for key in reversed(keys) if key in shelf.run_of]:
-                last = shelf.run_of[present[0]].use
-                shelf.put(present, self.use(last.traffic_class, last.worth))
+        for evictor in (self.host, self.idle):
+            if present := [key for key in reversed(keys) if key in evictor.segment_of]:
+                last = evictor.segment_of[present[0]].use
+                evictor.put(present, self.use(last.traffic_class, last.worth))
 
     def resize(self, device_bytes: int | None, host_bytes: int, quotas: Mapping[str, Quota] | None = None) -> None:
         """The device tier is at most the pool that it began with, which None stands for."""
@@ -154,9 +154,9 @@ class BlockCache:
 
     def forget(self) -> None:
         """Empty the prefix cache, in both tiers. Requests keep their blocks."""
-        self.moves.extend(map(Drop, self.host.run_of))
-        self._empty.extend(self.block_of[key] for key in self.idle.run_of)
-        self.idle, self.host = Shelf(self.clock), Shelf(self.clock)
+        self.moves.extend(map(Drop, self.host.segment_of))
+        self._empty.extend(self.block_of[key] for key in self.idle.segment_of)
+        self.idle, self.host = Evictor(self.clock), Evictor(self.clock)
         self.block_of.clear()
         self._key_of.clear()
 
@@ -181,20 +181,20 @@ class BlockCache:
         while (excess := len(self.host) - self.host_limit) > 0:
             self._drop(*self._victim(self.host, excess))
 
-    def _victim(self, shelf: Shelf, most: int) -> tuple[Use, int]:
+    def _victim(self, evictor: Evictor, most: int) -> tuple[Use, int]:
         """A class keeps its reservation while another has blocks to give. The host tier can keep it for the device."""
-        spare = {name: count for name, count in shelf.counts.items() if count}
+        spare = {name: count for name, count in evictor.counts.items() if count}
         for name, quota in self._quotas.items():
             if quota.reserved_bytes and name in spare:
                 on_device, on_host = self.resident_bytes(name)
-                if shelf is self.host:
+                if evictor is self.host:
                     spare[name] = (on_device + on_host - quota.reserved_bytes) // self.host_block_bytes
                 else:
                     owed = quota.reserved_bytes - self.host_limit * self.host_block_bytes
                     spare[name] = (on_device - max(owed, 0)) // self.block_bytes
-        if use := shelf.next_to_leave({name for name, count in spare.items() if count > 0}):
+        if use := evictor.next_victim({name for name, count in spare.items() if count > 0}):
             return use, min(most, spare[use.traffic_class])
-        use = shelf.next_to_leave()
+        use = evictor.next_victim()
         assert use
         return use, most
 
@@ -203,9 +203,9 @@ class BlockCache:
         if (limit := self._quotas.get(traffic_class, _NO_QUOTA).limit_bytes) is None:
             return
         while (excess := sum(self.resident_bytes(traffic_class)) + coming * self.block_bytes - limit) > 0:
-            if use := self.host.next_to_leave({traffic_class}):
+            if use := self.host.next_victim({traffic_class}):
                 self._drop(use, -(-excess // self.host_block_bytes))
-            elif use := self.idle.next_to_leave({traffic_class}):
+            elif use := self.idle.next_victim({traffic_class}):
                 self._evict(use, -(-excess // self.block_bytes), to_host=False)
             else:
                 return

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from engine.knobs import BLOCK_TOKENS
 
-_FADING = 0.8
+_DECAY = 0.8
 
 
 @dataclass
@@ -28,6 +28,6 @@ class PrefillCost:
     def learn(self, sequences: int, tokens: int, attended: int, seconds: float) -> None:
         """From a step. Only one that is mostly prefill says anything."""
         if tokens >= max(BLOCK_TOKENS, 4 * sequences):
-            self._seconds = _FADING * self._seconds + seconds
-            self._work = _FADING * self._work + tokens + attended / self.doubles_at
+            self._seconds = _DECAY * self._seconds + seconds
+            self._work = _DECAY * self._work + tokens + attended / self.doubles_at
             self.token_s = self._seconds / self._work

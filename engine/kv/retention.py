@@ -7,17 +7,17 @@ from typing import NamedTuple
 from engine.knobs import Eviction
 from engine.kv.prefill_cost import PrefillCost
 
-MOST_AWAITED = 16384  # conversations
+MAX_CONVERSATIONS = 16384  # conversations
 _PAUSES_KEPT = 256
 _HALVED_AT = 4096  # requests, so that old traffic fades
 
 
-class Verdict(NamedTuple):
+class RetentionHint(NamedTuple):
     worth: float = 1.0
     pinned_s: float = 0.0
 
 
-class _Returns:
+class _ReturnStats:
     """How often requests of one kind were followed by a next turn, and after what pauses."""
 
     def __init__(self) -> None:
@@ -36,12 +36,12 @@ class _Returns:
 
 
 class Retention:
-    """A request's kind is its class, and whether it is itself a later turn."""
+    """Keeps statistics for each class, apart for first and later turns of a conversation."""
 
     def __init__(self, cost: PrefillCost, eviction: Eviction = "lru", pinning: bool = False) -> None:
         self.cost, self.eviction, self.pinning = cost, eviction, pinning
-        self._returns: defaultdict[tuple[str, bool], _Returns] = defaultdict(_Returns)
-        self._awaited: OrderedDict[bytes, tuple[_Returns, float]] = OrderedDict()
+        self._returns: defaultdict[tuple[str, bool], _ReturnStats] = defaultdict(_ReturnStats)
+        self._awaited: OrderedDict[bytes, tuple[_ReturnStats, float]] = OrderedDict()
 
     def arrive(self, keys: Sequence[bytes], now: float) -> bool:
         """Whether the prompt with these keys continues one that has finished."""
@@ -53,20 +53,22 @@ class Retention:
         returns.pauses_s.append(now - left_at)
         return True
 
-    def leave(self, keys: Sequence[bytes], tokens: int, traffic_class: str, continued: bool, now: float) -> Verdict:
+    def leave(
+        self, keys: Sequence[bytes], tokens: int, traffic_class: str, continued: bool, now: float
+    ) -> RetentionHint:
         """`keys` are those of its prompt, and `tokens` all that it leaves in the cache."""
         if not keys:
-            return Verdict()
+            return RetentionHint()
         returns = self._returns[traffic_class, continued]
         if returns.left >= _HALVED_AT:
             returns.left, returns.back = returns.left / 2, returns.back / 2
         returns.left += 1
         # A next turn may rewrite the end of this one, so it is known by a block well before the end.
         self._awaited[keys[len(keys) * 3 // 4]] = returns, now
-        if len(self._awaited) > MOST_AWAITED:
+        if len(self._awaited) > MAX_CONVERSATIONS:
             self._awaited.popitem(last=False)
         worth = returns.chance * self.worth(tokens) if self.eviction == "cost" else 1.0
-        return Verdict(worth, returns.pin_s(self.cost.seconds(0, tokens)) if self.pinning else 0.0)
+        return RetentionHint(worth, returns.pin_s(self.cost.seconds(0, tokens)) if self.pinning else 0.0)
 
     def worth(self, tokens: int) -> float:
         """Of a prefix that is sure to be needed again: what one of its tokens costs, on average."""

@@ -16,8 +16,8 @@ from engine.kv.codec import Codec
 from engine.kv.keys import blocks_for
 from engine.model import quality
 from engine.model.model import Model
-from engine.model.span import Span
 from engine.reports import KVAudit
+from engine.span import Span
 
 CONTEXTS, FACTS = 3, 10  # in each
 PASSAGES = 3  # of the quality text, for the loss in perplexity

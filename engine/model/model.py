@@ -12,10 +12,10 @@ from engine.backends.choice import AnyBackend, choose_backend
 from engine.knobs import BLOCK_TOKENS, Formats, WeightFormat
 from engine.model.architecture import Architecture, read_architecture
 from engine.model.forward import ForwardPass
-from engine.model.span import Span, holds_prefill
 from engine.model.tensors import Tensors, open_tensors
 from engine.model.weights import Matrices, Weights
 from engine.process import heap
+from engine.span import Span, holds_prefill
 
 CPU_CACHE_TOKENS = 32768
 CPU_CACHE_SHARE = 0.25  # of the available memory, at most
@@ -115,7 +115,7 @@ class Model:
         return self.backend.run(self._passes["prefill" if holds_prefill(spans) else "decode"], spans, self._cache)
 
     def carry(self, tokens: Tensor) -> None:
-        """If the model `runs_ahead`: let the next step name these tokens by `stand_in`, before the host knows them."""
+        """If the model `runs_ahead`: keep these tokens on the device, for the next step's placeholders."""
         cast(Accelerator, self.backend).carry(tokens)
         self._carried = len(tokens)
 

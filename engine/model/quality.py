@@ -13,7 +13,7 @@ from engine.checkpoint import ModelError
 from engine.knobs import Formats
 from engine.kv.keys import blocks_for
 from engine.model.model import Model
-from engine.model.span import Span
+from engine.span import Span
 
 SHIPPED_TEXT = Path(__file__).with_name("quality.txt")
 MAX_TEXT_CHARACTERS = 200_000

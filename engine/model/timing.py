@@ -6,8 +6,8 @@ from itertools import cycle, islice
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
 from engine.model.model import Model
-from engine.model.span import Span
 from engine.reports import StepSample
+from engine.span import Span
 
 Anchor = list[tuple[int, int]]  # each sequence's cached and new tokens
 

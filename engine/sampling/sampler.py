@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from engine.messages import Logprob, Sampling
-from engine.model.span import Span
 from engine.sampling.draw import argmax, draw, penalize, upload
 from engine.sampling.grammar import Grammar
 from engine.scheduler.scheduler import Refused
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step, drafts
+from engine.span import Span
 
 MAX_LOGPROBS = 20
 
 
 @dataclass(slots=True)
-class Picked:
+class SpanResult:
     """What follows one span."""
 
     tokens: list[int] = field(default_factory=list)
@@ -33,11 +33,11 @@ class Picked:
         self.error = str(error) if self.refused else f"sampling failed: {error}"
 
 
-class Drawn(NamedTuple):
+class SamplerOutput(NamedTuple):
     """A step's tokens, which a GPU may still be computing."""
 
     tokens: Tensor | None  # one for each row of the logits, on their device
-    collect: Callable[[], list[Picked]]  # waits for them, and gives what follows each span
+    collect: Callable[[], list[SpanResult]]  # waits for them, and gives what follows each span
 
 
 def reads_output(sampling: Sampling) -> bool:
@@ -62,12 +62,12 @@ def check(sampling: Sampling) -> None:
 
 
 @torch.inference_mode()
-def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> Drawn:
+def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> SamplerOutput:
     """A fault in one sequence's sampling is that sequence's alone. The logits are overwritten."""
-    picks = [Picked() for _ in step.spans]
+    picks = [SpanResult() for _ in step.spans]
     wanted = [entry for entry in zip(step.sequences, step.spans, picks, strict=True) if entry[1].logits]
     if not wanted:
-        return Drawn(None, lambda: picks)
+        return SamplerOutput(None, lambda: picks)
     logits = logits.float()
     samplings = [sequence.request.sampling for sequence, span, _ in wanted for _ in range(span.logits)]
     positions = [sequence.produced + ahead for sequence, span, _ in wanted for ahead in range(span.logits)]
@@ -89,7 +89,7 @@ def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> Drawn:
 
     read_back = _start_read_back(_table(logits, tokens, scored, scores))
 
-    def collect() -> list[Picked]:
+    def collect() -> list[SpanResult]:
         results = iter(read_back())
         for sequence, span, picked in wanted:
             rows = [next(results) for _ in range(span.logits)]
@@ -100,7 +100,7 @@ def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> Drawn:
                 picked.fail(error)
         return picks
 
-    return Drawn(tokens, collect)
+    return SamplerOutput(tokens, collect)
 
 
 def _penalized(sampling: Sampling) -> bool:
@@ -153,7 +153,7 @@ def _start_read_back(table: Tensor) -> Callable[[], list[list[float]]]:
 
 
 def _accept(
-    picked: Picked, rows: list[list[float]], sampling: Sampling, draft: list[int], grammar: Grammar | None
+    picked: SpanResult, rows: list[list[float]], sampling: Sampling, draft: list[int], grammar: Grammar | None
 ) -> None:
     """A row counts only if the draft before it was what the model picked anyway, so drafts change no output."""
     for (token, logit, *scores), drafted in zip(rows, [*draft, None], strict=True):

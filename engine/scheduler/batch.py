@@ -6,7 +6,7 @@ from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.keys import blocks_for
 from engine.kv.moves import Receive
-from engine.kv.retention import Retention, Verdict
+from engine.kv.retention import Retention, RetentionHint
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.sequence_queue import SequenceQueue
 
@@ -103,13 +103,13 @@ class Batch:
 
     def preempt(self, sequence: Sequence) -> None:
         """Its full blocks stay in the prefix cache, and it is next in its class."""
-        self._remove(sequence, Verdict(self.retention.worth(sequence.computed)))
+        self._remove(sequence, RetentionHint(self.retention.worth(sequence.computed)))
         sequence.rewind()
         self._queue_of(sequence).waiting.appendleft(sequence)
         self.preemptions += 1
 
     def end(self, sequence: Sequence) -> None:
-        name, verdict = sequence.request.traffic_class, Verdict()
+        name, verdict = sequence.request.traffic_class, RetentionHint()
         if sequence.blocks and not sequence.private:
             keys = sequence.chain.keys(sequence.tokens, 0, sequence.published)
             of_prompt = keys[: len(sequence.request.prompt) // BLOCK_TOKENS]
@@ -126,7 +126,7 @@ class Batch:
                 sequence.blocks[index] = self.cache.publish(sequence.blocks[index], key)
             sequence.published = full
 
-    def _remove(self, sequence: Sequence, verdict: Verdict) -> None:
+    def _remove(self, sequence: Sequence, verdict: RetentionHint) -> None:
         queue = self._queue_of(sequence)
         (queue.running if sequence.blocks else queue.waiting).remove(sequence)
         self.size -= bool(sequence.blocks)

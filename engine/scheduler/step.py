@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from engine.kv.moves import Move
-from engine.model.span import Span
 from engine.scheduler.sequence import Sequence
+from engine.span import Span
 
 
 class Step(NamedTuple):

@@ -2,11 +2,11 @@
 
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
-from engine.model.span import Span
 from engine.scheduler.batch import Batch
 from engine.scheduler.class_queue import share_horizon
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.sequence_queue import SequenceQueue
+from engine.span import Span
 
 _PAUSES_IN_A_STEP = 32  # steps without prefill that cost about as much as one full step
 

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from engine.knobs import Formats, WorkerKnobs
 from engine.reports import WorkerInfo
-from engine.worker.runner import Runner
+from engine.worker.thread import EngineThread
 
 _TIMER_SLACK_S = 0.01  # a timer may fire a little early
 
@@ -23,7 +23,7 @@ def read_knobs(knobs: object) -> WorkerKnobs:
         raise ValueError(f"knob {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
 
 
-def methods(runner: Runner, info: WorkerInfo, configured: Callable[[], None]) -> dict[str, Callable[..., object]]:
+def methods(thread: EngineThread, info: WorkerInfo, configured: Callable[[], None]) -> dict[str, Callable[..., object]]:
     """Only `configure` waits for the step in progress."""
     measured = [Formats(**profile.formats).key for profile in info.profiles]
 
@@ -33,14 +33,14 @@ def methods(runner: Runner, info: WorkerInfo, configured: Callable[[], None]) ->
             raise ValueError(f"the formats {wanted.key} have not been measured; use one of {', '.join(measured)}")
         if expires_s is not None and not 0 <= expires_s < math.inf:
             raise ValueError("expires_s must be a number of seconds")
-        await asyncio.wrap_future(runner.configure(wanted, expires_s))
+        await asyncio.wrap_future(thread.configure(wanted, expires_s))
         configured()
         if expires_s is not None:
-            asyncio.get_running_loop().call_later(expires_s + _TIMER_SLACK_S, runner.post, runner.review)
+            asyncio.get_running_loop().call_later(expires_s + _TIMER_SLACK_S, thread.post, thread.expire_lease)
 
     return {
         "info": lambda: info,
-        "knobs": lambda: runner.engine.knobs.model_dump(),
+        "knobs": lambda: thread.engine.knobs.model_dump(),
         "configure": configure,
-        "report": runner.engine.report,
+        "report": thread.engine.report,
     }

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from engine.checkpoint import ModelError, fetch
 from engine.core import Engine
 from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
-from engine.kv.disk import DiskTier
 from engine.model.model import Model
 from engine.model.profile import identity, kv_audit, profiles
 from engine.process import heap
 from engine.reports import FormatProfile, WorkerInfo
 from engine.sampling.grammar import Grammars
+from engine.tiers.disk import DiskTier
 from engine.worker.control import read_knobs
 
 _SLOWER = 1.2  # well beyond noise, since workers that pass KV must all come to the same default

@@ -13,11 +13,11 @@ from functools import partial
 from engine.ipc import ports, wire
 from engine.process import heap
 from engine.worker import control
-from engine.worker.life import Life
+from engine.worker.connector import KvConnector
 from engine.worker.loading import Loaded, load
-from engine.worker.requests import Requests
-from engine.worker.runner import Runner
-from engine.worker.transfers import Transfers
+from engine.worker.requests import RequestServer
+from engine.worker.thread import EngineThread
+from engine.worker.watchdog import Watchdog
 
 
 def start(arguments: Namespace, end: Callable[[int], object]) -> Callable[[], None]:
@@ -30,26 +30,26 @@ def start(arguments: Namespace, end: Callable[[int], object]) -> Callable[[], No
     loaded = load(arguments, listener.getsockname()[:2] if listener else None)
     heap.trim()
     gc.freeze()  # or each full collection would walk all of torch, in the middle of some step
-    runner = Runner(loaded.engine)
+    thread = EngineThread(loaded.engine)
     loop = asyncio.new_event_loop()
-    requests = loop.run_until_complete(_open(arguments, runner, loaded, secret, listener))
-    life = Life(runner, requests, end)
-    loop.add_signal_handler(signal.SIGTERM, life.drain)
-    loop.call_soon(life.beat)
+    requests = loop.run_until_complete(_open(arguments, thread, loaded, secret, listener))
+    watchdog = Watchdog(thread, requests, end)
+    loop.add_signal_handler(signal.SIGTERM, watchdog.drain)
+    loop.call_soon(watchdog.heartbeat)
     threading.Thread(target=loop.run_forever, name="sockets", daemon=True).start()
-    return partial(runner.run, requests.emit)
+    return partial(thread.run, requests.emit)
 
 
 async def _open(
-    arguments: Namespace, runner: Runner, loaded: Loaded, secret: bytes, listener: socket.socket | None
-) -> Requests:
-    transfers = Transfers(runner, loaded.info, secret)
+    arguments: Namespace, thread: EngineThread, loaded: Loaded, secret: bytes, listener: socket.socket | None
+) -> RequestServer:
+    connector = KvConnector(thread, loaded.info, secret)
     if listener:
-        transfers.listen(listener)
-    requests = Requests(runner, loaded.info, transfers, loaded.grammars)
+        connector.listen(listener)
+    requests = RequestServer(thread, loaded.info, connector, loaded.grammars)
     try:
-        await wire.listen(arguments.requests, requests.converse)
-        await wire.serve(arguments.control, control.methods(runner, loaded.info, requests.announce))
+        await wire.listen(arguments.requests, requests.serve_connection)
+        await wire.serve(arguments.control, control.methods(thread, loaded.info, requests.announce_role))
     except OSError as error:
         raise OSError(f"can't listen at {arguments.requests} and {arguments.control}: {error}") from error
     return requests

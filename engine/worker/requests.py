@@ -8,13 +8,13 @@ from functools import partial
 import msgspec
 
 from engine.ipc import wire
-from engine.kv.export import Prefilled
 from engine.messages import Abort, Command, Output, Recompute, Submit
 from engine.reports import WorkerInfo
 from engine.sampling.grammar import Grammar, Grammars
 from engine.scheduler.scheduler import Refused
-from engine.worker.runner import Runner
-from engine.worker.transfers import Transfers
+from engine.tiers.export import Prefilled
+from engine.worker.connector import KvConnector
+from engine.worker.thread import EngineThread
 
 MAX_REQUESTS = 16384
 MAX_UNREAD_BYTES = 64 * 2**20
@@ -22,14 +22,14 @@ _COMMANDS = msgspec.msgpack.Decoder(Command)
 log = logging.getLogger(__name__)
 
 
-class Requests:
-    """Lives on the sockets' thread, but for `emit`."""
+class RequestServer:
+    """Runs on the sockets' thread. Only `emit` is called from the engine's thread."""
 
-    def __init__(self, runner: Runner, info: WorkerInfo, transfers: Transfers, grammars: Grammars) -> None:
-        self._runner = runner
+    def __init__(self, thread: EngineThread, info: WorkerInfo, connector: KvConnector, grammars: Grammars) -> None:
+        self._thread = thread
         self._info, self._first_role = info, info.role
         self._writers: set[asyncio.StreamWriter] = set()
-        self._transfers = transfers
+        self._connector = connector
         self._grammars = grammars
         self._loop = asyncio.get_running_loop()
         self._owners: dict[str, asyncio.StreamWriter] = {}
@@ -38,20 +38,20 @@ class Requests:
     def __len__(self) -> int:
         return len(self._owners)
 
-    def reassure(self) -> None:
-        """An empty frame to whoever waits, so that a long queue is told from a hang."""
+    def send_heartbeats(self) -> None:
+        """Send an empty frame to each connection with open requests, so that it can tell a long queue from a hang."""
         for writer in set(self._owners.values()):
             _write(writer, [])
 
-    def announce(self) -> None:
+    def announce_role(self) -> None:
         """Tell the gateway if the knobs have given this worker another role."""
-        role = self._runner.engine.knobs.role or self._first_role
+        role = self._thread.engine.knobs.role or self._first_role
         if role != self._info.role:
             self._info.role = role
             for writer in self._writers:
                 writer.write(wire.frame(self._info))
 
-    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def serve_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(wire.frame(self._info))
         self._writers.add(writer)
         try:
@@ -62,7 +62,7 @@ class Requests:
                     case Abort(request_id) if self._owners.get(request_id) is writer:
                         self._abort(request_id)
                     case Recompute(request_id) if self._owners.get(request_id) is writer:
-                        self._transfers.inbox.settle(request_id, None)
+                        self._connector.inbox.settle(request_id, None)
         except ConnectionError:
             pass
         except msgspec.DecodeError as error:
@@ -77,10 +77,10 @@ class Requests:
         self._loop.call_soon_threadsafe(self._on_step, outputs, prefilled)
 
     def _on_step(self, outputs: list[Output], prefilled: list[Prefilled]) -> None:
-        self._tell(outputs)
+        self._send_outputs(outputs)
         for each in prefilled:
             if each.request.id in self._owners:
-                self._transfers.send(each, self._tell)
+                self._connector.send(each, self._send_outputs)
 
     def _submit(self, request: Submit, writer: asyncio.StreamWriter) -> None:
         if request.id in self._owners:
@@ -101,40 +101,40 @@ class Requests:
         try:
             self._start(request, await asyncio.to_thread(self._grammars.compile, grammar))
         except Exception as error:
-            self._tell([Output(request.id, finish="refused", error=str(error))])
+            self._send_outputs([Output(request.id, finish="refused", error=str(error))])
         del self._compiling[request.id]
 
     def _start(self, request: Submit, grammar: Grammar | None) -> None:
         def add() -> None:
             try:
-                self._runner.engine.add(request, grammar)
+                self._thread.engine.add(request, grammar)
             except Refused as error:
                 self.emit([Output(request.id, finish="refused", error=str(error))], [])
 
-        self._runner.post(add)
+        self._thread.post(add)
         if request.awaits_kv:
-            self._transfers.inbox.expect(request.id)
+            self._connector.inbox.expect(request.id)
 
     def _abort(self, request_id: str) -> None:
         del self._owners[request_id]
         if task := self._compiling.pop(request_id, None):
             task.cancel()
-        self._transfers.abort(request_id)
-        self._transfers.inbox.drop(request_id)
-        self._runner.post(partial(self._runner.engine.abort, request_id))
+        self._connector.abort(request_id)
+        self._connector.inbox.drop(request_id)
+        self._thread.post(partial(self._thread.engine.abort, request_id))
 
-    def _tell(self, outputs: list[Output]) -> None:
+    def _send_outputs(self, outputs: list[Output]) -> None:
         frames: defaultdict[asyncio.StreamWriter, list[Output]] = defaultdict(list)
         for output in outputs:
             if writer := self._owners.get(output.id):
                 if output.cached_tokens is not None:
-                    output.pace = self._runner.engine.tiers.pace()
+                    output.routing_stats = self._thread.engine.tiers.routing_stats()
                 frames[writer].append(output)
                 if output.finish:
                     del self._owners[output.id]
-                    self._transfers.abort(output.id)
+                    self._connector.abort(output.id)
                 if output.finish == "refused":
-                    self._transfers.inbox.drop(output.id)
+                    self._connector.inbox.drop(output.id)
         for writer, frame in frames.items():
             _write(writer, frame)
 

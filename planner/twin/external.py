@@ -6,12 +6,12 @@ from itertools import takewhile
 from engine.knobs import WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.messages import Submit
-from engine.model.span import Span
 from engine.scheduler.admission_queue import AdmissionQueue, QueueEntry
 from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
 from engine.servers.reports import ServerInfo
+from engine.span import Span
 from planner.model.step_time import StepTime
 from planner.twin.cluster import VirtualWorker
 

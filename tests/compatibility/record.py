@@ -17,8 +17,8 @@ import numpy as np
 from engine.gateway.measure.recorder import Recorder
 from engine.knobs import WorkerKnobs
 from engine.kv.codec import Codec
-from engine.kv.disk import DiskTier
 from engine.kv.keys import KeyChain
+from engine.tiers.disk import DiskTier
 from planner.record import packing
 from setpoint import Client
 from setpoint.storage.archive import StoredRecord

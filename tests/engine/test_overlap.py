@@ -20,7 +20,7 @@ SHAPE = from_config(SIZES | {"model_type": "llama", "vocab_size": 64})
 
 
 class Ahead(Model):
-    """Takes stand-ins on the CPU, whose fp32 picks the same tokens however the steps fall."""
+    """Takes placeholders on the CPU, whose fp32 picks the same tokens however the steps fall."""
 
     carried = ()
 

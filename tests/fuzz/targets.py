@@ -16,8 +16,8 @@ import msgspec
 
 from engine.kv.transfer.channel import Channel
 from engine.kv.transfer.inbox import Inbox
-from engine.kv.transfer.protocol import Answer, Done, Limits, Offer, Want
-from engine.kv.transfer.receiver import Accepts, Receiver
+from engine.kv.transfer.protocol import Answer, Done, TransferLimits, TransferOffer, Want
+from engine.kv.transfer.receiver import Receiver, ReceiverSpec
 from intent import units
 from intent.errors import InputError
 from intent.files.documents import read_cluster, read_intents, to_yaml
@@ -119,7 +119,7 @@ def traces(data):
 
 def _offer(tokens=20, **fields):
     keys = [bytes([block]) for block in range(-(-tokens // 16))]
-    return Offer("a", "chat", 10, "layout", tokens, BLOCK_BYTES, keys, **fields)
+    return TransferOffer("a", "chat", 10, "layout", tokens, BLOCK_BYTES, keys, **fields)
 
 
 @target(
@@ -129,7 +129,7 @@ def _offer(tokens=20, **fields):
 )
 def kv_frames(data):
     """From a peer that knows the secret, so that its messages reach the decoder. 0xC1 parts them."""
-    _runner().run(_converse(data.split(b"\xc1")[:4]))
+    _runner().run(_serve_connection(data.split(b"\xc1")[:4]))
 
 
 @functools.cache
@@ -137,10 +137,10 @@ def _runner():
     return asyncio.Runner()
 
 
-async def _converse(messages):
-    limits, delivered = Limits(stall_s=60), {}
+async def _serve_connection(messages):
+    limits, delivered = TransferLimits(stall_s=60), {}
     inbox = Inbox(limits, delivered.__setitem__)
-    receiver = Receiver(b"secret", limits, inbox, lambda: Accepts("layout", BLOCK_BYTES, 100), lambda _: 0)
+    receiver = Receiver(b"secret", limits, inbox, lambda: ReceiverSpec("layout", BLOCK_BYTES, 100), lambda _: 0)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         async with asyncio.TaskGroup() as tasks:  # so that whatever ends the receiver is raised here
             serving = tasks.create_task(receiver.serve(listener))
@@ -150,22 +150,22 @@ async def _converse(messages):
             inbox.drop("a")
             await _send(listener.getsockname(), [])  # it still takes connections
             serving.cancel()
-    if parcel := delivered.get("a"):
-        assert parcel.positions.stop <= 100 and parcel.data.shape == (
-            len(parcel.keys) - parcel.first_block,
+    if payload := delivered.get("a"):
+        assert payload.positions.stop <= 100 and payload.data.shape == (
+            len(payload.keys) - payload.first_block,
             BLOCK_BYTES,
         )
-        assert set(parcel.data.flat) <= {7}
+        assert set(payload.data.flat) <= {7}
 
 
 async def _send(address, messages):
     with closing(Channel(socket.socket(), 60)) as channel:
         await channel.connect(address)
-        await channel.greet(b"secret", as_sender=True)
+        await channel.handshake(b"secret", as_sender=True)
         for message in messages:
             await channel.write(struct.pack("!I", len(message)))
             await channel.write(message)
             if isinstance(answer := await channel.receive(Answer), Want):
-                if blocks := len(msgspec.msgpack.decode(message, type=Offer).keys) - answer.first_block:
+                if blocks := len(msgspec.msgpack.decode(message, type=TransferOffer).keys) - answer.first_block:
                     await channel.write(bytes([7]) * BLOCK_BYTES * blocks)
                 await channel.receive(Done)

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from enforcers.config import Configuration
 from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
 from engine.kv.cache import BlockCache
-from engine.kv.demand import CacheDemand
 from engine.reports import ClassLoad, KVAudit, RequestShape, Reuse, TierLoad
 from engine.scheduler.scheduler import Scheduler
+from engine.tiers.demand import CacheDemand
 from planner.metrics.readings import Reading
 from planner.model.site import Site
 from planner.model.stated import allowed_profiles, stated_configuration

@@ -18,7 +18,7 @@ from engine.backends.cpu.program import Program
 from engine.checkpoint import ModelError
 from engine.knobs import Formats, KVFormat, WeightFormat
 from engine.model.architecture import Activation, Architecture
-from engine.model.span import Span
+from engine.span import Span
 
 
 class Panels(NamedTuple):

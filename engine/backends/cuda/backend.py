@@ -20,7 +20,7 @@ from engine.backends.cuda.rowwise import add_rmsnorm, gate, rope_write
 from engine.checkpoint import ModelError
 from engine.knobs import Formats, KVFormat, WeightFormat
 from engine.model.architecture import Activation, Architecture
-from engine.model.span import Span
+from engine.span import Span
 
 MAX_CARRIED = 1024  # one token for each running request
 WORKSPACE_BYTES = 2 << 30  # activations, logits, graphs and the sampler

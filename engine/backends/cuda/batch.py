@@ -11,7 +11,7 @@ from torch import Tensor
 from engine.backends.cuda.attention import PREFILL_ROWS
 from engine.backends.cuda.cache import SlabCache
 from engine.knobs import BLOCK_TOKENS
-from engine.model.span import Span
+from engine.span import Span
 
 
 class Shape(NamedTuple):

@@ -14,8 +14,8 @@ from engine.backends.reference import ReferenceBackend
 from engine.knobs import BLOCK_TOKENS, Formats, WeightFormat
 from engine.model.architecture import from_config
 from engine.model.model import Model
-from engine.model.span import Span
 from engine.model.synthetic import RandomTensors
+from engine.span import Span
 
 _SMALL = {"vocab_size": 500, "num_hidden_layers": 2, "hidden_size": 192, "intermediate_size": 256}
 CONFIGS: dict[str, dict[str, Any]] = {

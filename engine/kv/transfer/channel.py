@@ -64,7 +64,7 @@ class Channel:
         async with asyncio.timeout(self._stall_s):
             await self._loop.sock_connect(self._socket, address)
 
-    async def greet(self, secret: bytes, as_sender: bool) -> None:
+    async def handshake(self, secret: bytes, as_sender: bool) -> None:
         """Agree on keys, and prove that both ends know the secret."""
         ours, theirs = secrets.token_bytes(_NONCE_BYTES), bytearray(_NONCE_BYTES)
         async with asyncio.timeout(self._stall_s):

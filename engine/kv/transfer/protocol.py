@@ -1,4 +1,4 @@
-"""What the two ends of a transfer say: Offer, any number of Wait, then Decline or Want, the blocks, and Done.
+"""What the two ends of a transfer say: TransferOffer, any number of Wait, then Decline or Want, the blocks, and Done.
 
 A prompt that takes several steps goes in parts, each an exchange of its own, while the rest is computed.
 """
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 
 @dataclass(frozen=True)
-class Limits:
+class TransferLimits:
     """A transfer that passes a limit on time fails, and its prompt is recomputed."""
 
     stall_s: float = 5  # for any one message
@@ -23,7 +23,7 @@ class TransferError(Exception):
     """The other end, or the path to it, did not keep to the protocol."""
 
 
-class Offer(Struct):
+class TransferOffer(Struct):
     id: str
     traffic_class: str
     mark: int

@@ -16,17 +16,17 @@ from numpy.typing import NDArray
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.codec import Codec
 from engine.kv.keys import blocks_for
-from engine.kv.parcel import Parcel
+from engine.kv.payload import KvPayload
 from engine.kv.transfer.channel import Channel, pieces
 from engine.kv.transfer.inbox import Inbox
-from engine.kv.transfer.protocol import Decline, Done, Limits, Offer, TransferError, Wait, Want
+from engine.kv.transfer.protocol import Decline, Done, TransferError, TransferLimits, TransferOffer, Wait, Want
 
 MAX_CONNECTIONS = 512
-_WAITS_IN_A_STALL = 5
+_KEEPALIVES_PER_STALL = 5
 log = logging.getLogger(__name__)
 
 
-class Accepts(NamedTuple):
+class ReceiverSpec(NamedTuple):
     """What the engine can take now."""
 
     layout: str
@@ -41,12 +41,12 @@ class Receiver:
     def __init__(
         self,
         secret: bytes,
-        limits: Limits,
+        limits: TransferLimits,
         inbox: Inbox,
-        accepts: Callable[[], Accepts],
+        accepts: Callable[[], ReceiverSpec],
         cached: Callable[[list[bytes]], int],
     ) -> None:
-        self.pending: Counter[str] = Counter()  # bytes in each class's parcels
+        self.pending: Counter[str] = Counter()  # bytes in each class's payloads
         self._secret = secret
         self._limits = limits
         self._inbox = inbox
@@ -67,14 +67,16 @@ class Receiver:
                     room.release()
                     await asyncio.sleep(1)
                 else:
-                    connections.create_task(self._converse(connection)).add_done_callback(lambda _: room.release())
+                    connections.create_task(self._serve_connection(connection)).add_done_callback(
+                        lambda _: room.release()
+                    )
 
-    async def _converse(self, connection: socket.socket) -> None:
+    async def _serve_connection(self, connection: socket.socket) -> None:
         try:
             with connection, closing(Channel(connection, self._limits.stall_s)) as channel:
-                await channel.greet(self._secret, as_sender=False)
+                await channel.handshake(self._secret, as_sender=False)
                 while await channel.idle():
-                    await self._answer(channel, await channel.receive(Offer))
+                    await self._answer(channel, await channel.receive(TransferOffer))
         except ConnectionError:
             pass  # the sender's abort, or its end; it reports a failure itself
         except (OSError, TransferError, MemoryError) as error:
@@ -82,18 +84,18 @@ class Receiver:
         except Exception:  # or the task group would end, and the listener with it
             log.exception("a KV connection failed")
 
-    async def _answer(self, channel: Channel, offer: Offer) -> None:
+    async def _answer(self, channel: Channel, offer: TransferOffer) -> None:
         taken = False
         try:
             async with asyncio.timeout(self._limits.transfer_s):
                 channel.mark(offer.mark % 64)
-                while not (objection := self._objection(offer)) and self._is_full(offer.traffic_class):
+                while not (reason := self._decline_reason(offer)) and self._is_full(offer.traffic_class):
                     await channel.send(Wait())
                     self._freed.clear()
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._freed.wait(), self._limits.stall_s / _WAITS_IN_A_STALL)
-                if objection:
-                    await channel.send(Decline(objection))
+                        await asyncio.wait_for(self._freed.wait(), self._limits.stall_s / _KEEPALIVES_PER_STALL)
+                if reason:
+                    await channel.send(Decline(reason))
                 else:
                     await self._take(channel, offer)
                     taken = True
@@ -101,7 +103,7 @@ class Receiver:
             if not taken:
                 self._inbox.settle(offer.id, None)
 
-    def _objection(self, offer: Offer) -> str | None:
+    def _decline_reason(self, offer: TransferOffer) -> str | None:
         accepts = self._accepts()
         if (offer.layout, offer.block_bytes) != (accepts.layout, accepts.block_bytes):
             return f"the workers differ: {offer.layout} is not {accepts.layout}"
@@ -115,10 +117,10 @@ class Receiver:
         return None if self._inbox.wants(offer.id) else "the request no longer waits for it"
 
     def _is_full(self, traffic_class: str) -> bool:
-        """A class below its limit may pass it by one parcel, so that a prompt of any length can cross."""
+        """A class below its limit may pass it by one payload, so that a prompt of any length can cross."""
         return self.pending[traffic_class] >= self._limits.class_bytes
 
-    async def _take(self, channel: Channel, offer: Offer) -> None:
+    async def _take(self, channel: Channel, offer: TransferOffer) -> None:
         """Only whole prompts count against a class's room, so parts never wait for each other. The senders' device
         tiers bound them."""
         parts, codec = self._inbox.parts(offer.id), self._accepts().codec if offer.packed else None
@@ -127,11 +129,11 @@ class Receiver:
             first = max(first, self._cached(offer.keys[: offer.tokens // BLOCK_TOKENS]))
         start = parts[0].first_block if parts and not offer.more else first
         data = np.empty((len(offer.keys) - start, offer.block_bytes), np.uint8)
-        parcel = Parcel(offer.id, offer.keys, range(start * BLOCK_TOKENS, offer.tokens), data, offer.reused)
+        payload = KvPayload(offer.id, offer.keys, range(start * BLOCK_TOKENS, offer.tokens), data, offer.reused)
         counted = 0 if offer.more else data.nbytes
         self.pending[offer.traffic_class] += counted
-        # However the parcel ends, on whichever thread, its class gets the room back.
-        release = weakref.finalize(parcel, self._release, asyncio.get_running_loop(), offer.traffic_class, counted)
+        # However the payload ends, on whichever thread, its class gets the room back.
+        release = weakref.finalize(payload, self._release, asyncio.get_running_loop(), offer.traffic_class, counted)
         try:
             await channel.send(Want(first))
             coming = data[first - start :]
@@ -142,19 +144,19 @@ class Receiver:
             if start < first:
                 await asyncio.to_thread(np.concatenate, [part.data for part in parts], out=data[: first - start])
         except BaseException:
-            release()  # the traceback may keep the parcel alive
+            release()  # the traceback may keep the payload alive
             raise
         if not offer.more:
-            self._inbox.settle(offer.id, parcel)
+            self._inbox.settle(offer.id, payload)
         elif len(data) and self._inbox.wants(offer.id):
-            self._inbox.keep_part(parcel)
+            self._inbox.keep_part(payload)
         await channel.send(Done())
 
     async def _read(self, channel: Channel, blocks: NDArray[np.uint8]) -> None:
         said = time.monotonic()
         for piece in pieces(blocks):
             await channel.read_into(piece)
-            if time.monotonic() - said > self._limits.stall_s / _WAITS_IN_A_STALL:
+            if time.monotonic() - said > self._limits.stall_s / _KEEPALIVES_PER_STALL:
                 await channel.send(Wait())
                 said = time.monotonic()
 

@@ -9,19 +9,19 @@ from collections.abc import Callable, Container
 from typing import NamedTuple
 
 from engine.kv.codec import Codec, pays
-from engine.kv.parcel import Parcel
+from engine.kv.payload import KvPayload
 from engine.kv.transfer.channel import Channel, pieces
-from engine.kv.transfer.protocol import Answer, Decline, Done, Limits, Offer, TransferError, Wait, Want
+from engine.kv.transfer.protocol import Answer, Decline, Done, TransferError, TransferLimits, TransferOffer, Wait, Want
 
 _TIMED_FROM_BYTES = 2**18  # a smaller transfer says more of latency than of the link's speed
 
 
-class Route(NamedTuple):
+class Destination(NamedTuple):
     address: tuple[str, int]
     traffic_class: str
 
 
-class Sent(NamedTuple):
+class TransferResult(NamedTuple):
     seconds: float
     bytes: int
 
@@ -30,65 +30,69 @@ class Sender:
     """`mark` gives a class's DSCP now. `hold` is told when a class's pending bytes cross their limit, either way."""
 
     def __init__(
-        self, secret: bytes, limits: Limits, mark: Callable[[str], int], hold: Callable[[str, bool], None]
+        self, secret: bytes, limits: TransferLimits, mark: Callable[[str], int], hold: Callable[[str, bool], None]
     ) -> None:
         self._secret = secret
         self._limits = limits
         self._mark = mark
         self._hold = hold
-        self._turns: defaultdict[Route, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._open: dict[Route, Channel] = {}  # between transfers
-        self._stalls: Counter[Route] = Counter()
+        self._locks: defaultdict[Destination, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._open: dict[Destination, Channel] = {}  # between transfers
+        self._stalls: Counter[Destination] = Counter()
         self._pending: Counter[str] = Counter()
-        self._link_bytes_per_s: dict[Route, float] = {}
+        self._link_bytes_per_s: dict[Destination, float] = {}
         self._codec_bytes_per_s: float | None = None
 
-    async def send(self, route: Route, parcel: Parcel, layout: str, codec: Codec | None = None) -> Sent:
+    async def send(
+        self, destination: Destination, payload: KvPayload, layout: str, codec: Codec | None = None
+    ) -> TransferResult:
         """With a codec, it packs the blocks if that pays. Raises TransferError. Cancel it to abort."""
-        self._count(route.traffic_class, parcel.data.nbytes)
-        stalls = self._stalls[route]
+        self._count(destination.traffic_class, payload.data.nbytes)
+        stalls = self._stalls[destination]
         try:
-            async with asyncio.timeout(self._limits.transfer_s), self._turns[route]:
-                if self._stalls[route] != stalls:  # or, on a dead link, each would wait out its own stall in turn
+            async with asyncio.timeout(self._limits.transfer_s), self._locks[destination]:
+                if self._stalls[destination] != stalls:  # or, on a dead link, each would wait out its own stall in turn
                     raise TransferError("the transfer ahead of it stalled")
-                offered, codec = time.monotonic(), codec if codec and self._pays(route, codec) else None
+                offered, codec = time.monotonic(), codec if codec and self._pays(destination, codec) else None
                 try:
-                    sent = await self._send(route, parcel, layout, codec)
+                    sent = await self._send(destination, payload, layout, codec)
                 except TimeoutError:
-                    self._stalls[route] += 1
+                    self._stalls[destination] += 1
                     raise
         except OSError as error:
             raise TransferError(str(error) or "it stalled") from error
         finally:
-            self._count(route.traffic_class, -parcel.data.nbytes)
-        return Sent(time.monotonic() - offered, sent)
+            self._count(destination.traffic_class, -payload.data.nbytes)
+        return TransferResult(time.monotonic() - offered, sent)
 
     def prune(self, classes: Container[str]) -> None:
         """Close the idle connections of other classes than these, and those whose receiver has gone."""
-        for route, channel in list(self._open.items()):
-            if not self._pending[route.traffic_class] and (route.traffic_class not in classes or channel.has_ended):
-                self._open.pop(route).close()
-        for route in self._turns.keys() - self._open.keys():
-            if not (self._pending[route.traffic_class] or self._turns[route].locked()):
-                for by_route in (self._turns, self._stalls, self._link_bytes_per_s):
-                    by_route.pop(route, None)
+        for destination, channel in list(self._open.items()):
+            if not self._pending[destination.traffic_class] and (
+                destination.traffic_class not in classes or channel.has_ended
+            ):
+                self._open.pop(destination).close()
+        for destination in self._locks.keys() - self._open.keys():
+            if not (self._pending[destination.traffic_class] or self._locks[destination].locked()):
+                for by_destination in (self._locks, self._stalls, self._link_bytes_per_s):
+                    by_destination.pop(destination, None)
 
-    def _pays(self, route: Route, codec: Codec) -> bool:
+    def _pays(self, destination: Destination, codec: Codec) -> bool:
         """By how fast this class's last transfers went. The first is never packed."""
         self._codec_bytes_per_s = self._codec_bytes_per_s or codec.bytes_per_s()
-        link = self._link_bytes_per_s.get(route, math.inf)
+        link = self._link_bytes_per_s.get(destination, math.inf)
         return pays(link, codec.block_bytes / codec.packed_bytes, self._codec_bytes_per_s)
 
-    async def _send(self, route: Route, parcel: Parcel, layout: str, codec: Codec | None) -> int:
-        name, shape = route.traffic_class, (parcel.positions.stop, parcel.data.shape[1])
-        offer = Offer(parcel.id, name, self._mark(name), layout, *shape, parcel.keys, parcel.reused)
-        offer.first_block, offer.more, offer.packed = parcel.first_block, parcel.more, bool(codec)
-        channel, answer = await self._offer(route, offer)
+    async def _send(self, destination: Destination, payload: KvPayload, layout: str, codec: Codec | None) -> int:
+        name, shape = destination.traffic_class, (payload.positions.stop, payload.data.shape[1])
+        offer = TransferOffer(payload.id, name, self._mark(name), layout, *shape, payload.keys, payload.reused)
+        offer.first_block, offer.more, offer.packed = payload.first_block, payload.more, bool(codec)
+        channel, answer = await self._offer(destination, offer)
         try:
             while isinstance(answer, Wait):
                 answer = await channel.receive(Answer)
             if isinstance(answer, Want):
-                blocks = parcel.data[answer.first_block - parcel.first_block :]
+                blocks = payload.data[answer.first_block - payload.first_block :]
                 blocks = await asyncio.to_thread(codec.pack, blocks) if codec else blocks
                 started = time.monotonic()
                 for piece in pieces(blocks):
@@ -98,18 +102,18 @@ class Sender:
                 while isinstance(await channel.receive(Wait | Done), Wait):
                     pass
                 if blocks.nbytes >= _TIMED_FROM_BYTES:
-                    self._link_bytes_per_s[route] = blocks.nbytes / (time.monotonic() - started)
+                    self._link_bytes_per_s[destination] = blocks.nbytes / (time.monotonic() - started)
         except BaseException:
             channel.close()
             raise
-        self._open[route] = channel
+        self._open[destination] = channel
         if isinstance(answer, Decline):
             raise TransferError(answer.reason)
         return blocks.nbytes
 
-    async def _offer(self, route: Route, offer: Offer) -> tuple[Channel, Answer]:
-        kept = self._open.pop(route, None)
-        channel = kept or await self._connect(route)
+    async def _offer(self, destination: Destination, offer: TransferOffer) -> tuple[Channel, Answer]:
+        kept = self._open.pop(destination, None)
+        channel = kept or await self._connect(destination)
         try:
             channel.mark(offer.mark)
             await channel.send(offer)
@@ -117,17 +121,17 @@ class Sender:
         except BaseException as error:
             channel.close()
             if kept and isinstance(error, ConnectionError):  # the receiver has restarted since the last transfer
-                return await self._offer(route, offer)
+                return await self._offer(destination, offer)
             raise
 
-    async def _connect(self, route: Route) -> Channel:
-        found = await asyncio.get_running_loop().getaddrinfo(*route.address, type=socket.SOCK_STREAM)
+    async def _connect(self, destination: Destination) -> Channel:
+        found = await asyncio.get_running_loop().getaddrinfo(*destination.address, type=socket.SOCK_STREAM)
         family, *_, address = found[0]
         channel = Channel(socket.socket(family), self._limits.stall_s)
         try:
-            channel.mark(self._mark(route.traffic_class))
+            channel.mark(self._mark(destination.traffic_class))
             await channel.connect(address)
-            await channel.greet(self._secret, as_sender=True)
+            await channel.handshake(self._secret, as_sender=True)
         except BaseException:
             channel.close()
             raise

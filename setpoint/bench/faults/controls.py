@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from engine.kv.files import CHECKSUM_BYTES, BlockFiles
+from engine.tiers.files import CHECKSUM_BYTES, BlockFiles
 from setpoint.bench.faults import checks
 from setpoint.bench.faults.account import LAG_S, Account
 from setpoint.bench.faults.checks import Trial

@@ -10,8 +10,8 @@ from functools import partial
 from enforcers.config import Configuration
 from enforcers.link.policy import ClassTraffic, LinkReport
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
-from engine.kv.demand import CacheDemand
 from engine.reports import ClassLoad, StepSample, WorkerReport
+from engine.tiers.demand import CacheDemand
 from planner.metrics.recent import Reports
 from planner.model.site import Site
 from planner.model.step_time import fit

@@ -4,7 +4,7 @@ import pytest
 
 from engine.gateway.upstreams.prefixes import block_ids
 from engine.ipc import wire
-from engine.messages import Output, Pace, Recompute
+from engine.messages import Output, Recompute, RoutingStats
 from tests.support.waiting import until
 
 HISTORY = [7] * 320
@@ -30,7 +30,9 @@ async def with_a_busy_holder(start, queued_tokens, block_bytes=1000, **knobs):
     holder, other = rig.workers
     holder.answer = other.answer = None
     first = rig.begin(prompt=[*HISTORY, 1])
-    holder.send(Output((await holder.submitted()).id, [2], finish="stop", pace=Pace(1000, block_bytes, 0.001)))
+    holder.send(
+        Output((await holder.submitted()).id, [2], finish="stop", routing_stats=RoutingStats(1000, block_bytes, 0.001))
+    )
     await first
     rig.queued = rig.begin(prompt=[*HISTORY, *[3] * queued_tokens])
     await holder.submitted(2)

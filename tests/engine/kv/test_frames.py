@@ -24,7 +24,9 @@ async def carried(messages, harm, where):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         near, far = socket.create_connection(listener.getsockname()), listener.accept()[0]
     with closing(Channel(near, 60)) as sender, closing(Channel(far, 60)) as receiver:
-        await asyncio.gather(sender.greet(b"secret", as_sender=True), receiver.greet(b"secret", as_sender=False))
+        await asyncio.gather(
+            sender.handshake(b"secret", as_sender=True), receiver.handshake(b"secret", as_sender=False)
+        )
         for message in messages:
             await sender.send(message)
         await loop.sock_sendall(near, b"the end")

@@ -10,29 +10,29 @@ import numpy as np
 import pytest
 
 from engine.kv.codec import Codec
-from engine.kv.parcel import Parcel
+from engine.kv.payload import KvPayload
 from engine.kv.transfer.channel import Channel
 from engine.kv.transfer.inbox import Inbox
-from engine.kv.transfer.protocol import Answer, Decline, Limits, Offer, TransferError
-from engine.kv.transfer.receiver import Accepts, Receiver
-from engine.kv.transfer.sender import Route, Sender
+from engine.kv.transfer.protocol import Answer, Decline, TransferError, TransferLimits, TransferOffer
+from engine.kv.transfer.receiver import Receiver, ReceiverSpec
+from engine.kv.transfer.sender import Destination, Sender
 from tests.support.waiting import until
 
 BLOCK_BYTES = 100_000
-PATIENT = Limits(stall_s=30)
+PATIENT = TransferLimits(stall_s=30)
 
 
-def parcel(name, tokens=150):
+def payload(name, tokens=150):
     blocks = -(-tokens // 16)
     data = np.random.default_rng(0).integers(256, size=(blocks, BLOCK_BYTES), dtype=np.uint8)
-    return Parcel(name, [bytes([block]) for block in range(blocks)], range(tokens), data)
+    return KvPayload(name, [bytes([block]) for block in range(blocks)], range(tokens), data)
 
 
 class Pair:
     def __init__(self, limits=PATIENT, secret=b"secret", host="127.0.0.1"):
         self.delivered, self.held, self.marks, self.cached = {}, {}, {}, 0
         self.inbox = Inbox(limits, self.delivered.__setitem__)
-        accepts = Accepts("layout", BLOCK_BYTES, 1000)
+        accepts = ReceiverSpec("layout", BLOCK_BYTES, 1000)
         self.receiver = Receiver(b"secret", limits, self.inbox, lambda: accepts, lambda _: self.cached)
         self.sender = Sender(secret, limits, lambda name: self.marks.get(name, 0), self.held.__setitem__)
         self.listener = socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
@@ -42,7 +42,9 @@ class Pair:
 
     def send(self, name, traffic_class="chat", to=None):
         self.inbox.expect(name)
-        return asyncio.create_task(self.sender.send(Route(to or self.address, traffic_class), parcel(name), "layout"))
+        return asyncio.create_task(
+            self.sender.send(Destination(to or self.address, traffic_class), payload(name), "layout")
+        )
 
     async def relay(self, fault, after=500_000):
         """The first connection to pass `after` bytes meets the fault. Returns the relay's address."""
@@ -86,7 +88,7 @@ async def test_the_blocks_that_the_receiver_lacks_arrive_intact():
         pair.cached = 3
         assert (await pair.send("a")).bytes == 7 * BLOCK_BYTES
         assert pair.delivered["a"].positions == range(48, 150)
-        assert np.array_equal(pair.delivered["a"].data, parcel("a").data[3:])
+        assert np.array_equal(pair.delivered["a"].data, payload("a").data[3:])
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
@@ -100,7 +102,7 @@ async def test_each_class_keeps_one_connection_which_carries_its_mark(host):
         seen = []
         for turn, pair.marks in enumerate([{"chat": 46, "batch": 8}, {"chat": 10}]):
             await asyncio.gather(*(pair.send(f"{name}{turn}{n}", name) for name in ("chat", "batch") for n in range(2)))
-            sockets = [pair.sender._open[Route(pair.address, name)]._socket for name in ("chat", "batch")]
+            sockets = [pair.sender._open[Destination(pair.address, name)]._socket for name in ("chat", "batch")]
             assert [each.getsockopt(*option) >> 2 for each in sockets] == [[46, 8], [10, 0]][turn]
             seen += [each.getsockname() for each in sockets]
         assert len(set(seen)) == 2
@@ -108,13 +110,13 @@ async def test_each_class_keeps_one_connection_which_carries_its_mark(host):
 
 @pytest.mark.parametrize("fault", ["damage", "reset", "stall"])
 async def test_a_fault_ends_in_recompute_and_the_next_transfer_works(fault):
-    async with Pair(Limits(stall_s=1.5) if fault == "stall" else PATIENT) as pair:
+    async with Pair(TransferLimits(stall_s=1.5) if fault == "stall" else PATIENT) as pair:
         relay = await pair.relay(fault)
         with pytest.raises(TransferError):
             await pair.send("a", to=relay)
         await until(lambda: pair.delivered == {"a": None} and not pair.receiver.pending["chat"])
         await pair.send("b", to=relay)
-        assert np.array_equal(pair.delivered["b"].data, parcel("b").data)
+        assert np.array_equal(pair.delivered["b"].data, payload("b").data)
 
 
 async def test_a_fault_of_the_receiver_itself_ends_one_connection_and_not_the_listener():
@@ -128,7 +130,7 @@ async def test_a_fault_of_the_receiver_itself_ends_one_connection_and_not_the_li
 
 
 async def test_transfers_behind_a_stalled_one_do_not_each_wait_out_a_stall():
-    async with Pair(Limits(stall_s=0.3)) as pair:
+    async with Pair(TransferLimits(stall_s=0.3)) as pair:
         with socket.create_server(("127.0.0.1", 0)) as deaf:
             sends = [pair.send(name, to=deaf.getsockname()) for name in "abc"]
             errors = await asyncio.gather(*sends, return_exceptions=True)
@@ -144,12 +146,12 @@ async def test_no_connection_outlives_its_class_or_its_receiver():
                 pair.send("a", "kept"), pair.send("b", "deleted"), pair.send("c", "kept", other.address)
             )
         await until(lambda: pair.sender.prune({"kept"}) or len(pair.sender._open) == 1)
-        assert list(pair.sender._open) == list(pair.sender._turns) == [Route(pair.address, "kept")]
+        assert list(pair.sender._open) == list(pair.sender._locks) == [Destination(pair.address, "kept")]
         assert (await pair.send("d", "deleted")).bytes
 
 
 async def test_a_slow_link_is_no_stall_but_meets_the_deadline_of_a_whole_transfer():
-    async with Pair(Limits(stall_s=2)) as pair, Pair(replace(PATIENT, transfer_s=1)) as hasty:
+    async with Pair(TransferLimits(stall_s=2)) as pair, Pair(replace(PATIENT, transfer_s=1)) as hasty:
         slow, late = [each.send("a", to=await each.relay("slow")) for each in (pair, hasty)]
         assert (await slow).seconds > 2
         with pytest.raises(TransferError):
@@ -208,8 +210,8 @@ async def test_sizes_are_checked_before_anything_is_allocated(sizes):
     async with Pair() as pair:
         with closing(Channel(socket.socket(), 30)) as channel:
             await channel.connect(pair.address)
-            await channel.greet(b"secret", as_sender=True)
-            await channel.send(Offer("a", "chat", 0, "layout", *sizes))
+            await channel.handshake(b"secret", as_sender=True)
+            await channel.send(TransferOffer("a", "chat", 0, "layout", *sizes))
             assert isinstance(await channel.receive(Answer), Decline)
         assert not pair.receiver.pending
 
@@ -225,15 +227,15 @@ async def test_kv_for_an_aborted_request_is_declined():
 
 async def test_neither_unclaimed_kv_nor_a_forgotten_request_waits_for_ever():
     async with Pair(replace(PATIENT, unclaimed_s=0.1, awaiting_s=0.1)) as pair:
-        await pair.sender.send(Route(pair.address, "chat"), parcel("unclaimed"), "layout")
+        await pair.sender.send(Destination(pair.address, "chat"), payload("unclaimed"), "layout")
         pair.inbox.expect("forgotten")
         await until(lambda: not pair.receiver.pending["chat"] and pair.delivered == {"forgotten": None})
 
 
 def part(name, first, stop):
-    whole, last = parcel(name), stop is None
+    whole, last = payload(name), stop is None
     positions = range(16 * first, 150 if last else 16 * stop)
-    return Parcel(name, whole.keys[:stop], positions, whole.data[first:stop], more=not last)
+    return KvPayload(name, whole.keys[:stop], positions, whole.data[first:stop], more=not last)
 
 
 @pytest.mark.parametrize("cached", [0, 2, 5, 9])
@@ -244,18 +246,18 @@ async def test_parts_are_joined_less_what_the_receiver_has_and_never_wait_for_ea
         sent = 0
         for first, stop in ((0, 4), (4, 8), (8, None)):
             assert not pair.delivered
-            sent += (await pair.sender.send(Route(pair.address, "chat"), part("a", first, stop), "layout")).bytes
+            sent += (await pair.sender.send(Destination(pair.address, "chat"), part("a", first, stop), "layout")).bytes
         assert (sent, pair.delivered["a"].positions) == ((10 - cached) * BLOCK_BYTES, range(16 * cached, 150))
-        assert np.array_equal(pair.delivered["a"].data, parcel("a").data[cached:])
+        assert np.array_equal(pair.delivered["a"].data, payload("a").data[cached:])
         assert (pair.receiver.pending["chat"], pair.inbox.parts("a")) == (sent, [])
 
 
 async def test_a_part_that_leaves_a_gap_ends_in_recompute():
     async with Pair() as pair:
         pair.inbox.expect("a")
-        await pair.sender.send(Route(pair.address, "chat"), part("a", 0, 4), "layout")
+        await pair.sender.send(Destination(pair.address, "chat"), part("a", 0, 4), "layout")
         with pytest.raises(TransferError, match="does not continue"):
-            await pair.sender.send(Route(pair.address, "chat"), part("a", 5, None), "layout")
+            await pair.sender.send(Destination(pair.address, "chat"), part("a", 5, None), "layout")
         await until(lambda: pair.delivered == {"a": None} and not pair.inbox.parts("a"))
 
 
@@ -265,12 +267,12 @@ async def test_blocks_are_packed_once_the_link_has_proved_slower_than_the_codec(
     monkeypatch.setattr(codec, "bytes_per_s", lambda: codec_bytes_per_s)
     values = np.random.default_rng(0).uniform(-1, 1, (10, 32 * 256)).astype(np.float32)
     async with Pair() as pair:
-        pair.receiver._accepts = lambda: Accepts("layout", codec.block_bytes, 1000, codec)
+        pair.receiver._accepts = lambda: ReceiverSpec("layout", codec.block_bytes, 1000, codec)
         sent = []
         for name in "ab":
             pair.inbox.expect(name)
-            whole = replace(parcel(name), data=values.view(np.uint8))
-            sent.append((await pair.sender.send(Route(pair.address, "chat"), whole, "layout", codec)).bytes)
+            whole = replace(payload(name), data=values.view(np.uint8))
+            sent.append((await pair.sender.send(Destination(pair.address, "chat"), whole, "layout", codec)).bytes)
     assert sent == [values.nbytes, 10 * 32 * 260 if packs else values.nbytes]
     error = np.abs(pair.delivered["b"].data.view(np.float32) - values).max()
     assert 0 < error <= 0.5 / 127 if packs else error == 0

@@ -3,7 +3,7 @@ import torch
 import transformers
 
 from engine.checkpoint import fetch
-from engine.model.span import Span
+from engine.span import Span
 
 SMALL = {
     "vocab_size": 320,

@@ -11,8 +11,8 @@ from engine.backends.reference import ReferenceBackend
 from engine.checkpoint import ModelError, load_tokenizer
 from engine.model.architecture import from_config, read_architecture
 from engine.model.model import Model
-from engine.model.span import Span
 from engine.model.tensors import open_tensors
+from engine.span import Span
 
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 YARN = {"factor": 4.0, "original_max_position_embeddings": 64}

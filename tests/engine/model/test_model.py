@@ -10,8 +10,8 @@ from engine.checkpoint import ModelError
 from engine.knobs import Formats
 from engine.model.architecture import read_architecture
 from engine.model.model import Model
-from engine.model.span import Span
 from engine.model.tensors import open_tensors
+from engine.span import Span
 
 
 @pytest.fixture

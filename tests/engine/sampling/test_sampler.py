@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from engine.messages import Sampling, Submit
-from engine.model.span import Span
 from engine.sampling.sampler import sample
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
+from engine.span import Span
 
 LOGITS = torch.tensor([0.1, 0.4, 0.05, 0.3, 0.15]).log()
 

@@ -4,8 +4,8 @@ import pytest
 
 from engine.core import Engine
 from engine.knobs import WorkerKnobs
-from engine.kv.disk import DiskTier
-from engine.kv.files import BlockFiles
+from engine.tiers.disk import DiskTier
+from engine.tiers.files import BlockFiles
 from tests.support.workers import Results, prompt, run, submit
 
 ROOM = 2**24
@@ -106,12 +106,12 @@ def test_a_hung_disk_holds_up_no_other_request_and_its_own_only_until_the_deadli
     cold, hung = serve(start()), threading.Event()
     monkeypatch.setattr(BlockFiles, "read_into", lambda *_: hung.wait(60))
     engine, results = start(token_s=0.001, blocks=32), Results()
-    monkeypatch.setattr("engine.kv.restores._LEAST_PATIENCE_S", 600)
+    monkeypatch.setattr("engine.tiers.prefetch._MIN_READ_TIMEOUT_S", 600)
     engine.add(submit("aborted", prompt(97))), engine.add(submit("other", prompt(20, 1)))
     while not results["other"].finish:
         results.take(engine.step())
     engine.abort("aborted")
-    monkeypatch.setattr("engine.kv.restores._LEAST_PATIENCE_S", 0)
+    monkeypatch.setattr("engine.tiers.prefetch._MIN_READ_TIMEOUT_S", 0)
     late = serve(engine)
     hung.set()
     assert (late.cached_tokens, late.tokens, "aborted" in results) == (0, cold.tokens, False)
@@ -121,10 +121,10 @@ def test_reads_that_wait_behind_a_held_class_do_not_spin_the_engine(start, monke
     engine, naps = start(), []
     serve(engine, 0), serve(engine, 1)
     engine = start()
-    monkeypatch.setattr("engine.kv.restores.MOST_PENDING_BYTES", 1)
+    monkeypatch.setattr("engine.tiers.prefetch.MAX_PENDING_BYTES", 1)
     engine.scheduler.hold("default", True)
     engine.add(submit("a", prompt(97, 0))), engine.add(submit("b", prompt(97, 1)))
-    while not engine.tiers.parcels:
+    while not engine.tiers.payloads:
         engine.step()
     with monkeypatch.context() as patch:
         patch.setattr("time.sleep", naps.append)

@@ -9,10 +9,10 @@ import torch
 from engine.checkpoint import load_tokenizer
 from engine.gateway.output.formats import Format
 from engine.knobs import WorkerKnobs
-from engine.meter import MOST_STEPS
 from engine.sampling.grammar import Grammars
 from engine.scheduler.scheduler import Refused
-from engine.worker.runner import Runner
+from engine.stats import MAX_STEPS
+from engine.worker.thread import EngineThread
 from tests.support.workers import END, VOCAB, Results, new_engine, prompt, run, submit
 
 
@@ -112,7 +112,7 @@ def test_a_parcel_of_another_prompt_or_tenant_is_not_used(tiny):
         run(sender, submit("a", send_to=("peer", 1), **other))
         engine = new_engine(tiny)
         engine.add(submit("a", prompt(40), awaits_kv=True))
-        engine.deliver("a", sender.take_prefilled()[0].parcel)
+        engine.deliver("a", sender.take_prefilled()[0].payload)
         assert run(engine)["a"].tokens == expected
         assert engine.report().steps[0].tokens == 40
 
@@ -148,23 +148,23 @@ def test_a_failed_step_fails_its_requests_and_caches_nothing(tiny, monkeypatch):
 
 
 def test_a_worker_gives_up_after_ten_failed_steps_in_a_row_and_no_sooner(tiny, monkeypatch):
-    runner, step, finishes = Runner(new_engine(tiny)), tiny.step, []
+    thread, step, finishes = EngineThread(new_engine(tiny)), tiny.step, []
     monkeypatch.setattr(tiny, "step", lambda spans: step(spans) if len(finishes) == 9 else 1 / 0)
 
     def ask_again(outputs, _):
         finishes.extend(output.finish for output in outputs)
         assert len(finishes) <= 20
-        runner.engine.add(submit("a", [1], 1))
+        thread.engine.add(submit("a", [1], 1))
 
     ask_again([], [])
-    runner.run(ask_again)
+    thread.run(ask_again)
     assert finishes == [*["error"] * 9, "length", *["error"] * 10]
 
 
 def test_reports_stay_bounded_when_nobody_collects_them(tiny):
     engine = new_engine(tiny)
-    run(engine, submit("a", [1], MOST_STEPS + 50))
-    assert [len(engine.report().steps) for _ in range(2)] == [MOST_STEPS, 0]
+    run(engine, submit("a", [1], MAX_STEPS + 50))
+    assert [len(engine.report().steps) for _ in range(2)] == [MAX_STEPS, 0]
 
 
 @pytest.mark.parametrize("sampling", [{}, {"temperature": 1, "seed": 1}, {"logprobs": 2}])
@@ -209,7 +209,7 @@ def test_a_peer_gets_a_prefix_out_of_the_host_tier_and_the_holder_computes_nothi
     assert (report.steps, report.free_blocks) == ([], 8)
     peer = new_engine(tiny)
     peer.add(submit("b", [*prompt(100), *[1] * 20], awaits_kv=True, tenant=tenant))
-    peer.deliver("b", holder.take_prefilled()[0].parcel)
+    peer.deliver("b", holder.take_prefilled()[0].payload)
     result = run(peer)["b"]
     assert (result.cached_tokens, result.tokens) == (cached, expected)
 
@@ -221,11 +221,11 @@ def test_a_long_prompt_leaves_in_parts_while_its_prefill_goes_on(tiny):
     engine.add(submit("a", prompt(200), send_to=("peer", 1)))
     while engine.has_work:
         engine.step()
-        seen += [(each.parcel, engine.has_work) for each in engine.take_prefilled()]
+        seen += [(each.payload, engine.has_work) for each in engine.take_prefilled()]
     assert [(part.positions, part.more, busy) for part, busy in seen] == [
         (range(80), True, True),
         (range(80, 160), True, True),
         (range(160, 199), False, False),
     ]
     joined = torch.cat([torch.from_numpy(part.data) for part, _ in seen])[:12].view(torch.float32)
-    assert torch.allclose(joined, torch.from_numpy(whole.prefilled[0].parcel.data)[:12].view(torch.float32), atol=1e-3)
+    assert torch.allclose(joined, torch.from_numpy(whole.prefilled[0].payload.data)[:12].view(torch.float32), atol=1e-3)

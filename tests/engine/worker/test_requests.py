@@ -10,14 +10,14 @@ import pytest
 from engine.ipc import wire
 from engine.messages import Output
 from engine.reports import WorkerInfo
-from engine.worker.requests import Requests
-from engine.worker.transfers import Transfers
+from engine.worker.connector import KvConnector
+from engine.worker.requests import RequestServer
 from tests.support.waiting import until
 from tests.support.workers import new_engine, submit
 
 
 class Rig:
-    """An engine behind `Requests`, and a gateway's end of one connection to it."""
+    """An engine behind `RequestServer`, and a gateway's end of one connection to it."""
 
     def __init__(self, engine, requests, gateway):
         self.engine, self.requests, self.gateway = engine, requests, gateway
@@ -33,12 +33,12 @@ class Rig:
 @pytest.fixture
 async def rig(tiny):
     engine = new_engine(tiny)
-    runner = SimpleNamespace(engine=engine, post=lambda work: work())
+    thread = SimpleNamespace(engine=engine, post=lambda work: work())
     info = WorkerInfo("tiny", "both", "cpu", "none", 1024, 64, None, [])
-    requests = Requests(runner, info, Transfers(runner, info, b""), grammars=None)
+    requests = RequestServer(thread, info, KvConnector(thread, info, b""), grammars=None)
     gateway, worker = socket.socketpair()
     worker.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
-    conversing = asyncio.create_task(requests.converse(*await asyncio.open_unix_connection(sock=worker)))
+    conversing = asyncio.create_task(requests.serve_connection(*await asyncio.open_unix_connection(sock=worker)))
     with gateway:
         yield Rig(engine, requests, gateway)
         gateway.shutdown(socket.SHUT_RDWR)

@@ -11,7 +11,7 @@ from engine.gateway import limits
 from engine.gateway.upstreams.prefixes import PrefixIndex
 from engine.ipc import wire
 from engine.knobs import BLOCK_TOKENS
-from engine.messages import Abort, Command, Output, Pace, Submit
+from engine.messages import Abort, Command, Output, RoutingStats, Submit
 from engine.reports import WorkerInfo
 
 _RECONNECT_S = 0.1
@@ -40,7 +40,7 @@ class Worker:
         self._listeners: dict[str, Listener] = {}
         self._silent_naps = 0
         self.prefixes = PrefixIndex()
-        self.pace = Pace(0, 0, FIRST_TOKEN_S)
+        self.pace = RoutingStats(0, 0, FIRST_TOKEN_S)
         self.byte_s = _FIRST_BYTE_S  # of the KV that it sends
         self.backlog = 0  # prompt tokens that it has yet to compute
         self._uncached: dict[str, int] = {}
@@ -108,7 +108,7 @@ class Worker:
         self.info = msgspec.msgpack.decode(await wire.read_frame(reader), type=WorkerInfo)
         log.info("worker %s is connected, with role %s", self.name, self.info.role)
         token_bytes = self.info.profiles[0].kv_bytes_per_token if self.info.profiles else 0
-        self.pace = Pace(self.info.device_blocks, token_bytes * BLOCK_TOKENS, self.pace.token_s)
+        self.pace = RoutingStats(self.info.device_blocks, token_bytes * BLOCK_TOKENS, self.pace.token_s)
         listeners = self._listeners
         while True:
             news = _NEWS.decode(await wire.read_frame(reader))
@@ -125,7 +125,7 @@ class Worker:
 
     def _learn(self, output: Output) -> None:
         self.backlog -= self._uncached.pop(output.id, 0)
-        self.pace = output.pace or self.pace
+        self.pace = output.routing_stats or self.pace
         if output.transfer_s and output.transfer_bytes >= _TIMED_FROM_BYTES:
             self.byte_s = (self.byte_s + output.transfer_s / output.transfer_bytes) / 2
 

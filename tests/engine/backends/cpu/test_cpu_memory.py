@@ -6,8 +6,8 @@ from engine.backends.cpu.memory import pages
 from engine.knobs import Formats
 from engine.model.architecture import from_config
 from engine.model.model import Model
-from engine.model.span import Span
 from engine.model.synthetic import RandomTensors
+from engine.span import Span
 
 MB = 2**20
 CONFIG = {

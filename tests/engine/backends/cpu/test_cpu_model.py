@@ -7,7 +7,7 @@ from engine.backends.cpu.backend import CpuBackend
 from engine.backends.reference import ReferenceBackend
 from engine.checkpoint import ModelError
 from engine.knobs import Formats
-from engine.model.span import Span
+from engine.span import Span
 
 BLOCKS = [9, 2, 7, 4, 11, 1]
 FORMATS = {

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from engine.backends.base import Norm
-from engine.model.span import Span
+from engine.span import Span
 
 WIDTH = 64
 

@@ -18,7 +18,7 @@ from engine.backends.cuda.linear import linear, quantize
 from engine.backends.cuda.rowwise import add_rmsnorm, gate
 from engine.backends.reference import ReferenceBackend
 from engine.model.architecture import from_config
-from engine.model.span import Span
+from engine.span import Span
 
 GPU = torch.cuda.is_available()
 LIMIT = 8e-3 if GPU else 1e-4

@@ -8,14 +8,14 @@ pytest.importorskip("triton")
 from engine.backends.cuda.batch import Shape
 from engine.backends.cuda.check import CONFIGS, check_all, check_model, worst_error
 from engine.backends.cuda.graphs import bucket
-from engine.backends.cuda.host_tier import PinnedStore
 from engine.checkpoint import ModelError
 from engine.knobs import Formats
 from engine.kv.moves import Drop, Offload, Restore
 from engine.model.architecture import from_config
 from engine.model.model import Model
-from engine.model.span import Span, stand_in
 from engine.model.synthetic import RandomTensors
+from engine.span import Span, placeholder
+from engine.tiers.pinned import PinnedHostStore
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -64,9 +64,9 @@ def test_a_stand_in_is_the_token_that_was_carried(backend):
     model.set_cache(2)
     want = model.step([Span([5, 9], 0, [1], 1)]).clone()
     model.carry(torch.tensor([3, 9], device=backend.device))
-    assert torch.equal(model.step([Span([5, stand_in(1)], 0, [1], 1)]), want)
+    assert torch.equal(model.step([Span([5, placeholder(1)], 0, [1], 1)]), want)
     with pytest.raises(ValueError, match="vocabulary"):
-        model.step([Span([stand_in(2)], 0, [1], 1)])
+        model.step([Span([placeholder(2)], 0, [1], 1)])
 
 
 def test_formats_without_a_kernel_are_refused(backend):
@@ -99,7 +99,7 @@ def test_the_default_pool_leaves_room_for_every_candidate_format(backend):
 def test_the_host_tier_returns_each_block_though_its_slots_are_reused(backend):
     model = small_model(backend)
     model.set_cache(5)
-    store, data = PinnedStore(model), torch.randint(256, (4, model.block_bytes), dtype=torch.uint8)
+    store, data = PinnedHostStore(model), torch.randint(256, (4, model.block_bytes), dtype=torch.uint8)
     model.write_blocks([1, 2, 3, 4], data)
     store.apply([Offload(1, b"a"), Offload(2, b"b"), Drop(b"a"), Offload(3, b"c"), Restore(1, b"b"), Offload(4, b"d")])
     store.apply([Restore(4, b"c"), Restore(2, b"d")])

@@ -15,12 +15,12 @@ import numpy as np
 
 from engine.knobs import DEFAULT_CLASS
 from engine.kv.codec import Blocks, Codec
-from engine.kv.files import CHECKSUM_BYTES, BlockFiles
-from engine.kv.shelf import Clock, Shelf, Use
+from engine.kv.evictor import CacheClock, Evictor, Use
+from engine.tiers.files import CHECKSUM_BYTES, BlockFiles
 
-MOST_UNWRITTEN_BYTES = 512 * 2**20  # past it, the disk is too slow for the traffic, and new blocks are left out
+MAX_UNWRITTEN_BYTES = 512 * 2**20  # past it, the disk is too slow for the traffic, and new blocks are left out
 _FIRST_GUESS_S = 1 / 200e6  # for each byte read
-_COMPLAIN_EVERY_S = 300
+_WARN_EVERY_S = 300
 log = logging.getLogger(__name__)
 
 
@@ -34,23 +34,23 @@ class DiskTier:
         self.written: Counter[str] = Counter()  # bytes by class, ever
         self._files = BlockFiles(folder)
         self._subject = subject.encode()
-        self._clock = Clock()
-        self._shelf = Shelf(self._clock)
+        self._clock = CacheClock()
+        self._evictor = Evictor(self._clock)
         self._sizes: dict[bytes, int] = {}
         self._unwritten: dict[bytes, Blocks] = {}
         self._lost: deque[bytes] = deque()
-        self._complained_at = -float("inf")
+        self._warned_at = -float("inf")
         self._writer, self._reader = ThreadPoolExecutor(1, "kv-write"), ThreadPoolExecutor(1, "kv-read")
         self._writing: Future[None] = Future()
         self._writing.set_result(None)
         found = self._files.scan()
         self._add(dict(found))
-        self._shelf.put([name for name, _ in found], Use(0, DEFAULT_CLASS))
+        self._evictor.put([name for name, _ in found], Use(0, DEFAULT_CLASS))
 
     def resident_bytes(self) -> dict[str, int]:
         """By class. What was found at the start counts for `default`, until it is used."""
         each = self.used_bytes / max(len(self._sizes), 1)
-        return {name: round(count * each) for name, count in dict(self._shelf.counts).items() if count}
+        return {name: round(count * each) for name, count in dict(self._evictor.counts).items() if count}
 
     def resize(self, limit_bytes: int) -> None:
         self.limit_bytes = limit_bytes
@@ -66,7 +66,7 @@ class DiskTier:
         self._forget_lost()
         file_bytes = (self.codec.packed_bytes if self.codec else size) + CHECKSUM_BYTES
         names = [self._name(key) for key in keys[: self.limit_bytes // file_bytes]]
-        room = max(0, MOST_UNWRITTEN_BYTES // size - len(self._unwritten))
+        room = max(0, MAX_UNWRITTEN_BYTES // size - len(self._unwritten))
         places = [place for place, name in enumerate(names) if name not in self._sizes][:room]
         new = dict(zip((names[place] for place in places), fetch(places), strict=True)) if places else {}
         self._unwritten |= new
@@ -74,7 +74,7 @@ class DiskTier:
         self.written[traffic_class] += len(new) * size
         self._clock.uses += 1
         present = [name for name in reversed(names) if name in self._sizes]
-        self._shelf.put(present, Use(self._clock.uses, traffic_class))
+        self._evictor.put(present, Use(self._clock.uses, traffic_class))
         self._trim()
         if new or self._writing.done():  # the order on disk matters only to the next start, so it may lag
             self._writing = self._writer.submit(self._write, new, present, self.codec)
@@ -96,10 +96,10 @@ class DiskTier:
 
     def _trim(self) -> None:
         gone = []
-        while self.used_bytes > self.limit_bytes and (use := self._shelf.next_to_leave()):
+        while self.used_bytes > self.limit_bytes and (use := self._evictor.next_victim()):
             # Sizes differ only where files of another model or format remain.
             excess = (self.used_bytes - self.limit_bytes) * len(self._sizes) // self.used_bytes
-            names = self._shelf.take(use, max(1, excess // 2))
+            names = self._evictor.take(use, max(1, excess // 2))
             self.used_bytes -= sum(map(self._sizes.pop, names))
             gone += names
         if gone:
@@ -108,7 +108,7 @@ class DiskTier:
     def _forget_lost(self) -> None:
         while self._lost:
             if (name := self._lost.popleft()) in self._sizes:
-                self._shelf.remove([name])
+                self._evictor.remove([name])
                 self.used_bytes -= self._sizes.pop(name)
                 self._writer.submit(self._files.delete, [name])
 
@@ -135,6 +135,6 @@ class DiskTier:
 
     def _lose(self, name: bytes, cause: str) -> None:
         self._lost.append(name)
-        if time.monotonic() - self._complained_at > _COMPLAIN_EVERY_S:
-            self._complained_at = time.monotonic()
+        if time.monotonic() - self._warned_at > _WARN_EVERY_S:
+            self._warned_at = time.monotonic()
             log.warning("the disk tier: %s; its KV will be recomputed", cause)

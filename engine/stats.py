@@ -5,24 +5,24 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
-from engine.kv.demand import CacheDemand
-from engine.kv.tiers import Tiers
 from engine.reports import ClassLoad, StepSample, WorkerReport
 from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.speculation import rehearse
 from engine.scheduler.step import Step
+from engine.tiers.demand import CacheDemand
+from engine.tiers.manager import TierManager
 
-MOST_STEPS = 512
-MOST_CLASSES = 1024
+MAX_STEPS = 512
+MAX_CLASSES = 1024
 
 
-class Meter:
-    def __init__(self, scheduler: Scheduler, tiers: Tiers, demand: CacheDemand) -> None:
+class StatsCollector:
+    def __init__(self, scheduler: Scheduler, tiers: TierManager, demand: CacheDemand) -> None:
         self._scheduler, self._tiers, self._demand = scheduler, tiers, demand
         self._lock = threading.Lock()
         self._formats_key = scheduler.knobs.key
-        self._steps: deque[StepSample] = deque(maxlen=MOST_STEPS)
+        self._steps: deque[StepSample] = deque(maxlen=MAX_STEPS)
         self._busy_s: defaultdict[str, float] = defaultdict(float)
         self._reported: Counter[str] = Counter()
         self._reported_by_class: dict[tuple[str, str], float] = {}
@@ -37,7 +37,7 @@ class Meter:
             self._steps.append(sample)
             for sequence, span in zip(step.sequences, step.spans, strict=True):
                 name = sequence.request.traffic_class
-                if name in self._busy_s or len(self._busy_s) < MOST_CLASSES:
+                if name in self._busy_s or len(self._busy_s) < MAX_CLASSES:
                     self._busy_s[name] += seconds * len(span.tokens) / tokens
                 if sequence.finish in ("stop", "length") and sequence.request.sampling.grammar is None:
                     self._finished = sequence

@@ -18,6 +18,6 @@ def holds_prefill(spans: Sequence[Span]) -> bool:
     return any(len(span.tokens) > span.logits for span in spans)
 
 
-def stand_in(row: int) -> int:
+def placeholder(row: int) -> int:
     """A token id that means this row of the tokens last given to `Model.carry`."""
     return ~row

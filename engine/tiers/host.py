@@ -8,13 +8,13 @@ from torch import Tensor
 
 from engine.kv.codec import Codec
 from engine.kv.moves import Drop, Move, Offload, Receive, Restore
-from engine.kv.parcel import Parcel
+from engine.kv.payload import KvPayload
 from engine.model.model import Model
 
 
-class Store:
+class HostStore:
     def __init__(self, model: Model) -> None:
-        self.parcels: dict[str, Parcel] = {}  # received, for requests that are not admitted yet
+        self.payloads: dict[str, KvPayload] = {}  # received, for requests that are not admitted yet
         self._model = model
         self._host: dict[bytes, Tensor] = {}
 
@@ -44,13 +44,13 @@ class Store:
         return kept
 
     def _receive(self, move: Receive) -> None:
-        parcel = self.parcels.pop(move.id)
+        payload = self.payloads.pop(move.id)
         if move.blocks:
-            data = parcel.data[move.skip : move.skip + len(move.blocks)]
+            data = payload.data[move.skip : move.skip + len(move.blocks)]
             self._model.write_blocks(move.blocks, torch.from_numpy(data))
 
 
-class PackedStore(Store):
+class PackedHostStore(HostStore):
     """A host tier in 8 bits."""
 
     def __init__(self, model: Model, codec: Codec) -> None:

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.codec import Blocks
-from engine.kv.disk import DiskTier
-from engine.kv.parcel import Parcel
+from engine.kv.payload import KvPayload
 from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.sequence import Sequence
+from engine.tiers.disk import DiskTier
 
-MOST_PENDING_BYTES = 256 * 2**20  # of one class, read or being read; past it, its further reads wait
-_LEAST_PATIENCE_S = 2.0
-_AFTER_A_STALL = 4  # times as slow, so that a disk that hangs is soon passed over
+MAX_PENDING_BYTES = 256 * 2**20  # of one class, read or being read; past it, its further reads wait
+_MIN_READ_TIMEOUT_S = 2.0
+_STALL_PENALTY = 4  # times as slow, so that a disk that hangs is soon passed over
 _SLOWEST_BYTE_S = 1e-5
 _IDLE_WAIT_S = 0.005
-_SECOND_CHANCE = 0.95  # a disk that was slow once is believed a little faster each time that it is passed over
+_RECOVERY = 0.95  # a disk that was slow once is believed a little faster each time that it is passed over
 
 
 @dataclass
@@ -29,12 +29,12 @@ class _Read:
     result: Future[Blocks]
 
 
-class Restores:
-    """It is true while a request waits for the disk."""
+class DiskPrefetcher:
+    """True while a request waits for the disk."""
 
-    def __init__(self, scheduler: Scheduler, disk: DiskTier, parcels: dict[str, Parcel]) -> None:
+    def __init__(self, scheduler: Scheduler, disk: DiskTier, payloads: dict[str, KvPayload]) -> None:
         self.restored: Counter[str] = Counter()  # bytes by class, ever
-        self._scheduler, self._disk, self._parcels = scheduler, disk, parcels
+        self._scheduler, self._disk, self._payloads = scheduler, disk, payloads
         self._queued: dict[str, Sequence] = {}
         self._reads: dict[str, _Read] = {}
 
@@ -42,7 +42,7 @@ class Restores:
         return bool(self._queued or self._reads)
 
     def consider(self, sequence: Sequence) -> None:
-        """Of a request that has just been queued."""
+        """Postpone a newly queued request if its prefix is worth reading from the disk."""
         if self._worthwhile(sequence):
             self._scheduler.postpone(sequence.id)
             self._queued[sequence.id] = sequence
@@ -53,7 +53,7 @@ class Restores:
             read.result.cancel()
 
     def release_all(self) -> None:
-        """As when the formats change: the requests go on without."""
+        """Let every waiting request go on without its prefix, as when the formats change."""
         for request_id in [*self._queued, *self._reads]:
             self.abort(request_id)
             self._scheduler.deliver(request_id)
@@ -77,7 +77,7 @@ class Restores:
         first = cache.match(keys)
         blocks = range(first, first + self._disk.match(keys[first:]))
         if blocks and len(blocks) * cache.block_bytes * self._disk.byte_s >= self._recompute_s(blocks):
-            self._disk.byte_s *= _SECOND_CHANCE
+            self._disk.byte_s *= _RECOVERY
             return range(0)
         return blocks
 
@@ -88,12 +88,12 @@ class Restores:
         if not self._queued:
             return
         scheduler, size, pending = self._scheduler, self._scheduler.cache.block_bytes, Counter[str]()
-        for request_id, parcel in self._parcels.items():
-            pending[scheduler.sequences[request_id].request.traffic_class] += parcel.data.nbytes
+        for request_id, payload in self._payloads.items():
+            pending[scheduler.sequences[request_id].request.traffic_class] += payload.data.nbytes
         for read in self._reads.values():
             pending[read.sequence.request.traffic_class] += (len(read.keys) - read.first) * size
         for sequence in list(self._queued.values()):
-            if pending[sequence.request.traffic_class] >= MOST_PENDING_BYTES:
+            if pending[sequence.request.traffic_class] >= MAX_PENDING_BYTES:
                 continue
             del self._queued[sequence.id]
             if not (blocks := self._worthwhile(sequence)):
@@ -102,7 +102,7 @@ class Restores:
             keys, first = sequence.reusable_keys()[: blocks.stop], blocks.start
             if len(scheduler.sequences) > 1 and self._disk.match(keys[:first]) == first:
                 first = 0  # others may evict the head meanwhile, and the rest is of no use without it
-            deadline = time.monotonic() + max(_LEAST_PATIENCE_S, self._recompute_s(blocks))
+            deadline = time.monotonic() + max(_MIN_READ_TIMEOUT_S, self._recompute_s(blocks))
             result = self._disk.read(keys[first:], size)
             self._reads[sequence.id] = _Read(sequence, keys, first, deadline, result)
             pending[sequence.request.traffic_class] += (len(keys) - first) * size
@@ -110,13 +110,13 @@ class Restores:
     def _deliver(self, request_id: str, read: _Read) -> None:
         data = read.result.result() if read.result.done() and not read.result.exception() else None
         if not read.result.done():
-            self._disk.byte_s = min(_AFTER_A_STALL * self._disk.byte_s, _SLOWEST_BYTE_S)
+            self._disk.byte_s = min(_STALL_PENALTY * self._disk.byte_s, _SLOWEST_BYTE_S)
         self.abort(request_id)
         if data is None or not len(data):
             self._scheduler.deliver(request_id)
             return
         stop = read.first + len(data)
         positions = range(read.first * BLOCK_TOKENS, stop * BLOCK_TOKENS)
-        self._parcels[request_id] = Parcel(request_id, read.keys[:stop], positions, data, reused=True)
+        self._payloads[request_id] = KvPayload(request_id, read.keys[:stop], positions, data, reused=True)
         self._scheduler.deliver(request_id, positions, reused=True)
         self.restored[read.sequence.request.traffic_class] += data.nbytes

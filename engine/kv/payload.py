@@ -9,7 +9,7 @@ from engine.knobs import BLOCK_TOKENS
 
 
 @dataclass
-class Parcel:
+class KvPayload:
     id: str
     keys: list[bytes]  # of the prompt's full blocks, and last of the partial one if there is one
     positions: range  # those that `data` holds; it starts at a block, and ends before the prompt's last token

@@ -4,20 +4,20 @@ from typing import NamedTuple
 
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
-from engine.kv.parcel import Parcel
+from engine.kv.payload import KvPayload
 from engine.messages import Submit
 from engine.model.model import Model
-from engine.model.span import Span
 from engine.scheduler.sequence import Sequence
+from engine.span import Span
 
-LEAST_PART_BLOCKS = 4  # a smaller one is not worth an exchange, and waits for the next step
+MIN_PART_BLOCKS = 4  # a smaller one is not worth an exchange, and waits for the next step
 
 
 class Prefilled(NamedTuple):
     """KV of a request with `send_to`, ready to be sent. With the last part it is done here, and holds no blocks."""
 
     request: Submit
-    parcel: Parcel
+    payload: KvPayload
     cache_key: str
     cached_tokens: int
 
@@ -27,10 +27,10 @@ def next_part(model: Model, sequence: Sequence, span: Span, cache_key: str) -> P
     more, first = not sequence.finish, sequence.sent_blocks
     tokens = sequence.published * BLOCK_TOKENS if more else len(sequence.request.prompt) - 1
     blocks = span.blocks[first : blocks_for(tokens)]
-    if more and len(blocks) < LEAST_PART_BLOCKS:
+    if more and len(blocks) < MIN_PART_BLOCKS:
         return None
     sequence.sent_blocks += len(blocks)
     data = model.read_blocks(blocks or [0]).numpy()[: len(blocks)]
     keys, positions = sequence.chain.cover(sequence.tokens, tokens), range(first * BLOCK_TOKENS, tokens)
-    parcel = Parcel(sequence.id, keys, positions, data, more=more)
-    return Prefilled(sequence.request, parcel, cache_key, sequence.cached_tokens or 0)
+    payload = KvPayload(sequence.id, keys, positions, data, more=more)
+    return Prefilled(sequence.request, payload, cache_key, sequence.cached_tokens or 0)

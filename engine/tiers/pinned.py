@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from engine.kv.moves import Drop, Move, Offload, Restore
-from engine.kv.store import Store
 from engine.model.model import Model
+from engine.tiers.host import HostStore
 
 SLAB_BYTES = 64 << 20  # torch rounds pinned memory up to a power of two, so blocks share such slabs
 BLOCKS_AT_ONCE = 128  # bounds their gathered copy on the device
 
 
-class PinnedStore(Store):
+class PinnedHostStore(HostStore):
     """The card copies each block straight to its slot and back, in the order of its other work. The host never
     touches the bytes, so it never waits for them."""
 

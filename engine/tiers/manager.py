@@ -3,20 +3,20 @@
 from collections import Counter
 from itertools import takewhile
 
-from engine.backends.cuda.host_tier import PinnedStore
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.codec import Codec
-from engine.kv.disk import DiskTier
 from engine.kv.keys import KeyChain
 from engine.kv.moves import Move
-from engine.kv.parcel import Parcel
-from engine.kv.restores import Restores
-from engine.kv.store import PackedStore, Store
-from engine.messages import Pace, Submit
+from engine.kv.payload import KvPayload
+from engine.messages import RoutingStats, Submit
 from engine.model.model import Model
 from engine.reports import ClassLoad, TierLoad
 from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.sequence import Sequence
+from engine.tiers.disk import DiskTier
+from engine.tiers.host import HostStore, PackedHostStore
+from engine.tiers.pinned import PinnedHostStore
+from engine.tiers.prefetch import DiskPrefetcher
 
 
 def block_sizes(model: Model, knobs: WorkerKnobs) -> tuple[int, int]:
@@ -25,13 +25,13 @@ def block_sizes(model: Model, knobs: WorkerKnobs) -> tuple[int, int]:
     return model.block_bytes, packed if knobs.packs("host") else model.block_bytes
 
 
-class Tiers:
+class TierManager:
     def __init__(self, model: Model, scheduler: Scheduler, disk: DiskTier | None) -> None:
         self.disk = disk
         self._model, self._scheduler, self._cache = model, scheduler, scheduler.cache
-        self.parcels: dict[str, Parcel] = {}
+        self.payloads: dict[str, KvPayload] = {}
         self._store = self._new_store()
-        self._restores = Restores(scheduler, disk, self.parcels) if disk else None
+        self._prefetcher = DiskPrefetcher(scheduler, disk, self.payloads) if disk else None
         self._ended: list[tuple[str, list[bytes]]] = []
         self._device_limit = self._cache.device_limit
         if disk:
@@ -42,7 +42,7 @@ class Tiers:
 
     @property
     def reading(self) -> bool:
-        return bool(self._restores)
+        return bool(self._prefetcher)
 
     def codec(self, place: str) -> Codec | None:
         """If KV is packed there. Any thread may ask."""
@@ -56,9 +56,9 @@ class Tiers:
         """Once the scheduler has the new knobs."""
         knobs = self._scheduler.knobs
         if knobs.cache_key != before.cache_key:
-            self.parcels.clear()
-            if self._restores is not None:
-                self._restores.release_all()
+            self.payloads.clear()
+            if self._prefetcher is not None:
+                self._prefetcher.release_all()
         if self.disk:
             self.disk.codec = self.codec("disk")
             self.disk.resize(knobs.disk_tier_bytes)
@@ -70,34 +70,34 @@ class Tiers:
         self._device_limit = self._cache.device_limit
 
     def queued(self, sequence: Sequence) -> None:
-        if self._restores is not None and self._scheduler.knobs.disk_tier_bytes and not sequence.request.awaits_kv:
-            self._restores.consider(sequence)
+        if self._prefetcher is not None and self._scheduler.knobs.disk_tier_bytes and not sequence.request.awaits_kv:
+            self._prefetcher.consider(sequence)
 
     def ended(self, traffic_class: str, keys: list[bytes]) -> None:
         if self._scheduler.knobs.disk_tier_bytes:
             self._ended.append((traffic_class, keys))
 
     def abort(self, request_id: str) -> None:
-        self.parcels.pop(request_id, None)
-        if self._restores:
-            self._restores.abort(request_id)
+        self.payloads.pop(request_id, None)
+        if self._prefetcher:
+            self._prefetcher.abort(request_id)
 
-    def advance(self) -> None:
-        if self._restores:
-            self._restores.advance()
+    def before_step(self) -> None:
+        if self._prefetcher:
+            self._prefetcher.advance()
 
     def apply(self, moves: list[Move]) -> None:
         self._store.apply(moves)
 
-    def settle(self) -> None:
-        """Between steps: copy what has ended to the disk, and evict what a request held beyond a limit."""
+    def after_step(self) -> None:
+        """Copy the KV of finished requests to the disk, and evict what they held beyond a limit."""
         while self._ended:
             self._keep_on_disk(*self._ended.pop(0))
         if not self._scheduler.has_work:
             self._cache.trim()
             self.apply(self._cache.take_moves())
 
-    def share(self, request: Submit) -> Parcel:
+    def export_cached(self, request: Submit) -> KvPayload:
         """The leading blocks of its prompt that are in memory, for a peer. Those on the host go through the device."""
         cache, name = self._cache, request.traffic_class
         chain = KeyChain(request.tenant, self._scheduler.knobs.cache_key)
@@ -109,13 +109,13 @@ class Tiers:
         self.apply(cache.take_moves())
         data = self._model.read_blocks(blocks or [0]).numpy()[: len(blocks)]
         cache.release(blocks, cache.use(name))
-        return Parcel(request.id, keys, range(len(keys) * BLOCK_TOKENS), data, reused=True)
+        return KvPayload(request.id, keys, range(len(keys) * BLOCK_TOKENS), data, reused=True)
 
-    def pace(self) -> Pace:
-        """Any thread may ask this, and what follows."""
+    def routing_stats(self) -> RoutingStats:
+        """Any thread may call this method and the public ones below."""
         cache = self._cache
         on_disk = self.disk.limit_bytes // cache.block_bytes if self.disk else 0
-        return Pace(
+        return RoutingStats(
             max(cache.device_limit + cache.host_limit, on_disk), cache.block_bytes, self._scheduler.cost.token_s
         )
 
@@ -147,15 +147,15 @@ class Tiers:
     def moved(self) -> tuple[Counter[str], Counter[str]]:
         """Bytes that have ever gone down to a lower tier, and come back up, by class."""
         down, up = Counter(dict(self._cache.offloaded)), Counter(dict(self._cache.restored))
-        if self.disk and self._restores is not None:
+        if self.disk and self._prefetcher is not None:
             down.update(dict(self.disk.written))
-            up.update(dict(self._restores.restored))
+            up.update(dict(self._prefetcher.restored))
         return down, up
 
-    def _new_store(self) -> Store:
-        exact = PinnedStore if self._model.device.type == "cuda" else Store
-        store = PackedStore(self._model, codec) if (codec := self.codec("host")) else exact(self._model)
-        store.parcels = self.parcels
+    def _new_store(self) -> HostStore:
+        exact = PinnedHostStore if self._model.device.type == "cuda" else HostStore
+        store = PackedHostStore(self._model, codec) if (codec := self.codec("host")) else exact(self._model)
+        store.payloads = self.payloads
         return store
 
     def _keep_on_disk(self, traffic_class: str, keys: list[bytes]) -> None:

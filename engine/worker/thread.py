@@ -8,28 +8,28 @@ from queue import SimpleQueue
 
 from engine.core import Engine
 from engine.knobs import WorkerKnobs
-from engine.kv.export import Prefilled
 from engine.lease import Lease
 from engine.messages import Output
+from engine.tiers.export import Prefilled
 
-MOST_FAILED_STEPS = 10  # in a row. After some faults a GPU fails every step, until its process ends
+MAX_FAILED_STEPS = 10  # in a row. After some faults a GPU fails every step, until its process ends
 log = logging.getLogger(__name__)
 
 
-class Runner:
+class EngineThread:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.turn: int | None = None  # counts the loop's passes; None while it waits for work
+        self.iteration: int | None = None  # counts the loop's passes; None while it waits for work
         self._lease = Lease(engine.knobs)
         self._posted: SimpleQueue[Callable[[], object]] = SimpleQueue()
 
     def run(self, emit: Callable[[list[Output], list[Prefilled]], None]) -> None:
         """Returns only once the model has stopped working. `emit` must not block."""
         engine = self.engine
-        for turn in itertools.count():
-            self.turn = None
+        for iteration in itertools.count():
+            self.iteration = None
             awaited = None if engine.has_work else self._posted.get()
-            self.turn = turn
+            self.iteration = iteration
             if awaited:
                 awaited()
             for _ in range(self._posted.qsize()):
@@ -38,7 +38,7 @@ class Runner:
                 emit([], engine.take_prefilled())
             if engine.has_work and ((outputs := engine.step()) or engine.prefilled):
                 emit(outputs, engine.take_prefilled())
-            if engine.failed_steps >= MOST_FAILED_STEPS:
+            if engine.failed_steps >= MAX_FAILED_STEPS:
                 log.error("%d steps in a row have failed, so the model is taken for broken", engine.failed_steps)
                 return
 
@@ -46,7 +46,7 @@ class Runner:
         self._posted.put(work)
 
     def configure(self, knobs: WorkerKnobs, expires_s: float | None) -> Future[None]:
-        """Post `review` when the trial is over."""
+        """Post `expire_lease` when the trial is over."""
         done: Future[None] = Future()
 
         def work() -> None:
@@ -62,7 +62,7 @@ class Runner:
         self.post(work)
         return done
 
-    def review(self) -> None:
+    def expire_lease(self) -> None:
         """Go back to the confirmed knobs if a trial has expired."""
         if (knobs := self._lease.value) is not self.engine.knobs:
             try:
