@@ -1,6 +1,7 @@
 """The one error that bad input raises."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -11,6 +12,15 @@ class InputError(ValueError):
         self.cause, self.source, self.line = cause, source, line
         place = ":".join(str(part) for part in (source, line) if part)
         super().__init__(f"{place}: {cause}" if place else cause)
+
+
+@contextmanager
+def errors_from(source: str | None = None, line: int | None = None) -> Iterator[None]:
+    """Gives an InputError this source and line, where it has none of its own."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.cause, error.source or source, error.line or line) from None
 
 
 def quoted(text: object) -> str:

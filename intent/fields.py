@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, WithJsonSchema
 from pydantic.alias_generators import to_camel
 
 from intent.errors import InputError, quoted, suggest
@@ -53,8 +53,15 @@ def one_of(choices: Any, what: str) -> BeforeValidator:
 
 def with_unit(parse: Callable[[str], float]) -> BeforeValidator:
     """Text needs a unit. A number comes from code or from a stored model, and is in base units already."""
-    return BeforeValidator(lambda written: parse(written) if isinstance(written, str) else written)
+    return BeforeValidator(
+        lambda written: parse(written) if isinstance(written, str) else written, json_schema_input_type=str
+    )
 
 
-Name = Annotated[str, BeforeValidator(safe_name)]
+def written_as(pattern: str) -> WithJsonSchema:
+    """The plain spelling, which an editor checks. The field's validator may accept more."""
+    return WithJsonSchema({"type": "string", "pattern": f"^({pattern})$"})
+
+
+Name = Annotated[str, BeforeValidator(safe_name), written_as(NAME.pattern)]
 ClassName = Annotated[Name, AfterValidator(free_class)]

@@ -5,12 +5,12 @@ from datetime import datetime
 from ipaddress import ip_network
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, field_validator, model_validator
 
 from intent.errors import InputError, quoted
-from intent.fields import Name, Spec, free_class, one_of, with_unit
+from intent.fields import Name, Spec, free_class, one_of, with_unit, written_as
 from intent.objective import Objective
-from intent.schedule import Schedule, parse_days, parse_timezone, parse_when
+from intent.schedule import DAYS, Schedule, parse_days, parse_timezone, parse_when
 from intent.units import parse_duration, plain, show
 from intent.vocabulary import API_VERSION, Optimize, Priority
 
@@ -34,6 +34,12 @@ def read_port(written: Any) -> int | str:
     return first if first == last else f"{first}-{last}"
 
 
+def port_range(port: int | str) -> tuple[int, int]:
+    """The first and the last port of what `read_port` gave."""
+    ends = str(port).split("-")
+    return int(ends[0]), int(ends[-1])
+
+
 def _subnet(written: Any) -> str:
     try:
         return str(ip_network(plain(str(written)).strip().replace("%", " "), strict=False))
@@ -50,13 +56,24 @@ def _dscp(written: Any) -> int:
     return DSCP_NAMES[word]
 
 
+_DSCP_SCHEMA = [{"type": "integer", "minimum": 0, "maximum": 63}, {"enum": [*DSCP_NAMES, *map(str.upper, DSCP_NAMES)]}]
+_DAYS_SCHEMA = [{"type": "array", "items": {"enum": list(DAYS)}}, {"type": "string"}]
+
+Port = Annotated[int, Field(ge=1, le=65535)] | Annotated[str, written_as("[0-9]{1,5}(-[0-9]{1,5})?")]
+Hours = Annotated[str, BeforeValidator(parse_when), written_as("[0-9]{1,2}:[0-5][0-9]-[0-9]{1,2}:[0-5][0-9]")]
+Days = Annotated[tuple[str, ...], BeforeValidator(parse_days), WithJsonSchema({"anyOf": _DAYS_SCHEMA})]
+Window = Annotated[float, with_unit(parse_duration), written_as("[0-9][0-9. ]*[a-z][0-9a-z]*")]
+
+
 class Match(Spec):
     """Other traffic on a link: the packets that have every stated property."""
 
-    port: Annotated[int | str, BeforeValidator(read_port)] | None = None
+    model_config = ConfigDict(json_schema_extra={"minProperties": 1})
+
+    port: Annotated[Port, BeforeValidator(read_port)] | None = Field(default=None, description="At either end.")
     protocol: Annotated[Protocol, one_of(Protocol, "protocol")] | None = None
-    subnet: Annotated[str, BeforeValidator(_subnet)] | None = None
-    dscp: Annotated[int, BeforeValidator(_dscp)] | None = None
+    subnet: Annotated[str, BeforeValidator(_subnet)] | None = Field(default=None, examples=["10.0.0.0/24"])
+    dscp: Annotated[int, BeforeValidator(_dscp), WithJsonSchema({"anyOf": _DSCP_SCHEMA})] | None = None
 
     @model_validator(mode="after")
     def _matches_something(self) -> Self:
@@ -68,9 +85,7 @@ class Match(Spec):
 
     @property
     def ports(self) -> tuple[int, int] | None:
-        """The first and the last."""
-        ends = str(self.port).split("-")
-        return None if self.port is None else (int(ends[0]), int(ends[-1]))
+        return None if self.port is None else port_range(self.port)
 
     def stated(self) -> dict[str, int | str]:
         return self.model_dump(exclude_none=True)
@@ -83,15 +98,17 @@ class Intent(Spec):
     traffic_class: Name = Field(default_factory=lambda fields: fields.get("name", ""), alias="class")
     priority: Annotated[Priority, one_of(Priority, "priority")] = "normal"
     match: Match | None = None
-    link: Name | None = None
-    when: Annotated[str, BeforeValidator(parse_when)] | None = None
-    timezone: Annotated[str, BeforeValidator(parse_timezone)] = "UTC"
-    days: Annotated[tuple[str, ...], BeforeValidator(parse_days)] = ()
-    objectives: tuple[Objective, ...] = ()
-    window_s: Annotated[float, with_unit(parse_duration)] = Field(default=60.0, alias="window")
+    link: Name | None = Field(default=None, description="By default every link.")
+    when: Hours | None = Field(default=None, description="Such as 08:00-20:00. It may cross midnight.")
+    timezone: Annotated[str, BeforeValidator(parse_timezone)] = Field(default="UTC", description="An IANA name.")
+    days: Days = Field(default=(), description="Such as mon-fri or weekends.")
+    objectives: tuple[Objective, ...] = Field(default=(), json_schema_extra={"maxItems": MAX_OBJECTIVES})
+    window_s: Window = Field(
+        default=60.0, alias="window", description="Over which objectives are judged; by default 60s."
+    )
     optimize: Annotated[Optimize, one_of(Optimize, "goal to optimize")] = "throughput"
-    text: str | None = Field(default=None, min_length=1, max_length=MAX_TEXT)
-    translated: bool = False
+    text: str | None = Field(default=None, min_length=1, max_length=MAX_TEXT, description="In plain language.")
+    translated: bool = Field(default=False, description="Set once the text has been read into the other fields.")
 
     @field_validator("window_s")
     @classmethod

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from engine.process import heap
-from intent.cluster.schema import DEFAULT_MODEL
+from intent.cluster.models import DEFAULT_MODEL
 from intent.translate.model import base
 from setpoint.client.rest import ApiError, Client
 from setpoint.processes import machine

@@ -3,8 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -12,9 +11,13 @@ from ruamel.yaml import YAML
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 
 from intent import conflicts
+from intent.cluster.clients import ApiKeySpec, WebhookSpec
+from intent.cluster.links import LinkSpec
+from intent.cluster.planner import PlannerSpec
 from intent.cluster.replicas import Bounds, Replicas
-from intent.cluster.schema import ApiKeySpec, Cluster, LinkSpec, PlannerSpec, WebhookSpec, WorkerSpec
-from intent.errors import InputError, quoted, suggest
+from intent.cluster.schema import Cluster
+from intent.cluster.workers import WorkerSpec
+from intent.errors import InputError, errors_from, quoted, suggest
 from intent.files.tree import Node, read_trees
 from intent.objective import Objective
 from intent.schema import Intent, Match
@@ -90,14 +93,6 @@ def to_yaml(intents: Iterable[Intent]) -> str:
         spec["text"] = DoubleQuotedScalarString(spec["text"])  # on one line, where the reader mends nothing
     yaml.dump_all(documents, out)
     return out.getvalue()
-
-
-@contextmanager
-def errors_from(source: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(error.cause, source, error.line) from None
 
 
 def documents_of(data: bytes) -> list[Node]:

@@ -1,8 +1,7 @@
 """Latency and error objectives from OpenSLO v1 files. An SLO is imported only if all that it says is understood."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from decimal import Decimal
 from difflib import get_close_matches
 from typing import NamedTuple
@@ -10,9 +9,9 @@ from typing import NamedTuple
 from pydantic import ValidationError
 
 from intent import conflicts
-from intent.errors import InputError, quoted, suggest
+from intent.errors import InputError, errors_from, quoted, suggest
 from intent.files import indicators, promql
-from intent.files.documents import cause_of, documents_of, errors_from, folded, keys_of
+from intent.files.documents import cause_of, documents_of, folded, keys_of
 from intent.files.indicators import Indicator, Stated
 from intent.files.tree import Node
 from intent.objective import Objective
@@ -67,7 +66,7 @@ def import_openslo(files: Sequence[tuple[bytes, str]]) -> Imported:
         raise InputError("there is no document of kind SLO", files[0][1] if len(files) == 1 else None)
     imported = Imported([], [])
     for slo, source in slos:
-        with errors_from(source), _at_line(slo):
+        with errors_from(source, slo.line):
             intent, notes = _intent(slo, slis)
         imported.intents.append(intent)
         imported.notes.extend(f"{intent.name}: {note}" for note in notes)
@@ -166,7 +165,7 @@ def _query(metric: Node) -> str:
 
 
 def _objective(objective: Node, indicator: Indicator) -> Objective:
-    with _at_line(objective):
+    with errors_from(line=objective.line):
         _check_keys(objective, "an objective")
         if any(_at(objective, key) for key in ("indicator", "indicatorRef", "compositeWeight")):
             raise InputError("a composite objective cannot be imported; give the SLO one indicator")
@@ -247,14 +246,6 @@ def _annotations(document: Node) -> dict[str, str]:
             elif key.startswith("setpoint") or get_close_matches(key[:80], _ANNOTATIONS, cutoff=0.88):
                 raise InputError(f"unknown annotation {quoted(written)}; {suggest(key, _ANNOTATIONS)}", line=node.line)
     return found
-
-
-@contextmanager
-def _at_line(node: Node) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(error.cause, line=error.line or node.line) from None
 
 
 def _check_keys(node: Node | None, what: str) -> None:

@@ -3,13 +3,13 @@
 Scalars stay text, so that `no`, `007` and `08:00` mean what the schema says they mean and not what YAML guesses.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import Reader, ReaderError
 
 from intent.errors import InputError, quoted
 
@@ -17,16 +17,8 @@ MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
 MAX_NODES = 50_000
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _SPACES = re.compile("[\u00a0\u2000-\u200a\u202f\u205f\u3000]")
 _INVISIBLE = re.compile("[\ufeff\u200b\u2060]")
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
-_FENCE = re.compile(r"^```\w*$", re.M)  # pasted from a chat or a wiki
 _WIDE_COLON = re.compile(r"^([ -]*[A-Za-z]+)： ?", re.M)
 
 
@@ -37,34 +29,30 @@ class Node:
     size: int = 1  # with every alias expanded
 
 
-def encoding_of(data: bytes) -> str:
-    """By its mark or, with none, by the zeros that ASCII has in UTF-16."""
-    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
-    return next((name for bom, name in _BOMS.items() if data.startswith(bom)), unmarked)
-
-
 def decode(data: bytes) -> str:
-    """UTF-8, or UTF-16 or -32 as Windows saves them, with any line ending."""
+    """As YAML reads bytes: UTF-8, or UTF-16 with a byte order mark. Lines end in a line feed."""
     if len(data) > MAX_BYTES:
         raise InputError(f"the file is larger than {MAX_BYTES >> 20} MiB; split it")
-    encoding = encoding_of(data)
+    reader = Reader(None)
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        raise InputError(f"the file is not valid {encoding.upper()}; save it as UTF-8", line=line) from None
-    text = _INVISIBLE.sub("", re.sub(r"\r\r?\n?", lambda end: "\n\n" if end[0] == "\r\r" else "\n", text)).rstrip(
-        "\x1a"
-    )
-    if control := _CONTROL.search(text):
-        line = text.count("\n", 0, control.start()) + 1
-        raise InputError(f"the file holds the control character U+{ord(control[0]):04X}; remove it", line=line)
-    return text
+        reader.stream = data
+    except ReaderError as error:
+        raise _unreadable(data, str(reader.encoding), error) from None
+    return _INVISIBLE.sub("", re.sub(r"\r\n?", "\n", reader.prefix(len(data)).removesuffix("\0")))
+
+
+def _unreadable(data: bytes, encoding: str, error: ReaderError) -> InputError:
+    if error.encoding == encoding:
+        cause, before = f"is not valid {encoding.upper()}; save it as UTF-8", data[: error.position].decode(encoding)
+    else:
+        cause = f"holds the control character U+{error.character:04X}; remove it, or save the file as UTF-8"
+        before = data.decode(encoding)[: error.position]
+    return InputError(f"the file {cause}", line=before.count("\n") + 1)
 
 
 def read_trees(data: bytes) -> list[Node]:
     """The documents of a YAML or JSON file, without the empty ones."""
-    text = _FENCE.sub("", _WIDE_COLON.sub(r"\1: ", _SPACES.sub(" ", decode(data))))
+    text = _WIDE_COLON.sub(r"\1: ", _SPACES.sub(" ", decode(data)))
     # A tab is harmless except as YAML's indentation, where its width would be a guess.
     is_json = text.lstrip().startswith(("{", "["))
     text = "\n".join(_without_tabs(line, number, is_json) for number, line in enumerate(text.split("\n"), 1))

@@ -8,7 +8,7 @@ from enforcers.config import link_target
 from engine.knobs import DEFAULT_CLASS
 from engine.reports import InFlight
 from engine.sketch import Sketch
-from intent.cluster.schema import LinkSpec
+from intent.cluster.links import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.metrics.recent import Metrics

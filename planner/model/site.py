@@ -9,7 +9,8 @@ from enforcers.config import worker_target
 from engine.knobs import Formats, WorkerKnobs
 from engine.reports import FormatProfile, Role, WorkerInfo
 from engine.servers.kinds import ExternalKnobs
-from intent.cluster.schema import Cluster, LinkSpec
+from intent.cluster.links import LinkSpec
+from intent.cluster.schema import Cluster
 
 _LOOPBACK = "lo"
 

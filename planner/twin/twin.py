@@ -8,7 +8,7 @@ from statistics import fmean
 from enforcers.config import Configuration
 from engine.knobs import DEFAULT_CLASS
 from engine.reports import Guesses, Role
-from intent.cluster.schema import LinkSpec
+from intent.cluster.links import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LINK_METRICS

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from intent.cluster.schema import DEFAULT_MODEL, Cluster, WorkerSpec
+from intent.cluster.models import DEFAULT_MODEL
+from intent.cluster.schema import Cluster
+from intent.cluster.workers import WorkerSpec
 from intent.llm.client import Endpoint
 from intent.llm.replies import EndpointError
 from planner.propose.prompt import Message

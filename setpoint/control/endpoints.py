@@ -1,6 +1,6 @@
 """The client for the OpenAI-compatible endpoint that a cluster file names."""
 
-from intent.cluster.schema import PlannerSpec
+from intent.cluster.planner import PlannerSpec
 from intent.llm.client import Endpoint
 from setpoint.access.secrets import from_environment
 from setpoint.client.connection import is_loopback

@@ -11,7 +11,7 @@ from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.reports import ClassLoad, WorkerInfo, WorkerReport
 from engine.servers.kinds import KINDS, LIVE_KNOBS
 from engine.servers.reports import ServerLoad
-from intent.cluster.schema import LinkSpec
+from intent.cluster.links import LinkSpec
 from planner.metrics.recent import Metrics
 from planner.model import kv_capacity, lossy_kv
 from planner.model.site import Site

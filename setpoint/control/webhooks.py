@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 
 import httpx
 
-from intent.cluster.schema import WebhookSpec, http_url
+from intent.cluster.clients import WebhookSpec
+from intent.cluster.fields import http_url
 from intent.errors import InputError
 from intent.status import IntentStatus
 from setpoint.access.secrets import from_environment

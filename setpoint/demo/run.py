@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from intent.cluster.schema import DEFAULT_MODEL
+from intent.cluster.models import DEFAULT_MODEL
 from planner.reports import preview
 from setpoint.client.rest import Client
 from setpoint.demo import stage

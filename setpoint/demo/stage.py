@@ -1,6 +1,8 @@
 """The demo's cluster: a prefill and a decode worker, in namespaces of their own where the kernel allows it."""
 
-from intent.cluster.schema import Cluster, LinkSpec, WorkerSpec
+from intent.cluster.links import LinkSpec
+from intent.cluster.schema import Cluster
+from intent.cluster.workers import WorkerSpec
 from setpoint.lab.network import Lab
 
 CAPACITY_BIT_S = 400_000_000

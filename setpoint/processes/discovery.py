@@ -8,7 +8,8 @@ from msgspec.structs import replace
 from enforcers.config import worker_target
 from engine.ipc import wire
 from engine.reports import WorkerInfo
-from intent.cluster.schema import Cluster, WorkerSpec
+from intent.cluster.schema import Cluster
+from intent.cluster.workers import WorkerSpec
 from planner.model.site import Site
 from setpoint.processes.launches import StartError
 from setpoint.processes.runtime import Whereabouts

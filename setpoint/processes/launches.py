@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from enforcers.config import GATEWAY, link_target, worker_target
 from engine.ipc.tls import Certificate
-from intent.cluster.schema import Cluster, LinkSpec, WorkerSpec
+from intent.cluster.links import LinkSpec
+from intent.cluster.schema import Cluster
+from intent.cluster.workers import WorkerSpec
 from setpoint.access.secrets import from_environment, kept_secret
 from setpoint.processes import machine
 from setpoint.processes.child import Child

@@ -2,12 +2,12 @@
 
 import gzip
 import io
+import json
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from intent.errors import InputError
-from intent.files.tree import encoding_of
 
 MAX_FILE_BYTES = 16 * 2**30  # once unpacked
 PIECE_CHARS = 2**20
@@ -24,11 +24,11 @@ def pieces(file: Path) -> Iterator[str]:
             if (start := stream.peek(4)).startswith(b"PK\x03\x04"):
                 raise InputError("is a workbook or a zip archive; save it as CSV, or unpack it")
             # Everything that counts in a trace is ASCII, so a title or a note in some legacy encoding does no harm.
-            with io.TextIOWrapper(stream, encoding_of(start), errors="replace") as text:
+            with io.TextIOWrapper(stream, json.detect_encoding(start), errors="replace") as text:
                 length = 0
                 while piece := text.read(PIECE_CHARS) + text.readline(PIECE_CHARS):
                     if (length := length + len(piece)) > MAX_FILE_BYTES:
                         raise too_large
-                    yield piece.replace("\ufeff", "").rstrip("\x1a\x00")
+                    yield piece.replace("\ufeff", "")
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise InputError("the gzip file is cut short or damaged; fetch it again") from error

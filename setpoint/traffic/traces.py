@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from intent.errors import InputError
+from intent.errors import InputError, errors_from
 from setpoint.traffic.block_size import BlockSize
 from setpoint.traffic.csv_rows import csv_rows
 from setpoint.traffic.hints import NO_HINTS, Hints
@@ -80,7 +80,7 @@ def open_trace(path: Path | str, hints: Hints = NO_HINTS) -> Trace:
     path = Path(path)
     by_time, block_ids, block_size = Sorter(_REQUEST, "time_s"), Column(np.uint64), BlockSize(hints.block_size)
     session, sessions = None, 0
-    try:
+    with errors_from(str(path)):
         for rows in _rows(path, hints):
             if len(block_ids) + len(rows.blocks) > MAX_BLOCK_USES:
                 raise InputError(f"over {MAX_BLOCK_USES:,} block ids; use a part")
@@ -95,8 +95,6 @@ def open_trace(path: Path | str, hints: Hints = NO_HINTS) -> Trace:
         if not requests:
             raise InputError("holds no requests; see docs/reference/traces.md for the formats")
         return Trace(path.name or str(path), requests, block_size.settled())
-    except InputError as error:
-        raise InputError(error.cause, error.source or str(path), error.line) from None
 
 
 def read_trace(path: Path | str, hints: Hints = NO_HINTS, limit: int | None = None) -> Trace:
@@ -122,12 +120,14 @@ def _rows(path: Path, hints: Hints) -> Iterator[Rows]:
     file = path
     try:
         for file in trace_files(path):
-            text = pieces(file)
-            if (start := next(text, "")).strip() or (start := start + next(text, "")).strip():
-                reader = json_rows if is_json(start) else csv_rows
-                yield from reader(chain([start], text), hints)
-    except InputError as error:
-        raise InputError(error.cause, str(file), error.line) from None
+            with errors_from(str(file)):
+                text = pieces(file)
+                start = next(text, "")
+                if start.isspace():
+                    start += next(text, "")
+                if start.strip():
+                    reader = json_rows if is_json(start) else csv_rows
+                    yield from reader(chain([start], text), hints)
     except OSError as error:
         raise InputError(f"{error.strerror or error}", str(error.filename or file)) from error
 

@@ -35,7 +35,8 @@ SPELLINGS = {
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "bom": codecs.BOM_UTF8 + CLEAN.encode(),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-be"),
+    "utf-16, big-endian": codecs.BOM_UTF16_BE + CLEAN.encode("utf-16-be"),
+    "powershell": CLEAN.replace("\n", "\r\n").encode("utf-16"),
     "empty documents": f"---\n---\n# note\n{CLEAN}---\n".encode(),
     "upper case": CLEAN.upper().encode(),
     "prose order": CLEAN.replace("ttft p95 <= 1500ms", "p95 ttft ≤ 1.5 sec").encode(),
@@ -80,6 +81,23 @@ def test_a_file_reads_the_same_however_it_was_saved(spelling):
 def test_an_error_names_file_line_and_cause(spec, line, cause):
     with pytest.raises(InputError, match=rf"^chat\.yaml:{line}: .*{cause}"):
         read_intents((HEAD + spec).encode(), "chat.yaml")
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (CLEAN.encode("utf-16-be"), "f:1: .*save the file as UTF-8"),
+        (CLEAN.encode("utf-32"), "f:1: .*save the file as UTF-8"),
+        (f"{CLEAN}# café\n".encode("cp1252"), "f:8: .*not valid UTF-8"),
+        (CLEAN.encode("utf-16")[:-1], "f:7: .*not valid UTF-16"),
+        (f"# {'中' * 40}\n{CLEAN}\x1a".encode(), "f:9: .*U.001A"),
+        (f"```yaml\n{CLEAN}```\n".encode(), "f:1: not valid YAML.*`"),
+    ],
+    ids=["utf-16 without a mark", "utf-32", "cp1252", "cut short", "ctrl-z", "fenced"],
+)
+def test_what_yaml_cannot_read_is_refused_with_its_line(data, message):
+    with pytest.raises(InputError, match=message):
+        read_intents(data, "f")
 
 
 def test_alias_bombs_and_huge_files_are_refused():

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from intent.cluster.schema import PlannerSpec
+from intent.cluster.planner import PlannerSpec
 from intent.llm.replies import EndpointError
 from intent.translate.translator import translate
 from planner.propose import prompt

@@ -8,7 +8,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from intent.cluster.schema import DEFAULT_MODEL, Cluster
+from intent.cluster.models import DEFAULT_MODEL
+from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from intent.files.documents import read_cluster
 from planner.reports.overview import Worker

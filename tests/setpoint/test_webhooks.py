@@ -1,6 +1,6 @@
 from contextlib import closing
 
-from intent.cluster.schema import WebhookSpec
+from intent.cluster.clients import WebhookSpec
 from setpoint.control.webhooks import Webhook, Webhooks
 from tests.support.fake_api import intent
 from tests.support.listener import listening

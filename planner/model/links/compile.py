@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from enforcers.link.limits import divide, limits
 from enforcers.link.policy import ALL_TRAFFIC, Flow, LinkClass, LinkPolicy
-from intent.cluster.schema import LinkSpec
+from intent.cluster.links import LinkSpec
 from intent.conflicts import merge
 from intent.schema import Intent, Match
 from intent.vocabulary import DEFAULT_CLASS, RANK

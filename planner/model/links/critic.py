@@ -20,7 +20,7 @@ from enforcers.link.policy import (
     LinkPolicy,
 )
 from enforcers.link.tree import MAX_FILTERS, check_size
-from intent.cluster.schema import LinkSpec
+from intent.cluster.links import LinkSpec
 from intent.conflicts import Conflict
 from intent.errors import quoted, suggest
 from intent.schedule import overlapping

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from intent.cluster.schema import DEFAULT_MODEL
+from intent.cluster.models import DEFAULT_MODEL
 from intent.errors import InputError
 from setpoint.bench.kv import curve, eviction, live, rig
 from setpoint.bench.support.parts import Result, run_parts

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from enforcers.link.policy import LinkPolicy
 from intent import conflicts
-from intent.cluster.schema import Cluster, LinkSpec
+from intent.cluster.links import LinkSpec
+from intent.cluster.schema import Cluster
 from intent.files.documents import read_intents
 from intent.vocabulary import API_VERSION
 from planner.model.links import critic

@@ -13,7 +13,7 @@ from setpoint.cli.output import print_json, say, table, warn, working
 from setpoint.storage.state import DATABASE_FILE
 
 if TYPE_CHECKING:
-    from intent.cluster.schema import PlannerSpec
+    from intent.cluster.planner import PlannerSpec
     from intent.translate.readers.corrections import Correction
     from intent.translate.translator import Translation
 
@@ -131,7 +131,7 @@ def _show(translations: list["Translation"]) -> None:
 def _planner(cluster: str | None, endpoint: str | None, model: str | None, key_env: str | None) -> "PlannerSpec":
     from pydantic import ValidationError
 
-    from intent.cluster.schema import PlannerSpec
+    from intent.cluster.planner import PlannerSpec
     from intent.files.documents import cause_of, read_cluster
 
     if cluster and (endpoint or model or key_env):

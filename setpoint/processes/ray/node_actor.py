@@ -11,7 +11,9 @@ from msgspec import Struct
 
 from engine.ipc import ports
 from engine.ipc.remote import Remote
-from intent.cluster.schema import Cluster, LinkSpec, WorkerSpec
+from intent.cluster.links import LinkSpec
+from intent.cluster.schema import Cluster
+from intent.cluster.workers import WorkerSpec
 from setpoint.access.secrets import replacing
 from setpoint.processes.child import Child, release
 from setpoint.processes.keeper import Keeper

@@ -9,7 +9,9 @@ from typing import Any
 from msgspec import Struct
 
 from enforcers.config import link_target, worker_target
-from intent.cluster.schema import Cluster, LinkSpec, WorkerSpec
+from intent.cluster.links import LinkSpec
+from intent.cluster.schema import Cluster
+from intent.cluster.workers import WorkerSpec
 from intent.errors import InputError
 
 _SHARED = {"model", "pin", "quality_text", "disk_tier_path"}

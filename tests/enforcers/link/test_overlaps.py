@@ -9,7 +9,7 @@ import pytest
 
 from enforcers.link.policy import Flow, LinkClass
 from enforcers.link.tree import build_tree
-from intent.cluster.schema import LinkSpec
+from intent.cluster.links import LinkSpec
 from intent.errors import InputError
 from setpoint.bench.link import rig
 from setpoint.bench.link.generated import faults, generate

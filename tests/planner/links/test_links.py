@@ -6,7 +6,7 @@ from enforcers.link.commands import tc_commands
 from enforcers.link.errors import LinkError
 from enforcers.link.policy import Flow, LinkPolicy
 from enforcers.link.tree import build_tree
-from intent.cluster.schema import LinkSpec
+from intent.cluster.links import LinkSpec
 from intent.errors import InputError
 from intent.schema import Intent
 from planner.model.desired import Desired
