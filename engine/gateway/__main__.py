@@ -22,7 +22,7 @@ from engine.gateway.api.orders import Orders
 from engine.gateway.measure.recorder import Recorder
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
-from engine.gateway.upstreams.embedded.connection import Worker
+from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
 from engine.gateway.upstreams.external.server import Address
 from engine.ipc.ports import ListenError, allow_connections, listen
 from engine.ipc.tls import Certificate
@@ -45,7 +45,7 @@ def main() -> None:
         tls = Certificate(options.tls_cert, options.tls_key).serving() if options.tls_cert else None
     except (ModelError, ValueError) as error:
         _give_up(str(error))
-    workers = [Worker(path) for path in options.worker]
+    workers = [EmbeddedWorker(path) for path in options.worker]
     planner_key = os.environ.get("SETPOINT_PLANNER_KEY")
     gateway = Gateway(options.model_name or options.model, orders, workers, planner_key, Keys(options.keys))
     gateway.pool.addresses = [(each, os.environ.get(each.api_key_env or "", "").strip()) for each in options.external]

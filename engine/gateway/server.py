@@ -33,7 +33,7 @@ async def serving(
         stack.callback(control.unlink, missing_ok=True)
         stack.callback(calls.close)
         stack.callback(asyncio.create_task(gateway.arrivals.watch()).cancel)
-        for worker in gateway.router.workers:
+        for worker in gateway.embedded.workers:
             stack.callback(asyncio.create_task(worker.keep_connected()).cancel)
         await stack.enter_async_context(gateway.pool.running())
         runner = web.AppRunner(

@@ -24,12 +24,12 @@ from engine.gateway.measure.ledger import Ledger, Meter
 from engine.gateway.measure.metrics import Metrics
 from engine.gateway.measure.outbox import Outbox
 from engine.gateway.measure.recorder import Recorder
-from engine.gateway.upstreams.embedded.connection import Worker
+from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
 from engine.gateway.upstreams.embedded.generation import Generation
-from engine.gateway.upstreams.external.call import Verbatim
-from engine.gateway.upstreams.external.pool import Pool, Serve
-from engine.gateway.upstreams.external.request import CHAT, COMPLETIONS, Errand
-from engine.gateway.upstreams.routing import Router
+from engine.gateway.upstreams.embedded.pool import EmbeddedPool
+from engine.gateway.upstreams.external.attempt import UpstreamError
+from engine.gateway.upstreams.external.request import CHAT, COMPLETIONS, ProxiedRequest
+from engine.gateway.upstreams.pool import Pool, Serve
 from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, GatewayKnobs
 from engine.lease import Lease
 from engine.reports import Cursor, GatewayReport
@@ -43,7 +43,7 @@ class Gateway:
         self,
         model_name: str,
         orders: Orders | None,
-        workers: Sequence[Worker],
+        workers: Sequence[EmbeddedWorker],
         planner_key: str | None,
         keys: Keys | None = None,
     ) -> None:
@@ -54,8 +54,8 @@ class Gateway:
         self.cors_origins: Sequence[str] = ()
         self._orders = orders
         self._lease = lease = Lease(GatewayKnobs())
-        self.router = Router(workers, lambda: lease.value)
-        self.pool = Pool(model_name, self.router, lambda: lease.value)
+        self.embedded = EmbeddedPool(workers, lambda: lease.value)
+        self.pool = Pool(model_name, self.embedded, lambda: lease.value)
         self._classifier = Classifier(lambda: lease.value, planner_key, keys or Keys())
         self._gates = Gates(lambda: lease.value)
         self.arrivals = Arrivals()
@@ -65,7 +65,7 @@ class Gateway:
 
     @property
     def has_workers(self) -> bool:
-        return bool(self.router.workers or self.pool.workers)
+        return bool(self.embedded.workers or self.pool.workers)
 
     @property
     def body_bytes(self) -> int:
@@ -112,13 +112,13 @@ class Gateway:
         fate: Fate = "invalid"  # until its body has come, a client that leaves has not waited for us
         try:
             data = await _receive(request)
-            serve = self._read(request, data, kind, holder, meter)
+            serve = await self._read(request, data, kind, holder, meter)
             fate = "hung_up"
             if self.draining:
                 raise _shutting_down()
             with self._gates.admit(traffic_class, time.monotonic()) as pacer:
                 return await serve(pacer)
-        except Verbatim as error:
+        except UpstreamError as error:
             fate = error.fate
             return web.Response(body=error.data, status=error.status, headers=error.headers)
         except ApiError as error:
@@ -133,7 +133,7 @@ class Gateway:
             gave_up_in_a_pause = fate == "hung_up" and self.arrivals.is_catching_up()
             meter.close("failed" if gave_up_in_a_pause else fate)
 
-    def _read(
+    async def _read(
         self,
         request: web.Request,
         data: bytes,
@@ -145,15 +145,15 @@ class Gateway:
         if not self.pool.workers:
             return self._for_embedded(request, data, kind, holder, meter)
         path, tenant = CHAT if kind is ChatBody else COMPLETIONS, holder.tenant if holder else None
-        errand, embedded = Errand(path, read_body(data, dict), tenant, self.pool.secret), None
-        own_model = self.pool.catalog().offer(errand.body.get("model")).embedded
-        if self.router.workers and own_model and not errand.has_media and len(data) <= limits.BODY_BYTES:
+        proxied, embedded = ProxiedRequest(path, read_body(data, dict), tenant, self.pool.secret), None
+        own_model = (await self.pool.resolve(proxied.body.get("model"))).embedded
+        if self.embedded.workers and own_model and not proxied.has_media and len(data) <= limits.BODY_BYTES:
             try:
                 embedded = self._for_embedded(request, data, kind, holder, meter)
             except ApiError as error:
                 if not error.is_unsupported:
                     raise
-        return partial(self.pool.serve, request, errand, meter, embedded, self.recorder)
+        return partial(self.pool.serve, request, proxied, meter, embedded, self.recorder)
 
     def _for_embedded(
         self,
@@ -171,15 +171,15 @@ class Gateway:
     async def _serve(
         self, request: web.Request, body: ChatBody | CompletionBody, size_bytes: int, meter: Meter, pacer: Pacer
     ) -> web.StreamResponse:
-        context_tokens = self.router.context_tokens()
+        context_tokens = self.embedded.context_tokens()
         if self._orders is None or context_tokens is None:
-            raise self.router.no_worker()
+            raise self.embedded.no_worker()
         order = await self._order(self._orders, body, size_bytes, context_tokens)
         vocabulary = self._orders.vocabulary
         generation = Generation(order, vocabulary, meter, pacer)
         self._generations.add(generation)
         try:
-            generation.start(self.router)
+            generation.start(self.embedded)
             reply = (
                 ChatReply(self.model_name, vocabulary, body)
                 if isinstance(body, ChatBody)

@@ -36,6 +36,7 @@ class Kind:
     null_usage: bool = False  # without that, each event of a completion has `usage: null`
     joins_stop: bool = True  # a stream that hits its limit has the text that might have begun a stop string
     joins_adapter_names: bool = False  # an adapter is asked for as `base:adapter`
+    loads_adapters: bool = True  # under new names, while it runs
     may_sleep: bool = False  # when idle, and a request for its metrics keeps it awake
 
     @property
@@ -60,6 +61,7 @@ KINDS = {
         name_flag="--alias",
         running_usage=False,
         joins_stop=False,
+        loads_adapters=False,
         may_sleep=True,
     ),
     "vllm": Kind(

@@ -56,6 +56,7 @@ class StandIn:
         self.engine, self.key, self.slots, self.server_info = engine, key, slots, server_info
         self.script, self.healthy, self.metrics, self.refuses_priority = None, True, metrics, False
         self.models, self.adapters = ["served"], ["adapter"]
+        self.weight_version = "default"
         self.together, self.scrapes = 1, 0  # tokens in an event; requests for its metrics
         self.bodies, self.headers, self.open, self.hang_ups = [], [], 0, 0
         self._holder = self._bound(0)  # so that nobody else takes the port while it is down
@@ -104,6 +105,7 @@ class StandIn:
                 "enable_priority_scheduling": False,
                 "chunked_prefill_size": 4096,
             } | self.server_info
+            pages["/model_info"] = {"weight_version": self.weight_version}
         if self.engine == "llama.cpp":
             pages["/props"] = {"total_slots": self.slots, "default_generation_settings": {"n_ctx": 4096}}
         return web.json_response(pages[request.path]) if request.path in pages else web.Response(status=404)
@@ -160,6 +162,8 @@ class StandIn:
         if not body.get("stream"):
             choice = {"index": 0, "text": "".join(words), "finish_reason": "length", "logprobs": None}
             whole = {"id": "c1", "object": "text_completion", "choices": [choice], "usage": usage(count)}
+            if self.engine == "sglang":
+                whole["metadata"] = {"weight_version": self.weight_version}
             return web.json_response(whole | {"service_tier": None})
         running, events = options.get("continuous_usage_stats") and self.engine != "llama.cpp", []
         for at in range(0, count, self.together):

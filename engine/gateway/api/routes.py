@@ -40,13 +40,13 @@ def application(gateway: Gateway) -> web.Application:
         if not gateway.has_workers:
             raise web.HTTPNotFound
         catalog, name = gateway.pool.catalog(), request.match_info["name"]
-        name = gateway.model_name if catalog.offer(name).embedded else name
+        name = gateway.model_name if catalog.servers_of(name).embedded else name
         return json_response(model_card(name, catalog.parents().get(name)))
 
     async def health(_: web.Request) -> web.Response:
-        missing = [worker.name for worker in gateway.router.workers if worker.info is None]
+        missing = [worker.name for worker in gateway.embedded.workers if worker.info is None]
         out = [worker.name for worker in gateway.pool.workers if worker not in gateway.pool.ready]
-        serves = gateway.pool.ready or gateway.router.context_tokens()  # a balancer keeps a gateway that can
+        serves = gateway.pool.ready or gateway.embedded.context_tokens()  # a balancer keeps a gateway that can
         stranded = (missing or out) and not serves
         status = "draining" if gateway.draining else "waiting for workers" if stranded else "ok"
         body = {"status": status, "missing_workers": missing} | ({"external_workers_out": out} if out else {})

@@ -1,4 +1,4 @@
-"""Names for the blocks of a prompt, and what the gateway believes each worker has cached."""
+"""Ids for the blocks of a prompt, and what the gateway believes each worker has cached."""
 
 from array import array
 from collections import OrderedDict
@@ -27,11 +27,11 @@ class PrefixIndex:
     """The prompts that were sent to one worker, as an LRU cache. A wrong belief costs only a miss."""
 
     def __init__(self) -> None:
-        self.taken = 0  # new blocks, ever
+        self.added = 0  # new blocks, ever
         self._ids: OrderedDict[int, None] = OrderedDict()
 
     def match(self, ids: Sequence[int]) -> int:
-        """In tokens."""
+        """How many tokens at the start of the prompt are cached."""
         return BLOCK_TOKENS * next((count for count, each in enumerate(ids) if each not in self._ids), len(ids))
 
     def add(self, ids: Sequence[int], capacity: int) -> None:
@@ -39,6 +39,10 @@ class PrefixIndex:
         for each in reversed(ids):
             self._ids[each] = None
             self._ids.move_to_end(each)
-        self.taken += len(self._ids) - known
+        self.added += len(self._ids) - known
         while len(self._ids) > min(capacity, MOST_INDEXED):
             self._ids.popitem(last=False)
+
+    def discard(self, ids: Sequence[int]) -> None:
+        for each in ids:
+            self._ids.pop(each, None)

@@ -14,7 +14,7 @@ from engine.checkpoint import fetch, load_tokenizer
 from engine.gateway.api.orders import Orders
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
-from engine.gateway.upstreams.embedded.connection import Worker
+from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
 from engine.ipc import wire
 from engine.reports import SECOND_COUNTS, GatewayReport
 from tests.support.scripted_worker import ScriptedWorker
@@ -125,7 +125,7 @@ async def start(orders, tokenizer, sockets, monkeypatch):
             for worker in workers:
                 await worker.start()
                 stack.callback(worker.stop)
-            links = [Worker(worker.path) for worker in workers]
+            links = [EmbeddedWorker(worker.path) for worker in workers]
             gateway = Gateway("smol", orders if roles else None, links, "planner-key", keys)
             gateway.cors_origins = cors_origins
             listener = socket.create_server(("127.0.0.1", 0))

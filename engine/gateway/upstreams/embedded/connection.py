@@ -9,27 +9,28 @@ import msgspec
 
 from engine.gateway import limits
 from engine.gateway.upstreams.prefixes import PrefixIndex
+from engine.gateway.upstreams.routing import TokenizedPrompt, estimate_first_token_s
 from engine.ipc import wire
 from engine.knobs import BLOCK_TOKENS
 from engine.messages import Abort, Command, Output, RoutingStats, Submit
 from engine.reports import WorkerInfo
 
 _RECONNECT_S = 0.1
-_NAPS = 20
+_SILENCE_CHECKS = 20
 FIRST_TOKEN_S, _FIRST_BYTE_S = 0.001, 1e-9  # guesses, until a prefill and a transfer have been timed
-_SECOND_CHANCE = 0.98
+_SKIP_DECAY = 0.98
 _TIMED_FROM_BYTES = 2**20  # a smaller transfer says more of latency than of speed
-_NEWS = msgspec.msgpack.Decoder(list[Output] | WorkerInfo)
+_MESSAGE = msgspec.msgpack.Decoder(list[Output] | WorkerInfo)
 log = logging.getLogger(__name__)
 
 
 class Listener(Protocol):
-    def on_output(self, worker: "Worker", output: Output) -> None: ...
+    def on_output(self, worker: "EmbeddedWorker", output: Output) -> None: ...
 
-    def on_lost(self, worker: "Worker") -> None: ...
+    def on_lost(self, worker: "EmbeddedWorker") -> None: ...
 
 
-class Worker:
+class EmbeddedWorker:
     """Sends commands, and hands each output to whoever submitted its request."""
 
     def __init__(self, path: Path) -> None:
@@ -38,9 +39,9 @@ class Worker:
         self._path = path
         self._writer: asyncio.StreamWriter | None = None
         self._listeners: dict[str, Listener] = {}
-        self._silent_naps = 0
+        self._silent_checks = 0
         self.prefixes = PrefixIndex()
-        self.pace = RoutingStats(0, 0, FIRST_TOKEN_S)
+        self.stats = RoutingStats(0, 0, FIRST_TOKEN_S)
         self.byte_s = _FIRST_BYTE_S  # of the KV that it sends
         self.backlog = 0  # prompt tokens that it has yet to compute
         self._uncached: dict[str, int] = {}
@@ -49,14 +50,20 @@ class Worker:
     def load(self) -> int:
         return len(self._listeners)
 
+    def uncached(self, prompt: TokenizedPrompt) -> int:
+        return prompt.tokens - self.prefixes.match(prompt.blocks)
+
+    def first_token_s(self, prompt: TokenizedPrompt) -> float:
+        return estimate_first_token_s(self.backlog, self.load, self.uncached(prompt), self.stats.token_s)
+
     def submit(self, command: Submit, listener: Listener, uncached: int = 0) -> None:
         self._listeners[command.id], self._uncached[command.id] = listener, uncached
         self.backlog += uncached
         self.send(command)
 
-    def passed_over(self) -> None:
-        """For a fetch. It is believed a little faster each time, or one that was slow once would never be retimed."""
-        self.byte_s *= _SECOND_CHANCE
+    def fetch_skipped(self) -> None:
+        """Lowers the estimated transfer time a little, so that a worker that was slow once is tried again."""
+        self.byte_s *= _SKIP_DECAY
 
     def failed_to_send(self) -> None:
         self.byte_s = min(2 * self.byte_s, 1.0)
@@ -95,12 +102,12 @@ class Worker:
     async def _watch(self, writer: asyncio.StreamWriter) -> None:
         """Ends the requests of a worker that hangs, also while no control plane is there to restart it.
 
-        Naps are counted, not the clock, since the gateway itself may have been held up.
+        Checks are counted, not the clock, since the gateway itself may have been held up.
         """
-        self._silent_naps = 0
-        while self._silent_naps < _NAPS:
-            await asyncio.sleep(limits.WORKER_SILENT_S / _NAPS)
-            self._silent_naps = self._silent_naps + 1 if self._listeners else 0
+        self._silent_checks = 0
+        while self._silent_checks < _SILENCE_CHECKS:
+            await asyncio.sleep(limits.WORKER_SILENT_S / _SILENCE_CHECKS)
+            self._silent_checks = self._silent_checks + 1 if self._listeners else 0
         log.warning("worker %s has been silent for %s s", self.name, limits.WORKER_SILENT_S)
         writer.transport.abort()
 
@@ -108,16 +115,16 @@ class Worker:
         self.info = msgspec.msgpack.decode(await wire.read_frame(reader), type=WorkerInfo)
         log.info("worker %s is connected, with role %s", self.name, self.info.role)
         token_bytes = self.info.profiles[0].kv_bytes_per_token if self.info.profiles else 0
-        self.pace = RoutingStats(self.info.device_blocks, token_bytes * BLOCK_TOKENS, self.pace.token_s)
+        self.stats = RoutingStats(self.info.device_blocks, token_bytes * BLOCK_TOKENS, self.stats.token_s)
         listeners = self._listeners
         while True:
-            news = _NEWS.decode(await wire.read_frame(reader))
-            self._silent_naps = 0
-            if isinstance(news, WorkerInfo):  # what it has begun, it finishes in its former role
-                log.info("worker %s now has role %s", self.name, news.role)
-                self.info = news
+            message = _MESSAGE.decode(await wire.read_frame(reader))
+            self._silent_checks = 0
+            if isinstance(message, WorkerInfo):  # what it has begun, it finishes in its former role
+                log.info("worker %s now has role %s", self.name, message.role)
+                self.info = message
                 continue
-            for output in news:
+            for output in message:
                 self._learn(output)
                 listener = listeners.pop(output.id, None) if output.finish else listeners.get(output.id)
                 if listener:
@@ -125,7 +132,7 @@ class Worker:
 
     def _learn(self, output: Output) -> None:
         self.backlog -= self._uncached.pop(output.id, 0)
-        self.pace = output.routing_stats or self.pace
+        self.stats = output.routing_stats or self.stats
         if output.transfer_s and output.transfer_bytes >= _TIMED_FROM_BYTES:
             self.byte_s = (self.byte_s + output.transfer_s / output.transfer_bytes) / 2
 

@@ -19,10 +19,10 @@ from engine.gateway.measure.ledger import Meter
 from engine.gateway.output.text import Delta, TextStream
 from engine.gateway.output.vocabulary import Vocabulary
 from engine.gateway.upstreams.embedded.job import Job
-from engine.gateway.upstreams.routing import Router
+from engine.gateway.upstreams.embedded.pool import EmbeddedPool
 from engine.messages import Logprob, Output, Submit
 
-MOST_MOVES = 2  # of one sequence to another worker; it may be what kills them
+MOST_RETRIES = 2  # of one sequence on another worker, since the sequence itself may be what crashes them
 
 
 class Piece(NamedTuple):
@@ -47,9 +47,9 @@ class Generation:
         self._open_choices = len(order.prompts) * order.n
         self._held: deque[Piece] = deque()
         self._ready: list[Piece] = []
-        self._news = asyncio.Event()
+        self._wakeup = asyncio.Event()
 
-    def start(self, router: Router) -> None:
+    def start(self, pool: EmbeddedPool) -> None:
         order, name = self.order, uuid.uuid4().hex
         self.meter.start(sum(map(len, order.prompts)), order.sampling.max_tokens * self._open_choices)
         for index in range(self._open_choices):
@@ -57,12 +57,12 @@ class Generation:
             if sampling.seed is not None:  # or all n would be the same
                 sampling = replace(sampling, seed=(sampling.seed + index % order.n) % 2**63)
             submit = Submit(f"{name}-{index}", prompt, sampling, self.meter.traffic_class, order.tenant)
-            self._choices.append(_Choice(self, index, submit, router))
+            self._choices.append(_Choice(self, index, submit, pool))
 
     async def take(self) -> list[Piece]:
         """Wait for the end, or when streaming for any piece. After it, `ended` says whether these were the last."""
-        await self._news.wait()
-        self._news.clear()
+        await self._wakeup.wait()
+        self._wakeup.clear()
         ready, self._ready = self._ready, []
         return ready
 
@@ -78,7 +78,7 @@ class Generation:
             if self.meter.output_tokens:  # or an external worker may yet serve it
                 self.meter.close(error.fate)
             self.error, self.ended = error, True
-            self._news.set()
+            self._wakeup.set()
 
     def add(self, piece: Piece) -> None:
         self._held.append(piece)
@@ -90,7 +90,7 @@ class Generation:
             self.meter.token(piece.choice)
         self._ready.append(piece)
         if self.order.stream:
-            self._news.set()
+            self._wakeup.set()
         self._end_if_complete()
 
     def cut_off(self) -> None:
@@ -104,13 +104,13 @@ class Generation:
         if not self._open_choices and not self._held:
             self.meter.close("completed")
             self.ended = True
-            self._news.set()
+            self._wakeup.set()
 
 
 class _Choice:
     """Turns one job's tokens into pieces."""
 
-    def __init__(self, generation: Generation, index: int, submit: Submit, router: Router) -> None:
+    def __init__(self, generation: Generation, index: int, submit: Submit, pool: EmbeddedPool) -> None:
         self._generation = generation
         self._index = index
         self._prompt_tokens = len(submit.prompt)
@@ -118,10 +118,10 @@ class _Choice:
         self._text = TextStream(order.new_reader(), order.stops, order.keeps_stop)
         self._tokens = 0
         self._drops_space = order.starts_text and generation.vocabulary.pads_first_word
-        self._submit, self._router = submit, router
-        self._moves_left = MOST_MOVES
+        self._submit, self._pool = submit, pool
+        self._retries_left = MOST_RETRIES
         self._counts_prompt = index % order.n == 0  # once, however many choices it has
-        self.job = Job(submit, router.route(submit), self)
+        self.job = Job(submit, pool.assign(submit), self)
 
     def on_cached(self, tokens: int) -> None:
         if self._counts_prompt:
@@ -132,7 +132,7 @@ class _Choice:
         self._generation.meter.transfer(seconds, size_bytes)
 
     def on_tokens(self, output: Output) -> None:
-        self._moves_left = 0
+        self._retries_left = 0
         tokens: list[int] | list[None] = output.tokens or ([None] if output.finish else [])
         for position, token in enumerate(tokens):
             logprob = output.logprobs[position] if output.logprobs else None
@@ -149,11 +149,11 @@ class _Choice:
 
     def on_lost(self, error: ApiError) -> None:
         """Before its first token it starts again elsewhere: under a new id, since KV may be on its way."""
-        if self._moves_left:
-            self._moves_left -= 1
+        if self._retries_left:
+            self._retries_left -= 1
             submit = self._submit = replace(self._submit, id=f"{self._submit.id}+")
             with suppress(ApiError):  # no worker is left
-                self.job = Job(submit, self._router.route(submit), self)
+                self.job = Job(submit, self._pool.assign(submit), self)
                 return
         self._generation.fail(error)
 

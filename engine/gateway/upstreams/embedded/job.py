@@ -6,11 +6,11 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from engine.gateway.errors import ApiError, invalid, unavailable
-from engine.gateway.upstreams.embedded.connection import Worker
-from engine.gateway.upstreams.routing import Route
+from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
+from engine.gateway.upstreams.embedded.pool import Assignment
 from engine.messages import Output, Recompute, Sampling, Submit
 
-# A short answer can overtake the sender's word on what it cached and sent, which usage and the measurements need.
+# A short answer can end before the sender has reported what it cached and sent, which usage and the metrics need.
 _PREFILLER_GRACE_S = 0.25
 
 
@@ -33,23 +33,24 @@ class Owner(Protocol):
 
 
 class Job:
-    def __init__(self, submit: Submit, route: Route, owner: Owner) -> None:
+    def __init__(self, submit: Submit, assignment: Assignment, owner: Owner) -> None:
         self._id = submit.id
-        self._decoder, self._sender = route.decoder, route.sender  # the sender only until it has answered
+        self._decoder, self._sender = assignment.decoder, assignment.sender  # the sender only until it has answered
         self._owner = owner
-        self._cached_told = False
+        self._cached_reported = False
         self._grace: asyncio.TimerHandle | None = None
-        self._fetch_deadline: asyncio.TimerHandle | None = None
+        self._fetch_timer: asyncio.TimerHandle | None = None
         if not self._sender:
-            self._decoder.submit(submit, self, route.uncached)
+            self._decoder.submit(submit, self, assignment.uncached)
             return
-        order = replace(submit, sampling=Sampling(max_tokens=1), send_to=route.kv_address)
-        self._decoder.submit(replace(submit, awaits_kv=True), self, route.uncached if route.fetch else 0)
-        if route.fetch:
-            self._sender.submit(replace(order, prompt=submit.prompt[: route.fetch.tokens], cached_only=True), self)
-            self._fetch_deadline = asyncio.get_running_loop().call_later(route.fetch.deadline_s, self._stop_fetching)
+        assert self._decoder.info
+        send = replace(submit, sampling=Sampling(max_tokens=1), send_to=self._decoder.info.kv_address)
+        self._decoder.submit(replace(submit, awaits_kv=True), self, assignment.uncached if assignment.fetch else 0)
+        if assignment.fetch:
+            self._sender.submit(replace(send, prompt=submit.prompt[: assignment.fetch.tokens], cached_only=True), self)
+            self._fetch_timer = asyncio.get_running_loop().call_later(assignment.fetch.timeout_s, self._stop_fetching)
         else:
-            self._sender.submit(order, self, route.uncached)
+            self._sender.submit(send, self, assignment.uncached)
 
     def finish(self) -> None:
         self._decoder.abort(self._id)
@@ -63,11 +64,11 @@ class Job:
         self._decoder.abort(self._id)
         if self._sender:
             self._sender.abort(self._id)
-        for timer in (self._grace, self._fetch_deadline):
+        for timer in (self._grace, self._fetch_timer):
             if timer:
                 timer.cancel()
 
-    def on_output(self, worker: Worker, output: Output) -> None:
+    def on_output(self, worker: EmbeddedWorker, output: Output) -> None:
         if worker is self._sender:
             self._on_prefill(output)
         elif output.finish == "refused":
@@ -76,11 +77,11 @@ class Job:
             message = f"worker {worker.name} failed: {output.error}"
             self._owner.on_error(ApiError(500, "failed", message, code="worker_error"))
         else:
-            if self._fetch_deadline or not self._sender:
-                self._tell_cached(output.cached_tokens or 0)
+            if self._fetch_timer or not self._sender:
+                self._report_cached(output.cached_tokens or 0)
             self._owner.on_tokens(output)
 
-    def on_lost(self, worker: Worker) -> None:
+    def on_lost(self, worker: EmbeddedWorker) -> None:
         if worker is self._sender:
             self._prefill_ended(sent=False)
         else:
@@ -88,19 +89,19 @@ class Job:
             self._owner.on_lost(unavailable(f"worker {worker.name} was lost; send the request again", "worker_lost"))
 
     def _on_prefill(self, output: Output) -> None:
-        if output.cached_tokens is not None and output.finish in (None, "sent") and not self._fetch_deadline:
-            self._tell_cached(output.cached_tokens)
+        if output.cached_tokens is not None and output.finish in (None, "sent") and not self._fetch_timer:
+            self._report_cached(output.cached_tokens)
         if output.transfer_s is not None:
             self._owner.on_transfer(output.transfer_s, output.transfer_bytes)
         if output.finish:
             self._prefill_ended(sent=output.finish == "sent")
 
     def _prefill_ended(self, sent: bool) -> None:
-        if self._sender and self._fetch_deadline and not sent:
+        if self._sender and self._fetch_timer and not sent:
             self._sender.failed_to_send()
         self._sender = None
-        if sent and not self._fetch_deadline:
-            self._tell_cached(0)  # to the decoder, what it received looks cached
+        if sent and not self._fetch_timer:
+            self._report_cached(0)  # to the decoder, what it received looks cached
         if self._grace:
             self._close()
         elif not sent:
@@ -111,12 +112,12 @@ class Job:
             self._sender.abort(self._id)
             self._prefill_ended(sent=False)
 
-    def _tell_cached(self, tokens: int) -> None:
-        if not self._cached_told:
-            self._cached_told = True
+    def _report_cached(self, tokens: int) -> None:
+        if not self._cached_reported:
+            self._cached_reported = True
             self._owner.on_cached(tokens)
 
     def _close(self) -> None:
         self.abort()
-        self._tell_cached(0)
+        self._report_cached(0)
         self._owner.on_closed()

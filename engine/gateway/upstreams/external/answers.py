@@ -5,52 +5,59 @@ from typing import Any
 
 from msgspec.json import encode
 
-from engine.gateway.upstreams.external.events import Event, Json, index_of
-from engine.gateway.upstreams.external.request import COMPLETIONS, Errand
+from engine.gateway.upstreams.external.events import Json, StreamEvent, index_of
+from engine.gateway.upstreams.external.request import COMPLETIONS, ProxiedRequest
 from engine.servers.kinds import Kind
 
-_NAMES = ("role", "id", "type", "finish_reason", "stop_reason", "matched_stop")  # said whole, never in parts
+_NAMES = ("role", "id", "type", "finish_reason", "stop_reason", "matched_stop")  # come whole, never in parts
 
 
 @dataclass
-class Habits:
+class AnswerStyle:
     """How a server answers when it is asked for nothing special. It differs by version and by flags."""
 
-    wholes: dict[str, Json] = field(default_factory=dict)  # a sample for each route
+    samples: dict[str, Json] = field(default_factory=dict)  # a sample for each route
     final_usage: bool = False  # a stream ends with its usage
     running_usage: bool = False  # each event has the usage so far
     fingerprint: str | None = None  # vLLM's, which it puts on a choice's last event unless usage follows
 
 
-def measured(body: Json, errand: Errand, kind: Kind) -> Json:
+def measured(body: Json, proxied: ProxiedRequest, kind: Kind) -> Json:
     """The body that makes the server stream, and count its tokens."""
     options = body.get("stream_options")
-    if not errand.watched(kind) or not isinstance(options, dict | None) or (errand.stream and not kind.running_usage):
+    if (
+        not proxied.is_streamed(kind)
+        or not isinstance(options, dict | None)
+        or (proxied.stream and not kind.running_usage)
+    ):
         return body
     counts = {"include_usage": True} | ({"continuous_usage_stats": True} if kind.running_usage else {})
     return body | {"stream": True, "stream_options": (options or {}) | counts}
 
 
-def as_asked(event: Event, errand: Errand, kind: Kind, habits: Habits) -> Event | None:
+def as_asked(event: StreamEvent, proxied: ProxiedRequest, kind: Kind, style: AnswerStyle) -> StreamEvent | None:
     """One event of a client's stream, without the usage that only the gateway wanted."""
-    final_usage = errand.wants_usage or habits.final_usage
+    final_usage = proxied.wants_usage or style.final_usage
     if event.is_whole or not event.data.get("usage"):
         return event
     if not event.choices:
         return event if final_usage else None
-    if not kind.running_usage or errand.wants_running_usage or habits.running_usage:
+    if not kind.running_usage or proxied.wants_running_usage or style.running_usage:
         return event
     data = {name: value for name, value in event.data.items() if name != "usage"}
-    if errand.path == COMPLETIONS and kind.null_usage:
+    if proxied.path == COMPLETIONS and kind.null_usage:
         data["usage"] = None
-    if habits.fingerprint and not final_usage and any(choice.get("finish_reason") for choice in event.choices):
-        data["system_fingerprint"] = habits.fingerprint
+    if style.fingerprint and not final_usage and any(choice.get("finish_reason") for choice in event.choices):
+        data["system_fingerprint"] = style.fingerprint
     return event._replace(raw=b"data: " + encode(data), data=data)
 
 
-def joined(events: list[Event], sample: Json | None) -> Json:
+def joined(events: list[StreamEvent], sample: Json | None, weight_version: str | None) -> Json:
     """What the server would have answered, had it not been asked for a stream."""
     whole: Json = {}
+    if sample and isinstance(metadata := sample.get("metadata"), dict):  # SGLang's streams never have it
+        version = metadata.get("weight_version") if weight_version is None else weight_version
+        whole["metadata"] = {"weight_version": version}
     choices: dict[int, Json] = {}
     for event in events:
         whole |= {name: value for name, value in event.data.items() if value is not None or name not in whole}
@@ -88,7 +95,10 @@ def _extend(whole: Json, part: Json) -> None:
         elif isinstance(value, list) and isinstance(known, list):
             for item in value:
                 begun = _begun_call(known, item) if name == "tool_calls" else None
-                known.append(item) if begun is None else _extend(begun, item)
+                if begun is None:
+                    known.append(item)
+                else:
+                    _extend(begun, item)
         elif isinstance(value, str) and isinstance(known, str):
             whole[name] = (known or value) if name in _NAMES else known + value
         elif value is not None or name not in whole:

@@ -16,10 +16,10 @@ _LIVE_STEPS = 64  # make the profile of a server that could not be probed
 _TIMER_SLACK_S = 0.01
 
 
-class Control:
-    def __init__(self, worker: ExternalWorker, keyed: Callable[[], bool], catalog: Callable[[], Catalog]) -> None:
+class ControlHandler:
+    def __init__(self, worker: ExternalWorker, has_keys: Callable[[], bool], catalog: Callable[[], Catalog]) -> None:
         self._catalog = catalog
-        self._worker, self._monitor, self._server, self._keyed = worker, worker.monitor, worker.server, keyed
+        self._worker, self._monitor, self._server, self._has_keys = worker, worker.monitor, worker.server, has_keys
         self._live: deque[StepSample] = deque(maxlen=_LIVE_STEPS)
         self._seen_running = 0  # the most, while others waited
 
@@ -32,7 +32,7 @@ class Control:
         }
 
     async def _first_info(self) -> WorkerInfo:
-        await self._monitor.looked.wait()
+        await self._monitor.checked.wait()
         return self._info()
 
     def _configure(self, knobs: dict[str, Any], expires_s: float | None = None) -> None:
@@ -58,23 +58,23 @@ class Control:
         return report
 
     def _info(self) -> WorkerInfo:
-        worker, settings, findings = self._worker, self._monitor.settings, self._monitor.findings
+        worker, settings, probed = self._worker, self._monitor.settings, self._monitor.probed
         address, kind = self._server.address, self._server.kind
-        steps = findings.steps or (list(self._live) if len(self._live) == _LIVE_STEPS else [])
-        stated = {"max_running": worker.seats, "token_budget": address.token_budget or settings.token_budget}
-        unsaid = settings.priority_sign is None and findings.takes_priority
+        steps = probed.steps or (list(self._live) if len(self._live) == _LIVE_STEPS else [])
+        stated = {"max_running": worker.slots, "token_budget": address.token_budget or settings.token_budget}
+        unsaid = settings.priority_sign is None and probed.takes_priority
         server = ServerInfo(
             engine=address.engine,
             url=self._server.url,
             fault=self._monitor.fault,
             measured=bool(steps),
-            max_running=worker.seats or self._seen_running or kind.max_running,
+            max_running=worker.slots or self._seen_running or kind.max_running,
             token_budget=stated["token_budget"] or kind.token_budget,
             assumed=tuple(knob for knob, value in stated.items() if not value),
             by_priority=None if unsaid else bool(worker.priority_sign),
             slices=worker.can_slice,
-            counts_cached=findings.counts_cached,
-            chunk=findings.chunk,
+            counts_cached=probed.counts_cached,
+            chunk=probed.chunk,
             slice_unit=worker.slice_unit,
             replicas=settings.replicas,
             attention_ranks=settings.attention_ranks,
@@ -102,7 +102,7 @@ class Control:
         if self._monitor.shows_metrics is False:
             way_out = f"; start it with {kind.metrics_flag}" * bool(kind.metrics_flag)
             yield f"it shows no metrics, so requests that bypass the gateway are not seen{way_out}"
-        if self._monitor.findings.steps and not server.counts_cached and kind.cached_flag:
+        if self._monitor.probed.steps and not server.counts_cached and kind.cached_flag:
             yield f"it does not count cached tokens, so cache_hit_rate is unknown; start it with {kind.cached_flag}"
-        if self._keyed() and not kind.salts:
+        if self._has_keys() and not kind.salts:
             yield f"{server.engine} shares its prefix cache among all API keys"

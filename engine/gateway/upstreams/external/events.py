@@ -12,13 +12,13 @@ Json = dict[str, Any]
 _MOST_TOKENS = 2**17  # that one event is believed to hold
 
 
-class Usage(NamedTuple):
+class TokenCounts(NamedTuple):
     prompt_tokens: int
     cached_tokens: int | None  # None if the server does not say
     output_tokens: int
 
 
-class Event(NamedTuple):
+class StreamEvent(NamedTuple):
     raw: bytes  # as it came, without the empty line
     data: Json  # empty for a comment, and for the end
     is_end: bool = False
@@ -39,7 +39,7 @@ class Event(NamedTuple):
         return code if isinstance(code, int) and 400 <= code <= 599 else 500
 
 
-async def read_events(response: aiohttp.ClientResponse) -> AsyncIterator[list[Event]]:
+async def read_events(response: aiohttp.ClientResponse) -> AsyncIterator[list[StreamEvent]]:
     """Those that have come, at each read. Raises aiohttp.ClientError if the stream breaks."""
     rest = b""
     async for data in response.content.iter_any():
@@ -49,14 +49,14 @@ async def read_events(response: aiohttp.ClientResponse) -> AsyncIterator[list[Ev
         yield [_event(raw) for raw in whole if raw.strip()]
 
 
-def _event(raw: bytes) -> Event:
+def _event(raw: bytes) -> StreamEvent:
     fields = [line.partition(b":") for line in raw.split(b"\n")]
     data = b"\n".join([value for name, _, value in fields if name == b"data"]).strip()
     if data == b"[DONE]":
-        return Event(raw, {}, is_end=True)
+        return StreamEvent(raw, {}, is_end=True)
     if errors := [value for name, _, value in fields if name == b"error"]:  # as llama.cpp once wrote them
-        return Event(raw, {"error": read_object(errors[0]) or "unreadable"})
-    return Event(raw, read_object(data))
+        return StreamEvent(raw, {"error": read_object(errors[0]) or "unreadable"})
+    return StreamEvent(raw, read_object(data))
 
 
 def read_object(data: bytes) -> Json:
@@ -87,15 +87,15 @@ def says_something(choice: Json) -> bool:
     return bool(choice.get("text")) or not choice.get("finish_reason")
 
 
-def usage_of(data: Json) -> Usage | None:
+def usage_of(data: Json) -> TokenCounts | None:
     """From llama.cpp's timings too, which it sends unasked."""
     usage, timings = (found if isinstance(found := data.get(name), dict) else {} for name in ("usage", "timings"))
     details = usage.get("prompt_tokens_details")
     cached = whole_number(details.get("cached_tokens") if isinstance(details, dict) else timings.get("cache_n"))
     if (prompt := whole_number(usage.get("prompt_tokens"))) is not None:
-        return Usage(prompt, cached, whole_number(usage.get("completion_tokens")) or 0)
+        return TokenCounts(prompt, cached, whole_number(usage.get("completion_tokens")) or 0)
     if (computed := whole_number(timings.get("prompt_n"))) is not None:
-        return Usage(computed + (cached or 0), cached, whole_number(timings.get("predicted_n")) or 0)
+        return TokenCounts(computed + (cached or 0), cached, whole_number(timings.get("predicted_n")) or 0)
     return None
 
 
@@ -105,7 +105,7 @@ class TokenCounter:
     def __init__(self) -> None:
         self._counts: Counter[int] = Counter()
 
-    def counted(self, event: Event) -> Event:
+    def counted(self, event: StreamEvent) -> StreamEvent:
         """By the server's running usage, or else one for each choice that says something."""
         choices = event.choices
         usage = usage_of(event.data) if "usage" in event.data or "timings" in event.data else None
@@ -118,6 +118,6 @@ class TokenCounter:
         self._counts.update(tokens)
         return event._replace(tokens=tuple(tokens))
 
-    def unseen(self, usage: Usage) -> int:
+    def unseen(self, usage: TokenCounts) -> int:
         """The tokens that the answer's final usage has, beyond those that its events showed."""
         return min(max(usage.output_tokens - self._counts.total(), 0), _MOST_TOKENS)

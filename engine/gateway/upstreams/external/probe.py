@@ -1,4 +1,4 @@
-"""Learns the ways and the speed of a server that nobody else is using, with a few made-up requests."""
+"""Learns the features and the speed of a server that nobody else is using, with a few made-up requests."""
 
 import asyncio
 import contextlib
@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 import aiohttp
 
-from engine.gateway.upstreams.external.answers import Habits
-from engine.gateway.upstreams.external.events import Json, Usage, read_events, says_something, usage_of
+from engine.gateway.upstreams.external.answers import AnswerStyle
+from engine.gateway.upstreams.external.events import Json, TokenCounts, read_events, says_something, usage_of
 from engine.gateway.upstreams.external.request import CHAT, COMPLETIONS
-from engine.gateway.upstreams.external.server import Fault, Server
+from engine.gateway.upstreams.external.server import ServerClient, ServerFault
 from engine.reports import StepSample
 
 BUDGET_S = 15.0
@@ -30,7 +30,7 @@ _TEXT = "the of and to in that it for on with as at by from this but not are hav
 
 
 @dataclass
-class Findings:
+class ProbeResult:
     steps: list[StepSample] = field(default_factory=list)
     complete: bool = False
     takes_priority: bool = False
@@ -41,48 +41,50 @@ class Findings:
     chunk: int | None = (
         None  # about the most tokens of a prompt in a step that it shares, if it was seen to have a limit
     )
-    habits: Habits = field(default_factory=Habits)
+    style: AnswerStyle = field(default_factory=AnswerStyle)
 
     @property
     def features(self) -> tuple[object, ...]:
         caching = self.counts_cached, self.reuses_prefixes, self.restores_prefixes, self.block_tokens
-        return self.takes_priority, self.chunk, self.habits.fingerprint, *caching
+        return self.takes_priority, self.chunk, self.style.fingerprint, *caching
 
 
 class _Timed(NamedTuple):
     ttft_s: float
     gaps_s: list[float]
-    usage: Usage
+    usage: TokenCounts
 
 
 class _Refused(Exception):
     pass
 
 
-async def probe(server: Server, model: str, seats: int, context_tokens: int | None, known: Findings | None) -> Findings:
+async def probe(
+    server: ServerClient, model: str, slots: int, context_tokens: int | None, known: ProbeResult | None
+) -> ProbeResult:
     """Whatever it has found when its time is up, or the server fails. `known` stands unless its features differ."""
-    found = Findings()
-    with contextlib.suppress(TimeoutError, aiohttp.ClientError, Fault, _Refused):
+    found = ProbeResult()
+    with contextlib.suppress(TimeoutError, aiohttp.ClientError, ServerFault, _Refused):
         async with asyncio.timeout(BUDGET_S):
-            await _habits(server, model, found.habits)
-            token_s = await _features(server, model, found, seats, context_tokens or 2**31)
+            await _answer_style(server, model, found.style)
+            token_s = await _features(server, model, found, slots, context_tokens or 2**31)
             if server.address.engine == "vllm":
                 affordable = round(BUDGET_S / 4 / token_s)
                 await _blocks(server, model, found, context_tokens or 2**31)
                 await _chunk(server, model, found, min(_SHARED_WORDS, (context_tokens or 2**31) // 2, affordable))
             if known and known.features == found.features:
-                return replace(known, habits=found.habits)
+                return replace(known, style=found.style)
             await _decode(server, model, found, 1)
             for words in _PROMPT_WORDS:
                 if 2 * words > (context_tokens or 2**31) or await _prefill(server, model, found, words) > _LONG_STEP_S:
                     break
-            for batch in sorted({min(batch, seats) for batch in _BATCHES} - {1}):
+            for batch in sorted({min(batch, slots) for batch in _BATCHES} - {1}):
                 await _decode(server, model, found, batch)
             found.complete = True
     return known if known and not found.steps else found
 
 
-async def _habits(server: Server, model: str, habits: Habits) -> None:
+async def _answer_style(server: ServerClient, model: str, style: AnswerStyle) -> None:
     """These also warm it up."""
     body = {"model": model, "max_tokens": 1, "temperature": 0}
     prompts: dict[str, Json] = {
@@ -91,16 +93,16 @@ async def _habits(server: Server, model: str, habits: Habits) -> None:
     }
     for path, prompt in prompts.items():
         if sample := await server.ask(path, body | prompt):
-            habits.wholes[path] = sample
+            style.samples[path] = sample
     async with await server.post(COMPLETIONS, body | prompts[COMPLETIONS] | {"stream": True}) as response:
         events = [event async for events in read_events(response) for event in events]
-    habits.final_usage = any(event.data.get("usage") and not event.choices for event in events)
-    habits.running_usage = any(event.data.get("usage") and event.choices for event in events)
+    style.final_usage = any(event.data.get("usage") and not event.choices for event in events)
+    style.running_usage = any(event.data.get("usage") and event.choices for event in events)
     said = [event.data.get("system_fingerprint") for event in events if event.choices]
-    habits.fingerprint = next((each for each in said if isinstance(each, str)), None)
+    style.fingerprint = next((each for each in said if isinstance(each, str)), None)
 
 
-async def _features(server: Server, model: str, found: Findings, seats: int, context_tokens: int) -> float:
+async def _features(server: ServerClient, model: str, found: ProbeResult, slots: int, context_tokens: int) -> float:
     """Returns about how long a prompt takes for each token."""
     prompt = _prompt(min(_REUSED_WORDS[server.address.engine], max(context_tokens // 2, 1)))
     first = await _send(server, {"model": model, "prompt": prompt, "max_tokens": 1})
@@ -109,7 +111,7 @@ async def _features(server: Server, model: str, found: Findings, seats: int, con
     found.reuses_prefixes = (again.usage.cached_tokens or 0) > first.usage.prompt_tokens / 2
     if server.address.engine == "llama.cpp" and found.reuses_prefixes:
         # Each must take the slot that is longest unused, and would take another's if they shared two first digits.
-        for word in islice(cycle(_TEXT.split()), seats):
+        for word in islice(cycle(_TEXT.split()), slots):
             await _send(server, {"model": model, "prompt": f"{word} {_prompt(12)}", "max_tokens": 1})
         later = await _send(server, {"model": model, "prompt": f"{prompt} day one", "max_tokens": 1})
         found.restores_prefixes = (later.usage.cached_tokens or 0) > first.usage.prompt_tokens / 2
@@ -120,7 +122,7 @@ async def _features(server: Server, model: str, found: Findings, seats: int, con
     return first.ttft_s / max(first.usage.prompt_tokens, 1)
 
 
-async def _blocks(server: Server, model: str, found: Findings, context_tokens: int) -> None:
+async def _blocks(server: ServerClient, model: str, found: ProbeResult, context_tokens: int) -> None:
     """vLLM's answers count no cached tokens by default, but its metrics do."""
     if not (size := await server.block_tokens()) or size + 2 > context_tokens:
         return
@@ -133,7 +135,7 @@ async def _blocks(server: Server, model: str, found: Findings, context_tokens: i
         found.block_tokens, found.reuses_prefixes = size, True
 
 
-async def _chunk(server: Server, model: str, found: Findings, words: int) -> None:
+async def _chunk(server: ServerClient, model: str, found: ProbeResult, words: int) -> None:
     """vLLM does not show its flags. A stream gets one token for each step that a prompt beside it takes."""
     body = {"model": model, "prompt": _prompt(2), "max_tokens": _SHARED_STEPS, "ignore_eos": True, "stream": True}
     ticks, began = list[float](), asyncio.Event()
@@ -164,7 +166,7 @@ async def _chunk(server: Server, model: str, found: Findings, words: int) -> Non
         found.chunk = max(round(tokens / (long - short + 1)), 1)
 
 
-async def _prefill(server: Server, model: str, found: Findings, words: int) -> float:
+async def _prefill(server: ServerClient, model: str, found: ProbeResult, words: int) -> float:
     """The faster of two, since whatever else the machine does only adds time."""
     tries = [await _send(server, {"model": model, "prompt": _prompt(words), "max_tokens": 1}) for _ in range(2)]
     seconds, _, usage = min(tries)
@@ -173,7 +175,7 @@ async def _prefill(server: Server, model: str, found: Findings, words: int) -> f
     return seconds
 
 
-async def _decode(server: Server, model: str, found: Findings, batch: int) -> None:
+async def _decode(server: ServerClient, model: str, found: ProbeResult, batch: int) -> None:
     bodies = [{"model": model, "prompt": _prompt(2), "max_tokens": _OUTPUT_TOKENS} for _ in range(batch)]
     tasks = [asyncio.ensure_future(_send(server, body)) for body in bodies]
     try:
@@ -191,7 +193,7 @@ def _prompt(words: int) -> str:
     return " ".join([str(random.randrange(100, 1000)), *random.choices(_TEXT.split(), k=words - 1)])
 
 
-async def _send(server: Server, body: Json) -> _Timed:
+async def _send(server: ServerClient, body: Json) -> _Timed:
     body |= {"stream": True, "stream_options": {"include_usage": True}, "ignore_eos": True, "temperature": 0}
     started, times, usage = time.monotonic(), list[float](), None
     async with await server.post(COMPLETIONS, body) as response:
@@ -206,5 +208,5 @@ async def _send(server: Server, body: Json) -> _Timed:
                     times.append(time.monotonic())
     if not times:
         raise _Refused
-    usage = usage or Usage(len(body["prompt"].split()), None, len(times))
+    usage = usage or TokenCounts(len(body["prompt"].split()), None, len(times))
     return _Timed(times[0] - started, [later - earlier for earlier, later in pairwise(times)], usage)

@@ -19,9 +19,9 @@ from engine.gateway.api.delivery import EVENT_HEADERS, write
 from engine.gateway.errors import ApiError, limited
 from engine.gateway.measure.ledger import Meter
 from engine.gateway.upstreams.external.answers import as_asked, joined
-from engine.gateway.upstreams.external.call import MOST_ANSWER_BYTES, Call, Verbatim
-from engine.gateway.upstreams.external.events import Event, Usage, usage_of
-from engine.gateway.upstreams.external.request import Errand
+from engine.gateway.upstreams.external.attempt import MOST_ANSWER_BYTES, Attempt, UpstreamError
+from engine.gateway.upstreams.external.events import StreamEvent, TokenCounts, usage_of
+from engine.gateway.upstreams.external.request import ProxiedRequest
 from engine.gateway.upstreams.external.server import cause_of
 from engine.gateway.upstreams.external.worker import ExternalWorker
 
@@ -33,32 +33,32 @@ log = logging.getLogger(__name__)
 
 
 class Relay:
-    def __init__(self, worker: ExternalWorker, errand: Errand, meter: Meter, pacer: Pacer, model: str) -> None:
-        self._worker, self._errand, self._meter, self._pacer = worker, errand, meter, pacer
-        self._call = Call(worker, errand, meter.traffic_class, model)
-        self._held: deque[tuple[Event | None, int | None]] = deque()  # each with the choice whose token it is
+    def __init__(self, worker: ExternalWorker, proxied: ProxiedRequest, meter: Meter, pacer: Pacer, model: str) -> None:
+        self._worker, self._proxied, self._meter, self._pacer = worker, proxied, meter, pacer
+        self._attempt = Attempt(worker, proxied, meter.traffic_class, model)
+        self._held: deque[tuple[StreamEvent | None, int | None]] = deque()  # each with the choice whose token it is
         self._together: Counter[int] | None = None  # by choice, the tokens of one event that need not wait
-        self._ready: list[Event] = []
-        self._news = asyncio.Event()
-        self._usage: Usage | None = None
+        self._ready: list[StreamEvent] = []
+        self._wakeup = asyncio.Event()
+        self._usage: TokenCounts | None = None
         self._finished = 0
         self._read = self._ended = False
         self._error: ApiError | None = None
 
     @property
     def heard_at(self) -> float | None:
-        return time.monotonic() if self._read else self._call.heard_at
+        return time.monotonic() if self._read else self._attempt.heard_at
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
         """Raises an ApiError only while the client has been sent nothing. Cancelling it hangs up on the server."""
-        self._meter.start(self._worker.tokens_of(self._errand), self._errand.max_tokens)
-        self._worker.guests.add(self)
+        self._meter.start(self._worker.tokens_of(self._proxied), self._proxied.max_tokens)
+        self._worker.in_flight.add(self)
         self._reading = asyncio.create_task(self._listen(request.headers))
         try:
-            return await (self._send_stream if self._errand.stream else self._send_whole)(request)
+            return await (self._send_stream if self._proxied.stream else self._send_whole)(request)
         finally:
             self._stop()
-            self._worker.guests.remove(self)
+            self._worker.in_flight.remove(self)
 
     def fail(self, error: ApiError) -> None:
         if not self._ended:
@@ -75,7 +75,7 @@ class Relay:
             self._together[choice] += 1
         if event:
             self._ready.append(event)
-        self._release_the_free()
+        self._release_unpaced()
 
     def _count(self, choice: int, tokens: int) -> None:
         if choice == _UNSEEN:
@@ -89,14 +89,14 @@ class Relay:
     async def _listen(self, headers: Mapping[str, str]) -> None:
         size_bytes = 0
         try:
-            async with aclosing(self._call.events(headers)) as reads:
+            async with aclosing(self._attempt.events(headers)) as reads:
                 async for events in reads:
                     for event in events:
                         size_bytes += len(event.raw)
                         self._take(event)
                     if size_bytes > MOST_ANSWER_BYTES:
                         raise aiohttp.ClientPayloadError(f"the answer is over the limit of {MOST_ANSWER_BYTES} bytes")
-            if not self._read and self._finished < self._errand.sequences:
+            if not self._read and self._finished < self._proxied.sequences:
                 raise self._worker.lost("its answer ended early")
         except ApiError as error:
             self.fail(error)
@@ -108,34 +108,34 @@ class Relay:
             if not self._read:
                 self.fail(self._worker.lost(cause_of(error)))
         self._read = True
-        self._release_the_free()
+        self._release_unpaced()
 
-    def _take(self, event: Event) -> None:
+    def _take(self, event: StreamEvent) -> None:
         if self._read:
             return
         if status := event.error_status:
-            raise Verbatim(status, encode(event.data), _JSON)
+            raise UpstreamError(status, encode(event.data), _JSON)
         if event.is_whole and not event.choices:
             raise self._worker.lost("its answer is not OpenAI's")
         if "usage" in event.data or "timings" in event.data:
             self._usage = usage_of(event.data) or self._usage
         self._finished += sum(bool(choice.get("finish_reason")) for choice in event.choices)
-        if self._errand.stream:
-            shown = as_asked(event, self._errand, self._worker.server.kind, self._worker.monitor.findings.habits)
+        if self._proxied.stream:
+            shown = as_asked(event, self._proxied, self._worker.server.kind, self._worker.monitor.probed.style)
         else:
             shown = event
         if not event.is_end:
             self._hold(shown, event.tokens)
         elif self._usage and (self._meter.output_tokens or self._held):  # a cap holds the end back for them
-            self._hold(None, (_UNSEEN,) * self._call.counter.unseen(self._usage))
+            self._hold(None, (_UNSEEN,) * self._attempt.counter.unseen(self._usage))
         if event.is_end or event.is_whole:
             self._read = True
-            self._release_the_free()
+            self._release_unpaced()
 
-    def _hold(self, event: Event | None, tokens: tuple[int, ...]) -> None:
+    def _hold(self, event: StreamEvent | None, tokens: tuple[int, ...]) -> None:
         """The event goes out with the last of its tokens."""
         self._held += [*((None, choice) for choice in tokens[:-1]), (event, tokens[-1] if tokens else None)]
-        self._release_the_free()
+        self._release_unpaced()
         together = self._together = Counter[int]()
         for _ in tokens:
             if not self._ended:
@@ -143,29 +143,29 @@ class Relay:
         self._together = None
         for choice, count in together.items():
             self._count(choice, count)
-        self._release_the_free()
+        self._release_unpaced()
 
-    def _release_the_free(self) -> None:
-        """What is no token is not paced, but keeps its place."""
+    def _release_unpaced(self) -> None:
+        """An event without a token is not paced, but keeps its place in the order."""
         while self._held and self._held[0][1] is None:
             self._ready += filter(None, self._held.popleft()[:1])
         if self._read and not self._held and not self._ended:
             self._end()
-        elif self._errand.stream and self._meter.output_tokens:
-            self._news.set()
+        elif self._proxied.stream and self._meter.output_tokens:
+            self._wakeup.set()
 
     def _end(self) -> None:
         meter, usage = self._meter, self._usage
         self._ended = True
-        self._news.set()
+        self._wakeup.set()
         if self._error and not meter.output_tokens:
             return  # it may yet be served elsewhere
         if not meter.output_tokens:
             meter.token(0)  # it ended at once
         if usage:
-            own = self._call.cached_tokens
+            own = self._attempt.cached_tokens
             usage = usage if own is None else usage._replace(cached_tokens=own)
-            self._worker.learn(self._errand, usage)
+            self._worker.learn(self._proxied, usage)
             meter.recount(usage.prompt_tokens, usage.output_tokens)
             meter.prompt(usage.prompt_tokens, usage.cached_tokens or 0)
         meter.close(self._error.fate if self._error else "completed")
@@ -178,11 +178,15 @@ class Relay:
         self._pacer.withdraw(self)
 
     async def _send_whole(self, request: web.Request) -> web.StreamResponse:
-        await self._news.wait()
+        await self._wakeup.wait()
         if self._error:
             raise self._error
-        sample = self._worker.monitor.findings.habits.wholes.get(self._errand.path)
-        data = self._ready[0].raw if self._ready and self._ready[0].is_whole else encode(joined(self._ready, sample))
+        if self._ready and self._ready[0].is_whole:
+            data = self._ready[0].raw
+        else:
+            monitor = self._worker.monitor
+            sample = monitor.probed.style.samples.get(self._proxied.path)
+            data = encode(joined(self._ready, sample, monitor.settings.weight_version))
         response = web.StreamResponse(headers=_JSON | {"Content-Length": str(len(data))})
         await write(request, response, data, last=True)
         return response
@@ -191,8 +195,8 @@ class Relay:
         """Even the headers wait for the first token, so whatever goes wrong before it still gets its own status."""
         response = web.StreamResponse(headers=EVENT_HEADERS)
         while True:
-            await self._news.wait()
-            self._news.clear()
+            await self._wakeup.wait()
+            self._wakeup.clear()
             if self._error and not self._meter.output_tokens:
                 raise self._error
             events, self._ready, last = self._ready, [], self._ended
@@ -200,7 +204,7 @@ class Relay:
                 [b"data: %b\n\n" % encode(each.data) if each.is_whole else each.raw + b"\n\n" for each in events]
             )
             if error := self._error:
-                data += b"data: %b\n\n" % (error.data if isinstance(error, Verbatim) else encode(error.body()))
+                data += b"data: %b\n\n" % (error.data if isinstance(error, UpstreamError) else encode(error.body()))
             if data or last:
                 await write(request, response, data + _END * last, last)
             if last:

@@ -1,4 +1,4 @@
-"""A client's request as an external server will get it. Only that server judges what the request may hold."""
+"""A client's request as an external server will get it. Only that server validates its fields."""
 
 import hashlib
 import random
@@ -27,7 +27,7 @@ _JOINABLE = frozenset(
 _OFF_BY_DEFAULT = ("logprobs", "echo")
 
 
-class Errand:
+class ProxiedRequest:
     """There is no tokenizer, so a prompt is measured in units: token ids if it has them, else four bytes of text."""
 
     def __init__(self, path: str, body: dict[str, Any], tenant: str | None, secret: bytes) -> None:
@@ -54,12 +54,12 @@ class Errand:
         self.tenant = self.salt or str(body.get("cache_salt") or "")
         self.blocks = block_ids(secret, self.tenant, self.units)
 
-    def stand_in(self, tokens: int) -> list[int]:
+    def trace_tokens(self, tokens: int) -> list[int]:
         """For a trace: so many tokens, which begin like those of any prompt whose text begins the same."""
         tokens = min(tokens, _LONGEST_RECORDED)
         return self.units[:tokens] + [random.getrandbits(32)] * (tokens - len(self.units))
 
-    def watched(self, kind: Kind) -> bool:
+    def is_streamed(self, kind: Kind) -> bool:
         """Whether the server is asked for a stream. A whole answer would not show when its first token came."""
         joins = all(_joinable(*field) for field in self.body.items()) and (kind.joins_stop or not self.body.get("stop"))
         return self.stream or (self.sequences == 1 and joins)

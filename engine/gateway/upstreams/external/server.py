@@ -29,11 +29,11 @@ class Address(Struct):
     token_budget: int | None = None
 
 
-class Fault(Exception):
+class ServerFault(Exception):
     """The server cannot serve. The message says why, and what to do."""
 
 
-class Answer(NamedTuple):
+class HttpAnswer(NamedTuple):
     status: int
     body: bytes
 
@@ -46,7 +46,7 @@ def root_of(url: str) -> str:
     return url
 
 
-class Server:
+class ServerClient:
     """Make it inside the event loop."""
 
     def __init__(self, address: Address, key: str | None) -> None:
@@ -72,22 +72,22 @@ class Server:
         async with await self.post(path, body) as response:
             return read_object(await read_all(response)) if response.status == 200 else {}
 
-    async def get(self, path: str) -> Answer:
-        """Raises a Fault if there is no answer, or the key is refused."""
+    async def get(self, path: str) -> HttpAnswer:
+        """Raises a ServerFault if there is no answer, or the key is refused."""
         try:
             timeout = aiohttp.ClientTimeout(total=ANSWER_S)
             async with self._session.get(self.url + path, timeout=timeout, allow_redirects=False) as response:
-                answer = Answer(response.status, await read_all(response))
+                answer = HttpAnswer(response.status, await read_all(response))
         except TimeoutError:
-            raise Fault(f"it did not answer {path} within {ANSWER_S:g} s") from None
+            raise ServerFault(f"it did not answer {path} within {ANSWER_S:g} s") from None
         except aiohttp.ClientError as error:
-            raise Fault(cause_of(error)) from None
+            raise ServerFault(cause_of(error)) from None
         if answer.status == 401:
-            raise Fault(self.key_complaint)
+            raise ServerFault(self.key_error)
         return answer
 
     @property
-    def key_complaint(self) -> str:
+    def key_error(self) -> str:
         variable = self.address.api_key_env
         return f"it refuses the key in {variable}" if variable else "it needs an API key; give the worker apiKeyEnv"
 
@@ -97,7 +97,7 @@ class Server:
         if status in (403, 404):
             status = (await self.get("/v1/models")).status
         if status != 200:
-            raise Fault(f"its health check answers HTTP {status}" + "; it may be loading" * (status == 503))
+            raise ServerFault(f"its health check answers HTTP {status}" + "; it may be loading" * (status == 503))
 
     async def gauges(self, query: str = "") -> dict[str, list[float]] | None:
         """Each of its kind's metrics, with a value for each of its engines. None if it shows none."""

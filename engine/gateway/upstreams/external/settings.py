@@ -5,11 +5,11 @@ from typing import Any
 from urllib.parse import urlencode
 
 from engine.gateway.upstreams.external.events import Json, read_object, whole_number
-from engine.gateway.upstreams.external.server import Fault, Server
+from engine.gateway.upstreams.external.server import ServerClient, ServerFault
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
     """None where the server does not say."""
 
     model: str = ""  # the one that is timed: the cluster's if the server lists it, and else its first
@@ -22,11 +22,12 @@ class Settings:
     replicas: int = 1
     attention_ranks: int = 1
     is_router: bool = False  # llama-server with a process for each model, which it loads on demand
+    weight_version: str | None = None  # of SGLang, which labels its whole answers with it
 
     @property
-    def base(self) -> "Settings":
-        """Without the names that come and go while it runs."""
-        return replace(self, models=(), adapters=())
+    def at_launch(self) -> "ServerSettings":
+        """Without what changes while the server runs."""
+        return replace(self, models=(), adapters=(), weight_version=None)
 
     @property
     def query(self) -> str:
@@ -34,16 +35,8 @@ class Settings:
         return "?" + urlencode({"model": self.model, "autoload": "false"}) if self.is_router else ""
 
 
-async def read_settings(server: Server, cluster_model: str, before: Settings) -> Settings:
-    cards = await _cards(server)
-    bases = [card for card in cards if not card.get("parent")] or cards
-    own = next((card for card in bases if cluster_model in _names(card)), bases[0])
-    listed = Settings(
-        model=str(own["id"]),
-        models=tuple(name for card in bases for name in _names(card)),
-        adapters=tuple(str(card["id"]) for card in cards if card not in bases),
-        context_tokens=_size(own.get("max_model_len")),
-    )
+async def read_settings(server: ServerClient, cluster_model: str, before: ServerSettings) -> ServerSettings:
+    listed = await read_models(server, cluster_model)
     if server.address.engine == "llama.cpp":
         return await _of_llama_cpp(server, listed, before)
     if server.address.engine == "sglang":
@@ -51,15 +44,28 @@ async def read_settings(server: Server, cluster_model: str, before: Settings) ->
     return listed
 
 
-async def _cards(server: Server) -> list[Json]:
+async def read_models(server: ServerClient, cluster_model: str) -> ServerSettings:
+    """Only what /v1/models says."""
+    cards = await _cards(server)
+    bases = [card for card in cards if not card.get("parent")] or cards
+    own = next((card for card in bases if cluster_model in _names(card)), bases[0])
+    return ServerSettings(
+        model=str(own["id"]),
+        models=tuple(name for card in bases for name in _names(card)),
+        adapters=tuple(str(card["id"]) for card in cards if card not in bases),
+        context_tokens=_size(own.get("max_model_len")),
+    )
+
+
+async def _cards(server: ServerClient) -> list[Json]:
     listed = await server.get("/v1/models")
     cards = [card for card in _objects(read_object(listed.body).get("data")) if card.get("id")]
     if listed.status == 503:
-        raise Fault("it answers HTTP 503; it may be loading")
+        raise ServerFault("it answers HTTP 503; it may be loading")
     if not cards:
-        raise Fault(f"/v1/models answers HTTP {listed.status} and lists no model; check the url")
+        raise ServerFault(f"/v1/models answers HTTP {listed.status} and lists no model; check the url")
     if cards[0].get("owned_by") == "setpoint":
-        raise Fault("that is a Setpoint gateway; check the url, or choose another --inference-port")
+        raise ServerFault("that is a Setpoint gateway; check the url, or choose another --inference-port")
     return cards
 
 
@@ -68,7 +74,7 @@ def _names(card: Json) -> list[str]:
     return list(dict.fromkeys(map(str, [card["id"], *(aliases if isinstance(aliases, list) else ())])))
 
 
-async def _of_llama_cpp(server: Server, listed: Settings, before: Settings) -> Settings:
+async def _of_llama_cpp(server: ServerClient, listed: ServerSettings, before: ServerSettings) -> ServerSettings:
     """A router is made to load the model only once. Later that would evict a model that somebody is using."""
     props = read_object((await server.get("/props")).body)
     if props.get("role") == "router":
@@ -77,17 +83,19 @@ async def _of_llama_cpp(server: Server, listed: Settings, before: Settings) -> S
         if answer.status != 200 and known:
             return replace(before, models=listed.models)
         if answer.status != 200:
-            raise Fault(f"its router has not loaded {listed.model}; load it, or name another as the cluster's model")
+            raise ServerFault(
+                f"its router has not loaded {listed.model}; load it, or name another as the cluster's model"
+            )
         props = read_object(answer.body)
     slot = props.get("default_generation_settings")
     context = _size(slot.get("n_ctx")) if isinstance(slot, dict) else None
     return replace(listed, context_tokens=context, max_running=_size(props.get("total_slots")), priority_sign=0)
 
 
-async def _of_sglang(server: Server, listed: Settings) -> Settings:
+async def _of_sglang(server: ServerClient, listed: ServerSettings) -> ServerSettings:
     """Each replica runs `max_running_requests`, and its attention ranks share them."""
-    answer = await server.get("/server_info")
-    info = read_object((answer if answer.status == 200 else await server.get("/get_server_info")).body)
+    info = await _sglang_page(server, "server_info")
+    weight_version = (await _sglang_page(server, "model_info")).get("weight_version")
     replicas, ranks = _size(info.get("dp_size")) or 1, _size(info.get("attn_dp_size")) or 1
     if info.get("enable_dp_attention"):  # the older spelling, in which `dp_size` counts attention ranks
         replicas, ranks = 1, max(replicas, ranks)
@@ -103,7 +111,16 @@ async def _of_sglang(server: Server, listed: Settings) -> Settings:
         priority_sign=None if by_priority is None else sign * bool(by_priority),
         replicas=replicas,
         attention_ranks=ranks,
+        weight_version=weight_version if isinstance(weight_version, str) else None,
     )
+
+
+async def _sglang_page(server: ServerClient, name: str) -> Json:
+    """Older versions have it under `get_`."""
+    answer = await server.get(f"/{name}")
+    if answer.status != 200:
+        answer = await server.get(f"/get_{name}")
+    return read_object(answer.body)
 
 
 def _objects(value: Any) -> list[Json]:

@@ -4,28 +4,28 @@ The request itself follows unchanged, so a slice can only waste work, and never 
 """
 
 from engine.gateway.upstreams.external.events import Json, usage_of
-from engine.gateway.upstreams.external.request import CHAT, COMPLETIONS, Errand
-from engine.gateway.upstreams.external.server import Server
+from engine.gateway.upstreams.external.request import CHAT, COMPLETIONS, ProxiedRequest
+from engine.gateway.upstreams.external.server import ServerClient
 
 _SHARED = ("model", "cache_salt", "priority", "id_slot")  # a slice needs the request's own
 _OWN_WAY = ("lora", "echo", "truncate_prompt_tokens", "prompt_embeds", "kv_transfer_params", "use_beam_search")
 
 
-def can_slice(errand: Errand) -> bool:
+def can_slice(proxied: ProxiedRequest) -> bool:
     """With an image, or with one of these fields, the server would make no use of the slices."""
-    body = errand.body
+    body = proxied.body
     uncached = body.get("cache_prompt") is False or body.get("prompt_logprobs") is not None
     own_way = any(body.get(name) for name in _OWN_WAY) or "id_slot" in body
-    return errand.sequences == 1 and not (errand.has_media or uncached or own_way)
+    return proxied.sequences == 1 and not (proxied.has_media or uncached or own_way)
 
 
-async def tokenize(server: Server, errand: Errand, model: str) -> list[int]:
+async def tokenize(server: ServerClient, proxied: ProxiedRequest, model: str) -> list[int]:
     """The prompt as the server will read it. Empty if it does not say."""
-    body, prompt = errand.body | {"model": model}, errand.body.get("prompt")
+    body, prompt = proxied.body | {"model": model}, proxied.body.get("prompt")
     is_llama_cpp = server.address.engine == "llama.cpp"
-    if errand.path == CHAT and is_llama_cpp:
+    if proxied.path == CHAT and is_llama_cpp:
         prompt = (await server.ask("/apply-template", body)).get("prompt")
-    elif errand.path == CHAT:
+    elif proxied.path == CHAT:
         prompt = (await server.ask("/tokenize", body)).get("tokens")
     if isinstance(prompt, list) and len(prompt) == 1 and not isinstance(prompt[0], int):
         prompt = prompt[0]
@@ -35,7 +35,7 @@ async def tokenize(server: Server, errand: Errand, model: str) -> list[int]:
     return prompt if isinstance(prompt, list) and set(map(type, prompt)) == {int} else []
 
 
-async def send(server: Server, body: Json, tokens: list[int]) -> int | None:
+async def send(server: ServerClient, body: Json, tokens: list[int]) -> int | None:
     """One slice of the request `body`. Returns how many of the tokens the server had, if it says."""
     question = {name: body[name] for name in _SHARED if name in body} | {"prompt": tokens}
     if server.address.engine == "llama.cpp":

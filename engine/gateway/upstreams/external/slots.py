@@ -16,7 +16,7 @@ class Slot:
     tokens: list[int] = field(default_factory=list)  # the same, if it was tokenized, and as far as it was computed
 
 
-class Slots:
+class SlotTable:
     def __init__(self, count: int) -> None:
         self._all = [Slot(number) for number in range(count)]
         self._free = list(self._all)  # the longest unused first
@@ -39,7 +39,7 @@ class Slots:
             self._free.append(slot)
 
     def forget(self) -> None:
-        """A request has gone to a slot of the server's choice."""
+        """The slots' contents are unknown: the server has chosen a slot itself, or was restarted."""
         for slot in self._free:
             slot.blocks, slot.tokens = [], []
 

@@ -9,8 +9,8 @@ MOST_STEPS = 512
 _TOGETHER_S = 0.005
 
 
-class StepWatch:
-    """A prompt that took several steps is booked on the last of them, so only sums are to be trusted."""
+class StepEstimator:
+    """A prompt that took several steps is counted in the last of them, so only sums are to be trusted."""
 
     def __init__(self) -> None:
         self._steps: deque[StepSample] = deque(maxlen=MOST_STEPS)

@@ -9,13 +9,14 @@ from engine.gateway import limits
 from engine.gateway.errors import ApiError, unavailable
 from engine.gateway.upstreams.embedded.connection import FIRST_TOKEN_S
 from engine.gateway.upstreams.external.answers import measured
-from engine.gateway.upstreams.external.events import Json, Usage
+from engine.gateway.upstreams.external.events import Json, TokenCounts
 from engine.gateway.upstreams.external.monitor import Monitor
-from engine.gateway.upstreams.external.request import Errand
-from engine.gateway.upstreams.external.server import Address, Server
-from engine.gateway.upstreams.external.slots import Slots
-from engine.gateway.upstreams.external.steps import StepWatch
+from engine.gateway.upstreams.external.request import ProxiedRequest
+from engine.gateway.upstreams.external.server import Address, ServerClient
+from engine.gateway.upstreams.external.slots import SlotTable
+from engine.gateway.upstreams.external.steps import StepEstimator
 from engine.gateway.upstreams.prefixes import MOST_INDEXED, PrefixIndex
+from engine.gateway.upstreams.routing import estimate_first_token_s
 from engine.knobs import BLOCK_TOKENS, ClassKnobs
 from engine.lease import Lease
 from engine.scheduler.admission_queue import AdmissionQueue, QueueEntry
@@ -27,10 +28,10 @@ _LEARNING = 0.2
 _PLAIN = ClassKnobs()
 
 
-class Guest(Protocol):
+class InFlightRequest(Protocol):
     @property
     def heard_at(self) -> float | None:
-        """From the server. None until something has been sent to it."""
+        """When the server last answered. None until something has been sent to it."""
 
     def fail(self, error: ApiError) -> None: ...
 
@@ -39,32 +40,32 @@ class ExternalWorker:
     """Make it inside the event loop."""
 
     def __init__(self, address: Address, key: str | None, cluster_model: str) -> None:
-        self.name, self.server = address.name, Server(address, key)
+        self.name, self.server = address.name, ServerClient(address, key)
         self.lease = Lease(ExternalKnobs())
         self.monitor = Monitor(self.server, cluster_model, self._on_change, lambda: self.queue.slots)
         self.queue = AdmissionQueue(lambda name: self.lease.value.of(name))
-        self.steps, self.prefixes, self.slots = StepWatch(), PrefixIndex(), Slots(0)
+        self.steps, self.prefixes, self.slot_table = StepEstimator(), PrefixIndex(), SlotTable(0)
         self.computed = PrefixIndex()  # like `prefixes`, in the server's own tokens, of what could be sliced
-        self.guests: set[Guest] = set()
+        self.in_flight: set[InFlightRequest] = set()
         self.counts: Counter[str] = Counter()  # since the last report
         self._granted: dict[QueueEntry, asyncio.Future[None]] = {}
-        self._rulers: dict[str, tuple[float, float]] = {}  # by route: the template's tokens, and those of each unit
+        self._token_fits: dict[str, tuple[float, float]] = {}  # by route: the template's tokens, and those of each unit
 
     @property
-    def seats(self) -> int | None:
-        """None if nobody says how many requests it runs at once. Then it keeps its own queue."""
+    def slots(self) -> int | None:
+        """How many requests the server runs at once. None if that is not stated; then the server does the queueing."""
         return self.server.address.max_running or self.monitor.settings.max_running
 
     @property
     def can_slice(self) -> bool:
-        findings = self.monitor.findings
+        probed = self.monitor.probed
         if self.server.address.engine == "llama.cpp":
-            return findings.reuses_prefixes and bool(self.slots)
-        return bool(findings.block_tokens)
+            return probed.reuses_prefixes and bool(self.slot_table)
+        return bool(probed.block_tokens)
 
     @property
     def slice_unit(self) -> int:
-        return self.monitor.findings.block_tokens or 1
+        return self.monitor.probed.block_tokens or 1
 
     @property
     def slicing(self) -> bool:
@@ -72,21 +73,21 @@ class ExternalWorker:
 
     @property
     def chooses_slots(self) -> bool:
-        return self.slicing and bool(self.slots) and not self.monitor.findings.restores_prefixes
+        return self.slicing and bool(self.slot_table) and not self.monitor.probed.restores_prefixes
 
     @property
     def priority_sign(self) -> int:
         """0 if requests are to carry none."""
         stated = self.monitor.settings.priority_sign
-        return self.server.kind.priority_sign * self.monitor.findings.takes_priority if stated is None else stated
+        return self.server.kind.priority_sign * self.monitor.probed.takes_priority if stated is None else stated
 
     @property
     def load(self) -> int:
-        return len(self.guests) + self.monitor.strangers
+        return len(self.in_flight) + self.monitor.bypassing
 
     @property
     def token_s(self) -> float:
-        longest = max(self.monitor.findings.steps, key=lambda step: step.tokens, default=None)
+        longest = max(self.monitor.probed.steps, key=lambda step: step.tokens, default=None)
         return longest.seconds / longest.tokens if longest else FIRST_TOKEN_S
 
     @property
@@ -96,42 +97,55 @@ class ExternalWorker:
 
     @property
     def cache_blocks(self) -> int:
-        """A guess from above."""
-        context, spills = self.monitor.settings.context_tokens, self.monitor.findings.restores_prefixes
-        return context * self.seats // BLOCK_TOKENS if context and self.seats and not spills else MOST_INDEXED
+        """An upper estimate."""
+        context, spills = self.monitor.settings.context_tokens, self.monitor.probed.restores_prefixes
+        return context * self.slots // BLOCK_TOKENS if context and self.slots and not spills else MOST_INDEXED
 
-    def tokens_of(self, errand: Errand) -> int:
-        template, each = self._rulers.get(errand.path, (0, 1)) if errand.is_text else (0, 1)
-        return max(round(template + each * errand.size), 1)
+    def tokens_of(self, proxied: ProxiedRequest) -> int:
+        template, each = self._token_fits.get(proxied.path, (0, 1)) if proxied.is_text else (0, 1)
+        return max(round(template + each * proxied.size), 1)
 
-    def uncached(self, errand: Errand) -> int:
-        findings = self.monitor.findings
-        forgets = findings.counts_cached and not findings.reuses_prefixes
-        share = 0 if forgets else self.prefixes.match(errand.blocks) / max(errand.size, 1)
-        return max(round(self.tokens_of(errand) * (1 - share)), 1)
+    def uncached(self, proxied: ProxiedRequest) -> int:
+        probed = self.monitor.probed
+        forgets = probed.counts_cached and not probed.reuses_prefixes
+        share = 0 if forgets else self.prefixes.match(proxied.blocks) / max(proxied.size, 1)
+        return max(round(self.tokens_of(proxied) * (1 - share)), 1)
 
-    def remember(self, errand: Errand) -> None:
-        self.prefixes.add(errand.blocks, self.cache_blocks)
+    def fits(self, proxied: ProxiedRequest) -> bool:
+        return self.tokens_of(proxied) <= (self.monitor.settings.context_tokens or 2**31) * proxied.sequences
 
-    def learn(self, errand: Errand, usage: Usage) -> None:
+    def first_token_s(self, proxied: ProxiedRequest) -> float:
+        return estimate_first_token_s(self.queue.backlog, self.load, self.uncached(proxied), self.token_s)
+
+    def remember(self, proxied: ProxiedRequest) -> list[int]:
+        """Takes the prompt to be cached from now on, and returns those of its blocks that were not."""
+        new_blocks = proxied.blocks[self.prefixes.match(proxied.blocks) // BLOCK_TOKENS :]
+        self.prefixes.add(proxied.blocks, self.cache_blocks)
+        return new_blocks
+
+    def learn(self, proxied: ProxiedRequest, usage: TokenCounts) -> None:
         self.counts.update(prompt_tokens=usage.prompt_tokens, cached_tokens=usage.cached_tokens or 0)
-        if errand.is_text and errand.sequences == 1 and not errand.has_media:
-            template, each = self._rulers.get(errand.path, (0, 1))
-            error = (usage.prompt_tokens - self.tokens_of(errand)) * (_LEARNING if errand.path in self._rulers else 1)
-            short = errand.size < _SHORT_UNITS
-            self._rulers[errand.path] = (template + error, each) if short else (template, each + error / errand.size)
+        if proxied.is_text and proxied.sequences == 1 and not proxied.has_media:
+            template, each = self._token_fits.get(proxied.path, (0, 1))
+            error = (usage.prompt_tokens - self.tokens_of(proxied)) * (
+                _LEARNING if proxied.path in self._token_fits else 1
+            )
+            short = proxied.size < _SHORT_UNITS
+            self._token_fits[proxied.path] = (
+                (template + error, each) if short else (template, each + error / proxied.size)
+            )
 
-    def body_for(self, errand: Errand, traffic_class: str, model: str) -> Json:
+    def body_for(self, proxied: ProxiedRequest, traffic_class: str, model: str) -> Json:
         """The client's own, but for what the gateway decides."""
-        body = errand.body | {"model": model}
+        body = proxied.body | {"model": model}
         body.pop("priority", None)  # or a client could outrank its class
         if sign := self.priority_sign:
             body["priority"] = sign * (self.lease.value.of(traffic_class).priority - _PLAIN.priority)
-        if errand.salt and self.server.kind.salts:
-            body["cache_salt"] = errand.salt
-        return measured(body, errand, self.server.kind)
+        if proxied.salt and self.server.kind.salts:
+            body["cache_salt"] = proxied.salt
+        return measured(body, proxied, self.server.kind)
 
-    async def turn(self, entry: QueueEntry) -> None:
+    async def wait_for_grant(self, entry: QueueEntry) -> None:
         """Wait until an entry that is in the queue has its grant."""
         granted = self._granted[entry] = asyncio.get_running_loop().create_future()
         try:
@@ -143,7 +157,7 @@ class ExternalWorker:
     def admit(self) -> None:
         """Call it whenever an entry or a knob has changed."""
         if not (self.monitor.fault or self.monitor.measuring):
-            for entry in self.queue.admit(self.seats or limits.OPEN_REQUESTS):
+            for entry in self.queue.admit(self.slots or limits.OPEN_REQUESTS):
                 if not self._granted[entry].done():
                     self._granted[entry].set_result(None)
 
@@ -153,10 +167,12 @@ class ExternalWorker:
     def _on_change(self) -> None:
         """A server that is out may still finish what it has begun."""
         if fault := self.monitor.fault:
-            self.prefixes, self.computed, silent_since = PrefixIndex(), PrefixIndex(), time.monotonic() - SILENCE_S
-            for guest in list(self.guests):
-                if guest.heard_at is None or guest.heard_at < silent_since:
-                    guest.fail(self.lost(fault))
-        elif self.server.address.engine == "llama.cpp" and len(self.slots) != self.monitor.settings.max_running:
-            self.slots = Slots(self.monitor.settings.max_running or 0)
+            self.prefixes, self.computed = PrefixIndex(), PrefixIndex()
+            self.slot_table.forget()
+            silent_since = time.monotonic() - SILENCE_S
+            for request in list(self.in_flight):
+                if request.heard_at is None or request.heard_at < silent_since:
+                    request.fail(self.lost(fault))
+        elif self.server.address.engine == "llama.cpp" and len(self.slot_table) != self.monitor.settings.max_running:
+            self.slot_table = SlotTable(self.monitor.settings.max_running or 0)
         self.admit()

@@ -87,7 +87,7 @@ async def test_without_a_fetch_that_pays_it_queues_or_recomputes_whichever_is_so
 
 
 async def test_a_fetch_that_takes_longer_than_recomputing_is_given_up(start, monkeypatch):
-    monkeypatch.setattr("engine.gateway.upstreams.routing._LEAST_PATIENCE_S", 0)
+    monkeypatch.setattr("engine.gateway.upstreams.embedded.pool._MIN_FETCH_TIMEOUT_S", 0)
     rig, turn = await with_a_busy_holder(start, 200)
     holder, other = rig.workers
     request_id = holder.submits[2].id

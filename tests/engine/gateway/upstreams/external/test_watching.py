@@ -9,8 +9,8 @@ from engine.checkpoint import fetch
 from engine.gateway.admission.keys import Keys
 from engine.gateway.api.orders import Orders
 from engine.gateway.service import Gateway
-from engine.gateway.upstreams.embedded.connection import Worker
-from engine.gateway.upstreams.external.steps import StepWatch
+from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
+from engine.gateway.upstreams.external.steps import StepEstimator
 from engine.servers.reports import ServerLoad
 from tests.support.external import DONE, text
 from tests.support.scripted_worker import ScriptedWorker
@@ -37,7 +37,7 @@ async def test_a_restart_with_other_flags_is_noticed_without_a_failed_check(stan
     server = await stand_in("llama.cpp", slots=1)
     rig = await start(server)
     server.slots = 3
-    await until(lambda: len(rig.workers[0].slots) == 3)
+    await until(lambda: len(rig.workers[0].slot_table) == 3)
     assert (await rig.report()).info.server.max_running == 3
 
 
@@ -68,13 +68,33 @@ async def test_a_server_that_comes_back_unchanged_or_too_busy_to_tell_keeps_its_
     assert (after.profiles, after.server) == (before.profiles, before.server)
 
 
-async def test_an_adapter_that_is_loaded_later_is_served_without_a_new_timing(stand_in, start):
-    server = await stand_in()
+async def test_a_restarted_llama_server_is_not_taken_to_have_the_prompts_of_its_slots(stand_in, start):
+    server = await stand_in("llama.cpp", slots=1)
     rig = await start(server)
-    server.adapters.append("later")
-    await until(lambda: "later" in rig.workers[0].monitor.settings.adapters)
-    await rig.post(model="later")
-    assert [body["model"] for body in server.bodies] == ["later"]
+    table = rig.workers[0].slot_table
+    slot = table.take([1, 2])
+    slot.tokens = [7] * 32
+    table.give_back(slot)
+    await restart(rig, server)
+    assert rig.workers[0].slot_table.take([1, 2]).tokens == []
+
+
+async def test_the_retry_of_a_request_that_gave_up_in_the_queue_still_obeys_the_chunk_limit(stand_in, start):
+    server, long_prompt = await stand_in("sglang"), "word " * 2000
+    rig = await start(server)
+    await rig.configure(batch={"chunk": 64})
+    server.script, worker = [asyncio.Event()], rig.workers[0]
+    first = rig.begin("batch")
+    await until(lambda: server.open == 1)
+    impatient = rig.begin("batch", prompt=long_prompt)
+    await until(lambda: len(worker.in_flight) == 2)
+    impatient.cancel()
+    await until(lambda: worker.queue.backlog < 64)
+    retry = rig.begin("batch", prompt=long_prompt)
+    await until(lambda: (len(worker.in_flight) == 2 and worker.queue.backlog > 64) or server.open == 2)
+    assert (await rig.report()).classes["batch"].waiting == 1
+    first.cancel()
+    retry.cancel()
 
 
 async def test_a_server_that_could_not_be_timed_serves_and_is_timed_later(stand_in, start, monkeypatch):
@@ -84,7 +104,7 @@ async def test_a_server_that_could_not_be_timed_serves_and_is_timed_later(stand_
     rig = await start(server)
     assert ((await rig.post()).status, (await rig.info()).server.measured) == (200, False)
     server.script = None
-    await until(lambda: rig.workers[0].monitor.findings.complete)
+    await until(lambda: rig.workers[0].monitor.probed.complete)
     assert (await rig.info()).server.measured
 
 
@@ -93,7 +113,7 @@ async def test_an_unhealthy_server_gets_nothing_new_and_finishes_what_it_began(s
     rig = await start(sick, well, max_running=1)
     sick.script = [text("a"), more, text("b", "stop"), DONE]
     begun, queued = await rig.post(stream=True), rig.begin()
-    await until(lambda: len(rig.workers[0].guests) == 2)
+    await until(lambda: len(rig.workers[0].in_flight) == 2)
     await well.start()
     await until(lambda: len(rig.gateway.pool.ready) == 2)
     sick.healthy = False
@@ -188,7 +208,7 @@ async def test_a_full_server_is_queued_for_by_priority(stand_in, start):
     server.script, requests = [text("a"), finish, text("b", "stop"), DONE], []
     for name in ("batch", "batch", "default", "chat"):
         requests.append(rig.begin(name, user=name))
-        await until(lambda: len(rig.workers[0].guests) == len(requests))
+        await until(lambda: len(rig.workers[0].in_flight) == len(requests))
     loads = (await rig.report()).classes
     assert [(loads[name].running, loads[name].waiting) for name in ("batch", "chat")] == [(1, 1), (0, 1)]
     finish.set()
@@ -212,7 +232,7 @@ async def test_each_conversation_goes_back_to_the_server_that_has_its_prefix(sta
     servers = [await stand_in(), await stand_in()]
     rig = await start(*servers)
     for worker in rig.workers:
-        worker.monitor.findings.steps = []  # equally fast
+        worker.monitor.probed.steps = []  # equally fast
     hold = asyncio.Event()
     for server in servers:
         server.script = [hold, text("a", "stop"), DONE]
@@ -241,7 +261,8 @@ async def test_embedded_and_external_workers_stand_in_for_each_other(stand_in, s
     scripted.answer = [100, 101]
     await scripted.start()
     stack.callback(scripted.stop)
-    link, server = Worker(scripted.path), await stand_in()
+    link, server = EmbeddedWorker(scripted.path), await stand_in()
+    server.models = ["m"]
     orders = Orders.load(fetch("HuggingFaceTB/SmolLM2-135M-Instruct"))
     rig = await start(server, gateway=Gateway("m", orders, [link], None))
     await until(lambda: link.info)
@@ -258,13 +279,20 @@ async def test_embedded_and_external_workers_stand_in_for_each_other(stand_in, s
     assert await served_outside(prompt="word " * 100) == 4
     assert await served_outside(model="adapter", temperature=7) == 4
     assert (await rig.post(max_tokens=-1)).status == 400
+    assert await served_outside(model="any name") == 2
+    server.models = ["another"]
+    await until(lambda: rig.workers[0].monitor.settings.model == "another" and rig.gateway.pool.ready)
+    assert (await served_outside(model="m"), await served_outside(model="another")) == (0, 4)
+    assert "it gets no request for m" in (await rig.info()).notes[0]
+    server.models = ["m"]
+    await until(lambda: rig.workers[0].monitor.settings.model == "m" and rig.gateway.pool.ready)
     await server.stop()
     assert await served_outside() == 0
-    assert rig.totals()["arrived"] == rig.totals()["completed"] == 24
+    assert rig.totals()["arrived"] == rig.totals()["completed"] == 36
 
 
 def test_tokens_that_arrive_together_are_one_step_and_idle_time_is_in_none():
-    watch = StepWatch()
+    watch = StepEstimator()
     watch.called(10.0)
     watch.token("a", "batch", 100, 0, 10.5)
     watch.called(10.51)

@@ -1,4 +1,4 @@
-"""One request's stay at one external server: its turn, the slices of its prompt, the request itself, and the answer."""
+"""One try of a request at one external server: the wait in its queue, the prompt's slices, and the request itself."""
 
 import asyncio
 import time
@@ -9,8 +9,8 @@ import aiohttp
 
 from engine.gateway.errors import ApiError, Fate
 from engine.gateway.upstreams.external import slices, slots
-from engine.gateway.upstreams.external.events import Event, Json, TokenCounter, index_of, read_events, read_object
-from engine.gateway.upstreams.external.request import NAMED_UNITS, Errand
+from engine.gateway.upstreams.external.events import Json, StreamEvent, TokenCounter, index_of, read_events, read_object
+from engine.gateway.upstreams.external.request import NAMED_UNITS, ProxiedRequest
 from engine.gateway.upstreams.external.server import read_all
 from engine.gateway.upstreams.external.worker import ExternalWorker
 from engine.gateway.upstreams.prefixes import block_ids
@@ -20,7 +20,7 @@ MOST_ANSWER_BYTES = 256 * 2**20
 TRACING_HEADERS = ("traceparent", "tracestate", "X-Request-Id")
 
 
-class Verbatim(ApiError):
+class UpstreamError(ApiError):
     """The server's own error, for the client as it came."""
 
     def __init__(self, status: int, data: bytes, headers: Mapping[str, str]) -> None:
@@ -30,41 +30,45 @@ class Verbatim(ApiError):
         self.headers = {name: headers[name] for name in ("Content-Type", "Retry-After") if name in headers}
 
 
-class Call:
-    def __init__(self, worker: ExternalWorker, errand: Errand, traffic_class: str, model: str) -> None:
-        self._worker, self._errand, self._class, self._model = worker, errand, traffic_class, model
+class Attempt:
+    def __init__(self, worker: ExternalWorker, proxied: ProxiedRequest, traffic_class: str, model: str) -> None:
+        self._worker, self._proxied, self._class, self._model = worker, proxied, traffic_class, model
         self.counter = TokenCounter()
         self.heard_at: float | None = None
-        self.cached_tokens: int | None = None  # before any slice of its own was
-        self._tokens = worker.tokens_of(errand)
-        self._entry = QueueEntry(traffic_class, worker.uncached(errand), errand.sequences, unit=worker.slice_unit)
+        self.cached_tokens: int | None = None  # before its own slices were sent
+        self._tokens = worker.tokens_of(proxied)
+        self._entry = QueueEntry(traffic_class, worker.uncached(proxied), proxied.sequences, unit=worker.slice_unit)
         self._lengths: dict[int, int] = {}  # of each choice whose prefill has ended, without its latest token
-        worker.remember(errand)
+        self._new_blocks = worker.remember(proxied)
 
-    async def events(self, headers: Mapping[str, str]) -> AsyncGenerator[list[Event], None]:
-        """Close it when done. A whole answer is one event. Raises a Verbatim, or aiohttp.ClientError."""
+    async def events(self, headers: Mapping[str, str]) -> AsyncGenerator[list[StreamEvent], None]:
+        """Close it when done. A whole answer is one event. Raises an UpstreamError, or aiohttp.ClientError."""
         worker, entry, slot = self._worker, self._entry, None
         is_timed_model = self._model == worker.monitor.settings.model or not worker.monitor.settings.is_router
-        entry.divisible = worker.slicing and is_timed_model and slices.can_slice(self._errand)
-        entry.divisible &= worker.queue.needs_slices(worker.monitor.findings.chunk, entry.unit)
+        entry.divisible = worker.slicing and is_timed_model and slices.can_slice(self._proxied)
+        entry.divisible &= worker.queue.needs_slices(worker.monitor.probed.chunk, entry.unit)
         worker.queue.add(entry)
         try:
-            await worker.turn(entry)
-            body = worker.body_for(self._errand, self._class, self._model)
+            await worker.wait_for_grant(entry)
+            body = worker.body_for(self._proxied, self._class, self._model)
             if worker.chooses_slots and is_timed_model and entry.sequences == 1 and "id_slot" not in body:
-                slot = worker.slots.take(self._errand.blocks)
+                slot = worker.slot_table.take(self._proxied.blocks)
             if slot:
                 body["id_slot"] = slot.number
             elif is_timed_model:
-                worker.slots.forget()
+                worker.slot_table.forget()
             await self._send_ahead(slot, body)
             tracing = {name: headers[name] for name in TRACING_HEADERS if name in headers and headers[name].isascii()}
-            with self._at_the_server() if self._errand.watched(worker.server.kind) else self._unwatched():
-                async with await worker.server.post(self._errand.path, body, tracing) as response:
+            with (
+                self._at_the_server()
+                if self._proxied.is_streamed(worker.server.kind)
+                else self._until_estimated_prefill_end()
+            ):
+                async with await worker.server.post(self._proxied.path, body, tracing) as response:
                     await self._check(response)
                     if response.content_type != "text/event-stream":
                         data = await read_all(response, MOST_ANSWER_BYTES)
-                        yield [self.counter.counted(Event(data, read_object(data), is_whole=True))]
+                        yield [self.counter.counted(StreamEvent(data, read_object(data), is_whole=True))]
                         return
                     async for events in read_events(response):
                         counted = list(map(self.counter.counted, events))
@@ -72,17 +76,19 @@ class Call:
                         yield counted
         finally:
             if slot:
-                worker.slots.give_back(slot)
+                worker.slot_table.give_back(slot)
+            if self.heard_at is None:  # it was never sent, so a client's retry must not pass for cached
+                worker.prefixes.discard(self._new_blocks)
             worker.queue.remove(entry)
             worker.admit()
 
     async def _check(self, response: aiohttp.ClientResponse) -> None:
         """A refused key is the gateway's, and the client must not take it for its own."""
         if response.status == 401:
-            self._worker.monitor.take_out(self._worker.server.key_complaint)
+            self._worker.monitor.take_out(self._worker.server.key_error)
             raise self._worker.lost("it refuses the gateway's key")
         if response.status >= 400:
-            raise Verbatim(response.status, await read_all(response), response.headers)
+            raise UpstreamError(response.status, await read_all(response), response.headers)
         if response.status != 200:
             raise self._worker.lost(f"it answered HTTP {response.status}")
 
@@ -91,7 +97,7 @@ class Call:
         worker, entry = self._worker, self._entry
         self.heard_at, tokens = time.monotonic(), list[int]()
         if entry.divisible and 2 * self._tokens > worker.lease.value.of(self._class).chunk:
-            tokens = await slices.tokenize(worker.server, self._errand, self._model)
+            tokens = await slices.tokenize(worker.server, self._proxied, self._model)
         blocks = block_ids(b"", f"{self._model}/{body.get('cache_salt')}", tokens[:NAMED_UNITS])
         done = slots.common(slot.tokens, tokens) if slot else worker.computed.match(blocks)
         done -= done % entry.unit
@@ -101,13 +107,13 @@ class Call:
             return
         self._tokens, wasted = len(tokens), 0
         worker.queue.requeue(entry, len(tokens) - done)
-        await worker.turn(entry)
+        await worker.wait_for_grant(entry)
         while entry.grant < entry.tokens:
             wasted += max(done - await self._send_slice(tokens[: done + entry.grant], done, slot, body), 0)
             entry.divisible = wasted < len(tokens)  # a server that keeps losing the slices gets the rest whole
             done += entry.grant
             worker.queue.requeue(entry, len(tokens) - done)
-            await worker.turn(entry)
+            await worker.wait_for_grant(entry)
         worker.computed.add(blocks, worker.cache_blocks)
         if slot:
             slot.tokens = tokens
@@ -134,7 +140,7 @@ class Call:
             self._worker.steps.returned()
 
     @contextmanager
-    def _unwatched(self) -> Iterator[None]:
+    def _until_estimated_prefill_end(self) -> Iterator[None]:
         """A whole answer does not show when its prefill ends, so that goes by the server's measured speed."""
         self.heard_at = time.monotonic()
         timer = asyncio.get_running_loop().call_later(self._worker.prefill_s, self._end_prefill)
@@ -148,15 +154,15 @@ class Call:
             self._worker.queue.end_prefill(self._entry)
             self._worker.admit()
 
-    def _watch(self, events: list[Event]) -> None:
+    def _watch(self, events: list[StreamEvent]) -> None:
         """A choice's first event follows its prefill, even if a parser holds its text back."""
         now = self.heard_at = time.monotonic()
         for event in events:
             for index in () if "prompt_progress" in event.data else map(index_of, event.choices):
                 if index < self._entry.sequences:
-                    self._book(index, event.tokens.count(index), now)
+                    self._record_tokens(index, event.tokens.count(index), now)
 
-    def _book(self, index: int, tokens: int, now: float) -> None:
+    def _record_tokens(self, index: int, tokens: int, now: float) -> None:
         steps, first = self._worker.steps, index not in self._lengths
         length = self._lengths[index] = self._lengths.get(index, self._tokens - 1) + tokens
         if first:

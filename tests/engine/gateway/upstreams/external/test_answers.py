@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from engine.gateway import limits
-from engine.gateway.upstreams.external.answers import Habits
+from engine.gateway.upstreams.external.answers import AnswerStyle
 from tests.support.external import DONE, delta, event, events_of, text
 from tests.support.waiting import until
 
@@ -65,13 +65,23 @@ async def test_a_stream_has_the_usage_that_its_client_asked_for_and_no_other(sta
 
 async def test_vllms_fingerprint_is_on_the_last_token_of_a_stream_without_usage(stand_in, start):
     rig = await start(await stand_in())
-    rig.workers[0].monitor.findings.habits = Habits(fingerprint="vllm-1")
+    rig.workers[0].monitor.probed.style = AnswerStyle(fingerprint="vllm-1")
     events = events_of(await (await rig.post(stream=True, max_tokens=2)).read())
     assert [each.get("system_fingerprint") for each in events] == [None, "vllm-1"]
 
 
-async def test_a_joined_answer_has_the_empty_fields_of_the_servers_own(stand_in, start):
-    server = await stand_in()
+async def test_a_joined_answer_of_sglang_names_the_weights_that_it_has_now(stand_in, start):
+    server = await stand_in("sglang")
+    rig = await start(server)
+    server.weight_version = "step-2"
+    await until(lambda: rig.workers[0].monitor.settings.weight_version == "step-2")
+    assert (await (await rig.post()).json())["metadata"] == {"weight_version": "step-2"}
+    assert len(server.bodies) == 1, "new weights need no new probe"
+
+
+@pytest.mark.parametrize("engine", ["vllm", "sglang"])
+async def test_a_joined_answer_has_all_the_fields_of_the_servers_own(stand_in, start, engine):
+    server = await stand_in(engine)
     rig = await start(server)
     assert await (await rig.post()).json() == await (await directly(rig)).json()
     assert server.bodies[0]["stream"] is True
@@ -124,7 +134,7 @@ async def test_a_report_of_progress_is_not_the_end_of_a_prefill(stand_in, start)
     progress = event({"choices": [{"index": 0, "delta": {"role": "assistant"}}], "prompt_progress": {"processed": 1}})
     server.script = [progress, speak, delta("stop", content="a"), DONE]
     request = rig.begin(messages=QUESTION, stream=True)
-    await until(lambda: any(guest._held or guest._ready for guest in rig.workers[0].guests))
+    await until(lambda: any(request._held or request._ready for request in rig.workers[0].in_flight))
     assert rig.workers[0].queue.classes["default"].granted
     speak.set()
     await request
@@ -133,7 +143,7 @@ async def test_a_report_of_progress_is_not_the_end_of_a_prefill(stand_in, start)
 async def test_vllm_gets_a_long_prompt_ahead_in_whole_blocks_under_the_requests_own_salt(stand_in, start):
     server = await stand_in()
     rig = await start(server)
-    rig.workers[0].monitor.findings.block_tokens = 16
+    rig.workers[0].monitor.probed.block_tokens = 16
     await rig.configure(batch={"chunk": 40, "priority": 20})
     prompt = list(range(100))
     assert (await rig.post("batch", prompt=prompt, model="adapter", cache_salt="s")).status == 200
@@ -144,8 +154,8 @@ async def test_vllm_gets_a_long_prompt_ahead_in_whole_blocks_under_the_requests_
 async def test_a_vllm_that_cuts_prompts_itself_gets_slices_only_of_one_that_would_be_alone(stand_in, start):
     server, finish = await stand_in(), asyncio.Event()
     rig = await start(server)
-    findings = rig.workers[0].monitor.findings
-    findings.block_tokens, findings.chunk = 32, 16
+    probed = rig.workers[0].monitor.probed
+    probed.block_tokens, probed.chunk = 32, 16
     await rig.configure(batch={"chunk": 32})
     await rig.post("batch", prompt=[1] * 64)
     server.script = [text("a"), finish, DONE]

@@ -72,6 +72,27 @@ async def test_a_name_that_no_worker_lists_stands_for_all_of_them_and_that_is_sa
     assert "no worker lists neither" in (await rig.info(1)).notes[0]
 
 
+@pytest.mark.parametrize(("engine", "sent"), [("sglang", "served:new"), ("vllm", "new")])
+async def test_an_adapter_answers_from_the_moment_it_is_loaded(stand_in, start, monkeypatch, engine, sent):
+    monkeypatch.setattr("engine.gateway.upstreams.external.monitor._SETTINGS_EVERY", 10**6)
+    server = await stand_in(engine)
+    rig = await start(server)
+    assert await answered(rig, [server], model="new") == [["served"] * 4]
+    server.adapters.append("new")
+    assert await answered(rig, [server], model="new") == [[sent] * 4]
+
+
+async def test_no_other_model_answers_for_a_name_that_a_server_that_was_never_up_may_have(stand_in, start):
+    first, second = await stand_in(), await stand_in(up=False)
+    first.models, second.models = ["one"], ["two"]
+    rig = await start(first, second, gateway=Gateway("one", None, [], None))
+    assert ((await rig.post(model="two")).status, first.bodies) == (503, [])
+    assert await answered(rig, [first], model="one") == await answered(rig, [first]) == [["one"] * 4]
+    await second.start()
+    await until(lambda: len(rig.gateway.pool.ready) == 2)
+    assert await answered(rig, [first, second], model="two") == [[], ["two"] * 4]
+
+
 @pytest.mark.parametrize("asked", ["served:adapter", "org/huge-model:adapter", "adapter"])
 @pytest.mark.parametrize(("engine", "sent"), [("sglang", "served:adapter"), ("vllm", "adapter")])
 async def test_an_adapter_is_asked_for_as_its_engine_names_it(stand_in, start, engine, asked, sent):
@@ -110,7 +131,7 @@ def states(count, most):
 async def test_sglangs_limits_are_read_and_exported_as_its_flags(stand_in, start, shown, at_once, running, chunked):
     rig = await start(await stand_in("sglang", **shown))
     info = await rig.info()
-    assert (rig.workers[0].seats, info.server.assumed) == (at_once, ())
+    assert (rig.workers[0].slots, info.server.assumed) == (at_once, ())
     site = Site(Cluster(workers=[{"name": "w0", "engine": "sglang", "url": info.server.url}]), {"w0": info})
     (launch,) = launches(site, Configuration(workers={"w0": ExternalKnobs()}), "sglang", ())
     assert launch.flags[:4] == ["--chunked-prefill-size", chunked, "--max-running-requests", running]

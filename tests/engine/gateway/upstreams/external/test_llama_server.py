@@ -127,7 +127,7 @@ async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_clie
 
 @pytest.mark.parametrize(("llama", "restores"), [("", True), ("--cache-ram 0", False)], indirect=["llama"])
 async def test_a_prompt_in_slices_is_computed_once_though_others_come_between(rig, direct, restores):
-    assert rig.workers[0].monitor.findings.restores_prefixes == restores
+    assert rig.workers[0].monitor.probed.restores_prefixes == restores
     await rig.configure(batch={"chunk": 32}, chat={"priority": 60})
     story = [{"role": "user", "content": "Nothing happened that day. " * 10 + "What is the capital of Italy?"}]
     before = await metric(direct, "prompt_tokens_total")

@@ -1,0 +1,163 @@
+"""Where a request goes in a cluster that has external workers, and where it goes next if that fails."""
+
+import asyncio
+import contextlib
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from pathlib import Path
+
+from aiohttp import web
+
+from engine.gateway.admission.rates import Pacer
+from engine.gateway.errors import ApiError, unavailable
+from engine.gateway.measure.ledger import Meter
+from engine.gateway.measure.recorder import Recorder
+from engine.gateway.upstreams.embedded.pool import EmbeddedPool
+from engine.gateway.upstreams.external.attempt import UpstreamError
+from engine.gateway.upstreams.external.catalog import Catalog, ModelServers
+from engine.gateway.upstreams.external.control import ControlHandler
+from engine.gateway.upstreams.external.relay import Relay
+from engine.gateway.upstreams.external.request import ProxiedRequest
+from engine.gateway.upstreams.external.server import Address
+from engine.gateway.upstreams.external.worker import ExternalWorker
+from engine.gateway.upstreams.prefixes import MOST_INDEXED, PrefixIndex
+from engine.gateway.upstreams.routing import Router, estimate_first_token_s
+from engine.ipc import wire
+from engine.knobs import PLANNER_CLASS, GatewayKnobs
+
+MOST_TRIES = 3
+Serve = Callable[[Pacer], Awaitable[web.StreamResponse]]
+
+
+class _EmbeddedUpstream:
+    """All embedded workers as one upstream. Their own pool chooses among them, once the prompt is tokenized."""
+
+    def __init__(self, pool: EmbeddedPool) -> None:
+        self._pool = pool
+        self.prefixes = PrefixIndex()
+
+    @property
+    def load(self) -> int:
+        return min(worker.load for worker in self._pool.decoders())
+
+    def first_token_s(self, proxied: ProxiedRequest) -> float:
+        uncached, load = proxied.size - self.prefixes.match(proxied.blocks), self.load
+        prefillers = self._pool.with_role("both", "prefill") or self._pool.decoders()
+        return min(estimate_first_token_s(each.backlog, load, uncached, each.stats.token_s) for each in prefillers)
+
+    def remember(self, proxied: ProxiedRequest) -> None:
+        self.prefixes.add(proxied.blocks, sum(each.stats.cache_blocks for each in self._pool.workers) or MOST_INDEXED)
+
+
+_AnyUpstream = ExternalWorker | _EmbeddedUpstream
+
+
+class Pool:
+    def __init__(self, cluster_model: str, embedded: EmbeddedPool, knobs: Callable[[], GatewayKnobs]) -> None:
+        self.addresses: Sequence[tuple[Address, str | None]] = ()  # each with its key
+        self.workers: list[ExternalWorker] = []
+        self.secret = secrets.token_bytes()
+        self._cluster_model = cluster_model
+        self._embedded, self._embedded_upstream = embedded, _EmbeddedUpstream(embedded)
+        self._router = Router(lambda: knobs().routing)
+        self._has_keys = False
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            for address, key in self.addresses:
+                worker, control = ExternalWorker(address, key, self._cluster_model), Path(address.control)
+                stack.push_async_callback(worker.server.close)
+                handler = ControlHandler(worker, lambda: self._has_keys, self.catalog)
+                calls = await wire.serve(control, handler.methods())
+                stack.callback(control.unlink, missing_ok=True)
+                stack.callback(calls.close)
+                stack.callback(asyncio.create_task(worker.monitor.run()).cancel)
+                self.workers.append(worker)
+            yield
+
+    @property
+    def ready(self) -> list[ExternalWorker]:
+        return [worker for worker in self.workers if not (worker.monitor.fault or worker.monitor.measuring)]
+
+    def catalog(self) -> Catalog:
+        return Catalog(self._cluster_model, self.workers, has_embedded=bool(self._embedded.workers))
+
+    async def resolve(self, model: object) -> ModelServers:
+        """A name that no server lists may be an adapter that was just loaded, so the servers are asked again."""
+        if self.catalog().is_unlisted(model):
+            await asyncio.gather(*(worker.monitor.refresh_models() for worker in self.workers))
+        return self.catalog().servers_of(model)
+
+    def context_tokens(self, model: str) -> int | None:
+        servers = self.catalog().servers_of(model)
+        sizes = [worker.monitor.settings.context_tokens for worker in self.ready if worker in servers.names]
+        return max(filter(None, [*sizes, servers.embedded and self._embedded.context_tokens()]), default=None)
+
+    def fail(self, error: ApiError) -> None:
+        for request in [request for worker in self.workers for request in worker.in_flight]:
+            request.fail(error)
+
+    async def serve(
+        self,
+        request: web.Request,
+        proxied: ProxiedRequest,
+        meter: Meter,
+        embedded: Serve | None,
+        recorder: Recorder | None,
+        pacer: Pacer,
+    ) -> web.StreamResponse:
+        """`embedded` serves it on the embedded workers, if they can. It is tried again only before its first token."""
+        self._has_keys |= proxied.salt is not None and meter.traffic_class != PLANNER_CLASS
+        failed: dict[_AnyUpstream, ApiError] = {}
+        should_record = False  # `embedded` records its own requests
+        try:
+            for _ in range(MOST_TRIES):
+                servers = self.catalog().servers_of(proxied.body.get("model"))
+                own = self._embedded_candidates(failed) if embedded and servers.embedded else []
+                if own and meter.traffic_class == PLANNER_CLASS:
+                    upstream = own[0]
+                elif candidates := _candidates(proxied, own, servers, failed):
+                    upstream = self._router.choose(candidates, proxied)
+                else:
+                    break
+                should_record = isinstance(upstream, ExternalWorker)
+                try:
+                    if isinstance(upstream, ExternalWorker):
+                        return await Relay(upstream, proxied, meter, pacer, servers.names[upstream]).serve(request)
+                    assert embedded
+                    upstream.remember(proxied)
+                    return await embedded(pacer)
+                except ApiError as error:
+                    should_record &= error.fate != "invalid"
+                    if meter.output_tokens or not _worth_another_try(error):
+                        raise
+                    failed[upstream] = error
+        finally:
+            if recorder and should_record:
+                recorder.add(proxied.tenant, [proxied.trace_tokens(meter.prompt_tokens)], 1, meter)
+        if failed:
+            raise next(reversed(failed.values()))
+        out = ", ".join(worker.name for worker in self.workers if worker.monitor.fault)
+        raise unavailable(f"no worker that can serve this request is up; out: {out}", "no_worker")
+
+    def _embedded_candidates(self, failed: dict[_AnyUpstream, ApiError]) -> list[_AnyUpstream]:
+        """Once for each worker, so that round robin gives each its turn."""
+        return [] if self._embedded_upstream in failed else [self._embedded_upstream] * len(self._embedded.decoders())
+
+
+def _candidates(
+    proxied: ProxiedRequest, embedded: list[_AnyUpstream], servers: ModelServers, failed: dict[_AnyUpstream, ApiError]
+) -> Sequence[_AnyUpstream]:
+    """Those that can take the request now; else those not yet tried; else those whose connection broke."""
+    up = [worker for worker in servers.names if not worker.monitor.fault]
+    untried = [worker for worker in up if worker not in failed]
+    able = [worker for worker in untried if not worker.monitor.measuring and worker.fits(proxied)]
+    disconnected = [worker for worker in up if worker in failed and failed[worker].code == "worker_lost"]
+    return [*embedded, *able] or untried or disconnected
+
+
+def _worth_another_try(error: ApiError) -> bool:
+    if isinstance(error, UpstreamError):
+        return error.fate != "invalid"
+    return error.is_unsupported or error.code in ("worker_lost", "no_worker", "context_length_exceeded")
