@@ -17,13 +17,15 @@ from enforcers.link.kernel import netns
 from engine.ipc import wire
 from engine.process import logs
 
-MEMORY_SUFFIX = ".before"  # beside the control socket, for as long as the interface is in Setpoint's care
+MEMORY_SUFFIX = (
+    ".before"  # beside the control socket, the file of the qdiscs to restore, while Setpoint shapes the interface
+)
 T = TypeVar("T")
 
 
 async def run(interface: str, control: Path, take_over: bool, ingress: bool) -> None:
     # pyroute2 is installed on Linux only.
-    from enforcers.link.keeper import TICK_S, Keeper
+    from enforcers.link.controller import TICK_S, LinkController
     from enforcers.link.kernel.netlink import Netlink
     from enforcers.link.shaper import Shaper
 
@@ -40,16 +42,16 @@ async def run(interface: str, control: Path, take_over: bool, ingress: bool) -> 
     netlink = await in_thread(Netlink)
     shaper = await in_thread(Shaper, netlink, interface, control.with_suffix(MEMORY_SUFFIX), take_over, ingress)
     await in_thread(shaper.check)
-    keeper = Keeper(netlink, shaper)
+    controller = LinkController(netlink, shaper)
     methods: dict[str, Callable[..., object]] = {
-        "knobs": keeper.knobs,
-        "configure": keeper.configure,
-        "report": keeper.report,
+        "knobs": controller.knobs,
+        "configure": controller.configure,
+        "report": controller.report,
     }
     server = await wire.serve(control, {name: functools.partial(in_thread, each) for name, each in methods.items()})
     while not stopping.is_set():
         await asyncio.sleep(TICK_S)
-        await in_thread(keeper.tick)
+        await in_thread(controller.tick)
     # A crash does not come here: it leaves the link shaped, for the next agent to adopt.
     server.close()
     control.unlink(missing_ok=True)

@@ -10,10 +10,10 @@ from enforcers.link.tree import (
     SPLIT_BURST_BYTES,
     SPLIT_BYTES_S,
     UNMATCHED_MINOR,
-    Filter,
     HtbClass,
-    Queue,
+    LeafQdisc,
     Tree,
+    U32Filter,
     build_tree,
     ifb_name,
 )
@@ -62,12 +62,12 @@ def _class(minor: int, htb: HtbClass) -> str:
     )
 
 
-def _queue(minor: int, queue: Queue) -> str:
+def _queue(minor: int, queue: LeafQdisc) -> str:
     kind = f"tbf rate {_rate(SPLIT_BYTES_S)} burst {SPLIT_BURST_BYTES}" if queue.splits else "bfifo"
     return f"parent {MAJOR:x}:{minor:x} handle {minor:x}: {kind} limit {queue.limit_bytes}"
 
 
-def _filter(each: Filter) -> str:
+def _filter(each: U32Filter) -> str:
     keys = " ".join(f"match u32 {key.value:#010x} {key.mask:#010x} at {key.offset}" for key in each.keys)
     return f"parent {MAJOR:x}: protocol all prio {BANKS[0][each.stage]} u32 {keys} flowid {MAJOR:x}:{each.minor:x}"
 

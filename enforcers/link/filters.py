@@ -25,7 +25,7 @@ class Encapsulation(IntEnum):
     VXLAN_OVER_IPV6 = 2
 
 
-class Header(NamedTuple):
+class IpLayout(NamedTuple):
     """Where one version of IP keeps its fields."""
 
     ethertype: int
@@ -40,8 +40,8 @@ ANY = Key(0, 0, 0)
 _NO_OPTIONS = Key(0, 0x0F000000, 0x05000000)
 _FIRST_FRAGMENT = Key(4, 0x00001FFF, 0)
 _HEADERS = {
-    4: Header(0x0800, 18, (8, 16), (12, 16), 20, (_NO_OPTIONS, _FIRST_FRAGMENT)),
-    6: Header(0x86DD, 22, (4, 8), (8, 24), 40, ()),
+    4: IpLayout(0x0800, 18, (8, 16), (12, 16), 20, (_NO_OPTIONS, _FIRST_FRAGMENT)),
+    6: IpLayout(0x86DD, 22, (4, 8), (8, 24), 40, ()),
 }
 _UDP_BYTES = _VXLAN_BYTES = 8
 _ETHERNET_BYTES = 14

@@ -3,14 +3,14 @@
 import struct
 
 from enforcers.link import options
-from enforcers.link.kernel.netlink import INGRESS, ROOT, Netlink, Node
+from enforcers.link.kernel.netlink import INGRESS, ROOT, Netlink, TcObject
 from enforcers.link.reconcile import HANDLE
 
 _SKIP_HARDWARE_OR_SOFTWARE = 0b11  # u32's other flags are status, which the kernel refuses as input
 _FIRST_AUTOMATIC_TABLE = 0x800
 
 
-def snapshot(netlink: Netlink, index: int) -> list[Node]:
+def snapshot(netlink: Netlink, index: int) -> list[TcObject]:
     """The configured egress qdiscs with their classes and filters, in an order in which they can be made.
 
     Empty if the interface has our tree or the kernel's defaults, which have no handle.
@@ -35,7 +35,7 @@ def snapshot(netlink: Netlink, index: int) -> list[Node]:
     return nodes + [each for node in nodes for each in netlink.dump(index, "filter", node.handle) if each.handle]
 
 
-def restore(netlink: Netlink, index: int, nodes: list[Node]) -> list[str]:
+def restore(netlink: Netlink, index: int, nodes: list[TcObject]) -> list[str]:
     """Make the nodes of a snapshot again. Returns what the kernel refused."""
     refused = []
     for node in _replayable(nodes):
@@ -48,7 +48,7 @@ def restore(netlink: Netlink, index: int, nodes: list[Node]) -> list[str]:
     return refused
 
 
-def _replayable(nodes: list[Node]) -> list[Node]:
+def _replayable(nodes: list[TcObject]) -> list[TcObject]:
     """u32 does not take back all that it dumps: it makes each priority's first table itself, under a new number."""
     tables, rest = [], []
     for node in nodes:

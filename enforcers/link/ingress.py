@@ -3,7 +3,7 @@
 from enforcers.link import options
 from enforcers.link.errors import LinkError
 from enforcers.link.filters import ANY
-from enforcers.link.kernel.netlink import ETH_P_ALL, INGRESS, Netlink, Node
+from enforcers.link.kernel.netlink import ETH_P_ALL, INGRESS, Netlink, TcObject
 from enforcers.link.tree import BANKS
 
 _HANDLE = 0xFFFF0000
@@ -11,7 +11,7 @@ _HOOK = 0xFFFFFFF2  # names the ingress side of clsact, and is also accepted by 
 _PRIORITY = BANKS[0][0]
 
 
-def qdisc(netlink: Netlink, index: int) -> Node | None:
+def qdisc(netlink: Netlink, index: int) -> TcObject | None:
     """The interface's ingress or clsact qdisc."""
     return next((node for node in netlink.dump(index, "qdisc") if node.parent == INGRESS), None)
 
@@ -34,13 +34,13 @@ def ensure_ifb(netlink: Netlink, name: str) -> int:
 def ensure_redirect(netlink: Netlink, index: int, ifb_index: int) -> bool:
     """Whether it had to be made. An ingress or clsact qdisc that is there is shared, and its filters go first."""
     if qdisc(netlink, index) is None:
-        netlink.put(index, Node("qdisc", INGRESS, _HANDLE, "ingress"))
+        netlink.put(index, TcObject("qdisc", INGRESS, _HANDLE, "ingress"))
     ours = _our_filters(netlink, index)
     if [options.read_redirect(node.options) for node in ours if options.read_u32(node.options)] == [ifb_index]:
         return False
     if ours:
         netlink.delete(index, ours[0]._replace(handle=0))
-    netlink.put(index, Node("filter", _HOOK, 0, "u32", options.redirect((ANY,), ifb_index), _PRIORITY, ETH_P_ALL))
+    netlink.put(index, TcObject("filter", _HOOK, 0, "u32", options.redirect((ANY,), ifb_index), _PRIORITY, ETH_P_ALL))
     return True
 
 
@@ -54,5 +54,5 @@ def remove_redirect(netlink: Netlink, index: int, keep_qdisc: bool) -> None:
         netlink.delete(index, found)
 
 
-def _our_filters(netlink: Netlink, index: int) -> list[Node]:
+def _our_filters(netlink: Netlink, index: int) -> list[TcObject]:
     return [node for node in netlink.dump(index, "filter", _HOOK) if node.priority == _PRIORITY]

@@ -6,21 +6,21 @@ from typing import NamedTuple
 
 from enforcers.link.overlaps import Cap, Leaf, layout
 from enforcers.link.policy import (
-    ALL_CLASS_FLOORS,
+    ALL_CLASS_MIN_SHARES,
     ALL_TRAFFIC,
-    CLASS_FLOOR,
+    CLASS_MIN_SHARE,
     LEVELS,
     MIN_RATE_BIT_S,
     RESERVABLE,
     UNMATCHED,
-    UNMATCHED_FLOOR,
     UNMATCHED_LEVEL,
+    UNMATCHED_MIN_SHARE,
     LinkClass,
     LinkPolicy,
 )
 
 
-class Limits(NamedTuple):
+class QueueLimits(NamedTuple):
     """What a queue may send: `assured_bit_s` always, and up to `ceiling_bit_s` of what others leave idle."""
 
     assured_bit_s: int
@@ -29,10 +29,10 @@ class Limits(NamedTuple):
     parents: tuple[Cap, ...] = ()  # the caps that it shares with other queues, outermost first
 
 
-def limits(policy: LinkPolicy, rate_bit_s: int | None = None) -> dict[str, Limits]:
+def limits(policy: LinkPolicy, rate_bit_s: int | None = None) -> dict[str, QueueLimits]:
     """Every queue's limits, `unmatched` included, on a link shaped to `rate_bit_s` (by default the policy's).
 
-    Guarantees that do not fit shrink in proportion, so the floors hold at any rate.
+    Guarantees that do not fit shrink in proportion, so the minimum shares hold at any rate.
     """
     rate = rate_bit_s or policy.rate_bit_s
     classes, leaves = {UNMATCHED: LinkClass(), **policy.classes}, layout(policy).leaves
@@ -46,22 +46,22 @@ def limits(policy: LinkPolicy, rate_bit_s: int | None = None) -> dict[str, Limit
         ceiling = rate if each.ceiling_bit_s is None else min(each.ceiling_bit_s, rate)
         ceiling = min([ceiling, *(cap.bit_s for cap in leaf.caps)])
         guarantee = each.guarantee_bit_s * fit if name == leaf.owner else 0
-        floor = floor_bit_s(len(leaves), rate)
+        min_bit_s = min_share_bit_s(len(leaves), rate)
         if name == UNMATCHED or ALL_TRAFFIC in each.flows:  # SSH and our own control traffic are in this queue
-            floor = UNMATCHED_FLOOR * rate
-            ceiling = max(ceiling, round(floor))
+            min_bit_s = UNMATCHED_MIN_SHARE * rate
+            ceiling = max(ceiling, round(min_bit_s))
         for cap in leaf.parents:  # HTB gives a leaf its assured rate even when its parent is at its ceiling
             claimed = guaranteed_under[cap.name]
-            floor = min(floor, ALL_CLASS_FLOORS * (cap.bit_s - claimed) / queues_under[cap.name])
+            min_bit_s = min(min_bit_s, ALL_CLASS_MIN_SHARES * (cap.bit_s - claimed) / queues_under[cap.name])
             guarantee = min(guarantee, each.guarantee_bit_s * cap.bit_s / max(claimed, 1))
-        assured = max(round(min(max(guarantee, floor), ceiling)), MIN_RATE_BIT_S)
-        result[name] = Limits(assured, max(ceiling, MIN_RATE_BIT_S), level_of[each.priority], leaf.parents)
+        assured = max(round(min(max(guarantee, min_bit_s), ceiling)), MIN_RATE_BIT_S)
+        result[name] = QueueLimits(assured, max(ceiling, MIN_RATE_BIT_S), level_of[each.priority], leaf.parents)
     return result
 
 
-def floor_bit_s(queues: int, rate_bit_s: int) -> float:
-    """What each of a link's queues keeps with no guarantee. `unmatched` is among them, and has a floor of its own."""
-    return min(CLASS_FLOOR, ALL_CLASS_FLOORS / max(1, queues - 1)) * rate_bit_s
+def min_share_bit_s(queues: int, rate_bit_s: int) -> float:
+    """What a queue with no guarantee still gets. `queues` includes `unmatched`, which has its own minimum share."""
+    return min(CLASS_MIN_SHARE, ALL_CLASS_MIN_SHARES / max(1, queues - 1)) * rate_bit_s
 
 
 def claims_on_caps(policy: LinkPolicy, leaves: Mapping[str, Leaf]) -> tuple[Counter[str], Counter[str]]:
@@ -81,7 +81,7 @@ def _levels(priorities: set[int], unmatched: int) -> dict[int, int]:
     return {priority: min(max(place + shift, 0), LEVELS - 1) for place, priority in enumerate(order)}
 
 
-def divide(queues: Mapping[str, Limits], rate_bit_s: float, demand_bit_s: Mapping[str, float]) -> dict[str, float]:
+def divide(queues: Mapping[str, QueueLimits], rate_bit_s: float, demand_bit_s: Mapping[str, float]) -> dict[str, float]:
     """What each queue with a demand sends. Each shared cap is divided first, from the innermost out."""
     wanted = {name: min(demand, queues[name].ceiling_bit_s) for name, demand in demand_bit_s.items()}
     for cap in sorted({cap for name in wanted for cap in queues[name].parents}):
@@ -89,7 +89,7 @@ def divide(queues: Mapping[str, Limits], rate_bit_s: float, demand_bit_s: Mappin
     return _lend(queues, rate_bit_s, wanted)
 
 
-def _lend(queues: Mapping[str, Limits], rate_bit_s: float, wanted: Mapping[str, float]) -> dict[str, float]:
+def _lend(queues: Mapping[str, QueueLimits], rate_bit_s: float, wanted: Mapping[str, float]) -> dict[str, float]:
     """Each queue's assured rate, then equal loans level by level."""
     sent = {name: min(want, queues[name].assured_bit_s) for name, want in wanted.items()}
     idle = max(0.0, rate_bit_s - sum(sent.values()))

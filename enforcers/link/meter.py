@@ -4,11 +4,11 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 
-from enforcers.link.evidence import Sent
 from enforcers.link.kernel.netlink import Counters
-from enforcers.link.limits import Limits, divide
+from enforcers.link.limits import QueueLimits, divide
 from enforcers.link.overlaps import Leaf
 from enforcers.link.policy import ClassTraffic
+from enforcers.link.samples import QdiscSample
 
 MAX_DELAY_SAMPLES = 1000  # of one class between two reports; the newest are kept
 _TRICKLE = 0.01  # of what the link sent
@@ -18,7 +18,7 @@ def _quiet() -> ClassTraffic:
     return ClassTraffic(0, 0, 0, 0, [])
 
 
-class Meter:
+class TrafficMeter:
     """One direction of a link."""
 
     def __init__(self) -> None:
@@ -35,10 +35,10 @@ class Meter:
         counters: Mapping[int, Counters],
         names: Mapping[int, str],
         leaves: Mapping[str, Leaf],
-        queues: Mapping[str, Limits],
+        queues: Mapping[str, QueueLimits],
         rate_bit_s: int,
         elapsed_s: float,
-    ) -> Sent:
+    ) -> QdiscSample:
         """Take a reading. Returns the whole link's traffic since the last one."""
         # A leaf that is draining is no longer in `names`, but its packets are still its class's.
         self._names = {minor: name for minor, name in {**self._names, **names}.items() if minor in counters}
@@ -68,7 +68,7 @@ class Meter:
         total = _sum(Counters(), *moved.values())
         busy = [name for name, each in moved.items() if each.sent_bytes > _TRICKLE * total.sent_bytes]
         allowed_bit_s = round(sum(divide(queues, rate_bit_s, dict.fromkeys(busy, math.inf)).values()))
-        return Sent(elapsed_s, total.sent_bytes, total.backlog_bytes, allowed_bit_s)
+        return QdiscSample(elapsed_s, total.sent_bytes, total.backlog_bytes, allowed_bit_s)
 
     def take(self) -> dict[str, ClassTraffic]:
         """All that was added since the last call."""

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Mapping
 
 from enforcers.link.filters import Key
-from enforcers.link.tree import SPLIT_BURST_BYTES, SPLIT_BYTES_S, HtbClass, Queue
+from enforcers.link.tree import SPLIT_BURST_BYTES, SPLIT_BYTES_S, HtbClass, LeafQdisc
 
 _TICKS_MS = 15_625  # the packet scheduler's tick is 64 ns
 _U32_MAX = 2**32 - 1
@@ -95,20 +95,20 @@ def tbf(rate_bytes_s: int, burst_bytes: int, limit_bytes: int) -> bytes:
     )
 
 
-def queue(wanted: Queue) -> tuple[str, bytes]:
+def queue(wanted: LeafQdisc) -> tuple[str, bytes]:
     """A qdisc's kind and options."""
     if wanted.splits:
         return "tbf", tbf(SPLIT_BYTES_S, SPLIT_BURST_BYTES, wanted.limit_bytes)
     return "bfifo", struct.pack("=I", wanted.limit_bytes)
 
 
-def read_queue(kind: str, options: bytes) -> Queue | None:
+def read_queue(kind: str, options: bytes) -> LeafQdisc | None:
     """None for a qdisc that `queue` cannot have made."""
     if kind == "bfifo":
-        return Queue(_number(options), splits=False)
+        return LeafQdisc(_number(options), splits=False)
     if kind == "tbf":
         _, rate, limit, _, _ = _TBF.unpack(unpack(options)[_TBF_PARMS])
-        return Queue(limit, splits=True) if rate == SPLIT_BYTES_S else None
+        return LeafQdisc(limit, splits=True) if rate == SPLIT_BYTES_S else None
     return None
 
 

@@ -4,15 +4,15 @@ import statistics
 from collections import deque
 from collections.abc import Sequence
 
-from enforcers.link.evidence import Evidence
 from enforcers.link.policy import FOLLOW_MARGIN, LinkPolicy
+from enforcers.link.samples import PathSample
 
 WINDOW_S = 2.0
 QUEUE_S = 0.002  # a downstream queue longer than this is more than our own burst
 LOSS = 0.02  # resending more than this share is a policer's doing, or a short buffer's
-LEAST_STEP, GREATEST_STEP = 0.012, 0.05
+MIN_STEP, MAX_STEP = 0.012, 0.05
 STEP_S = 0.75
-FIRST_HOLD_S, LONGEST_HOLD_S = 4.0, 32.0  # a probe that fails delays a transfer or two, so they get rarer
+FIRST_HOLD_S, MAX_HOLD_S = 4.0, 32.0  # a probe that fails delays a transfer or two, so they get rarer
 FORGET_S = 60.0
 _PROBE_SIGNS = 2  # congested intervals that end a probe
 _MOSTLY = 0.75
@@ -21,18 +21,18 @@ _SHORT = 0.99  # of what our qdisc allows
 
 
 class PathTracker:
-    """Pure: time passes only through the evidence that it is given."""
+    """It reads no clock: time passes only through the samples that it is given."""
 
     def __init__(self, policy: LinkPolicy) -> None:
         self.path_bit_s: int | None = None
         self.events: list[str] = []
         self._policy = policy
-        self._window: deque[Evidence] = deque()
+        self._window: deque[PathSample] = deque()
         self._probe_bit_s: int | None = None
         self._probed_from_bit_s = 0
         self._hold_s = FIRST_HOLD_S
         self._clear_s = 0.0  # how long the present rate has been carried in full with no queue downstream
-        self._unseen_s = 0.0  # since the last evidence either way
+        self._unseen_s = 0.0  # since the last sample that showed congestion or a full, clear link
 
     @property
     def rate_bit_s(self) -> int:
@@ -55,24 +55,24 @@ class PathTracker:
         if self.path_bit_s is not None and self.path_bit_s >= policy.rate_bit_s:
             self.path_bit_s = self._probe_bit_s = None
         if self.rate_bit_s != before:
-            self._start_afresh()
+            self._reset_window()
             if self.rate_bit_s < policy.rate_bit_s:
                 self._announce("following the path")
 
-    def observe(self, evidence: Evidence) -> None:
-        self._window.append(evidence)
+    def observe(self, sample: PathSample) -> None:
+        self._window.append(sample)
         while _seconds(self._window) - self._window[0].elapsed_s >= WINDOW_S:
             self._window.popleft()
-        self._unseen_s += evidence.elapsed_s
+        self._unseen_s += sample.elapsed_s
         congested = [each for each in self._window if _is_congested(each)]
-        if self._probe_bit_s and _is_congested(evidence) and len(congested) >= _PROBE_SIGNS:
+        if self._probe_bit_s and _is_congested(sample) and len(congested) >= _PROBE_SIGNS:
             self._end_probe()
         elif _seconds(self._window) >= WINDOW_S and _seconds(congested) >= _MOSTLY * _seconds(self._window):
             self._measure(congested[len(congested) // 4 :])  # at first the path's buffer fills, and all gets through
         elif self.path_bit_s is not None:
-            self._look_upward(evidence, self.path_bit_s)
+            self._probe_upward(sample, self.path_bit_s)
 
-    def _measure(self, congested: Sequence[Evidence]) -> None:
+    def _measure(self, congested: Sequence[PathSample]) -> None:
         """While the path is the bottleneck, what gets through is its capacity."""
         self._clear_s = self._unseen_s = 0.0
         sent_bit_s = 8 * sum(each.sent_bytes for each in congested) / _seconds(congested)
@@ -82,16 +82,16 @@ class PathTracker:
         before, known = self.rate_bit_s, self.path_bit_s
         self.path_bit_s, self._probe_bit_s, self._hold_s = delivered, None, FIRST_HOLD_S
         if self.rate_bit_s != before:
-            self._start_afresh()
+            self._reset_window()
             self._announce("following the path")
         elif known is None:
             self._announce("priorities do not hold")
 
-    def _look_upward(self, evidence: Evidence, path_bit_s: int) -> None:
+    def _probe_upward(self, sample: PathSample, path_bit_s: int) -> None:
         rate = self.rate_bit_s
-        sent_bit_s = 8 * evidence.sent_bytes / evidence.elapsed_s
-        if sent_bit_s >= _FULL * rate and evidence.segments_sent and not _is_congested(evidence):
-            self._clear_s += evidence.elapsed_s
+        sent_bit_s = 8 * sample.sent_bytes / sample.elapsed_s
+        if sent_bit_s >= _FULL * rate and sample.segments_sent and not _is_congested(sample):
+            self._clear_s += sample.elapsed_s
             self._unseen_s = 0.0
         if self._unseen_s > FORGET_S:
             self._forget(f"the link has not been full for {FORGET_S:.0f} s, so the path's rate is unknown")
@@ -105,23 +105,23 @@ class PathTracker:
         """Small steps where the path's limit last was, so that little queues there; larger ones once well past it."""
         if self._probe_bit_s is None:
             self._probed_from_bit_s = path_bit_s
-        step = min(max((rate_bit_s / self._probed_from_bit_s - 1) / 2, LEAST_STEP), GREATEST_STEP)
+        step = min(max((rate_bit_s / self._probed_from_bit_s - 1) / 2, MIN_STEP), MAX_STEP)
         self.path_bit_s, self._probe_bit_s = max(path_bit_s, rate_bit_s), round(rate_bit_s * (1 + step))
-        self._start_afresh()
+        self._reset_window()
 
     def _end_probe(self) -> None:
         self._probe_bit_s = None
-        self._hold_s = min(2 * self._hold_s, LONGEST_HOLD_S)
-        self._start_afresh()
+        self._hold_s = min(2 * self._hold_s, MAX_HOLD_S)
+        self._reset_window()
         self._announce("a probe upward met a queue")
 
     def _forget(self, why: str) -> None:
         self.path_bit_s = self._probe_bit_s = None
         self._hold_s = FIRST_HOLD_S
-        self._start_afresh()
+        self._reset_window()
         self.events.append(f"{why}: shaped to {_show(self.rate_bit_s)}")
 
-    def _start_afresh(self) -> None:
+    def _reset_window(self) -> None:
         self._window.clear()
         self._clear_s = self._unseen_s = 0.0
 
@@ -131,16 +131,16 @@ class PathTracker:
         )
 
 
-def _is_congested(each: Evidence) -> bool:
+def _is_congested(each: PathSample) -> bool:
     """Senders had more to send, and what they sent queued downstream or was lost there."""
-    return each.pressing and (each.downstream_delay_s > QUEUE_S or _resent([each]) > LOSS)
+    return each.backlogged and (each.downstream_delay_s > QUEUE_S or _resent([each]) > LOSS)
 
 
-def _resent(window: Sequence[Evidence]) -> float:
+def _resent(window: Sequence[PathSample]) -> float:
     return sum(each.segments_resent for each in window) / max(1, sum(each.segments_sent for each in window))
 
 
-def _seconds(window: Sequence[Evidence]) -> float:
+def _seconds(window: Sequence[PathSample]) -> float:
     return sum(each.elapsed_s for each in window)
 
 

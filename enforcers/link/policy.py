@@ -12,10 +12,10 @@ from engine.knobs import Knobs, Rank, knob
 UNMATCHED = "unmatched"
 MAX_CLASSES = 256
 MIN_RATE_BIT_S = 8000  # a shaper can slow traffic to this, but cannot block it
-UNMATCHED_FLOOR = 0.02  # this and the next three are shares of the link's rate
-CLASS_FLOOR = 0.01
-ALL_CLASS_FLOORS = 0.03
-RESERVABLE = 1 - UNMATCHED_FLOOR - ALL_CLASS_FLOORS
+UNMATCHED_MIN_SHARE = 0.02  # this and the next three are shares of the link's rate
+CLASS_MIN_SHARE = 0.01
+ALL_CLASS_MIN_SHARES = 0.03
+RESERVABLE = 1 - UNMATCHED_MIN_SHARE - ALL_CLASS_MIN_SHARES
 LEVELS = 8
 UNMATCHED_LEVEL = 4
 FOLLOW_MARGIN = 0.96  # a slower path is shaped to this share of what it delivers, so that its queue empties
@@ -109,7 +109,7 @@ class LinkClass(Knobs):
 
 
 class LinkPolicy(Knobs):
-    """A link's whole configuration. Traffic that no class matches goes to `unmatched`, which always has a floor."""
+    """A link's whole configuration. Traffic that no class matches goes to `unmatched`, which has a minimum share."""
 
     rate_bit_s: Annotated[int, knob("What the link is shaped to.", "bit/s", gt=0)]
     min_rate_bit_s: Annotated[

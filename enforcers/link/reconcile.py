@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable
 
 from enforcers.link import options
-from enforcers.link.kernel.netlink import ETH_P_ALL, ROOT, Counters, Netlink, Node
-from enforcers.link.tree import BANKS, MAJOR, UNMATCHED_MINOR, Filter, HtbClass, Queue, Tree, home_minor
+from enforcers.link.kernel.netlink import ETH_P_ALL, ROOT, Counters, Netlink, TcObject
+from enforcers.link.tree import BANKS, MAJOR, UNMATCHED_MINOR, HtbClass, LeafQdisc, Tree, U32Filter, home_minor
 
 HANDLE = MAJOR << 16
 DRAIN_S = 3.0
@@ -18,7 +18,7 @@ def _minor(handle: int) -> int:
     return 0 if handle == ROOT else handle & 0xFFFF
 
 
-class Device:
+class HtbReconciler:
     """The egress of one interface. Everything that it knows of the tree, it reads from the kernel."""
 
     def __init__(self, netlink: Netlink, index: int) -> None:
@@ -47,7 +47,7 @@ class Device:
             if node.handle == minor << 16 and (queue := options.read_queue(node.kind, node.options))
         }
         filters = tuple(
-            Filter(_STAGES[node.priority], found[0], _minor(found[1]))
+            U32Filter(_STAGES[node.priority], found[0], _minor(found[1]))
             for node in self._filters()
             if node.kind == "u32" and (found := options.read_u32(node.options))
         )
@@ -78,7 +78,7 @@ class Device:
         found, differed = self.read(), []
         if found is None or self._is_regrafted(found, wanted):
             self.remove()
-            self._netlink.put(self.index, Node("qdisc", ROOT, HANDLE, "htb", options.htb_qdisc(UNMATCHED_MINOR)))
+            self._netlink.put(self.index, TcObject("qdisc", ROOT, HANDLE, "htb", options.htb_qdisc(UNMATCHED_MINOR)))
             found, differed = Tree({}, {}, ()), ["the root qdisc"]
         for minor, htb in wanted.classes.items():
             name = wanted.names.get(minor, "root")
@@ -99,20 +99,20 @@ class Device:
     def remove(self) -> None:
         """Delete our root qdisc, if it is there. The kernel puts its default back."""
         if self.is_ours():
-            self._netlink.delete(self.index, Node("qdisc", ROOT, HANDLE))
+            self._netlink.delete(self.index, TcObject("qdisc", ROOT, HANDLE))
 
     def is_ours(self) -> bool:
         root = self._root()
         return root is not None and root.handle == HANDLE
 
-    def _root(self) -> Node | None:
+    def _root(self) -> TcObject | None:
         return next((node for node in self._netlink.dump(self.index, "qdisc") if node.parent == ROOT), None)
 
-    def _leaves(self) -> dict[int, Node]:
+    def _leaves(self) -> dict[int, TcObject]:
         qdiscs = self._netlink.dump(self.index, "qdisc")
         return {_minor(node.parent): node for node in qdiscs if node.parent >> 16 == MAJOR}
 
-    def _filters(self) -> list[Node]:
+    def _filters(self) -> list[TcObject]:
         return [node for node in self._netlink.dump(self.index, "filter", HANDLE) if node.priority in _STAGES]
 
     @staticmethod
@@ -124,16 +124,18 @@ class Device:
         )
 
     def _put_class(self, minor: int, htb: HtbClass) -> None:
-        self._netlink.put(self.index, Node("class", HANDLE | htb.parent, HANDLE | minor, "htb", options.htb_class(htb)))
+        self._netlink.put(
+            self.index, TcObject("class", HANDLE | htb.parent, HANDLE | minor, "htb", options.htb_class(htb))
+        )
 
-    def _put_queue(self, minor: int, queue: Queue) -> None:
+    def _put_queue(self, minor: int, queue: LeafQdisc) -> None:
         kind, packed = options.queue(queue)
         old = self._leaves().get(minor)
         if old and old.handle and old.kind != kind:
             self._netlink.delete(self.index, old)
-        self._netlink.put(self.index, Node("qdisc", HANDLE | minor, minor << 16, kind, packed))
+        self._netlink.put(self.index, TcObject("qdisc", HANDLE | minor, minor << 16, kind, packed))
 
-    def _swap_filters(self, filters: Iterable[Filter]) -> None:
+    def _swap_filters(self, filters: Iterable[U32Filter]) -> None:
         """At every moment a packet meets either its old filter or its new one."""
         old = {node.priority: node for node in self._filters()}
         bank = BANKS[1] if old.keys() & set(BANKS[0]) else BANKS[0]
@@ -141,13 +143,13 @@ class Device:
         try:
             for stage, keys, minor in filters:
                 packed = options.u32(keys, HANDLE | minor)
-                self._netlink.put(self.index, Node("filter", HANDLE, 0, "u32", packed, bank[stage], ETH_P_ALL))
+                self._netlink.put(self.index, TcObject("filter", HANDLE, 0, "u32", packed, bank[stage], ETH_P_ALL))
         except OSError:
             self._delete_filters({n.priority: n for n in self._filters() if n.priority not in old}.values())
             raise
         self._delete_filters(old.values())
 
-    def _delete_filters(self, one_of_each_priority: Iterable[Node]) -> None:
+    def _delete_filters(self, one_of_each_priority: Iterable[TcObject]) -> None:
         for node in one_of_each_priority:
             self._netlink.delete(self.index, node._replace(handle=0))
 
@@ -164,7 +166,7 @@ class Device:
         for minor, htb in sorted(unwanted.items(), key=lambda each: -depth(each[0])):
             if not counters.get(minor, Counters()).backlog_bytes or now > self._draining[minor]:
                 try:
-                    self._netlink.delete(self.index, Node("class", 0, HANDLE | minor))
+                    self._netlink.delete(self.index, TcObject("class", 0, HANDLE | minor))
                     del self._draining[minor]
                 except OSError as error:
                     if error.errno != errno.EBUSY:  # a child still drains, or someone else's filter points to it

@@ -1,4 +1,4 @@
-"""One interface in Setpoint's care: claimed, kept equal to a tree, and given back as it was."""
+"""Takes over one interface, keeps its qdiscs equal to a tree, and restores it afterwards."""
 
 import errno
 import logging
@@ -8,30 +8,30 @@ import msgspec
 
 from enforcers.link import foreign, ingress
 from enforcers.link.errors import LinkError
-from enforcers.link.kernel.netlink import Interface, Netlink, Node
-from enforcers.link.reconcile import Device
+from enforcers.link.kernel.netlink import Interface, Netlink, TcObject
+from enforcers.link.reconcile import HtbReconciler
 from enforcers.link.tree import Tree, ifb_name
 
 log = logging.getLogger(__name__)
 
 
-class Before(msgspec.Struct):
+class SavedQdiscs(msgspec.Struct):
     """What an interface had when it was claimed. It is kept on disk for the successor of a killed agent."""
 
     index: int
-    egress: list[Node]
+    egress: list[TcObject]
     had_ingress_qdisc: bool
 
 
 class Shaper:
     """Touches nothing until the first `apply`."""
 
-    def __init__(self, netlink: Netlink, name: str, memory: Path, take_over: bool, with_ingress: bool) -> None:
+    def __init__(self, netlink: Netlink, name: str, saved_path: Path, take_over: bool, with_ingress: bool) -> None:
         self.name = name
-        self.egress: Device | None = None
-        self.ingress: Device | None = None
+        self.egress: HtbReconciler | None = None
+        self.ingress: HtbReconciler | None = None
         self._netlink = netlink
-        self._memory = memory
+        self._saved_path = saved_path
         self._take_over = take_over
         self._with_ingress = with_ingress
         if not netlink.may_shape():
@@ -69,18 +69,18 @@ class Shaper:
         """Remove what is ours, a killed predecessor's included, and put back what was there."""
         found = self._netlink.interface(self.name)
         if found:
-            before = self._recall(found.number)
-            ingress.remove_redirect(self._netlink, found.number, keep_qdisc=bool(before and before.had_ingress_qdisc))
-            Device(self._netlink, found.number).remove()
-            if before and not foreign.snapshot(self._netlink, found.number):
-                for refusal in foreign.restore(self._netlink, found.number, before.egress):
+            saved = self._load_saved(found.number)
+            ingress.remove_redirect(self._netlink, found.number, keep_qdisc=bool(saved and saved.had_ingress_qdisc))
+            HtbReconciler(self._netlink, found.number).remove()
+            if saved and not foreign.snapshot(self._netlink, found.number):
+                for refusal in foreign.restore(self._netlink, found.number, saved.egress):
                     log.warning("could not restore on %s: %s", self.name, refusal)
         if ifb := self._netlink.interface(ifb_name(self.name)):
             self._netlink.remove_interface(ifb.number)
-        self._memory.unlink(missing_ok=True)
+        self._saved_path.unlink(missing_ok=True)
         self.egress = self.ingress = None
 
-    def _inspect(self, index: int) -> list[Node]:
+    def _inspect(self, index: int) -> list[TcObject]:
         theirs = foreign.snapshot(self._netlink, index)
         if theirs and not self._take_over:
             raise LinkError(
@@ -89,28 +89,28 @@ class Shaper:
             )
         return theirs
 
-    def _claim(self, index: int) -> Device:
-        theirs, device = self._inspect(index), Device(self._netlink, index)
-        if device.read() is None or self._recall(index) is None:
-            before = Before(index, theirs, ingress.qdisc(self._netlink, index) is not None)
-            partial = self._memory.with_suffix(".partial")
-            partial.write_bytes(msgspec.json.encode(before))
-            partial.replace(self._memory)
+    def _claim(self, index: int) -> HtbReconciler:
+        theirs, device = self._inspect(index), HtbReconciler(self._netlink, index)
+        if device.read() is None or self._load_saved(index) is None:
+            saved = SavedQdiscs(index, theirs, ingress.qdisc(self._netlink, index) is not None)
+            partial = self._saved_path.with_suffix(".partial")
+            partial.write_bytes(msgspec.json.encode(saved))
+            partial.replace(self._saved_path)
         if not self._with_ingress and (ifb := self._netlink.interface(ifb_name(self.name))):
             ingress.remove_redirect(self._netlink, index, keep_qdisc=True)  # a killed agent shaped ingress
             self._netlink.remove_interface(ifb.number)
         return device
 
-    def _recall(self, index: int) -> Before | None:
+    def _load_saved(self, index: int) -> SavedQdiscs | None:
         try:
-            before = msgspec.json.decode(self._memory.read_bytes(), type=Before)
+            saved = msgspec.json.decode(self._saved_path.read_bytes(), type=SavedQdiscs)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
-        return before if before.index == index else None
+        return saved if saved.index == index else None
 
     def _apply_ingress(self, index: int, tree: Tree) -> list[str]:
         ifb = ingress.ensure_ifb(self._netlink, ifb_name(self.name))
         if self.ingress is None or self.ingress.index != ifb:
-            self.ingress = Device(self._netlink, ifb)
+            self.ingress = HtbReconciler(self._netlink, ifb)
         differed = self.ingress.reconcile(tree)
         return [*differed, "the redirect"] if ingress.ensure_redirect(self._netlink, index, ifb) else differed

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from enforcers.link.errors import LinkError
 from enforcers.link.filters import Encapsulation, Key, selectors
-from enforcers.link.limits import Limits, floor_bit_s, limits
+from enforcers.link.limits import QueueLimits, limits, min_share_bit_s
 from enforcers.link.overlaps import MAX_NESTED_CAPS, Cap, Layout, layout
 from enforcers.link.policy import ALL_TRAFFIC, MAX_CLASSES, MIN_RATE_BIT_S, UNMATCHED, LinkClass, LinkPolicy
 
@@ -43,14 +43,14 @@ class HtbClass(NamedTuple):
     prio: int
 
 
-class Queue(NamedTuple):
+class LeafQdisc(NamedTuple):
     """A byte FIFO. A short one splits offloaded packets, which it could otherwise never admit."""
 
     limit_bytes: int
     splits: bool
 
 
-class Filter(NamedTuple):
+class U32Filter(NamedTuple):
     stage: int  # its priority's place in a bank
     keys: tuple[Key, ...]
     minor: int
@@ -59,8 +59,8 @@ class Filter(NamedTuple):
 @dataclass(frozen=True)
 class Tree:
     classes: dict[int, HtbClass]  # by minor, parents first
-    queues: dict[int, Queue]
-    filters: tuple[Filter, ...]  # the first that matches wins
+    queues: dict[int, LeafQdisc]
+    filters: tuple[U32Filter, ...]  # the first that matches wins
     names: dict[int, str] = field(default_factory=dict, compare=False)  # the kernel does not keep these
 
     def for_mtu(self, mtu: int) -> "Tree":
@@ -69,7 +69,7 @@ class Tree:
         can_split = frame <= SPLIT_BURST_BYTES
         least = 2 * (frame if can_split else OFFLOAD_BYTES)
         queues = {
-            minor: Queue(max(limit, least), splits and can_split) for minor, (limit, splits) in self.queues.items()
+            minor: LeafQdisc(max(limit, least), splits and can_split) for minor, (limit, splits) in self.queues.items()
         }
         return replace(self, queues=queues)
 
@@ -118,7 +118,7 @@ def check_size(laid_out: Layout, other_queues: int = 0) -> None:
 
 
 def _add_shared_caps(
-    classes: dict[int, HtbClass], shaped: Mapping[str, Limits], rate_bit_s: int
+    classes: dict[int, HtbClass], shaped: Mapping[str, QueueLimits], rate_bit_s: int
 ) -> dict[tuple[Cap, ...], int]:
     """Returns each one's minor, by the caps down to it. The root's is under no caps."""
     assured: Counter[tuple[Cap, ...]] = Counter()
@@ -127,9 +127,9 @@ def _add_shared_caps(
     minors: dict[tuple[Cap, ...], int] = {(): ROOT_MINOR}
     for chain, bit_s in assured.items():
         above, ceiling = chain[:-1], min(max(chain[-1].bit_s, MIN_RATE_BIT_S), rate_bit_s)
-        floor = 0 if above else round(floor_bit_s(len(shaped), rate_bit_s))
+        min_bit_s = 0 if above else round(min_share_bit_s(len(shaped), rate_bit_s))
         minor = minors[chain] = _minor("", chain, classes)
-        classes[minor] = _htb_class(minors[above], min(max(bit_s, floor), ceiling), ceiling, OFFLOAD_BYTES, 0)
+        classes[minor] = _htb_class(minors[above], min(max(bit_s, min_bit_s), ceiling), ceiling, OFFLOAD_BYTES, 0)
     return minors
 
 
@@ -147,19 +147,19 @@ def _htb_class(parent: int, rate_bit_s: int, ceil_bit_s: int, quantum: int, prio
     return HtbClass(parent, rate, ceil, burst_ms, cburst_ms, quantum, prio)
 
 
-def _queue(queue_s: float | None, ceiling_bit_s: int) -> Queue:
+def _queue(queue_s: float | None, ceiling_bit_s: int) -> LeafQdisc:
     if queue_s is None:
         limit = max(_DEFAULT_QUEUE_S * ceiling_bit_s / 8, _DEFAULT_QUEUE_BYTES)
     else:
         limit = max(queue_s * ceiling_bit_s / 8, 2 * FRAME_BYTES)
-    return Queue(round(min(limit, _MAX_QUEUE_BYTES)), splits=limit < 2 * OFFLOAD_BYTES)
+    return LeafQdisc(round(min(limit, _MAX_QUEUE_BYTES)), splits=limit < 2 * OFFLOAD_BYTES)
 
 
-def _filters(laid_out: Layout, names: dict[int, str]) -> tuple[Filter, ...]:
+def _filters(laid_out: Layout, names: dict[int, str]) -> tuple[U32Filter, ...]:
     """A tunnel's inner packet is read only if no match fits its outer one. What takes all traffic comes last."""
     minors = {name: minor for minor, name in names.items()}
     matches = [
-        Filter(encapsulation, keys, minors[name])
+        U32Filter(encapsulation, keys, minors[name])
         for encapsulation in Encapsulation
         for flow, name in laid_out.flows
         if flow != ALL_TRAFFIC
@@ -167,7 +167,7 @@ def _filters(laid_out: Layout, names: dict[int, str]) -> tuple[Filter, ...]:
     ]
     rest = [name for flow, name in laid_out.flows if flow == ALL_TRAFFIC][:1]
     last = max(Encapsulation)
-    return (*matches, *(Filter(last, keys, minors[name]) for name in rest for keys in selectors(ALL_TRAFFIC)))
+    return (*matches, *(U32Filter(last, keys, minors[name]) for name in rest for keys in selectors(ALL_TRAFFIC)))
 
 
 def home_minor(minor: int) -> int:

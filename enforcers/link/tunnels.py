@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 
 from enforcers.link.kernel.netlink import Netlink, Tunnel
 from enforcers.link.policy import ALL_TRAFFIC, Flow, LinkPolicy
-from enforcers.link.reconcile import Device
+from enforcers.link.reconcile import HtbReconciler
 
 
 def blind_spots(netlink: Netlink, interface: str, index: int, policy: LinkPolicy) -> Iterator[str]:
@@ -13,7 +13,7 @@ def blind_spots(netlink: Netlink, interface: str, index: int, policy: LinkPolicy
     flows = [(name, flow) for name, each in policy.classes.items() for flow in each.flows if flow != ALL_TRAFFIC]
     addresses = [str(ipaddress.ip_address(each)) for each in netlink.addresses(index)]
     for tunnel in netlink.tunnels_over(index) if flows else ():
-        if (cause := _why_hidden(tunnel, flows, addresses)) and not Device(netlink, tunnel.number).is_ours():
+        if (cause := _why_hidden(tunnel, flows, addresses)) and not HtbReconciler(netlink, tunnel.number).is_ours():
             yield (
                 f"traffic inside {tunnel.name} is not classified on {interface}, since {cause}; "
                 f"to shape it, add a link with `interface: {tunnel.name}`"

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 import torch
 from torch import Tensor
 
+from engine.checkpoint.architecture import Activation, Architecture
 from engine.knobs import ActivationFormat, Formats, KVFormat, WeightFormat
-from engine.model.architecture import Activation, Architecture
 from engine.span import Span
 
 
@@ -29,14 +29,14 @@ class Attention(NamedTuple):
     scale: float  # of q . k
 
 
-class Packed(Protocol):
+class PackedWeight(Protocol):
     """A matrix in a backend's own layout."""
 
     @property
     def nbytes(self) -> int: ...
 
 
-class Cache(Protocol):
+class KvCache(Protocol):
     """The KV of `blocks` blocks of BLOCK_TOKENS tokens. Cells that a sequence has not written may hold NaN."""
 
     @property
@@ -51,12 +51,12 @@ class Cache(Protocol):
     def write(self, ids: Sequence[int], data: Tensor) -> None:
         """The inverse of `read`. `data` may also be on the host."""
 
-    def converted(self, kv_format: KVFormat) -> "Cache":
+    def converted(self, kv_format: KVFormat) -> "KvCache":
         """The same blocks and content in another format. This cache is not used afterwards."""
 
 
-W = TypeVar("W", bound=Packed)
-C = TypeVar("C", bound=Cache)
+W = TypeVar("W", bound=PackedWeight)
+C = TypeVar("C", bound=KvCache)
 B = TypeVar("B")  # one step's spans, packed, with their cache and activation format
 B_contra = TypeVar("B_contra", contravariant=True)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from engine.checkpoint.architecture import Architecture
 from engine.knobs import BLOCK_TOKENS, KVFormat
-from engine.model.architecture import Architecture
 
 _CONVERTED_AT_ONCE = 1024  # blocks of one layer
 

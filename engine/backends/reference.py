@@ -10,15 +10,15 @@ from torch.nn import functional
 from engine.backends.base import Attention, Forward, Norm
 from engine.backends.paged import PagedCache, to_int8
 from engine.checkpoint import ModelError
+from engine.checkpoint.architecture import Activation, Architecture
 from engine.knobs import BLOCK_TOKENS, Formats, KVFormat, WeightFormat
-from engine.model.architecture import Activation, Architecture
 from engine.span import Span
 
 GROUP = 32  # values that share a scale, in weights and in activations
 _ROWS_AT_ONCE = 2048  # bounds the fp32 copy of a narrower matrix
 
 
-class Weight(NamedTuple):
+class ReferenceWeight(NamedTuple):
     """Integers are [out, groups, GROUP] with scales [out, groups, 1]; int4 holds two values, plus 8, in a byte."""
 
     data: Tensor
@@ -37,7 +37,7 @@ class Weight(NamedTuple):
         return data.float().mul_(self.scale[index]).flatten(1)
 
 
-class Batch(NamedTuple):
+class ReferenceBatch(NamedTuple):
     """Rows follow the spans' order."""
 
     spans: Sequence[Span]
@@ -67,18 +67,18 @@ class ReferenceBackend:
         if grouped and any(width % GROUP for width in widths):
             raise ModelError(f"{min(grouped)} needs widths that are multiples of {GROUP}; this model has {widths}")
 
-    def pack(self, weight: Tensor, fmt: WeightFormat, gated: bool = False) -> Weight:
+    def pack(self, weight: Tensor, fmt: WeightFormat, gated: bool = False) -> ReferenceWeight:
         if fmt in ("fp32", "bf16"):
-            return Weight(weight.to(torch.float32 if fmt == "fp32" else torch.bfloat16))
+            return ReferenceWeight(weight.to(torch.float32 if fmt == "fp32" else torch.bfloat16))
         if fmt == "int8":
-            return Weight(*_grouped_int8(weight))
+            return ReferenceWeight(*_grouped_int8(weight))
         groups = torch.unflatten(weight.float(), 1, (-1, GROUP))
         # The largest value maps to -8, so that all 16 levels are used.
         scale = groups.gather(-1, groups.abs().argmax(-1, keepdim=True)) / -8
         low, high = (groups / scale).nan_to_num_().round_().clamp_(-8, 7).add_(8).to(torch.uint8).chunk(2, -1)
-        return Weight(low | high << 4, scale)
+        return ReferenceWeight(low | high << 4, scale)
 
-    def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> Weight:
+    def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> ReferenceWeight:
         return self.pack(weight, "int8" if fmt == "int4" else fmt)
 
     def new_cache(self, architecture: Architecture, blocks: int, kv_format: KVFormat) -> PagedCache:
@@ -87,7 +87,7 @@ class ReferenceBackend:
     def reset(self) -> None:
         """Nothing is recorded."""
 
-    def run(self, forward: Forward[Batch], spans: Sequence[Span], cache: PagedCache) -> Tensor:
+    def run(self, forward: Forward[ReferenceBatch], spans: Sequence[Span], cache: PagedCache) -> Tensor:
         rows: list[tuple[int, int, int]] = []
         wanted: list[int] = []
         for span in spans:
@@ -95,31 +95,45 @@ class ReferenceBackend:
             wanted += range(len(rows) - span.logits, len(rows))
         tokens, positions, blocks = torch.tensor(rows).T
         int8 = forward.activations == "int8"
-        return forward(Batch(spans, cache, int8, tokens, positions, blocks, torch.tensor(wanted, dtype=torch.int64)))
+        return forward(
+            ReferenceBatch(spans, cache, int8, tokens, positions, blocks, torch.tensor(wanted, dtype=torch.int64))
+        )
 
-    def embed(self, batch: Batch, table: Weight, scale: float) -> tuple[Tensor, Tensor]:
+    def embed(self, batch: ReferenceBatch, table: ReferenceWeight, scale: float) -> tuple[Tensor, Tensor]:
         x = table.rows(batch.tokens) * scale
         return x, torch.zeros_like(x)
 
-    def project(self, batch: Batch, x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
+    def project(self, batch: ReferenceBatch, x: Tensor, weight: ReferenceWeight, bias: Tensor | None) -> Tensor:
         if batch.int8_activations:
-            x = Weight(*_grouped_int8(x)).rows(slice(None))
+            x = ReferenceWeight(*_grouped_int8(x)).rows(slice(None))
         starts = range(0, len(weight.data), _ROWS_AT_ONCE)
         y = torch.cat([x @ weight.rows(slice(start, start + _ROWS_AT_ONCE)).T for start in starts], 1)
         return y if bias is None else y + bias
 
     def norm_project(
-        self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight, bias: Tensor | None
+        self,
+        batch: ReferenceBatch,
+        x: Tensor,
+        residual: Tensor,
+        norm: Norm,
+        weight: ReferenceWeight,
+        bias: Tensor | None,
     ) -> Tensor:
         return self.project(batch, _normed(residual.add_(x), norm), weight, bias)
 
     def norm_project_gated(
-        self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight, activation: Activation
+        self,
+        batch: ReferenceBatch,
+        x: Tensor,
+        residual: Tensor,
+        norm: Norm,
+        weight: ReferenceWeight,
+        activation: Activation,
     ) -> Tensor:
         gate, up = self.norm_project(batch, x, residual, norm, weight, None).chunk(2, -1)
         return (functional.silu(gate) if activation == "silu" else functional.gelu(gate, approximate="tanh")) * up
 
-    def attend(self, batch: Batch, qkv: Tensor, attention: Attention) -> Tensor:
+    def attend(self, batch: ReferenceBatch, qkv: Tensor, attention: Attention) -> Tensor:
         shape, kv = batch.cache.architecture, batch.cache.layers[attention.layer]
         heads = qkv.view(len(qkv), -1, shape.head_dim)
         q, k, v = torch.split(heads, [shape.heads, shape.kv_heads, shape.kv_heads], 1)
@@ -143,10 +157,10 @@ class ReferenceBackend:
             outputs.append(output[0].transpose(0, 1).flatten(1))
         return torch.cat(outputs)
 
-    def rmsnorm(self, batch: Batch, x: Tensor, norm: Norm) -> Tensor:
+    def rmsnorm(self, batch: ReferenceBatch, x: Tensor, norm: Norm) -> Tensor:
         return _normed(x, norm)
 
-    def head(self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight) -> Tensor:
+    def head(self, batch: ReferenceBatch, x: Tensor, residual: Tensor, norm: Norm, weight: ReferenceWeight) -> Tensor:
         if not len(batch.wanted):
             return x.new_empty(0, len(weight.data))
         return self.norm_project(batch, x[batch.wanted], residual[batch.wanted], norm, weight, None)
@@ -166,7 +180,7 @@ def _rotated(x: Tensor, angles: Tensor) -> Tensor:
     return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
 
 
-def _store(cache: Tensor, scales: Tensor | None, batch: Batch, x: Tensor) -> None:
+def _store(cache: Tensor, scales: Tensor | None, batch: ReferenceBatch, x: Tensor) -> None:
     cells = batch.positions % BLOCK_TOKENS
     if scales is not None:
         x, scales[batch.blocks, :, cells] = to_int8(x)

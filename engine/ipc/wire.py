@@ -28,12 +28,12 @@ class CallError(Exception):
     """The other process could not be reached, or refused the call."""
 
 
-class _Call(msgspec.Struct):
+class _Request(msgspec.Struct):
     method: str
     params: dict[str, Any]
 
 
-class _Reply(msgspec.Struct):
+class _Response(msgspec.Struct):
     result: msgspec.Raw = msgspec.Raw(b"\xc0")
     error: str | None = None
 
@@ -112,9 +112,9 @@ def call(path: Path, method: str, returns: type[T], timeout_s: float = 5, **para
     """Call `method` of the process that listens at `path`, and wait for its answer."""
     try:
         with _dial(path, timeout_s) as connection:
-            connection.sendall(frame(_Call(method, params)))
+            connection.sendall(frame(_Request(method, params)))
             with connection.makefile("rb") as stream:
-                reply = msgspec.msgpack.decode(stream.read(_length(stream.read(_LENGTH.size))), type=_Reply)
+                reply = msgspec.msgpack.decode(stream.read(_length(stream.read(_LENGTH.size))), type=_Response)
     except (OSError, msgspec.DecodeError) as error:
         raise CallError(f"{path.stem} does not answer: {error}") from error
     if reply.error is not None:
@@ -130,7 +130,7 @@ async def serve(path: Path, methods: Mapping[str, Callable[..., object]]) -> asy
 
     async def reply_to(body: bytes) -> dict[str, object]:
         try:
-            request = msgspec.msgpack.decode(body, type=_Call)
+            request = msgspec.msgpack.decode(body, type=_Request)
             if request.method not in methods:
                 raise LookupError(f"there is no call {request.method!r}; there are {', '.join(methods)}")
             result = methods[request.method](**request.params)

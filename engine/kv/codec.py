@@ -5,8 +5,8 @@ import time
 import numpy as np
 from numpy.typing import NDArray
 
+from engine.checkpoint.architecture import Architecture
 from engine.knobs import BLOCK_TOKENS
-from engine.model.architecture import Architecture
 
 Blocks = NDArray[np.uint8]
 _SCALE_BYTES = 4

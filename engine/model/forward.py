@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from engine.backends.choice import AnyBackend
+from engine.checkpoint.architecture import Architecture
 from engine.knobs import ActivationFormat
-from engine.model.architecture import Architecture
 from engine.model.weights import Matrices, Weights
 
 

@@ -7,10 +7,10 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from engine.backends.base import Accelerator, Cache
+from engine.backends.base import Accelerator, KvCache
 from engine.backends.choice import AnyBackend, choose_backend
+from engine.checkpoint.architecture import Architecture, read_architecture
 from engine.knobs import BLOCK_TOKENS, Formats, WeightFormat
-from engine.model.architecture import Architecture, read_architecture
 from engine.model.forward import ForwardPass
 from engine.model.tensors import Tensors, open_tensors
 from engine.model.weights import Matrices, Weights
@@ -36,7 +36,7 @@ class Model:
         self.formats = (formats or backend.candidate_formats()[0]).formats
         backend.check(architecture, self.formats)
         self._weights = Weights(architecture, tensors, backend)
-        self._cache: Cache = backend.new_cache(architecture, 1, self.formats.kv_format)
+        self._cache: KvCache = backend.new_cache(architecture, 1, self.formats.kv_format)
         self._matrices: dict[WeightFormat, Matrices] = {}
         self._carried = 0
         self._passes: dict[str, ForwardPass] = {}

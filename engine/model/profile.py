@@ -11,7 +11,8 @@ import msgspec
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from engine.checkpoint import load_tokenizer, weight_files
+from engine.checkpoint import load_tokenizer
+from engine.checkpoint.files import weight_files
 from engine.knobs import BLOCK_TOKENS, Formats
 from engine.kv.codec import Codec
 from engine.model import audit, quality, timing
@@ -21,13 +22,13 @@ from engine.reports import FormatProfile, KVAudit, StepSample
 T = TypeVar("T")
 
 
-class Speed(msgspec.Struct):
+class FormatSpeed(msgspec.Struct):
     weight_bytes: int
     kv_bytes_per_token: int
     steps: list[StepSample]
 
 
-class Results(Generic[T]):
+class ResultCache(Generic[T]):
     """A file of results by the key of their formats. A damaged one counts as empty."""
 
     def __init__(self, path: Path, kind: type[dict[str, T]]) -> None:
@@ -56,13 +57,13 @@ def profiles(
     others = [formats for formats in others if formats.model_dump(include=fixed) == also.model_dump(include=fixed)]
     wanted = list({formats.key: formats.formats for formats in (exact, *others, also)}.values())
     content = quality.read_text(text)
-    folder, subject = _place(model, path)
+    folder, subject = _cache_location(model, path)
     quality_key = _digest(subject, content, quality.PROMPT_TOKENS, quality.DECODED_TOKENS)
     speed_key = _digest(subject, model.threads, timing.ANCHORS)
     # Workers that start together take turns: the second finds the results, and neither disturbs the other's clock.
     with FileLock(folder / f"{subject}.lock"):
-        qualities = Results(folder / f"quality-{quality_key}.msgpack", dict[str, quality.Quality])
-        speeds = Results(folder / f"speed-{speed_key}.msgpack", dict[str, Speed])
+        qualities = ResultCache(folder / f"quality-{quality_key}.msgpack", dict[str, quality.Quality])
+        speeds = ResultCache(folder / f"speed-{speed_key}.msgpack", dict[str, FormatSpeed])
         if any(formats.key not in results.found for formats in wanted for results in (qualities, speeds)):
             _measure(model, wanted, quality.cut_passages(content, load_tokenizer(path)), qualities, speeds)
     return [_profile(formats, qualities.found[formats.key], speeds.found[formats.key]) for formats in wanted]
@@ -72,10 +73,10 @@ def kv_audit(model: Model, path: Path, text: Path | None = None) -> KVAudit | No
     """Of int8 KV, in the model's present formats, unless its KV is int8 already. It may replace the cache."""
     if model.formats.kv_format != "full":
         return None
-    content, (folder, subject) = quality.read_text(text), _place(model, path)
+    content, (folder, subject) = quality.read_text(text), _cache_location(model, path)
     with FileLock(folder / f"{subject}.lock"):
         key = _digest(subject, content, audit.CONTEXTS, audit.FACTS, audit.PASSAGES)
-        audits = Results(folder / f"audit-{key}.msgpack", dict[str, KVAudit])
+        audits = ResultCache(folder / f"audit-{key}.msgpack", dict[str, KVAudit])
         if model.formats.key not in audits.found:
             print("auditing int8 KV, once for this machine", file=sys.stderr, flush=True)
             codec = Codec(model.architecture, model.block_bytes)
@@ -89,7 +90,7 @@ def identity(model: Model, path: Path) -> tuple[object, ...]:
     return files, model.architecture, model.backend_name
 
 
-def _place(model: Model, path: Path) -> tuple[Path, str]:
+def _cache_location(model: Model, path: Path) -> tuple[Path, str]:
     """The folder for results, and the name of what they are about."""
     folder = user_cache_path("setpoint") / "profiles"
     folder.mkdir(parents=True, exist_ok=True)
@@ -100,8 +101,8 @@ def _measure(
     model: Model,
     wanted: list[Formats],
     passages: list[list[int]],
-    qualities: Results[quality.Quality],
-    speeds: Results[Speed],
+    qualities: ResultCache[quality.Quality],
+    speeds: ResultCache[FormatSpeed],
 ) -> None:
     formats_before, blocks_before = model.formats, model.blocks
     blocks = max(quality.CACHE_BLOCKS, min(timing.CACHE_BLOCKS[model.device.type], model.default_blocks()))
@@ -121,14 +122,14 @@ def _measure(
                 qualities.add(formats, quality.compare(reference, quality.predict(model, passages, reference), formats))
             if formats.key not in speeds.found:
                 steps = timing.time_steps(model)
-                speeds.add(formats, Speed(model.weight_bytes, model.block_bytes // BLOCK_TOKENS, steps))
+                speeds.add(formats, FormatSpeed(model.weight_bytes, model.block_bytes // BLOCK_TOKENS, steps))
     finally:
         model.set_cache(1)  # nothing to convert
         model.set_formats(formats_before)
         model.set_cache(blocks_before)
 
 
-def _profile(formats: Formats, measured: quality.Quality, speed: Speed) -> FormatProfile:
+def _profile(formats: Formats, measured: quality.Quality, speed: FormatSpeed) -> FormatProfile:
     return FormatProfile(formats.model_dump(), *measured, speed.weight_bytes, speed.kv_bytes_per_token, speed.steps)
 
 

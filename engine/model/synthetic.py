@@ -5,7 +5,7 @@ import zlib
 import torch
 from torch import Tensor
 
-from engine.model.architecture import Architecture
+from engine.checkpoint.architecture import Architecture
 
 
 class RandomTensors:

@@ -6,8 +6,9 @@ from typing import Protocol
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from engine.checkpoint import ModelError, weight_files
-from engine.model.architecture import Architecture
+from engine.checkpoint import ModelError
+from engine.checkpoint.architecture import Architecture
+from engine.checkpoint.files import weight_files
 
 
 class Tensors(Protocol):
@@ -49,6 +50,6 @@ class SafetensorsFiles:
 def open_tensors(path: Path, architecture: Architecture) -> Tensors:
     if path.is_dir():
         return SafetensorsFiles(path)
-    from engine.model.gguf.tensors import GgufTensors
+    from engine.model.gguf_tensors import GgufTensors
 
     return GgufTensors(path, architecture)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from engine.backends.base import Attention, Norm, Packed
+from engine.backends.base import Attention, Norm, PackedWeight
 from engine.backends.choice import AnyBackend
 from engine.checkpoint import ModelError
+from engine.checkpoint.architecture import Architecture
+from engine.checkpoint.rope import Rope
 from engine.knobs import WeightFormat
-from engine.model.architecture import Architecture
-from engine.model.rope import Rope
 from engine.model.tensors import Tensors
 
 
@@ -28,20 +28,20 @@ class LayerConstants(NamedTuple):
 
 
 class LayerMatrices(NamedTuple):
-    qkv: Packed
-    out: Packed
-    gate_up: Packed
-    down: Packed
+    qkv: PackedWeight
+    out: PackedWeight
+    gate_up: PackedWeight
+    down: PackedWeight
 
 
 class Matrices(NamedTuple):
     """The model in one weight format."""
 
-    embedding: Packed
+    embedding: PackedWeight
     layers: list[LayerMatrices]
-    head: Packed
+    head: PackedWeight
 
-    def parts(self) -> list[Packed]:
+    def parts(self) -> list[PackedWeight]:
         return [self.embedding, self.head, *(matrix for layer in self.layers for matrix in layer)]
 
 

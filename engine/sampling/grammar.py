@@ -9,7 +9,8 @@ import torch
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from torch import Tensor
 
-from engine.checkpoint import ModelError, load_tokenizer, read_chat_format
+from engine.checkpoint import ModelError, load_tokenizer
+from engine.checkpoint.prompting import read_chat_format
 from engine.process import heap
 from engine.scheduler.scheduler import Refused
 
@@ -18,7 +19,7 @@ MAX_GRAMMAR_CHARACTERS = 2**20
 # sequence of the step waits for it.
 MAX_OPTIONAL_PROPERTIES = 1200
 _LIMITS = LLParserLimits(max_items_in_row=4 * MAX_OPTIONAL_PROPERTIES, step_max_items=250_000)
-_MOST_FORCED = 32  # they run like decode, ahead of any prefill
+_MAX_FORCED_TOKENS = 32  # they run like decode, ahead of any prefill
 
 
 class Grammar:
@@ -47,7 +48,7 @@ class Grammar:
         self._matcher.consume_token(token)
         tokens = [token]
         if skip_ahead and token not in self.end_tokens:
-            tokens += self._matcher.compute_ff_tokens()[:_MOST_FORCED]
+            tokens += self._matcher.compute_ff_tokens()[:_MAX_FORCED_TOKENS]
             self._matcher.consume_tokens(tokens[1:])
             if self._matcher.is_stopped():
                 tokens.append(self.end_tokens[0])
@@ -69,7 +70,7 @@ def _dead_end(cause: str) -> Refused:
     return Refused(f"the request's schema or grammar cannot be followed to its end: {cause}; simplify it")
 
 
-class Grammars:
+class GrammarCompiler:
     """Compiles grammars for one tokenizer. Any thread may call it."""
 
     def __init__(self, path: Path, vocab: int) -> None:

@@ -11,7 +11,7 @@ from engine.model.model import Model
 from engine.model.profile import identity, kv_audit, profiles
 from engine.process import heap
 from engine.reports import FormatProfile, WorkerInfo
-from engine.sampling.grammar import Grammars
+from engine.sampling.grammar import GrammarCompiler
 from engine.tiers.disk import DiskTier
 from engine.worker.control import read_knobs
 
@@ -21,7 +21,7 @@ _SLOWER = 1.2  # well beyond noise, since workers that pass KV must all come to 
 class Loaded(NamedTuple):
     engine: Engine
     info: WorkerInfo
-    grammars: Grammars
+    grammars: GrammarCompiler
 
 
 def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
@@ -57,7 +57,7 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         kv_audit=audit,
         host_memory_bytes=heap.available_bytes(),
     )
-    return Loaded(engine, info, Grammars(path, model.architecture.vocab))
+    return Loaded(engine, info, GrammarCompiler(path, model.architecture.vocab))
 
 
 def _default(measured: list[FormatProfile]) -> FormatProfile:

@@ -10,7 +10,7 @@ import msgspec
 from engine.ipc import wire
 from engine.messages import Abort, Command, Output, Recompute, Submit
 from engine.reports import WorkerInfo
-from engine.sampling.grammar import Grammar, Grammars
+from engine.sampling.grammar import Grammar, GrammarCompiler
 from engine.scheduler.scheduler import Refused
 from engine.tiers.export import Prefilled
 from engine.worker.connector import KvConnector
@@ -25,7 +25,9 @@ log = logging.getLogger(__name__)
 class RequestServer:
     """Runs on the sockets' thread. Only `emit` is called from the engine's thread."""
 
-    def __init__(self, thread: EngineThread, info: WorkerInfo, connector: KvConnector, grammars: Grammars) -> None:
+    def __init__(
+        self, thread: EngineThread, info: WorkerInfo, connector: KvConnector, grammars: GrammarCompiler
+    ) -> None:
         self._thread = thread
         self._info, self._first_role = info, info.role
         self._writers: set[asyncio.StreamWriter] = set()

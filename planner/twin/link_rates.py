@@ -7,7 +7,7 @@ policy does not name is unmatched traffic. `path_bit_s` is what the path deliver
 import math
 from collections.abc import Mapping
 
-from enforcers.link.limits import Limits, divide, limits
+from enforcers.link.limits import QueueLimits, divide, limits
 from enforcers.link.policy import FOLLOW_MARGIN, UNMATCHED, LinkPolicy
 
 GOODPUT = 1448 / 1514  # payload in a full Ethernet frame, with TCP timestamps
@@ -96,7 +96,7 @@ def _settle(
     return {name: GOODPUT * got[name] for name in wanted}, overrun
 
 
-def _capped(policy: LinkPolicy, classes: Mapping[str, Limits], wanted: Mapping[str, float]) -> dict[str, float]:
+def _capped(policy: LinkPolicy, classes: Mapping[str, QueueLimits], wanted: Mapping[str, float]) -> dict[str, float]:
     return {name: min(want, classes[_queue(policy, name)].ceiling_bit_s) for name, want in wanted.items()}
 
 

@@ -12,9 +12,9 @@ from typing import Annotated, Any
 
 import typer
 
-from engine.backends.cpu.roofline import Roofline, measure_roofline
+from engine.backends.cpu.roofline import CpuRoofline, measure_roofline
 from engine.checkpoint import ModelError, fetch, load_tokenizer
-from engine.model.architecture import Architecture, read_architecture
+from engine.checkpoint.architecture import Architecture, read_architecture
 from engine.model.quality import read_text
 from intent.cluster.schema import Cluster
 from intent.errors import InputError
@@ -79,7 +79,7 @@ def _compare(program: Path, gguf: Path, model: str, rounds: int, threads: int) -
         rates = _take_turns(dict(zip(SIDES, (ours, peer), strict=True)), model, _texts(text, shape.vocab), rounds)
         foreign_cores = max(0, foreign_cpu_s(ours, peer) - foreign_s) / (time.monotonic() - started)
         memory = _memory(ours, peer)
-    roofline = Roofline(*map(max, roofline, measure_roofline(threads)))
+    roofline = CpuRoofline(*map(max, roofline, measure_roofline(threads)))
     loads = [_summary(load, rates, ceiling(load, shape, roofline)) for load in LOADS]
     settings = {"model": model, "threads": threads, "rounds": rounds, "foreign_cores": foreign_cores}
     return settings | {"roofline": roofline._asdict(), "loads": loads, "memory": memory}
@@ -105,7 +105,7 @@ def _take_turns(servers: dict[str, Server], model: str, texts: Iterator[list[int
     return {key: measured[1:] for key, measured in rates.items()}
 
 
-def ceiling(load: Load, shape: Architecture, roofline: Roofline) -> float:
+def ceiling(load: Load, shape: Architecture, roofline: CpuRoofline) -> float:
     """Tokens a second if a step took only the longer of reading its weights and fp32 KV, and of its arithmetic."""
     tokens = load.clients * (load.prompt_tokens if load.is_prefill else 1)
     context = load.prompt_tokens / 2 if load.is_prefill else load.prompt_tokens + load.output_tokens / 2
@@ -161,7 +161,7 @@ def _show(result: dict[str, Any]) -> None:
         "",
         table(["load", *SIDES, "ratio", "roofline", "goal"], rows),
         "",
-        f"Roofline: {memory:.1f} GB/s; {int8:.0f} G multiply-adds a second in int8 and {fp32:.0f} G in fp32.",
+        f"CpuRoofline: {memory:.1f} GB/s; {int8:.0f} G multiply-adds a second in int8 and {fp32:.0f} G in fp32.",
         f"Memory: worker and gateway {mb['serving']}, llama-server {mb['peer']}, torch alone {mb['torch']}.",
         f"Goal: {MEMORY_GOAL} times the peer's plus torch's, {mb['allowed']}: {verdict[result['memory']['met']]}.",
         f"The control plane, which serves no tokens, takes another {mb['control_plane']}.",

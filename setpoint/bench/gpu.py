@@ -5,10 +5,10 @@ from typing import Annotated, NamedTuple
 import typer
 
 from engine.backends.choice import choose_backend
-from engine.backends.cuda.roofline import Roofline, measure_roofline
+from engine.backends.cuda.roofline import GpuRoofline, measure_roofline
 from engine.checkpoint import ModelError
+from engine.checkpoint.architecture import from_config
 from engine.knobs import BLOCK_TOKENS, Formats
-from engine.model.architecture import from_config
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 from setpoint.bench.support.gpu_loads import Loads
@@ -56,7 +56,7 @@ def main(
         if not device.startswith("cuda"):
             raise ModelError(f"this benchmark needs a GPU, not {device!r}")
         backend, _ = choose_backend(device, threads=8)
-        from engine.backends.cuda.check import check_all  # Triton is there only where a GPU is
+        from engine.model.gpu_check import check_all  # Triton is there only where a GPU is
 
         say("checking small models against the reference", stderr=True)
         checks = list(check_all(backend))
@@ -83,7 +83,7 @@ def main(
     return REFUSED if failed or not all(target.met for target in targets) else 0
 
 
-def _rates(model: Model, formats: Formats, roofline: Roofline) -> dict[str, Rate]:
+def _rates(model: Model, formats: Formats, roofline: GpuRoofline) -> dict[str, Rate]:
     """Decode must read the weights and the KV once; prefill must do the matrices' and attention's arithmetic."""
     say(f"timing {_label(formats)}", stderr=True)
     loads, shape = Loads(model, BLOCKS, formats), model.architecture
@@ -116,7 +116,7 @@ def _targets(model: Model, rates: dict[str, dict[str, Rate]]) -> list[Target]:
     ]
 
 
-def _show(roofline: Roofline, rates: dict[str, dict[str, Rate]], targets: list[Target]) -> None:
+def _show(roofline: GpuRoofline, rates: dict[str, dict[str, Rate]], targets: list[Target]) -> None:
     ceilings = f"{roofline.bytes_per_s / 1e12:.2f} TB/s, {roofline.flop_per_s / 1e12:.0f} bf16 TFLOP/s"
     speeds = [
         [label, *(f"{rate.tokens_per_s:,.0f} ({rate.roofline_share:.0%})" for rate in row.values())]

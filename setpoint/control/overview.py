@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import asdict
 
 from enforcers.config import Configuration
-from enforcers.link.limits import Limits, limits
+from enforcers.link.limits import QueueLimits, limits
 from enforcers.link.policy import UNMATCHED, LinkClass, LinkPolicy, LinkReport
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.reports import ClassLoad, WorkerInfo, WorkerReport
@@ -135,7 +135,7 @@ def _link(spec: LinkSpec, policy: LinkPolicy, reports: Sequence[LinkReport]) -> 
     )
 
 
-def _queue(name: str, knobs: LinkClass, own: Limits, reports: Sequence[LinkReport]) -> Queue:
+def _queue(name: str, knobs: LinkClass, own: QueueLimits, reports: Sequence[LinkReport]) -> Queue:
     traffic = [report.classes[name] for report in reports if name in report.classes]
     sent_bits = 8 * sum(each.sent_bytes for each in traffic)
     dropped = sum(each.dropped_packets for each in traffic)

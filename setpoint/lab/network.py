@@ -15,8 +15,8 @@ from setpoint.lab.bulk import Bulk
 from setpoint.processes.namespaces import call_in, new_netns
 
 if sys.platform == "linux":  # elsewhere there is no pyroute2, and `unavailable` says so
-    from enforcers.link.kernel.netlink import ROOT, Netlink, Node
-    from enforcers.link.reconcile import Device
+    from enforcers.link.kernel.netlink import ROOT, Netlink, TcObject
+    from enforcers.link.reconcile import HtbReconciler
 
 T = TypeVar("T")
 _PATH_BURST_S = 0.004
@@ -41,7 +41,7 @@ class End:
 
         def read() -> Tree | None:
             with Netlink() as netlink:
-                return Device(netlink, socket.if_nametoindex(self.interface)).read()
+                return HtbReconciler(netlink, socket.if_nametoindex(self.interface)).read()
 
         return self.call(read) or Tree({}, {}, ())
 
@@ -84,7 +84,7 @@ class Lab:
         def throttle() -> None:
             with Netlink() as netlink:
                 for side in (1, 2):
-                    netlink.put(socket.if_nametoindex(f"side{side}"), Node("qdisc", ROOT, 1 << 16, "tbf", packed))
+                    netlink.put(socket.if_nametoindex(f"side{side}"), TcObject("qdisc", ROOT, 1 << 16, "tbf", packed))
 
         call_in(self._router, throttle)
 

@@ -5,7 +5,7 @@ import sys
 
 from enforcers.link.kernel.netlink import Netlink
 from enforcers.link.policy import Flow, LinkClass, LinkPolicy
-from enforcers.link.reconcile import Device
+from enforcers.link.reconcile import HtbReconciler
 from enforcers.link.tree import build_tree
 from setpoint.lab.network import Lab
 
@@ -14,7 +14,7 @@ _POLICY = LinkPolicy(rate_bit_s=10**8, classes={"trial": LinkClass(flows=(Flow(d
 
 def _shape(interface: str) -> None:
     with Netlink() as netlink:
-        Device(netlink, socket.if_nametoindex(interface)).reconcile(build_tree(_POLICY))
+        HtbReconciler(netlink, socket.if_nametoindex(interface)).reconcile(build_tree(_POLICY))
 
 
 def main() -> None:

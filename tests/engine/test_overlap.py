@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from engine.backends.choice import choose_backend
+from engine.checkpoint.architecture import from_config
 from engine.core import Engine
 from engine.knobs import WorkerKnobs
 from engine.messages import Sampling, Submit
-from engine.model.architecture import from_config
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 from engine.scheduler.scheduler import Refused

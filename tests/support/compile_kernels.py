@@ -13,10 +13,10 @@ from triton.backends.compiler import GPUTarget
 
 from engine.backends.base import Attention, Norm
 from engine.backends.cuda.backend import CudaBackend
-from engine.backends.cuda.batch import Shape, pack, unpack
+from engine.backends.cuda.batch import BatchShape, pack, unpack
 from engine.backends.cuda.linear import linear, quantize
 from engine.backends.cuda.rowwise import add_rmsnorm, gate
-from engine.model.architecture import from_config
+from engine.checkpoint.architecture import from_config
 
 
 def launch_everything(capability):
@@ -25,7 +25,7 @@ def launch_everything(capability):
 
     sizes = {"hidden_size": 2560, "intermediate_size": 9728, "num_attention_heads": 32, "num_key_value_heads": 8}
     architecture = from_config(sizes | {"model_type": "qwen3", "num_hidden_layers": 1, "vocab_size": 8})
-    backend, shape, norm = CudaBackend(torch.device("cpu")), Shape(1, 1, 32), Norm(torch.ones(128), 1e-6)
+    backend, shape, norm = CudaBackend(torch.device("cpu")), BatchShape(1, 1, 32), Norm(torch.ones(128), 1e-6)
     backend.dtype = torch.bfloat16
     add_rmsnorm(rows(1, 2560), rows(1, 2560), Norm(torch.ones(2560), 1e-6))
     gate(rows(1, 2048), "gelu")

@@ -37,7 +37,7 @@ class Counters(NamedTuple):
     backlog_bytes: int = 0
 
 
-class Node(NamedTuple):
+class TcObject(NamedTuple):
     """A qdisc, a class or a filter. Its options stay as the kernel packs them."""
 
     sort: Sort
@@ -99,25 +99,25 @@ class Netlink:
     def may_shape(self) -> bool:
         """The kernel checks for CAP_NET_ADMIN before it looks for the interface, and there is no interface 0."""
         try:
-            self.delete(0, Node("qdisc", ROOT))
+            self.delete(0, TcObject("qdisc", ROOT))
         except OSError as error:
             return error.errno != errno.EPERM
         return True
 
-    def dump(self, index: int, sort: Sort, parent: int = 0) -> list[Node]:
+    def dump(self, index: int, sort: Sort, parent: int = 0) -> list[TcObject]:
         """An interface's qdiscs or classes, or the filters of one parent."""
-        replies = self._send(_GET[sort], NLM_F_DUMP, index, Node(sort, parent))
+        replies = self._send(_GET[sort], NLM_F_DUMP, index, TcObject(sort, parent))
         return [_node(sort, reply) for reply in replies if reply.get("index") == index]
 
-    def put(self, index: int, node: Node) -> None:
+    def put(self, index: int, node: TcObject) -> None:
         """Create the node, or change it in place."""
         self._send(_NEW[node.sort], NLM_F_ACK | NLM_F_CREATE | NLM_F_REPLACE, index, node)
 
-    def delete(self, index: int, node: Node) -> None:
+    def delete(self, index: int, node: TcObject) -> None:
         """A filter with no handle stands for all those of its priority."""
         self._send(_DELETE[node.sort], NLM_F_ACK, index, node._replace(kind="", options=b""))
 
-    def _send(self, message_type: int, flags: int, index: int, node: Node) -> list[Any]:
+    def _send(self, message_type: int, flags: int, index: int, node: TcObject) -> list[Any]:
         message = _Message()
         message.update(index=index, handle=node.handle, parent=node.parent)
         message["info"] = node.priority << 16 | socket.htons(node.protocol)
@@ -199,10 +199,10 @@ def _tunnel(link: Any) -> Tunnel:
     return Tunnel(link["index"], link.get("ifname"), kind, port, ends)
 
 
-def _node(sort: Sort, reply: Any) -> Node:
+def _node(sort: Sort, reply: Any) -> TcObject:
     stats = reply.get_attr("TCA_STATS")
     info = reply["info"] if sort == "filter" else 0
-    return Node(
+    return TcObject(
         sort,
         reply["parent"],
         reply["handle"],

@@ -19,7 +19,7 @@ _TCP_INFO = struct.Struct("=16xI4xIIII60xI40xII4xI16xQ")
 _V4_IN_V6 = bytes(10) + b"\xff\xff"
 
 
-class Connection(NamedTuple):
+class TcpInfo(NamedTuple):
     segment_bytes: int
     segments_in_flight: int
     waiting_bytes: int  # written by the application and not yet sent
@@ -29,7 +29,7 @@ class Connection(NamedTuple):
     held_by_receiver_s: float  # time spent with the receiver's window full
 
 
-def connections(addresses: Collection[bytes]) -> dict[int, Connection]:
+def connections(addresses: Collection[bytes]) -> dict[int, TcpInfo]:
     """By the kernel's cookie: those from one of an interface's addresses to somewhere else."""
     found = {}
     for family in (socket.AF_INET, socket.AF_INET6):
@@ -43,9 +43,9 @@ def connections(addresses: Collection[bytes]) -> dict[int, Connection]:
     return found
 
 
-def _connection(*fields: int) -> Connection:
+def _connection(*fields: int) -> TcpInfo:
     mss, unacked, sacked, lost, again, resent, waiting, min_rtt_us, sent, held_us = fields
-    return Connection(mss, unacked - sacked - lost + again, waiting, min_rtt_us / 1e6, sent, resent, held_us / 1e6)
+    return TcpInfo(mss, unacked - sacked - lost + again, waiting, min_rtt_us / 1e6, sent, resent, held_us / 1e6)
 
 
 def _address(family: int, field: bytes) -> bytes:

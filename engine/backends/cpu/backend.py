@@ -16,15 +16,15 @@ from engine.backends.cpu.kernels import Kernels, address
 from engine.backends.cpu.memory import Arena, Slab, pages
 from engine.backends.cpu.program import Program
 from engine.checkpoint import ModelError
+from engine.checkpoint.architecture import Activation, Architecture
 from engine.knobs import Formats, KVFormat, WeightFormat
-from engine.model.architecture import Activation, Architecture
 from engine.span import Span
 
 
 class Panels(NamedTuple):
     """A matrix in the layout of csrc/weight.h."""
 
-    struct: structs.Weight
+    struct: structs.WeightStruct
     slab: Slab
     nbytes: int
 
@@ -74,7 +74,7 @@ class CpuBackend:
 
     def _pack(self, weight: Tensor, fmt: WeightFormat, gated: bool, arena: Arena) -> Panels:
         outputs, inputs = weight.shape
-        struct = structs.Weight(None, structs.FORMATS[fmt], gated, outputs // 2 if gated else outputs, inputs)
+        struct = structs.WeightStruct(None, structs.FORMATS[fmt], gated, outputs // 2 if gated else outputs, inputs)
         size = self.kernels.packed_bytes(struct)
         slab, struct.data = arena.take(size)
         self.kernels.pack(struct, weight)
@@ -102,7 +102,7 @@ class CpuBackend:
         if (needed := len(tokens) * program.width * 4) > len(self._workspace):
             self._workspace = pages(2 * needed)
         logits = torch.empty(len(wanted), program.vocab)
-        step = structs.Step(
+        step = structs.StepStruct(
             cache=ctypes.addressof(cache.struct),
             workspace=self._workspace.data_ptr(),
             logits=logits.data_ptr(),
@@ -119,7 +119,7 @@ class CpuBackend:
 
     def embed(self, batch: Program, table: Panels, scale: float) -> tuple[Tensor, Tensor]:
         x, residual = batch.new(table.struct.inputs), batch.new(table.struct.inputs)
-        batch.add("embed", structs.Embed(table.struct, batch.place(x), batch.place(residual), scale), table)
+        batch.add("embed", structs.EmbedArgs(table.struct, batch.place(x), batch.place(residual), scale), table)
         return x, residual
 
     def project(self, batch: Program, x: Tensor, weight: Panels, bias: Tensor | None) -> Tensor:
@@ -137,7 +137,7 @@ class CpuBackend:
 
     def attend(self, batch: Program, qkv: Tensor, attention: Attention) -> Tensor:
         out = batch.new(batch.architecture.heads * batch.architecture.head_dim)
-        arguments = structs.Attend(
+        arguments = structs.AttendArgs(
             q_norm=batch.norm(attention.q_norm),
             k_norm=batch.norm(attention.k_norm),
             angles=batch.pointer(attention.angles),
@@ -152,7 +152,7 @@ class CpuBackend:
 
     def rmsnorm(self, batch: Program, x: Tensor, norm: Norm) -> Tensor:
         out = batch.new(x.shape[1])
-        batch.add("rmsnorm", structs.RmsNorm(batch.norm(norm), batch.place(x), batch.place(out), x.shape[1]))
+        batch.add("rmsnorm", structs.RmsNormArgs(batch.norm(norm), batch.place(x), batch.place(out), x.shape[1]))
         return out
 
     def head(self, batch: Program, x: Tensor, residual: Tensor, norm: Norm, weight: Panels) -> Tensor:
@@ -172,5 +172,7 @@ def _project(program: Program, x: Tensor, weight: Panels, **fields: object) -> T
 
 
 def _add_projection(program: Program, x: Tensor, weight: Panels, **fields: object) -> None:
-    arguments = structs.Project(weight.struct, x=program.place(x), int8_activations=program.int8_activations, **fields)
+    arguments = structs.ProjectArgs(
+        weight.struct, x=program.place(x), int8_activations=program.int8_activations, **fields
+    )
     program.add("project", arguments, weight)

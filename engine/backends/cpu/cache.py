@@ -9,8 +9,8 @@ from engine.backends.cpu import structs
 from engine.backends.cpu.kernels import Kernels
 from engine.backends.cpu.memory import pages
 from engine.backends.paged import to_int8
+from engine.checkpoint.architecture import Architecture
 from engine.knobs import BLOCK_TOKENS, KVFormat
-from engine.model.architecture import Architecture
 
 _CONVERTED_AT_ONCE = 4  # blocks
 
@@ -24,7 +24,7 @@ class CpuCache:
         self._cells = shape.layers * 2 * shape.kv_heads * BLOCK_TOKENS
         self.block_bytes = self._cells * (shape.head_dim + 4 if self._int8 else shape.head_dim * 4)
         self._memory = pages(blocks * self.block_bytes).view(blocks, self.block_bytes)
-        self.struct = structs.Cache(
+        self.struct = structs.CacheStruct(
             data=self._memory.data_ptr(),
             block_bytes=self.block_bytes,
             int8=self._int8,

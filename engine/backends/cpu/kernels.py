@@ -31,23 +31,23 @@ class Kernels:
         # At exit another thread may still be inside a step.
         weakref.finalize(self, self._library.pool_close, self._pool).atexit = False
 
-    def call(self, operation: str, arguments: ctypes.Structure) -> structs.Call:
+    def call(self, operation: str, arguments: ctypes.Structure) -> structs.CallStruct:
         """An entry for `replay`, valid while `arguments` lives."""
-        return structs.Call(ctypes.cast(self._library[operation], c_void_p), ctypes.addressof(arguments))
+        return structs.CallStruct(ctypes.cast(self._library[operation], c_void_p), ctypes.addressof(arguments))
 
-    def replay(self, step: structs.Step, calls: "ctypes.Array[structs.Call]") -> None:
+    def replay(self, step: structs.StepStruct, calls: "ctypes.Array[structs.CallStruct]") -> None:
         step.pool = self._pool
         _check(self._library.replay(byref(step), calls, len(calls)))
 
-    def packed_bytes(self, weight: structs.Weight) -> int:
+    def packed_bytes(self, weight: structs.WeightStruct) -> int:
         return int(self._library.packed_bytes(byref(weight)))
 
-    def pack(self, weight: structs.Weight, rows: Tensor) -> None:
+    def pack(self, weight: structs.WeightStruct, rows: Tensor) -> None:
         bf16 = rows.dtype == torch.bfloat16
         rows = (rows if bf16 else rows.float()).contiguous()
         _check(self._library.pack(self._pool, byref(weight), c_void_p(rows.data_ptr()), bf16))
 
-    def copy_blocks(self, cache: structs.Cache, ids: Sequence[int], outside: Tensor, inward: bool) -> None:
+    def copy_blocks(self, cache: structs.CacheStruct, ids: Sequence[int], outside: Tensor, inward: bool) -> None:
         table = array("i", ids)
         data = c_void_p(outside.data_ptr())
         self._library.copy_blocks(self._pool, byref(cache), c_void_p(address(table)), len(table), data, inward)

@@ -11,7 +11,7 @@ from torch import Tensor
 from engine.backends.base import Norm
 from engine.backends.cpu import structs
 from engine.backends.cpu.kernels import Kernels
-from engine.model.architecture import Architecture
+from engine.checkpoint.architecture import Architecture
 
 _FLOATS_IN_A_LINE = 16
 
@@ -35,7 +35,7 @@ class Program:
         self.vocab = 0
         self._kernels = kernels
         self._slots: list[_Slot] = []
-        self._calls: list[structs.Call] = []
+        self._calls: list[structs.CallStruct] = []
         self._pointed_at: list[object] = []
 
     def new(self, width: int) -> Tensor:
@@ -57,13 +57,13 @@ class Program:
         self._pointed_at.append(constant := constant.float().contiguous())
         return constant.data_ptr()
 
-    def norm(self, norm: Norm | None) -> structs.Norm:
-        return structs.Norm(self.pointer(norm.weight), norm.eps) if norm else structs.Norm()
+    def norm(self, norm: Norm | None) -> structs.NormStruct:
+        return structs.NormStruct(self.pointer(norm.weight), norm.eps) if norm else structs.NormStruct()
 
     def add(self, operation: str, arguments: ctypes.Structure, *keep_alive: object) -> None:
         self._pointed_at += [arguments, *keep_alive]
         self._calls.append(self._kernels.call(operation, arguments))
 
     @cached_property
-    def calls(self) -> "ctypes.Array[structs.Call]":
-        return (structs.Call * len(self._calls))(*self._calls)
+    def calls(self) -> "ctypes.Array[structs.CallStruct]":
+        return (structs.CallStruct * len(self._calls))(*self._calls)

@@ -13,7 +13,7 @@ _ITEMS_FOR_EACH_THREAD = 400
 _TRIES = 8
 
 
-class Roofline(NamedTuple):
+class CpuRoofline(NamedTuple):
     """Arithmetic is counted in multiply-adds."""
 
     bytes_per_s: float
@@ -21,10 +21,10 @@ class Roofline(NamedTuple):
     int8_per_s: float
 
 
-def measure_roofline(threads: int) -> Roofline:
+def measure_roofline(threads: int) -> CpuRoofline:
     kernels, memory = Kernels(threads, best_instruction_set()), pages(_BYTES).fill_(1)
     items = threads * _ITEMS_FOR_EACH_THREAD
-    return Roofline(
+    return CpuRoofline(
         _best_rate(lambda: kernels.probe_memory(memory)),
         _best_rate(lambda: kernels.probe_arithmetic(items, int8=False)),
         _best_rate(lambda: kernels.probe_arithmetic(items, int8=True)),

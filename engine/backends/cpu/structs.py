@@ -1,4 +1,4 @@
-"""The C types of csrc/ops.h and csrc/weight.h, field for field."""
+"""The C types of csrc/ops.h and csrc/weight.h, field for field. A name is the C name with a suffix."""
 
 from ctypes import Structure, c_float, c_int32, c_size_t, c_void_p
 from typing import Any
@@ -11,50 +11,50 @@ def _each(kind: Any, names: str) -> list[tuple[str, Any]]:
     return [(name, kind) for name in names.split()]
 
 
-class Weight(Structure):
+class WeightStruct(Structure):
     _fields_ = (("data", c_void_p), *_each(c_int32, "format gated outputs inputs"))
 
 
-class Cache(Structure):
+class CacheStruct(Structure):
     _fields_ = (("data", c_void_p), ("block_bytes", c_size_t), *_each(c_int32, "int8 layers heads kv_heads head_dim"))
 
 
-class Step(Structure):
+class StepStruct(Structure):
     _fields_ = (
         *_each(c_void_p, "pool cache workspace logits tokens blocks wanted spans"),
         *_each(c_int32, "rows span_count wanted_count"),
     )
 
 
-class Norm(Structure):
+class NormStruct(Structure):
     _fields_ = (("gain", c_void_p), ("epsilon", c_float))
 
 
-class Embed(Structure):
-    _fields_ = (("table", Weight), *_each(c_int32, "out residual"), ("scale", c_float))
+class EmbedArgs(Structure):
+    _fields_ = (("table", WeightStruct), *_each(c_int32, "out residual"), ("scale", c_float))
 
 
-class Project(Structure):
+class ProjectArgs(Structure):
     _fields_ = (
-        ("weight", Weight),
-        ("norm", Norm),
+        ("weight", WeightStruct),
+        ("norm", NormStruct),
         ("bias", c_void_p),
         *_each(c_int32, "x residual out activation int8_activations is_head"),
     )
 
 
-class Attend(Structure):
+class AttendArgs(Structure):
     _fields_ = (
-        *_each(Norm, "q_norm k_norm"),
+        *_each(NormStruct, "q_norm k_norm"),
         ("angles", c_void_p),
         *_each(c_int32, "qkv out layer window"),
         ("scale", c_float),
     )
 
 
-class RmsNorm(Structure):
-    _fields_ = (("norm", Norm), *_each(c_int32, "x out width"))
+class RmsNormArgs(Structure):
+    _fields_ = (("norm", NormStruct), *_each(c_int32, "x out width"))
 
 
-class Call(Structure):
+class CallStruct(Structure):
     _fields_ = tuple(_each(c_void_p, "operation arguments"))

@@ -12,14 +12,14 @@ from torch import Tensor
 
 from engine.backends.base import Attention, Forward, Norm
 from engine.backends.cuda.attention import attend
-from engine.backends.cuda.batch import Batch, Shape, pack, unpack
+from engine.backends.cuda.batch import BatchShape, CudaBatch, pack, unpack
 from engine.backends.cuda.cache import SlabCache
-from engine.backends.cuda.graphs import BUFFER_WORDS, WARMED, Graphs, bucket
-from engine.backends.cuda.linear import ALIGNMENT, Weight, linear, quantize
+from engine.backends.cuda.graphs import BUFFER_WORDS, WARMED, CudaGraphRunner, bucket
+from engine.backends.cuda.linear import ALIGNMENT, CudaWeight, linear, quantize
 from engine.backends.cuda.rowwise import add_rmsnorm, gate, rope_write
 from engine.checkpoint import ModelError
+from engine.checkpoint.architecture import Activation, Architecture
 from engine.knobs import Formats, KVFormat, WeightFormat
-from engine.model.architecture import Activation, Architecture
 from engine.span import Span
 
 MAX_CARRIED = 1024  # one token for each running request
@@ -37,9 +37,9 @@ class CudaBackend:
         self.dtype = torch.bfloat16 if self._on_gpu else torch.float32
         self._has_fp8 = not self._on_gpu or torch.cuda.get_device_capability(device) >= (8, 9)
         self._capture_stream = torch.cuda.Stream(device) if self._on_gpu else None  # type: ignore[no-untyped-call]
-        self._graphs: Graphs | None = None
-        self._vocabularies: WeakValueDictionary[Tensor, Weight] = WeakValueDictionary()
-        self._head: Weight | None = None
+        self._graphs: CudaGraphRunner | None = None
+        self._vocabularies: WeakValueDictionary[Tensor, CudaWeight] = WeakValueDictionary()
+        self._head: CudaWeight | None = None
         self._carried = torch.zeros(MAX_CARRIED, dtype=torch.int32, device=device)
 
     @property
@@ -71,11 +71,11 @@ class CudaBackend:
             if weights not in ("fp32", "bf16") and any(width % ALIGNMENT for width in widths):
                 raise ModelError(f"{weights} needs widths that are multiples of {ALIGNMENT}; this model has {widths}")
 
-    def pack(self, weight: Tensor, fmt: WeightFormat, gated: bool = False) -> Weight:
+    def pack(self, weight: Tensor, fmt: WeightFormat, gated: bool = False) -> CudaWeight:
         with self._room_for(f"the weights in {fmt}"):
             return quantize(weight.to(self.device, non_blocking=True), fmt)
 
-    def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> Weight:
+    def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> CudaWeight:
         """It stays dense, so prefill and decode share it whatever their formats."""
         if (packed := self._vocabularies.get(weight)) is None:
             packed = self._vocabularies[weight] = self.pack(weight, "bf16" if self._on_gpu else "fp32")
@@ -102,7 +102,7 @@ class CudaBackend:
     def carry(self, tokens: Tensor) -> None:
         self._carried[: len(tokens)] = tokens
 
-    def warm(self, prefill: Forward[Batch], decode: Forward[Batch], cache: SlabCache) -> None:
+    def warm(self, prefill: Forward[CudaBatch], decode: Forward[CudaBatch], cache: SlabCache) -> None:
         """Enough graphs to compile every kernel variant. The others are recorded when first needed."""
         if not self._on_gpu:
             return
@@ -111,8 +111,8 @@ class CudaBackend:
             for shape in WARMED:
                 self._graphs_of(cache).record(prefill if shape.chunks else decode, shape)
 
-    def run(self, forward: Forward[Batch], spans: Sequence[Span], cache: SlabCache) -> Tensor:
-        exact = Shape.of(spans)
+    def run(self, forward: Forward[CudaBatch], spans: Sequence[Span], cache: SlabCache) -> Tensor:
+        exact = BatchShape.of(spans)
         padded = bucket(exact)
         packed = pack(spans, padded or exact, cache)
         with torch.cuda.device(self.device if self._on_gpu else -1):
@@ -130,42 +130,42 @@ class CudaBackend:
             # Rounded to bf16, the likeliest tokens' logits would often tie.
             return torch.mm(rows, self._head.data.T, torch.float32) if self._on_gpu else rows @ self._head.data.T
 
-    def embed(self, batch: Batch, table: Weight, scale: float) -> tuple[Tensor, Tensor]:
+    def embed(self, batch: CudaBatch, table: CudaWeight, scale: float) -> tuple[Tensor, Tensor]:
         carried = self._carried.index_select(0, (~batch.tokens).clamp_(min=0))
         x = table.data.index_select(0, torch.where(batch.tokens < 0, carried, batch.tokens)).to(self.dtype)
         return x if scale == 1 else x.mul_(scale), torch.zeros_like(x)
 
-    def project(self, batch: Batch, x: Tensor, weight: Weight, bias: Tensor | None) -> Tensor:
+    def project(self, batch: CudaBatch, x: Tensor, weight: CudaWeight, bias: Tensor | None) -> Tensor:
         y = linear(x, weight)
         return y if bias is None else y.add_(bias)
 
     def norm_project(
-        self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight, bias: Tensor | None
+        self, batch: CudaBatch, x: Tensor, residual: Tensor, norm: Norm, weight: CudaWeight, bias: Tensor | None
     ) -> Tensor:
         return self.project(batch, add_rmsnorm(x, residual, norm), weight, bias)
 
     def norm_project_gated(
-        self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight, activation: Activation
+        self, batch: CudaBatch, x: Tensor, residual: Tensor, norm: Norm, weight: CudaWeight, activation: Activation
     ) -> Tensor:
         return gate(linear(add_rmsnorm(x, residual, norm), weight), activation)
 
-    def attend(self, batch: Batch, qkv: Tensor, attention: Attention) -> Tensor:
+    def attend(self, batch: CudaBatch, qkv: Tensor, attention: Attention) -> Tensor:
         kv = batch.cache.layers[attention.layer]
         q = rope_write(qkv, batch.positions, batch.slots, kv, attention)
         return attend(q, kv, batch.tiles, batch.table, batch.decodes, attention.window, attention.scale)
 
-    def rmsnorm(self, batch: Batch, x: Tensor, norm: Norm) -> Tensor:
+    def rmsnorm(self, batch: CudaBatch, x: Tensor, norm: Norm) -> Tensor:
         return add_rmsnorm(x, None, norm)
 
-    def head(self, batch: Batch, x: Tensor, residual: Tensor, norm: Norm, weight: Weight) -> Tensor:
+    def head(self, batch: CudaBatch, x: Tensor, residual: Tensor, norm: Norm, weight: CudaWeight) -> Tensor:
         """Only the norm: `run` multiplies, outside the graph, so that one graph serves any number of logits."""
         self._head = weight
         return add_rmsnorm(x, residual, norm)
 
-    def _graphs_of(self, cache: SlabCache) -> Graphs:
+    def _graphs_of(self, cache: SlabCache) -> CudaGraphRunner:
         if self._graphs is None:
             assert self._capture_stream is not None
-            self._graphs = Graphs(cache, self.dtype, self._capture_stream)
+            self._graphs = CudaGraphRunner(cache, self.dtype, self._capture_stream)
         return self._graphs
 
     @contextmanager

@@ -14,7 +14,7 @@ from engine.knobs import BLOCK_TOKENS
 from engine.span import Span
 
 
-class Shape(NamedTuple):
+class BatchShape(NamedTuple):
     """Room in a step: one-token spans, longer ones (chunks), and the chunks' tokens in all."""
 
     decodes: int
@@ -22,7 +22,7 @@ class Shape(NamedTuple):
     chunk_tokens: int
 
     @classmethod
-    def of(cls, spans: Sequence[Span]) -> "Shape":
+    def of(cls, spans: Sequence[Span]) -> "BatchShape":
         chunks = [len(span.tokens) for span in spans if len(span.tokens) > 1]
         return cls(len(spans) - len(chunks), len(chunks), sum(chunks))
 
@@ -31,7 +31,7 @@ class Shape(NamedTuple):
         return self.decodes + self.chunk_tokens
 
 
-class Batch(NamedTuple):
+class CudaBatch(NamedTuple):
     """Views of the buffer. Rows of decodes come first, then those of chunks."""
 
     tokens: Tensor
@@ -44,14 +44,14 @@ class Batch(NamedTuple):
     cache: SlabCache
 
 
-def unpack(buffer: Tensor, shape: Shape, cache: SlabCache) -> Batch:
+def unpack(buffer: Tensor, shape: BatchShape, cache: SlabCache) -> CudaBatch:
     tile_count, starts = _layout(shape, cache)
     tokens, positions, slots, wanted = (buffer[start : start + shape.rows] for start in starts[:4])
     tiles = buffer[starts[4] : starts[5]].view(tile_count, 4)
-    return Batch(tokens, positions, slots, wanted, tiles, buffer[starts[5] :], shape.decodes, cache)
+    return CudaBatch(tokens, positions, slots, wanted, tiles, buffer[starts[5] :], shape.decodes, cache)
 
 
-def pack(spans: Sequence[Span], shape: Shape, cache: SlabCache) -> Tensor:
+def pack(spans: Sequence[Span], shape: BatchShape, cache: SlabCache) -> Tensor:
     """On the host. Unused room stays zero: such rows write to slot 0 (scratch) and such tiles read nothing."""
     _, (tokens, positions, slots, wanted, tiles, table) = _layout(shape, cache)
     words, per_tile = array("i", bytes(4 * table)), _tile_tokens(cache)
@@ -83,7 +83,7 @@ def _tile_tokens(cache: SlabCache) -> int:
     return PREFILL_ROWS // (cache.architecture.heads // cache.architecture.kv_heads)
 
 
-def _layout(shape: Shape, cache: SlabCache) -> tuple[int, list[int]]:
+def _layout(shape: BatchShape, cache: SlabCache) -> tuple[int, list[int]]:
     """The number of tiles, and where each part starts."""
     tile_count = shape.decodes + shape.chunks + shape.chunk_tokens // _tile_tokens(cache)
     rows = -(-shape.rows // 4) * 4  # Triton recompiles for pointers that are not 16-byte aligned

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from engine.backends.paged import PagedCache
+from engine.checkpoint.architecture import Architecture
 from engine.knobs import KVFormat
-from engine.model.architecture import Architecture
 
 SLABS = 8
 

@@ -6,32 +6,37 @@ import torch
 from torch import Tensor
 
 from engine.backends.base import Forward
-from engine.backends.cuda.batch import Batch, Shape, unpack
+from engine.backends.cuda.batch import BatchShape, CudaBatch, unpack
 from engine.backends.cuda.cache import SlabCache
 
 # A larger step keeps the card busy by itself, and padding it would cost more than launching it.
 MAX_DECODES, MAX_CHUNK_TOKENS = 256, 2048
 _COARSEST = 256  # buckets double up to here, and then grow by this much
 BUFFER_WORDS = 1 << 22  # a step whose block tables are longer runs without a graph
-WARMED = [*(Shape(1 << power, 0, 0) for power in range(7)), Shape(0, 16, 32), Shape(0, 16, 128), Shape(16, 16, 512)]
+WARMED = [
+    *(BatchShape(1 << power, 0, 0) for power in range(7)),
+    BatchShape(0, 16, 32),
+    BatchShape(0, 16, 128),
+    BatchShape(16, 16, 512),
+]
 
 
-class Recording(NamedTuple):
+class CapturedGraph(NamedTuple):
     graph: torch.cuda.CUDAGraph
-    batch: Batch
+    batch: CudaBatch
     hidden: Tensor
 
 
-def bucket(shape: Shape) -> Shape | None:
+def bucket(shape: BatchShape) -> BatchShape | None:
     """The shape of the graph that runs this step, if any does. Mixed steps share few, as each takes a capture."""
     if shape.decodes > MAX_DECODES or shape.chunk_tokens > MAX_CHUNK_TOKENS:
         return None
     if not shape.chunks:
-        return Shape(_room(shape.decodes, 1), 0, 0)
-    return Shape(_room(shape.decodes, 16), _room(shape.chunks, 16), _room(shape.chunk_tokens, 32))
+        return BatchShape(_room(shape.decodes, 1), 0, 0)
+    return BatchShape(_room(shape.decodes, 16), _room(shape.chunks, 16), _room(shape.chunk_tokens, 32))
 
 
-class Graphs:
+class CudaGraphRunner:
     """All graphs share their input, their output and their working memory. They hold the addresses of the weights
     and of one cache, and must not outlive either."""
 
@@ -41,15 +46,15 @@ class Graphs:
         rows = MAX_DECODES + MAX_CHUNK_TOKENS
         self._output = torch.empty(rows, cache.architecture.hidden, dtype=dtype, device=cache.device)
         self._pool = torch.cuda.graph_pool_handle()
-        self._recordings: dict[tuple[Forward[Batch], Shape], Recording] = {}
+        self._recordings: dict[tuple[Forward[CudaBatch], BatchShape], CapturedGraph] = {}
 
-    def replay(self, forward: Forward[Batch], shape: Shape, packed: Tensor) -> tuple[Batch, Tensor]:
+    def replay(self, forward: Forward[CudaBatch], shape: BatchShape, packed: Tensor) -> tuple[CudaBatch, Tensor]:
         graph, batch, hidden = self.record(forward, shape)
         self._input[: len(packed)].copy_(packed.pin_memory(), non_blocking=True)
         graph.replay()
         return batch, hidden
 
-    def record(self, forward: Forward[Batch], shape: Shape) -> Recording:
+    def record(self, forward: Forward[CudaBatch], shape: BatchShape) -> CapturedGraph:
         """On a batch of padding alone, which touches only the scratch block, so it is safe while serving."""
         if recording := self._recordings.get((forward, shape)):
             return recording
@@ -65,7 +70,7 @@ class Graphs:
                 hidden.copy_(forward(batch))
             finally:
                 graph.capture_end()
-        recording = self._recordings[forward, shape] = Recording(graph, batch, hidden)
+        recording = self._recordings[forward, shape] = CapturedGraph(graph, batch, hidden)
         return recording
 
 

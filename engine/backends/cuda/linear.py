@@ -18,7 +18,7 @@ SMALL_ROWS = 128  # above this many rows, integer weights are dequantized for cu
 
 
 @dataclass(frozen=True, eq=False)
-class Weight:
+class CudaWeight:
     """data is [N, K] with scale [N, 1]; int4 is [groups, N, group / 2] with scale [groups, N, 1]."""
 
     fmt: WeightFormat
@@ -30,21 +30,21 @@ class Weight:
         return self.data.nbytes + (0 if self.scale is None else self.scale.nbytes)
 
 
-def quantize(w: Tensor, fmt: WeightFormat) -> Weight:
+def quantize(w: Tensor, fmt: WeightFormat) -> CudaWeight:
     """Symmetric round-to-nearest. Byte j of an int4 group holds elements j (low nibble) and j + group / 2, plus 8."""
     if fmt in ("fp32", "bf16"):
-        return Weight(fmt, w.to(torch.float32 if fmt == "fp32" else torch.bfloat16))
+        return CudaWeight(fmt, w.to(torch.float32 if fmt == "fp32" else torch.bfloat16))
     n, k = w.shape
     if fmt == "int4":
         w = w.view(n, -1, 64 if k % 128 else 128).transpose(0, 1).contiguous()
     scale = w.abs().amax(-1, keepdim=True).float().clamp_min(1e-12) / {"int8": 127, "int4": 7, "fp8": 448}[fmt]
     if fmt == "fp8":
-        return Weight(fmt, (w / scale).to(torch.float8_e4m3fn), scale)
+        return CudaWeight(fmt, (w / scale).to(torch.float8_e4m3fn), scale)
     q = (w / scale).round_().to(torch.int8)
     if fmt == "int4":
         low, high = (q + 8).view(torch.uint8).chunk(2, -1)
         q = low | (high << 4)
-    return Weight(fmt, q, scale)
+    return CudaWeight(fmt, q, scale)
 
 
 @triton.jit
@@ -133,7 +133,7 @@ def _tuning(m: int, n: int, k: int, int4: bool) -> tuple[int, int, int, int, int
     return 64, group, splits, 4, 4
 
 
-def linear(x: Tensor, w: Weight) -> Tensor:
+def linear(x: Tensor, w: CudaWeight) -> Tensor:
     """x @ w^T for contiguous x of [M, K]."""
     if w.scale is None:
         return (x.to(w.data.dtype) @ w.data.T).to(x.dtype)

@@ -9,18 +9,18 @@ import torch
 _SIDE, _IN_A_ROW, _COPIED_FLOATS = 8192, 5, 1 << 29
 
 
-class Roofline(NamedTuple):
+class GpuRoofline(NamedTuple):
     card: str
     software: str
     bytes_per_s: float  # of a copy, counting what it reads and what it writes
     flop_per_s: float  # of a large bf16 product
 
 
-def measure_roofline(device: torch.device) -> Roofline:
+def measure_roofline(device: torch.device) -> GpuRoofline:
     # Random data: a product of zeros runs faster than a real one.
     matrix = torch.randn(_SIDE, _SIDE, device=device, dtype=torch.bfloat16)
     floats = torch.randn(_COPIED_FLOATS, device=device)
-    return Roofline(
+    return GpuRoofline(
         torch.cuda.get_device_name(device),
         f"torch {torch.__version__}",
         2 * floats.nbytes / _seconds(floats.clone, device),

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from engine.backends.base import Attention, Norm
 from engine.backends.paged import LayerKV
+from engine.checkpoint.architecture import Activation
 from engine.knobs import BLOCK_TOKENS
-from engine.model.architecture import Activation
 
 
 @triton.jit

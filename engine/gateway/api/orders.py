@@ -8,14 +8,9 @@ from typing import Any, NamedTuple
 import jinja2
 from msgspec.structs import asdict
 
-from engine.checkpoint import (
-    ChatFormat,
-    ModelError,
-    SamplingDefaults,
-    load_tokenizer,
-    read_chat_format,
-    read_sampling_defaults,
-)
+from engine.checkpoint import ModelError, load_tokenizer
+from engine.checkpoint.base import ChatFormat
+from engine.checkpoint.prompting import SamplingDefaults, read_chat_format, read_sampling_defaults
 from engine.gateway import limits
 from engine.gateway.api.bodies import Body, ChatBody, CompletionBody
 from engine.gateway.api.chat import ChatTemplate

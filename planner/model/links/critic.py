@@ -14,7 +14,7 @@ from enforcers.link.policy import (
     MIN_RATE_BIT_S,
     RESERVABLE,
     UNMATCHED,
-    UNMATCHED_FLOOR,
+    UNMATCHED_MIN_SHARE,
     Flow,
     LinkClass,
     LinkPolicy,
@@ -58,7 +58,7 @@ def _check_cap(link: LinkSpec, intent: Intent) -> None:
     if cap < MIN_RATE_BIT_S:
         cause = f"a cap of {_rate(cap)} is below the {_rate(MIN_RATE_BIT_S)} to which a link can be shaped"
         raise Conflict([intent], f"{cause}; raise it, or block the traffic with a firewall")
-    floor = UNMATCHED_FLOOR * link.capacity_bit_s
+    floor = UNMATCHED_MIN_SHARE * link.capacity_bit_s
     if link_class(intent) == DEFAULT_CLASS and cap < floor:
         cause = f"traffic with no class, such as SSH, keeps {_rate(floor)} of link {link.name}"
         raise Conflict([intent], f"{cause}, which is over the cap of {_rate(cap)}; raise it, or add a match")

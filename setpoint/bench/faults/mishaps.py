@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from enforcers.link.kernel.netlink import ROOT, Netlink, Node
+from enforcers.link.kernel.netlink import ROOT, Netlink, TcObject
 from setpoint.bench.faults import crashes, planning
 from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.ledger import document
@@ -47,7 +47,7 @@ def qdisc_deleted(trial: Trial) -> None:
 def _delete_root(end: End) -> None:
     def delete() -> None:
         with Netlink() as netlink:
-            netlink.delete(socket.if_nametoindex(end.interface), Node("qdisc", ROOT))
+            netlink.delete(socket.if_nametoindex(end.interface), TcObject("qdisc", ROOT))
 
     end.call(delete)
 

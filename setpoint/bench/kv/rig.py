@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from engine.checkpoint.architecture import read_architecture
 from engine.gateway.upstreams.prefixes import block_ids
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
-from engine.model.architecture import read_architecture
 from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from setpoint.cli.output import Failure

@@ -10,8 +10,8 @@ import sys
 import pytest
 
 from enforcers.link.commands import tc_commands
+from enforcers.link.controller import LinkController
 from enforcers.link.errors import LinkError
-from enforcers.link.keeper import Keeper
 from enforcers.link.kernel.netlink import Netlink
 from enforcers.link.policy import Flow, LinkClass
 from enforcers.link.shaper import Shaper
@@ -150,14 +150,14 @@ def test_a_half_applied_change_is_undone(lab, tmp_path, fail_at):
 
     def change():
         with Failing() as netlink:
-            keeper = Keeper(netlink, Shaper(netlink, "kv0", tmp_path / "before", False, False))
-            keeper.configure(SIMPLE.model_dump())
+            controller = LinkController(netlink, Shaper(netlink, "kv0", tmp_path / "before", False, False))
+            controller.configure(SIMPLE.model_dump())
             netlink.puts_left = fail_at
             with pytest.raises(LinkError, match="kind is unknown; load the modules"):
-                keeper.configure(RICH.model_dump())
-            assert "kind is unknown" in keeper.report().fault
-            assert keeper.report().fault is None
-            return keeper.knobs()
+                controller.configure(RICH.model_dump())
+            assert "kind is unknown" in controller.report().fault
+            assert controller.report().fault is None
+            return controller.knobs()
 
     assert lab.sender.call(change) == SIMPLE.model_dump()
     assert lab.sender.tree() == build_tree(SIMPLE)

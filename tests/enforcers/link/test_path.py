@@ -2,10 +2,10 @@
 
 import pytest
 
-from enforcers.link.evidence import Evidence, Sent, weigh
-from enforcers.link.kernel.tcp import Connection
+from enforcers.link.kernel.tcp import TcpInfo
 from enforcers.link.path import PathTracker
 from enforcers.link.policy import LinkPolicy
+from enforcers.link.samples import PathSample, QdiscSample, sample_path
 
 RATE, TICK_S = 200_000_000, 0.125
 FIXED = LinkPolicy(rate_bit_s=RATE)
@@ -20,7 +20,7 @@ def saturate(tracker, path_bit_s, seconds):
         after_s = min(max(queue_s + (rate / path_bit_s - 1) * TICK_S, 0), 0.05)
         sent = min(rate * TICK_S, path_bit_s * (TICK_S + after_s - queue_s)) / 8
         queue_s = after_s
-        tracker.observe(Evidence(TICK_S, round(sent), rate, queue_s, 1000, 0, True))
+        tracker.observe(PathSample(TICK_S, round(sent), rate, queue_s, 1000, 0, True))
         queues.append(queue_s)
     return queues
 
@@ -66,17 +66,17 @@ def test_a_link_that_goes_idle_forgets_its_slow_path():
     tracker = PathTracker(FOLLOWING)
     saturate(tracker, RATE / 2, 5)
     for _ in range(61):
-        tracker.observe(Evidence(1, 0, 0, 0, 0, 0, False))
+        tracker.observe(PathSample(1, 0, 0, 0, 0, 0, False))
     assert (tracker.rate_bit_s, tracker.path_bit_s) == (RATE, None)
 
 
 @pytest.mark.parametrize(
     ("evidence", "path_bit_s"),
     [
-        (Evidence(1, RATE // 16, RATE, 0.01, 1000, 0, False), None),  # the application has no more to send
-        (Evidence(1, RATE // 16, RATE, 0, 1000, 0, True), None),  # a busy CPU: short of the rate, with no queue
-        (Evidence(1, RATE // 16, RATE // 2, 0.01, 1000, 0, True), None),  # a capped class
-        (Evidence(1, RATE // 8, RATE, 0, 1000, 200, True), 0.8 * RATE),  # a policer
+        (PathSample(1, RATE // 16, RATE, 0.01, 1000, 0, False), None),  # the application has no more to send
+        (PathSample(1, RATE // 16, RATE, 0, 1000, 0, True), None),  # a busy CPU: short of the rate, with no queue
+        (PathSample(1, RATE // 16, RATE // 2, 0.01, 1000, 0, True), None),  # a capped class
+        (PathSample(1, RATE // 8, RATE, 0, 1000, 200, True), 0.8 * RATE),  # a policer
     ],
 )
 def test_only_the_path_is_blamed(evidence, path_bit_s):
@@ -92,5 +92,7 @@ def test_only_the_path_is_blamed(evidence, path_bit_s):
     ids=["downstream", "in our queue", "on a long wire", "at a slow reader"],
 )
 def test_bytes_in_flight_count_as_a_queue_only_if_they_are_nowhere_else(backlog_bytes, min_rtt_s, held_s, delay_s):
-    now = {1: Connection(1000, 102, 5000, min_rtt_s, 1000, 0, held_s)}
-    assert weigh({}, now, Sent(1, 1_000_000, backlog_bytes, RATE)).downstream_delay_s == pytest.approx(delay_s)
+    now = {1: TcpInfo(1000, 102, 5000, min_rtt_s, 1000, 0, held_s)}
+    assert sample_path({}, now, QdiscSample(1, 1_000_000, backlog_bytes, RATE)).downstream_delay_s == pytest.approx(
+        delay_s
+    )

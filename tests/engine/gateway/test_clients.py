@@ -13,7 +13,7 @@ from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
 from pydantic import BaseModel, Field
 
-from engine.sampling.grammar import Grammars
+from engine.sampling.grammar import GrammarCompiler
 from tests.support.workers import load_model, new_engine
 
 ASK = "Ada is 36, was born on 1815-12-10, and likes red. Her notes are in /home/ada."
@@ -46,7 +46,7 @@ def age_of(name: str) -> int:
 @pytest.fixture(scope="module")
 def engine(model_path):
     model = load_model(model_path)
-    return new_engine(model, blocks=160), Grammars(model_path, model.architecture.vocab)
+    return new_engine(model, blocks=160), GrammarCompiler(model_path, model.architecture.vocab)
 
 
 @pytest.fixture

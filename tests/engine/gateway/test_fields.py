@@ -7,7 +7,8 @@ from openai.types import completion_create_params
 from openai.types.chat import completion_create_params as chat_create_params
 from tokenizers import Tokenizer, processors
 
-from engine.checkpoint import ChatFormat, SamplingDefaults
+from engine.checkpoint.base import ChatFormat
+from engine.checkpoint.prompting import SamplingDefaults
 from engine.gateway.api.bodies import ChatBody, CompletionBody
 from engine.gateway.api.fields import HONOURED, IGNORED, REFUSED
 from engine.gateway.api.orders import Orders

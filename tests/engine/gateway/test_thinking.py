@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import Tokenizer
 
-from engine.checkpoint import ChatFormat, SamplingDefaults
+from engine.checkpoint.base import ChatFormat
+from engine.checkpoint.prompting import SamplingDefaults
 from engine.gateway.api.orders import Orders
 from engine.gateway.output.text import ContentOnly, joined
 from engine.gateway.output.thinking import ThinkingReader

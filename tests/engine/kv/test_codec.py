@@ -4,9 +4,9 @@ import torch
 
 from engine.backends.paged import to_int8
 from engine.checkpoint import fetch, load_tokenizer
+from engine.checkpoint.architecture import read_architecture
 from engine.kv.codec import Codec
 from engine.model import audit, quality
-from engine.model.architecture import read_architecture
 from tests.support.workers import load_model, write_tiny_model
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from engine.backends.reference import ReferenceBackend
 from engine.checkpoint import ModelError, load_tokenizer
-from engine.model.architecture import from_config, read_architecture
+from engine.checkpoint.architecture import from_config, read_architecture
 from engine.model.model import Model
 from engine.model.tensors import open_tensors
 from engine.span import Span

@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import huggingface_hub
 import pytest
 
-from engine.checkpoint import ModelError, fetch, load_tokenizer, read_chat_format, read_sampling_defaults
+from engine.checkpoint import ModelError, fetch, load_tokenizer
+from engine.checkpoint.prompting import read_chat_format, read_sampling_defaults
 
 
 def test_a_complete_cached_model_needs_no_download(smollm, monkeypatch):

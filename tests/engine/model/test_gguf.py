@@ -6,7 +6,8 @@ import gguf
 import pytest
 import transformers
 
-from engine.checkpoint import ModelError, fetch, load_tokenizer, read_chat_format, read_sampling_defaults
+from engine.checkpoint import ModelError, fetch, load_tokenizer
+from engine.checkpoint.prompting import read_chat_format, read_sampling_defaults
 from engine.model.model import Model
 from engine.model.quality import read_text
 from tests.support.gguf_files import finish, write_model

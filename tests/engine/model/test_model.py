@@ -7,8 +7,8 @@ import torch
 from engine.backends import choice
 from engine.backends.reference import ReferenceBackend
 from engine.checkpoint import ModelError
+from engine.checkpoint.architecture import read_architecture
 from engine.knobs import Formats
-from engine.model.architecture import read_architecture
 from engine.model.model import Model
 from engine.model.tensors import open_tensors
 from engine.span import Span

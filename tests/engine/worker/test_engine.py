@@ -9,7 +9,7 @@ import torch
 from engine.checkpoint import load_tokenizer
 from engine.gateway.output.formats import Format
 from engine.knobs import WorkerKnobs
-from engine.sampling.grammar import Grammars
+from engine.sampling.grammar import GrammarCompiler
 from engine.scheduler.scheduler import Refused
 from engine.stats import MAX_STEPS
 from engine.worker.thread import EngineThread
@@ -173,7 +173,7 @@ def test_output_follows_a_schema_and_forced_tokens_take_no_step(tiny, tiny_path,
     schema = Format("", "schema", {"type": "object", "properties": fields, "required": [*fields]})
     grammar = json.dumps({"grammars": [schema.grammar()]})
     engine = new_engine(tiny, speculation=4)
-    engine.add(submit("a", [1], 99, grammar=grammar, **sampling), Grammars(tiny_path, VOCAB).compile(grammar))
+    engine.add(submit("a", [1], 99, grammar=grammar, **sampling), GrammarCompiler(tiny_path, VOCAB).compile(grammar))
     result = run(engine)["a"]
     answer = json.loads(load_tokenizer(tiny_path).decode(result.tokens))
     assert answer["remedy"] in ("shrink", "grow") and 1 <= answer["size"] <= 9
@@ -187,7 +187,7 @@ def test_output_follows_a_schema_and_forced_tokens_take_no_step(tiny, tiny_path,
 @pytest.mark.parametrize("grammar", ["{", "start: absent", "start: " + "(" * 5000, " " * (2**20 + 1)], ids=len)
 def test_a_grammar_that_cannot_be_enforced_is_refused(tiny_path, grammar):
     with pytest.raises(Refused, match="grammar"):
-        Grammars(tiny_path, VOCAB).compile(grammar)
+        GrammarCompiler(tiny_path, VOCAB).compile(grammar)
 
 
 @pytest.mark.parametrize(("pattern", "lengths"), [("a+", range(6, 100)), ("a{1,3}", [4])])
@@ -195,7 +195,7 @@ def test_min_tokens_holds_under_a_grammar_for_as_long_as_it_can_go_on(tiny, tiny
     engine, grammar = new_engine(tiny), f"start: /{pattern}/"
     for seed in range(8):
         request = submit(str(seed), [1], 99, grammar=grammar, min_tokens=5, temperature=100, seed=seed, logprobs=0)
-        engine.add(request, Grammars(tiny_path, VOCAB).compile(grammar))
+        engine.add(request, GrammarCompiler(tiny_path, VOCAB).compile(grammar))
     assert [(each.finish, len(each.tokens) in lengths) for each in run(engine).values()] == [("stop", True)] * 8
 
 

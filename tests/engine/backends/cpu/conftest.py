@@ -3,8 +3,8 @@ import torch
 
 from engine.backends.cpu.backend import CpuBackend
 from engine.backends.cpu.build import best_instruction_set
+from engine.checkpoint.architecture import from_config
 from engine.knobs import Formats
-from engine.model.architecture import from_config
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 

@@ -6,8 +6,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from engine.backends.cpu.roofline import Roofline
-from engine.model.architecture import from_config
+from engine.backends.cpu.roofline import CpuRoofline
+from engine.checkpoint.architecture import from_config
 from intent.errors import InputError
 from setpoint.bench.engine import ceiling, main
 from setpoint.bench.support.engine_loads import Load, Stream, decode_rate, tokens_per_s
@@ -31,8 +31,8 @@ def test_the_ceiling_is_set_by_memory_or_by_arithmetic():
     shape = from_config({"model_type": "llama", "num_attention_heads": 1} | sizes)
     load = Load("decode", clients=2, prompt_tokens=8, output_tokens=4, goal=1)
     weights, kv = 8 * 64, 10 * 16
-    assert ceiling(load, shape, Roofline(1, 1e9, 1e9)) == pytest.approx(2 / (weights * 8.5 / 8 + 2 * kv * 4))
-    assert ceiling(load, shape, Roofline(1e9, 1, 4)) == pytest.approx(1 / (weights / 4 + kv))
+    assert ceiling(load, shape, CpuRoofline(1, 1e9, 1e9)) == pytest.approx(2 / (weights * 8.5 / 8 + 2 * kv * 4))
+    assert ceiling(load, shape, CpuRoofline(1e9, 1, 4)) == pytest.approx(1 / (weights / 4 + kv))
 
 
 @pytest.mark.parametrize("shortcut", [{"completion_tokens": 1}, {"prompt_tokens_details": {"cached_tokens": 2}}])

@@ -11,13 +11,13 @@ pytest.importorskip("triton")
 from triton.runtime.errors import OutOfResources
 
 from engine.backends.base import Attention, Norm
-from engine.backends.cuda.batch import Shape, pack, unpack
-from engine.backends.cuda.check import restored, worst_error
+from engine.backends.cuda.batch import BatchShape, pack, unpack
 from engine.backends.cuda.launch import with_most_stages
 from engine.backends.cuda.linear import linear, quantize
 from engine.backends.cuda.rowwise import add_rmsnorm, gate
 from engine.backends.reference import ReferenceBackend
-from engine.model.architecture import from_config
+from engine.checkpoint.architecture import from_config
+from engine.model.gpu_check import restored, worst_error
 from engine.span import Span
 
 GPU = torch.cuda.is_available()
@@ -78,7 +78,7 @@ def attention_error(backend, group, dim, window, kv_format, sizes, first_block=1
     for spans in (earlier, [Span([0] * n, c, table, 0) for (c, n), table in zip(sizes, tables, strict=True)]):
         qkv = noise(backend, sum(len(span.tokens) for span in spans), (group + 2) * 2 * dim)
         moved = [span._replace(blocks=[first_block + block for block in span.blocks]) for span in spans]
-        batch = unpack(pack(moved, Shape.of(spans), cache).to(backend.device), Shape.of(spans), cache)
+        batch = unpack(pack(moved, BatchShape.of(spans), cache).to(backend.device), BatchShape.of(spans), cache)
 
         def forward(batch, qkv=qkv):
             return reference.attend(batch, qkv.float().cpu(), layer("cpu"))

@@ -5,13 +5,13 @@ import torch
 
 pytest.importorskip("triton")
 
-from engine.backends.cuda.batch import Shape
-from engine.backends.cuda.check import CONFIGS, check_all, check_model, worst_error
+from engine.backends.cuda.batch import BatchShape
 from engine.backends.cuda.graphs import bucket
 from engine.checkpoint import ModelError
+from engine.checkpoint.architecture import from_config
 from engine.knobs import Formats
 from engine.kv.moves import Drop, Offload, Restore
-from engine.model.architecture import from_config
+from engine.model.gpu_check import CONFIGS, check_all, check_model, worst_error
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 from engine.span import Span, placeholder
@@ -77,10 +77,16 @@ def test_formats_without_a_kernel_are_refused(backend):
 
 
 def test_a_bucket_has_room_for_its_step_and_large_steps_have_none():
-    for shape in (Shape(1, 0, 0), Shape(33, 0, 0), Shape(0, 1, 2), Shape(5, 17, 300), Shape(256, 1, 1025)):
+    for shape in (
+        BatchShape(1, 0, 0),
+        BatchShape(33, 0, 0),
+        BatchShape(0, 1, 2),
+        BatchShape(5, 17, 300),
+        BatchShape(256, 1, 1025),
+    ):
         assert all(size <= room for size, room in zip(shape, bucket(shape), strict=True))
-    assert bucket(Shape(0, 1, 2049)) is None
-    assert bucket(Shape(257, 0, 0)) is None
+    assert bucket(BatchShape(0, 1, 2049)) is None
+    assert bucket(BatchShape(257, 0, 0)) is None
 
 
 @needs_gpu

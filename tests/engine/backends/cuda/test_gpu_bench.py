@@ -3,8 +3,8 @@
 import pytest
 
 from engine.backends.choice import choose_backend
+from engine.checkpoint.architecture import from_config
 from engine.knobs import Formats
-from engine.model.architecture import from_config
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 from setpoint.bench import gpu

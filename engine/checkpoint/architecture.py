@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from engine.checkpoint import ModelError, read_json
-from engine.model.rope import Rope, read_rope
+from engine.checkpoint.base import ModelError, read_json
+from engine.checkpoint.rope import Rope, read_rope
 
 Activation = Literal["silu", "gelu"]  # GELU in its tanh form
 
@@ -68,7 +68,7 @@ class Architecture:
 def read_architecture(path: Path) -> Architecture:
     try:
         if path.is_file():
-            from engine.model.gguf.config import read_config
+            from engine.checkpoint.gguf.config import read_config
 
             return from_config(read_config(path))
         return from_config(read_json(path / "config.json"))

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from engine.backends.choice import AnyBackend
-from engine.backends.cuda.linear import Weight, quantize
+from engine.backends.cuda.linear import CudaWeight, quantize
 from engine.backends.reference import ReferenceBackend
+from engine.checkpoint.architecture import from_config
 from engine.knobs import BLOCK_TOKENS, Formats, WeightFormat
-from engine.model.architecture import from_config
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 from engine.span import Span
@@ -29,7 +29,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
 STEPS = [[20, 2, 0, 0], [7, 1, 130, 0], [1, 1, 1, 2100], [1, 1, 1, 0], [1, 3, 1, 1], *[[1, 1, 1, 1]] * 3, [0, 0, 0, 1]]
 
 
-class Check(NamedTuple):
+class KernelCheck(NamedTuple):
     name: str
     error: float  # relative, of the worst row, so that one bad token can't hide in an average
     limit: float
@@ -39,14 +39,14 @@ class Check(NamedTuple):
         return self.error <= self.limit  # NaN fails
 
 
-def check_all(backend: AnyBackend) -> Iterator[Check]:
+def check_all(backend: AnyBackend) -> Iterator[KernelCheck]:
     for family in CONFIGS:
         for formats in backend.candidate_formats():
             if not formats.prefill_weights:
                 yield check_model(backend, family, formats, STEPS)
 
 
-def check_model(backend: AnyBackend, family: str, formats: Formats, steps: list[list[int]]) -> Check:
+def check_model(backend: AnyBackend, family: str, formats: Formats, steps: list[list[int]]) -> KernelCheck:
     """The reference computes in fp32 on the same rounded weights."""
     architecture = from_config(CONFIGS[family] | {"model_type": family, "max_position_embeddings": 4096})
     tensors = RandomTensors(architecture)
@@ -56,7 +56,7 @@ def check_model(backend: AnyBackend, family: str, formats: Formats, steps: list[
     # Beyond the arithmetic's rounding: a KV value may round the other way, and the reference has no fp8 activations.
     limit = 0.03 if backend.device.type == "cuda" else 1e-4
     limit += 0.02 * (formats.kv_format == "int8") + 0.2 * (formats.weights == "fp8")
-    return Check(f"{family} {formats.weights}, {formats.kv_format} KV", worst_error(got, want), limit)
+    return KernelCheck(f"{family} {formats.weights}, {formats.kv_format} KV", worst_error(got, want), limit)
 
 
 def worst_error(got: Tensor, want: Tensor) -> float:
@@ -64,7 +64,7 @@ def worst_error(got: Tensor, want: Tensor) -> float:
     return float(((got - want).norm(dim=1) / want.norm(dim=1)).max())
 
 
-def restored(weight: Weight) -> Tensor:
+def restored(weight: CudaWeight) -> Tensor:
     if weight.scale is None:
         return weight.data.float()
     if weight.fmt != "int4":

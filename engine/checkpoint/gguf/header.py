@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
 
-from engine.checkpoint import ModelError
+from engine.checkpoint.base import ModelError
 
 _SCALARS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 
 
-class Stored(NamedTuple):
+class TensorInfo(NamedTuple):
     shape: tuple[int, ...]  # rows first, as in torch
     kind: GGMLQuantizationType
     offset: int  # in the file
@@ -27,12 +27,12 @@ class Stored(NamedTuple):
         return int(math.prod(self.shape) // values * size)
 
 
-class Header(NamedTuple):
+class GgufHeader(NamedTuple):
     metadata: dict[str, Any]
-    tensors: dict[str, Stored]
+    tensors: dict[str, TensorInfo]
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path) -> GgufHeader:
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             header = _parse(data)
@@ -45,7 +45,7 @@ def read_header(path: Path) -> Header:
     return header
 
 
-def _parse(data: mmap.mmap) -> Header:
+def _parse(data: mmap.mmap) -> GgufHeader:
     if data.read(4) != b"GGUF" or _scalars(data, "I") not in ([2], [3]):
         raise ValueError("it does not begin as a little-endian file of version 2 or 3")
     tensor_count, key_count = _scalars(data, "Q", 2)
@@ -53,9 +53,11 @@ def _parse(data: mmap.mmap) -> Header:
     tensors = {}
     for _ in range(tensor_count):
         name, shape = _string(data), _scalars(data, "Q", *_scalars(data, "I"))
-        tensors[name] = Stored(tuple(shape[::-1]), GGMLQuantizationType(*_scalars(data, "I")), *_scalars(data, "Q"))
+        tensors[name] = TensorInfo(tuple(shape[::-1]), GGMLQuantizationType(*_scalars(data, "I")), *_scalars(data, "Q"))
     start = data.tell() + -data.tell() % metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
-    return Header(metadata, {name: stored._replace(offset=start + stored.offset) for name, stored in tensors.items()})
+    return GgufHeader(
+        metadata, {name: stored._replace(offset=start + stored.offset) for name, stored in tensors.items()}
+    )
 
 
 def _value(data: mmap.mmap, kind: int) -> Any:

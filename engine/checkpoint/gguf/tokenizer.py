@@ -6,8 +6,8 @@ from typing import Any
 from gguf import TokenType
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
-from engine.checkpoint import ChatFormat, ModelError
-from engine.model.gguf.header import read_header
+from engine.checkpoint.base import ChatFormat, ModelError
+from engine.checkpoint.gguf.header import read_header
 
 _WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|NUMBER| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"

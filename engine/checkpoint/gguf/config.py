@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from engine.model.gguf.header import read_header
-from engine.model.gguf.values import read_values
+from engine.checkpoint.gguf.header import read_header
+from engine.checkpoint.gguf.values import read_values
 
 _KEYS = {
     "block_count": "num_hidden_layers",

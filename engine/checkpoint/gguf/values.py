@@ -6,11 +6,11 @@ import numpy as np
 from gguf.quants import dequantize
 from numpy.typing import NDArray
 
-from engine.checkpoint import ModelError
-from engine.model.gguf.header import Stored
+from engine.checkpoint.base import ModelError
+from engine.checkpoint.gguf.header import TensorInfo
 
 
-def read_values(path: Path, stored: Stored) -> NDArray[np.float32]:
+def read_values(path: Path, stored: TensorInfo) -> NDArray[np.float32]:
     try:
         data = np.fromfile(path, np.uint8, stored.nbytes, offset=stored.offset).reshape(*stored.shape[:-1], -1)
         return np.asarray(dequantize(data, stored.kind), np.float32).reshape(stored.shape)

@@ -5,9 +5,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from engine.model.architecture import Architecture
-from engine.model.gguf.header import read_header
-from engine.model.gguf.values import read_values
+from engine.checkpoint.architecture import Architecture
+from engine.checkpoint.gguf.header import read_header
+from engine.checkpoint.gguf.values import read_values
 
 _MODULES = {
     "token_embd": "embed_tokens",

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from engine.checkpoint import ModelError
+from engine.checkpoint.base import ModelError
 
 
 @dataclass(frozen=True)

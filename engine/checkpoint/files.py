@@ -1,0 +1,90 @@
+"""Finds a model's files, and downloads them from the hub if need be."""
+
+from http import HTTPStatus
+from pathlib import Path
+
+from engine.checkpoint.base import ModelError, read_json
+
+WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
+TEMPLATE_FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
+_BESIDE_CONFIG = (
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    *TEMPLATE_FILES.values(),
+    WEIGHTS_INDEX,
+)
+
+
+def fetch(model: str) -> Path:
+    """The folder or GGUF file of a hub name or a path. A complete local copy needs no network."""
+    path = Path(model).expanduser()
+    if path.is_file() and (path.suffix == ".gguf" or _begins_as_gguf(path)):
+        return path
+    if not path.is_dir():
+        if path.exists() or model.startswith(("/", ".", "~")) or path.suffix == ".gguf":
+            raise ModelError(f"model {model!r} is neither a folder nor a GGUF file")
+        path = _from_hub(model)
+    if missing := _missing(path):
+        raise ModelError(f"model {model!r} lacks {', '.join(missing)}")
+    return path
+
+
+def weight_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not (path / WEIGHTS_INDEX).exists():
+        return [path / WEIGHTS]
+    return [path / name for name in sorted(set(read_json(path / WEIGHTS_INDEX).get("weight_map", {}).values()))]
+
+
+def _begins_as_gguf(path: Path) -> bool:
+    """Ollama names its files by their digest."""
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"GGUF"
+    except OSError as error:
+        raise ModelError(f"can't read {path}: {error.strerror}") from error
+
+
+def _missing(folder: Path) -> list[str]:
+    needed = [folder / "config.json", folder / "tokenizer.json", *weight_files(folder)]
+    return [file.name for file in needed if not file.exists()]
+
+
+def _from_hub(name: str) -> Path:
+    from huggingface_hub import try_to_load_from_cache
+
+    try:
+        config = try_to_load_from_cache(name, "config.json")
+        if isinstance(config, str):
+            folder = Path(config).parent
+            # An interrupted download may have everything but the chat template.
+            if not _missing(folder) and (folder / "tokenizer_config.json").exists():
+                return folder
+        return _download(name)
+    except Exception as error:  # the hub's errors share no base class with those of its HTTP client
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise ModelError(f"can't download model {name!r}: {cause}; check the name, or give a folder") from error
+
+
+def _download(name: str) -> Path:
+    """By file name, since a mirror of the hub may serve a model's files and no listing of them."""
+    from huggingface_hub import hf_hub_download
+
+    folder = Path(hf_hub_download(name, "config.json")).parent
+
+    def download_if_there(file: str) -> None:
+        try:
+            hf_hub_download(name, file, revision=folder.name)  # the commit, so that all files belong together
+        except Exception as error:
+            responses = (getattr(each, "response", None) for each in (error, error.__cause__))
+            if not any(getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND for response in responses):
+                raise
+
+    for file in _BESIDE_CONFIG:
+        download_if_there(file)
+    for weights in weight_files(folder):
+        download_if_there(weights.relative_to(folder).as_posix())
+    return folder
