@@ -26,20 +26,20 @@ from planner.model.site import Site
 from planner.record.record import Record
 from planner.reports import preview
 from setpoint.access.credentials import Credentials
+from setpoint.access.endpoints import configured_endpoint
 from setpoint.access.exposure import Exposure, InferenceKeys
 from setpoint.access.secrets import from_environment, kept_secret
+from setpoint.addresses import is_loopback_host, own_url
 from setpoint.api import connections, limits
 from setpoint.api.app import create_app
-from setpoint.client.connection import is_loopback_host, own_url
 from setpoint.control.advisor import advisor_for
-from setpoint.control.endpoints import configured_endpoint
 from setpoint.control.plane import ControlPlane, SystemClock
 from setpoint.control.translation import Translator
 from setpoint.control.webhooks import Webhooks
 from setpoint.processes import machine
-from setpoint.processes.fleet import Fleet, StartError
+from setpoint.processes.manager import ProcessManager, StartError
 from setpoint.storage.archive import StoredRecord
-from setpoint.storage.corrections import Corrections
+from setpoint.storage.corrections import CorrectionStore
 from setpoint.storage.state import CHECKPOINTS_FILE, DATABASE_FILE, TOKEN_FILE, owning
 from setpoint.storage.store import Store
 
@@ -49,7 +49,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Server:
+class RunningServer:
     url: str
     inference_url: str
     token: str
@@ -94,7 +94,7 @@ def stop_on_signals() -> Iterator[None]:
 @contextmanager
 def running(
     cluster: Cluster, state: Path, host: str, port: int, inference_port: int, exposure: Exposure = _PRIVATE
-) -> Iterator[Server]:
+) -> Iterator[RunningServer]:
     """Whatever can be refused is refused before any model loads."""
     state, inference_host, certificate = state.absolute(), exposure.inference_host or host, exposure.certificate
     with ExitStack() as stack:
@@ -104,23 +104,25 @@ def running(
         keys = InferenceKeys(cluster, state, inference_host, exposure.open_inference)
         credentials = Credentials(store, token, keys.publishing)
         listener = stack.enter_context(_bound(host, port))
-        translator = Translator(Corrections(store), configured_endpoint(cluster.planner))
+        translator = Translator(CorrectionStore(store), configured_endpoint(cluster.planner))
         webhooks = stack.enter_context(closing(Webhooks(cluster.webhooks, partial(store.record, "webhook"))))
-        fleet = stack.enter_context(Fleet(cluster, state, inference_host, inference_port, keys.path, certificate))
-        advisor = stack.enter_context(closing(advisor_for(fleet, state)))
+        processes = stack.enter_context(
+            ProcessManager(cluster, state, inference_host, inference_port, keys.path, certificate)
+        )
+        advisor = stack.enter_context(closing(advisor_for(processes, state)))
         if cluster.embedded:
             log.info("loading %s; the first start also measures its formats, for about a minute", cluster.model)
-        site = fleet.start()
+        site = processes.start()
         approvals = stack.enter_context(closing(Approvals(state / CHECKPOINTS_FILE)))
         clock = SystemClock()
         record = Record(clock, StoredRecord(store.database), machine.boot())
-        controller = Controller(site, store, Enforcers(fleet.sockets), Rounds(advisor), clock, approvals, record)
-        plane = ControlPlane(controller, store, fleet, translator, webhooks)
+        controller = Controller(site, store, Enforcers(processes.sockets), Rounds(advisor), clock, approvals, record)
+        plane = ControlPlane(controller, store, processes, translator, webhooks)
         plane.start()
         stack.callback(plane.stop)
         stack.enter_context(_answering(plane, credentials, listener, certificate))
-        yield Server(
-            own_url(host, listener.getsockname()[1], certificate is not None), fleet.inference_url, token, site
+        yield RunningServer(
+            own_url(host, listener.getsockname()[1], certificate is not None), processes.inference_url, token, site
         )
 
 

@@ -8,14 +8,14 @@ from sqlmodel import col, func, select
 
 from intent.period import ALWAYS, Period
 from planner.reports.overview import Identity
-from setpoint.client.models import AuditEntry
+from setpoint.schemas import AuditEntry
 from setpoint.storage.store import LARGEST_ID, Store, during, timestamp
 from setpoint.storage.tables import AuditRow
 
 log = logging.getLogger(__name__)
 
 
-class Deed(NamedTuple):
+class AuditAction(NamedTuple):
     action: str
     subject: str
     before: dict[str, Any] | None = None
@@ -26,13 +26,13 @@ class Audit:
     def __init__(self, store: Store) -> None:
         self._database = store.database
 
-    def record(self, by: Identity, deeds: Iterable[Deed]) -> None:
+    def record(self, by: Identity, entries: Iterable[AuditAction]) -> None:
         who = {"at": timestamp(), "by": by.name, "role": by.role}
         rows = []
-        for deed in deeds:
-            fields = {"by": by.name, "role": by.role, "action": deed.action, "subject": deed.subject}
-            log.info("%s: %s %s", by.name, deed.action, deed.subject, extra={"fields": fields})
-            rows.append(AuditRow(body=who | deed._asdict()))
+        for entry in entries:
+            fields = {"by": by.name, "role": by.role, "action": entry.action, "subject": entry.subject}
+            log.info("%s: %s %s", by.name, entry.action, entry.subject, extra={"fields": fields})
+            rows.append(AuditRow(body=who | entry._asdict()))
         self._database.keep(*rows)
 
     def latest(self, limit: int, before: int = LARGEST_ID, period: Period = ALWAYS) -> list[AuditEntry]:

@@ -14,8 +14,9 @@ from sqlmodel import select
 from intent.errors import quoted
 from planner.control.decisions import Refusal
 from planner.reports.overview import Identity
-from setpoint.client.models import Credential, Issued
-from setpoint.storage.store import Missing, Store
+from setpoint.schemas import Credential, Issued
+from setpoint.storage.errors import NotFoundError
+from setpoint.storage.store import Store
 from setpoint.storage.tables import CredentialRow
 
 Kind = Literal["token", "key"]
@@ -71,7 +72,7 @@ class Credentials:
             if (kind, name) == ("token", SERVER_ADMIN.name):
                 raise Refusal("that is the server's own token; change SETPOINT_TOKEN or delete its file, and restart")
             if (row := self._find(kind, name)) is None:
-                raise Missing(f"there is no {kind} {quoted(name)}; `setpoint {kind} list` lists them")
+                raise NotFoundError(f"there is no {kind} {quoted(name)}; `setpoint {kind} list` lists them")
             revoked = CredentialRow(**row.model_dump() | {"revoked_at": row.revoked_at or _now()})
             self._save(revoked)
         return _shown(revoked)

@@ -12,8 +12,9 @@ from engine.ipc.tls import Certificate
 from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from setpoint.access.credentials import digest
-from setpoint.access.secrets import from_environment, replacing
-from setpoint.client.connection import is_loopback_host
+from setpoint.access.secrets import from_environment
+from setpoint.addresses import is_loopback_host
+from setpoint.storage.atomic import atomic_write
 from setpoint.storage.state import KEYS_FILE, REQUIRED_KEYS_FILE
 
 
@@ -48,5 +49,5 @@ class InferenceKeys:
             )
         ring = msgspec.json.encode(Keyring(required, made | self._stated))
         is_there = self.path.is_file() and self.path.read_bytes() == ring  # then a restart needs no room on the disk
-        with nullcontext() if is_there else replacing(self.path, ring):
+        with nullcontext() if is_there else atomic_write(self.path, ring):
             yield

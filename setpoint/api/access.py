@@ -8,11 +8,11 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from intent.fields import NAME, ClassName, Name
 from planner.reports.overview import AccessRole, Identity
-from setpoint.access.audit import Deed
+from setpoint.access.audit import AuditAction
 from setpoint.access.credentials import Credentials, Kind
 from setpoint.api.routes import Admin, During, Paged, Plane, Viewer, api_router
-from setpoint.client.models import AuditPage, Credential, Issued, Keys, Tokens
 from setpoint.control.plane import ControlPlane
+from setpoint.schemas import AuditPage, Credential, Issued, Keys, Tokens
 
 LONGEST_LIFETIME_S = 3650 * 86400
 
@@ -58,7 +58,7 @@ def list_tokens(_: Admin, credentials: Issuer) -> Tokens:
 @router.post("/tokens", status_code=201)
 def create_token(by: Admin, plane: Plane, credentials: Issuer, token: NewToken) -> Issued:
     issued = credentials.issue("token", token.name, token.role, token.expires_in_s)
-    plane.audit.record(by, [Deed("token.create", token.name, after={"role": token.role})])
+    plane.audit.record(by, [AuditAction("token.create", token.name, after={"role": token.role})])
     return issued
 
 
@@ -77,7 +77,7 @@ def list_keys(_: Admin, credentials: Issuer) -> Keys:
 def create_key(by: Admin, plane: Plane, credentials: Issuer, key: NewKey) -> Issued:
     """From the first key on, the inference port takes no request without one."""
     issued = credentials.issue("key", key.name, key.traffic_class)
-    plane.audit.record(by, [Deed("key.create", key.name, after={"class": key.traffic_class})])
+    plane.audit.record(by, [AuditAction("key.create", key.name, after={"class": key.traffic_class})])
     return issued
 
 
@@ -95,6 +95,6 @@ def list_audit(_: Admin, plane: Plane, page: Paged, period: During) -> AuditPage
 def _revoke(plane: ControlPlane, credentials: Credentials, by: Identity, kind: Kind, name: str) -> Credential:
     revoked = credentials.revoke(kind, name.lower())
     plane.audit.record(
-        by, [Deed(f"{kind}.revoke", revoked.name, revoked.model_dump(include={"role", "traffic_class"}))]
+        by, [AuditAction(f"{kind}.revoke", revoked.name, revoked.model_dump(include={"role", "traffic_class"}))]
     )
     return revoked

@@ -8,7 +8,8 @@ from planner.control.decisions import PLANS_SEARCHED, Refusal
 from planner.reports.export import as_of, launches
 from planner.reports.overview import Export
 from setpoint.api.routes import Plane, Viewer, api_router
-from setpoint.storage.store import LARGEST_ID, Missing
+from setpoint.storage.errors import NotFoundError
+from setpoint.storage.store import LARGEST_ID
 
 router = api_router("export")
 
@@ -30,7 +31,7 @@ def export_flags(
         return Export(engine=engine, plan=None, workers=launches(desired.site, desired.configuration, engine, advice))
     chosen, later = next((each for each in plans if each.id == plan), None), [each for each in plans if each.id > plan]
     if chosen is None:
-        raise Missing(f"there is no plan {plan} among the latest {PLANS_SEARCHED}; `setpoint history` lists them")
+        raise NotFoundError(f"there is no plan {plan} among the latest {PLANS_SEARCHED}; `setpoint history` lists them")
     workers = {name: as_of(name, knobs, chosen, later) for name, knobs in desired.configuration.workers.items()}
     configuration = desired.configuration.model_copy(update={"workers": workers})
     return Export(engine=engine, plan=plan, workers=launches(desired.site, configuration, engine, ()))

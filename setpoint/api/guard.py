@@ -10,8 +10,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from planner.reports.overview import Identity
 from setpoint.access.credentials import Credentials
 from setpoint.api import limits
-from setpoint.api.allowance import Allowance
 from setpoint.api.problems import problem
+from setpoint.api.rate_limiter import RateLimiter
 
 OPEN_PATHS = frozenset({"/metrics", "/openapi.json"})
 _HEALTH, _EVENTS = "/health", "/api/v1/events"
@@ -28,7 +28,7 @@ class Guard:
 
     def __init__(self, app: ASGIApp, credentials: Credentials) -> None:
         self._app, self._credentials = app, credentials
-        self._allowances: dict[str, Allowance] = {}
+        self._limiters: dict[str, RateLimiter] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] == _HEALTH:  # a refusal there would pass for a dead server
@@ -40,13 +40,13 @@ class Guard:
                 return await problem(401, _NO_TOKEN, {"WWW-Authenticate": "Bearer"})(scope, receive, send)
             caller = f"the token {scope['user'].name}"
         now, is_stream = time.monotonic(), scope["path"] == _EVENTS
-        allowance = scope["allowance"] = self._allowances.setdefault(caller, Allowance(now))
-        if cause := allowance.begin(now, is_stream):
+        limiter = scope["limiter"] = self._limiters.setdefault(caller, RateLimiter(now))
+        if cause := limiter.begin(now, is_stream):
             return await problem(429, f"{caller} {cause}; try again soon", {"Retry-After": "1"})(scope, receive, send)
         try:
             await _while_it_reads(self._app, scope, _Body(scope, receive).receive, send)
         finally:
-            allowance.end(is_stream)
+            limiter.end(is_stream)
 
 
 class _Body:

@@ -9,11 +9,12 @@ from pydantic import Field
 from planner.control.controller import Controller
 from planner.model.plan import Plan
 from planner.reports.overview import Identity
-from setpoint.access.audit import Deed
+from setpoint.access.audit import AuditAction
 from setpoint.api.routes import During, Operator, Paged, Plane, Viewer, api_router
-from setpoint.client.models import Mode, Plans
 from setpoint.control.plane import ControlPlane
-from setpoint.storage.store import LARGEST_ID, Missing
+from setpoint.schemas import Mode, Plans
+from setpoint.storage.errors import NotFoundError
+from setpoint.storage.store import LARGEST_ID
 
 router = api_router("plans")
 
@@ -57,14 +58,16 @@ def steer_planner(by: Operator, plane: Plane, action: Literal["freeze", "resume"
     with plane.deciding() as controller:
         before = controller.mode
         controller.set_frozen(action == "freeze")
-        plane.audit.record(by, [Deed(f"planner.{action}", "planner", {"mode": before}, {"mode": controller.mode})])
+        plane.audit.record(
+            by, [AuditAction(f"planner.{action}", "planner", {"mode": before}, {"mode": controller.mode})]
+        )
         return Mode(mode=controller.mode)
 
 
 def _decide(plane: ControlPlane, by: Identity, verb: str, act: Callable[[Controller], Plan]) -> Plan:
     with plane.deciding() as controller:
         plan = act(controller)
-        plane.audit.record(by, [Deed(f"plan.{verb}", str(plan.id))])
+        plane.audit.record(by, [AuditAction(f"plan.{verb}", str(plan.id))])
         return plan
 
 
@@ -72,5 +75,5 @@ def _plan(plane: ControlPlane, plan_id: PlanId) -> Plan:
     found = next(iter(plane.store.plans(1)), None) if plan_id == "latest" else plane.store.plan(plan_id)
     if found is None:
         missing = "no plan has been made yet" if plan_id == "latest" else f"there is no plan {plan_id}"
-        raise Missing(f"{missing}; `setpoint history` lists them")
+        raise NotFoundError(f"{missing}; `setpoint history` lists them")
     return found

@@ -13,10 +13,10 @@ from starlette.routing import compile_path
 from intent.errors import InputError
 from planner.control.decisions import Refusal
 from setpoint.control.etags import Outdated
-from setpoint.storage.store import Missing
+from setpoint.storage.errors import NotFoundError
 
 MEDIA_TYPE = "application/problem+json"
-_STATUSES: dict[type[Exception], int] = {Missing: 404, Refusal: 409, Outdated: 412, InputError: 422, OSError: 503}
+_STATUSES: dict[type[Exception], int] = {NotFoundError: 404, Refusal: 409, Outdated: 412, InputError: 422, OSError: 503}
 
 
 class Problem(BaseModel):

@@ -60,7 +60,7 @@ class _InTurn(APIRoute):
                 await request.body()
             except ClientDisconnect:
                 raise HTTPException(400, "the client hung up before its body had arrived") from None
-            async with request.scope["allowance"].turns:
+            async with request.scope["limiter"].turns:
                 return await handle(request)
 
         return in_turn
@@ -90,7 +90,7 @@ class _Numbered(Protocol):
 Item = TypeVar("Item", bound=_Numbered)
 
 
-class Page:
+class Pagination:
     """The latest `limit` items that are numbered below `before`. A Link header names the page of older ones."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Page:
         return items[-self._limit :]
 
 
-Paged = Annotated[Page, Depends()]
+Paged = Annotated[Pagination, Depends()]
 
 
 def link_next(request: Request, response: Response, **cursor: int | str) -> None:

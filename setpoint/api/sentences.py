@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from intent.files.documents import read_intents, to_yaml
 from intent.schema import MAX_TEXT
 from intent.translate.translator import MAX_ANSWERS
-from setpoint.access.audit import Deed
+from setpoint.access.audit import AuditAction
 from setpoint.api.routes import Operator, Plane, Viewer, api_router
-from setpoint.client.models import Corrections, KeptCorrection, Question, Reading
 from setpoint.control.etags import etag
+from setpoint.schemas import Corrections, KeptCorrection, Question, Reading
 from setpoint.storage.store import LARGEST_ID
 
 MAX_CORRECTION_CHARS = 20_000
@@ -63,7 +63,7 @@ def add_correction(by: Operator, plane: Plane, correction: NewCorrection) -> Kep
     """Remember what a text meant, for it and for texts that differ in numbers and class names. Nothing is applied."""
     meant = read_intents(correction.yaml.encode(), "the correction")
     kept = plane.translator.correct(correction.text, meant, plane.intents(), by.name)
-    plane.audit.record(by, [Deed("correction.add", str(kept.id), after=_gist(kept))])
+    plane.audit.record(by, [AuditAction("correction.add", str(kept.id), after=_gist(kept))])
     return kept
 
 
@@ -72,7 +72,7 @@ def forget_correction(
     by: Operator, plane: Plane, number: Annotated[int, Path(alias="id", ge=1, le=LARGEST_ID)]
 ) -> KeptCorrection:
     forgotten = plane.translator.corrections.forget(number)
-    plane.audit.record(by, [Deed("correction.forget", str(number), before=_gist(forgotten))])
+    plane.audit.record(by, [AuditAction("correction.forget", str(number), before=_gist(forgotten))])
     return forgotten
 
 

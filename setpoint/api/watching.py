@@ -12,7 +12,7 @@ from fastapi.responses import StreamingResponse
 from planner.assurance.assurance import POINTS_KEPT
 from setpoint.api.guard import identify
 from setpoint.api.routes import During, Paged, Plane, Viewer, api_router
-from setpoint.client.models import AllSeries, Events, Links, Workers
+from setpoint.schemas import AllSeries, Events, Links, Workers
 from setpoint.storage.store import LARGEST_ID, Store
 
 EVENT_POLL_S = 0.5

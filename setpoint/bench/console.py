@@ -18,9 +18,9 @@ from intent.files.documents import MAX_INTENTS
 from intent.status import Point, Series, Status
 from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import setpoint_server
-from setpoint.cli.options import Json
-from setpoint.cli.output import Failure, print_json, say, table
 from setpoint.client.rest import Client
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import Failure, print_json, say, table
 from tui.app import Console, create_app
 
 SIZE = (120, 40)

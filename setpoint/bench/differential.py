@@ -14,8 +14,8 @@ from setpoint.bench.support.parts import Result, run_parts
 from setpoint.bench.support.peers import GgufOption, LlamaOption, Peer, VllmModelOption, VllmOption, given_peers
 from setpoint.bench.support.servers import setpoint_server
 from setpoint.bench.support.shapes import SHAPES, Body
-from setpoint.cli.options import Json
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.options import Json
 from setpoint.traffic.load import REQUEST_TIMEOUT_S
 
 _VARYING = {"id", "created", "cached_tokens", "cache_n", "prompt_n"}  # llama-server's prompt_n is what was not cached

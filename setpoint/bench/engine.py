@@ -20,10 +20,10 @@ from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from setpoint.bench.support.engine_loads import LOADS, Load, tokens_per_s
 from setpoint.bench.support.servers import Server, foreign_cpu_s, llama_server, setpoint_server, torch_bytes
-from setpoint.cli.options import Json
-from setpoint.cli.output import REFUSED, Failure, print_json, say, table, warn
 from setpoint.processes.machine import cores
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import REFUSED, Failure, print_json, say, table, warn
 
 SLOTS = max(load.clients for load in LOADS)
 SLOT_TOKENS = 512  # the least that holds every load

@@ -18,10 +18,10 @@ from setpoint.bench import flood
 from setpoint.bench.support.parts import Result, run_parts
 from setpoint.bench.support.peers import GgufOption, LlamaOption, Peer, VllmModelOption, VllmOption, given_peers
 from setpoint.bench.support.servers import START_S, Server, setpoint_server
-from setpoint.cli.options import Json
-from setpoint.cli.output import Failure
 from setpoint.client.rest import Client
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import Failure
 from setpoint.traffic.load import closed_loop, open_loop, open_session
 from setpoint.traffic.prompts import Call
 

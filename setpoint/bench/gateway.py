@@ -15,10 +15,10 @@ from setpoint.bench.support import stand_in
 from setpoint.bench.support.parts import Result, run_parts
 from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import HOST, running, setpoint_server
-from setpoint.cli.options import Json
-from setpoint.cli.output import Failure
 from setpoint.processes.machine import free_port
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import Failure
 from setpoint.traffic.load import open_session, send
 
 MOST_ADDED_S = 0.005

@@ -12,8 +12,8 @@ from engine.knobs import BLOCK_TOKENS, Formats
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 from setpoint.bench.support.gpu_loads import Loads
-from setpoint.cli.options import Json
-from setpoint.cli.output import REFUSED, Failure, print_json, say, table
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import REFUSED, Failure, print_json, say, table
 
 QWEN3_4B = {
     "model_type": "qwen3",

@@ -15,9 +15,9 @@ from setpoint.bench.loop import contenders
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Conditions, Scenario
 from setpoint.bench.support.ranks import percentile
-from setpoint.cli.options import Json
-from setpoint.cli.output import print_json, say, table
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import print_json, say, table
 
 SECONDS = 60
 CHAT, BULK = (48, 4), (400, 8)  # prompt and output tokens

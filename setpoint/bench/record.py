@@ -23,11 +23,11 @@ from planner.record.stretch import CLUSTER, queue_subject
 from setpoint.bench.start import timed
 from setpoint.bench.support.parts import Result, run_parts
 from setpoint.bench.support.servers import Server, setpoint_server
-from setpoint.cli.options import Json
 from setpoint.client.rest import Client
 from setpoint.storage.archive import StoredRecord
 from setpoint.storage.database import Database
 from setpoint.storage.state import DATABASE_FILE
+from setpoint.terminal.options import Json
 
 MOST_BYTES, MOST_ADDED_S = 300e6, 1.0
 REQUESTS_PER_S, TOKENS = 5, 100

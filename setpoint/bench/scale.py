@@ -17,10 +17,10 @@ from intent.files.documents import to_yaml
 from intent.schema import Intent
 from setpoint.bench.support.parts import Result, run_parts
 from setpoint.bench.support.servers import Server, setpoint_server
-from setpoint.cli.options import Json
-from setpoint.cli.output import Failure
 from setpoint.client.rest import Client
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import Failure
 from setpoint.traffic import load
 
 FACTOR = 10

@@ -14,11 +14,11 @@ import typer
 from intent.cluster.schema import Cluster
 from intent.files.documents import to_yaml
 from intent.schema import Intent
-from setpoint.cli.options import Json
-from setpoint.cli.output import REFUSED, Failure, print_json, say, table
 from setpoint.client.rest import Client
 from setpoint.processes.machine import free_port
 from setpoint.serve import running
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import REFUSED, Failure, print_json, say, table
 
 TARGET_S = 0.7
 

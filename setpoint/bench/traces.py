@@ -18,9 +18,9 @@ import typer
 
 from setpoint.bench.support.parts import Result, run_parts
 from setpoint.bench.support.servers import setpoint_server
-from setpoint.cli.options import Json
-from setpoint.cli.output import Failure
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import Failure
 
 MOST_BYTES = 500 * 10**6
 REPLAYED = 5

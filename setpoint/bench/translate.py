@@ -21,8 +21,8 @@ from intent.llm.client import Endpoint
 from intent.llm.replies import EndpointError
 from intent.schema import Intent
 from intent.translate.translator import Translation, read_by_endpoint_alone, translate
-from setpoint.cli.output import print_json, say
-from setpoint.client.connection import is_loopback
+from setpoint.addresses import is_loopback
+from setpoint.terminal.output import print_json, say
 
 Verdict = Literal["exact", "needlessly_asked", "silently_wrong", "failed"]
 VERDICTS: tuple[Verdict, ...] = ("exact", "needlessly_asked", "silently_wrong")

@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 
 from intent.errors import InputError
-from setpoint.cli.options import Group
-from setpoint.cli.output import BAD_INPUT, INTERRUPTED, REFUSED, Failure, print_json, warn
+from setpoint.terminal.options import Group
+from setpoint.terminal.output import BAD_INPUT, INTERRUPTED, REFUSED, Failure, print_json, warn
 
 # The module of each command, in the order of the help.
 COMMANDS = {

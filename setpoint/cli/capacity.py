@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from intent.errors import InputError
-from setpoint.cli.output import REFUSED, print_json, say, table, warn, working
+from setpoint.terminal.output import REFUSED, print_json, say, table, warn, working
 from setpoint.traffic.geometry import KNEE, Geometry, advise, measure
 from setpoint.traffic.reuse import HitCurve
 from setpoint.traffic.traces import Trace

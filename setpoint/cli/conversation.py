@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from planner.reports.results import Applied
-from setpoint.cli.output import BAD_INPUT, Failure, say, warn, working
 from setpoint.client.rest import ApiError, Client
+from setpoint.terminal.output import BAD_INPUT, Failure, say, warn, working
 from tui.text.wording import effect_lines, sheet
 
 NOTHING = "nothing was applied"

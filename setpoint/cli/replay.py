@@ -16,8 +16,8 @@ from rich.progress import Progress
 
 from intent.errors import InputError
 from setpoint.access.secrets import from_environment
-from setpoint.cli.output import INTERRUPTED, REFUSED, Failure, console, print_json, say
 from setpoint.client.connection import CONNECT_TIMEOUT_S, base_url, trusting
+from setpoint.terminal.output import INTERRUPTED, REFUSED, Failure, console, print_json, say
 from setpoint.traffic.geometry import spread
 from setpoint.traffic.load import OnResult, Result, open_loop, open_session
 from setpoint.traffic.prompts import Call, Workload

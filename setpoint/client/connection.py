@@ -1,6 +1,5 @@
 """HTTP to a control port: its address, its certificate, and every failure as one kind of error."""
 
-import ipaddress
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +9,8 @@ from urllib.parse import urlsplit
 
 import httpx
 from pydantic import BaseModel, ValidationError
+
+from setpoint.addresses import is_loopback
 
 DEFAULT_URL = "http://127.0.0.1:8700"
 CONNECT_TIMEOUT_S = 5.0
@@ -53,23 +54,6 @@ def base_url(url: str) -> str:
     return full.rstrip("/")
 
 
-def is_loopback(url: str) -> bool:
-    return is_loopback_host(urlsplit(url).hostname or "")
-
-
-def is_loopback_host(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-def own_url(host: str, port: int, tls: bool) -> str:
-    """By which this machine reaches a port that is bound to `host`."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{port}"
-
-
 def trusting(ca_file: str | Path) -> ssl.SSLContext:
     """Raises ValueError if the file holds no certificate."""
     try:
@@ -79,7 +63,7 @@ def trusting(ca_file: str | Path) -> ssl.SSLContext:
         raise ValueError(f"{ca_file} cannot be trusted: {cause}; check SETPOINT_CA") from None
 
 
-class Connection:
+class Transport:
     def __init__(self, url: str, token: str | None, ca_file: str | Path | None) -> None:
         self.url = base_url(url)
         if token and not (token.isascii() and token.isprintable()):

@@ -16,8 +16,8 @@ from planner.model.plan import Plan
 from planner.reports.frontier import Atlas
 from planner.reports.overview import AccessRole, Event, Export, Identity, Link, Worker
 from planner.reports.results import Applied, Manifest
-from setpoint.client import models
-from setpoint.client.connection import DEFAULT_URL, ApiError, Connection
+from setpoint import schemas as models
+from setpoint.client.connection import DEFAULT_URL, ApiError, Transport
 
 __all__ = ["DEFAULT_URL", "ApiError", "Client"]
 
@@ -32,7 +32,7 @@ class Client:
     """
 
     def __init__(self, url: str = DEFAULT_URL, token: str | None = None, ca_file: str | Path | None = None) -> None:
-        self._connection = Connection(url, token, ca_file)
+        self._connection = Transport(url, token, ca_file)
         self.url, self._ask = self._connection.url, self._connection.ask
 
     def status(self) -> Status:

@@ -12,10 +12,10 @@ from intent.cluster.workers import WorkerSpec
 from intent.llm.client import Endpoint
 from intent.llm.replies import EndpointError
 from planner.propose.prompt import Message
-from setpoint.control.endpoints import configured_endpoint
+from setpoint.access.endpoints import configured_endpoint
 from setpoint.processes.cleanup import sweep
-from setpoint.processes.fleet import Fleet
 from setpoint.processes.machine import free_port
+from setpoint.processes.manager import ProcessManager
 from setpoint.processes.run_folder import PLANNER_FOLDER
 
 _OWN_KV_BYTES = 256 * 2**20
@@ -27,7 +27,7 @@ class OwnEngine:
 
     def __init__(self, model: str, state: Path) -> None:
         self._model, self._state = model, state
-        self._fleet: Fleet | None = None
+        self._processes: ProcessManager | None = None
         self._loading = threading.Thread(target=self._load, name="planner-model", daemon=True)
         self._closing = threading.Event()
         self._endpoint: Endpoint | None = None
@@ -37,32 +37,34 @@ class OwnEngine:
             self._loading.start()
         if self._endpoint is None:
             raise EndpointError("is still loading" if self._loading.is_alive() else "failed to load")
-        for news in self._fleet.restarts() if self._fleet else ():
-            log.warning("of the planner's model, %s", news)
+        for event in self._processes.restarts() if self._processes else ():
+            log.warning("of the planner's model, %s", event)
         return self._endpoint.ask(messages, schema, timeout_s)
 
     def _load(self) -> None:
         worker = WorkerSpec(name="planner", threads=1, device_tier_bytes=_OWN_KV_BYTES)
         try:
             self._state.mkdir(exist_ok=True)
-            self._fleet = Fleet(Cluster(model=self._model, workers=(worker,)), self._state, "127.0.0.1", free_port())
-            self._fleet.start(self._closing.is_set)
-            self._endpoint = Endpoint(f"{self._fleet.inference_url}/v1", self._model, self._fleet.planner_key)
+            self._processes = ProcessManager(
+                Cluster(model=self._model, workers=(worker,)), self._state, "127.0.0.1", free_port()
+            )
+            self._processes.start(self._closing.is_set)
+            self._endpoint = Endpoint(f"{self._processes.inference_url}/v1", self._model, self._processes.planner_key)
         except Exception as error:
             log.error("the planner's model did not load, so search plans alone: %s", error)
-            if self._fleet:
-                self._fleet.stop()
+            if self._processes:
+                self._processes.stop()
 
     def close(self) -> None:
         self._closing.set()
         if self._loading.is_alive():
             self._loading.join(2)
-        if self._fleet:
-            self._fleet.stop()
+        if self._processes:
+            self._processes.stop()
 
 
-def advisor_for(fleet: Fleet, state: Path) -> Endpoint | OwnEngine:
-    cluster, spec = fleet.cluster, fleet.cluster.planner
+def advisor_for(processes: ProcessManager, state: Path) -> Endpoint | OwnEngine:
+    cluster, spec = processes.cluster, processes.cluster.planner
     # With only external workers, the served model may be huge, or no more than a name.
     only_external = cluster.external and not cluster.embedded
     model = spec.model or (DEFAULT_MODEL if only_external else cluster.model)
@@ -70,6 +72,6 @@ def advisor_for(fleet: Fleet, state: Path) -> Endpoint | OwnEngine:
     if endpoint := configured_endpoint(spec):
         return endpoint
     if (cluster.embedded or (cluster.external and spec.model)) and model == cluster.model:
-        verify = fleet.certificate.pinned() if fleet.certificate else True
-        return Endpoint(f"{fleet.inference_url}/v1", model, fleet.planner_key, verify=verify)
+        verify = processes.certificate.pinned() if processes.certificate else True
+        return Endpoint(f"{processes.inference_url}/v1", model, processes.planner_key, verify=verify)
     return OwnEngine(model, state / PLANNER_FOLDER)

@@ -23,14 +23,14 @@ from planner.reports.burn_rate import Burn, burn_rates
 from planner.reports.overview import Identity, Link, Worker
 from planner.reports.report import report
 from planner.reports.results import Applied
-from setpoint.access.audit import Audit, Deed
+from setpoint.access.audit import Audit, AuditAction
 from setpoint.control import overview
 from setpoint.control.etags import Expected
 from setpoint.control.translation import Translator
 from setpoint.control.webhooks import Webhooks
-from setpoint.processes.fleet import Fleet
-from setpoint.storage.errors import StoreError
-from setpoint.storage.store import Missing, Store
+from setpoint.processes.manager import ProcessManager
+from setpoint.storage.errors import NotFoundError, StoreError
+from setpoint.storage.store import Store
 
 TICK_S = 1.0
 PLANS_REPORTED = 1000
@@ -59,10 +59,15 @@ class Amendment:
 
 class ControlPlane:
     def __init__(
-        self, controller: Controller, store: Store, fleet: Fleet, translator: Translator, webhooks: Webhooks
+        self,
+        controller: Controller,
+        store: Store,
+        processes: ProcessManager,
+        translator: Translator,
+        webhooks: Webhooks,
     ) -> None:
         self.store, self.translator, self.audit = store, translator, Audit(store)
-        self._controller, self._fleet, self._webhooks = controller, fleet, webhooks
+        self._controller, self._processes, self._webhooks = controller, processes, webhooks
         self.record = controller.assurance.record
         self._lock = threading.Lock()
         self._stopping = threading.Event()
@@ -103,7 +108,7 @@ class ControlPlane:
         unwritable = [f"{database.path} cannot be written, so changes are refused; free some space"]
         notes = status.notes + (unwritable if database.fault else [])
         notes += [f"{each.worker}: {each.text}" for each in self._counsel.advice]
-        return status.model_copy(update={"inference_port": self._fleet.port, "notes": notes})
+        return status.model_copy(update={"inference_port": self._processes.port, "notes": notes})
 
     def series(self, seconds: int, names: Sequence[str] = ()) -> list[Series]:
         return self._controller.assurance.series(seconds, set(names))
@@ -160,7 +165,7 @@ class ControlPlane:
             else:
                 controller.amend(intents, deleted)
                 after = controller.desired
-                self.audit.record(by, _deeds(before, after))
+                self.audit.record(by, _audit_actions(before, after))
                 for written, (reading, lines) in zip(amendment.intents, read, strict=True):
                     if lines:  # only now, or a refused change would fix a reading that nobody was shown
                         self.translator.corrections.keep_reading(written, reading)
@@ -204,9 +209,9 @@ class ControlPlane:
 
     def _tick(self) -> None:
         self.store.database.catch_up()
-        for restart in self._fleet.restarts():
+        for restart in self._processes.restarts():
             self.store.record("process", restart)
-        reports = self._fleet.reports(self._controller.running, self.record.cursor)
+        reports = self._processes.reports(self._controller.running, self.record.cursor)
         with self.controller() as controller:
             controller.tick(reports)
             self._survey()
@@ -220,13 +225,13 @@ class ControlPlane:
         self._links = overview.links(in_force.site, in_force.configuration, metrics)
 
 
-def no_intent(name: str) -> Missing:
-    return Missing(f"there is no intent {quoted(name)}; `setpoint status` lists them")
+def no_intent(name: str) -> NotFoundError:
+    return NotFoundError(f"there is no intent {quoted(name)}; `setpoint status` lists them")
 
 
-def _deeds(before: Desired, after: Desired) -> Iterator[Deed]:
+def _audit_actions(before: Desired, after: Desired) -> Iterator[AuditAction]:
     for name in sorted({*before.stored, *after.stored}):
         old, new = (each.stored.get(name) for each in (before, after))
         if old != new:
             action = "intent.create" if old is None else "intent.delete" if new is None else "intent.change"
-            yield Deed(action, name, *(each.intent.document()["spec"] if each else None for each in (old, new)))
+            yield AuditAction(action, name, *(each.intent.document()["spec"] if each else None for each in (old, new)))

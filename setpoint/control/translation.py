@@ -10,12 +10,12 @@ from intent.translate.readers.corrections import Correction, recall, scanned, so
 from intent.translate.scan.passage import Passage
 from intent.translate.scan.tokens import Doubt
 from intent.translate.translator import Translation, resolve, translate
-from setpoint.client.models import KeptCorrection
-from setpoint.storage.corrections import Corrections
+from setpoint.schemas import KeptCorrection
+from setpoint.storage.corrections import CorrectionStore
 
 
 class Translator:
-    def __init__(self, corrections: Corrections, endpoint: Endpoint | None) -> None:
+    def __init__(self, corrections: CorrectionStore, endpoint: Endpoint | None) -> None:
         self.corrections, self._endpoint = corrections, endpoint
 
     def translate(

@@ -16,7 +16,7 @@ from intent.cluster.fields import http_url
 from intent.errors import InputError
 from intent.status import IntentStatus
 from setpoint.access.secrets import from_environment
-from setpoint.client.connection import is_loopback
+from setpoint.addresses import is_loopback
 
 TIMEOUT_S = 10.0
 PAUSES_S = (1.0, 5.0, 30.0)  # before each further attempt

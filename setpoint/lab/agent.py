@@ -9,7 +9,7 @@ from typing import Self
 from enforcers.link.errors import LinkError
 from enforcers.link.policy import LinkPolicy, LinkReport
 from engine.ipc import wire
-from setpoint.lab.network import End
+from setpoint.lab.end import End
 
 _PATIENCE_S = 60
 

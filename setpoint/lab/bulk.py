@@ -5,10 +5,9 @@ import socket
 import struct
 import threading
 import time
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-if TYPE_CHECKING:
-    from setpoint.lab.network import End
+from setpoint.lab.end import End
 
 MAX_FLOWS = 64
 _CHUNK = bytes(2**20)
@@ -16,7 +15,7 @@ _TOTAL_RETRANS, _BYTES_RECEIVED = struct.Struct("=100xI"), struct.Struct("=128xQ
 
 
 def connect(
-    source: "End", target: "End", port: int, count: int, dscp: int = 0
+    source: End, target: End, port: int, count: int, dscp: int = 0
 ) -> list[tuple[socket.socket, socket.socket]]:
     """The sending and the receiving socket of `count` new connections."""
     pairs = []
@@ -45,7 +44,7 @@ def _tcp_info(connection: socket.socket, field: struct.Struct) -> int:
 class Bulk:
     """Running from the moment it is made. Its threads spend their time in the kernel, outside the GIL."""
 
-    def __init__(self, source: "End", target: "End", port: int, flows: int, dscp: int, limit_s: float) -> None:
+    def __init__(self, source: End, target: End, port: int, flows: int, dscp: int, limit_s: float) -> None:
         if not 1 <= flows <= MAX_FLOWS:
             raise ValueError(f"a bulk copy has 1 to {MAX_FLOWS} flows, not {flows}")
         self.broken = 0  # connections that failed before `stop`

@@ -3,50 +3,22 @@
 import os
 import socket
 import sys
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 from enforcers.link import options
-from enforcers.link.tree import OFFLOAD_BYTES, Tree
+from enforcers.link.tree import OFFLOAD_BYTES
 from setpoint.lab.bulk import Bulk
-from setpoint.processes.namespaces import call_in, new_netns
+from setpoint.lab.end import End
+from setpoint.lab.namespaces import call_in, new_netns
 
 if sys.platform == "linux":  # elsewhere there is no pyroute2, and `unavailable` says so
     from enforcers.link.kernel.netlink import ROOT, Netlink, TcObject
-    from enforcers.link.reconcile import HtbReconciler
 
-T = TypeVar("T")
 _PATH_BURST_S = 0.004
 _PATH_BUFFER_S = 0.05
 _SETTINGS = Path("/proc/sys/net")
-
-
-@dataclass(frozen=True)
-class End:
-    """One end of the lab. `netns` is a path, good while the lab is open."""
-
-    netns: str
-    interface: str
-    address: str
-    address6: str
-
-    def call(self, function: Callable[[], T]) -> T:
-        return call_in(self.netns, function)
-
-    def tree(self) -> Tree:
-        """Setpoint's tree on this end, as the kernel has it. It is empty if there is none."""
-
-        def read() -> Tree | None:
-            with Netlink() as netlink:
-                return HtbReconciler(netlink, socket.if_nametoindex(self.interface)).read()
-
-        return self.call(read) or Tree({}, {}, ())
-
-    def socket(self, family: int = socket.AF_INET, kind: int = socket.SOCK_STREAM) -> socket.socket:
-        return self.call(lambda: socket.socket(family, kind))
 
 
 class Lab:

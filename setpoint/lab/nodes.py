@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from setpoint.lab.network import End
+from setpoint.lab.end import End
 from setpoint.processes.namespaces import in_netns
 from setpoint.processes.running import is_running
 
@@ -39,7 +39,7 @@ def environment(head: End, folder: Path) -> dict[str, str]:
     }
 
 
-class Node:
+class LabNode:
     """The first of a cluster is the one at RAY_ADDRESS. `gpus` are only a count, by which Ray places."""
 
     def __init__(self, end: End, env: Mapping[str, str], cpus: int, gpus: int = 0) -> None:

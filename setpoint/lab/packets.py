@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from setpoint.lab.network import End
+from setpoint.lab.end import End
 
 PACKET_BYTES = 1414  # as a qdisc counts it, with the Ethernet header
 _NOBODY = b"\x02\x00\x00\x00\x00\x01"

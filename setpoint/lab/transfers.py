@@ -11,7 +11,7 @@ from setpoint.lab.network import Lab
 _PAUSE_S = 0.1
 
 
-class Transfers:
+class TimedTransfers:
     def __init__(self, lab: Lab, port: int, size_bytes: int) -> None:
         ((self._sending, self._receiving),) = connect(lab.sender, lab.receiver, port, 1)
         self._payload = bytearray(size_bytes)

@@ -1,6 +1,7 @@
-"""The processes that serve: started, adopted from an earlier control plane, restarted when they die, and stopped."""
+"""One serving process: how it is started, adopted from an earlier control plane, probed, restarted and stopped."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -17,13 +18,14 @@ import psutil
 from engine.ipc import wire
 from engine.process import logs
 from setpoint.processes import cleanup
-from setpoint.processes.hang_detection import Pulse, Vitals
-from setpoint.processes.running import end, is_running, survivors
+from setpoint.processes.hang_detection import HangDetector, Probe
+from setpoint.processes.running import end, find_running, is_running
 
 MAX_BACKOFF_S = 30
 STEADY_S = 20  # a process that has answered for this long starts its back-off afresh
-PULSE_S = 1.0
+PROBE_S = 1.0
 _ANSWER_S = 2.0
+_CHILD_CODE = ("engine", "enforcers", "setpoint/processes")
 
 
 @dataclass
@@ -38,29 +40,32 @@ class Child:
     log: Path
     restarts: int = 0  # since it was last steady
     _process: psutil.Process | None = None
-    _vitals: Vitals = field(default_factory=Vitals)
-    _felt_at: float = 0.0
+    _detector: HangDetector = field(default_factory=HangDetector)
+    _probed_at: float = 0.0
     _answers_since: float | None = None
     _hang: str | None = None
     _due_at: float | None = None
 
+    @property
+    def launch(self) -> cleanup.LaunchRecord:
+        digest = hashlib.sha256(json.dumps([code_digest(), self.env], sort_keys=True).encode()).hexdigest()
+        return cleanup.LaunchRecord(list(self.argv), digest)
+
     def start(self) -> None:
-        """A survivor is adopted if the same release started it with the same arguments and secrets."""
-        found = survivors(self.record.parent).get(self.record.stem, [])
-        digest = hashlib.sha256(json.dumps([release(), self.env], sort_keys=True).encode()).hexdigest()
-        launch = cleanup.Launch(list(self.argv), digest)
-        is_same = cleanup.launch_in(self.record) == launch
+        """Adopt a process that runs already with the same code, arguments and secrets. Replace any other."""
+        found = find_running(self.record.parent).get(self.record.stem, [])
+        is_same = cleanup.read_record(self.record) == self.launch
         if is_same and len(found) == 1:
             self._process = found[0]
             return
         end(found)
         if not is_same:
-            cleanup.give_back(self.record)
-            cleanup.note(self.record, launch)
+            cleanup.release_resources(self.record)
+            cleanup.write_record(self.record, self.launch)
         self._spawn()
 
     def _spawn(self) -> None:
-        """It needs no room on the disk."""
+        """Works on a full disk too."""
         for socket in filter(Path.is_socket, self.sockets):
             socket.unlink(missing_ok=True)
         self.log.parent.mkdir(exist_ok=True)  # an operator may have deleted it to make room
@@ -72,71 +77,80 @@ class Child:
                 self._process = psutil.Popen(self.argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._vitals, self._answers_since, self._hang = Vitals(), None, None
+        self._detector, self._answers_since, self._hang = HangDetector(), None, None
 
     @property
     def alive(self) -> bool:
         return self._process is not None and is_running(self._process)
 
     @property
-    def status(self) -> int | None:
-        """How it ended: negative for a signal. Only a parent is told, so it is None for one that was adopted."""
+    def exit_code(self) -> int | None:
+        """Negative for a signal. Only a parent learns it, so it is None for an adopted process."""
         return self._process.poll() if isinstance(self._process, psutil.Popen) else None
 
-    def last_words(self) -> str:
-        if (status := self.status) and status < 0:
-            return f"it was ended by signal {-status} ({signal.strsignal(-status)})"
+    def exit_reason(self) -> str:
+        if (code := self.exit_code) and code < 0:
+            return f"it was ended by signal {-code} ({signal.strsignal(-code)})"
         return logs.last_line(self.log) or "it wrote nothing"
 
-    def examine(self) -> None:
-        """Kill it if it hangs. Call it often."""
-        if self._process and time.monotonic() - self._felt_at >= PULSE_S:
+    def kill_if_hung(self) -> None:
+        """The liveness probe. Call it often."""
+        if self._process and time.monotonic() - self._probed_at >= PROBE_S:
             with contextlib.suppress(psutil.NoSuchProcess):
-                self._feel(self._process)
+                self._probe(self._process)
 
-    def revive(self) -> str | None:
-        """Restart one that has ended, and say so: the first time at once, then after twice as long each time."""
+    def restart(self) -> str | None:
+        """Restart an ended process, with exponential back-off. Returns the event, or None while it is not due."""
         now = time.monotonic()
         if self._due_at is None:
             self._due_at = now + min(2 ** (self.restarts - 1), MAX_BACKOFF_S) if self.restarts else now
         if now < self._due_at:
             return None
         self._due_at, self.restarts = None, self.restarts + 1
-        fate = f"{self._hang}, so it was killed and restarted" if self._hang else None
-        fate = fate or f"had ended and was restarted; last heard: {self.last_words()[:200]}"
+        if self._hang:
+            event = f"{self._hang}, so it was killed and restarted"
+        else:
+            event = f"had ended and was restarted; last heard: {self.exit_reason()[:200]}"
         try:
             self._spawn()
         except OSError as error:
             return f"{self.name} has ended and could not be restarted: {error.strerror}; it will be tried again"
-        return f"{self.name} {fate}"
+        return f"{self.name} {event}"
 
-    def _feel(self, process: psutil.Process) -> None:
+    def _probe(self, process: psutil.Process) -> None:
         logs.trim(self.log)  # of what a library writes past the logging module
         answers, now = self._answers(), time.monotonic()
-        self._felt_at, self._answers_since = now, (self._answers_since or now) if answers else None
+        self._probed_at, self._answers_since = now, (self._answers_since or now) if answers else None
         if self._answers_since and now - self._answers_since >= STEADY_S:
             self.restarts = 0
         stopped, times = process.status() == psutil.STATUS_STOPPED, process.cpu_times()
-        if hang := self._vitals.hang(Pulse(now, answers, stopped, times.user + times.system)):
+        if hang := self._detector.observe(Probe(now, answers, stopped, times.user + times.system)):
             self._hang = hang
             process.kill()
 
     def _answers(self) -> bool | None:
-        if not self.sockets:
-            return None
         try:
             wire.call(self.sockets[0], "knobs", object, _ANSWER_S)
         except wire.CallError:
-            return False if self._vitals.has_listened or self.sockets[0].is_socket() else None
+            return False if self._detector.has_listened or self.sockets[0].is_socket() else None
         return True
 
-    @staticmethod
-    def stop(children: Sequence["Child"]) -> None:
-        started = [child for child in children if child._process]
-        end([child._process for child in started if child._process])
-        for child in started:
-            if cleanup.give_back(child.record):
-                cleanup.unlink(child.record)
+    def stop(self) -> None:
+        if self._process:
+            end([self._process])
+            if cleanup.release_resources(self.record):
+                cleanup.unlink(self.record)
+
+
+@functools.cache
+def code_digest() -> str:
+    """Of the source that child processes run. A checkout can be updated while its version number stays the same."""
+    root, digest = Path(__file__).parents[2], hashlib.sha256(release().encode())
+    for package in _CHILD_CODE:
+        for path in sorted((root / package).rglob("*")):
+            if path.suffix in (".py", ".c", ".h"):
+                digest.update(path.read_bytes())
+    return digest.hexdigest()
 
 
 def release() -> str:

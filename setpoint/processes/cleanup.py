@@ -13,23 +13,24 @@ import msgspec
 from enforcers.config import GATEWAY
 from enforcers.link.agent import MEMORY_SUFFIX
 from setpoint.processes.run_folder import PLANNER_FOLDER, remove_socket_folder, used_socket_folder
-from setpoint.processes.running import end, is_running, survivors
+from setpoint.processes.running import end, find_running, is_running, options_of
 
 RECORD_SUFFIX = ".launch"
 PLACED_SUFFIX = ".placed"  # there while Ray may run processes for this folder
 _FILES = (".sock", ".requests", ".partial", MEMORY_SUFFIX, PLACED_SUFFIX, RECORD_SUFFIX)
-_HOLDERS = {
-    "enforcers.link.agent": MEMORY_SUFFIX,
-    "setpoint.processes.ray.placer": PLACED_SUFFIX,
-}  # and the sign that one holds
+# By the file which shows that a process holds something outside itself: the program that releases it, and what is held.
+_RELEASERS = {
+    MEMORY_SUFFIX: ("enforcers.link.agent", "is still shaped"),
+    PLACED_SUFFIX: ("setpoint.processes.ray.placer", "may still run processes on its nodes"),
+}
 log = logging.getLogger(__name__)
 
 
-class Launch(msgspec.Struct):
-    """How a process is started. It is noted first, so that none ever runs without it."""
+class LaunchRecord(msgspec.Struct):
+    """How a process is started. It is written first, so that no process ever runs without a record."""
 
     argv: list[str]
-    digest: str  # of the release and the secrets
+    digest: str  # of the code and the secrets
 
 
 @dataclass
@@ -40,20 +41,20 @@ class Cleared:
     problems: list[str] = field(default_factory=list)
 
 
-def note(record: Path, launch: Launch) -> None:
+def write_record(record: Path, launch: LaunchRecord) -> None:
     record.write_bytes(msgspec.json.encode(launch))
 
 
-def launch_in(record: Path) -> Launch | None:
+def read_record(record: Path) -> LaunchRecord | None:
     try:
-        return msgspec.json.decode(record.read_bytes(), type=Launch)
+        return msgspec.json.decode(record.read_bytes(), type=LaunchRecord)
     except (OSError, msgspec.DecodeError):
         return None
 
 
 def clear(folder: Path, keep: Collection[Path] = ()) -> Cleared:
-    """All but the processes whose records are in `keep`. The gateway goes first, so that its requests can finish."""
-    cleared, found = Cleared(), survivors(folder)
+    """End every process whose record is not in `keep`. The gateway goes first, so that its requests can finish."""
+    cleared, found = Cleared(), find_running(folder)
     stems = {*found, *(path.stem for path in folder.glob("*") if path.suffix in _FILES)} - {path.stem for path in keep}
     shaped = {stem for stem in stems if (folder / f"{stem}{MEMORY_SUFFIX}").exists()}
     for group in (stems & {GATEWAY}, stems - {GATEWAY}):
@@ -73,7 +74,7 @@ def clear(folder: Path, keep: Collection[Path] = ()) -> Cleared:
 
 
 def sweep(state: Path) -> Cleared:
-    """Everything of a state folder that the caller owns."""
+    """Clear and remove the socket folder of a state folder. The caller holds its lock."""
     folder = used_socket_folder(state)
     cleared = clear(folder) if folder else Cleared()
     remove_socket_folder(state)
@@ -81,7 +82,7 @@ def sweep(state: Path) -> Cleared:
 
 
 def sweep_all(state: Path) -> Cleared:
-    """With the planner's own engine."""
+    """`sweep`, and the same for the planner's own engine."""
     cleared, of_planner = sweep(state), sweep(state / PLANNER_FOLDER)
     cleared.processes += [f"{PLANNER_FOLDER}/{name}" for name in of_planner.processes]
     cleared.files += of_planner.files
@@ -89,30 +90,33 @@ def sweep_all(state: Path) -> Cleared:
     return cleared
 
 
-def give_back(record: Path) -> bool:
-    """The link of an agent that has ended, if it still holds one. A failure is logged."""
+def release_resources(record: Path) -> bool:
+    """Release what an ended process still holds. A failure is logged."""
     if problem := _release(record):
         log.warning("%s", problem)
     return problem is None
 
 
 def _release(record: Path) -> str | None:
-    """Remove a link's tree, or Ray's actors, for a process that had no chance to. Returns why that failed."""
-    launch = launch_in(record)
-    module = next((module for module, sign in _HOLDERS.items() if record.with_suffix(sign).exists()), None)
-    if not (launch and module and module in launch.argv):
+    """Remove a link's tc tree, or Ray's actors, for a process that had no chance to. Returns why that failed.
+
+    Only the options are taken from the record. An earlier release may have written it, with another module's name.
+    """
+    launch = read_record(record)
+    suffix = next((suffix for suffix in _RELEASERS if record.with_suffix(suffix).exists()), None)
+    if not (launch and suffix):
         return None
-    command = [sys.executable, "-P", "-m", *launch.argv[launch.argv.index(module) :], "--release"]
+    module, consequence = _RELEASERS[suffix]
+    command = [sys.executable, "-P", "-m", module, *options_of(launch.argv), "--release"]
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
     if done.returncode:
         cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-        left = "is still shaped" if _HOLDERS[module] == MEMORY_SUFFIX else "may still run processes on its nodes"
-        return f"{record.stem} {left} ({cause}); mend that, then run `setpoint down`"
+        return f"{record.stem} {consequence} ({cause}); fix that, then run `setpoint down`"
     return None
 
 
 def unlink(record: Path) -> int:
-    """The files of one process. Returns how many there were."""
+    """Remove the files of one process. Returns how many there were."""
     count = 0
     for suffix in _FILES:
         with contextlib.suppress(FileNotFoundError):

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from enforcers.config import worker_target
@@ -11,32 +12,49 @@ from engine.reports import WorkerInfo
 from intent.cluster.schema import Cluster
 from intent.cluster.workers import WorkerSpec
 from planner.model.site import Site
-from setpoint.processes.launches import StartError
-from setpoint.processes.runtime import Whereabouts
+from setpoint.processes.factory import StartError
 
 
-def at_rest(cluster: Cluster, adopted: Collection[str]) -> set[str]:
+class Placement(Struct):
+    """Where the wanted processes are, by target."""
+
+    pending: set[str] = set()  # not started yet
+    absent: dict[str, str] = {}  # why it does not run, or could not
+    failed: dict[str, str] = {}  # of the absent ones, those that never came up
+    nodes: dict[str, str] = {}
+
+
+def stoppable_targets(cluster: Cluster) -> set[str]:
+    """The workers that the planner may start and stop."""
+    return {worker_target(each.name) for each in cluster.embedded if cluster.may_move(each)}
+
+
+def stopped_targets(cluster: Cluster, adopted: Collection[str]) -> set[str]:
     """The targets not to start: the spares or, where workers run already, all that a plan may have stopped."""
-    movable = {worker_target(each.name): each.role for each in cluster.embedded if cluster.may_move(each)}
-    resumes = any(target in adopted for target in movable)
-    return {target for target, role in movable.items() if target not in adopted and (resumes or role == "spare")}
+    stoppable = {worker_target(each.name): each.role for each in cluster.embedded if cluster.may_move(each)}
+    resumes = any(target in adopted for target in stoppable)
+    return {target for target, role in stoppable.items() if target not in adopted and (resumes or role == "spare")}
 
 
-def muster(
-    cluster: Cluster, sockets: Mapping[str, Path], resting: Collection[str], adopted: Collection[str], seen: Whereabouts
+def discover(
+    cluster: Cluster,
+    sockets: Mapping[str, Path],
+    stopped: Collection[str],
+    adopted: Collection[str],
+    placement: Placement,
 ) -> Site | None:
-    """None while something is on its way. What has no place, or no node, is not waited for: the rest can serve.
+    """None while a process is still starting. An absent one is not waited for, since the rest can serve.
 
     Raises StartError if a process that was started just now gives up, or if no worker can run.
     """
-    for target, why in seen.failed.items():
+    for target, why in placement.failed.items():
         if target not in adopted:
             raise StartError(f"{target} did not start: {why}")
-    expected = sockets.keys() - {*resting, *seen.absent}
+    expected = sockets.keys() - {*stopped, *placement.absent}
     if cluster.embedded and not any(worker_target(each.name) in expected for each in cluster.embedded):
-        target = next(target for each in cluster.embedded if (target := worker_target(each.name)) not in resting)
-        raise StartError(f"{target} cannot run, and nor can any other: {seen.absent[target]}")
-    if expected & seen.unplaced or not all(wire.listens(sockets[target]) for target in expected):
+        target = next(target for each in cluster.embedded if (target := worker_target(each.name)) not in stopped)
+        raise StartError(f"{target} cannot run, and nor can any other: {placement.absent[target]}")
+    if expected & placement.pending or not all(wire.listens(sockets[target]) for target in expected):
         return None
     workers = [*cluster.embedded, *cluster.external]
     try:
@@ -48,15 +66,15 @@ def muster(
     except wire.CallError:  # one that was up has died since
         return None
     infos = {each.name: heard.get(each.name) or _presumed(cluster, each, heard) for each in workers}
-    return Site(cluster, infos, nodes_by_worker(cluster, seen))
+    return Site(cluster, infos, nodes_by_worker(cluster, placement))
 
 
-def nodes_by_worker(cluster: Cluster, seen: Whereabouts) -> dict[str, str]:
-    return {each.name: node for each in cluster.workers if (node := seen.nodes.get(worker_target(each.name)))}
+def nodes_by_worker(cluster: Cluster, placement: Placement) -> dict[str, str]:
+    return {each.name: node for each in cluster.workers if (node := placement.nodes.get(worker_target(each.name)))}
 
 
 def _presumed(cluster: Cluster, worker: WorkerSpec, heard: Mapping[str, WorkerInfo]) -> WorkerInfo:
-    """Until it has spoken for itself, it is taken to be like the worker that is stated most like it."""
+    """A worker that has not reported yet is assumed to be like the running one whose spec is closest."""
     others = (each for each in cluster.embedded if each.name in heard)
     like = max(others, key=lambda each: (each.device == worker.device, each.node == worker.node))
     return replace(heard[like.name], role=worker.role, kv_address=None, notes=[])

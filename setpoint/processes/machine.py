@@ -21,7 +21,7 @@ def cores() -> int:
 
 
 def boot() -> str:
-    """Another after each start of the machine; empty where the system does not tell."""
+    """Another after each start of the machine; empty where the system does not on_event."""
     return BOOT_ID.read_text().strip() if BOOT_ID.exists() else ""
 
 

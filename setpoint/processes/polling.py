@@ -20,7 +20,7 @@ _REINTRODUCE_S = 10.0  # a worker can be restarted between two reports
 _BRIEFLY_S = 0.05
 
 
-class Polling:
+class ReportPoller:
     def __init__(self, cluster: Cluster, sockets: Mapping[str, Path], last_report: Path) -> None:
         self._cluster, self._sockets, self._last_report = cluster, sockets, last_report
         self._pool = ThreadPoolExecutor(len(sockets), "reports")
@@ -29,8 +29,8 @@ class Polling:
         self._introduced_at: dict[str, float] = {}
 
     def reports(self, after: Cursor) -> Reports:
-        """One that was silent last time is hardly waited for: a dead machine refuses nothing, so it takes the whole
-        timeout each time. Its answer is picked up later."""
+        """A process that was silent last time is hardly waited for, since a dead machine takes the whole timeout.
+        A later call picks up its answer."""
         workers = {worker_target(each.name): each.name for each in self._cluster.workers}
         links = {link_target(each.name): each.name for each in self._cluster.links}
         for target in self._sockets.keys() - self._asked.keys():

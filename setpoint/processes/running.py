@@ -19,24 +19,26 @@ STOP_GRACE_S = DRAIN_S + 10
 _CONTROL = "--control="
 
 
-def survivors(folder: Path) -> dict[str, list[psutil.Process]]:
+def find_running(folder: Path) -> dict[str, list[psutil.Process]]:
     """By the stem of their control socket."""
     found = defaultdict(list)
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
-            if (control := _control_of(process.cmdline())) and _serves(process, control.parent, folder):
-                found[control.stem].append(process)
+            if options := options_of(process.cmdline()):
+                control = Path(options[0].removeprefix(_CONTROL))
+                if _serves(process, control.parent, folder):
+                    found[control.stem].append(process)
     return dict(found)
 
 
-def _control_of(words: Sequence[str]) -> Path | None:
-    """Of `python -P -m MODULE --control=SOCKET`, which may still be behind the command that enters a namespace."""
-    if list(words[1:3]) == ["-P", "-m"]:
-        for flag, option in zip(words, words[2:], strict=False):
-            if flag == "-m" and option.startswith(_CONTROL):
-                return Path(option.removeprefix(_CONTROL))
-    return None
+def options_of(argv: Sequence[str]) -> Sequence[str]:
+    """The options of `python -P -m MODULE --control=SOCKET ...`, whatever the module and any wrapper before it."""
+    if list(argv[1:3]) == ["-P", "-m"]:
+        for index in range(2, len(argv)):
+            if argv[index - 2] == "-m" and argv[index].startswith(_CONTROL):
+                return argv[index:]
+    return []
 
 
 def _serves(process: psutil.Process, named: Path, folder: Path) -> bool:

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from intent.errors import InputError
-from setpoint.access.secrets import replacing
-from setpoint.storage.bookmark import note_restored
+from setpoint.storage.atomic import atomic_write
+from setpoint.storage.downtime import note_restored
 from setpoint.storage.errors import StoreError, explained
 from setpoint.storage.formats import format_of
 from setpoint.storage.revocations import carry_over
@@ -49,7 +49,7 @@ def create(database: Path, target: Path) -> Contents:
                 if (state / name).exists():
                     shutil.copy(state / name, folder / name)
             contents = _examine(folder, database)
-            with replacing(target) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+            with atomic_write(target) as file, zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
                 for name in contents.files:
                     archive.write(folder / name, name)
     except StoreError:
@@ -121,7 +121,7 @@ def _unpack(source: Path, folder: Path) -> None:
             raise _no_backup(source, f"it unpacks to more than {MAX_BACKUP_BYTES // 2**30} GiB")
         try:
             for name, member in members.items():
-                with archive.open(member) as packed, replacing(folder / name) as file:
+                with archive.open(member) as packed, atomic_write(folder / name) as file:
                     shutil.copyfileobj(packed, file)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
             raise _no_backup(source, str(error) or "it ends early") from None

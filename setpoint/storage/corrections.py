@@ -13,16 +13,16 @@ from intent.errors import InputError
 from intent.schema import Intent
 from intent.translate.assemble.read_back import read_back
 from intent.translate.readers.corrections import Correction
-from setpoint.client.models import KeptCorrection
-from setpoint.storage.errors import explained
+from setpoint.schemas import KeptCorrection
+from setpoint.storage.errors import NotFoundError, explained
 from setpoint.storage.formats import format_of
-from setpoint.storage.store import Missing, Store
+from setpoint.storage.store import Store
 from setpoint.storage.tables import CorrectionRow, ReadingRow
 
 MAX_CORRECTIONS = 500  # every translation scans them all
 
 
-class Corrections:
+class CorrectionStore:
     def __init__(self, store: Store) -> None:
         self._database = store.database
 
@@ -52,7 +52,7 @@ class Corrections:
         self._database.require_room()
         with self._database.session() as session:
             if (row := session.get(CorrectionRow, number)) is None:
-                raise Missing(f"there is no correction {number}; `setpoint corrections` lists them")
+                raise NotFoundError(f"there is no correction {number}; `setpoint corrections` lists them")
             session.delete(row)
             _forget_readings(session, row.text)
         return _shown(row)

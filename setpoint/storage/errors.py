@@ -9,6 +9,10 @@ class StoreError(OSError):
     """The state could not be read or written. A failed write changed nothing."""
 
 
+class NotFoundError(LookupError):
+    """What a request names does not exist."""
+
+
 def explained(path: Path, error: BaseException) -> StoreError:
     code = getattr(error, "sqlite_errorcode", 0)
     if code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):

@@ -23,10 +23,6 @@ MOST_CHOSEN = 1000
 log = logging.getLogger(__name__)
 
 
-class Missing(LookupError):
-    """What a request names does not exist."""
-
-
 class Store:
     """Every method is one transaction, and may be called from any thread. Of the writes, only `save_intents` raises."""
 

@@ -13,8 +13,8 @@ from intent.cluster.planner import PlannerSpec
 from intent.llm.replies import EndpointError
 from intent.translate.translator import translate
 from planner.propose import prompt
+from setpoint.access.endpoints import configured_endpoint
 from setpoint.bench.faults.llm import FailingModel
-from setpoint.control.endpoints import configured_endpoint
 
 KEY = "sk-not-a-real-key"
 QUESTION = prompt.messages("chat ttft p95 is 3s, target 1s.", ["The slots of the batch are all taken."], [])

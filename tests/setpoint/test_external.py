@@ -90,6 +90,6 @@ def test_a_worker_that_cannot_be_is_refused_without_its_secret(keys, complaint):
 def test_the_planner_never_loads_the_model_of_an_external_worker(embedded, named, kind, model, tmp_path):
     workers = [{"name": "old", "engine": "vllm", "url": "http://a.invalid"}] + [{"name": "w0"}] * embedded
     spec = Cluster(model="org/huge", workers=workers, planner={"model": named})
-    fleet = SimpleNamespace(cluster=spec, certificate=None, inference_url="http://a.invalid", planner_key="k")
-    advisor = advisor_for(fleet, tmp_path)
+    processes = SimpleNamespace(cluster=spec, certificate=None, inference_url="http://a.invalid", planner_key="k")
+    advisor = advisor_for(processes, tmp_path)
     assert (type(advisor), advisor.model if kind is Endpoint else advisor._model) == (kind, model)

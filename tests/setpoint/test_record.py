@@ -16,7 +16,7 @@ from setpoint.bench.support import stand_in
 from setpoint.bench.support.servers import running
 from setpoint.cli.app import run
 from setpoint.processes.machine import free_port
-from setpoint.processes.running import survivors
+from setpoint.processes.running import find_running
 from setpoint.storage import backups
 from tests.setpoint.test_external import cluster
 from tests.support.server import TOKEN, Server, document
@@ -50,7 +50,7 @@ class Rig:
 
     def gateway(self):
         (link,) = self.server.state.glob("**/run/gateway.sock")
-        return survivors(link.parent)["gateway"][0]
+        return find_running(link.parent)["gateway"][0]
 
     def recovered(self):
         eventually(lambda: self.client.workers()[0].up and self.ask("default"))

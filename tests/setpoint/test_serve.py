@@ -4,7 +4,9 @@ import signal
 import subprocess
 
 import psutil
+import pytest
 
+from setpoint.serve import stop_on_signals
 from tests.support.server import Server, answers
 from tests.support.waiting import eventually
 
@@ -53,3 +55,13 @@ def test_a_dead_gateway_is_restarted_and_ctrl_c_leaves_no_process(tmp_path):
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(60) == 0
         assert is_gone(second)
+
+
+def test_after_the_first_signal_no_other_interrupts_and_a_new_process_can_still_be_ended():
+    with stop_on_signals():
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        signal.raise_signal(signal.SIGTERM), signal.raise_signal(signal.SIGINT)
+        late = subprocess.Popen(["sleep", "10"])
+        late.terminate()
+        assert late.wait() == -signal.SIGTERM

@@ -8,8 +8,9 @@ import psutil
 import pytest
 
 from enforcers.link.policy import Flow, LinkClass, LinkPolicy
+from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
-from setpoint.processes.namespaces import enter_user_namespace, in_netns, unavailable
+from setpoint.processes.namespaces import in_netns
 from tests.support.waiting import eventually
 
 RATE = 100_000_000

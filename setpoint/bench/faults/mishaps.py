@@ -13,7 +13,7 @@ from setpoint.bench.faults.ledger import document
 from setpoint.bench.faults.load import PROMPTS, ask
 from setpoint.bench.faults.patience import Broken, Missed, until, within
 from setpoint.bench.faults.rig import AGENT, GATEWAY
-from setpoint.lab.network import End
+from setpoint.lab.end import End
 
 _BITE_S = 60
 _DAMAGED_FILES = 3

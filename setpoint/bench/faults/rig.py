@@ -22,11 +22,11 @@ from engine.ipc import wire
 from setpoint.bench.faults import sandbox
 from setpoint.bench.faults.llm import FailingModel
 from setpoint.bench.faults.patience import PATIENCE_S, Broken, until, within
-from setpoint.cli.output import Failure, say
 from setpoint.client.rest import Client
+from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
 from setpoint.processes.machine import free_port
-from setpoint.processes.namespaces import enter_user_namespace, unavailable
+from setpoint.terminal.output import Failure, say
 
 CAPACITY_BIT_S = 100_000_000
 CONTROL, GATEWAY, PREFILL, DECODE, AGENT = ROLES = "control", "gateway", "worker-p0", "worker-d0", "link-kv"

@@ -21,10 +21,10 @@ from setpoint.bench.faults.ledger import Ledger, document
 from setpoint.bench.faults.load import CLASS, Load
 from setpoint.bench.faults.patience import Broken, Missed, Promise
 from setpoint.bench.faults.rig import started
-from setpoint.cli.options import Json
-from setpoint.cli.output import print_json, say, table
 from setpoint.client.rest import ApiError
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import print_json, say, table
 
 ATTEMPTS = 4  # at one fault that does not bite
 Logs = Annotated[Path | None, typer.Option(metavar="DIR", help="Keep every process's log here.")]

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from enforcers.link.kernel import netns
-from setpoint.cli.output import Failure
+from setpoint.terminal.output import Failure
 
 DISK_BYTES = 192 * 2**20
 _CLONE_NEWNS = 0x20000

@@ -12,7 +12,7 @@ from setpoint.bench.kv import rig
 from setpoint.bench.kv.rig import Subset
 from setpoint.bench.support.parts import Result
 from setpoint.client.rest import Client
-from setpoint.serve import Server
+from setpoint.serve import RunningServer
 
 AMPLE = "2GiB"
 ROUTING_CLIENTS = 4
@@ -94,7 +94,7 @@ def planner(model: str, subset: Subset) -> Result:
 
 
 def _pursue(
-    server: Server, client: Client, turns: list[rig.Turn], target: float, state: str, least_s: float = 0
+    server: RunningServer, client: Client, turns: list[rig.Turn], target: float, state: str, least_s: float = 0
 ) -> tuple[ObjectiveStatus, float, int]:
     """Converse until the objective is in `state` with no plan on trial. Returns it, the time, and the turns sent."""
     client.apply(_intent(f"cache_hit_rate >= {target:.1%}"))

@@ -5,7 +5,7 @@ from engine.kv.codec import Codec
 from engine.model import audit, quality
 from engine.model.model import Model
 from setpoint.bench.support.parts import Result
-from setpoint.processes.fleet import downloaded
+from setpoint.processes.manager import downloaded
 
 CONTEXTS = 10
 LEVELS = {"int8": 127, "int4": 7, "int2": 1}

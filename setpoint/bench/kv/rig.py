@@ -14,10 +14,10 @@ from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
 from intent.cluster.schema import Cluster
 from intent.errors import InputError
-from setpoint.cli.output import Failure
-from setpoint.processes.fleet import downloaded
 from setpoint.processes.machine import free_port
-from setpoint.serve import Server, running
+from setpoint.processes.manager import downloaded
+from setpoint.serve import RunningServer, running
+from setpoint.terminal.output import Failure
 from setpoint.traffic import load
 from setpoint.traffic.geometry import KNEE
 from setpoint.traffic.prompts import scaled
@@ -72,7 +72,7 @@ def tier_bytes(model: str, blocks: int) -> int:
 
 
 @contextmanager
-def serving(state: Path | None = None, **spec: Any) -> Iterator[Server]:
+def serving(state: Path | None = None, **spec: Any) -> Iterator[RunningServer]:
     """The whole product, with its planner frozen unless `spec` says otherwise."""
     cluster = Cluster.model_validate({"planner": {"mode": "frozen"}} | spec)
     with (
@@ -83,7 +83,7 @@ def serving(state: Path | None = None, **spec: Any) -> Iterator[Server]:
 
 
 def converse(
-    server: Server, turns: Sequence[Turn], clients: int = 1, done: Callable[[], bool] = lambda: False
+    server: RunningServer, turns: Sequence[Turn], clients: int = 1, done: Callable[[], bool] = lambda: False
 ) -> list[load.Result]:
     """Each client sends the earliest turn whose session is not awaiting an answer. Pauses are left out."""
     left, results, busy = dict(enumerate(turns)), dict[int, load.Result](), set[int]()

@@ -11,8 +11,8 @@ from intent.cluster.models import DEFAULT_MODEL
 from intent.errors import InputError
 from setpoint.bench.kv import curve, eviction, live, rig
 from setpoint.bench.support.parts import Result, run_parts
-from setpoint.cli.options import Json
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.options import Json
 from setpoint.traffic.traces import Trace, read_trace
 
 # Sessions, turns of each, and the longest prompt. Each live part takes two or three minutes on two cores.

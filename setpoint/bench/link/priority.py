@@ -8,7 +8,7 @@ from planner.twin.link_rates import transfer_s
 from setpoint.bench.link import rig
 from setpoint.bench.support.ranks import percentile
 from setpoint.lab.network import Lab
-from setpoint.lab.transfers import Transfers
+from setpoint.lab.transfers import TimedTransfers
 
 CAPACITY_BIT_S = 200_000_000
 TRANSFER_BYTES = 6_000_000
@@ -25,7 +25,7 @@ _INTENTS: rig.Specs = {
 
 
 def measure() -> rig.Result:
-    with Lab(CAPACITY_BIT_S) as lab, Transfers(lab, _KV, TRANSFER_BYTES) as transfers:
+    with Lab(CAPACITY_BIT_S) as lab, TimedTransfers(lab, _KV, TRANSFER_BYTES) as transfers:
         idle_s = statistics.median(transfers.times_s(10))
         lab.bulk(_BULK, flows=4)
         unshaped = transfers.times_s(10)
@@ -49,7 +49,7 @@ def measure() -> rig.Result:
 def measure_slow_path() -> rig.Result:
     """The control plane is told nothing: its agent must notice, and its planner must allow following."""
     reduced = round(CAPACITY_LEFT * CAPACITY_BIT_S)
-    with Lab(CAPACITY_BIT_S) as lab, Transfers(lab, _KV, TRANSFER_BYTES) as transfers:
+    with Lab(CAPACITY_BIT_S) as lab, TimedTransfers(lab, _KV, TRANSFER_BYTES) as transfers:
         lab.set_path_rate(reduced)
         idle_s = statistics.median(transfers.times_s(7))
         lab.set_path_rate(CAPACITY_BIT_S)

@@ -8,8 +8,8 @@ import typer
 
 from setpoint.bench.link import changes, priority, rates, sets
 from setpoint.bench.support.parts import Result, run_parts
-from setpoint.cli.options import Json
-from setpoint.processes.namespaces import enter_user_namespace, unavailable
+from setpoint.lab.namespaces import enter_user_namespace, unavailable
+from setpoint.terminal.options import Json
 
 
 class Part(StrEnum):

@@ -11,7 +11,8 @@ from intent.errors import InputError
 from setpoint.bench.link import rig
 from setpoint.bench.link.generated import CAPACITY_MBIT_S, PACKETS, Wish, ceiling_mbit_s, faults, generate, owners
 from setpoint.lab.agent import Agent
-from setpoint.lab.network import End, Lab
+from setpoint.lab.end import End
+from setpoint.lab.network import Lab
 from setpoint.lab.packets import PACKET_BYTES, Packet, send
 
 SETS = 100

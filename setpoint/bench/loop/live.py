@@ -25,9 +25,9 @@ from setpoint.bench.loop.scenarios import Arrival, Scenario
 from setpoint.bench.loop.world import GRACE_S
 from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import Server, llama_server, setpoint_server
-from setpoint.cli.output import Failure
 from setpoint.client.rest import Client
 from setpoint.processes.running import end
+from setpoint.terminal.output import Failure
 from setpoint.traffic.load import open_session, send
 
 SCENARIOS = ("flood", "long-prompts", "neighbour")  # those that need no link, and so can be put to llama-server too

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 
 from setpoint.bench.loop.scenarios import SETTLING_S
 from setpoint.bench.loop.virtual import CONTENDERS, PLANNERS
-from setpoint.cli.output import table
+from setpoint.terminal.output import table
 
 FEASIBLE = 0.9  # a scenario counts as feasible if its best fixed configuration meets this share of the windows
 _BAR_WIDTH = 50

@@ -7,11 +7,14 @@ from pathlib import Path
 
 from engine.reports import WorkerInfo
 from intent.cluster.schema import Cluster
-from setpoint.processes.fleet import Fleet
 from setpoint.processes.machine import free_port
+from setpoint.processes.manager import ProcessManager
 
 
 @contextmanager
-def real_fleet() -> Iterator[tuple[Fleet, WorkerInfo]]:
-    with tempfile.TemporaryDirectory() as folder, Fleet(Cluster(), Path(folder), "127.0.0.1", free_port()) as fleet:
+def real_fleet() -> Iterator[tuple[ProcessManager, WorkerInfo]]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessManager(Cluster(), Path(folder), "127.0.0.1", free_port()) as fleet,
+    ):
         yield fleet, fleet.start().workers["w0"]

@@ -12,8 +12,8 @@ from setpoint.bench.loop.contenders import Unhurried
 from setpoint.bench.loop.ledger import Ledger
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import STEADY, STEADY_S, TRACES, Scenario, Scenarios
-from setpoint.cli.output import print_json, say
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.output import print_json, say
 
 
 def main(

@@ -12,7 +12,7 @@ from setpoint.bench.loop.judging import Record, judge
 from setpoint.bench.loop.ledger import Ledger
 from setpoint.bench.loop.scenarios import STEADY, STEADY_S, Scenario, Scenarios
 from setpoint.bench.loop.world import START
-from setpoint.cli.output import say
+from setpoint.terminal.output import say
 
 SEARCHED_SEEDS = 2  # hindsight sees the first ones, which are also scored
 WIDELY_SEARCHED_S = 180

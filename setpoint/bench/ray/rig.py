@@ -15,11 +15,11 @@ from typing import TypeVar
 import httpx
 import psutil
 
-from setpoint.cli.output import Failure
 from setpoint.client.rest import Client
 from setpoint.lab.network import Lab
-from setpoint.lab.nodes import Node, environment
+from setpoint.lab.nodes import LabNode, environment
 from setpoint.processes.namespaces import in_netns
+from setpoint.terminal.output import Failure
 
 URL, INFERENCE_URL = "http://127.0.0.1:8700", "http://127.0.0.1:8000"  # in the head's namespace
 START_S = 600  # the first start compiles the kernels and measures every format
@@ -33,7 +33,7 @@ class Rig:
     def __init__(self, lab: Lab, folder: Path, second_gpus: int) -> None:
         token, self.folder = secrets.token_urlsafe(), folder
         self.env = environment(lab.sender, folder) | {"SETPOINT_TOKEN": token}
-        self.head, self.second = Node(lab.sender, self.env, cpus=3), Node(lab.receiver, self.env, 2, second_gpus)
+        self.head, self.second = LabNode(lab.sender, self.env, cpus=3), LabNode(lab.receiver, self.env, 2, second_gpus)
         self.client = Client(URL, token)
 
     def serve(self, spec: Mapping[str, object]) -> None:

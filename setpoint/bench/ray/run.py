@@ -7,11 +7,11 @@ from intent.status import NO_REMEDY
 from setpoint.bench.ray.rig import AGENT, WORKER, Rig, missing_workers, two_nodes, wait_for
 from setpoint.bench.ray.traffic import PROMPT_TOKENS, Traffic
 from setpoint.bench.support.parts import Result, run_parts
-from setpoint.cli.options import Json
-from setpoint.cli.output import Failure
+from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
-from setpoint.processes.namespaces import enter_user_namespace, unavailable
 from setpoint.processes.ray.runtime import require_ray
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import Failure
 
 CAPACITY_BIT_S = 200_000_000
 GAP_S = 1.0

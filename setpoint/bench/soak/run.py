@@ -18,9 +18,9 @@ from setpoint.bench.faults.patience import Broken, until
 from setpoint.bench.faults.rig import CONTROL, ROLES, started
 from setpoint.bench.faults.run import Logs
 from setpoint.bench.soak.trend import trend
-from setpoint.cli.options import Json
-from setpoint.cli.output import print_json, say, table
 from setpoint.serve import stop_on_signals
+from setpoint.terminal.options import Json
+from setpoint.terminal.output import print_json, say, table
 
 WARM_UP = 1 / 3  # of the run. The control plane's history of metrics takes ten minutes to fill
 READ_EVERY_S, CHANGE_EVERY_S, TELL_EVERY_S = 5, 20, 60

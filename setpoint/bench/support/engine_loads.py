@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from setpoint.cli.output import Failure
+from setpoint.terminal.output import Failure
 
 
 class Load(NamedTuple):

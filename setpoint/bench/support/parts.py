@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import typer
 
-from setpoint.cli.output import print_json, say, table
+from setpoint.terminal.output import print_json, say, table
 
 
 class Result(NamedTuple):

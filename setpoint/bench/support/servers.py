@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import psutil
 
-from setpoint.cli.output import Failure
 from setpoint.processes.machine import free_port, free_ports
 from setpoint.processes.running import end
+from setpoint.terminal.output import Failure
 
 HOST = "127.0.0.1"
 START_S = 600  # the first start compiles the kernels and measures every format

@@ -7,9 +7,9 @@ import typer
 from engine.knobs import DEFAULT_CLASS
 from intent.units import parse_duration
 from planner.reports.overview import AccessRole
-from setpoint.cli.options import Group, Json, Limit, Since, State, Until, Url, connect
-from setpoint.cli.output import moment, print_json, say, table
-from setpoint.client.models import AuditEntry, Credential, Issued
+from setpoint.schemas import AuditEntry, Credential, Issued
+from setpoint.terminal.options import Group, Json, Limit, Since, State, Until, Url, connect
+from setpoint.terminal.output import moment, print_json, say, table
 from tui.text.wording import knob_value
 
 Holder = Annotated[str, typer.Argument(metavar="NAME", help="Who or what holds it.")]

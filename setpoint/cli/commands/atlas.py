@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from setpoint.cli.options import Json, State, Url, connect
-from setpoint.cli.output import console, print_json, say, table, warn
+from setpoint.terminal.options import Json, State, Url, connect
+from setpoint.terminal.output import console, print_json, say, table, warn
 from tui.widgets import atlas_plot
 
 IDLE_CLIENTS = 0.5
@@ -13,14 +13,14 @@ PLOT_WIDTH, PLOT_HEIGHT = 100, 18
 
 
 def atlas(
-    measure: Annotated[bool, typer.Option(help="Send a few requests as anchors, if the cluster is idle.")] = True,
+    measure: Annotated[bool, typer.Option(help="Measure a few points, if the cluster is idle.")] = True,
     url: Url = None,
     state: State = None,
     as_json: Json = False,
 ) -> None:
     """Plot the frontier of latency, throughput, cost and quality.
 
-    The twin predicts every measured format. The anchors run in the present one, as class `default`.
+    The twin predicts every measured format. Points are measured in the present one, as class `default`.
 
     Examples:
       setpoint atlas
@@ -30,11 +30,11 @@ def atlas(
         found, gateway = client.atlas(), client.inference_url()
     present = next(point for point in found.points if point.kind == "present")
     if measure and present.clients >= IDLE_CLIENTS:
-        warn("the cluster is in use, so no anchors were measured")
+        warn("the cluster is in use, so no points were measured")
     elif measure:
-        from setpoint.cli.anchors import anchors
+        from setpoint.cli.measured_points import measure_points
 
-        found = found.with_points(anchors(found, present, gateway))
+        found = found.with_points(measure_points(found, present, gateway))
     if as_json:
         print_json(found)
         return

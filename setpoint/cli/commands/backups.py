@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from intent.errors import InputError
-from setpoint.cli.options import Json, State, state_dir
-from setpoint.cli.output import Failure, print_json, say, warn
 from setpoint.storage.state import DATABASE_FILE, owning
+from setpoint.terminal.options import Json, State, state_dir
+from setpoint.terminal.output import Failure, print_json, say, warn
 
 if TYPE_CHECKING:
     from setpoint.storage.backups import Contents
@@ -61,12 +61,12 @@ def restore(
       setpoint restore setpoint-backup.zip --force
     """
     from setpoint.processes.run_folder import used_socket_folder
-    from setpoint.processes.running import survivors
+    from setpoint.processes.running import find_running
     from setpoint.storage import backups
 
     folder = state_dir(state).absolute()
     with owning(folder):
-        if (run := used_socket_folder(folder)) and survivors(run):
+        if (run := used_socket_folder(folder)) and find_running(run):
             raise Failure(f"the processes of a killed server still use {folder}; end them with `setpoint down`")
         if (folder / DATABASE_FILE).exists() and not force:
             raise Failure(f"{folder} has a database; choose another --state, or set it aside with --force")

@@ -9,7 +9,7 @@ import typer
 
 import setpoint.bench
 from intent.errors import InputError, quoted
-from setpoint.cli.output import print_json, say, table
+from setpoint.terminal.output import print_json, say, table
 
 
 def bench(context: typer.Context) -> None:

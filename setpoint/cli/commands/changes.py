@@ -8,8 +8,8 @@ from intent.errors import InputError
 from planner.reports.results import Applied
 from setpoint.cli.conversation import apply_sentence
 from setpoint.cli.files import as_one, read_files
-from setpoint.cli.options import Answers, Files, Json, Name, State, Text, Url, connect
-from setpoint.cli.output import print_json, say, warn, working
+from setpoint.terminal.options import Answers, Files, Json, Name, State, Text, Url, connect
+from setpoint.terminal.output import print_json, say, warn, working
 from tui.text.wording import change_lines, effect_lines, sheet
 
 Prune = Annotated[bool, typer.Option("--prune", help="Also delete every intent that the files lack.")]

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 import typer
 
-from setpoint.cli.options import Json, State, state_dir
-from setpoint.cli.output import REFUSED, print_json, say, warn, working
-from setpoint.storage.bookmark import note_down
+from setpoint.storage.downtime import note_down
 from setpoint.storage.state import DATABASE_FILE, LOCK_FILE, owning
+from setpoint.terminal.options import Json, State, state_dir
+from setpoint.terminal.output import REFUSED, print_json, say, warn, working
 
 
 def down(state: State = None, as_json: Json = False) -> None:

@@ -7,8 +7,8 @@ import typer
 
 from intent.errors import InputError, quoted, suggest
 from setpoint.cli.commands.plans import plan_number
-from setpoint.cli.options import Json, State, Url, connect
-from setpoint.cli.output import print_json, say
+from setpoint.terminal.options import Json, State, Url, connect
+from setpoint.terminal.output import print_json, say
 
 ENGINES = ("llama.cpp", "vllm", "sglang")
 

@@ -8,8 +8,8 @@ import typer
 from intent.status import IntentStatus
 from intent.units import parse_duration
 from intent.vocabulary import LINK_METRICS
-from setpoint.cli.options import Json, Name, State, Url, connect, intent_names
-from setpoint.cli.output import REFUSED, print_file, print_json, say, table, warn, working
+from setpoint.terminal.options import Json, Name, State, Url, connect, intent_names
+from setpoint.terminal.output import REFUSED, print_file, print_json, say, table, warn, working
 from tui.text.wording import INTENT_COLUMNS, intent_rows
 
 POLL_S = 0.5

@@ -2,8 +2,8 @@
 
 from intent.errors import InputError
 from setpoint.cli.files import File, intents_of, read_files
-from setpoint.cli.options import Files, Json
-from setpoint.cli.output import print_file, print_json, say, table, warn
+from setpoint.terminal.options import Files, Json
+from setpoint.terminal.output import print_file, print_json, say, table, warn
 
 
 def validate(files: Files = None, as_json: Json = False) -> None:

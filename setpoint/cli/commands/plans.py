@@ -7,8 +7,8 @@ import typer
 
 from intent.errors import InputError, quoted
 from planner.model.plan import Plan
-from setpoint.cli.options import Json, Limit, Since, State, Until, Url, connect
-from setpoint.cli.output import print_json, say, table
+from setpoint.terminal.options import Json, Limit, Since, State, Until, Url, connect
+from setpoint.terminal.output import print_json, say, table
 from tui.text.wording import PLAN_COLUMNS, plan_row, plan_sections, plan_title, sheet
 
 PlanName = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's number, as `history` lists it, or latest.")]

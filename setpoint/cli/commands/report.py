@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from intent.report import ClassReport, ObjectiveReport, Report
-from setpoint.cli.options import Json, Since, State, Until, Url, connect
-from setpoint.cli.output import moment, print_csv, print_json, require_one_form, say, table
+from setpoint.terminal.options import Json, Since, State, Until, Url, connect
+from setpoint.terminal.output import moment, print_csv, print_json, require_one_form, say, table
 from tui.text import reporting
 
 

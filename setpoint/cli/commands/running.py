@@ -12,8 +12,8 @@ from engine.ipc.tls import Certificate
 from intent.errors import InputError
 from setpoint.cli.commands.traces import BlockSizeOption, DateOrderOption, SubagentTimesOption, TimeUnitOption
 from setpoint.cli.files import read_file
-from setpoint.cli.options import Json, State, Url, connect, state_dir
-from setpoint.cli.output import REFUSED, Failure, print_json, say, table
+from setpoint.terminal.options import Json, State, Url, connect, state_dir
+from setpoint.terminal.output import REFUSED, Failure, print_json, say, table
 from setpoint.traffic.hints import Hints
 
 _MARKS = {"ok": ("✓", "green"), "limited": ("!", "yellow"), "broken": ("✗", "bold red")}
@@ -120,9 +120,10 @@ def doctor(url: Url = None, state: State = None, as_json: Json = False) -> None:
       setpoint doctor
     """
     from setpoint.doctor import examine
+    from setpoint.lab.namespaces import unavailable
 
     with connect(url, state) as client:
-        checks = examine(state_dir(state), client)
+        checks = examine(state_dir(state), client, unavailable())
     if as_json:
         print_json({"checks": checks})
     else:

@@ -8,9 +8,9 @@ import typer
 
 from intent.errors import InputError
 from setpoint.cli.files import File, as_one, read_file, read_files
-from setpoint.cli.options import Answers, Files, Json, State, Text, Url, connect, state_dir
-from setpoint.cli.output import print_json, say, table, warn, working
 from setpoint.storage.state import DATABASE_FILE
+from setpoint.terminal.options import Answers, Files, Json, State, Text, Url, connect, state_dir
+from setpoint.terminal.output import print_json, say, table, warn, working
 
 if TYPE_CHECKING:
     from intent.cluster.planner import PlannerSpec
@@ -51,7 +51,7 @@ def translate(
     texts = _texts(read_file(each)) if each else [" ".join(text or [])]
 
     from intent.translate import translator
-    from setpoint.control.endpoints import configured_endpoint
+    from setpoint.access.endpoints import configured_endpoint
 
     remote = configured_endpoint(_planner(cluster, endpoint, model, api_key_env))
     corrected = _corrections_in(state_dir(state))

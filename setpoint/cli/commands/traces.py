@@ -9,8 +9,8 @@ import typer
 
 from intent.errors import InputError, quoted
 from intent.units import parse_duration, parse_value
-from setpoint.cli.options import Json, State, Url, connect
-from setpoint.cli.output import working
+from setpoint.terminal.options import Json, State, Url, connect
+from setpoint.terminal.output import working
 from setpoint.traffic.hints import DateOrder, Hints, SubagentTimes, TimeUnit
 
 TracePath = Annotated[Path, typer.Argument(metavar="TRACE", help="A trace file, or a folder of agent sessions.")]

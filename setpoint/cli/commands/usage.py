@@ -6,8 +6,8 @@ import typer
 
 from intent.units import show
 from intent.usage import ClassUsage, Usage
-from setpoint.cli.options import Json, Since, State, Until, Url, connect
-from setpoint.cli.output import print_csv, print_json, require_one_form, say, table
+from setpoint.terminal.options import Json, Since, State, Until, Url, connect
+from setpoint.terminal.output import print_csv, print_json, require_one_form, say, table
 from tui.text.reporting import duration
 
 _HEADINGS = ("class", "requests", "hit rate", "busy", "spared", "in memory", "on disk", "moved", "share", "cost")

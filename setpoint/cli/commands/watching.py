@@ -9,9 +9,9 @@ import typer
 
 from intent.errors import InputError
 from planner.reports.overview import Event, Link, Worker
-from setpoint.cli.options import Json, Limit, Since, State, Until, Url, connect
-from setpoint.cli.output import moment, print_json, say, table
 from setpoint.client.rest import ApiError, Client
+from setpoint.terminal.options import Json, Limit, Since, State, Until, Url, connect
+from setpoint.terminal.output import moment, print_json, say, table
 from tui.text.external_workers import outside_lines
 from tui.text.wording import amount, share
 

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from setpoint.access.secrets import replacing
+from setpoint.storage.atomic import atomic_write
 
 
 def kept_identity(path: Path) -> Path:
@@ -18,6 +18,6 @@ def kept_identity(path: Path) -> Path:
         since, until = datetime(1970, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
         unsigned = x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), since, until)
         certificate = unsigned.sign(key, hashes.SHA256()).public_bytes(Encoding.PEM)
-        with replacing(path, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificate):
+        with atomic_write(path, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()) + certificate):
             pass
     return path

@@ -14,17 +14,17 @@ from engine.ipc.remote import Remote
 from intent.cluster.links import LinkSpec
 from intent.cluster.schema import Cluster
 from intent.cluster.workers import WorkerSpec
-from setpoint.access.secrets import replacing
 from setpoint.processes.child import Child, release
-from setpoint.processes.keeper import Keeper
-from setpoint.processes.launches import Launches, threads_each
-from setpoint.processes.ray.placement import Order
+from setpoint.processes.factory import ProcessFactory, threads_each
+from setpoint.processes.ray.placement import ActorSpec
+from setpoint.processes.supervisor import Supervisor
+from setpoint.storage.atomic import atomic_write
 from setpoint.storage.state import default_state_dir
 
-_NEWS_KEPT = 16
+_EVENTS_KEPT = 16
 
 
-class Papers(Struct):
+class ClusterCredentials(Struct):
     """What every process of one cluster is given."""
 
     cluster_id: str
@@ -33,72 +33,77 @@ class Papers(Struct):
     kv_key: str
 
 
-class Standing(Struct):
-    digest: str  # of its task and papers
+class ActorStatus(Struct):
+    digest: str  # of its process and credentials
     node: str
     ports: list[int]  # control, then a worker's requests
-    trouble: str | None
+    problem: str | None
     failed: bool
-    news: list[str]
+    events: list[str]
 
 
-class Post:
+class NodeActor:
     """Its constructor never raises: Ray would give the actor up, and with it the reason."""
 
-    def __init__(self, order: Order, papers: Papers, digest: str) -> None:
+    def __init__(self, spec: ActorSpec, credentials: ClusterCredentials, digest: str) -> None:
         self._digest, self._node = digest, str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
-        self._state = default_state_dir().with_name("setpoint-nodes") / f"{papers.cluster_id}-{self._node}"
-        self._news: deque[str] = deque(maxlen=_NEWS_KEPT)
+        self._state = default_state_dir().with_name("setpoint-nodes") / f"{credentials.cluster_id}-{self._node}"
+        self._events: deque[str] = deque(maxlen=_EVENTS_KEPT)
         self._held: list[socket.socket] = []
         self._addresses: dict[Path, Remote] = {}
-        self._keeper: Keeper | None = None
+        self._supervisor = Supervisor(self._events.append, self._write_addresses)
+        self._wanted: list[Child] = []
         self._refusal: str | None = None
         try:
-            self._keeper = Keeper(self._child(order, papers), self._news.append, self._write_addresses)
+            self._wanted = [self._child(spec, credentials)]
         except (OSError, ValueError) as error:
             self._refusal = f"it cannot be started: {error}"
+        self._supervisor.reconcile(self._wanted)
 
-    def standing(self) -> Standing:
-        news = [self._news.popleft() for _ in range(len(self._news))]
-        trouble, failed = (self._keeper.trouble, self._keeper.failed) if self._keeper else (self._refusal, True)
-        trouble = trouble and f"{trouble} (see {self._state / 'logs'} on {self._node})"
-        return Standing(
-            self._digest, self._node, [each.port for each in self._addresses.values()], trouble, failed, news
-        )
+    def status(self) -> ActorStatus:
+        events = [self._events.popleft() for _ in range(len(self._events))]
+        problem, failed = self._refusal, True
+        for process in self._supervisor.reconcile(self._wanted).values():
+            problem, failed = process.problem, process.failure is not None
+        problem = problem and f"{problem} (see {self._state / 'logs'} on {self._node})"
+        listening_at = [remote.port for remote in self._addresses.values()]
+        return ActorStatus(self._digest, self._node, listening_at, problem, failed, events)
 
     def close(self) -> None:
-        if self._keeper:
-            self._keeper.leave(end=True)
-            self._keeper.join()
+        self._supervisor.stop()
         for remote in self._addresses.values():
             Path(remote.identity).unlink(missing_ok=True)
 
-    def _child(self, order: Order, papers: Papers) -> Child:
-        if papers.release != release():
-            raise ValueError(f"the node has Setpoint {release()}, not {papers.release}; install the same on each")
+    def _child(self, spec: ActorSpec, credentials: ClusterCredentials) -> Child:
+        if credentials.release != release():
+            raise ValueError(f"the node has Setpoint {release()}, not {credentials.release}; install the same on each")
         self._state.mkdir(mode=0o700, parents=True, exist_ok=True)
         (self._state / "logs").mkdir(exist_ok=True)
-        task, cluster = order.task, Cluster.model_validate(order.task.cluster)
-        launches = Launches(cluster, self._state)
-        if task.worker:
-            child = self._worker(launches, WorkerSpec.model_validate(task.worker), cluster.model, order, papers)
+        process, cluster = spec.process, Cluster.model_validate(spec.process.cluster)
+        factory = ProcessFactory(cluster, self._state)
+        if process.worker:
+            child = self._worker(factory, WorkerSpec.model_validate(process.worker), cluster.model, spec, credentials)
         else:
-            child = launches.agent(LinkSpec.model_validate(task.link))
+            child = factory.agent(LinkSpec.model_validate(process.link))
         identity = child.record.with_suffix(".pem")
-        with replacing(identity, papers.identity.encode()):
+        with atomic_write(identity, credentials.identity.encode()):
             self._addresses = {path: Remote(self._node, self._hold_port(), str(identity)) for path in child.sockets}
-        child.argv = [sys.executable, "-P", "-m", "setpoint.processes.ray.tied", str(os.getpid()), *child.argv]
+        child.argv = [sys.executable, "-P", "-m", "setpoint.processes.ray.pdeathsig", str(os.getpid()), *child.argv]
         return child
 
-    def _worker(self, launches: Launches, worker: WorkerSpec, model: str, order: Order, papers: Papers) -> Child:
+    def _worker(
+        self, factory: ProcessFactory, worker: WorkerSpec, model: str, spec: ActorSpec, credentials: ClusterCredentials
+    ) -> Child:
         """Without a GPU from Ray it takes none, whatever its node has."""
-        threads, device = worker.threads or threads_each(order.neighbours), worker.device if order.gpus else "cpu"
+        threads, device = worker.threads or threads_each(spec.neighbours), worker.device if spec.gpus else "cpu"
         kv_address = worker.kv_address
-        if order.task.receives_kv and not kv_address:
+        if spec.process.receives_kv and not kv_address:
             kv_address = f"[{self._node}]" if ":" in self._node else self._node
             kv_address += f":{self._hold_port()}"
         worker = worker.model_copy(update={"threads": threads, "device": device})
-        return launches.placed_worker(worker, model, kv_address if order.task.receives_kv else None, papers.kv_key)
+        return factory.placed_worker(
+            worker, model, kv_address if spec.process.receives_kv else None, credentials.kv_key
+        )
 
     def _hold_port(self) -> int:
         """Bound without listening, it stays ours while the model loads and across restarts, and the process can bind

@@ -17,15 +17,15 @@ from intent.errors import InputError
 _SHARED = {"model", "pin", "quality_text", "disk_tier_path"}
 
 
-class Node(Struct, frozen=True):
+class RayNode(Struct, frozen=True):
     address: str
     names: tuple[str, ...] = ()
     alive: bool = True
     gpus: float = 0
 
 
-class Task(Struct):
-    """What runs. A process whose task has changed is replaced, and any other is adopted."""
+class ProcessSpec(Struct):
+    """What runs. A process whose process has changed is replaced, and any other is adopted."""
 
     node: str | None
     worker: dict[str, Any] | None = None
@@ -34,19 +34,19 @@ class Task(Struct):
     receives_kv: bool = False
 
 
-class Order(Struct):
-    task: Task
+class ActorSpec(Struct):
+    process: ProcessSpec
     cpus: int = 0
     gpus: int = 0
     neighbours: int = 1  # workers that are expected to share its node's cores
 
     @property
     def needs(self) -> str:
-        place = f"node {self.task.node} does not have" if self.task.node else "no node has"
+        place = f"node {self.process.node} does not have" if self.process.node else "no node has"
         return f"{place} {self.cpus} CPU{'s' * (self.cpus != 1)}{' and a GPU' * self.gpus} free"
 
 
-def laid_out(cluster: Cluster, nodes: Sequence[Node], running: Collection[str]) -> Cluster:
+def resolve_nodes(cluster: Cluster, nodes: Sequence[RayNode], running: Collection[str]) -> Cluster:
     """With nodes by address, and a link that names none on each. A node that is down keeps the agent that it had."""
     workers = [each.model_copy(update={"node": _address(each, nodes)}) for each in cluster.workers]
     links: list[LinkSpec] = []
@@ -59,10 +59,12 @@ def laid_out(cluster: Cluster, nodes: Sequence[Node], running: Collection[str]) 
     return cluster.model_copy(update={"workers": tuple(workers), "links": tuple(links)})
 
 
-def orders(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, Order]:
+def actor_specs(cluster: Cluster, nodes: Sequence[RayNode]) -> dict[str, ActorSpec]:
     """By target, for a cluster that is laid out."""
     found = {
-        link_target(link.name): Order(Task(link.node, link=link.model_dump(mode="json") | {"name": link.stated_name}))
+        link_target(link.name): ActorSpec(
+            ProcessSpec(link.node, link=link.model_dump(mode="json") | {"name": link.stated_name})
+        )
         for link in cluster.links
     }
     embedded = cluster.embedded
@@ -72,13 +74,15 @@ def orders(cluster: Cluster, nodes: Sequence[Node]) -> dict[str, Order]:
     for worker in embedded:
         has_gpus = any(node.gpus for node in nodes if worker.node in (None, node.address))
         gpus = int(worker.device == "cuda" or (worker.device == "auto" and has_gpus))
-        task = Task(worker.node, worker.model_dump(mode="json"), None, shared, bool(cluster.kv_address_of(worker)))
+        process = ProcessSpec(
+            worker.node, worker.model_dump(mode="json"), None, shared, bool(cluster.kv_address_of(worker))
+        )
         named = max((count for node, count in by_node.items() if node and worker.node in (None, node)), default=0)
-        found[worker_target(worker.name)] = Order(task, worker.threads or 1, gpus, named + spread)
+        found[worker_target(worker.name)] = ActorSpec(process, worker.threads or 1, gpus, named + spread)
     return found
 
 
-def _address(placed: WorkerSpec | LinkSpec, nodes: Sequence[Node]) -> str | None:
+def _address(placed: WorkerSpec | LinkSpec, nodes: Sequence[RayNode]) -> str | None:
     if placed.node is None:
         return None
     matches = [node for node in nodes if placed.node in (node.address, *node.names)]

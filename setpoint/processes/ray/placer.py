@@ -21,39 +21,40 @@ from engine.ipc import wire
 from engine.process import logs
 from setpoint.processes.child import release
 from setpoint.processes.cleanup import PLACED_SUFFIX
-from setpoint.processes.ray.node_actor import Papers
-from setpoint.processes.ray.placement import Node, Order
-from setpoint.processes.ray.placing import Placing
-from setpoint.processes.runtime import Whereabouts
+from setpoint.processes.discovery import Placement
+from setpoint.processes.ray.node_actor import ClusterCredentials
+from setpoint.processes.ray.placement import ActorSpec, RayNode
+from setpoint.processes.ray.reconciler import ActorReconciler
 
 STEP_S = 0.5
 CONNECT_S = 20  # left to itself, Ray tries for many minutes
-_NEWS_KEPT = 256
-_Asked = tuple[dict[str, Order] | None, list[str]]  # the orders, and the targets that are wanted
+_EVENTS_KEPT = 256
+_Asked = tuple[dict[str, ActorSpec] | None, list[str]]  # the specs, and the targets that are wanted
 
 
 class Placer:
     """Calls are answered from what the last step saw, so none waits for Ray."""
 
-    def __init__(self, placing: Placing) -> None:
-        self._placing = placing
+    def __init__(self, reconciler: ActorReconciler) -> None:
+        self._reconciler = reconciler
         self._asked: _Asked = None, []
-        self._seen: tuple[_Asked, Whereabouts] = self._asked, Whereabouts()
-        self._targets, self._news = placing.targets, list[str]()
+        self._placement: tuple[_Asked, Placement] = self._asked, Placement()
+        self._targets, self._events = reconciler.targets, list[str]()
 
-    def survey(self) -> tuple[list[Node], set[str]]:
-        return self._placing.nodes, self._targets
+    def survey(self) -> tuple[list[RayNode], set[str]]:
+        return self._reconciler.nodes, self._targets
 
-    def keep(self, orders: dict[str, Any], wanted: list[str]) -> tuple[Whereabouts, list[str]]:
-        self._asked = msgspec.convert(orders, dict[str, Order]), wanted
-        answered, seen = self._seen
-        news = [self._news.pop(0) for _ in range(len(self._news))]
-        return (seen if answered == self._asked else Whereabouts(set(wanted), nodes=seen.nodes)), news
+    def reconcile(self, specs: dict[str, Any], wanted: list[str]) -> tuple[Placement, list[str]]:
+        self._asked = msgspec.convert(specs, dict[str, ActorSpec]), wanted
+        answered, placement = self._placement
+        events = [self._events.pop(0) for _ in range(len(self._events))]
+        return (placement if answered == self._asked else Placement(set(wanted), nodes=placement.nodes)), events
 
     def step(self) -> None:
         asked = self._asked
-        self._seen, self._targets = (asked, self._placing.step(*asked, self._news)), self._placing.targets
-        del self._news[:-_NEWS_KEPT]
+        self._placement = asked, self._reconciler.step(*asked, self._events)
+        self._targets = self._reconciler.targets
+        del self._events[:-_EVENTS_KEPT]
 
 
 def main() -> None:
@@ -64,29 +65,31 @@ def main() -> None:
     parser.add_argument("--release", action="store_true", help="only end what an earlier one has left running")
     arguments = parser.parse_args()
     logs.configure("ray", logging.WARNING)
-    placing, placed = _connected(arguments), arguments.control.with_suffix(PLACED_SUFFIX)
+    reconciler, placed = _connected(arguments), arguments.control.with_suffix(PLACED_SUFFIX)
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):  # after Ray has set its own
         signal.signal(number, lambda *_: stopping.set())
     if not arguments.release:
         placed.touch()
-        placer, loop = Placer(placing), asyncio.new_event_loop()
-        calls = {"knobs": dict, "survey": placer.survey, "keep": placer.keep}
+        placer, loop = Placer(reconciler), asyncio.new_event_loop()
+        calls = {"knobs": dict, "survey": placer.survey, "reconcile": placer.reconcile}
         loop.run_until_complete(wire.serve(arguments.control, calls))  # type: ignore[arg-type]
         threading.Thread(target=loop.run_forever, name="calls", daemon=True).start()
         while not stopping.wait(STEP_S):
             placer.step()
-    placing.end_all()
+    reconciler.end_all()
     placed.unlink(missing_ok=True)
 
 
-def _connected(arguments: argparse.Namespace) -> Placing:
+def _connected(arguments: argparse.Namespace) -> ActorReconciler:
     identity = "" if arguments.release else arguments.identity.read_text()
-    papers = Papers(arguments.cluster_id, release(), identity, os.environ.get("SETPOINT_KV_SECRET", ""))
+    credentials = ClusterCredentials(
+        arguments.cluster_id, release(), identity, os.environ.get("SETPOINT_KV_SECRET", "")
+    )
     deadline = threading.Timer(CONNECT_S, _give_up, [f"it does not answer within {CONNECT_S} s"])
     deadline.start()
     try:
-        return Placing(arguments.control.parent, papers, arguments.identity)
+        return ActorReconciler(arguments.control.parent, credentials, arguments.identity)
     except Exception as error:
         _give_up(" ".join(str(error).split())[:200] or repr(error))
     finally:

@@ -15,7 +15,7 @@ from planner.propose.scoring import Score, best
 from planner.propose.situation import Goal
 from planner.reports.report import report
 from planner.reports.usage import used
-from setpoint.storage.bookmark import note_down
+from setpoint.storage.downtime import note_down
 from tests.planner.test_loop import CHAT, FLOOD, chat, flooded
 from tests.support.world import START, World, intent
 

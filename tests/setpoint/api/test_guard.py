@@ -13,7 +13,7 @@ from setpoint import Client
 from setpoint.access.credentials import Credentials
 from setpoint.access.exposure import InferenceKeys
 from setpoint.api import limits
-from setpoint.api.allowance import AT_WORK, Allowance
+from setpoint.api.rate_limiter import AT_WORK, RateLimiter
 from setpoint.serve import _answering
 from setpoint.storage.store import Store
 from tests.support.waiting import eventually
@@ -48,10 +48,10 @@ def port(tmp_path, request, monkeypatch):
 
 
 def test_after_its_burst_a_caller_gets_the_stated_rate():
-    allowance, admitted = Allowance(0), 0
+    limiter, admitted = RateLimiter(0), 0
     for thousandth in range(20_001):
-        if allowance.begin(thousandth / 1000, False) is None:
-            allowance.end(False)
+        if limiter.begin(thousandth / 1000, False) is None:
+            limiter.end(False)
             admitted += 1
     assert admitted == pytest.approx(limits.BURST_REQUESTS + 20 * limits.REQUESTS_PER_S, abs=1)
 

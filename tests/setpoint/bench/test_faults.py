@@ -13,7 +13,7 @@ from setpoint.bench.faults.ledger import Ledger
 from setpoint.bench.faults.load import Answer
 from setpoint.bench.soak.trend import trend
 from setpoint.client.rest import ApiError
-from setpoint.processes.namespaces import unavailable
+from setpoint.lab.namespaces import unavailable
 
 A, B = (" a", -0.5), (" b", -1.0)
 

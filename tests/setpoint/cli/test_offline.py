@@ -9,7 +9,7 @@ from rich.text import Text
 
 import setpoint.bench
 from setpoint.cli.app import COMMANDS
-from setpoint.cli.output import say, table
+from setpoint.terminal.output import say, table
 
 CHAT = {
     "name": "chat",

@@ -12,7 +12,7 @@ from intent.errors import InputError
 from setpoint.bench.engine import ceiling, main
 from setpoint.bench.support.engine_loads import Load, Stream, decode_rate, tokens_per_s
 from setpoint.bench.support.servers import llama_server
-from setpoint.cli.output import Failure
+from setpoint.terminal.output import Failure
 
 
 def test_decode_is_timed_only_while_every_client_decodes():

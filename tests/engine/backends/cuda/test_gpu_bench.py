@@ -9,7 +9,7 @@ from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 from setpoint.bench import gpu
 from setpoint.bench.support.gpu_loads import DECODE_STEPS, Loads
-from setpoint.cli.output import Failure
+from setpoint.terminal.output import Failure
 
 
 def test_the_timed_steps_are_what_their_label_says(monkeypatch):

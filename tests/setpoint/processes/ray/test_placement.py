@@ -3,28 +3,32 @@ import pytest
 from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from setpoint.processes.ray import runtime as on_ray
-from setpoint.processes.ray.placement import Node, laid_out, orders
+from setpoint.processes.ray.placement import RayNode, actor_specs, resolve_nodes
 
-HEAD, GPUS, GONE = Node("10.0.0.1", ("head",)), Node("10.0.0.2", ("big",), gpus=2), Node("10.0.0.3", alive=False)
+HEAD, GPUS, GONE = (
+    RayNode("10.0.0.1", ("head",)),
+    RayNode("10.0.0.2", ("big",), gpus=2),
+    RayNode("10.0.0.3", alive=False),
+)
 KV = {"name": "kv", "interface": "eth1", "capacity": "1Gbit/s"}
 
 
 def cluster(*workers, links=(), nodes=(HEAD, GPUS, GONE), running=(), **more):
     stated = Cluster.model_validate({"runtime": "ray", "workers": workers, "links": links, **more})
-    return laid_out(stated, nodes, running)
+    return resolve_nodes(stated, nodes, running)
 
 
 def test_a_worker_asks_for_a_gpu_where_it_could_get_one():
     workers = {"name": "any"}, {"name": "head", "node": "head"}, {"name": "cpu", "device": "cpu", "threads": 4}
-    asked = orders(cluster(*workers, {"name": "must", "device": "cuda", "node": "head"}), [HEAD, GPUS])
-    assert [(order.task.node, order.cpus, order.gpus) for order in asked.values()] == [
+    asked = actor_specs(cluster(*workers, {"name": "must", "device": "cuda", "node": "head"}), [HEAD, GPUS])
+    assert [(order.process.node, order.cpus, order.gpus) for order in asked.values()] == [
         (None, 1, 1),
         ("10.0.0.1", 1, 0),
         (None, 4, 0),
         ("10.0.0.1", 1, 1),
     ]
     assert asked["worker/must"].needs == "node 10.0.0.1 does not have 1 CPU and a GPU free"
-    assert orders(cluster({"name": "any"}), [HEAD])["worker/any"].gpus == 0
+    assert actor_specs(cluster({"name": "any"}), [HEAD])["worker/any"].gpus == 0
 
 
 def test_a_link_with_no_node_is_on_each_that_is_up_or_had_it():
@@ -34,9 +38,9 @@ def test_a_link_with_no_node_is_on_each_that_is_up_or_had_it():
 
 
 def test_a_workers_task_does_not_change_with_the_nodes_or_the_other_workers():
-    one = orders(cluster({"name": "a"}, routing="round-robin"), [HEAD])["worker/a"]
-    other = orders(cluster({"name": "a"}, {"name": "b"}, routing="round-robin"), [HEAD, GPUS])["worker/a"]
-    assert one.task == other.task
+    one = actor_specs(cluster({"name": "a"}, routing="round-robin"), [HEAD])["worker/a"]
+    other = actor_specs(cluster({"name": "a"}, {"name": "b"}, routing="round-robin"), [HEAD, GPUS])["worker/a"]
+    assert one.process == other.process
 
 
 @pytest.mark.parametrize(
@@ -44,7 +48,7 @@ def test_a_workers_task_does_not_change_with_the_nodes_or_the_other_workers():
     [
         ({"links": [KV | {"node": "bg"}]}, "Ray has no such node; it has 10.0.0.1, 10.0.0.2$"),
         ({"links": [KV, KV | {"name": "up", "node": "big"}]}, "two links use eth1 on 10.0.0.2"),
-        ({"links": [KV | {"node": "big"}], "nodes": [GPUS, Node("10.0.0.9", ("big",))]}, "give the address"),
+        ({"links": [KV | {"node": "big"}], "nodes": [GPUS, RayNode("10.0.0.9", ("big",))]}, "give the address"),
     ],
 )
 def test_a_node_that_is_unknown_ambiguous_or_shaped_twice_is_refused(stated, cause):

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, NamedTuple
 import typer
 
 from intent.period import read_time
-from setpoint.cli.output import BAD_INPUT, REFUSED, Failure
 from setpoint.storage.state import TOKEN_FILE, default_state_dir, read_token
+from setpoint.terminal.output import BAD_INPUT, REFUSED, Failure
 
 if TYPE_CHECKING:
     from setpoint.client.rest import Client

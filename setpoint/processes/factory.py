@@ -27,7 +27,7 @@ class StartError(OSError):
     """Something that the cluster needs could not be started."""
 
 
-class Front(NamedTuple):
+class GatewayListener(NamedTuple):
     """How clients reach the gateway."""
 
     host: str
@@ -36,7 +36,7 @@ class Front(NamedTuple):
     certificate: Certificate | None
 
 
-class Launches:
+class ProcessFactory:
     """For one machine, whose files go under `state`. Nothing is started here."""
 
     def __init__(self, cluster: Cluster, state: Path) -> None:
@@ -75,11 +75,11 @@ class Launches:
         child.argv = in_netns(worker.netns, child.argv) if worker.netns else child.argv
         return child
 
-    def gateway(self, model: str, front: Front, planner_key: str) -> Child:
-        options = {"model": model, "model-name": self._cluster.model, "host": front.host, "port": front.port}
-        chain, key = front.certificate or (None, None)
+    def gateway(self, model: str, listener: GatewayListener, planner_key: str) -> Child:
+        options = {"model": model, "model-name": self._cluster.model, "host": listener.host, "port": listener.port}
+        chain, key = listener.certificate or (None, None)
         options |= {
-            "keys": front.keys,
+            "keys": listener.keys,
             "tls-cert": chain,
             "tls-key": key,
             "last-report": self._state / LAST_REPORT_FILE,

@@ -10,42 +10,42 @@ from planner.model.plan import Plan
 from planner.reports.overview import AccessRole, Event, Link, Worker
 
 
-class Answer(BaseModel):
+class ResponseBody(BaseModel):
     model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True, defer_build=True)
 
 
-class Plans(Answer):
+class Plans(ResponseBody):
     plans: list[Plan]
 
 
-class AllSeries(Answer):
+class AllSeries(ResponseBody):
     series: list[Series]
 
 
-class Workers(Answer):
+class Workers(ResponseBody):
     workers: list[Worker]
 
 
-class Links(Answer):
+class Links(ResponseBody):
     links: list[Link]
 
 
-class Events(Answer):
+class Events(ResponseBody):
     events: list[Event]
 
 
-class Mode(Answer):
+class Mode(ResponseBody):
     mode: str
 
 
-class Question(Answer):
+class Question(ResponseBody):
     """To answer it, send the same text again with every answer so far."""
 
     question: str
     read_by: str
 
 
-class Reading(Answer):
+class Reading(ResponseBody):
     """To carry it out, post `yaml` to /intents, with `delete` for each of `removed` and `etag` in If-Match."""
 
     intents: list[dict[str, Any]]
@@ -61,7 +61,7 @@ class Translated(RootModel[Reading | Question]):
     model_config = ConfigDict(defer_build=True)
 
 
-class KeptCorrection(Answer):
+class KeptCorrection(ResponseBody):
     """What an operator said that a text meant."""
 
     id: int
@@ -71,11 +71,11 @@ class KeptCorrection(Answer):
     read_back: str
 
 
-class Corrections(Answer):
+class Corrections(ResponseBody):
     corrections: list[KeptCorrection]
 
 
-class Credential(Answer):
+class Credential(ResponseBody):
     """A token for the control port, with its role, or a key for the inference port, with its class."""
 
     name: str
@@ -92,15 +92,15 @@ class Issued(Credential):
     secret: str = Field(repr=False)
 
 
-class Tokens(Answer):
+class Tokens(ResponseBody):
     tokens: list[Credential]
 
 
-class Keys(Answer):
+class Keys(ResponseBody):
     keys: list[Credential]
 
 
-class AuditEntry(Answer):
+class AuditEntry(ResponseBody):
     """One change. `before` and `after` are an intent's spec, or what a credential or a correction holds."""
 
     id: int
@@ -113,5 +113,5 @@ class AuditEntry(Answer):
     after: dict[str, Any] | None = None
 
 
-class AuditPage(Answer):
+class AuditPage(ResponseBody):
     entries: list[AuditEntry]

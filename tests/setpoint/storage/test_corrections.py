@@ -5,7 +5,7 @@ import pytest
 from intent.errors import InputError
 from intent.schema import Intent
 from intent.translate.readers.corrections import Correction
-from setpoint.storage.corrections import Corrections
+from setpoint.storage.corrections import CorrectionStore
 from setpoint.storage.store import Store
 
 
@@ -16,7 +16,7 @@ def test_a_correction_past_the_limit_is_refused_unless_it_replaces_one_or_one_is
 
     monkeypatch.setattr("setpoint.storage.corrections.MAX_CORRECTIONS", 2)
     with closing(Store(tmp_path / "db")) as store:
-        corrections = Corrections(store)
+        corrections = CorrectionStore(store)
         add("first"), add("second")
         with pytest.raises(InputError, match="2 corrections are stored, which is the limit"):
             add("third")

@@ -1,4 +1,4 @@
-"""`python -m setpoint.processes.ray.tied PARENT COMMAND...` runs a command that is asked to end when its parent has.
+"""`python -m setpoint.processes.ray.pdeathsig PARENT COMMAND...` runs a command that gets SIGTERM when PARENT ends.
 
 Ray counts an actor's GPU as free once the actor is gone, so a worker must not outlive it.
 """

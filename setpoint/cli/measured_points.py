@@ -5,15 +5,15 @@ import random
 from statistics import fmean
 
 from planner.reports.frontier import Atlas, AtlasPoint
-from setpoint.cli.output import Failure, say
 from setpoint.cli.replay import sessions
+from setpoint.terminal.output import Failure, say
 from setpoint.traffic.load import REQUEST_TIMEOUT_S, closed_loop
 from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, Call
 
 REQUESTS_EACH = 3
 
 
-def anchors(atlas: Atlas, present: AtlasPoint, url: str) -> list[AtlasPoint]:
+def measure_points(atlas: Atlas, present: AtlasPoint, url: str) -> list[AtlasPoint]:
     """Every other point of the present formats."""
     predicted = [point for point in atlas.points if point.kind == "predicted" and point.formats == present.formats]
     return [asyncio.run(_measured(atlas, point, url)) for point in predicted[::2]]
@@ -27,7 +27,7 @@ async def _measured(atlas: Atlas, predicted: AtlasPoint, url: str) -> AtlasPoint
     async with sessions()() as session:
         results = await closed_loop(session, url, "default", calls, REQUEST_TIMEOUT_S, clients)
     if failed := [result for result in results if not result.ok]:
-        raise Failure(f"an anchor's request failed: {failed[0].error}; --no-measure sends none")
+        raise Failure(f"a measuring request failed: {failed[0].error}; --no-measure sends none")
     ttft_s, e2e_s = fmean(result.ttft_s or 0 for result in results), fmean(result.e2e_s for result in results)
     tokens_per_s, usd = clients * atlas.output_tokens / e2e_s, predicted.usd_per_million_tokens
     measured = {

@@ -3,7 +3,7 @@
 from intent.cluster.planner import PlannerSpec
 from intent.llm.client import Endpoint
 from setpoint.access.secrets import from_environment
-from setpoint.client.connection import is_loopback
+from setpoint.addresses import is_loopback
 
 
 def configured_endpoint(spec: PlannerSpec) -> Endpoint | None:

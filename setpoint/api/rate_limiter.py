@@ -8,7 +8,7 @@ from setpoint.api import limits
 AT_WORK = 32  # of a token's open requests. Routes share 40 threads, so one token must not take them all
 
 
-class Allowance:
+class RateLimiter:
     """A token bucket, and a count of what is open, and the `turns` for which open requests wait."""
 
     def __init__(self, now: float) -> None:

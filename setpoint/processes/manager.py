@@ -1,0 +1,210 @@
+"""Decides which processes a cluster needs now, has the supervisor run them, and collects their reports."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Self, TypeVar
+
+import httpx
+import psutil
+
+from enforcers.config import GATEWAY, link_target, worker_target
+from engine.checkpoint import ModelError, fetch
+from engine.ipc import ports
+from engine.ipc.tls import Certificate
+from engine.reports import Cursor
+from intent.cluster.schema import Cluster
+from intent.errors import InputError
+from planner.metrics.recent import Reports
+from planner.model.site import Site
+from setpoint.access.secrets import kept_secret
+from setpoint.addresses import own_url
+from setpoint.processes import cleanup
+from setpoint.processes.child import Child
+from setpoint.processes.discovery import Placement, discover, nodes_by_worker, stoppable_targets, stopped_targets
+from setpoint.processes.factory import GatewayListener, ProcessFactory
+from setpoint.processes.factory import StartError as StartError
+from setpoint.processes.polling import ReportPoller
+from setpoint.processes.ray.runtime import RayRuntime
+from setpoint.processes.running import find_running
+from setpoint.processes.runtime import LocalRuntime, Runtime
+from setpoint.processes.supervisor import ProcessStatus, Supervisor
+from setpoint.storage.state import LAST_REPORT_FILE
+
+_EVENTS_KEPT = 256
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class ProcessManager:
+    def __init__(
+        self,
+        cluster: Cluster,
+        state: Path,
+        host: str,
+        port: int,
+        keys: Path | None = None,
+        certificate: Certificate | None = None,
+    ) -> None:
+        self.cluster, self._state, self._host, self.port = cluster, state, host, port
+        self._listener, self.certificate = GatewayListener(host, port, keys, certificate), certificate
+        self._factory = ProcessFactory(cluster, state)
+        self._run = self._factory.folder
+        self.planner_key = kept_secret(state / "planner-key")
+        self._children: dict[str, Child] = {}
+        self._events: deque[str] = deque(maxlen=_EVENTS_KEPT)
+        self._supervisor = Supervisor(self._events.append, fail_fast=True)
+        self._inherits = bool(find_running(self._run))
+        self._runtime: Runtime = LocalRuntime(cluster, self._factory)
+        if cluster.runtime == "ray":
+            self._runtime = RayRuntime(cluster, state, self._factory, self._events.append)
+        self._poller: ReportPoller | None = None
+        self._busy: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """A control plane that fails must not take down what was serving without it."""
+        if self._inherits and isinstance(error, Exception):
+            self._supervisor.detach()
+            if left := ", ".join(sorted(find_running(self._run))):
+                log.warning("left running: %s; `setpoint down --state %s` ends them", left, self._state)
+            else:
+                log.warning("no process is left, so nothing is being served")
+        else:
+            self.stop()
+
+    @property
+    def sockets(self) -> dict[str, Path]:
+        """By target. The gateway answers at those of the external workers."""
+        links, workers = (link_target(each.name) for each in self.cluster.links), self.cluster.workers
+        targets = [*links, *(worker_target(each.name) for each in workers), GATEWAY]
+        return {target: self._factory.path(target, ".sock") for target in targets}
+
+    @property
+    def inference_url(self) -> str:
+        return own_url(self._host, self.port, self.certificate is not None)
+
+    def start(self, stopping: Callable[[], bool] = lambda: False) -> Site:
+        """Returns once every model is loaded and measured. Call `stop` whether it succeeds or not."""
+        self._require_port()
+        model = str(downloaded(self.cluster.model)) if self.cluster.embedded else self.cluster.model
+        children = [*self._runtime.children(model), self._factory.gateway(model, self._listener, self.planner_key)]
+        self._children = {child.name: child for child in children}
+        self._clear_unwanted()
+        _wait_for(self._start_required, stopping)
+        self.cluster, adopted = _wait_for(self._survey, stopping)
+        site = _wait_for(lambda: self._site(adopted), stopping)
+        self._supervisor.fail_fast = False
+        self._poller = ReportPoller(self.cluster, self.sockets, self._state / LAST_REPORT_FILE)
+        return site
+
+    def _clear_unwanted(self) -> None:
+        """End what an earlier control plane left running and this cluster does not have."""
+        kept = [*(child.record for child in self._children.values()), *self._runtime.files()]
+        kept += [self.sockets[worker_target(each.name)] for each in self.cluster.external]  # the gateway's sockets
+        for problem in cleanup.clear(self._run, keep=kept).problems:
+            log.warning("%s", problem)
+
+    def _supervise(self, workers: Collection[str]) -> dict[str, ProcessStatus]:
+        """Run this machine's processes, but of the workers that the planner may stop only `workers`."""
+        stoppable = stoppable_targets(self.cluster)
+        idle = stoppable - set(map(worker_target, workers))
+        statuses = self._supervisor.reconcile(child for name, child in self._children.items() if name not in idle)
+        for name, status in statuses.items():
+            if self._supervisor.fail_fast and status.failure and name not in stoppable:
+                raise StartError(f"{name} did not start: {status.failure} (see {self._children[name].log})")
+        return statuses
+
+    def _reconcile(self, workers: Collection[str]) -> Placement:
+        return self._runtime.place(workers, self._supervise(workers))
+
+    def _start_required(self) -> bool:
+        """True once no process of an earlier control plane can answer in place of the one that replaces it."""
+        return all(status.started for status in self._supervise(()).values())
+
+    def _survey(self) -> tuple[Cluster, set[str]] | None:
+        self._supervise(())
+        return self._runtime.survey()
+
+    def _require_port(self) -> None:
+        """Check the port first, so that a serving gateway is not replaced by one that cannot listen."""
+        gateways = find_running(self._run).get(self.sockets[GATEWAY].stem, [])
+        try:
+            is_ours = any(f"--port={self.port}" in each.cmdline() for each in gateways)
+            ports.listen(self._host, 0 if is_ours else self.port).close()
+        except psutil.Error:  # it has just ended, and the new one will speak for itself
+            return
+        except ports.ListenError as error:
+            raise StartError(str(error)) from None
+
+    def _site(self, adopted: Collection[str]) -> Site | None:
+        """None until every process is up that can be."""
+        stopped = stopped_targets(self.cluster, adopted)
+        placement = self._reconcile(
+            [each.name for each in self.cluster.embedded if worker_target(each.name) not in stopped]
+        )
+        site = discover(self.cluster, self.sockets, stopped, adopted, placement)
+        away = sum(worker_target(each.name) in {*stopped, *placement.absent} for each in self.cluster.embedded)
+        if site is None or not _is_healthy(self.inference_url, away):
+            return None
+        for target in placement.absent.keys() - stopped:
+            log.warning("starting without %s: %s", target, placement.absent[target])
+        return site
+
+    def stop(self) -> None:
+        """An interrupt waits for this, since the processes do not hear Ctrl-C and would stay for ever."""
+        try:
+            self._stop()
+        except KeyboardInterrupt:
+            self._stop()
+            raise
+
+    def _stop(self) -> None:
+        """The gateway first, so that its requests can finish."""
+        self._supervisor.stop(first=[GATEWAY])
+        cleanup.sweep(self._state)  # whatever an interrupted `start` had not adopted yet
+        if self._poller:
+            self._poller.close()
+
+    def restarts(self) -> Iterator[str]:
+        """What has been restarted since the last call, and why."""
+        while self._events:
+            yield self._events.popleft()
+
+    def reports(self, needed: Collection[str], after: Cursor) -> Reports:
+        """It also starts the workers that are `needed`, and stops each other one once it has no request left."""
+        assert self._poller
+        placement = self._reconcile({*needed, *self._busy})
+        reports = self._poller.reports(after)
+        loads = ((name, load) for name, report in reports.workers.items() for load in report.classes.values())
+        self._busy = {name for name, load in loads if load.running or load.waiting}
+        return replace(reports, nodes=nodes_by_worker(self.cluster, placement), absent=placement.absent)
+
+
+def _wait_for(condition: Callable[[], T | None], stopping: Callable[[], bool]) -> T:
+    while not stopping():
+        if found := condition():
+            return found
+        time.sleep(0.1)
+    raise StartError("stopped while starting")
+
+
+def downloaded(model: str) -> Path:
+    try:
+        return fetch(model)
+    except ModelError as error:
+        raise InputError(str(error)) from error
+
+
+def _is_healthy(url: str, away: int) -> bool:
+    """An external worker that is down holds nothing up."""
+    try:
+        health = httpx.get(f"{url}/health", trust_env=False, verify=False).json()  # our own port, and no secret
+        return health["status"] != "draining" and len(health["missing_workers"]) <= away
+    except (httpx.HTTPError, ValueError, LookupError, TypeError):  # something else may hold the port
+        return False
