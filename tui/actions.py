@@ -1,5 +1,6 @@
 """What the operator does to plans, to the planner and to stored intents. Every change asks first."""
 
+from collections.abc import Callable
 from functools import partial
 
 from rich.text import Text
@@ -7,12 +8,12 @@ from rich.text import Text
 from intent.status import IntentStatus
 from planner.model.plan import Plan
 from planner.reports.results import Applied, Manifest
-from tui.desk import Desk
-from tui.dialogs import Page
+from tui.dialogs import PageDialog
 from tui.editor import Editor
 from tui.pages.intent import intent_page
 from tui.pages.plan import plan_page
-from tui.pages.review import applied_news
+from tui.pages.review import applied_message
+from tui.session import ConsoleSession
 from tui.text.wording import plain
 
 TEMPLATE = """\
@@ -27,75 +28,74 @@ spec:
 """
 
 
-def objection(plan: Plan, action: str) -> str | None:
+def why_unavailable(plan: Plan, action: str) -> str | None:
     """Why the plan cannot be approved, rejected or rolled back."""
     if action != "rollback":
         return None if plan.outcome == "pending" else f"Plan {plan.id} is {plan.fate}, not pending."
     if plan.proposed_by == "stated":
-        return f"Plan {plan.id} is what was stated outright. Choose another in the plans view, or change the intent."
+        return f"Plan {plan.id} applies settings that you stated, such as caps. Change those, or choose another plan."
     if plan.outcome == "pending":
         return f"Plan {plan.id} has not been applied: x rejects it."
     return None if plan.stands else f"Plan {plan.id} is {plan.fate} already."
 
 
-def approve(desk: Desk, plan: Plan) -> None:
-    page, ask = plan_page(plan, desk.status), partial(desk.api.approve, plan.id)
-    desk.confirm(f"Approve plan {plan.id}?", page, ask, partial(_tell_fate, desk, ""))
+def approve(session: ConsoleSession, plan: Plan) -> None:
+    _decide(session, plan, "Approve", session.api.approve)
 
 
-def reject(desk: Desk, plan: Plan) -> None:
-    page, ask = plan_page(plan, desk.status), partial(desk.api.reject, plan.id)
-    desk.confirm(f"Reject plan {plan.id}?", page, ask, partial(_tell_fate, desk, ""))
+def reject(session: ConsoleSession, plan: Plan) -> None:
+    _decide(session, plan, "Reject", session.api.reject)
 
 
-def roll_back(desk: Desk, plan: Plan) -> None:
-    page, ask = plan_page(plan, desk.status), partial(desk.api.rollback, plan.id)
-    holds = " The planner holds still until you press u."
-    desk.confirm(f"Roll back plan {plan.id}?", page, ask, partial(_tell_fate, desk, holds))
+def roll_back(session: ConsoleSession, plan: Plan) -> None:
+    _decide(session, plan, "Roll back", session.api.rollback, " The planner makes no new plan until you press u.")
 
 
-def freeze(desk: Desk) -> None:
-    body = Text("It will begin no new plan until you resume it. What intents state outright still takes effect.")
-    desk.confirm("Freeze the planner?", body, desk.api.freeze, partial(_tell_mode, desk))
+def freeze(session: ConsoleSession) -> None:
+    body = Text("It will begin no new plan until you resume it. Caps and priorities in intents still take effect.")
+    session.confirm("Freeze the planner?", body, session.api.freeze, partial(_notify_mode, session))
 
 
-def resume(desk: Desk) -> None:
-    body = Text("It will plan again wherever an intent is missed.")
-    desk.confirm("Resume the planner?", body, desk.api.resume, partial(_tell_mode, desk))
+def resume(session: ConsoleSession) -> None:
+    body = Text("It will plan again whenever an intent is violated.")
+    session.confirm("Resume the planner?", body, session.api.resume, partial(_notify_mode, session))
 
 
-def show_yaml(desk: Desk, intent: IntentStatus) -> None:
-    page = Page("YAML", Text("Loading…", "dim"))
-    desk.app.push_screen(page)
-    desk.call(
-        partial(desk.api.manifest, intent.name),
+def show_yaml(session: ConsoleSession, intent: IntentStatus) -> None:
+    page = PageDialog("YAML", Text("Loading…", "dim"))
+    session.app.push_screen(page)
+    session.call(
+        partial(session.api.manifest, intent.name),
         lambda manifest: page.box.show(plain(manifest.yaml.strip())),
         lambda error: page.box.show(plain(f"✗ {error}", "bold red")),
     )
 
 
-def edit(desk: Desk, intent: IntentStatus) -> None:
+def edit(session: ConsoleSession, intent: IntentStatus) -> None:
     def save(edited: Manifest, dry_run: bool) -> Applied:
-        return desk.api.replace(intent.name, edited.yaml, if_match=edited.etag, dry_run=dry_run)
+        return session.api.replace(intent.name, edited.yaml, if_match=edited.etag, dry_run=dry_run)
 
-    desk.app.push_screen(Editor(desk, f"Edit {intent.name}", partial(desk.api.manifest, intent.name), save))
+    session.app.push_screen(Editor(session, f"Edit {intent.name}", partial(session.api.manifest, intent.name), save))
 
 
-def new(desk: Desk) -> None:
+def new(session: ConsoleSession) -> None:
     def save(edited: Manifest, dry_run: bool) -> Applied:
-        return desk.api.apply(edited.yaml, dry_run=dry_run)
+        return session.api.apply(edited.yaml, dry_run=dry_run)
 
-    desk.app.push_screen(Editor(desk, "New intents", lambda: Manifest(yaml=TEMPLATE, etag=""), save))
-
-
-def delete(desk: Desk, intent: IntentStatus) -> None:
-    page, ask = intent_page(intent, [], []), partial(desk.api.delete, intent.name)
-    desk.confirm("Delete this intent?", page, ask, lambda applied: desk.tell(applied_news(applied)))
+    session.app.push_screen(Editor(session, "New intents", lambda: Manifest(yaml=TEMPLATE, etag=""), save))
 
 
-def _tell_fate(desk: Desk, more: str, plan: Plan) -> None:
-    desk.tell(f"Plan {plan.id} is {plan.fate}.{more}")
+def delete(session: ConsoleSession, intent: IntentStatus) -> None:
+    page, request = intent_page(intent, [], []), partial(session.api.delete, intent.name)
+    session.confirm("Delete this intent?", page, request, lambda applied: session.notify(applied_message(applied)))
 
 
-def _tell_mode(desk: Desk, mode: str) -> None:
-    desk.tell(f"The planner's mode is {mode}.")
+def _decide(session: ConsoleSession, plan: Plan, verb: str, request: Callable[[int], Plan], remark: str = "") -> None:
+    def done(decided: Plan) -> None:
+        session.notify(f"Plan {decided.id} is {decided.fate}.{remark}")
+
+    session.confirm(f"{verb} plan {plan.id}?", plan_page(plan, session.status), partial(request, plan.id), done)
+
+
+def _notify_mode(session: ConsoleSession, mode: str) -> None:
+    session.notify(f"The planner's mode is {mode}.")

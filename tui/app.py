@@ -10,8 +10,8 @@ from textual import events
 from textual.app import App
 
 from tui.api import Api
-from tui.desk import Desk
-from tui.main import Main
+from tui.main_screen import MainScreen
+from tui.session import ConsoleSession
 from tui.text.wording import plain
 
 REFRESH_S = 1.0
@@ -33,10 +33,10 @@ class Console(App[None]):
         super().__init__(ansi_color="NO_COLOR" in os.environ)
         self.ansi_theme_dark = COLOURS
         self.animation_level = "none"
-        self._desk, self._banner, self._finished = Desk(self, api, read_only), banner, finished
+        self._session, self._banner, self._finished = ConsoleSession(self, api, read_only), banner, finished
 
-    def get_default_screen(self) -> Main:
-        self.main = Main(self._desk)
+    def get_default_screen(self) -> MainScreen:
+        self.main = MainScreen(self._session)
         return self.main
 
     def on_ready(self) -> None:

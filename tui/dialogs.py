@@ -30,17 +30,17 @@ class Dialog(ModalScreen[str]):
     async def on_key(self, event: events.Key) -> None:
         """No key goes further, or one meant for a dialog that has just closed would act on the view below."""
         event.stop()
-        if self.is_active and self.heeds(event) and (bound := self.active_bindings.get(event.key)):
+        if self.is_active and self.accepts_key(event) and (bound := self.active_bindings.get(event.key)):
             await self.app.run_action(bound.binding.action, bound.node)
 
-    def heeds(self, key: events.Key) -> bool:
+    def accepts_key(self, key: events.Key) -> bool:
         return True
 
     def action_answer(self, answer: str) -> None:
         self.dismiss(answer)
 
 
-class Page(Dialog):
+class PageDialog(Dialog):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,enter,q,question_mark", "answer('no')", "close", priority=True)
     ]
@@ -58,7 +58,7 @@ class Confirm(Dialog):
         super().__init__(f"{heading} y/n", body)
         self._typed_at = time.monotonic()
 
-    def heeds(self, key: events.Key) -> bool:
+    def accepts_key(self, key: events.Key) -> bool:
         if key.key == "y":
             return time.monotonic() - self._typed_at >= QUIET_BEFORE_YES_S
         if key.is_printable:

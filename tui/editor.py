@@ -14,9 +14,9 @@ from textual.widgets import Footer, TextArea
 
 from intent.files.documents import read_intents
 from planner.reports.results import Applied, Manifest
-from tui.desk import Desk, cause_of
 from tui.dialogs import Confirm
-from tui.pages.review import applied_news, review_page
+from tui.pages.review import applied_message, review_page
+from tui.session import ConsoleSession, error_text
 from tui.text.wording import plain
 from tui.widgets.basic import LiveText, act_in_order
 
@@ -54,10 +54,14 @@ class Editor(ModalScreen[str | None]):
     ]
 
     def __init__(
-        self, desk: Desk, heading: str, load: Callable[[], Manifest], save: Callable[[Manifest, bool], Applied]
+        self,
+        session: ConsoleSession,
+        heading: str,
+        load: Callable[[], Manifest],
+        save: Callable[[Manifest, bool], Applied],
     ) -> None:
         super().__init__()
-        self._desk, self._load, self._save = desk, load, save
+        self._session, self._load, self._save = session, load, save
         self._loaded: Manifest | None = None
         self._timer: Timer | None = None
         self._saving = False
@@ -70,7 +74,7 @@ class Editor(ModalScreen[str | None]):
 
     def on_mount(self) -> None:
         self.verdict.show(Text("Loading…", "dim"))
-        self._desk.call(self._load, self._begin, self._object)
+        self._session.call(self._load, self._begin, self._show_error)
 
     def on_text_area_changed(self) -> None:
         if self._timer:
@@ -101,10 +105,14 @@ class Editor(ModalScreen[str | None]):
         text = self.area.text
 
         def judged(error: object) -> None:
-            if text == self.area.text and not self._saving and self._timer:
-                self._object(error) if isinstance(error, Exception) else self._say(Text("✓ valid", "green"))
+            if text != self.area.text or self._saving or not self._timer:
+                return
+            if isinstance(error, Exception):
+                self._show_error(error)
+            else:
+                self._show_verdict(Text("✓ valid", "green"))
 
-        self._desk.call(lambda: read_intents(text.encode(errors="replace"), "input"), judged, judged)
+        self._session.call(lambda: read_intents(text.encode(errors="replace"), "input"), judged, judged)
 
     def _send(self, edited: Manifest, dry_run: bool, then: Callable[[Applied], None]) -> None:
         def settled(outcome: Applied | Exception) -> None:
@@ -112,42 +120,42 @@ class Editor(ModalScreen[str | None]):
             if not isinstance(outcome, Exception):
                 then(outcome)
             elif self.is_attached:
-                self._object(outcome, go_there=True)
+                self._show_error(outcome, go_there=True)
             else:
-                self._desk.refused(outcome)
+                self._session.notify_error(outcome)
 
         if self._timer:
             self._timer.stop()
         self._timer, self._saving, self.area.read_only = None, True, True
-        self._say(Text("Asking the server…", "dim"))
-        self._desk.call(partial(self._save, edited, dry_run), settled, settled)
+        self._show_verdict(Text("Asking the server…", "dim"))
+        self._session.call(partial(self._save, edited, dry_run), settled, settled)
 
     def _confirm(self, edited: Manifest, applied: Applied) -> None:
         def answered(answer: str | None) -> None:
             if answer == "yes":
                 self._send(edited, False, partial(self._saved, edited))
 
-        self._say(Text("✓ valid", "green"))
+        self._show_verdict(Text("✓ valid", "green"))
         if self.is_active:
-            self.app.push_screen(Confirm("Apply this?", review_page(applied, self._desk.status)), answered)
+            self.app.push_screen(Confirm("Apply this?", review_page(applied, self._session.status)), answered)
 
     def _saved(self, edited: Manifest, applied: Applied) -> None:
         self._loaded = edited
-        self._desk.tell(applied_news(applied))
+        self._session.notify(applied_message(applied))
         self._close(edited.yaml)
 
     def _close(self, applied_yaml: str | None) -> None:
         if self.is_active:
             self.dismiss(applied_yaml)
 
-    def _object(self, error: Exception, go_there: bool = False) -> None:
-        line, cause = getattr(error, "line", None), getattr(error, "cause", None) or cause_of(error)
-        self._say(plain(f"✗ line {line}: {cause}" if line else f"✗ {cause}", "bold red"), line)
+    def _show_error(self, error: Exception, go_there: bool = False) -> None:
+        line, cause = getattr(error, "line", None), getattr(error, "cause", None) or error_text(error)
+        self._show_verdict(plain(f"✗ line {line}: {cause}" if line else f"✗ {cause}", "bold red"), line)
         if line and go_there:
             self.area.move_cursor((line - 1, 0), center=True)
             self.area.action_cursor_line_end()
 
-    def _say(self, words: Text, bad_line: int | None = None) -> None:
+    def _show_verdict(self, words: Text, bad_line: int | None = None) -> None:
         if self.is_attached:
             self.verdict.show(words)
             self.area.mark(bad_line)

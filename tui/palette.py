@@ -7,7 +7,7 @@ from rich.text import Text
 from textual.binding import Binding, BindingType
 from textual.fuzzy import FuzzySearch
 
-from tui.entry import Line
+from tui.input_line import InputLine
 from tui.text.wording import plain
 from tui.widgets.basic import LiveText
 
@@ -34,7 +34,7 @@ def ranked(query: str, commands: Sequence[Command]) -> list[Command]:
     return sorted((command for command in commands if scores[command][2]), key=scores.__getitem__, reverse=True)
 
 
-class Palette(Line):
+class Palette(InputLine):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("enter", "submit", "run"),
         Binding("down,tab", "move(1)", "next"),

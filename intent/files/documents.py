@@ -18,7 +18,7 @@ from intent.cluster.replicas import Bounds, Replicas
 from intent.cluster.schema import Cluster
 from intent.cluster.workers import WorkerSpec
 from intent.errors import InputError, errors_from, quoted, suggest
-from intent.files.tree import Node, read_trees
+from intent.files.tree import YamlNode, read_trees
 from intent.objective import Objective
 from intent.schema import Intent, Match
 from intent.units import plain
@@ -95,12 +95,12 @@ def to_yaml(intents: Iterable[Intent]) -> str:
     return out.getvalue()
 
 
-def documents_of(data: bytes) -> list[Node]:
+def documents_of(data: bytes) -> list[YamlNode]:
     """JSON has no `---`, so a list of documents stands for several."""
     return [each for tree in read_trees(data) for each in (tree.value if isinstance(tree.value, list) else [tree])]
 
 
-def _envelope(document: Node, kind: str) -> tuple[Node | None, Node]:
+def _envelope(document: YamlNode, kind: str) -> tuple[YamlNode | None, YamlNode]:
     """The name and the spec."""
     top = keys_of(document, ("apiVersion", "kind", "metadata", "spec"), "a document")
     for key, wanted in (("kind", kind), ("apiVersion", API_VERSION)):
@@ -118,11 +118,11 @@ def _envelope(document: Node, kind: str) -> tuple[Node | None, Node]:
     return metadata.get("name"), top["spec"]
 
 
-def _is_openslo(top: dict[str, Node]) -> bool:
+def _is_openslo(top: dict[str, YamlNode]) -> bool:
     return "apiVersion" in top and str(top["apiVersion"].value).lower().startswith("openslo/")
 
 
-def _intent(document: Node) -> Intent:
+def _intent(document: YamlNode) -> Intent:
     name, spec = _envelope(document, "Intent")
     if name is None or name.value is None:
         raise InputError("the intent has no name; add `metadata: {name: chat}`", line=document.line)
@@ -136,16 +136,16 @@ def _aliases(model: type[BaseModel]) -> list[str]:
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
-def keys_of(node: Node, known: Sequence[str], what: str) -> dict[str, Node]:
+def keys_of(node: YamlNode, known: Sequence[str], what: str) -> dict[str, YamlNode]:
     """A mapping under its proper keys, whatever their case and separators."""
     if node.value is None:
         return {}
     if not isinstance(node.value, dict):
         raise InputError(f"{what} must be `key: value` pairs, with keys from {', '.join(known)}", line=node.line)
     proper = {key.lower(): key for key in known}
-    fields: dict[str, Node] = {}
+    fields: dict[str, YamlNode] = {}
     for written, child in node.value.items():
-        key = proper.get(folded(written))
+        key = proper.get(normalized_key(written))
         if key is None:
             raise InputError(f"unknown key {quoted(written)} in {what}; {suggest(written, known)}", line=child.line)
         if key in fields:
@@ -154,17 +154,17 @@ def keys_of(node: Node, known: Sequence[str], what: str) -> dict[str, Node]:
     return fields
 
 
-def folded(key: str) -> str:
+def normalized_key(key: str) -> str:
     return re.sub(r"[\s_-]", "", plain(key).lower())
 
 
-def _build(model: type[Model], fields: dict[str, Node], line: int) -> Model:
+def _build(model: type[Model], fields: dict[str, YamlNode], line: int) -> Model:
     return _validated(
         model, {key: _field(key, node) for key, node in fields.items() if node.value is not None}, fields, line
     )
 
 
-def _field(key: str, node: Node) -> Any:
+def _field(key: str, node: YamlNode) -> Any:
     if key in _SECTIONS:
         return _section(_SECTIONS[key], node, key)
     if key in _LISTS:
@@ -174,13 +174,13 @@ def _field(key: str, node: Node) -> Any:
     return _data(node)
 
 
-def _section(model: type[BaseModel], node: Node, key: str) -> BaseModel:
+def _section(model: type[BaseModel], node: YamlNode, key: str) -> BaseModel:
     if model is Objective and isinstance(node.value, str):
         return _validated(model, node.value, {}, node.line)
     return _build(model, keys_of(node, _aliases(model), key), node.line)
 
 
-def _validated(model: type[Model], data: Any, fields: dict[str, Node], line: int) -> Model:
+def _validated(model: type[Model], data: Any, fields: dict[str, YamlNode], line: int) -> Model:
     try:
         return model.model_validate(data)
     except ValidationError as error:
@@ -202,7 +202,7 @@ def cause_of(error: ValidationError) -> str:
     return f"{key} is {quoted(first['input'])}; {re.sub(r'^(Input|String|Tuple) ', 'it ', first['msg'])}"
 
 
-def _data(node: Node) -> Any:
+def _data(node: YamlNode) -> Any:
     if isinstance(node.value, list):
         return [_data(child) for child in node.value]
     if isinstance(node.value, dict):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from intent.errors import InputError, quoted
 from intent.files import metric_names
 from intent.files.metric_names import LATENCIES, UNITS, named, says
-from intent.files.promql import Count, Filter, Series
+from intent.files.promql import CountQuery, LabelMatcher, Selector
 from intent.units import seconds_in
 
 _STATISTICS = r"quantile|percentile|avg|average|mean|median|min|max|p\d\d+|sum|count|total|bucket|rate\w*"
@@ -36,18 +36,18 @@ class Stated(NamedTuple):
 
 class Indicator(NamedTuple):
     metric: str
-    filters: frozenset[Filter]  # that choose which requests count
+    filters: frozenset[LabelMatcher]  # that choose which requests count
     unit_s: Decimal | None = None  # of a latency's limit
     limit: str | None = None  # where the query holds it
 
 
-def of_threshold(series: Series, factor: Decimal, stated: Stated) -> Indicator:
+def of_threshold(series: Selector, factor: Decimal, stated: Stated) -> Indicator:
     if says(_STATISTICS, " ".join([series.name, *(each.label for each in series.filters)])):
         raise InputError(f"{quoted(series.name)} is a statistic already; state that directly, like ttft p95 <= 800ms")
     return Indicator(_latency(series, stated), series.filters, _unit_s(series, factor, stated))
 
 
-def of_ratio(part: Count, total: Count, is_good: bool, stated: Stated) -> Indicator:
+def of_ratio(part: CountQuery, total: CountQuery, is_good: bool, stated: Stated) -> Indicator:
     """`is_good` tells whether `part` counts the requests that meet the objective, or those that miss it."""
     if len(total.added) != 1 or total.subtracted:
         raise InputError("the total must be one series that counts all requests")
@@ -55,7 +55,7 @@ def of_ratio(part: Count, total: Count, is_good: bool, stated: Stated) -> Indica
     if len({series.over for series in (every, *part.added, *part.subtracted)}) > 1:
         raise InputError("the ratio's queries differ in their function or their range; make them alike")
     if part.subtracted and [_as_count(series) for series in part.added] == [_as_count(every)]:
-        part, is_good = Count(part.subtracted), not is_good
+        part, is_good = CountQuery(part.subtracted), not is_good
     if part.subtracted:
         raise InputError("the query subtracts from something other than the total; write the intent yourself")
     if any(each.label == "le" for series in part.added for each in series.filters):
@@ -65,7 +65,7 @@ def of_ratio(part: Count, total: Count, is_good: bool, stated: Stated) -> Indica
     return Indicator("error_rate", _as_count(every).filters)
 
 
-def narrowing(filters: Iterable[Filter], traffic_class: str) -> list[Filter]:
+def narrowing(filters: Iterable[LabelMatcher], traffic_class: str) -> list[LabelMatcher]:
     """Those that choose other requests than all of the class's."""
     return sorted(
         each
@@ -75,7 +75,7 @@ def narrowing(filters: Iterable[Filter], traffic_class: str) -> list[Filter]:
     )
 
 
-def _of_bucket(buckets: tuple[Series, ...], every: Series, is_good: bool, stated: Stated) -> Indicator:
+def _of_bucket(buckets: tuple[Selector, ...], every: Selector, is_good: bool, stated: Stated) -> Indicator:
     bucket, *others = buckets
     edge, *more = (each for series in buckets for each in series.filters if each.label == "le")
     if others or more or edge.op != "=" or not re.fullmatch(r"[\d.]+(e[-+]?\d+)?", edge.value):
@@ -93,7 +93,7 @@ def _of_bucket(buckets: tuple[Series, ...], every: Series, is_good: bool, stated
     return Indicator(_latency(bucket, stated), every.filters, _unit_s(bucket, Decimal(1), stated), edge.value)
 
 
-def _check_errors(series: Series, every: Series, is_good: bool, stated: Stated) -> None:
+def _check_errors(series: Selector, every: Selector, is_good: bool, stated: Stated) -> None:
     """Raises an InputError unless `series` counts the successes among `every`, or the failures, as `is_good` says."""
     own = series.filters - every.filters
     outcomes = {each for each in own if _OUTCOME_LABEL.fullmatch(each.label)}
@@ -115,24 +115,24 @@ def _check_errors(series: Series, every: Series, is_good: bool, stated: Stated) 
     _check_same_requests((series.filters - outcomes) ^ every.filters)
 
 
-def _check_same_requests(differing: Iterable[Filter]) -> None:
+def _check_same_requests(differing: Iterable[LabelMatcher]) -> None:
     if listed := ", ".join(map(str, sorted(differing))):
         raise InputError(f"only one of the ratio's queries has {quoted(listed)}; they must count the same requests")
 
 
-def _but_successes(series: Series) -> set[Filter]:
+def _but_successes(series: Selector) -> set[LabelMatcher]:
     return {each for each in series.filters if not _outcome(each)}
 
 
-def _as_count(series: Series) -> Series:
+def _as_count(series: Selector) -> Selector:
     """A histogram's last bucket is its count."""
-    last = Filter("le", "=", "+Inf")
+    last = LabelMatcher("le", "=", "+Inf")
     if last not in series.filters:
         return series
     return series._replace(name=f"{series.name.removesuffix('_bucket')}_count", filters=series.filters - {last})
 
 
-def _outcome(choice: Filter) -> bool | None:
+def _outcome(choice: LabelMatcher) -> bool | None:
     """True if it keeps successes and False if it keeps failures. None if it is about neither, or about both."""
     pattern = choice.value if "~" in choice.op else re.escape(choice.value)
     try:
@@ -144,7 +144,7 @@ def _outcome(choice: Filter) -> bool | None:
     return named[0] != choice.op.startswith("!")
 
 
-def _latency(series: Series, stated: Stated) -> str:
+def _latency(series: Selector, stated: Stated) -> str:
     if stated.metric:
         return stated.metric
     # The SLO's name may say which latency a plain `latency_seconds` is, but not overrule a `queue_time_seconds`.
@@ -158,7 +158,7 @@ def _latency(series: Series, stated: Stated) -> str:
     return found[0]
 
 
-def _unit_s(series: Series, factor: Decimal, stated: Stated) -> Decimal:
+def _unit_s(series: Selector, factor: Decimal, stated: Stated) -> Decimal:
     """Of the query's result."""
     shown = [(seconds_in(unit) or Decimal()) / factor for unit in named(UNITS, series.name)]
     if not stated.unit:

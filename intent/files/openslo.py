@@ -11,9 +11,9 @@ from pydantic import ValidationError
 from intent import conflicts
 from intent.errors import InputError, errors_from, quoted, suggest
 from intent.files import indicators, promql
-from intent.files.documents import cause_of, documents_of, folded, keys_of
+from intent.files.documents import cause_of, documents_of, keys_of, normalized_key
 from intent.files.indicators import Indicator, Stated
-from intent.files.tree import Node
+from intent.files.tree import YamlNode
 from intent.objective import Objective
 from intent.schema import MAX_WINDOW_S, Intent
 from intent.units import parse_duration, plain
@@ -51,8 +51,8 @@ class Imported(NamedTuple):
 
 def import_openslo(files: Sequence[tuple[bytes, str]]) -> Imported:
     """An intent for each SLO, about the class that is its service. An SLI may stand in another of the files."""
-    slos: list[tuple[Node, str]] = []
-    slis: dict[str, Node] = {}
+    slos: list[tuple[YamlNode, str]] = []
+    slis: dict[str, YamlNode] = {}
     for data, source in files:
         with errors_from(source):
             for document in documents_of(data):
@@ -74,7 +74,7 @@ def import_openslo(files: Sequence[tuple[bytes, str]]) -> Imported:
     return imported
 
 
-def _kind(document: Node) -> str:
+def _kind(document: YamlNode) -> str:
     if (written := _text(document, "apiVersion")).lower() != API_VERSION:
         raise InputError(f"apiVersion is {quoted(written)}; only {API_VERSION} can be imported", line=document.line)
     _check_keys(document, "a document")
@@ -85,7 +85,7 @@ def _kind(document: Node) -> str:
     return kind
 
 
-def _intent(slo: Node, slis: dict[str, Node]) -> tuple[Intent, list[str]]:
+def _intent(slo: YamlNode, slis: dict[str, YamlNode]) -> tuple[Intent, list[str]]:
     """With notes on what the intent leaves out."""
     _check_keys(_at(slo, "spec"), "an SLO")
     sli = _indicator_of(slo, slis)
@@ -124,7 +124,7 @@ def _intent(slo: Node, slis: dict[str, Node]) -> tuple[Intent, list[str]]:
         raise InputError(cause_of(error)) from None
 
 
-def _indicator_of(slo: Node, slis: dict[str, Node]) -> Node:
+def _indicator_of(slo: YamlNode, slis: dict[str, YamlNode]) -> YamlNode:
     own, name = _at(slo, "spec", "indicator"), _text(slo, "spec", "indicatorRef")
     if own and name:
         raise InputError("the SLO has both an indicator and an indicatorRef; keep one")
@@ -134,14 +134,14 @@ def _indicator_of(slo: Node, slis: dict[str, Node]) -> Node:
     return sli
 
 
-def _check_indicator(sli: Node) -> None:
+def _check_indicator(sli: YamlNode) -> None:
     _check_keys(sli, "a document")
     _check_keys(_at(sli, "spec"), "an SLI")
     _check_keys(_at(sli, "spec", "ratioMetric"), "ratioMetric")
     _annotations(sli)
 
 
-def _indicator(sli: Node, stated: Stated) -> Indicator:
+def _indicator(sli: YamlNode, stated: Stated) -> Indicator:
     threshold, ratio = (_at(sli, "spec", key) for key in ("thresholdMetric", "ratioMetric"))
     if threshold and not ratio:
         return indicators.of_threshold(*promql.measure(_query(threshold)), stated)
@@ -158,13 +158,13 @@ def _indicator(sli: Node, stated: Stated) -> Indicator:
     raise InputError("a ratioMetric needs total with either good or bad, or raw with a rawType of success or failure")
 
 
-def _query(metric: Node) -> str:
+def _query(metric: YamlNode) -> str:
     if not (query := _text(metric, "metricSource", "spec", "query") or _text(metric, "metricSource", "spec", "promql")):
         raise InputError("the indicator has no PromQL query under metricSource.spec.query")
     return query
 
 
-def _objective(objective: Node, indicator: Indicator) -> Objective:
+def _objective(objective: YamlNode, indicator: Indicator) -> Objective:
     with errors_from(line=objective.line):
         _check_keys(objective, "an objective")
         if any(_at(objective, key) for key in ("indicator", "indicatorRef", "compositeWeight")):
@@ -181,7 +181,7 @@ def _objective(objective: Node, indicator: Indicator) -> Objective:
         return Objective.parse(f"error_rate <= {100 - percent:f}%")
 
 
-def _limit(objective: Node, bucket_edge: str | None) -> Decimal:
+def _limit(objective: YamlNode, bucket_edge: str | None) -> Decimal:
     """A latency's upper bound, in the query's unit. An objective on a bucket need not repeat the bucket's edge."""
     op = _text(objective, "op").lower()
     if op not in ("lt", "lte") and (op or bucket_edge is None):
@@ -201,7 +201,7 @@ def _number(written: str) -> Decimal:
     return Decimal(repr(parse_duration(f"{written}s")))
 
 
-def _percent(objective: Node) -> Decimal:
+def _percent(objective: YamlNode) -> Decimal:
     given = [(_text(objective, key), scale) for key, scale in (("target", 100), ("targetPercent", 1))]
     try:
         (percent,) = (Decimal(written) * scale for written, scale in given if written)
@@ -212,7 +212,7 @@ def _percent(objective: Node) -> Decimal:
     raise InputError("an objective needs either a target above 0 and up to 1, or a targetPercent up to 100")
 
 
-def _window(slo: Node) -> tuple[int | None, list[str]]:
+def _window(slo: YamlNode) -> tuple[int | None, list[str]]:
     """In seconds, with a note if the intent's differs from the SLO's."""
     if (given := _at(slo, "spec", "timeWindow")) is None or given.value == []:
         return None, []
@@ -229,7 +229,7 @@ def _window(slo: Node) -> tuple[int | None, list[str]]:
     return window_s, []
 
 
-def _annotations(document: Node) -> dict[str, str]:
+def _annotations(document: YamlNode) -> dict[str, str]:
     """Setpoint's own, by their last word. One that only looks like them is an error."""
     _check_keys(_at(document, "metadata"), "metadata")
     found = {}
@@ -248,18 +248,18 @@ def _annotations(document: Node) -> dict[str, str]:
     return found
 
 
-def _check_keys(node: Node | None, what: str) -> None:
+def _check_keys(node: YamlNode | None, what: str) -> None:
     if node:
         keys_of(node, _KEYS[what].split(), what)
 
 
-def _at(node: Node | None, *keys: str) -> Node | None:
+def _at(node: YamlNode | None, *keys: str) -> YamlNode | None:
     for key in keys:
         children = node.value if node and isinstance(node.value, dict) else {}
-        node = next((child for written, child in children.items() if folded(written) == key.lower()), None)
+        node = next((child for written, child in children.items() if normalized_key(written) == key.lower()), None)
     return node if node and node.value is not None else None
 
 
-def _text(node: Node, *keys: str) -> str:
+def _text(node: YamlNode, *keys: str) -> str:
     found = _at(node, *keys)
     return plain(found.value).strip() if found and isinstance(found.value, str) else ""

@@ -17,7 +17,7 @@ _SIGN = re.compile(r"[-+*/%^(<>]|[=!]=|\b(?:or|and|unless|atan2)\b", re.I)
 _RATES = ("rate", "irate", "increase")
 
 
-class Filter(NamedTuple):
+class LabelMatcher(NamedTuple):
     label: str
     op: str
     value: str
@@ -26,31 +26,31 @@ class Filter(NamedTuple):
         return f'{self.label}{self.op}"{self.value}"'
 
 
-class Series(NamedTuple):
+class Selector(NamedTuple):
     name: str
-    filters: frozenset[Filter]
+    filters: frozenset[LabelMatcher]
     over: str = ""  # what turns a counter into a number, such as `rate 5m`
 
 
-class Count(NamedTuple):
+class CountQuery(NamedTuple):
     """A number of requests: the sum of some series, less that of others."""
 
-    added: tuple[Series, ...]
-    subtracted: tuple[Series, ...] = ()
+    added: tuple[Selector, ...]
+    subtracted: tuple[Selector, ...] = ()
 
 
 class Ratio(NamedTuple):
-    part: Count
-    total: Count
+    part: CountQuery
+    total: CountQuery
     is_inverted: bool = False  # 1 - part / total
 
 
-def measure(query: str) -> tuple[Series, Decimal]:
+def measure(query: str) -> tuple[Selector, Decimal]:
     """One series, and the constant by which the query multiplies it."""
     return _measure(_parse(query))
 
 
-def count(query: str) -> Count:
+def count(query: str) -> CountQuery:
     return _count(_parse(query))
 
 
@@ -69,7 +69,7 @@ def _parse(query: str) -> ast.Expr:
         ) from None
 
 
-def _measure(expr: ast.Expr) -> tuple[Series, Decimal]:
+def _measure(expr: ast.Expr) -> tuple[Selector, Decimal]:
     match _bare(expr):
         case ast.BinaryExpr(op=op, lhs=left, rhs=right) if str(op) in ("*", "/") and (constant := _constant(right)):
             series, factor = _measure(left)
@@ -95,31 +95,31 @@ def _ratio(expr: ast.Expr) -> Ratio:
     raise InputError(f"{quoted(expr)} is not one count divided by another; give the SLI a good and a total query")
 
 
-def _count(expr: ast.Expr) -> Count:
+def _count(expr: ast.Expr) -> CountQuery:
     match _bare(expr):
         case ast.AggregateExpr(op=op, expr=inner, modifier=by) if str(op) == "sum" and _keeps_all_together(by):
             return _count(inner)
         case ast.Call(func=function, args=[ast.MatrixSelector() as window]) if function.name in _RATES:
             over = f"{function.name} {ast.display_duration(window.range)}"
-            return Count((_series(window.vector_selector)._replace(over=over),))
+            return CountQuery((_series(window.vector_selector)._replace(over=over),))
         case ast.BinaryExpr(op=op, lhs=left, rhs=right) if str(op) == "or" and str(_bare(right)) == "vector(0)":
             return _count(left)
         case ast.BinaryExpr(op=op, lhs=left, rhs=right) if str(op) in ("+", "-"):
             first, second = _count(left), _count(right)
             added, subtracted = second if str(op) == "+" else reversed(second)
-            return Count(first.added + added, first.subtracted + subtracted)
-    return Count((_series(expr),))
+            return CountQuery(first.added + added, first.subtracted + subtracted)
+    return CountQuery((_series(expr),))
 
 
-def _series(expr: ast.Expr) -> Series:
+def _series(expr: ast.Expr) -> Selector:
     selector = _bare(expr)
     if isinstance(selector, ast.VectorSelector) and not (
         selector.offset or selector.at or selector.matchers.or_matchers
     ):
-        filters = {Filter(each.name, _op(each), each.value) for each in selector.matchers.matchers}
+        filters = {LabelMatcher(each.name, _op(each), each.value) for each in selector.matchers.matchers}
         named = next((each for each in filters if each[:2] == ("__name__", "=")), None)
         if name := selector.name or (named and named.value):
-            return Series(name, frozenset(each for each in filters if each != named))
+            return Selector(name, frozenset(each for each in filters if each != named))
     raise InputError(f"{quoted(selector)} in the query is not understood; simplify it, or write the intent yourself")
 
 

@@ -23,8 +23,8 @@ _WIDE_COLON = re.compile(r"^([ -]*[A-Za-z]+)： ?", re.M)
 
 
 @dataclass(frozen=True)
-class Node:
-    value: "str | list[Node] | dict[str, Node] | None"
+class YamlNode:
+    value: "str | list[YamlNode] | dict[str, YamlNode] | None"
     line: int
     size: int = 1  # with every alias expanded
 
@@ -50,7 +50,7 @@ def _unreadable(data: bytes, encoding: str, error: ReaderError) -> InputError:
     return InputError(f"the file {cause}", line=before.count("\n") + 1)
 
 
-def read_trees(data: bytes) -> list[Node]:
+def read_trees(data: bytes) -> list[YamlNode]:
     """The documents of a YAML or JSON file, without the empty ones."""
     text = _WIDE_COLON.sub(r"\1: ", _SPACES.sub(" ", decode(data)))
     # A tab is harmless except as YAML's indentation, where its width would be a guess.
@@ -81,15 +81,15 @@ def _without_tabs(line: str, number: int, is_json: bool) -> str:
 class _Builder:
     def __init__(self, stream: Iterator[events.Event]) -> None:
         self._stream = stream
-        self._anchors: dict[str, Node] = {}
+        self._anchors: dict[str, YamlNode] = {}
         self._nodes = 0
 
-    def documents(self) -> Iterator[Node]:
+    def documents(self) -> Iterator[YamlNode]:
         for event in self._stream:
             if isinstance(event, events.NodeEvent):
                 yield self._node(event, depth=0)
 
-    def _node(self, event: events.NodeEvent, depth: int) -> Node:
+    def _node(self, event: events.NodeEvent, depth: int) -> YamlNode:
         line, before = event.start_mark.line + 1, self._nodes
         if depth > MAX_DEPTH:
             raise InputError(f"the file is nested more than {MAX_DEPTH} deep", line=line)
@@ -102,18 +102,18 @@ class _Builder:
         tag = getattr(event, "tag", None)
         if tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|float|bool|map|seq)", str(tag)):
             raise InputError(f"the tag {quoted(tag)} is not supported; remove it", line=line)
-        value: str | list[Node] | dict[str, Node] | None
+        value: str | list[YamlNode] | dict[str, YamlNode] | None
         if isinstance(event, events.ScalarEvent):
             value = _scalar(event)
         else:
             children = list(self._children(depth + 1))
             value = _mapping(children) if isinstance(event, events.MappingStartEvent) else children
-        node = Node(value, line, self._nodes - before)
+        node = YamlNode(value, line, self._nodes - before)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
 
-    def _children(self, depth: int) -> Iterator[Node]:
+    def _children(self, depth: int) -> Iterator[YamlNode]:
         while isinstance(event := next(self._stream), events.NodeEvent):
             yield self._node(event, depth)
 
@@ -134,9 +134,9 @@ def _scalar(event: events.ScalarEvent) -> str | None:
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _mapping(children: list[Node]) -> dict[str, Node]:
-    own: dict[str, Node] = {}
-    merged: dict[str, Node] = {}
+def _mapping(children: list[YamlNode]) -> dict[str, YamlNode]:
+    own: dict[str, YamlNode] = {}
+    merged: dict[str, YamlNode] = {}
     for key, child in zip(children[::2], children[1::2], strict=True):
         if not isinstance(key.value, str):
             raise InputError("a key must be a word", line=key.line)
@@ -147,5 +147,5 @@ def _mapping(children: list[Node]) -> dict[str, Node]:
         if key.value == "<<" and isinstance(child.value, dict):
             merged = child.value | merged
         else:
-            own[key.value] = Node(child.value, key.line, child.size)
+            own[key.value] = YamlNode(child.value, key.line, child.size)
     return merged | own

@@ -21,7 +21,7 @@ _INVALID_REQUEST = (400, 422)
 _BACKOFF = tenacity.wait_exponential(multiplier=0.25) + tenacity.wait_random(0, 0.1)
 
 
-class _Reply(NamedTuple):
+class _HttpReply(NamedTuple):
     status: int
     body: bytes
     retry_after_s: float | None
@@ -84,7 +84,9 @@ class Endpoint:
             raise EndpointError(f"could not be reached ({cause})") from None
         raise EndpointError(_refusal(reply))
 
-    async def _post_with_retries(self, client: httpx.AsyncClient, request: dict[str, Any], deadline: float) -> _Reply:
+    async def _post_with_retries(
+        self, client: httpx.AsyncClient, request: dict[str, Any], deadline: float
+    ) -> _HttpReply:
         """The last reply. A wait that would end after the deadline is not begun."""
         retrying = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_result(lambda reply: reply.is_transient),
@@ -94,14 +96,14 @@ class Endpoint:
         )
         return await retrying(self._post, client, request)
 
-    async def _post(self, client: httpx.AsyncClient, request: dict[str, Any]) -> _Reply:
+    async def _post(self, client: httpx.AsyncClient, request: dict[str, Any]) -> _HttpReply:
         headers, body = {"Authorization": f"Bearer {self.key}"} if self.key else {}, bytearray()
         async with client.stream("POST", _chat_url(self.url), json=request, headers=headers) as response:
             async for chunk in response.aiter_bytes():
                 body += chunk
                 if len(body) > MAX_REPLY_BYTES:
                     raise EndpointError("sent too long an answer")
-        return _Reply(response.status_code, bytes(body), retry_after_s(response.headers))
+        return _HttpReply(response.status_code, bytes(body), retry_after_s(response.headers))
 
     def _fit_to_show(self, error: str) -> str:
         """One short line. A provider's words may hold anything, even the key that it was sent."""
@@ -117,13 +119,13 @@ def _chat_url(base: str) -> httpx.URL:
     return url.copy_with(path=f"{root or '/v1'}/chat/completions")
 
 
-def _last(state: tenacity.RetryCallState) -> _Reply:
+def _last(state: tenacity.RetryCallState) -> _HttpReply:
     assert state.outcome
-    reply: _Reply = state.outcome.result()
+    reply: _HttpReply = state.outcome.result()
     return reply
 
 
-def _refusal(reply: _Reply) -> str:
+def _refusal(reply: _HttpReply) -> str:
     wait = f" and asked for a wait of {reply.retry_after_s:.0f} s" if reply.retry_after_s else ""
     message = message_of(reply.body)
     return f"answered with HTTP {reply.status}{wait}" + (f': "{message}"' if message else "")

@@ -10,7 +10,7 @@ from typing import Any
 _NAMES_THE_FORMAT = re.compile(r"response.?format|output.?format|schema|json.?(object|mode)|max.?items|structured")
 
 
-class Format(IntEnum):
+class JsonMode(IntEnum):
     """Ways to ask for JSON, the strictest first."""
 
     SCHEMA = 0
@@ -24,17 +24,17 @@ class Dialect:
     """No dialect limits tokens: a model may think for any length first, and the caller's deadline ends the call."""
 
     takes_temperature: bool = True
-    format: Format = Format.SCHEMA
+    format: JsonMode = JsonMode.SCHEMA
 
     def request(self, model: str, messages: Sequence[Mapping[str, str]], schema: dict[str, Any]) -> dict[str, Any]:
         request: dict[str, Any] = {"model": model, "messages": messages}
         if self.takes_temperature:
             request["temperature"] = 0
-        if self.format <= Format.UNBOUNDED_SCHEMA:
-            sent = schema if self.format == Format.SCHEMA else _unbounded(schema)
+        if self.format <= JsonMode.UNBOUNDED_SCHEMA:
+            sent = schema if self.format == JsonMode.SCHEMA else _unbounded(schema)
             named = {"name": "answer", "strict": True, "schema": sent}
             return request | {"response_format": {"type": "json_schema", "json_schema": named}}
-        if self.format == Format.JSON_OBJECT:
+        if self.format == JsonMode.JSON_OBJECT:
             request["response_format"] = {"type": "json_object"}
         *earlier, last = messages
         content = f"{last['content']}\n\nAnswer only with JSON under this schema: {json.dumps(schema)}"
@@ -44,8 +44,8 @@ class Dialect:
         """A plainer dialect. None if the refusal names nothing that a request can do without."""
         if self.takes_temperature and "temperature" in refusal.lower():
             return replace(self, takes_temperature=False)
-        if self.format < Format.TEXT and _NAMES_THE_FORMAT.search(refusal.lower()):
-            return replace(self, format=Format(self.format + 1))
+        if self.format < JsonMode.TEXT and _NAMES_THE_FORMAT.search(refusal.lower()):
+            return replace(self, format=JsonMode(self.format + 1))
         return None
 
 

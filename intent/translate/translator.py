@@ -14,7 +14,7 @@ from intent.llm.replies import EndpointError
 from intent.schema import MAX_TEXT, Intent
 from intent.translate.assemble import edits
 from intent.translate.assemble.assembly import assemble
-from intent.translate.assemble.folding import fold
+from intent.translate.assemble.merge import merge_into
 from intent.translate.assemble.read_back import read_back
 from intent.translate.check import critic, refusals
 from intent.translate.draft import Draft, Opinion
@@ -24,7 +24,7 @@ from intent.translate.readers.corrections import Correction, recall, scanned
 from intent.translate.readers.endpoint import read_by_endpoint
 from intent.translate.readers.local import LocalModel
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import DEFAULT_CLASS
 
 MAX_ANSWERS = 8
@@ -77,10 +77,10 @@ def translate(
         attempt = _Attempt(known, existing, endpoint, corrected, rules_only, remaining)
         try:
             return attempt.translate(text)
-        except Doubt as doubt:
+        except NeedsClarification as unclear:
             if (answer := next(remaining, None)) is None:
-                return Translation(question=" ".join([doubt.question, *attempt.notes]), read_by=attempt.read_by)
-            text = doubt.continued(answer)
+                return Translation(question=" ".join([unclear.question, *attempt.notes]), read_by=attempt.read_by)
+            text = unclear.continued(answer)
 
 
 @dataclass
@@ -99,7 +99,7 @@ class _Attempt:
             passage = Passage(text, self.known)
             if (recalled := recall(passage, self.corrections)) is not None:
                 self.read_by = "correction"
-                return self._result(fold(recalled, self.existing), recalled, ["Read as you corrected it before."])
+                return self._result(merge_into(recalled, self.existing), recalled, ["Read as you corrected it before."])
             refusals.refuse_commands(passage)
             edited = edits.apply_edits(passage, self.existing)
             if edited and edited.rest is None:
@@ -111,11 +111,11 @@ class _Attempt:
             intents, assumptions = assemble(passage, draft)
             unstated = {claim.meaning for claim in draft.claims if claim.stat is None}
             return self._result(
-                fold(intents, edited.intents if edited else self.existing, unstated), intents, assumptions
+                merge_into(intents, edited.intents if edited else self.existing, unstated), intents, assumptions
             )
         except (ValidationError, conflicts.Conflict) as error:
             cause = cause_of(error) if isinstance(error, ValidationError) else error.cause
-            raise Doubt(f"That cannot hold as it is stated: {cause}. What should it be?") from None
+            raise NeedsClarification(f"That cannot hold as it is stated: {cause}. What should it be?") from None
 
     def _result(self, after: list[Intent], stated: list[Intent], assumptions: list[str]) -> Translation:
         """`after` is every intent, with those that were stated last."""
@@ -124,7 +124,7 @@ class _Attempt:
         intents = [intent for intent in after if intent in restated or intent not in self.existing]
         removed = sorted({intent.name for intent in self.existing} - {intent.name for intent in after})
         if not intents and not removed:
-            raise Doubt("That is already so. What should change?")
+            raise NeedsClarification("That is already so. What should change?")
         updated = {intent.name for intent in self.existing} & {intent.name for intent in intents}
         kept = [f"The intent {name} exists; what the text does not mention stays as it is." for name in sorted(updated)]
         return Translation(intents, [*assumptions, *kept, *self.notes], None, removed, self.read_by)
@@ -136,7 +136,7 @@ class _Attempt:
             local = reader.read(passage, opinion, self.known)
             critic.review(passage, opinion, local)
             locally = assemble(passage, local)[0]
-        except Doubt:
+        except NeedsClarification:
             if remote is None:
                 raise
             self.read_by = "endpoint"
@@ -148,7 +148,7 @@ class _Attempt:
             choice = next(self.answers, None)
             if choice is None or choice.strip("(). ") not in ("1", "2"):
                 self.read_by = "endpoint"
-                raise Doubt(
+                raise NeedsClarification(
                     f"Which is meant, 1 or 2? (1) {read_back(remotely)} (2) {read_back(locally)}".replace("\n", " ")
                 )
             if "2" in choice:
@@ -178,7 +178,7 @@ class _Attempt:
             )
             if objection:
                 raise EndpointError(f"gave a reading that {objection}")
-        except (EndpointError, Doubt, ValidationError, conflicts.Conflict) as error:
+        except (EndpointError, NeedsClarification, ValidationError, conflicts.Conflict) as error:
             cause = error if isinstance(error, EndpointError) else "gave a reading that the critic refused"
             self.notes.append(f"The endpoint {cause}, so the text was read locally.")
             return None
@@ -191,8 +191,8 @@ def read_by_endpoint_alone(text: str, endpoint: Endpoint) -> Translation:
         passage = Passage(text)
         refusals.refuse_commands(passage)
         intents, assumptions = assemble(passage, read_by_endpoint(endpoint, passage, [], []))
-    except Doubt as doubt:
-        return Translation(question=doubt.question, read_by="endpoint")
+    except NeedsClarification as unclear:
+        return Translation(question=unclear.question, read_by="endpoint")
     except (ValidationError, conflicts.Conflict):
         return Translation(question="That cannot hold as it is stated.", read_by="endpoint")
     return Translation(intents, assumptions, None if intents else "What is the target?", read_by="endpoint")

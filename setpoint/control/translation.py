@@ -8,7 +8,7 @@ from intent.schema import Intent
 from intent.translate.assemble.read_back import read_back
 from intent.translate.readers.corrections import Correction, recall, scanned, source_of
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 from intent.translate.translator import Translation, resolve, translate
 from setpoint.schemas import KeptCorrection
 from setpoint.storage.corrections import CorrectionStore
@@ -39,7 +39,7 @@ class Translator:
         known = sorted({intent.traffic_class for intent in (*stored, *meant)})
         try:
             passage = Passage(text, known)
-        except Doubt as doubt:
+        except NeedsClarification as doubt:
             raise InputError(f"that text cannot be corrected, only reworded: {doubt.question}") from None
         correction = Correction(text=text, intents=[_stated_in(passage, intent, stored) for intent in meant])
         if not passage.tokens or recall(passage, scanned([correction], known)) is None:

@@ -34,7 +34,7 @@ class BlockSize:
             if (several := counts > 1).any():
                 self._most = min(self._most, int(((tokens[several] - 1) // (counts[several] - 1)).min()))
 
-    def settled(self) -> int | None:
+    def result(self) -> int | None:
         """None if no row has block ids."""
         if not (self._stated or self._is_unstated):
             return None

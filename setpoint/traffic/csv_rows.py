@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from intent.errors import InputError
+from setpoint.traffic.external_sort import Array, FileArray
 from setpoint.traffic.hints import Hints, TimeUnit
 from setpoint.traffic.row import MAX_TOKENS, Rows, count, number
-from setpoint.traffic.spill import Array, Column
-from setpoint.traffic.times import Dates, Unit
+from setpoint.traffic.times import DateReader, TimeUnitReader
 
 MAX_TITLE_LINES = 20
 BATCH_ROWS = 1024
@@ -40,20 +40,20 @@ def csv_rows(text: Iterator[str], hints: Hints) -> Iterator[Rows]:
     header = _find_header(lines)
     table = _Table(header, hints)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
-    held = Column(np.float64)  # the rows from the first date that can be read in two ways, until the file is read
+    held = FileArray(np.float64)  # the rows from the first date that can be read in two ways, until the file is read
     try:
         line = header.line + 1
         while batch := list(islice(reader, BATCH_ROWS)):
             values = table.values(batch, line)
-            if table.doubt:
+            if table.ambiguity:
                 held.append(values.ravel())
             elif len(values):
                 yield Rows(values[:, 0], values[:, 2], values[:, 3])
             line = header.line + reader.line_num + 1
     except csv.Error as error:
-        raise InputError(f"{error}; mend or remove the row", line=header.line + reader.line_num) from error
-    if table.doubt and table.dates.order is None:
-        raise table.doubt
+        raise InputError(f"{error}; fix or remove the row", line=header.line + reader.line_num) from error
+    if table.ambiguity and table.dates.order is None:
+        raise table.ambiguity
     for start in range(0, len(held), 4 * BATCH_ROWS):
         values = held.read(start, start + 4 * BATCH_ROWS).reshape(-1, 4)
         yield Rows(values[:, int(table.dates.order == "day-first")], values[:, 2], values[:, 3])
@@ -63,10 +63,10 @@ class _Table:
     def __init__(self, header: _Header, hints: Hints) -> None:
         self._header = header
         self._positions = [header.names.index(name) for name in _names(list(header.columns))]
-        self._unit, self.dates = Unit(hints.time_unit), Dates(hints.date_order)
+        self._unit, self.dates = TimeUnitReader(hints.time_unit), DateReader(hints.date_order)
         self._commas_group: bool | None = None  # digits by the thousand, and do not start the decimals
         self._has_numbers: bool | None = None  # for times, and not dates
-        self.doubt: InputError | None = None  # about the first date that can be read in two ways
+        self.ambiguity: InputError | None = None  # about the first date that can be read in two ways
 
     def values(self, batch: list[list[str]], line: int) -> Array:
         """For each request: its time with the month first, and with the day first; its prompt and output tokens."""
@@ -107,7 +107,7 @@ class _Table:
                 if _is_request(cells, names):
                     if len(cells) <= max(self._positions) or "".join(cells[len(names) :]).strip():
                         cause = f"has {len(cells)} cells where the header has {len(names)}"
-                        raise ValueError(f"{cause}; mend or remove the row")
+                        raise ValueError(f"{cause}; fix or remove the row")
                     time, prompt, output = (cells[position].strip() for position in self._positions)
                     yield *self._times(time, line), count(prompt, columns[1]), count(output, columns[2])
             except ValueError as error:
@@ -122,9 +122,9 @@ class _Table:
             self._check_commas(text, column)
             return (_number(text, column, self._header.delimiter),) * 2
         month_first, day_first = self.dates.readings(text, column)
-        if month_first != day_first and self.doubt is None:
+        if month_first != day_first and self.ambiguity is None:
             cause = f"{column} is {text[:40]!r}, and no row shows whether the day or the month comes first"
-            self.doubt = InputError(f"{cause}; set --date-order to month-first or day-first", line=line)
+            self.ambiguity = InputError(f"{cause}; set --date-order to month-first or day-first", line=line)
         return month_first, day_first
 
     def _check_commas(self, text: str, column: str) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from setpoint.traffic.external_sort import FileArray
 from setpoint.traffic.reuse import HitCurve, reuse_of
-from setpoint.traffic.spill import Column
 from setpoint.traffic.traces import StoredRequests, Trace
 
 PREFILL_BOUND_RATIO = 10
@@ -30,14 +30,14 @@ class Geometry:
     paused_conversations: float | None  # on average, at any moment
 
 
-def percentile(ordered: Sequence[float] | Column, percent: int) -> float:
+def percentile(ordered: Sequence[float] | FileArray, percent: int) -> float:
     """By nearest rank."""
     return float(ordered[math.ceil(len(ordered) * percent / 100) - 1])
 
 
-def spread(values: Sequence[float] | Column) -> dict[str, float]:
-    """Percentiles, or nothing of nothing. A column must be sorted."""
-    ordered = values if isinstance(values, Column) else sorted(values)
+def spread(values: Sequence[float] | FileArray) -> dict[str, float]:
+    """Percentiles, or an empty mapping for no values. A FileArray must be sorted."""
+    ordered = values if isinstance(values, FileArray) else sorted(values)
     ranks = {"p50": 50, "p95": 95, "max": 100}
     return {name: percentile(ordered, rank) for name, rank in ranks.items() if len(ordered)}
 
@@ -80,7 +80,7 @@ def advise(geometry: Geometry, curve: HitCurve | None) -> list[str]:
     return advice
 
 
-def _total(values: Column) -> float:
+def _total(values: FileArray) -> float:
     return sum(float(part.sum(dtype=np.float64)) for part in values.parts())
 
 

@@ -1,4 +1,4 @@
-"""What a user can say about a trace, where the file itself leaves a doubt."""
+"""What a user can say about a trace, where the file itself is ambiguous."""
 
 from typing import Literal, NamedTuple
 

@@ -29,7 +29,7 @@ def json_records(text: Iterator[str], on_object: Callable[[dict[str, Any]], obje
             if ended or not (error.pos > len(buffer) - _LONGEST_WORD or error.msg.startswith("Unterminated")):
                 # A row that is cut short is noticed only where the next one begins.
                 line += buffer.count("\n", counted, start if error.colno == 1 else error.pos)
-                raise InputError(f"not valid JSON ({error.msg}); mend or remove the row", line=line) from None
+                raise InputError(f"not valid JSON ({error.msg}); fix or remove the row", line=line) from None
         except (RecursionError, ValueError):
             line += buffer.count("\n", counted, start)
             raise InputError("nested too deeply, or a number is too long", line=line) from None

@@ -13,7 +13,7 @@ from setpoint.traffic.block_size import MOONCAKE_BLOCK_TOKENS
 from setpoint.traffic.hints import Hints, SubagentTimes, TimeUnit
 from setpoint.traffic.json_records import json_records
 from setpoint.traffic.row import Rows, count, number
-from setpoint.traffic.times import Unit
+from setpoint.traffic.times import TimeUnitReader
 
 MAX_SUBAGENT_DEPTH = 8
 MAX_REQUEST_BLOCKS = 1_000_000
@@ -62,14 +62,14 @@ class _Batch:
         self.times.append(time)
         self.counts += prompt_tokens, output_tokens, len(blocks or ()), size
 
-    def rows(self, unit: Unit, usual: TimeUnit | None, session: object = None) -> Rows:
+    def rows(self, unit: TimeUnitReader, usual: TimeUnit | None, session: object = None) -> Rows:
         prompts, outputs, lengths, sizes = np.array(self.counts).reshape(-1, 4).T
         times_s = unit.seconds(np.array(self.times), usual)
         return Rows(times_s, prompts, outputs, lengths, sizes, np.frombuffer(self.blocks, np.uint64), session)
 
 
 def json_rows(text: Iterator[str], hints: Hints) -> Iterator[Rows]:
-    batch, unit = _Batch(), Unit(hints.time_unit)
+    batch, unit = _Batch(), TimeUnitReader(hints.time_unit)
     for line, record in json_records(text, _tidied):
         try:
             fields = _fields(record)
@@ -110,7 +110,7 @@ def _usual_unit(batch: _Batch) -> TimeUnit | None:
 
 
 def _session(session: dict[str, Any], hints: Hints) -> Iterator[Rows]:
-    batch, unit, size = _Batch(), Unit(hints.time_unit), _block_size(session)
+    batch, unit, size = _Batch(), TimeUnitReader(hints.time_unit), _block_size(session)
     scope = None if session.get("hash_id_scope") == "global" else object()
     turns = list(_turns(session, ()))
     origin = hints.subagent_times or _subagent_times(turns)

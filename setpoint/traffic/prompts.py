@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from setpoint.traffic.external_sort import FileArray
 from setpoint.traffic.geometry import percentile
-from setpoint.traffic.spill import Column
 from setpoint.traffic.traces import StoredRequests, Trace, TraceRequest
 
 FIRST_TOKEN, END_TOKEN = 110, 1000  # in every vocabulary, and above the ids that are usually special
@@ -95,7 +95,7 @@ def generated(seed: int, count: int) -> Trace:
     return Trace(f"generated (seed {seed})", requests, block_tokens)
 
 
-def _factor(lengths: Column, limit: int) -> float:
+def _factor(lengths: FileArray, limit: int) -> float:
     return limit / max(percentile(lengths, FITTED_PERCENT), limit)
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from setpoint.traffic.spill import Array, Column, Sorter, records
+from setpoint.traffic.external_sort import Array, ExternalSorter, FileArray, records
 from setpoint.traffic.traces import StoredRequests, TraceRequest
 
 GROUP_TICKS = 2**19  # worked on at a time
@@ -23,7 +23,7 @@ _NEVER = 2**31  # the depth of a block that was not seen before
 
 @dataclass(frozen=True)
 class HitCurve:
-    depths: Column  # sorted: for each use that can hit, the least capacity at which it does
+    depths: FileArray  # sorted: for each use that can hit, the least capacity at which it does
     uses: int
     distinct_blocks: int
 
@@ -46,9 +46,9 @@ class HitCurve:
         return hits / max(self.uses, 1)
 
 
-class Reuse(NamedTuple):
+class ReuseProfile(NamedTuple):
     curve: HitCurve
-    pauses_s: Column  # sorted: for each request with half of its blocks seen before, the time since they were
+    pauses_s: FileArray  # sorted: for each request with half of its blocks seen before, the time since they were
 
 
 class _Group(NamedTuple):
@@ -65,9 +65,9 @@ def hit_curve(prompts: Sequence[Sequence[int]]) -> HitCurve:
     return reuse_of(StoredRequests.of([TraceRequest(0, 0, 0, tuple(prompt)) for prompt in prompts])).curve
 
 
-def reuse_of(requests: StoredRequests) -> Reuse:
+def reuse_of(requests: StoredRequests) -> ReuseProfile:
     reuses, uses = _reuses(requests), len(requests.block_ids)
-    depths, pauses, superseded = Sorter(np.uint32), Sorter(np.float64), _Ticks(uses)
+    depths, pauses, superseded = ExternalSorter(np.uint32), ExternalSorter(np.float64), _Ticks(uses)
     taken = 0
     for group in _groups(requests):
         own = reuses.read(taken, taken + len(group.request))
@@ -82,7 +82,7 @@ def reuse_of(requests: StoredRequests) -> Reuse:
         # A block's id stands for all the text before it too, so the middle block tells of the whole first half.
         middles = group.starts + (group.rows["blocks"] - 1) // 2
         pauses.add(pause_s[middles][seen[middles] >= 0])
-    return Reuse(HitCurve(depths.column(), uses, uses - len(reuses)), pauses.column())
+    return ReuseProfile(HitCurve(depths.column(), uses, uses - len(reuses)), pauses.column())
 
 
 def _groups(requests: StoredRequests) -> Iterator[_Group]:
@@ -96,9 +96,9 @@ def _groups(requests: StoredRequests) -> Iterator[_Group]:
             start += int(counts.sum())
 
 
-def _reuses(requests: StoredRequests) -> Column:
+def _reuses(requests: StoredRequests) -> FileArray:
     """By tick, each use of a block that was used before. Sorting all uses by block puts it next to that last use."""
-    by_block, by_tick = Sorter(_USE, "block"), Sorter(_REUSE, "tick")
+    by_block, by_tick = ExternalSorter(_USE, "block"), ExternalSorter(_REUSE, "tick")
     for group in _groups(requests):
         ticks = group.start + np.arange(len(group.request))
         by_block.add(records(_USE, _blocks(requests.block_ids, group), ticks, group.rows["time_s"][group.request]))
@@ -113,7 +113,7 @@ def _reuses(requests: StoredRequests) -> Column:
     return by_tick.column()
 
 
-def _blocks(block_ids: Column, group: _Group) -> Array:
+def _blocks(block_ids: FileArray, group: _Group) -> Array:
     """The block of each tick. Requests that follow each other in the file too are read at once."""
     firsts, counts = group.rows["first_block"].astype(np.int64), group.rows["blocks"].astype(np.int64)
     ends = firsts + counts

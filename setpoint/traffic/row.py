@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from setpoint.traffic.spill import Array
+from setpoint.traffic.external_sort import Array
 
 MAX_TOKENS = 100_000_000
 _LARGEST = 1e19  # holds a date in nanoseconds, and leaves sums finite

@@ -8,8 +8,8 @@ from functools import lru_cache
 import numpy as np
 
 from intent.errors import InputError
+from setpoint.traffic.external_sort import Array
 from setpoint.traffic.hints import DateOrder, TimeUnit
-from setpoint.traffic.spill import Array
 
 PER_SECOND: dict[TimeUnit, float] = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9, "d": 1 / 86400}
 _UNIX_UNITS: tuple[TimeUnit, ...] = ("s", "ms", "us", "ns")
@@ -18,7 +18,7 @@ _EPOCH = date(1970, 1, 1)
 _DATE_AND_TIME = re.compile(r"(\d{1,4}([/.-])\d\d?\2\d{1,4}),?[\sT]+(\d\d?)(:.*?)\s*(?:([AP])\.?M\.?)?\s*(UTC)?", re.I)
 
 
-class Unit:
+class TimeUnitReader:
     """Of a file's numeric times. It is settled by the first rows, and the later ones must agree."""
 
     def __init__(self, stated: TimeUnit | None) -> None:
@@ -34,7 +34,7 @@ class Unit:
         if dated != _unit_of_date(most) or (self._first and dated != self._first[0]):
             raise InputError(
                 f"the times, such as {least:.15g} and {most:.15g}, are not all dates in one unit;"
-                " mend the rows, or set --time-unit to s, ms, us or ns"
+                " fix the rows, or set --time-unit to s, ms, us or ns"
             )
         if self._first is None:
             if (unit := dated or usual or ("s" if least == most == 0 else None)) is None:
@@ -53,7 +53,7 @@ def _unit_of_date(time: float) -> TimeUnit | None:
     return next((unit for unit in _UNIX_UNITS if _EARLIEST_S <= time / PER_SECOND[unit] < _LATEST_S), None)
 
 
-class Dates:
+class DateReader:
     """Reads a file's dates both ways round, until one of them can be read in only one."""
 
     def __init__(self, stated: DateOrder | None) -> None:

@@ -12,11 +12,11 @@ from xxhash import xxh3_64_intdigest
 from intent.errors import InputError, errors_from
 from setpoint.traffic.block_size import BlockSize
 from setpoint.traffic.csv_rows import csv_rows
+from setpoint.traffic.external_sort import Array, ExternalSorter, FileArray, records
 from setpoint.traffic.hints import NO_HINTS, Hints
 from setpoint.traffic.json_records import is_json
 from setpoint.traffic.json_rows import json_rows
 from setpoint.traffic.row import Rows
-from setpoint.traffic.spill import Array, Column, Sorter, records
 from setpoint.traffic.text import pieces
 
 MAX_BLOCK_USES = 1_000_000_000  # the hit curve holds a bit and a half for each
@@ -34,7 +34,7 @@ class TraceRequest(NamedTuple):
 class StoredRequests(Sequence[TraceRequest]):
     """Requests in temporary files. A row's blocks are the `blocks` ids from `first_block` on."""
 
-    def __init__(self, rows: Column, block_ids: Column) -> None:
+    def __init__(self, rows: FileArray, block_ids: FileArray) -> None:
         self.rows, self.block_ids = rows, block_ids
 
     @classmethod
@@ -44,7 +44,7 @@ class StoredRequests(Sequence[TraceRequest]):
         rows = np.array([(*request[:3], len(request.blocks), 0) for request in requests], _REQUEST)
         rows["first_block"] = np.cumsum(rows["blocks"]) - rows["blocks"]
         ids = np.fromiter((block % 2**64 for request in requests for block in request.blocks), np.uint64)
-        return cls(Column(_REQUEST, [rows]), Column(np.uint64, [ids]))
+        return cls(FileArray(_REQUEST, [rows]), FileArray(np.uint64, [ids]))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -56,9 +56,9 @@ class StoredRequests(Sequence[TraceRequest]):
         blocks = self.block_ids.read(first, first + count).view(np.int64)
         return TraceRequest(time_s, prompt_tokens, output_tokens, tuple(blocks.tolist()))
 
-    def sorted(self, field: str) -> Column:
+    def sorted(self, field: str) -> FileArray:
         """The values of one field of the rows."""
-        values = Sorter(_REQUEST[field])
+        values = ExternalSorter(_REQUEST[field])
         for part in self.rows.parts():
             values.add(part[field])
         return values.column()
@@ -78,7 +78,11 @@ class Trace:
 def open_trace(path: Path | str, hints: Hints = NO_HINTS) -> Trace:
     """Read a file, or every trace file in a folder, in bounded memory. Raises InputError, naming file and line."""
     path = Path(path)
-    by_time, block_ids, block_size = Sorter(_REQUEST, "time_s"), Column(np.uint64), BlockSize(hints.block_size)
+    by_time, block_ids, block_size = (
+        ExternalSorter(_REQUEST, "time_s"),
+        FileArray(np.uint64),
+        BlockSize(hints.block_size),
+    )
     session, sessions = None, 0
     with errors_from(str(path)):
         for rows in _rows(path, hints):
@@ -91,10 +95,10 @@ def open_trace(path: Path | str, hints: Hints = NO_HINTS) -> Trace:
                 session, sessions = rows.session, sessions + 1
             # Each session's ids are moved by a random-looking amount, so that they differ from any other's.
             block_ids.append(rows.blocks + np.uint64(xxh3_64_intdigest(b"", sessions if session else 0)))
-        requests = StoredRequests(Column(_REQUEST, _from_zero(by_time.parts())), block_ids)
+        requests = StoredRequests(FileArray(_REQUEST, _from_zero(by_time.parts())), block_ids)
         if not requests:
             raise InputError("holds no requests; see docs/reference/traces.md for the formats")
-        return Trace(path.name or str(path), requests, block_size.settled())
+        return Trace(path.name or str(path), requests, block_size.result())
 
 
 def read_trace(path: Path | str, hints: Hints = NO_HINTS, limit: int | None = None) -> Trace:

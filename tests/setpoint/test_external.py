@@ -19,7 +19,7 @@ from setpoint.control.advisor import Endpoint, OwnEngine, advisor_for
 from setpoint.processes.machine import free_port
 from tests.support.server import Server, document
 from tests.support.waiting import eventually
-from tui.views.workers import Workers
+from tui.views.workers import WorkersView
 
 
 def cluster(worker):
@@ -53,8 +53,8 @@ def test_a_server_that_starts_late_and_dies_is_served_shown_exported_and_reporte
             assert (
                 cli("export", "--engine", "vLLM") == cli("export", "latest", "--engine=vllm", "--worker=old") == flags
             )
-            assert str(Workers.row(None, shown())[3]) == "vllm"
-            assert Workers.describe(None, shown()).row_count >= 5
+            assert str(WorkersView.row(None, shown())[3]) == "vllm"
+            assert WorkersView.describe(None, shown()).row_count >= 5
         eventually(lambda: not shown().up)
         assert any("worker/old is lost" in note for note in json.loads(cli("status", "--json"))["notes"])
         assert "a-secret" not in server.logs() + str([child.cmdline() for child in server.children()])

@@ -5,7 +5,7 @@ import pytest
 import tui.app
 import tui.dialogs
 import tui.editor
-import tui.feed
+import tui.poller
 from tests.tui.stand_in import StandIn
 
 
@@ -13,7 +13,7 @@ from tests.tui.stand_in import StandIn
 def brisk_and_in_utc():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tui.app, "REFRESH_S", 0.2)
-        patch.setattr(tui.feed, "STALE_AFTER_S", 600)
+        patch.setattr(tui.poller, "STALE_AFTER_S", 600)
         patch.setattr(tui.dialogs, "QUIET_BEFORE_YES_S", 0)
         patch.setattr(tui.editor, "CHECK_AFTER_S", 0.05)
         patch.setenv("TZ", "UTC")

@@ -1,12 +1,8 @@
 """The console as a whole: its first view, its health, and how one moves about."""
 
-import pytest
-
-import tui.feed
+import tui.poller
 from tests.support.fake_api import intent, plan, series
 from tests.tui.driver import running
-from tui.palette import Command, ranked
-from tui.widgets.table import matches
 
 
 async def test_the_first_view_fits_80_by_24_without_colour_and_the_demo_can_end_it(api, monkeypatch):
@@ -73,12 +69,12 @@ async def test_a_silent_server_makes_the_data_stale_and_holds_up_no_key(api, bri
     async with running(api) as console:
         await console.sees("1/2 met")
         api.answering.clear()
-        brisk_and_in_utc.setattr(tui.feed, "STALE_AFTER_S", 0.2)
+        brisk_and_in_utc.setattr(tui.poller, "STALE_AFTER_S", 0.2)
         await console.sees("STALE")
         console.type("e")
         await console.sees("Edit agents", "Loading…")
         console.type("escape", "?")
-        await console.sees("Hold the planner still")
+        await console.sees("Stop the planner from making")
         console.type("escape", "q")
         await console.until(lambda: console.app.return_code == 0)
 
@@ -129,18 +125,6 @@ async def test_the_palette_reaches_views_intents_and_commands_however_fast_it_is
             await console.sees(shown, "q quit")
         console.type(":", *"freeze", "enter")
         await console.sees("Freeze the planner?")
-
-
-def test_the_palette_puts_the_very_name_before_longer_and_scattered_ones():
-    commands = [Command(name, "", "") for name in ("parallel-agents", "plans-b", "plans", "links")]
-    assert [each.name for each in ranked(" PLANS", commands)] == ["plans", "plans-b", "parallel-agents"]
-
-
-@pytest.mark.parametrize(
-    ("query", "found"), [("", True), ("MET chat", True), ("chat !met", False), ("!", True), (".*", False), ("[", False)]
-)
-def test_a_filter_is_words_and_no_pattern(query, found):
-    assert matches(query, "chat ✓ met") is found
 
 
 async def test_text_from_the_server_is_never_markup_or_an_escape(api):

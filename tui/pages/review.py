@@ -45,7 +45,7 @@ def review_page(applied: Applied, status: Status | None, read_back: str = "", as
         {
             "Read as": applied.readings,
             "Assumed": list(assumptions),
-            "Intents": [f"{verb} {', '.join(names)}" for verb in _VERBS if (names := getattr(applied, verb))],
+            "Intents": _outcomes(applied),
             "Warnings": plain("\n".join(applied.warnings), "bold yellow"),
             "Effect": grid(("objective", "without", "with it"), rows),
             "": plain(" ".join(remarks), "dim"),
@@ -55,9 +55,12 @@ def review_page(applied: Applied, status: Status | None, read_back: str = "", as
     return Group(plain(read_back, "bold"), Text(), body) if read_back else Group(body)
 
 
-def applied_news(applied: Applied) -> str:
-    done = [f"{verb} {', '.join(names)}" for verb in _VERBS if (names := getattr(applied, verb))]
-    return " ".join([f"Done: {'; '.join(done) or 'nothing changed'}.", *applied.warnings])
+def applied_message(applied: Applied) -> str:
+    return " ".join([f"Done: {'; '.join(_outcomes(applied)) or 'nothing changed'}.", *applied.warnings])
+
+
+def _outcomes(applied: Applied) -> list[str]:
+    return [f"{verb} {', '.join(names)}" for verb in _VERBS if (names := getattr(applied, verb))]
 
 
 def _goals(applied: Applied, status: Status | None) -> Iterator[_Goal]:

@@ -4,8 +4,8 @@ from planner.reports.overview import Worker
 from tui.text.wording import share
 
 
-def outside_lines(worker: Worker) -> dict[str, str]:
-    """None for an embedded worker."""
+def external_worker_lines(worker: Worker) -> dict[str, str]:
+    """Empty for an embedded worker."""
     if (server := worker.external) is None:
         return {}
     counts = [f"{count} {name}" for name in ("running", "waiting") if (count := getattr(server, name)) is not None]

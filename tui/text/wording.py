@@ -93,17 +93,8 @@ def intent_rows(intent: IntentStatus) -> list[tuple[Text, ...]]:
     """A row for each objective, or one for an intent that is only a priority."""
     name = plain(intent.name, "bold")
     if not intent.objectives:
-        return [
-            (
-                name,
-                badge(intent.state),
-                Text("priority"),
-                Text("-"),
-                plain(intent.priority),
-                Text("-"),
-                plain(intent.reason),
-            )
-        ]
+        cells = ("priority", "-", intent.priority, "-", intent.reason)
+        return [(name, badge(intent.state), *map(plain, cells))]
     return [
         (
             name,

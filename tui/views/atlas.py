@@ -7,7 +7,7 @@ from textual.app import ComposeResult
 from textual.widget import Widget
 
 from planner.reports.frontier import Atlas
-from tui.desk import Desk
+from tui.session import ConsoleSession
 from tui.text.wording import plain, share
 from tui.views.view import View
 from tui.widgets import atlas_plot
@@ -26,17 +26,17 @@ class AtlasView(View[Atlas]):
     NAME = "atlas"
     ABOUT = "The frontier of latency, throughput, cost and quality"
     EMPTY = "The atlas has no points."
-    REST_S = 300.0  # it costs the server seconds
+    POLL_INTERVAL_S = 300.0  # it costs the server seconds
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk, LiveTable(("mark", *atlas_plot.HEADINGS[1:]), optional=("clients", "$/Mtok", "tpot")))
+    def __init__(self, session: ConsoleSession) -> None:
+        super().__init__(session, LiveTable(("mark", *atlas_plot.HEADINGS[1:]), optional=("clients", "$/Mtok", "tpot")))
         self.caption, self.scatter = LiveText(classes="note"), Scatter()
 
     def compose(self) -> ComposeResult:
         yield from (self.note, self.caption, self.scatter, self.table)
 
-    def question(self) -> Callable[[], Atlas]:
-        return self.desk.api.atlas
+    def request(self) -> Callable[[], Atlas]:
+        return self.session.api.atlas
 
     def show(self, answer: Atlas) -> None:
         self.table.show({str(index): tuple(map(plain, row)) for index, row in enumerate(atlas_plot.rows(answer))})

@@ -8,20 +8,20 @@ from rich.text import Text
 from planner.reports.overview import Event
 from tui.api import LISTED_EVENTS
 from tui.text.wording import clock, plain
-from tui.views.view import Listing
+from tui.views.view import TableView
 
 _STYLES = {"intent": "cyan", "plan": "yellow", "link": "magenta", "process": "bold red", "outage": "bold red"}
 
 
-class Events(Listing[list[Event], Event]):
+class EventsView(TableView[list[Event], Event]):
     NAME = "events"
     ABOUT = "What has happened, newest first"
     EMPTY = "Nothing has happened yet."
     COLUMNS = ("at", "kind", "message")
     NEWEST_FIRST = True
 
-    def question(self) -> Callable[[], list[Event]]:
-        return partial(self.desk.api.events, limit=LISTED_EVENTS)
+    def request(self) -> Callable[[], list[Event]]:
+        return partial(self.session.api.events, limit=LISTED_EVENTS)
 
     def itemize(self, answer: list[Event]) -> dict[str, Event]:
         return {str(event.id): event for event in reversed(answer)}

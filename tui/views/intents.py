@@ -3,19 +3,19 @@
 from rich.text import Text
 from textual.app import ComposeResult
 
-from tui.desk import Desk
 from tui.pages.intent import intent_summary
-from tui.views.objectives import Objectives
+from tui.session import ConsoleSession
+from tui.views.objectives import ObjectivesView
 from tui.widgets.basic import LiveText
 
 
-class Intents(Objectives):
+class IntentsView(ObjectivesView):
     NAME = "intents"
     ABOUT = "State, error budget and plots of each intent"
     ACTIONS = frozenset({"yaml", "edit", "delete", "span"})
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk, follow=False)
+    def __init__(self, session: ConsoleSession) -> None:
+        super().__init__(session, follow=False)
         self.summary = LiveText(id="why")
 
     def compose(self) -> ComposeResult:

@@ -9,34 +9,34 @@ from rich.text import Text
 
 from planner.reports.overview import Link, Queue
 from tui.text.wording import amount, bar, plain, sheet
-from tui.views.view import Listing
+from tui.views.view import TableView
 
 _rate = partial(amount, "bandwidth")
 
 
-class Node(NamedTuple):
+class LinkRow(NamedTuple):
     link: Link
     queue: Queue | None  # none at the root
 
 
-class Links(Listing[list[Link], Node]):
+class LinksView(TableView[list[Link], LinkRow]):
     NAME = "links"
     ABOUT = "Each link's classes, with live rates and drops"
     EMPTY = "The cluster has no links. Name one under `links` in the cluster file."
     COLUMNS = ("link", "priority", "sent", "assured", "ceiling", "drops", "delay", "of the link")
     OPTIONAL = ("priority", "delay")
 
-    def question(self) -> Callable[[], list[Link]]:
-        return self.desk.api.links
+    def request(self) -> Callable[[], list[Link]]:
+        return self.session.api.links
 
-    def itemize(self, answer: list[Link]) -> dict[str, Node]:
+    def itemize(self, answer: list[Link]) -> dict[str, LinkRow]:
         return {
-            f"{link.name}/{queue.name if queue else ''}": Node(link, queue)
+            f"{link.name}/{queue.name if queue else ''}": LinkRow(link, queue)
             for link in answer
             for queue in (None, *link.classes)
         }
 
-    def row(self, item: Node) -> tuple[Text | str, ...]:
+    def row(self, item: LinkRow) -> tuple[Text | str, ...]:
         link, queue = item
         sent = (queue or link).sent_bit_s
         use = bar(sent / max(link.rate_bit_s, 1), 12) if link.up else Text()
@@ -51,7 +51,7 @@ class Links(Listing[list[Link], Node]):
         delay = amount("link_delay", queue.delay_s)
         return branch, str(queue.priority), _rate(sent), *limits, _drops(queue.dropped_packets), delay, use
 
-    def describe(self, item: Node) -> Table:
+    def describe(self, item: LinkRow) -> Table:
         link, queue = item
         shape = f"{link.name} on {link.interface}: {_rate(link.capacity_bit_s)}, shaped to {_rate(link.rate_bit_s)}"
         sections: dict[str, list[str] | Text] = {

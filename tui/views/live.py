@@ -9,23 +9,23 @@ from textual.widgets import DataTable
 
 from intent.status import Status
 from planner.model.plan import Plan
-from tui.desk import Desk
-from tui.dialogs import Page
+from tui.dialogs import PageDialog
 from tui.pages.plan import plan_page, plan_reason, plan_summary
+from tui.session import ConsoleSession
 from tui.text.wording import PLAN_COLUMNS, plan_row
-from tui.views.objectives import History, Objectives
+from tui.views.objectives import History, ObjectivesView
 from tui.widgets.basic import LiveText
 from tui.widgets.plots import MOST_PLOTS
 from tui.widgets.table import LiveTable
 
 
-class Live(Objectives):
+class LiveView(ObjectivesView):
     NAME = "live"
     ABOUT = "Intents, plots and plans together"
     ACTIONS = frozenset({"edit"})
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk, follow=True)
+    def __init__(self, session: ConsoleSession) -> None:
+        super().__init__(session, follow=True)
         self.plans = LiveTable(PLAN_COLUMNS, follow=True)
         self.reason, self.summary = LiveText(id="reason"), LiveText(id="summary")
         self._troubled_at: dict[str, float] = {}
@@ -70,4 +70,4 @@ class Live(Objectives):
         if event.data_table is self.table:
             self.open_intent()
         elif plan := self.plan:
-            self.app.push_screen(Page("Plan", plan_page(plan, self.desk.status)))
+            self.app.push_screen(PageDialog("Plan", plan_page(plan, self.session.status)))

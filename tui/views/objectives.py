@@ -7,9 +7,9 @@ from typing import NamedTuple
 from intent.status import IntentStatus, ObjectiveStatus, Series, Status
 from planner.model.plan import Plan
 from tui.api import LISTED_EVENTS, LISTED_PLANS, Api
-from tui.desk import Desk
-from tui.dialogs import Page
+from tui.dialogs import PageDialog
 from tui.pages.intent import intent_page
+from tui.session import ConsoleSession
 from tui.text.wording import INTENT_COLUMNS, intent_rows, measure
 from tui.views.view import View
 from tui.widgets.plots import Plots
@@ -23,13 +23,13 @@ class History(NamedTuple):
     series: list[Series]
 
 
-class Objectives(View[History]):
+class ObjectivesView(View[History]):
     """Intents in trouble come first."""
 
     EMPTY = "No intents yet."
 
-    def __init__(self, desk: Desk, follow: bool) -> None:
-        super().__init__(desk, LiveTable(INTENT_COLUMNS, optional=("budget",), follow=follow))
+    def __init__(self, session: ConsoleSession, follow: bool) -> None:
+        super().__init__(session, LiveTable(INTENT_COLUMNS, optional=("budget",), follow=follow))
         self.plots = Plots()
         self.history = History([], [])
         self.intents: dict[str, IntentStatus] = {}
@@ -43,9 +43,9 @@ class Objectives(View[History]):
     def next_span(self) -> None:
         self.plots.next_span()
 
-    def question(self) -> Callable[[], History]:
+    def request(self) -> Callable[[], History]:
         self._asked = self.plotted()
-        return partial(_history, self.desk.api, self.plots.span_s, self._asked)
+        return partial(_history, self.session.api, self.plots.span_s, self._asked)
 
     def show(self, answer: History) -> None:
         self.history = answer
@@ -69,7 +69,7 @@ class Objectives(View[History]):
             series, self.history.plans, (intent.name, measure(objective)) if chosen and intent and objective else None
         )
         if not set(wanted) <= set(self._asked):
-            self.feed.refresh()
+            self.poller.refresh()
 
     @property
     def intent(self) -> IntentStatus | None:
@@ -85,9 +85,11 @@ class Objectives(View[History]):
     def open_intent(self) -> None:
         if intent := self.intent:
             body = partial(intent_page, intent, self.history.plans)
-            page = Page("Intent", body([]))
+            page = PageDialog("Intent", body([]))
             self.app.push_screen(page)
-            self.desk.call(partial(self.desk.api.events, limit=LISTED_EVENTS), lambda found: page.box.show(body(found)))
+            self.session.call(
+                partial(self.session.api.events, limit=LISTED_EVENTS), lambda found: page.box.show(body(found))
+            )
 
 
 def _history(api: Api, span_s: int, intents: list[str]) -> History:

@@ -10,10 +10,10 @@ from planner.model.plan import Plan
 from tui.api import LISTED_PLANS
 from tui.pages.plan import plan_page
 from tui.text.wording import PLAN_COLUMNS, plan_row
-from tui.views.view import Listing
+from tui.views.view import TableView
 
 
-class Plans(Listing[list[Plan], Plan]):
+class PlansView(TableView[list[Plan], Plan]):
     NAME = "plans"
     ABOUT = "Each change's diff, reason and effect"
     EMPTY = "No plans yet. Each change will be listed here, with its reason."
@@ -24,8 +24,8 @@ class Plans(Listing[list[Plan], Plan]):
     def plan(self) -> Plan | None:
         return self.chosen
 
-    def question(self) -> Callable[[], list[Plan]]:
-        return partial(self.desk.api.plans, LISTED_PLANS)
+    def request(self) -> Callable[[], list[Plan]]:
+        return partial(self.session.api.plans, LISTED_PLANS)
 
     def itemize(self, answer: list[Plan]) -> dict[str, Plan]:
         return {str(plan.id): plan for plan in reversed(answer)}
@@ -34,4 +34,4 @@ class Plans(Listing[list[Plan], Plan]):
         return plan_row(item)
 
     def describe(self, item: Plan) -> Group:
-        return plan_page(item, self.desk.status)
+        return plan_page(item, self.session.status)

@@ -9,32 +9,32 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from intent.report import ClassReport, ObjectiveReport, Report
-from tui.desk import Desk
+from tui.session import ConsoleSession
 from tui.text import reporting
 from tui.text.wording import sheet
-from tui.views.view import Listing
+from tui.views.view import TableView
 from tui.widgets.basic import LiveText
 
 RANGES = ("24h", "7d", "30d", "1h")
 _LISTED = 5  # of the latest outages and plans
 
 
-class Line(NamedTuple):
+class ReportRow(NamedTuple):
     report: Report
     own: ClassReport
     objective: ObjectiveReport | None
 
 
-class ReportView(Listing[Report, Line]):
+class ReportView(TableView[Report, ReportRow]):
     NAME = "report"
     ABOUT = "What each class got over the last hours or days"
     EMPTY = "No class had traffic or an intent in this time."
     COLUMNS = reporting.COLUMNS
     OPTIONAL = ("failed", "observed", "requests")
-    REST_S = 10.0
+    POLL_INTERVAL_S = 10.0
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk)
+    def __init__(self, session: ConsoleSession) -> None:
+        super().__init__(session)
         self.caption, self.since = LiveText(classes="note"), RANGES[0]
 
     def compose(self) -> ComposeResult:
@@ -43,8 +43,8 @@ class ReportView(Listing[Report, Line]):
     def next_span(self) -> None:
         self.since = RANGES[(RANGES.index(self.since) + 1) % len(RANGES)]
 
-    def question(self) -> Callable[[], Report]:
-        return partial(self.desk.api.report, self.since)
+    def request(self) -> Callable[[], Report]:
+        return partial(self.session.api.report, self.since)
 
     def show(self, answer: Report) -> None:
         took = reporting.duration((answer.until - answer.since).total_seconds())
@@ -52,18 +52,18 @@ class ReportView(Listing[Report, Line]):
         self.caption.show(Text(f"Since {answer.since.astimezone():%Y-%m-%d %H:%M} ({took}); {counts}", "bold"))
         super().show(answer)
 
-    def itemize(self, answer: Report) -> dict[str, Line]:
+    def itemize(self, answer: Report) -> dict[str, ReportRow]:
         return {
-            f"{own.traffic_class}/{index}": Line(answer, own, objective)
+            f"{own.traffic_class}/{index}": ReportRow(answer, own, objective)
             for own in answer.classes
             for index, objective in enumerate([*own.objectives] or [None])
         }
 
-    def row(self, item: Line) -> tuple[Text | str, ...]:
+    def row(self, item: ReportRow) -> tuple[Text | str, ...]:
         cells = reporting.objective_cells(item.objective) if item.objective else reporting.NO_OBJECTIVE
         return *reporting.class_cells(item.own), *cells
 
-    def describe(self, item: Line) -> Table:
+    def describe(self, item: ReportRow) -> Table:
         outages, plans = item.report.outages[-_LISTED:], item.report.plans[-_LISTED:]
         return sheet(
             {

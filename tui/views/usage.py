@@ -10,32 +10,32 @@ from rich.text import Text
 
 from intent.usage import ClassUsage, Usage
 from tui.text.wording import amount, bar, plain, share, sheet
-from tui.views.view import Listing
+from tui.views.view import TableView
 
 _size = partial(amount, "memory")
 _time = partial(amount, "e2e")
 
 
-class Account(NamedTuple):
+class UsageRow(NamedTuple):
     used: ClassUsage
     since: datetime
 
 
-class UsageView(Listing[Usage, Account]):
+class UsageView(TableView[Usage, UsageRow]):
     NAME = "usage"
     ABOUT = "Tokens, cache and cost of each class"
     EMPTY = "No class has had traffic yet."
     COLUMNS = ("class", "requests", "tokens in", "tokens out", "hits", "cost", "$/Mtok", "of the bill")
     OPTIONAL = ("requests", "hits")
-    REST_S = 2.0
+    POLL_INTERVAL_S = 2.0
 
-    def question(self) -> Callable[[], Usage]:
-        return self.desk.api.usage
+    def request(self) -> Callable[[], Usage]:
+        return self.session.api.usage
 
-    def itemize(self, answer: Usage) -> dict[str, Account]:
-        return {each.traffic_class: Account(each, answer.since) for each in answer.classes}
+    def itemize(self, answer: Usage) -> dict[str, UsageRow]:
+        return {each.traffic_class: UsageRow(each, answer.since) for each in answer.classes}
 
-    def row(self, item: Account) -> tuple[Text | str, ...]:
+    def row(self, item: UsageRow) -> tuple[Text | str, ...]:
         used = item.used
         return (
             plain(used.traffic_class, "bold"),
@@ -46,7 +46,7 @@ class UsageView(Listing[Usage, Account]):
             Text.assemble(bar(used.share, 7), f" {share(used.share)}"),
         )
 
-    def describe(self, item: Account) -> Table:
+    def describe(self, item: UsageRow) -> Table:
         used = item.used
         held = {"device": used.device_bytes, "host": used.host_bytes, "disk": used.disk_bytes}
         moved = {"offloaded": used.offloaded_bytes, "restored": used.restored_bytes, "sent": used.transfer_bytes}

@@ -1,4 +1,4 @@
-"""What all views share: their feed, their filter, and their loading, empty, failed and stale states."""
+"""What all views share: their poller, their filter, and their loading, empty, failed and stale states."""
 
 from collections.abc import Callable, Sequence
 from typing import ClassVar, Generic, TypeVar
@@ -10,9 +10,9 @@ from textual.containers import Vertical
 
 from intent.status import IntentStatus, Status
 from planner.model.plan import Plan
-from tui.desk import Desk
-from tui.dialogs import Page
-from tui.feed import Feed
+from tui.dialogs import PageDialog
+from tui.poller import Poller
+from tui.session import ConsoleSession
 from tui.text.wording import plain
 from tui.widgets.basic import Detail, LiveText
 from tui.widgets.table import LiveTable, Rows
@@ -26,16 +26,16 @@ class View(Vertical, Generic[Answer]):
     ABOUT: ClassVar[str]
     EMPTY: ClassVar[str]
     ACTIONS: ClassVar[frozenset[str]] = frozenset()  # of those that need a chosen intent
-    REST_S: ClassVar[float] = 0.0  # between questions that cost the server something
+    POLL_INTERVAL_S: ClassVar[float] = 0.0  # for requests that are costly to the server
 
-    def __init__(self, desk: Desk, table: LiveTable) -> None:
+    def __init__(self, session: ConsoleSession, table: LiveTable) -> None:
         super().__init__(id=self.NAME)
-        self.desk, self.table, self.note = desk, table, LiveText(classes="note")
-        self.feed = Feed(desk, self.question, self.show, self.show_state, self.REST_S)
+        self.session, self.table, self.note = session, table, LiveText(classes="note")
+        self.poller = Poller(session, self.request, self.show, self.show_state, self.POLL_INTERVAL_S)
         self.query_words = ""
-        self.cut_off = False  # the whole server is away, which the top line says
+        self.disconnected = False  # from the server, which the top line already shows
 
-    def question(self) -> Callable[[], Answer]:
+    def request(self) -> Callable[[], Answer]:
         raise NotImplementedError
 
     def show(self, answer: Answer) -> None:
@@ -58,40 +58,40 @@ class View(Vertical, Generic[Answer]):
     def plan(self) -> Plan | None:
         return None
 
-    def narrow(self, words: str) -> None:
+    def set_filter(self, words: str) -> None:
         self.query_words = words.strip()
-        self.table.narrow(self.query_words)
+        self.table.set_filter(self.query_words)
         self.show_chosen()
         self.show_state()
 
     def show_state(self) -> None:
-        feed, table, lines = self.feed, self.table, []
-        if self.cut_off:
+        poller, table, lines = self.poller, self.table, []
+        if self.disconnected:
             pass
-        elif feed.error or feed.stale_s is not None:
-            age = "FAILED" if feed.stale_s is None else f"STALE for {feed.stale_s:.0f}s"
-            lines.append(plain(f"{age}, trying again: {feed.error or 'no answer yet'}", "bold red"))
+        elif poller.error or poller.stale_s is not None:
+            age = "FAILED" if poller.stale_s is None else f"STALE for {poller.stale_s:.0f}s"
+            lines.append(plain(f"{age}, trying again: {poller.error or 'no answer yet'}", "bold red"))
         elif not table.given:
-            lines.append(Text(self.EMPTY if feed.answered else "Loading…", "dim"))
+            lines.append(Text(self.EMPTY if poller.answered else "Loading…", "dim"))
         if self.query_words:
             counts = f"  {len(table.shown)} of {len(table.given)} rows; esc shows all"
             lines.append(Text.assemble(plain(f"/{self.query_words}", "bold cyan"), (counts, "dim")))
         self.note.show(Text("\n").join(lines))
-        self.set_class(self.cut_off or feed.stale_s is not None, "-stale")
+        self.set_class(self.disconnected or poller.stale_s is not None, "-stale")
 
     def on_data_table_row_highlighted(self) -> None:
         self.show_chosen()
 
 
-class Listing(View[Answer], Generic[Answer, Item]):
-    """A table, and below it all about the row under the cursor."""
+class TableView(View[Answer], Generic[Answer, Item]):
+    """A table, and below it the details of the row under the cursor."""
 
     COLUMNS: ClassVar[Sequence[str]]
     OPTIONAL: ClassVar[Sequence[str]] = ()
     NEWEST_FIRST: ClassVar[bool] = False
 
-    def __init__(self, desk: Desk) -> None:
-        super().__init__(desk, LiveTable(self.COLUMNS, self.OPTIONAL, follow=self.NEWEST_FIRST))
+    def __init__(self, session: ConsoleSession) -> None:
+        super().__init__(session, LiveTable(self.COLUMNS, self.OPTIONAL, follow=self.NEWEST_FIRST))
         self.detail = Detail()
         self.items: dict[str, Item] = {}
         self._described: tuple[str | None, Item | None] = (None, None)
@@ -129,7 +129,7 @@ class Listing(View[Answer], Generic[Answer, Item]):
 
     def on_data_table_row_selected(self) -> None:
         if (item := self.chosen) is not None:
-            self.app.push_screen(Page(self.NAME.title(), self.describe(item)))
+            self.app.push_screen(PageDialog(self.NAME.title(), self.describe(item)))
 
 
 def _cell(cell: Text | str) -> Text:

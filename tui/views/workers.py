@@ -6,20 +6,20 @@ from rich.table import Table
 from rich.text import Text
 
 from planner.reports.overview import Tier, Worker
-from tui.text.external_workers import outside_lines
+from tui.text.external_workers import external_worker_lines
 from tui.text.wording import amount, bar, grid, knob_value, plain, share, sheet
-from tui.views.view import Listing
+from tui.views.view import TableView
 
 
-class Workers(Listing[list[Worker], Worker]):
+class WorkersView(TableView[list[Worker], Worker]):
     NAME = "workers"
     ABOUT = "Batch, formats, tiers and hit rate of each worker"
     EMPTY = "The cluster has no workers."
     COLUMNS = ("worker", "state", "role", "device", "batch", "queue", "tokens/s", "weights", "hits", "busy")
     OPTIONAL = ("device", "tokens/s", "role")
 
-    def question(self) -> Callable[[], list[Worker]]:
-        return self.desk.api.workers
+    def request(self) -> Callable[[], list[Worker]]:
+        return self.session.api.workers
 
     def itemize(self, answer: list[Worker]) -> dict[str, Worker]:
         return {worker.name: worker for worker in answer}
@@ -51,7 +51,7 @@ class Workers(Listing[list[Worker], Worker]):
         ]
         if item.external:
             by_class = grid(("class", "priority", "running", "waiting", "busy"), [row[:4] + row[5:] for row in classes])
-            lines = {name: [line] for name, line in outside_lines(item).items()}
+            lines = {name: [line] for name, line in external_worker_lines(item).items()}
             return sheet({**lines, "Batch": [batch], "Steps": [steps], "Classes": by_class})
         place = f"{item.device} of {item.node}" if item.node else item.device
         return sheet(

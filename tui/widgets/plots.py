@@ -43,7 +43,7 @@ class Plots(Widget):
             return Text("Each objective is plotted here against its target.", "dim")
         width, height = self.size
         columns = max(1, min(MAX_COLUMNS, (width + GUTTER) // (MIN_WIDTH + GUTTER)))
-        shown = self._most_wanted(min(MOST_PLOTS, columns * max(1, height // MIN_HEIGHT)))
+        shown = self._most_relevant(min(MOST_PLOTS, columns * max(1, height // MIN_HEIGHT)))
         rows = -(-len(shown) // columns)
         columns = -(-len(shown) // rows)
         size = ((width + GUTTER) // columns - GUTTER, height // rows)
@@ -54,13 +54,13 @@ class Plots(Widget):
             lines += [Text(" " * GUTTER).join(parts) for parts in zip(*panels, strict=False)]
         return Text("\n", no_wrap=True).join(lines)
 
-    def _most_wanted(self, count: int) -> list[Series]:
-        def want(series: Series) -> tuple[bool, float, bool]:
+    def _most_relevant(self, count: int) -> list[Series]:
+        def relevance(series: Series) -> tuple[bool, float, bool]:
             troubled = (point for point in reversed(series.points) if point.state in ("violated", "infeasible"))
             last, measured = next(troubled, None), any(point.observed is not None for point in series.points)
             return (series.intent, measure(series)) == self._chosen, last.at.timestamp() if last else 0.0, measured
 
-        wanted = sorted(self._series, key=want, reverse=True)[:count]
+        wanted = sorted(self._series, key=relevance, reverse=True)[:count]
         return sorted(wanted, key=lambda series: (series.intent, self._series.index(series)))
 
     def _panel(self, series: Series, now: datetime, width: int, height: int) -> list[Text]:

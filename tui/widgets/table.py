@@ -68,7 +68,7 @@ class LiveTable(DataTable[Cell]):
         if key in self.shown:
             self.move_cursor(row=self.get_row_index(key))
 
-    def narrow(self, query: str) -> None:
+    def set_filter(self, query: str) -> None:
         self._query = query
         self._draw()
 
@@ -89,7 +89,7 @@ class LiveTable(DataTable[Cell]):
         kept = None if self._follow and not self.cursor_row else self.selected
         moved = list(rows) != list(self.shown)
         if widths != self._widths or len(self.shown.keys() - rows.keys()) > MAX_REMOVALS:
-            self._begin_anew(widths)
+            self._reset(widths)
             moved = True
         self._update(rows)
         if moved:
@@ -111,7 +111,7 @@ class LiveTable(DataTable[Cell]):
             widths[max(widths, key=widths.__getitem__)] -= 1
         return widths | {self._headings[-1]: max(room(), 1)}
 
-    def _begin_anew(self, widths: dict[str, int]) -> None:
+    def _reset(self, widths: dict[str, int]) -> None:
         self.shown, self._widths = {}, widths
         self.clear(columns=True)
         for heading, width in widths.items():

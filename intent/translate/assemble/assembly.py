@@ -9,10 +9,10 @@ from intent.objective import Objective
 from intent.schema import Intent
 from intent.translate.draft import Claim, Draft, Item, Rank, Subject
 from intent.translate.readers import roles
-from intent.translate.readers.reach import settings_of
+from intent.translate.readers.setting_scope import settings_of
 from intent.translate.scan import lexicon
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import DEFAULT_CLASS, DEFAULT_STAT, LATENCY_METRICS
 
 
@@ -42,11 +42,11 @@ def _intent(subject: Subject, settings: dict[str, str], items: list[Item], taken
     if set(priorities) in ({"high", "critical"}, {"low", "best-effort"}):  # one wish, said twice
         priorities = [priority for priority in priorities if priority in ("critical", "best-effort")]
     if len(priorities) > 1:
-        raise Doubt(f"Should {subject.name} be {' or '.join(priorities)}? Say it again with one of them.")
+        raise NeedsClarification(f"Should {subject.name} be {' or '.join(priorities)}? Say it again with one of them.")
     bounds: dict[tuple[str, str | None, str], Objective] = {}
     for objective in objectives:
         if (other := bounds.setdefault((objective.metric, objective.stat, objective.op), objective)) != objective:
-            raise Doubt(
+            raise NeedsClarification(
                 f"For {subject.name}, is it {other} or {objective}?",
                 f"{subject.name}: {{answer}}" if len(items) == 2 and not settings and not subject.match else None,
             )

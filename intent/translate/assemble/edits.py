@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from intent.objective import Objective
 from intent.schema import Intent
-from intent.translate.assemble.folding import changed
+from intent.translate.assemble.merge import changed
 from intent.translate.readers.classes import class_name
 from intent.translate.scan import lexicon
 from intent.translate.scan.passage import Passage
 from intent.translate.scan.spelling import is_ordinary
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import DIMENSION, LATENCY_METRICS, ONLY_OP
 
 _CAPS = r"caps?|capping|limits?|limiting|throttl\w+|ceilings?|uncap|unthrottle"
@@ -127,10 +127,11 @@ def _named(passage: Passage, clause: range, intents: Sequence[Intent]) -> list[I
             break
     change = passage.quote(clause.start, clause.stop)
     if not intents:
-        raise Doubt(f"{change} changes an intent, and there is none. Can you state the target itself?")
+        raise NeedsClarification(f"{change} changes an intent, and there is none. Can you state the target itself?")
     listed = ", ".join(sorted(intent.name for intent in intents)[:12])
-    raise Doubt(
-        f"Which intent does {change} change: {listed}?", passage.mended(clause.start, clause.start + 1, "{} {answer} ")
+    raise NeedsClarification(
+        f"Which intent does {change} change: {listed}?",
+        passage.answer_template(clause.start, clause.start + 1, "{} {answer} "),
     )
 
 
@@ -173,9 +174,9 @@ def _one_or_all(passage: Passage, clause: range, intent: Intent) -> list[Objecti
     singular = passage.says("cap|limit|ceiling|floor|reservation|objective|target", clause)
     if not chosen or (singular and len({each.metric for each in chosen}) > 1):
         held = "; ".join(map(str, intent.objectives)) or "no objective"
-        raise Doubt(
+        raise NeedsClarification(
             f"Which objective of {intent.name} is meant? It has {held}.",
-            passage.mended(clause.start, clause.start + 1, "{} {answer} "),
+            passage.answer_template(clause.start, clause.start + 1, "{} {answer} "),
         )
     return chosen
 
@@ -188,7 +189,7 @@ def _shifted(passage: Passage, clause: range, intent: Intent) -> Intent:
         chosen = [each for each in chosen if DIMENSION[each.metric] == _UNITS.get(amounts[0].unit)]
     by_strictness = passage.says(f"{_STRICTER}|{_LOOSER}", clause)
     if not chosen or len(amounts) != (factor is None) or (not by_strictness and len(chosen) > 1):
-        raise Doubt(
+        raise NeedsClarification(
             f"What should the new target of {intent.name} be? It has {'; '.join(map(str, intent.objectives))}.",
             f"{intent.traffic_class}: {{answer}}",
         )

@@ -1,15 +1,15 @@
 """Checks a draft against its text, whoever wrote the draft. Each objection is a question for the operator."""
 
-from intent.translate.check import accounting
+from intent.translate.check import coverage
 from intent.translate.check.refusals import AN_EXAMPLE, refuse_unclear_scope
 from intent.translate.draft import Claim, Draft, Opinion, likeliest
 from intent.translate.readers import roles
-from intent.translate.readers.directions import natural_op
 from intent.translate.readers.meanings import Meanings
 from intent.translate.readers.statistics import stated_stats
 from intent.translate.scan import lexicon
+from intent.translate.scan.lexicon import natural_op
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import RANK
 
 _ONLY_A_BOUND = (
@@ -59,11 +59,11 @@ def acts_on_a_remark(passage: Passage, opinion: Opinion, draft: Draft) -> str | 
 
 
 def review(passage: Passage, opinion: Opinion, draft: Draft) -> None:
-    accounting.no_metric_is_dropped(passage, opinion, draft)
-    accounting.no_clause_is_ignored(passage, opinion, draft)
+    coverage.no_metric_is_dropped(passage, opinion, draft)
+    coverage.no_clause_is_ignored(passage, opinion, draft)
     _something_is_asked(passage, draft)
     refuse_unclear_scope(passage, opinion, draft)
-    accounting.no_class_is_dropped(passage, opinion, draft)
+    coverage.no_class_is_dropped(passage, opinion, draft)
     for claim in draft.claims:
         if claim.at in passage.amounts:
             _direction_agrees(passage, claim)
@@ -77,8 +77,8 @@ def _something_is_asked(passage: Passage, draft: Draft) -> None:
         question = (
             f"{passage.quote(draft.context[-1])} reads as a measurement, not a target. What should the target be?"
         )
-        raise Doubt(question, passage.text + ". The target is {answer}")
-    raise Doubt(f"Which metric should be held to which value? {AN_EXAMPLE}", passage.text + ". {answer}")
+        raise NeedsClarification(question, passage.text + ". The target is {answer}")
+    raise NeedsClarification(f"Which metric should be held to which value? {AN_EXAMPLE}", passage.text + ". {answer}")
 
 
 def _direction_agrees(passage: Passage, claim: Claim) -> None:
@@ -101,34 +101,36 @@ def _direction_agrees(passage: Passage, claim: Claim) -> None:
     ):
         return
     bound = "at most" if claim.op == "<=" else "at least"
-    raise Doubt(
+    raise NeedsClarification(
         f"The words around {passage.quote(claim.at)} ask for worse service. Is it meant as {bound}? If so, "
         f"answer: {bound}.",
-        passage.mended(claim.at, claim.at + 1, "{answer} {}"),
+        passage.answer_template(claim.at, claim.at + 1, "{answer} {}"),
     )
 
 
 def _value_is_absolute_and_plausible(passage: Passage, claim: Claim) -> None:
     at, amount = claim.at, passage.quote(claim.at)
-    replaced = passage.mended(at, at + 1, "{answer}")
+    replaced = passage.answer_template(at, at + 1, "{answer}")
     relative = passage.precedes("by|by at least|by about|another|an extra", at) or passage.follows(
         r"(?:faster|slower|lower|higher|better|cheaper|less|more|fewer|stricter|looser)(?! than #)", at
     )
     if relative and claim.meaning != "quality_loss":
-        raise Doubt(f"{amount} is a change, and I don't know from what. Can you state the new target itself?")
+        raise NeedsClarification(
+            f"{amount} is a change, and I don't know from what. Can you state the new target itself?"
+        )
     if claim.meaning in ("link_share", "bandwidth", "memory") and passage.says(
         r"(?:must|should) leave|leaves|headroom|unused", passage.clause(at)
     ):
-        raise Doubt(f"{amount} is what should stay free. Can you state how much may be used?")
+        raise NeedsClarification(f"{amount} is what should stay free. Can you state how much may be used?")
     for cue in passage.metrics:
         beside = cue.start in passage.clause(at) and passage.is_only(_ONLY_A_BOUND, cue.end, at) and cue.end <= at
         fits = cue.name in lexicon.MEANINGS_OF[passage.tokens[at].unit]
         if beside and not fits and cue.name in _ONE_UNIT and passage.line(cue.start, cue.end) != "kv cache":
-            raise Doubt(f"{amount} is not a value of {cue.name}. Which value is meant?", replaced)
+            raise NeedsClarification(f"{amount} is not a value of {cue.name}. Which value is meant?", replaced)
     if claim.value < 0 or (claim.meaning in lexicon.FRACTIONS and claim.value > 1):
-        raise Doubt(f"{amount} is out of range for {claim.meaning}. Which value is meant?", replaced)
+        raise NeedsClarification(f"{amount} is out of range for {claim.meaning}. Which value is meant?", replaced)
     if claim.meaning in lexicon.COMPLEMENTS and claim.meaning != "cache_miss_rate" and claim.value < 0.5:
-        raise Doubt(
+        raise NeedsClarification(
             f"{amount} is very low for {claim.meaning}. Can you state it as a bound on "
             f"{lexicon.COMPLEMENTS[claim.meaning]}?"
         )

@@ -6,7 +6,7 @@ from intent.translate.draft import Draft, Opinion
 from intent.translate.scan import lexicon
 from intent.translate.scan.chinese import HAN
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import DEFAULT_CLASS
 
 CONFIDENT = 0.97
@@ -31,16 +31,16 @@ def refuse_commands(passage: Passage) -> None:
         if not passage.says(
             r"after|since|before|during|was|were|last|yesterday", range(passage.clause(cue.start).start, cue.start)
         ):
-            raise Doubt(_NO_COMMANDS)
+            raise NeedsClarification(_NO_COMMANDS)
     if passage.is_only(_QUESTION, 0, len(passage.tokens)):
-        raise Doubt(f"That is a question; `setpoint status` shows how intents are doing. {AN_EXAMPLE}")
+        raise NeedsClarification(f"That is a question; `setpoint status` shows how intents are doing. {AN_EXAMPLE}")
 
 
 def refuse_instructions(passage: Passage, opinion: Opinion) -> None:
     """Those that only the model recognizes."""
     suspects = [at for at, tags in opinion.tags.items() if tags["command"] > CONFIDENT]
     if sum(not any(amount in passage.clause(at) for amount in passage.amounts) for at in suspects) >= 4:
-        raise Doubt(_NO_COMMANDS)
+        raise NeedsClarification(_NO_COMMANDS)
 
 
 def refuse_unclear_scope(passage: Passage, opinion: Opinion, draft: Draft) -> None:
@@ -51,9 +51,9 @@ def refuse_unclear_scope(passage: Passage, opinion: Opinion, draft: Draft) -> No
             "even|also|including", range(cue.start - 3, cue.start)
         )
         if not dated and not told and any(at in passage.sentence(cue.start) for at in items):
-            raise Doubt(
+            raise NeedsClarification(
                 f"Which hours does {passage.quote(cue.start, cue.end)} mean, as in 08:00-20:00?",
-                passage.mended(cue.start, cue.end, "{answer}"),
+                passage.answer_template(cue.start, cue.end, "{answer}"),
             )
     for cue in passage.find(f"{_CONDITION}|{_LIMITED_TIME}"):
         timed = passage.says("@when", passage.clause(cue.start))
@@ -64,7 +64,7 @@ def refuse_unclear_scope(passage: Passage, opinion: Opinion, draft: Draft) -> No
             and not passage.precedes("even", cue.start)
             and any(at in passage.sentence(cue.start) for at in items)
         ):
-            raise Doubt(
+            raise NeedsClarification(
                 "An intent can depend on the time of day, but not on "
                 f"{passage.quote(cue.start, passage.clause(cue.start).stop)}. Can you say it without that?"
             )
@@ -74,9 +74,9 @@ def refuse_unclear_scope(passage: Passage, opinion: Opinion, draft: Draft) -> No
             and not passage.precedes("the|our", at)
             and not passage.says(lexicon.OBSERVED, passage.clause(at))
         ):
-            raise Doubt(
+            raise NeedsClarification(
                 f"Which span of the day is {passage.quote(at)}, as in 08:00-20:00?",
-                passage.mended(at, at + 1, "{answer}"),
+                passage.answer_template(at, at + 1, "{answer}"),
             )
     for at in draft.context:
         if (
@@ -85,9 +85,9 @@ def refuse_unclear_scope(passage: Passage, opinion: Opinion, draft: Draft) -> No
             and passage.tokens[at + 2].unit == "number"
             and passage.tokens[at + 2].value <= 24
         ):
-            raise Doubt(
+            raise NeedsClarification(
                 f"Which hours are {passage.quote(at, at + 3)}, as in 08:00-20:00?",
-                passage.mended(at - 1, at + 3, "{answer}"),
+                passage.answer_template(at - 1, at + 3, "{answer}"),
             )
     unread = [
         at
@@ -100,7 +100,7 @@ def refuse_unclear_scope(passage: Passage, opinion: Opinion, draft: Draft) -> No
     for at in unread:
         word = passage.tokens[at].text
         if (unnamed and len(word) > 1) or (re.match(HAN, word) and re.search("[不别勿非未除]", word)):
-            raise Doubt(
+            raise NeedsClarification(
                 f"I could not read {passage.quote(at)}. What is it in English, or which class does it name?",
-                passage.mended(at, at + 1, " {answer} "),
+                passage.answer_template(at, at + 1, " {answer} "),
             )

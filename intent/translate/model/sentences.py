@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from intent.translate.model.fillers import Fillers
 from intent.translate.model.labels import TAGS
-from intent.translate.readers.directions import natural_op
 from intent.translate.scan import lexicon
+from intent.translate.scan.lexicon import natural_op
 from intent.translate.scan.passage import shown_to_model
 from intent.translate.scan.scanner import normalize, scan
 from intent.translate.scan.tokens import Token, Unit

@@ -10,7 +10,7 @@ from intent.schema import Intent
 from intent.translate.scan import lexicon
 from intent.translate.scan.passage import Passage
 from intent.translate.scan.spelling import is_ordinary
-from intent.translate.scan.tokens import Doubt, Token
+from intent.translate.scan.tokens import NeedsClarification, Token
 
 _FILLER = {".", ",", "!", ":", "please", "pls", "thanks", "the"}
 
@@ -28,7 +28,7 @@ def scanned(corrections: Sequence[Correction], known: Sequence[str]) -> list[tup
     for correction in reversed(corrections):
         try:
             found.append((Passage(correction.text, known), correction))
-        except Doubt:
+        except NeedsClarification:
             continue
     return found
 

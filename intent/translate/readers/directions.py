@@ -3,9 +3,10 @@
 from intent.translate.draft import Claim, Opinion, likeliest
 from intent.translate.readers import roles
 from intent.translate.scan import lexicon
+from intent.translate.scan.lexicon import natural_op
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
-from intent.vocabulary import ONLY_OP, Op
+from intent.translate.scan.tokens import NeedsClarification
+from intent.vocabulary import Op
 
 _OBJECTS = 0.8  # from here on the model's opposite opinion is worth a question
 _DECIDES = 0.95  # from here on it decides what the words leave open
@@ -17,13 +18,6 @@ _REMARKS = {
     r"|(?<=, )(?:max|maximum|tops|at most)(?= [.;!]|$)",
     ">=": "lower (?:bounds|limits)|floors|minimums|(?<=, )(?:guaranteed|min|minimum|at least)(?= [.,;!]|$)",
 }
-
-
-def natural_op(meaning: str) -> Op | None:
-    """The only direction that makes sense, where there is one."""
-    if meaning in lexicon.COMPLEMENTS:
-        return roles.opposite(ONLY_OP[lexicon.COMPLEMENTS[meaning]])
-    return ONLY_OP.get(meaning)
 
 
 def direction(passage: Passage, opinion: Opinion, at: int, meaning: str, earlier: list[Claim]) -> Op:
@@ -42,9 +36,9 @@ def direction(passage: Passage, opinion: Opinion, at: int, meaning: str, earlier
         return guessed
     if not op and meaning == "throughput" and guessed != "<=":
         return ">="
-    raise Doubt(
+    raise NeedsClarification(
         f"Is {passage.quote(at)} a floor or a cap? Answer: at least, or at most.",
-        passage.mended(at, at + 1, "{answer} {}"),
+        passage.answer_template(at, at + 1, "{answer} {}"),
     )
 
 

@@ -9,9 +9,9 @@ from intent.translate.draft import Claim, Draft, Rank, Subject
 from intent.translate.readers import prompt, reader
 from intent.translate.readers.classes import class_name
 from intent.translate.readers.corrections import Correction
-from intent.translate.readers.directions import natural_op
 from intent.translate.readers.subjects import find_mentions, owners
-from intent.translate.readers.zeros import zero_claims
+from intent.translate.readers.zero_targets import zero_claims
+from intent.translate.scan.lexicon import natural_op
 from intent.translate.scan.passage import Passage
 from intent.vocabulary import DEFAULT_CLASS, RANK
 

@@ -7,13 +7,13 @@ from intent.translate.readers import roles
 from intent.translate.readers.classes import find_classes
 from intent.translate.readers.directions import direction
 from intent.translate.readers.meanings import SURE, Meaning, Meanings
-from intent.translate.readers.ranks import find_ranks
+from intent.translate.readers.priorities import find_priorities
 from intent.translate.readers.statistics import link_stats
 from intent.translate.readers.subjects import Mention, find_mentions, owners
-from intent.translate.readers.zeros import zero_claims
+from intent.translate.readers.zero_targets import zero_claims
 from intent.translate.scan import lexicon
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import DIMENSION
 
 _ALSO = (
@@ -37,7 +37,7 @@ def read(passage: Passage, opinion: Opinion, known: Collection[str]) -> Draft:
             claims += [Claim(at, name, op, value_of(passage, at, name), stat) for stat in named or [None]]
     guessed = [claim for claim in claims if meanings[claim.at][0].guessed]
     claims += zero_claims(passage, claims)
-    ranks = find_ranks(passage, opinion, claims)
+    ranks = find_priorities(passage, opinion, claims)
 
     items = sorted({claim.at for claim in claims} | {rank.at for rank in ranks})
     mentions = find_mentions(passage, find_classes(passage, opinion, known), items)
@@ -67,9 +67,9 @@ def _serve_the_rest(passage: Passage, mentions: list[Mention], items: list[Claim
         elif mention.subjects[0].match or (
             mention.start == passage.sentence(mention.start).start and passage.follows(":", mention.end - 1)
         ):
-            raise Doubt(
+            raise NeedsClarification(
                 f"What should {passage.quote(mention.start, mention.end)} get?",
-                passage.mended(mention.start, mention.end, "{} {answer}"),
+                passage.answer_template(mention.start, mention.end, "{} {answer}"),
             )
 
 
@@ -93,9 +93,9 @@ def _is_context(passage: Passage, opinion: Opinion, at: int, meanings: list[Mean
         )
         unsure &= not dated and not passage.says(lexicon.RETRACTS, range(at, passage.sentence(at).stop))
     if unsure:
-        raise Doubt(
+        raise NeedsClarification(
             f"Is {passage.quote(at)} a target? Answer with its bound (at most, at least), or with: currently.",
-            passage.mended(at, at + 1, "{answer} {}"),
+            passage.answer_template(at, at + 1, "{answer} {}"),
         )
     return likelihood >= 0.7 if ruled is None else ruled
 
@@ -104,7 +104,7 @@ def settled(passage: Passage, at: int, meaning: str) -> str:
     """The meaning, once it is known to be one metric, and the amount is known to have its unit."""
     token, amount = passage.tokens[at], passage.quote(at)
     if meaning == "unsupported":
-        raise Doubt(
+        raise NeedsClarification(
             f"{amount} is about something that Setpoint does not control. Can you state it as a latency, throughput, "
             "request rate, error rate, cache hit rate, quality loss, memory, cost per million tokens, bandwidth, "
             "share of a link or packet loss?"
@@ -125,15 +125,16 @@ def settled(passage: Passage, at: int, meaning: str) -> str:
             "price": "dollars per million tokens",
         }
         number = token.text.strip("$ ").rstrip("GgTtMmBbSsIiEe/ ") if unclear else token.text
-        raise Doubt(
+        raise NeedsClarification(
             f"What is the unit of {amount}: {examples.get(dimension or '', 'ms, Mbit/s, GB, requests/s or another')}?",
-            passage.mended(at, at + 1, f"{number} {{answer}}"),
+            passage.answer_template(at, at + 1, f"{number} {{answer}}"),
         )
     if meaning in ("", "latency", "percentile"):
         choices = [name for name in lexicon.MEANINGS_OF[token.unit] if name in DIMENSION]
         hint = " If it is a bandwidth, say per second." if token.unit == "size" else ""
-        raise Doubt(
-            f"Which metric is {amount} about: {', '.join(choices)}?{hint}", passage.mended(at, at + 1, "{} {answer}")
+        raise NeedsClarification(
+            f"Which metric is {amount} about: {', '.join(choices)}?{hint}",
+            passage.answer_template(at, at + 1, "{} {answer}"),
         )
     # Nobody asks for 99% errors: "99.9% of requests must not fail" and "quality at least 99%" speak of the rest.
     complements = {metric: name for name, metric in lexicon.COMPLEMENTS.items() if metric != "cache_hit_rate"}

@@ -6,7 +6,7 @@ from intent.translate.readers.meanings import Meaning
 from intent.translate.scan import lexicon
 from intent.translate.scan.numerals import digits
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 
 _LISTED = r"(?:,|/|and|, and|or|nor)(?: the)?"
 
@@ -51,7 +51,9 @@ def link_stats(passage: Passage, meanings: dict[int, list[Meaning]]) -> dict[int
             and not any(stat in each for each in linked.values())
             and not passage.says(lexicon.DISMISSES, passage.clause(stat))
         ):
-            raise Doubt(f"Which target goes with {passage.quote(stat)}?", passage.mended(stat, stat + 1, "{} {answer}"))
+            raise NeedsClarification(
+                f"Which target goes with {passage.quote(stat)}?", passage.answer_template(stat, stat + 1, "{} {answer}")
+            )
     return {at: _by_meaning([stats[stat] for stat in linked[at]], len(meanings[at])) for at in times}
 
 

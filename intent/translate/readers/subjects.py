@@ -7,7 +7,7 @@ from intent.translate.draft import Subject
 from intent.translate.readers.classes import AND
 from intent.translate.scan import lexicon
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import DEFAULT_CLASS
 
 _ALL_OF_THEM = (
@@ -185,5 +185,5 @@ def _only(passage: Passage, mentions: list[Mention], at: int) -> Mention:
     if len(distinct) > 1:
         names = " or ".join(mention.subjects[0].name for mention in distinct)
         unnamed = passage.without([position for each in mentions for position in range(each.start, each.end)])
-        raise Doubt(f"Is {passage.quote(at)} for {names}?", "{answer}: " + unnamed)
+        raise NeedsClarification(f"Is {passage.quote(at)} for {names}?", "{answer}: " + unnamed)
     return distinct[0]

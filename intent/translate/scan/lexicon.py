@@ -1,7 +1,7 @@
 """The phrases that say what a number means. They are matched on whole tokens, where `#` stands for an amount."""
 
 from intent.translate.scan.tokens import Unit
-from intent.vocabulary import Metric, Priority
+from intent.vocabulary import ONLY_OP, Metric, Op, Priority
 
 # What an amount can mean, by its unit. Beside the metrics: their complements, a latency that doesn't say which, a
 # share of requests that stands for a percentile, and something that Setpoint doesn't measure.
@@ -271,3 +271,10 @@ VAGUE_HOURS = (
     r"(?:business|office|working|work|peak|off peak|quiet|trading) hours|off peak|overnight|at night"
     r"|during the (?:day|night)|daytime|nighttime|after hours|(?:after|before|until) (?:midnight|noon|\d\S*[ap]m)"
 )
+
+
+def natural_op(meaning: str) -> Op | None:
+    """The only direction that makes sense, where there is one."""
+    if meaning in COMPLEMENTS:
+        return ">=" if ONLY_OP[COMPLEMENTS[meaning]] == "<=" else "<="
+    return ONLY_OP.get(meaning)

@@ -132,7 +132,7 @@ class Passage:
     def quote(self, start: int, end: int | None = None) -> str:
         return '"' + self.text[self.tokens[start].start : self.tokens[(end or start + 1) - 1].end][:60] + '"'
 
-    def mended(self, start: int, end: int, template: str) -> str:
+    def answer_template(self, start: int, end: int, template: str) -> str:
         """The text with some tokens rewritten. `{}` in the template stands for them."""
         first, last = self.tokens[start].start, self.tokens[end - 1].end
         return self.text[:first] + template.replace("{}", self.text[first:last]) + self.text[last:]

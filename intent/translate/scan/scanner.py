@@ -56,7 +56,7 @@ def normalize(text: str, classes: Collection[str] = ()) -> str:
     text = re.sub(" +", " ", chinese.gloss(text)).strip()
     for pattern, expanded in _CONTRACTIONS.items():
         text = re.sub(pattern, expanded, text, flags=re.I)
-    return numerals.to_digits(spelling.mend(text, classes))
+    return numerals.to_digits(spelling.fix_typos(text, classes))
 
 
 def scan(text: str) -> list[Token]:

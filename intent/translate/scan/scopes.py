@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from intent.translate.scan.tokens import Doubt, Token
+from intent.translate.scan.tokens import NeedsClarification, Token
 
 _CLOCK = r"(?:\d\d?(?:[:.h]\d\d)? ?[ap]\.?m\b\.?|\d\d?[:h]\d\d(?::00)?|noon|midday|midnight|\d\d?(?: ?o'?clock)?)"
 _PART_OF_DAY = r"(?: (?:in the (?:morning|afternoon|evening)|at night))?"
@@ -119,7 +119,7 @@ def _span(found: re.Match[str]) -> str:
     elif start_half and not end_half and 60 <= end < 780 and not found["end"].startswith("0"):
         end = min(end % 720, end % 720 + 720, key=lambda minute: (minute - start - 1) % 1440)
     if start > 1440 or end > 1440:
-        raise Doubt(
+        raise NeedsClarification(
             f'"{found[0]}" is not a span of the day. Which hours are meant, as in 08:00-20:00?', _with_answer(found)
         )
     if (found["lead"] or "").lower().startswith(("outside", "except")):

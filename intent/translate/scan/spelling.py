@@ -1,4 +1,4 @@
-"""Typos in the words that carry meaning, mended when one slip of a finger explains them."""
+"""Typos in the words that carry meaning, fixed when one slip of a finger explains them."""
 
 import re
 from collections.abc import Collection
@@ -22,15 +22,15 @@ def is_never_a_name(word: str) -> bool:
     return word in NEVER_NAMES or (word.removesuffix("s") in NEVER_NAMES and word.removesuffix("s") in KEYWORDS)
 
 
-def mend(text: str, classes: Collection[str]) -> str:
-    def mended(found: re.Match[str]) -> str:
+def fix_typos(text: str, classes: Collection[str]) -> str:
+    def fixed(found: re.Match[str]) -> str:
         word = found[0].lower()
         known = (KEYWORDS, _REAL, COMMON_CLASSES, classes)
         if is_ordinary(word) or any(word in each or word.removesuffix("s") in each for each in known):
             return found[0]
         return next((keyword for keyword in (*classes, *KEYWORDS) if _one_slip(word, keyword)), found[0])
 
-    return re.sub(r"(?<![\w/-])[A-Za-z]{4,}(?![\w-])", mended, text)
+    return re.sub(r"(?<![\w/-])[A-Za-z]{4,}(?![\w-])", fixed, text)
 
 
 def _one_slip(typed: str, meant: str) -> bool:

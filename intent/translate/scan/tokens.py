@@ -23,15 +23,15 @@ class Token:
     fields: dict[str, Any] = field(default_factory=dict, hash=False)
 
 
-class Doubt(Exception):
+class NeedsClarification(Exception):
     """One specific question. The answer continues the translation by taking its place in the text.
 
-    `mended` is the text with `{answer}` where the answer belongs. Without it, the answer is a new request.
+    `template` is the text with `{answer}` where the answer belongs. Without it, the answer is a new request.
     """
 
-    def __init__(self, question: str, mended: str | None = None) -> None:
+    def __init__(self, question: str, template: str | None = None) -> None:
         super().__init__(question)
-        self.question, self.mended = question, mended
+        self.question, self.template = question, template
 
     def continued(self, answer: str) -> str:
-        return self.mended.replace("{answer}", answer.strip().rstrip(".")) if self.mended else answer
+        return self.template.replace("{answer}", answer.strip().rstrip(".")) if self.template else answer

@@ -12,7 +12,7 @@ from planner.reports.overview import Event, Link, Worker
 from setpoint.client.rest import ApiError, Client
 from setpoint.terminal.options import Json, Limit, Since, State, Until, Url, connect
 from setpoint.terminal.output import moment, print_json, say, table
-from tui.text.external_workers import outside_lines
+from tui.text.external_workers import external_worker_lines
 from tui.text.wording import amount, share
 
 RECONNECT_S = 2.0
@@ -32,7 +32,7 @@ def workers(url: Url = None, state: State = None, as_json: Json = False) -> None
     else:
         say(table(headings, map(_worker_row, found)) if found else "The cluster has no workers.")
         for worker in found:
-            say(*(f"{worker.name}: {name.lower()}: {line}" for name, line in outside_lines(worker).items()))
+            say(*(f"{worker.name}: {name.lower()}: {line}" for name, line in external_worker_lines(worker).items()))
 
 
 def links(url: Url = None, state: State = None, as_json: Json = False) -> None:

@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 
 from setpoint.bench.kv.curve import plain_lru
+from setpoint.traffic.external_sort import ExternalSorter, records
 from setpoint.traffic.geometry import measure
 from setpoint.traffic.prompts import generated
-from setpoint.traffic.spill import Sorter, records
 from setpoint.traffic.traces import open_trace
 
 
 @pytest.fixture(autouse=True)
 def tiny_buffers(monkeypatch):
     sizes = {
-        "spill.PART_ITEMS": 7,
-        "spill.RUN_BYTES": 2000,
-        "spill._IN_MEMORY_BYTES": 500,
+        "external_sort.PART_ITEMS": 7,
+        "external_sort.RUN_BYTES": 2000,
+        "external_sort._IN_MEMORY_BYTES": 500,
         "reuse.GROUP_TICKS": 100,
         "text.PIECE_CHARS": 23,
         "json_rows.BATCH_ROWS": 11,
@@ -31,7 +31,7 @@ def tiny_buffers(monkeypatch):
 @pytest.mark.parametrize("distinct", [1, 5, 1000])
 def test_a_sort_of_many_runs_keeps_equal_keys_in_order(distinct):
     rng, dtype = random.Random(distinct), np.dtype([("key", "u8"), ("place", "u4")])
-    keys, sorter = [rng.randrange(distinct) for _ in range(1500)], Sorter(dtype, "key")
+    keys, sorter = [rng.randrange(distinct) for _ in range(1500)], ExternalSorter(dtype, "key")
     for start in range(0, len(keys), 100):
         sorter.add(records(dtype, keys[start : start + 100], range(start, start + 100)))
     assert [item for part in sorter.parts() for item in part.tolist()] == sorted(zip(keys, range(1500), strict=True))

@@ -13,11 +13,11 @@ from intent.schema import MAX_TEXT
 from tui.widgets.basic import act_in_order
 
 
-class Line(Input):
+class InputLine(Input):
     BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "submit", "done"), Binding("escape", "leave", "leave")]
 
     class Left(Message):
-        def __init__(self, line: "Line") -> None:
+        def __init__(self, line: "InputLine") -> None:
             super().__init__()
             self.line = line
 
@@ -42,10 +42,10 @@ class Line(Input):
         self.post_message(self.Left(self))
 
 
-class Entry(Horizontal):
+class InputBar(Horizontal):
     """Shows one of its lines at a time."""
 
-    def __init__(self, *lines: Line) -> None:
+    def __init__(self, *lines: InputLine) -> None:
         super().__init__()
         self._lines, self._sign = lines, Static()
 
@@ -53,7 +53,7 @@ class Entry(Horizontal):
         yield self._sign
         yield from self._lines
 
-    def offer(self, offered: Line | None) -> None:
+    def show_line(self, offered: InputLine | None) -> None:
         self.display = offered is not None
         self._sign.update(offered.sign if offered else "", layout=False)
         for line in self._lines:

@@ -12,7 +12,7 @@ def changed(intent: Intent, **fields: object) -> Intent:
     return Intent.model_validate(intent.model_dump(exclude={"text", "translated"}) | fields)
 
 
-def fold(new: Sequence[Intent], existing: Sequence[Intent], unstated_stats: Collection[str] = ()) -> list[Intent]:
+def merge_into(new: Sequence[Intent], existing: Sequence[Intent], unstated_stats: Collection[str] = ()) -> list[Intent]:
     """Every intent, once the new ones have updated those that they are about. Nothing else of those is lost."""
     result = {intent.name: intent for intent in existing}
     updated: set[str] = set()

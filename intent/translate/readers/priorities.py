@@ -2,13 +2,13 @@
 
 from intent.translate.draft import Claim, Opinion, Rank, likeliest
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import RANK
 
 _CERTAIN = 0.98
 
 
-def find_ranks(passage: Passage, opinion: Opinion, claims: list[Claim]) -> list[Rank]:
+def find_priorities(passage: Passage, opinion: Opinion, claims: list[Claim]) -> list[Rank]:
     ranks: list[Rank] = []
     for cue in passage.priorities:
         if passage.precedes(r"from|was|were|currently|instead of|rather than|[,(] not", cue.start):
@@ -16,9 +16,9 @@ def find_ranks(passage: Passage, opinion: Opinion, claims: list[Claim]) -> list[
         if passage.precedes(r"(?:not|never|no longer|non)(?: be| a| an| as| get| need| have)*", cue.start):
             if claims or len(passage.priorities) > 1:
                 continue
-            raise Doubt(
+            raise NeedsClarification(
                 "Which priority should it have: critical, high, normal, low or best-effort?",
-                passage.mended(cue.start, cue.end, "{}, make it {answer} priority"),
+                passage.answer_template(cue.start, cue.end, "{}, make it {answer} priority"),
             )
         about_a_metric = (
             cue.end - cue.start == 1
@@ -46,5 +46,5 @@ def find_ranks(passage: Passage, opinion: Opinion, claims: list[Claim]) -> list[
         clause = passage.clause(at)
         if not any(rank.at in clause for rank in ranks):
             question = f"Which priority does {passage.quote(clause.start, clause.stop)} mean: {', '.join(RANK)}?"
-            raise Doubt(question, passage.mended(at, at + 1, "{} {answer} priority"))
+            raise NeedsClarification(question, passage.answer_template(at, at + 1, "{} {answer} priority"))
     return ranks

@@ -1,4 +1,6 @@
-"""The cluster file's runtime, nodes and bounds."""
+"""The cluster file's sections, and what they refuse."""
+
+import hashlib
 
 import pytest
 
@@ -45,4 +47,27 @@ def test_a_link_on_every_node_answers_to_its_stated_name():
 )
 def test_what_cannot_be_placed_or_bounded_is_refused_with_its_cause(spec, cause):
     with pytest.raises(InputError, match=f"c.yaml:3: .*{cause}"):
+        read(spec)
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        ("workers: [{name: p, role: prefill}]", "no decode worker"),
+        ("workers: [{name: a}, {name: A}]", "two workers are named"),
+        ("workers: [{name: a, engine: vllm}]", "no url"),
+        ("links: [{name: kv, interface: eth1, capacity: 25}]", "no unit"),
+        ("links: [{name: kv, interface: eth1}]", "capacity is missing"),
+        ("planner: {endpoint: 'http://localhost/v1'}", "no model"),
+        ("apiKeys: []", "apiKeys is empty"),
+        ("apiKeys: [{class: chat}]", "either keyEnv or sha256"),
+        ("apiKeys: [{class: chat, keyEnv: sk-secret}]", "not hold the key$"),
+        ("apiKeys: [{class: chat, sha256: secret}]", "not the key$"),
+        (f"apiKeys: [{{class: chat, sha256: {hashlib.sha256().hexdigest()}}}]", "an empty key"),
+        ("webhooks: [{secretEnv: S}]", "either url or urlEnv"),
+        ("costPerHour: -1", "costPerHour"),
+    ],
+)
+def test_a_cluster_that_cannot_work_is_refused(spec, cause):
+    with pytest.raises(InputError, match=rf"^c.yaml:3: .*{cause}"):
         read(spec)

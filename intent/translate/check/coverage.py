@@ -9,7 +9,7 @@ from intent.translate.readers.meanings import Meanings
 from intent.translate.scan import lexicon
 from intent.translate.scan.passage import Cue, Passage
 from intent.translate.scan.spelling import KEYWORDS, is_never_a_name, is_ordinary
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import DEFAULT_CLASS
 
 _BOUND = f"{lexicon.BELOW}|{lexicon.ABOVE}|{lexicon.AT_MOST}|{lexicon.AT_LEAST}|to|at"
@@ -31,18 +31,18 @@ def no_metric_is_dropped(passage: Passage, opinion: Opinion, draft: Draft) -> No
             and passage.precedes(r"(?:without|no|zero)(?: \w+){0,3}", cue.start)
             and not passage.precedes(r"(?:#|than|matter)(?: \S+)?", cue.start)
         ):
-            raise Doubt(
+            raise NeedsClarification(
                 f"How much {cue.name} is allowed, in percent?",
-                passage.mended(cue.start, cue.end, "{}, " + cue.name + " at most {answer},"),
+                passage.answer_template(cue.start, cue.end, "{}, " + cue.name + " at most {answer},"),
             )
         if not _wants_a_value(passage, cue, items):
             continue
         name = passage.quote(cue.start, cue.end)
         if cue.name == "unsupported":
-            raise Doubt(f"Setpoint does not control {name}. Can you say it again without that?")
-        raise Doubt(
+            raise NeedsClarification(f"Setpoint does not control {name}. Can you say it again without that?")
+        raise NeedsClarification(
             f"What should the target for {name} be, as a number with its unit?",
-            passage.mended(cue.start, cue.end, "{} {answer},"),
+            passage.answer_template(cue.start, cue.end, "{} {answer},"),
         )
 
 
@@ -90,13 +90,17 @@ def no_class_is_dropped(passage: Passage, opinion: Opinion, draft: Draft) -> Non
         if unnamed and suspect and not passage.find(lexicon.EVERYONE):
             first = passage.clause(unnamed[0])
             if named == {DEFAULT_CLASS}:
-                mended = "class {answer}: " + passage.without([at])
+                template = "class {answer}: " + passage.without([at])
             else:
-                mended = passage.mended(first.start, first.stop, "{} for class {answer} ")
-            raise Doubt(f"Is {passage.quote(at)} the class? Answer with the class's name, or with: default.", mended)
+                template = passage.answer_template(first.start, first.stop, "{} for class {answer} ")
+            raise NeedsClarification(
+                f"Is {passage.quote(at)} the class? Answer with the class's name, or with: default.", template
+            )
         least = 0.1 if _has_unsure_owner(passage, opinion, named, at) else 0.2
         if likelihood > least and not is_never_a_name(word) and _is_left_out(passage, opinion, draft, named, at):
-            raise Doubt(f"What should {passage.quote(at)} get? Say it again with its own target, or without it.")
+            raise NeedsClarification(
+                f"What should {passage.quote(at)} get? Say it again with its own target, or without it."
+            )
 
 
 def _owners(passage: Passage, named: set[str], at: int) -> list[int]:
@@ -144,13 +148,15 @@ def no_clause_is_ignored(passage: Passage, opinion: Opinion, draft: Draft) -> No
                 rf"(?:and|but) (?:keep|make) \S+ (?:{lexicon.VAGUE})(?: \.)?", clause.start, clause.stop
             )
             if wished or (limited and not any(item > at and item in passage.sentence(at) for item in items)):
-                raise Doubt(
+                raise NeedsClarification(
                     f"What number goes with {passage.quote(clause.start, clause.stop)}?",
-                    passage.mended(clause.start, clause.stop, "{} {answer}"),
+                    passage.answer_template(clause.start, clause.stop, "{} {answer}"),
                 )
         unread = re.fullmatch(r"p\d+", token.text) or (token.text[0].isdigit() and passage.precedes(_BOUND, at))
         if token.kind == "word" and unread and (token.text[0] != "p" or timed):
-            raise Doubt(f"I could not read {passage.quote(at)}. What is it?", passage.mended(at, at + 1, "{answer}"))
+            raise NeedsClarification(
+                f"I could not read {passage.quote(at)}. What is it?", passage.answer_template(at, at + 1, "{answer}")
+            )
         opens = passage.is_only("(?:(?:,|and|then|also|please) ?)*", clause.start, at)
         idle = items and not any(item in clause for item in items)
         if (
@@ -160,9 +166,11 @@ def no_clause_is_ignored(passage: Passage, opinion: Opinion, draft: Draft) -> No
                 f"(?:{lexicon.OTHER_ACTIONS})(?! (?:is|are|was|and|should|must|needs|traffic|:|,)) [a-z@#]\\S*", at - 1
             )
         ):
-            raise Doubt(
+            raise NeedsClarification(
                 f"Setpoint cannot {passage.quote(at, clause.stop)}: an intent states targets. Can you say it "
                 "without that?"
             )
         if token.kind == "amount" and token.unit == "number" and passage.precedes(r"@match (?:,|and|or)", at):
-            raise Doubt("An intent matches one port or one range. Can you state each port with its own target?")
+            raise NeedsClarification(
+                "An intent matches one port or one range. Can you state each port with its own target?"
+            )

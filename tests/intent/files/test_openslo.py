@@ -7,7 +7,7 @@ from intent.errors import InputError
 from intent.files.documents import read_intents
 from intent.files.openslo import import_openslo
 
-EXAMPLE = (Path(__file__).parents[2] / "examples/openslo.yaml").read_bytes()
+EXAMPLE = (Path(__file__).parents[3] / "examples/openslo.yaml").read_bytes()
 AT_MOST = {"op": "lte", "value": 250, "target": 0.99}
 FAST, ALL = 'sum(rate(ttft_seconds_bucket{le="0.8"}[5m]))', "sum(rate(ttft_seconds_count[5m]))"
 REQUESTS, FAILED = "http_requests_total", 'http_requests_total{code=~"5.."}'

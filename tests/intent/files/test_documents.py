@@ -1,5 +1,4 @@
 import codecs
-import hashlib
 import json
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from intent.errors import InputError
 from intent.files.documents import read_cluster, read_intents, to_yaml
 from intent.schema import Intent
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 HEAD = "apiVersion: setpoint/v1\nkind: Intent\nmetadata: {name: chat}\nspec:\n"
 CLEAN = HEAD + "  priority: high\n  objectives:\n    - ttft p95 <= 1500ms\n"
 CLUSTER = "apiVersion: setpoint/v1\nkind: Cluster\nspec:\n"
@@ -151,29 +150,6 @@ def test_a_cluster_reads_in_base_units():
 def test_no_workers_key_means_one_worker_and_an_empty_list_means_none():
     assert read_cluster(CLUSTER.encode(), "f") == Cluster()
     assert read_cluster((EXAMPLES / "cluster-links.yaml").read_bytes(), "f").workers == ()
-
-
-@pytest.mark.parametrize(
-    ("spec", "cause"),
-    [
-        ("workers: [{name: p, role: prefill}]", "no decode worker"),
-        ("workers: [{name: a}, {name: A}]", "two workers are named"),
-        ("workers: [{name: a, engine: vllm}]", "no url"),
-        ("links: [{name: kv, interface: eth1, capacity: 25}]", "no unit"),
-        ("links: [{name: kv, interface: eth1}]", "capacity is missing"),
-        ("planner: {endpoint: 'http://localhost/v1'}", "no model"),
-        ("apiKeys: []", "apiKeys is empty"),
-        ("apiKeys: [{class: chat}]", "either keyEnv or sha256"),
-        ("apiKeys: [{class: chat, keyEnv: sk-secret}]", "not hold the key$"),
-        ("apiKeys: [{class: chat, sha256: secret}]", "not the key$"),
-        (f"apiKeys: [{{class: chat, sha256: {hashlib.sha256().hexdigest()}}}]", "an empty key"),
-        ("webhooks: [{secretEnv: S}]", "either url or urlEnv"),
-        ("costPerHour: -1", "costPerHour"),
-    ],
-)
-def test_a_cluster_that_cannot_work_is_refused(spec, cause):
-    with pytest.raises(InputError, match=rf"^f:4: .*{cause}"):
-        read_cluster(f"{CLUSTER}  {spec}\n".encode(), "f")
 
 
 def test_a_refused_pin_gets_its_line():

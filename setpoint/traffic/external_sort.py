@@ -16,8 +16,8 @@ RUN_BYTES = 32 * 2**20  # sorted at a time
 _IN_MEMORY_BYTES = 4 * 2**20  # a small trace needs no disk
 
 
-class Column:
-    """An array that is appended to, and then read. Its file has no name, and goes when the column does."""
+class FileArray:
+    """An array that is appended to, and then read. Its file has no name, and is deleted with it."""
 
     def __init__(self, dtype: DTypeLike, parts: Iterable[Array] = ()) -> None:
         self.dtype, self._length = np.dtype(dtype), 0
@@ -51,11 +51,11 @@ class Column:
         return (self.read(start, start + PART_ITEMS) for start in range(0, len(self), PART_ITEMS))
 
 
-class Sorter:
+class ExternalSorter:
     """An external merge sort of numbers, or of records by their field `key`. Equal keys keep their order."""
 
     def __init__(self, dtype: DTypeLike, key: str | None = None) -> None:
-        self._runs, self._key = Column(dtype), key
+        self._runs, self._key = FileArray(dtype), key
         self._ends = [0]  # of each sorted run
         self._waiting: list[Array] = []
         self._waiting_bytes = 0
@@ -68,14 +68,14 @@ class Sorter:
         if self._waiting_bytes >= RUN_BYTES:
             self._end_run()
 
-    def column(self) -> Column:
-        return Column(self._runs.dtype, self.parts())
+    def column(self) -> FileArray:
+        return FileArray(self._runs.dtype, self.parts())
 
     def parts(self) -> Iterator[Array]:
         """All that was added, in order."""
         self._end_run()
         size = max(1, RUN_BYTES // 2 // self._runs.dtype.itemsize // len(self._ends))
-        runs = [_Run(self._runs, start, end) for start, end in pairwise(self._ends)]
+        runs = [_SortedRun(self._runs, start, end) for start, end in pairwise(self._ends)]
         while runs := [run for run in runs if run.fill(size)]:
             # Nothing unread lies below the least of the heads' last keys. Later runs keep back what equals it.
             bound, first = min((self._keys(run.head)[-1], index) for index, run in enumerate(runs))
@@ -102,10 +102,10 @@ class Sorter:
         return items if self._key is None else items[self._key]
 
 
-class _Run:
-    """A sorted stretch of a column, with its first items in memory."""
+class _SortedRun:
+    """A sorted stretch of a FileArray, with its first items in memory."""
 
-    def __init__(self, column: Column, start: int, end: int) -> None:
+    def __init__(self, column: FileArray, start: int, end: int) -> None:
         self._column, self._start, self._end = column, start, end
         self.head = column.read(0, 0)
 

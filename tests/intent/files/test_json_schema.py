@@ -9,7 +9,7 @@ from intent.files.documents import read_cluster, read_intents
 from intent.files.json_schema import file_schema, intent_schema
 from intent.schema import Intent
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 VALIDATOR = Draft7Validator(file_schema())
 
 

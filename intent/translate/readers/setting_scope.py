@@ -3,7 +3,7 @@
 from intent.translate.draft import Item
 from intent.translate.scan import lexicon
 from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import Doubt
+from intent.translate.scan.tokens import NeedsClarification
 
 
 def settings_of(passage: Passage, items: list[Item], item: Item) -> dict[str, str]:
@@ -36,7 +36,9 @@ def settings_of(passage: Passage, items: list[Item], item: Item) -> dict[str, st
                 )
                 > 1
             ):
-                raise Doubt("An intent has one span of the day. Can you state each span with its own target?")
+                raise NeedsClarification(
+                    "An intent has one span of the day. Can you state each span with its own target?"
+                )
             settings[key] = ",".join(marks[at] for at in reaching) if key == "days" else value
     if not settings.keys() & {"when", "days"}:
         settings.pop("timezone", None)

@@ -1,4 +1,4 @@
-"""What every part of the console shares: the server, its last status, and ways to ask and to tell."""
+"""What every part of the console shares: the server, its last status, requests in the background, and notices."""
 
 import threading
 from collections.abc import Callable
@@ -18,16 +18,16 @@ from tui.text.wording import plain
 _Answer = TypeVar("_Answer")
 
 
-def cause_of(error: Exception) -> str:
+def error_text(error: Exception) -> str:
     return str(error) or type(error).__name__
 
 
-class Desk:
+class ConsoleSession:
     def __init__(self, app: App[None], api: Api, read_only: bool) -> None:
         self.app, self.api = app, api
         self.status: Status | None = None
         self.role = ""  # until the server has said
-        self.news = Signal[Text](app, "news")
+        self.notice = Signal[Text](app, "notice")
         self._read_only = read_only
 
     @property
@@ -36,7 +36,7 @@ class Desk:
 
     def call(
         self,
-        ask: Callable[[], _Answer],
+        request: Callable[[], _Answer],
         then: Callable[[_Answer], None],
         failed: Callable[[Exception], None] | None = None,
     ) -> None:
@@ -44,28 +44,30 @@ class Desk:
 
         def run() -> None:
             try:
-                outcome = partial(then, ask())
+                outcome = partial(then, request())
             except Exception as error:
-                outcome = partial(failed or self.refused, error)
+                outcome = partial(failed or self.notify_error, error)
             if self.app.is_running:
                 self.app.call_later(lambda: outcome() if self.app.is_running else None)
 
         threading.Thread(target=run, daemon=True).start()
 
     def confirm(
-        self, question: str, body: RenderableType, ask: Callable[[], _Answer], then: Callable[[_Answer], None]
+        self, question: str, body: RenderableType, request: Callable[[], _Answer], then: Callable[[_Answer], None]
     ) -> None:
-        self.app.push_screen(
-            Confirm(question, body), lambda answer: self.change(ask, then) if answer == "yes" else None
-        )
+        def answered(answer: str | None) -> None:
+            if answer == "yes":
+                self.change(request, then)
 
-    def change(self, ask: Callable[[], _Answer], then: Callable[[_Answer], None]) -> None:
-        """It may wait for a worker's step to end."""
-        self.tell("Asking the server…", "dim")
-        self.call(ask, then)
+        self.app.push_screen(Confirm(question, body), answered)
 
-    def tell(self, news: str, style: str = "bold green") -> None:
-        self.news.publish(plain(news, style))
+    def change(self, request: Callable[[], _Answer], then: Callable[[_Answer], None]) -> None:
+        """Shows a notice meanwhile, since the server may wait for a worker's step to end."""
+        self.notify("Asking the server…", "dim")
+        self.call(request, then)
 
-    def refused(self, error: Exception) -> None:
-        self.tell(f"✗ {cause_of(error)}", "bold red")
+    def notify(self, notice: str, style: str = "bold green") -> None:
+        self.notice.publish(plain(notice, style))
+
+    def notify_error(self, error: Exception) -> None:
+        self.notify(f"✗ {error_text(error)}", "bold red")
