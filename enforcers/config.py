@@ -1,12 +1,13 @@
 """The configuration of every target, and the knobs by which two of them differ."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from enum import StrEnum
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from pydantic import JsonValue
 
-from enforcers.link.policy import LinkPolicy
-from engine.knobs import GatewayKnobs, Knobs, WorkerKnobs
+from enforcers.link.policy import LinkClass, LinkPolicy
+from engine.knobs import Admission, ClassKnobs, GatewayKnobs, Knobs, KnobSpec, WorkerKnobs, specs
 from engine.servers.kinds import ExternalKnobs
 
 GATEWAY = "gateway"
@@ -16,22 +17,54 @@ Differences = dict[str, tuple[JsonValue, JsonValue]]
 T = TypeVar("T")
 
 
+class TargetKind(StrEnum):
+    """A target is stored as `gateway`, `worker/NAME` or `link/NAME`."""
+
+    GATEWAY = GATEWAY
+    WORKER = "worker"
+    LINK = "link"
+
+    @classmethod
+    def of(cls, target: str) -> Self:
+        return cls(target.partition("/")[0])
+
+
+class KnobPath(NamedTuple):
+    """A knob within its target. It is stored as `token_budget`, or for one class as `classes.batch.chunk`."""
+
+    traffic_class: str | None
+    name: str
+
+    @classmethod
+    def parse(cls, knob: str) -> Self:
+        scope, _, name = knob.rpartition(".")  # a class's name may hold dots
+        return cls(scope.removeprefix("classes.") if scope else None, name)
+
+
+_MODELS: dict[TargetKind, tuple[type[Knobs], type[Knobs]]] = {  # for the whole target, and for one class
+    TargetKind.GATEWAY: (GatewayKnobs, Admission),
+    TargetKind.WORKER: (WorkerKnobs, ClassKnobs),
+    TargetKind.LINK: (LinkPolicy, LinkClass),
+}
+_UNDECLARED = KnobSpec()
+
+
 def worker_target(name: str) -> str:
-    return f"worker/{name}"
+    return f"{TargetKind.WORKER}/{name}"
 
 
 def link_target(name: str) -> str:
-    return f"link/{name}"
+    return f"{TargetKind.LINK}/{name}"
 
 
 def class_knob(traffic_class: str, knob: str) -> str:
     return f"classes.{traffic_class}.{knob}"
 
 
-def split_knob(knob: str) -> tuple[str | None, str]:
-    """The class that a knob belongs to, if any, and its bare name. A class's name may hold dots."""
-    scope, _, name = knob.rpartition(".")
-    return scope.removeprefix("classes.") if scope else None, name
+def spec_of(target: str, knob: str) -> KnobSpec:
+    """What the knob declares. A stored plan may name a knob that no longer exists, which then declares nothing."""
+    path, (whole, per_class) = KnobPath.parse(knob), _MODELS[TargetKind.of(target)]
+    return specs(whole if path.traffic_class is None else per_class).get(path.name, _UNDECLARED)
 
 
 class Configuration(Knobs):
@@ -46,7 +79,7 @@ class Configuration(Knobs):
         return {**links, **workers, GATEWAY: self.gateway}
 
     def without(self, targets: Collection[str]) -> "Configuration":
-        """Less these workers and links."""
+        """A copy without these workers and links."""
         workers = {name: knobs for name, knobs in self.workers.items() if worker_target(name) not in targets}
         links = {name: policy for name, policy in self.links.items() if link_target(name) not in targets}
         return self.model_copy(update={"workers": workers, "links": links}) if targets else self
@@ -55,7 +88,7 @@ class Configuration(Knobs):
         """A copy with these values. Raises ValueError for one that is out of bounds, or names nothing that exists."""
         if unknown := settings.keys() - self.targets().keys():
             raise ValueError(f"there is no {min(unknown)}")
-        overlay = _ForAlike(_overlaid)
+        overlay = _CacheLast(_overlaid)
         return Configuration(
             gateway=overlay(self.gateway, settings.get(GATEWAY)),
             workers={n: overlay(k, settings.get(worker_target(n))) for n, k in self.workers.items()},
@@ -69,14 +102,14 @@ class Configuration(Knobs):
                 yield target, knob, before, after
 
     def differences_by_target(self, other: "Configuration") -> dict[str, Differences]:
-        ours, compare = self.targets(), _ForAlike(_differences)
+        ours, compare = self.targets(), _CacheLast(_differences)
         return {
             target: found for target, knobs in other.targets().items() if (found := compare(ours.get(target), knobs))
         }
 
 
-class _ForAlike(Generic[T]):
-    """Most workers are like the one before, and then so is the answer."""
+class _CacheLast(Generic[T]):
+    """Remembers the last call, since most workers have the same knobs as the one before. Knobs cannot be hashed."""
 
     def __init__(self, work: Callable[[Any, Any], T]) -> None:
         self._work = work
@@ -90,12 +123,12 @@ class _ForAlike(Generic[T]):
 
 def _overlaid(knobs: Any, values: Mapping[str, JsonValue] | None) -> Any:
     if values and isinstance(knobs, ExternalKnobs):  # a remedy is for all workers; one that lacks a knob stays as it is
-        values = {knob: value for knob, value in values.items() if knobs.has(knob)}
+        values = {knob: value for knob, value in values.items() if spec_of(TargetKind.WORKER, knob).external}
     if not values:
         return knobs
     fields, changed = dict(knobs), dict[str, dict[str, Any]]()
     for knob, value in values.items():
-        traffic_class, name = split_knob(knob)
+        traffic_class, name = KnobPath.parse(knob)
         if traffic_class is None:
             fields[name] = value
         elif traffic_class in knobs.classes:

@@ -64,7 +64,7 @@ class Enforcers:
     def reconcile(
         self, desired: Configuration, expires_s: float | None = None, silent: Collection[str] = ()
     ) -> dict[str, str]:
-        """Mend every target that can be reached, and return why each of the others could not be.
+        """Reconcile every target that can be reached, and return why each of the others could not be.
 
         Those known to be `silent` are not waited for.
         """

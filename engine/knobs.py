@@ -1,5 +1,12 @@
-"""Every setting of the engine that can change while it serves. A knob is declared here and nowhere else."""
+"""Every setting of the engine that can change while it serves. A knob is declared here and nowhere else.
 
+The model that holds a knob says what the knob targets: a worker or the gateway, as a whole or for one class.
+The knob's `KnobSpec` says all else that the planner needs to know of it.
+"""
+
+from collections.abc import Mapping
+from enum import StrEnum, auto
+from functools import cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -16,12 +23,41 @@ ActivationFormat = Literal["auto", "full", "int8"]
 KVFormat = Literal["full", "int8"]
 Eviction = Literal["lru", "cost"]
 Routing = Literal["prefix", "least_loaded", "round_robin"]
-Cost = Literal["free", "brief pause"]
 
 
-def knob(description: str, unit: str = "", cost: Cost = "free", **bounds: Any) -> Any:
-    """The metadata of one knob, for use in `Annotated`."""
-    return Field(description=description, json_schema_extra={"unit": unit, "cost": cost}, **bounds)
+class Controls(StrEnum):
+    """What a knob controls, where the planner has a rule for such knobs."""
+
+    FORMAT = auto()  # a number format on the device; these are measured together, and so change together
+    KV_CODEC = auto()  # the format of KV off the device
+    TIER_SIZE = auto()
+    RESERVATION = auto()  # a plan may raise it above what an intent states, and never lower it
+    PRIORITY = auto()  # a plan may only break a tie
+    THROTTLE = auto()  # holds one class back for the sake of others, and is lifted when no objective needs it
+    SHEDDING = auto()
+    ROLE = auto()
+    OTHER = auto()
+
+
+class KnobSpec(BaseModel, frozen=True):
+    unit: str = ""
+    controls: Controls = Controls.OTHER
+    pauses: bool = False  # the engine runs no step while the change is made
+    warms: bool = False  # the gain shows only as the cache refills, which may take longer than a probation
+    lossy: bool = False  # some of its values lose quality, so the planner may choose those only within a budget
+    external: bool = False  # the gateway also enforces it for an external worker
+
+    @property
+    def cost(self) -> str:
+        costs = {"brief pause": self.pauses, "warms slowly": self.warms, "may lose quality": self.lossy}
+        return ", ".join(cost for cost, applies in costs.items() if applies) or "free"
+
+
+def knob(description: str, unit: str = "", controls: Controls = Controls.OTHER, **options: Any) -> Any:
+    """Declares a knob, in `Annotated`. `options` are the other fields of `KnobSpec`, and pydantic's bounds."""
+    bounds = {name: options.pop(name) for name in ("ge", "gt", "le") if name in options}
+    spec = KnobSpec.model_validate({"unit": unit, "controls": controls, **options}, extra="forbid")
+    return Field(description=description, json_schema_extra={**spec.model_dump(), "cost": spec.cost}, **bounds)
 
 
 class Knobs(BaseModel):
@@ -30,23 +66,38 @@ class Knobs(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-Rank = Annotated[int, knob("Higher is served first and may preempt lower.", ge=0, le=100)]
+@cache
+def specs(model: type[Knobs]) -> Mapping[str, KnobSpec]:
+    """Of each knob that the model declares, by name."""
+    declared = {name: field.json_schema_extra for name, field in model.model_fields.items()}
+    return {name: KnobSpec.model_validate(extra) for name, extra in declared.items() if extra}
+
+
+def _format(description: str) -> Any:
+    return knob(description, controls=Controls.FORMAT, pauses=True, lossy=True)
+
+
+def _kv_codec(description: str, **options: Any) -> Any:
+    return knob(description, controls=Controls.KV_CODEC, lossy=True, **options)
+
+
+def _tier_size(description: str, **options: Any) -> Any:
+    return knob(description, "bytes", Controls.TIER_SIZE, ge=0, **options)
+
+
+Rank = Annotated[
+    int, knob("Higher is served first and may preempt lower.", controls=Controls.PRIORITY, external=True, ge=0, le=100)
+]
 
 
 class Formats(Knobs):
     """The number formats of a worker. Together they decide its quality loss."""
 
-    weights: Annotated[WeightFormat, knob("Format of the weights.", cost="brief pause")] = "fp32"
-    prefill_weights: Annotated[
-        WeightFormat | None, knob("Weights of steps that hold prefill, if they differ.", cost="brief pause")
-    ] = None
-    activations: Annotated[
-        ActivationFormat, knob("Activations in decode; auto is the device's fastest.", cost="brief pause")
-    ] = "auto"
-    prefill_activations: Annotated[
-        ActivationFormat, knob("Activations in prefill; auto is the device's fastest.", cost="brief pause")
-    ] = "auto"
-    kv_format: Annotated[KVFormat, knob("Format of KV; full is the model's precision.", cost="brief pause")] = "full"
+    weights: Annotated[WeightFormat, _format("Format of the weights.")] = "fp32"
+    prefill_weights: Annotated[WeightFormat | None, _format("Weights of steps with prefill, if they differ.")] = None
+    activations: Annotated[ActivationFormat, _format("Activations in decode; auto is the device's fastest.")] = "auto"
+    prefill_activations: Annotated[ActivationFormat, _format("Activations in prefill; auto is the fastest.")] = "auto"
+    kv_format: Annotated[KVFormat, _format("Format of KV; full is the model's precision.")] = "full"
 
     @property
     def formats(self) -> "Formats":
@@ -64,31 +115,44 @@ class ClassKnobs(Knobs):
     """How a worker treats one class."""
 
     priority: Rank = 40
-    chunk: Annotated[int, knob("Most prompt tokens of the class in one step.", "tokens", ge=1, le=65536)] = 65536
-    step_s: Annotated[float | None, knob("Its chunk shrinks so that a step takes about this long.", "s", gt=0)] = None
-    max_running: Annotated[int, knob("Most requests of the class in the batch.", "requests", ge=1, le=1024)] = 1024
-    floor: Annotated[float, knob("Share of the work that the class gets under higher ones.", ge=0, le=1)] = 0.05
+    chunk: Annotated[
+        int,
+        knob("Most prompt tokens of the class in a step.", "tokens", Controls.THROTTLE, external=True, ge=1, le=65536),
+    ] = 65536
+    step_s: Annotated[
+        float | None, knob("Its chunk shrinks so that a step takes about this long.", "s", Controls.THROTTLE, gt=0)
+    ] = None
+    max_running: Annotated[
+        int, knob("Most running requests of the class.", "requests", Controls.THROTTLE, external=True, ge=1, le=1024)
+    ] = 1024
+    floor: Annotated[
+        float, knob("Minimum share of the work while higher classes are busy.", external=True, ge=0, le=1)
+    ] = 0.05
     mark: Annotated[int, knob("DSCP on the class's KV connections, by which the link knows it.", ge=0, le=63)] = 0
-    kv_reserved_bytes: Annotated[int, knob("The class's KV in memory that others can't evict.", "bytes", ge=0)] = 0
+    kv_reserved_bytes: Annotated[
+        int, knob("The class's KV in memory that others can't evict.", "bytes", Controls.RESERVATION, warms=True, ge=0)
+    ] = 0
     kv_limit_bytes: Annotated[int | None, knob("Most KV of the class in memory.", "bytes", ge=0)] = None
 
 
 class WorkerKnobs(Formats):
     """A worker's whole configuration."""
 
-    role: Annotated[Role | None, knob("Which requests it gets; none is the role that it was started with.")] = None
+    role: Annotated[
+        Role | None, knob("Which requests it gets; none is the role that it was started with.", controls=Controls.ROLE)
+    ] = None
     token_budget: Annotated[int, knob("Most tokens in one step.", "tokens", ge=16, le=65536)] = 512
     max_running: Annotated[int, knob("Most requests in the batch.", "requests", ge=1, le=1024)] = 32
-    device_tier_bytes: Annotated[
-        int | None, knob("KV on the device, if less than the worker began with.", "bytes", "brief pause", ge=0)
-    ] = None
-    host_tier_bytes: Annotated[int, knob("Host memory for KV evicted from the device.", "bytes", ge=0)] = 0
-    disk_tier_bytes: Annotated[int, knob("Disk for copies of KV, which outlast a restart.", "bytes", ge=0)] = 0
-    host_kv_format: Annotated[KVFormat, knob("Of the host tier; full is the device's.", cost="brief pause")] = "full"
-    disk_kv_format: Annotated[KVFormat, knob("Of the disk tier; full is the device's.", cost="brief pause")] = "full"
-    wire_kv_format: Annotated[KVFormat, knob("Of transfers, where a link is slow enough.", cost="brief pause")] = "full"
-    eviction: Annotated[Eviction, knob("What leaves memory first: the oldest, or the cheapest for its age.")] = "cost"
-    pinning: Annotated[bool, knob("Keep a conversation's KV through its usual pause.")] = True
+    device_tier_bytes: Annotated[int | None, _tier_size("Most KV on the device.", pauses=True)] = None
+    host_tier_bytes: Annotated[int, _tier_size("Host memory for KV evicted from the device.", warms=True)] = 0
+    disk_tier_bytes: Annotated[int, _tier_size("Disk for copies of KV, which outlast a restart.", warms=True)] = 0
+    host_kv_format: Annotated[
+        KVFormat, _kv_codec("Of the host tier; full is the device's.", pauses=True, warms=True)
+    ] = "full"
+    disk_kv_format: Annotated[KVFormat, _kv_codec("Of the disk tier; full is the device's.", warms=True)] = "full"
+    wire_kv_format: Annotated[KVFormat, _kv_codec("Of transfers, where a link is slow enough.")] = "full"
+    eviction: Annotated[Eviction, knob("What is evicted first: the oldest, or the cheapest.", warms=True)] = "cost"
+    pinning: Annotated[bool, knob("Keep a conversation's KV through its usual pause.", warms=True)] = True
     speculation: Annotated[int, knob("Tokens drafted by n-gram lookup; 0 is off.", "tokens", ge=0, le=8)] = 0
     classes: dict[str, ClassKnobs] = {}
 
@@ -114,7 +178,9 @@ class Admission(Knobs):
 
     max_request_rate: Annotated[float | None, knob("Requests beyond this get a 429.", "1/s", ge=0)] = None
     max_token_rate: Annotated[float | None, knob("Output tokens are paced to this.", "1/s", ge=0)] = None
-    max_in_flight: Annotated[int, knob("Requests beyond this get a 429.", "requests", ge=1, le=4096)] = 1024
+    max_in_flight: Annotated[
+        int, knob("Requests beyond this get a 429.", "requests", Controls.SHEDDING, ge=1, le=4096)
+    ] = 1024
 
 
 class GatewayKnobs(Knobs):

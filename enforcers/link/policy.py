@@ -7,7 +7,7 @@ from typing import Annotated, Self
 from msgspec import Struct
 from pydantic import model_validator
 
-from engine.knobs import Knobs, Rank, knob
+from engine.knobs import Controls, Knobs, Rank, knob
 
 UNMATCHED = "unmatched"
 MAX_CLASSES = 256
@@ -103,7 +103,9 @@ class LinkClass(Knobs):
 
     flows: tuple[Flow, ...] = ()
     priority: Rank = 40
-    guarantee_bit_s: Annotated[int, knob("Kept for the class while it has demand.", "bit/s", ge=0)] = 0
+    guarantee_bit_s: Annotated[
+        int, knob("Kept for the class while it has demand.", "bit/s", Controls.RESERVATION, ge=0)
+    ] = 0
     ceiling_bit_s: Annotated[int | None, knob("Never exceeded, even on an idle link.", "bit/s", ge=0)] = None
     queue_s: Annotated[float | None, knob("Length of the class's queue, as time to drain.", "s", gt=0)] = None
 

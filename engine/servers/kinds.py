@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from engine.knobs import WorkerKnobs
+from engine.knobs import ClassKnobs, WorkerKnobs, specs
 
-LIVE_KNOBS = ("priority", "chunk", "max_running", "floor")  # of a class; the gateway holds them
+LIVE_KNOBS = tuple(name for name, spec in specs(ClassKnobs).items() if spec.external)
 
 
 class ExternalKnobs(WorkerKnobs):
@@ -13,11 +13,6 @@ class ExternalKnobs(WorkerKnobs):
 
     token_budget: int = 4096
     max_running: int = 1024
-
-    @staticmethod
-    def has(knob: str) -> bool:
-        scope, _, name = knob.rpartition(".")
-        return bool(scope) and name in LIVE_KNOBS
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ from collections import deque
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from enforcers.config import Configuration, link_target
-from engine.knobs import Formats
+from enforcers.config import Configuration, TargetKind
 from engine.reports import GatewayReport, StepSample
 from intent.objective import Objective
 from intent.vocabulary import LINK_METRICS
@@ -21,6 +20,7 @@ from planner.metrics.recent import MOST_KEPT_S, STALE_S, Metrics
 from planner.metrics.tally import Counts, Tally
 from planner.model.plan import Plan
 from planner.model.site import Site
+from planner.model.tuning import changed_specs, changes_roles
 from planner.propose.situation import Goal, recent_steps
 
 RECENT_S = 12.0  # just long enough for ten samples at one request a second
@@ -35,8 +35,8 @@ SETTLING_TICKS = 5
 
 
 def counts_from(plan: Plan, applied_at: float) -> float:
-    """Requests that queued behind the last step of the old settings, or a change of formats, say nothing."""
-    pauses = any(change.knob in Formats.model_fields for change in plan.changes)
+    """Requests that queued behind the last step of the old settings, or behind a pause, say nothing."""
+    pauses = any(spec.pauses for spec in changed_specs(plan.changes))
     return applied_at + (AFTER_A_PAUSE_S if pauses else AFTER_A_STEP_S)
 
 
@@ -104,7 +104,7 @@ class Evidence:
         """Once a tick, with the targets that do not answer. The planner does without those that are `lost`."""
         if set(faulty) - set(lost):
             self._faulty_at = self._metrics.now
-        absent = {target for target in (*faulty, *lost) if not target.startswith(link_target(""))}
+        absent = {target for target in (*faulty, *lost) if TargetKind.of(target) is not TargetKind.LINK}
         if self._absent - absent:
             self.recovered(self._metrics.now)
         self._absent = absent
@@ -133,7 +133,7 @@ class Evidence:
         That goes on while the queue shrinks, which it cannot do for ever.
         """
         if starting or plan.id != self._settling_plan:
-            moves = any(change.knob == "role" for change in plan.changes)
+            moves = changes_roles(plan.changes)
             self._settling_plan, self._queued = plan.id, deque(maxlen=SETTLING_TICKS + 1) if moves else None
         if self._queued is not None and not starting:
             self._queued.append(sum(each.last_token_at is None for each in gateway.in_flight) if gateway else 0)

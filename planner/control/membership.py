@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from msgspec.structs import replace as with_fields
 
-from enforcers.config import GATEWAY, link_target, worker_target
-from engine.knobs import Formats
+from enforcers.config import GATEWAY, TargetKind, link_target, worker_target
+from engine.knobs import Controls
 from engine.reports import Role
 from planner.metrics.recent import Reports
 from planner.model.desired import Desired
 from planner.model.plan import Plan
 from planner.model.site import Site
+from planner.model.tuning import changed_specs, changes_roles
 
 LOST_AFTER_S = 10.0  # a hiccup is waited out, not planned around
 START_S = 600.0  # a first start on a machine downloads the model and measures its formats
@@ -78,10 +79,10 @@ def changes(before: Site, after: Site, resting: Collection[str]) -> dict[str, st
 
 def voids(plan: Plan, target: str, site: Site) -> bool:
     """A worker less changes what any plan is judged by, and a worker more what roles are needed."""
-    is_worker = target.startswith(worker_target(""))
+    is_worker = TargetKind.of(target) is TargetKind.WORKER
     if target in site.lost:
         return is_worker or any(change.target == target for change in plan.changes)
-    return is_worker and any(change.knob == "role" for change in plan.changes)
+    return is_worker and changes_roles(plan.changes)
 
 
 def notes(site: Site, resting: Collection[str]) -> list[str]:
@@ -99,8 +100,8 @@ def spares(desired: Desired) -> set[str]:
 
 def may_have_ended(plan: Plan, lost: Collection[str]) -> bool:
     """Whether it changed the role of one of these, or changed how much memory one takes."""
-    knobs = {change.knob for change in plan.changes if change.target in lost}
-    return any(knob in ("role", *Formats.model_fields) or knob.endswith("_tier_bytes") for knob in knobs)
+    specs = changed_specs(change for change in plan.changes if change.target in lost)
+    return any(spec.controls in (Controls.ROLE, Controls.FORMAT, Controls.TIER_SIZE) for spec in specs)
 
 
 def _role(desired: Desired, worker: str) -> Role:

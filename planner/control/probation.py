@@ -6,14 +6,15 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from enforcers.config import Settings
+from engine.knobs import Controls
 from intent.units import show
 from planner.assurance.evidence import counts_from
 from planner.assurance.judge import state_of
 from planner.metrics.readings import STALE, Reading
 from planner.model.desired import Desired
 from planner.model.plan import Plan
+from planner.model.tuning import changed_specs
 from planner.propose import recall
-from planner.propose.remedies import REMEDIES
 from planner.propose.scoring import Scorer
 from planner.propose.situation import Goal, Situation
 from planner.twin.twin import Twin
@@ -52,9 +53,9 @@ class Probation:
 
     @property
     def _warms(self) -> bool:
-        return bool(self.plan.remedies) and all(
-            name in REMEDIES and REMEDIES[name].warms for name in self.plan.remedies
-        )
+        """Any plan may also end the shedding of a class, which acts at once but is not what the plan is for."""
+        specs = [spec for spec in changed_specs(self.plan.changes) if spec.controls is not Controls.SHEDDING]
+        return bool(specs) and all(spec.warms for spec in specs)
 
     @property
     def aimed_at(self) -> list[Goal]:

@@ -16,7 +16,7 @@ from planner.model.desired import Desired
 from planner.model.plan import Outcome, Plan, Trigger
 from planner.model.site import Site
 from planner.model.store import Records
-from planner.model.tuning import changes_between
+from planner.model.tuning import changes_between, changes_roles
 from planner.propose.situation import Goal
 from planner.reports import preview
 
@@ -131,7 +131,7 @@ class Rollout:
         if verdict.outcome == "rolled_back":
             self.withdraw(verdict.reason)
             return
-        if any(change.knob == "role" for change in probation.plan.changes):
+        if changes_roles(probation.plan.changes):
             self._on_change(probation.judged_from)  # it was postponed
         self.desired, self.state.tuning, self.probation = probation.trial, probation.trial.tuning, None
         self.record(probation.plan, verdict.outcome, verdict.reason)

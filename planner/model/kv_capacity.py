@@ -86,7 +86,7 @@ def room(site: Site, intents: Sequence[Intent], worker: str, knobs: WorkerKnobs)
     return Room(pin.get("host_tier_bytes", host), pin.get("disk_tier_bytes", spec.max_disk_tier_bytes))
 
 
-def objections(site: Site, intents: Sequence[Intent], stated: Configuration, tuned: Configuration) -> Iterator[str]:
+def objections(site: Site, intents: Sequence[Intent], tuned: Configuration) -> Iterator[str]:
     for worker, knobs in tuned.workers.items():
         if knobs.key not in site.profiles(worker):
             continue  # which is an objection of its own
@@ -96,9 +96,6 @@ def objections(site: Site, intents: Sequence[Intent], stated: Configuration, tun
         ):
             if size > limit:
                 yield f"the {tier} tier of {worker} may take only {show('memory', limit, 3)}"
-        for name, own in knobs.classes.items():
-            if own.kv_reserved_bytes < stated.workers[worker].of(name).kv_reserved_bytes:
-                yield f"it would lower the stated memory of {name}"
 
 
 def _can_shrink(site: Site, worker: str) -> bool:

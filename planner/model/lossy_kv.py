@@ -1,6 +1,6 @@
 """When the planner may keep or send KV in 8 bits, and what that spares."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from enforcers.config import Configuration, Settings, worker_target
 from engine.knobs import KV_PLACES, WorkerKnobs
@@ -73,6 +73,6 @@ def wire_token_bytes(site: Site, worker: str, knobs: WorkerKnobs, link_bit_s: fl
 
 
 def notes(site: Site) -> Sequence[str]:
-    packed: Mapping[str, object] = {knob: value for knob, value in site.cluster.pin.items() if "kv_format" in knob}
-    whys = [why for worker in site.workers if (why := closed(site, worker))]
-    return [f"{why}; it is pinned all the same" for why in whys] if "int8" in packed.values() else []
+    pinned = {name: site.baseline(name) for name in site.embedded}
+    int8 = [name for name, knobs in pinned.items() if knobs.kv_format == "int8" or knobs.lossy_kv]
+    return [f"{why}; it is pinned all the same" for worker in int8 if (why := closed(site, worker))]

@@ -6,7 +6,7 @@ from functools import cached_property
 from ipaddress import ip_address
 
 from enforcers.config import worker_target
-from engine.knobs import Formats, WorkerKnobs
+from engine.knobs import Formats, WorkerKnobs, specs
 from engine.reports import FormatProfile, Role, WorkerInfo
 from engine.servers.kinds import ExternalKnobs
 from intent.cluster.links import LinkSpec
@@ -62,7 +62,7 @@ class Site:
 
     @property
     def pins_formats(self) -> bool:
-        return any(knob in Formats.model_fields or knob.endswith("_kv_format") for knob in self.cluster.pin)
+        return any(spec.lossy and knob in self.cluster.pin for knob, spec in specs(WorkerKnobs).items())
 
     @property
     def kv_ports(self) -> list[int]:

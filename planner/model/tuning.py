@@ -1,11 +1,21 @@
 """The planner's own choices, as values laid over what the intents state, and the limits that they must keep."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from pydantic import JsonValue
 
-from enforcers.config import GATEWAY, Configuration, Settings, link_target, split_knob, worker_target
-from engine.knobs import DEFAULT_CLASS, Formats
+from enforcers.config import (
+    GATEWAY,
+    Configuration,
+    KnobPath,
+    Settings,
+    TargetKind,
+    class_knob,
+    link_target,
+    spec_of,
+    worker_target,
+)
+from engine.knobs import DEFAULT_CLASS, Controls, KnobSpec
 from intent.schema import Intent
 from intent.units import show
 from intent.vocabulary import LINK_METRICS, RANK
@@ -16,7 +26,6 @@ from planner.model.site import Site
 from planner.model.stated import cap, quality_budgets, serving
 
 TIE_BREAK = 5  # how far a class may be lifted above those of its own stated priority; they are 20 apart
-_LIMITS = ("chunk", "step_s", "max_running")
 
 
 def combined(stated: Configuration, tuning: Settings, changes: Settings) -> Settings:
@@ -31,8 +40,8 @@ def unshed(tuning: Settings, classes: Collection[str] | None = None) -> Settings
     kept = {
         knob: value
         for knob, value in tuning.get(GATEWAY, {}).items()
-        for owner, bare in [split_knob(knob)]
-        if bare != "max_in_flight" or (classes is not None and owner not in classes)
+        if spec_of(GATEWAY, knob).controls is not Controls.SHEDDING
+        or (classes is not None and KnobPath.parse(knob).traffic_class not in classes)
     }
     return {target: values for target, values in (tuning | {GATEWAY: kept}).items() if values}
 
@@ -42,6 +51,14 @@ def changes_between(before: Configuration, after: Configuration) -> list[Change]
         Change.model_validate({"target": target, "knob": knob, "from": old, "to": new})
         for target, knob, old, new in before.differences(after)
     ]
+
+
+def changed_specs(changes: Iterable[Change]) -> list[KnobSpec]:
+    return [spec_of(change.target, change.knob) for change in changes]
+
+
+def changes_roles(changes: Iterable[Change]) -> bool:
+    return any(spec.controls is Controls.ROLE for spec in changed_specs(changes))
 
 
 def objections(site: Site, intents: Sequence[Intent], stated: Configuration, tuning: Settings) -> list[str]:
@@ -54,7 +71,7 @@ def objections(site: Site, intents: Sequence[Intent], stated: Configuration, tun
     found += _quality_objections(site, intents, stated, tuned)
     found += _shedding_objections(intents, stated, tuned)
     found += lossy_kv.objections(site, stated, tuned, min(quality_budgets(intents).values()))
-    found += kv_capacity.objections(site, intents, stated, tuned)
+    found += kv_capacity.objections(site, intents, tuned)
     for link in site.cluster.links:
         if link_target(link.name) in tuning:
             found += link_critic.objections(tuned.links[link.name], link.capacity_bit_s)
@@ -67,23 +84,23 @@ def carried_over(
     """What of `tuning` still holds once the stated configuration has changed from `before`."""
     kept: Settings = {}
     for target, values in tuning.items():
-        formats = {knob: value for knob, value in values.items() if knob in Formats.model_fields}
+        formats = {knob: value for knob, value in values.items() if spec_of(target, knob).controls is Controls.FORMAT}
         others = [{knob: value} for knob, value in values.items() if knob not in formats]
         for part in [formats, *others, *_inherited(before, stated, target, values)]:
             candidate = kept.get(target, {}) | part
-            needed = part and not any(_is_needless(intents, stated, knob) for knob in part)
+            needed = part and not any(_is_needless(intents, stated, target, knob) for knob in part)
             if needed and not objections(site, intents, stated, {target: candidate}):
                 kept[target] = candidate
     return combined(stated, kept, {})
 
 
-def _is_needless(intents: Sequence[Intent], stated: Configuration, knob: str) -> bool:
+def _is_needless(intents: Sequence[Intent], stated: Configuration, target: str, knob: str) -> bool:
     """A limit on a class serves the objectives of others that rank at least as high, and anyone's gaps between tokens.
 
     With none of those left, no round of planning might ever come to lift it.
     """
-    owner, bare = split_knob(knob)
-    if owner is None or bare not in _LIMITS:
+    owner = KnobPath.parse(knob).traffic_class
+    if owner is None or spec_of(target, knob).controls is not Controls.THROTTLE:
         return False
     priority = min((knobs.of(owner).priority for knobs in stated.workers.values()), default=0)
     return not any(
@@ -98,24 +115,31 @@ def _inherited(
     before: Configuration, stated: Configuration, target: str, values: dict[str, JsonValue]
 ) -> Iterator[dict[str, JsonValue]]:
     """A new class was served as `default` until now. Unless it ranks higher, it stays under the same limits."""
-    for name, knobs in stated.workers.items():
-        if worker_target(name) == target and name in before.workers:
-            for new in knobs.classes.keys() - before.workers[name].classes.keys():
-                for knob, value in values.items():
-                    owner, bare = split_knob(knob)
-                    outranks = knobs.classes[new].priority > knobs.of(DEFAULT_CLASS).priority
-                    if owner == DEFAULT_CLASS and bare in _LIMITS and not outranks:
-                        yield {f"classes.{new}.{bare}": value}
+    worker = next((name for name in stated.workers if worker_target(name) == target), None)
+    if worker is None or worker not in before.workers:
+        return
+    old, new = before.workers[worker], stated.workers[worker]
+    heirs = [
+        name
+        for name in new.classes.keys() - old.classes.keys()
+        if new.of(name).priority <= new.of(DEFAULT_CLASS).priority
+    ]
+    for knob, value in values.items():
+        path = KnobPath.parse(knob)
+        if path.traffic_class == DEFAULT_CLASS and spec_of(target, knob).controls is Controls.THROTTLE:
+            yield from ({class_knob(name, path.name): value} for name in heirs)
 
 
 def _overrules(site: Site, target: str, knob: str, stated: JsonValue, tuned: JsonValue) -> str | None:
-    owner, bare = split_knob(knob)
-    if target.startswith(worker_target("")) and knob in site.cluster.pin:
+    owner, spec = KnobPath.parse(knob).traffic_class, spec_of(target, knob)
+    if TargetKind.of(target) is TargetKind.WORKER and knob in site.cluster.pin:
         return f"{knob} is pinned"
+    if spec.lossy and spec.controls not in (Controls.FORMAT, Controls.KV_CODEC):
+        return f"the quality loss of {knob} has not been measured"
     if isinstance(stated, int) and isinstance(tuned, int):
-        if bare == "priority" and not stated < tuned <= stated + TIE_BREAK:
+        if spec.controls is Controls.PRIORITY and not stated < tuned <= stated + TIE_BREAK:
             return f"it would overrule the stated priority of {owner}"
-        if bare == "guarantee_bit_s" and tuned < stated:
+        if spec.controls is Controls.RESERVATION and tuned < stated:
             return f"it would lower the stated reservation of {owner}"
     return None
 

@@ -76,7 +76,7 @@ def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[str]:
         yield f"The batch of {decode.sequences} requests slows each step."
     if goal.objective.metric != "ttft" and guessable(situation):
         yield "The drafts of repeated text would often be right."
-    if situation.full("max_running"):
+    if situation.at_max_running:
         yield "The slots of the batch are all taken, and requests queue for them."
     if higher := [other for other in demands if ranks[other] > goal.rank]:
         yield f"The floor is all that it gets under {higher[0]}."

@@ -8,11 +8,11 @@ from enforcers.config import Settings
 from intent.schema import Intent
 from intent.vocabulary import RANK
 from planner.propose import critic, search
-from planner.propose.remedies import REMEDIES, Remedy
+from planner.propose.remedies import REMEDIES, WEIGHTS_LIGHTER, Remedy
 from planner.propose.scoring import Score, Scorer
 
 WORTHWHILE_GAIN = 1.1
-WORTH_A_PAUSE = 1.25
+WORTH_A_DISRUPTION = 1.25
 _RUNGS_TRIED = 6
 
 
@@ -35,7 +35,7 @@ def _more_work(score: Scorer) -> Gain:
     goals = list(score.situation.readings)
 
     def candidates(remedy: Remedy, current: Score) -> Iterable[Score]:
-        if remedy.pauses:
+        if remedy.is_disruptive(score.situation, goals):
             return _rungs(score, remedy, current)
         saturated = any(demand.clients for demand in score.situation.twin.demands.values())
         result = search.tune(score, remedy, goals, current) if saturated else None
@@ -58,10 +58,10 @@ def _less_latency(score: Scorer, intent: Intent) -> Gain:
 def _more_quality(score: Scorer) -> Gain:
     """It takes a margin, or the next burst would only trade the quality away again."""
     present = score.present
-    formats = _rungs(score, REMEDIES["weights_lighter"], present)
+    formats = _rungs(score, WEIGHTS_LIGHTER, present)
     better = [each for each in formats if each.comfortable and _safe(present, each)]
     found = min([present, *better], key=lambda each: each.forecast.quality_loss)
-    return Gain(found, [] if found is present else ["weights_lighter"], "better quality")
+    return Gain(found, [] if found is present else [WEIGHTS_LIGHTER.name], "better quality")
 
 
 def _improve(
@@ -69,10 +69,12 @@ def _improve(
 ) -> tuple[Score, list[str]]:
     """Formats come first, since they change what every other knob should be."""
     current, used = score.present, []
-    for remedy in sorted(REMEDIES.values(), key=lambda remedy: not remedy.pauses):
+    goals = list(score.situation.readings)
+    disruptive = [remedy for remedy in REMEDIES.values() if remedy.is_disruptive(score.situation, goals)]
+    for remedy in sorted(REMEDIES.values(), key=lambda remedy: remedy not in disruptive):
         safe = [each for each in candidates(remedy, current) if _safe(current, each)]
         most = max(map(merit, safe), default=0)
-        if most > (WORTH_A_PAUSE if remedy.pauses else WORTHWHILE_GAIN) * merit(current):
+        if most > (WORTH_A_DISRUPTION if remedy in disruptive else WORTHWHILE_GAIN) * merit(current):
             current = next(each for each in safe if merit(each) * WORTHWHILE_GAIN**0.5 >= most)  # the mildest
             used.append(remedy.name)
     return current, used

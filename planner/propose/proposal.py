@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from enforcers.config import split_knob
+from enforcers.config import KnobPath
 from intent.status import NO_REMEDY
 from intent.units import show
 from planner.assurance.judge import Limit
@@ -109,7 +109,7 @@ def _plan(
     changes = _changes(score, found)
     what = ", and ".join(REMEDIES[name].description for name in remedies)
     if trigger == "optimize":  # it may walk a remedy's ladder either way
-        what = ", ".join(dict.fromkeys(split_knob(change.knob)[1] for change in changes))
+        what = ", ".join(dict.fromkeys(KnobPath.parse(change.knob).name for change in changes))
     expected = ", ".join(
         f"{goal.label} at {show(goal.objective.metric, found.predicted[goal], 2)}"
         for goal in score.present.missed

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Literal
 
 from pydantic import JsonValue
 
-from enforcers.config import Settings, class_knob, link_target, worker_target
+from enforcers.config import Settings, class_knob, link_target, spec_of, worker_target
 from engine.knobs import PLANNER_CLASS, ClassKnobs, Formats
 from intent.vocabulary import LINK_METRICS
 from planner.assurance import cache_sizing
@@ -30,9 +28,13 @@ class Remedy:
     name: str
     description: str
     ladder: Ladder
-    pauses: bool = False
     precaution: bool = False  # it costs nothing while the classes that it holds back are quiet
-    warms: bool = False  # its gain may take longer to show than any probation
+
+    def is_disruptive(self, situation: Situation, goals: Sequence[Goal]) -> bool:
+        """Whether every knob that it sets pauses the engine or can lose quality."""
+        knobs = {(target, knob) for rung in self.ladder(situation, goals) for target in rung for knob in rung[target]}
+        specs = [spec_of(*knob) for knob in knobs]
+        return bool(specs) and all(spec.pauses or spec.lossy for spec in specs)
 
 
 def _shorter_chunks(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
@@ -44,7 +46,7 @@ def _shorter_chunks(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Sett
     profiles = [each for name in list(site.workers)[:1] for each in allowed_profiles(site, situation.intents, name)]
     times = [min(fit(tuple(profile.steps)).prefill_s(size) for profile in profiles) for size in sizes]
     limits: list[Values] = [{"chunk": size, "step_s": float(f"{s:.2g}")} for size, s in zip(sizes, times, strict=True)]
-    yield from _limits(situation, hurt, limits, skip_role="decode")
+    yield from _limits(situation, hurt, limits, skip_role="decode", also=[PLANNER_CLASS])
 
 
 def _fewer_running(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
@@ -53,7 +55,9 @@ def _fewer_running(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Setti
     yield from _limits(situation, hurt, limits, skip_role="prefill")
 
 
-def _limits(situation: Situation, hurt: Sequence[Goal], limits: list[Values], skip_role: str) -> Iterator[Settings]:
+def _limits(
+    situation: Situation, hurt: Sequence[Goal], limits: list[Values], skip_role: str, also: Sequence[str] = ()
+) -> Iterator[Settings]:
     """On the rivals of the hurt classes: first on none, then ever tighter. Gaps between tokens are also made by a
     class's own work, and by that of classes above it."""
     if not (limits and (requests := _about_requests(hurt))):
@@ -64,7 +68,7 @@ def _limits(situation: Situation, hurt: Sequence[Goal], limits: list[Values], sk
     rivals = [
         name
         for name, own in next(iter(situation.stated.workers.values())).classes.items()
-        if (name in situation.twin.demands or (name == PLANNER_CLASS and "chunk" in limits[0]))
+        if (name in situation.twin.demands or name in also)
         and (everyone or (name not in spared and own.priority <= top))
     ]
     for limit in [{knob: ClassKnobs.model_fields[knob].default for knob in limits[0]}, *limits]:
@@ -72,9 +76,17 @@ def _limits(situation: Situation, hurt: Sequence[Goal], limits: list[Values], sk
         yield dict.fromkeys(map(worker_target, workers), values)
 
 
-def _wider(knob: Literal["max_running", "token_budget"], situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
-    """Doublings of a limit that has been reached. Workers of one role stay alike."""
-    roles = {situation.site.workers[name].role for name in situation.full(knob)}
+def _larger_budget(situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
+    return _doubled(situation, "token_budget", situation.at_token_budget)
+
+
+def _more_slots(situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
+    return _doubled(situation, "max_running", situation.at_max_running)
+
+
+def _doubled(situation: Situation, knob: str, at_limit: Sequence[str]) -> Iterator[Settings]:
+    """Doublings of a limit that these workers have reached. Workers of one role stay alike."""
+    roles = {situation.site.workers[name].role for name in at_limit}
     workers = {name: k for name, k in situation.stated.workers.items() if situation.site.workers[name].role in roles}
     for times in (1, 2, 4, 8):
         yield {worker_target(name): {knob: times * getattr(knobs, knob)} for name, knobs in workers.items()}
@@ -183,23 +195,25 @@ def _has_traffic(situation: Situation, name: str) -> bool:
     return name in situation.twin.demands or any(load.demand_bit_s.get(name) for load in situation.twin.links.values())
 
 
+BATCH_SMALLER = Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running, precaution=True)
+WEIGHTS_LIGHTER = Remedy("weights_lighter", "a faster weight format, within the quality budget", _lighter_weights)
 # In alphabetical order, since the model is offered them unranked. A name starts with the noun that the diagnosis
 # uses for the matching cause: a small model can follow a word where it cannot follow a meaning.
 REMEDIES = {
     remedy.name: remedy
     for remedy in (
-        Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running, precaution=True),
-        Remedy("budget_larger", "more tokens in each step", partial(_wider, "token_budget")),
-        Remedy("cache_larger", "more room for cached prefixes", _larger_cache, warms=True),
+        BATCH_SMALLER,
+        Remedy("budget_larger", "more tokens in each step", _larger_budget),
+        Remedy("cache_larger", "more room for cached prefixes", _larger_cache),
         Remedy("chunks_shorter", "shorter prefill chunks for other classes", _shorter_chunks, precaution=True),
         Remedy("drafts_added", "drafting tokens that repeat earlier text", _more_drafts),
-        Remedy("eviction_plain", "evicting the oldest prefixes first", _plain_eviction, warms=True),
+        Remedy("eviction_plain", "evicting the oldest prefixes first", _plain_eviction),
         Remedy("floor_larger", "a larger share of the engine under higher classes", _larger_floor),
         Remedy("link_reserved", "a reserved part of the link", _reserve_link, precaution=True),
         Remedy("path_followed", "shaping the link to what its path delivers", _follow_path),
         Remedy("priority_raised", "a place ahead of classes of equal priority", _serve_first, precaution=True),
-        Remedy("slots_added", "more requests in the batch", partial(_wider, "max_running")),
-        Remedy("transfers_packed", "KV in 8 bits on a slow link", _pack_transfers, pauses=True),
-        Remedy("weights_lighter", "a faster weight format, within the quality budget", _lighter_weights, pauses=True),
+        Remedy("slots_added", "more requests in the batch", _more_slots),
+        Remedy("transfers_packed", "KV in 8 bits on a slow link", _pack_transfers),
+        WEIGHTS_LIGHTER,
     )
 }

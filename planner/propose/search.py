@@ -7,13 +7,12 @@ from intent.units import show
 from planner.model.tuning import combined
 from planner.propose import critic
 from planner.propose.external.slots import with_seats_free
-from planner.propose.remedies import REMEDIES, Remedy
+from planner.propose.remedies import BATCH_SMALLER, REMEDIES, Remedy
 from planner.propose.scoring import SAME, Score, Scorer, best
 from planner.propose.situation import Goal, Situation
 
 MOST_REMEDIES = 3
 PATIENCE_S = 5.0  # after this, a remedy that helps is worth more now than a better set of them later
-_FEWER = "batch_smaller"
 _WALKED = 4  # a ladder with more rungs is bisected
 
 
@@ -91,8 +90,10 @@ def alone(score: Scorer, hurt: Sequence[Goal], among: Collection[str] = REMEDIES
             and isinstance(result := tune(score, REMEDIES[name], hurt, current), Score)
             and not critic.objection(current, result)
         }
-        # Among equals, one that needs no pause.
-        chosen = best(tuned[name] for name in sorted(tuned, key=lambda name: REMEDIES[name].pauses))
+        # Among equals, one that is not disruptive.
+        chosen = best(
+            tuned[name] for name in sorted(tuned, key=lambda name: REMEDIES[name].is_disruptive(score.situation, hurt))
+        )
         if chosen is None:
             break
         used.append(next(name for name, result in tuned.items() if result is chosen))
@@ -100,9 +101,10 @@ def alone(score: Scorer, hurt: Sequence[Goal], among: Collection[str] = REMEDIES
         if score.spent_s > PATIENCE_S:
             break
     current = loosened(score, hurt, current, used[:-1])
-    if used and score.situation.site.cluster.external and _FEWER not in used:
-        freed = with_seats_free(score, current, rungs(score.situation, REMEDIES[_FEWER], hurt, current.tuning))
-        return freed, used + [_FEWER] * (freed is not current)
+    if used and score.situation.site.cluster.external and BATCH_SMALLER.name not in used:
+        freed = with_seats_free(score, current, rungs(score.situation, BATCH_SMALLER, hurt, current.tuning))
+        if freed is not current:
+            return freed, [*used, BATCH_SMALLER.name]
     return current, used
 
 

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
 
 from enforcers.config import Configuration, Settings
+from engine.knobs import WorkerKnobs
 from engine.reports import Guesses, StepSample
+from engine.servers.reports import ServerInfo
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS, RANK
@@ -73,14 +74,25 @@ class Situation:
     def failures(self) -> list[Settings]:
         return recall.failures(self.precedent, self.history)
 
-    def full(self, knob: Literal["max_running", "token_budget"]) -> list[str]:
-        """The workers on which that limit has lately been reached."""
+    @property
+    def at_max_running(self) -> list[str]:
+        """The workers whose batch has lately been full."""
         return [
             name
             for name, steps in self.steps.items()
-            if max((step.sequences if knob == "max_running" else step.tokens for step in steps), default=0)
-            >= getattr(self.site.workers[name].server or self.configuration.workers[name], knob)
+            if any(s.sequences >= self._limits(name).max_running for s in steps)
         ]
+
+    @property
+    def at_token_budget(self) -> list[str]:
+        return [
+            name
+            for name, steps in self.steps.items()
+            if any(s.tokens >= self._limits(name).token_budget for s in steps)
+        ]
+
+    def _limits(self, worker: str) -> ServerInfo | WorkerKnobs:
+        return self.site.workers[worker].server or self.configuration.workers[worker]
 
     @property
     def violated(self) -> list[Goal]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from pydantic import JsonValue
 
-from enforcers.config import Configuration, split_knob, worker_target
+from enforcers.config import Configuration, KnobPath, worker_target
 from engine.knobs import PLANNER_CLASS, ClassKnobs, WorkerKnobs
 from engine.servers.kinds import KINDS, LIVE_KNOBS
 from engine.servers.reports import ServerInfo
@@ -38,7 +38,7 @@ def as_of(worker: str, knobs: WorkerKnobs, plan: Plan, later: Sequence[Plan]) ->
         values |= {change.knob: change.after if each is plan else change.before for change in own}
     fields = knobs.model_dump()
     for knob, value in values.items():
-        owner, name = split_knob(knob)
+        owner, name = KnobPath.parse(knob)
         (fields if owner is None else fields["classes"].setdefault(owner, {}))[name] = value
     return type(knobs).model_validate(fields)
 

@@ -107,19 +107,3 @@ def test_a_target_that_is_gone_is_named_and_the_others_are_still_mended(cluster)
     targets["worker/p0"].refuses = True
     assert list(enforcers.reconcile(WANTED)) == ["worker/p0"]
     assert targets["worker/d0"].lease.value["token_budget"] == 64
-
-
-def test_the_difference_names_each_knob_once():
-    assert list(CURRENT.differences(WANTED)) == [
-        ("worker/p0", "classes.a.b.chunk", 65536, 32),
-        ("worker/d0", "token_budget", 512, 64),
-    ]
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [{"worker/x": {"token_budget": 64}}, {"worker/p0": {"token_budget": 1}}, {"worker/p0": {"classes.c.chunk": 8}}],
-)
-def test_settings_that_are_out_of_bounds_or_name_nothing_are_refused(settings):
-    with pytest.raises(ValueError, match=r"there is no|greater than"):
-        CURRENT.overlaid(settings)

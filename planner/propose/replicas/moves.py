@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from enforcers.config import Settings, worker_target
+from enforcers.config import Settings, spec_of, worker_target
 from engine.reports import Role
 from planner.model.site import Site
 from planner.model.tuning import combined
@@ -72,8 +72,9 @@ def moved(situation: Situation, tuning: Settings, move: Move) -> Settings | str:
     target, site = worker_target(move.worker), situation.site
     peers = sorted(site.serving, key=lambda name: site.workers[name].role != move.after)
     if move.after != "spare" and (peer := next((name for name in peers if name != move.worker), None)):
-        theirs = tuning.get(worker_target(peer), {})
-        sizes = {knob: value for knob, value in tuning.get(target, {}).items() if knob.endswith("_bytes")}
-        tuning = tuning | {target: sizes | {k: value for k, value in theirs.items() if not k.endswith("_bytes")}}
+        own, theirs = tuning.get(target, {}), tuning.get(worker_target(peer), {})
+        sizes = {knob for knob in own | theirs if spec_of(target, knob).unit == "bytes"}  # these fit one machine
+        kept = {knob: value for knob, value in own.items() if knob in sizes}
+        tuning = tuning | {target: kept | {knob: value for knob, value in theirs.items() if knob not in sizes}}
     tuning = combined(situation.stated, tuning, {target: {"role": move.after}})
     return critic.forbidden(situation, tuning) or tuning

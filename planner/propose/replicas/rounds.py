@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import datetime
 
-from enforcers.config import worker_target
-from engine.knobs import Formats
+from enforcers.config import spec_of, worker_target
+from engine.knobs import Controls
 from intent.vocabulary import LINK_METRICS
 from planner.assurance.judge import Limit
 from planner.model.plan import Change, Plan, Trigger
@@ -76,8 +76,8 @@ class Upkeep:
 
 def _is_for_those_present(change: Change, away: Collection[str]) -> bool:
     """A lost worker still follows a change of formats, or its KV would be of no use to the others on its return."""
-    formats = change.knob in Formats.model_fields or change.knob.endswith("_kv_format")
-    return change.knob != "role" and (formats or change.target not in away)
+    spec = spec_of(change.target, change.knob)
+    return spec.controls is not Controls.ROLE and (spec.lossy or change.target not in away)
 
 
 def _losses(site: Site) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from enforcers.config import split_knob
+from enforcers.config import KnobPath
 from planner.model.plan import Plan
 from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.ledger import document
@@ -52,7 +52,7 @@ def in_force(rig: Rig, plan: Plan) -> bool:
     """By what the targets themselves say."""
 
     def value(target: str, knob: str) -> Any:
-        knobs, (name, bare) = rig.knobs(target.replace("/", "-")), split_knob(knob)
+        knobs, (name, bare) = rig.knobs(target.replace("/", "-")), KnobPath.parse(knob)
         return (knobs if name is None else knobs.get("classes", {}).get(name, {})).get(bare)
 
     return all(value(change.target, change.knob) == change.after for change in plan.changes)
