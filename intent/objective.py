@@ -26,15 +26,25 @@ _OTHER_NAMES = {
 }
 
 
-class Objective(BaseModel):
+class Bound(BaseModel):
+    """What an objective shares with each measurement of it."""
+
+    metric: str
+    stat: str | None
+    op: Op
+    value: float
+
+    def holds(self, observed: float) -> bool:
+        return observed <= self.value if self.op == "<=" else observed >= self.value
+
+
+class Objective(Bound):
     """The canonical form, in base units. It also validates from the text form."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     metric: Metric
     stat: str | None = None
-    op: Op
-    value: float
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -51,9 +61,6 @@ class Objective(BaseModel):
     def percent(self) -> float | None:
         """The percentile, from 0 to 100; None for a mean, or for a metric that takes no statistic."""
         return float(self.stat[1:]) if self.stat and self.stat != "mean" else None
-
-    def holds(self, observed: float) -> bool:
-        return observed <= self.value if self.op == "<=" else observed >= self.value
 
     def __str__(self) -> str:
         return " ".join(filter(None, (self.metric, self.stat, self.op, show(self.metric, self.value, digits=12))))

@@ -5,17 +5,15 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from intent.objective import Bound
+
 State = Literal["met", "violated", "unknown", "infeasible"]
 NO_REMEDY = "no remedy found"  # in the reason of a violated objective, once the planner has searched in vain
 
 
-class ObjectiveStatus(BaseModel):
+class ObjectiveStatus(Bound):
     """A canonical objective, and what was measured against it."""
 
-    metric: str
-    stat: str | None
-    op: Literal["<=", ">="]
-    value: float
     observed: float | None = None
     samples: int = 0
     samples_needed: int = Field(default=0, exclude_if=lambda value: value <= 0)  # more, before it can be judged
@@ -84,12 +82,8 @@ class Point(BaseModel):
     state: State
 
 
-class Series(BaseModel):
+class Series(Bound):
     """An objective's last minutes, a point a second."""
 
     intent: str
-    metric: str
-    stat: str | None
-    op: Literal["<=", ">="]
-    value: float
     points: list[Point]

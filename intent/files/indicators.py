@@ -85,8 +85,9 @@ def _of_bucket(buckets: tuple[Selector, ...], every: Selector, is_good: bool, st
             f"the requests within {edge} are the fast ones, but count as bad; subtract them from the total"
         )
     histogram = bucket.name.removesuffix("_bucket")
+    is_another_histogram = every.name.endswith("_count") and says("|".join(UNITS.values()), every.name)
     if every.name != f"{histogram}_count" and (
-        every.name.endswith("seconds_count") or not metric_names.counts_requests(every.name, stated.service)
+        is_another_histogram or not metric_names.counts_requests(every.name, stated.service)
     ):
         raise InputError(f"the total counts {quoted(every.name)}; use {quoted(histogram + '_count')}")
     _check_same_requests({each for each in bucket.filters - {edge} if not _outcome(each)} ^ _but_successes(every))

@@ -42,7 +42,7 @@ def unknown_in_latency(name: str, service: str) -> list[str]:
 def counts_requests(name: str, service: str) -> bool:
     """All of them: a counter of requests, or the count of a latency's histogram."""
     if name.endswith("_count") and says("|".join([*LATENCIES.values(), "latency|duration"]), name):
-        return not unknown_in_latency(name, service)
+        return not (unknown_in_latency(name, service) or says(LATENCIES["itl"], name))  # that one counts tokens
     return says(_REQUESTS, name) and not _unknown(name, service, [_REQUESTS, "num|total|count"])
 
 

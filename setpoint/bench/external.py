@@ -23,7 +23,7 @@ from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import Failure
 from setpoint.traffic.load import closed_loop, open_loop, open_session
-from setpoint.traffic.prompts import Call
+from setpoint.traffic.prompts import TimedPrompt
 
 _WORD_TOKENS = range(1000, 2000)  # lower ones may be answered with half a character, on which llama-server fails
 _ADVICE_S = 120.0  # for which the flood goes on, if no advice comes
@@ -40,8 +40,8 @@ LLAMA_CPP, VLLM, VLLM_RESTARTED = Goal(25, flood.BATCH_KEPT), Goal(12, 0.75), Go
 
 @dataclass(frozen=True)
 class _Load:
-    chat: Iterator[Call]
-    batch: Iterator[Call]
+    chat: Iterator[TimedPrompt]
+    batch: Iterator[TimedPrompt]
     seconds: float
 
 

@@ -22,7 +22,7 @@ from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import REFUSED, Failure, print_json, say, table
 from setpoint.traffic.load import Result, closed_loop, open_loop, open_session, send
-from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, Call
+from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, TimedPrompt
 
 FLOOD_CLIENTS, BATCH_PROMPT_TOKENS, IDLE_REQUESTS = 8, 400, 10
 DEADLINE_S = 45.0
@@ -61,14 +61,14 @@ def main(
     return 0 if met else REFUSED
 
 
-def calls(prompt_tokens: int, output_tokens: int, ids: range = range(FIRST_TOKEN, END_TOKEN)) -> Iterator[Call]:
+def calls(prompt_tokens: int, output_tokens: int, ids: range = range(FIRST_TOKEN, END_TOKEN)) -> Iterator[TimedPrompt]:
     """One a second, with nothing in common that a cache could keep."""
     rng = random.Random(f"{prompt_tokens} {output_tokens}")
-    return (Call(at, rng.choices(ids, k=prompt_tokens), output_tokens) for at in count())
+    return (TimedPrompt(at, rng.choices(ids, k=prompt_tokens), output_tokens) for at in count())
 
 
 async def _measure(
-    server: Server, chat: Iterator[Call], batch: Iterator[Call], times_idle: float, seconds: float
+    server: Server, chat: Iterator[TimedPrompt], batch: Iterator[TimedPrompt], times_idle: float, seconds: float
 ) -> dict[str, Any]:
     async with open_session() as session:
         idle_s = await idle_ttft_s(session, server.url, chat)
@@ -95,7 +95,7 @@ async def _measure(
     }
 
 
-async def idle_ttft_s(session: aiohttp.ClientSession, url: str, chat: Iterator[Call]) -> float:
+async def idle_ttft_s(session: aiohttp.ClientSession, url: str, chat: Iterator[TimedPrompt]) -> float:
     results = [await send(session, url, "chat", call.prompt, call.max_tokens) for call in islice(chat, IDLE_REQUESTS)]
     if failed := [result for result in results if not result.ok]:
         raise Failure(f"the idle server failed a request: {failed[0].error}")

@@ -8,7 +8,7 @@ from planner.reports.frontier import Atlas, AtlasPoint
 from setpoint.cli.replay import sessions
 from setpoint.terminal.output import Failure, say
 from setpoint.traffic.load import REQUEST_TIMEOUT_S, closed_loop
-from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, Call
+from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, TimedPrompt
 
 REQUESTS_EACH = 3
 
@@ -23,7 +23,7 @@ async def _measured(atlas: Atlas, predicted: AtlasPoint, url: str) -> AtlasPoint
     clients, tokens = round(predicted.clients), range(FIRST_TOKEN, END_TOKEN)
     say(f"measuring with {clients} in flight", stderr=True)
     prompts = (random.choices(tokens, k=atlas.prompt_tokens) for _ in range(REQUESTS_EACH * clients))
-    calls = (Call(0, prompt, atlas.output_tokens) for prompt in prompts)
+    calls = (TimedPrompt(0, prompt, atlas.output_tokens) for prompt in prompts)
     async with sessions()() as session:
         results = await closed_loop(session, url, "default", calls, REQUEST_TIMEOUT_S, clients)
     if failed := [result for result in results if not result.ok]:

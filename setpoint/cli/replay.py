@@ -20,7 +20,7 @@ from setpoint.client.connection import CONNECT_TIMEOUT_S, base_url, trusting
 from setpoint.terminal.output import INTERRUPTED, REFUSED, Failure, console, print_json, say
 from setpoint.traffic.geometry import spread
 from setpoint.traffic.load import OnResult, Result, open_loop, open_session
-from setpoint.traffic.prompts import Call, Workload
+from setpoint.traffic.prompts import TimedPrompt, Workload
 from tui.text.wording import amount, sheet
 
 GENTLE_REQUESTS_PER_S = 1.0
@@ -84,7 +84,7 @@ async def _send(
     connect: Callable[[], aiohttp.ClientSession],
     url: str,
     traffic_class: str,
-    calls: Iterable[Call],
+    calls: Iterable[TimedPrompt],
     duration_s: float,
     speed: float,
     record: OnResult,

@@ -8,7 +8,7 @@ from itertools import cycle
 from planner.model.site import Site
 from planner.model.step_time import fit
 from setpoint.demo.stage import CAPACITY_BIT_S
-from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, Call, Workload, scaled
+from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, TimedPrompt, Workload, scaled
 from setpoint.traffic.traces import Trace
 
 BACKUP_PORT = 873
@@ -38,20 +38,20 @@ class Scale:
         )
         return cls(scaled(trace, chat_tokens, CHAT_OUTPUT_TOKENS), min(batch_tokens, 640), speed)
 
-    def chat_calls(self, every_s: float) -> Iterator[Call]:
+    def chat_calls(self, every_s: float) -> Iterator[TimedPrompt]:
         """The trace's prompts in their order, at an even pace."""
         return (call._replace(arrival_s=index * every_s) for index, call in enumerate(cycle(self.chat)))
 
-    def batch_calls(self) -> Iterator[Call]:
+    def batch_calls(self) -> Iterator[TimedPrompt]:
         rng = random.Random(0)
         while True:
-            yield Call(0, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=self.batch_tokens), BATCH_OUTPUT_TOKENS)
+            yield TimedPrompt(0, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=self.batch_tokens), BATCH_OUTPUT_TOKENS)
 
-    def longest_chat(self) -> Iterator[Call]:
+    def longest_chat(self) -> Iterator[TimedPrompt]:
         """Uncached prompts of chat's greatest length, for measuring the idle cluster."""
         rng = random.Random(1)
         while True:
-            yield Call(0, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=self.chat.max_prompt_tokens), 1)
+            yield TimedPrompt(0, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=self.chat.max_prompt_tokens), 1)
 
     def budget(self) -> str:
         return _INTENT.format(

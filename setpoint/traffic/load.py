@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from setpoint.traffic.prompts import Call
+from setpoint.traffic.prompts import TimedPrompt
 
 CLASS_HEADER = "X-Setpoint-Class"
 REQUEST_TIMEOUT_S = 300.0
@@ -78,7 +78,7 @@ async def open_loop(
     session: aiohttp.ClientSession,
     url: str,
     traffic_class: str,
-    calls: Iterable[Call],
+    calls: Iterable[TimedPrompt],
     duration_s: float,
     speed: float = 1.0,
     on_result: OnResult = lambda result: None,
@@ -90,7 +90,7 @@ async def open_loop(
     results: list[Result] = []
     slots = asyncio.Semaphore(MAX_IN_FLIGHT)
 
-    async def one(call: Call) -> None:
+    async def one(call: TimedPrompt) -> None:
         if slots.locked():
             result = Result(time.monotonic(), error=f"not sent: {MAX_IN_FLIGHT} requests were still open")
         else:
@@ -114,7 +114,7 @@ async def closed_loop(
     session: aiohttp.ClientSession,
     url: str,
     traffic_class: str,
-    calls: Iterable[Call],
+    calls: Iterable[TimedPrompt],
     duration_s: float,
     clients: int,
     on_result: OnResult = lambda result: None,

@@ -17,7 +17,7 @@ FIRST_TOKEN, END_TOKEN = 110, 1000  # in every vocabulary, and above the ids tha
 FITTED_PERCENT = 95  # fitting the very longest request would shrink the usual one to nothing
 
 
-class Call(NamedTuple):
+class TimedPrompt(NamedTuple):
     arrival_s: float
     prompt: list[int]
     max_tokens: int
@@ -37,9 +37,9 @@ class Workload:
     def __len__(self) -> int:
         return len(self.trace.requests)
 
-    def __iter__(self) -> Iterator[Call]:
+    def __iter__(self) -> Iterator[TimedPrompt]:
         for index, request in enumerate(self.trace.requests):
-            yield Call(request.arrival_s, self._prompt(index, request), self._output_tokens(request))
+            yield TimedPrompt(request.arrival_s, self._prompt(index, request), self._output_tokens(request))
 
     @property
     def mean_prompt_tokens(self) -> float:

@@ -49,12 +49,8 @@ def against(metric: str, value: float | None, *objectives: ObjectiveStatus) -> T
     """The value, and whether it keeps to the targets."""
     if value is None or not objectives:
         return Text(amount(metric, value))
-    held = all(holds(objective, value) for objective in objectives)
+    held = all(objective.holds(value) for objective in objectives)
     return Text(f"{'✓' if held else '✗'} {amount(metric, value)}", "green" if held else "bold red")
-
-
-def holds(objective: ObjectiveStatus, value: float) -> bool:
-    return value <= objective.value if objective.op == "<=" else value >= objective.value
 
 
 def plan_reason(plan: Plan | None) -> Text:

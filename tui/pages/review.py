@@ -8,7 +8,7 @@ from rich.text import Text
 
 from intent.status import ObjectiveStatus, Status
 from planner.reports.results import Applied
-from tui.pages.plan import against, diff, holds
+from tui.pages.plan import against, diff
 from tui.text.wording import amount, grid, measure, plain, sheet, target
 
 _VERBS = ("created", "changed", "deleted", "unchanged")
@@ -28,7 +28,7 @@ def review_page(applied: Applied, status: Status | None, read_back: str = "", as
     listed = [goal for goal in goals if goal.label in applied.predicted or goal.intent in touched]
 
     def harmless(goal: _Goal) -> bool:
-        return goal.label not in applied.predicted or holds(goal.objective, applied.predicted[goal.label])
+        return goal.label not in applied.predicted or goal.objective.holds(applied.predicted[goal.label])
 
     rows = [
         (

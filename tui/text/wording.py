@@ -16,9 +16,9 @@ from intent.units import show
 if TYPE_CHECKING:
     from pydantic import JsonValue
 
-    from intent.objective import Objective
+    from intent.objective import Bound
     from intent.report import ObjectiveReport
-    from intent.status import IntentStatus, ObjectiveStatus, Series
+    from intent.status import IntentStatus, ObjectiveStatus
     from planner.model.plan import Change, Plan
     from planner.reports.results import Applied
 
@@ -58,11 +58,11 @@ def badge(state: str) -> Text:
     return Text(f"{sign} {state.replace('_', ' ')}", style)
 
 
-def measure(objective: ObjectiveStatus | ObjectiveReport | Series) -> str:
+def measure(objective: Bound | ObjectiveReport) -> str:
     return f"{objective.metric} {objective.stat}" if objective.stat else objective.metric
 
 
-def target(objective: Objective | ObjectiveStatus | ObjectiveReport | Series) -> str:
+def target(objective: Bound | ObjectiveReport) -> str:
     return f"{objective.op} {show(objective.metric, objective.value)}"
 
 

@@ -16,7 +16,7 @@ from intent.cluster.schema import Cluster
 from intent.schema import Intent
 from planner.model.site import Site
 from planner.model.step_time import fit
-from setpoint.traffic.prompts import Call, Workload, scaled
+from setpoint.traffic.prompts import TimedPrompt, Workload, scaled
 from setpoint.traffic.traces import Trace, read_trace
 
 TRACES = "azure-2023-conversation.csv", "mooncake-conversation.jsonl", "agent-sessions"
@@ -160,7 +160,7 @@ def _paced(traffic_class: str, workload: Workload, rate: float) -> Load:
     return load
 
 
-def _calls(workload: Workload, part: Trace, seed: int) -> list[Call]:
+def _calls(workload: Workload, part: Trace, seed: int) -> list[TimedPrompt]:
     return list(replace(workload, trace=part, seed=seed))
 
 

@@ -8,7 +8,7 @@ from aiohttp.test_utils import TestServer
 
 from setpoint.traffic import load
 from setpoint.traffic.load import closed_loop, open_loop, open_session, send
-from setpoint.traffic.prompts import Call
+from setpoint.traffic.prompts import TimedPrompt
 
 
 class Gateway:
@@ -66,7 +66,7 @@ async def test_a_failure_is_a_result(gateway, behaviour, error):
 
 async def test_an_open_loop_does_not_wait_for_answers_and_is_bounded(gateway, monkeypatch):
     monkeypatch.setattr(load, "MAX_IN_FLIGHT", 3)
-    calls, seen = [Call(at, [5], 1) for at in (0, 1, 2, 3, 5000)], []
+    calls, seen = [TimedPrompt(at, [5], 1) for at in (0, 1, 2, 3, 5000)], []
     loop = asyncio.create_task(open_loop(gateway.session, gateway.url, "chat", calls, 1, 1000, seen.append))
     await gateway.until_open(3)
     while not seen:
@@ -76,7 +76,7 @@ async def test_an_open_loop_does_not_wait_for_answers_and_is_bounded(gateway, mo
 
 
 async def test_a_closed_loop_holds_its_clients_and_hangs_up_when_cancelled(gateway):
-    loop = asyncio.create_task(closed_loop(gateway.session, gateway.url, "chat", repeat(Call(0, [5], 1)), 60, 4))
+    loop = asyncio.create_task(closed_loop(gateway.session, gateway.url, "chat", repeat(TimedPrompt(0, [5], 1)), 60, 4))
     await gateway.until_open(4)
     loop.cancel()
     await gateway.until_open(0)
@@ -85,5 +85,5 @@ async def test_a_closed_loop_holds_its_clients_and_hangs_up_when_cancelled(gatew
 
 async def test_a_closed_loop_ends_with_its_calls_or_its_time(gateway):
     gateway.release.set()
-    assert len(await closed_loop(gateway.session, gateway.url, "chat", [Call(0, [5], 1)] * 7, 60, 2)) == 7
-    assert await closed_loop(gateway.session, gateway.url, "chat", repeat(Call(0, [5], 1)), 0, 2) == []
+    assert len(await closed_loop(gateway.session, gateway.url, "chat", [TimedPrompt(0, [5], 1)] * 7, 60, 2)) == 7
+    assert await closed_loop(gateway.session, gateway.url, "chat", repeat(TimedPrompt(0, [5], 1)), 0, 2) == []
