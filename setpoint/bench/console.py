@@ -24,7 +24,7 @@ from setpoint.terminal.output import Failure, print_json, say, table
 from tui.app import Console, create_app
 
 SIZE = (120, 40)
-PATIENCE_S = 120.0
+TIMEOUT_S = 120.0
 WATCHED_S = 5.0
 MEAN_PAUSE_S = 0.15
 MISSED_SHARE = 0.1
@@ -144,11 +144,11 @@ def _press(app: Console, key: str) -> None:
 async def _drawn(app: Console, happened: Callable[[], bool]) -> None:
     frame = asyncio.Event()
     try:
-        async with asyncio.timeout(PATIENCE_S):
+        async with asyncio.timeout(TIMEOUT_S):
             while not happened():
                 await asyncio.sleep(0.001)
             # Twice: the first lets the widgets take their messages and ask for a frame.
             app.main.call_after_refresh(app.main.call_after_refresh, frame.set)
             await frame.wait()
     except TimeoutError:
-        raise Failure(f"the console did not answer within {PATIENCE_S:.0f}s") from None
+        raise Failure(f"the console did not answer within {TIMEOUT_S:.0f}s") from None

@@ -10,7 +10,7 @@ from typing import Any
 
 import httpx
 
-from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.parts import PartResult, run_parts
 from setpoint.bench.support.peers import GgufOption, LlamaOption, Peer, VllmModelOption, VllmOption, given_peers
 from setpoint.bench.support.servers import setpoint_server
 from setpoint.bench.support.shapes import SHAPES, Body
@@ -40,7 +40,7 @@ def main(
         run_parts({peer.engine: partial(_measure, peer) for peer in peers}, as_json)
 
 
-def _measure(peer: Peer) -> Result:
+def _measure(peer: Peer) -> PartResult:
     with (
         tempfile.TemporaryDirectory() as folder,
         peer.running(Path(folder), _FLAGS[peer.engine]),
@@ -49,7 +49,7 @@ def _measure(peer: Peer) -> Result:
         return compare(peer.url, gateway.url, peer.model)
 
 
-def compare(direct_url: str, gateway_url: str, model: str) -> Result:
+def compare(direct_url: str, gateway_url: str, model: str) -> PartResult:
     differing, served = {}, 0
     limits = httpx.Limits(max_keepalive_connections=0)  # llama-server closes a connection after each stream
     with httpx.Client(timeout=REQUEST_TIMEOUT_S, trust_env=False, limits=limits) as http:
@@ -62,7 +62,7 @@ def compare(direct_url: str, gateway_url: str, model: str) -> Result:
     asked = 2 * len(SHAPES)
     figures = {"shapes": len(SHAPES), "served": served, "refused": asked - served, "equal": asked - len(differing)}
     goal = "every answer is equal, but for ids, times and counts of cached tokens"
-    return Result(goal, not differing and 2 * served > asked, figures | differing)
+    return PartResult(goal, not differing and 2 * served > asked, figures | differing)
 
 
 def _ask(http: httpx.Client, url: str, body: Body, model: str, stream: bool) -> Body:

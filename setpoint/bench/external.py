@@ -15,7 +15,7 @@ import aiohttp
 import typer
 
 from setpoint.bench import flood
-from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.parts import PartResult, run_parts
 from setpoint.bench.support.peers import GgufOption, LlamaOption, Peer, VllmModelOption, VllmOption, given_peers
 from setpoint.bench.support.servers import START_S, Server, setpoint_server
 from setpoint.client.rest import Client
@@ -30,12 +30,12 @@ _ADVICE_S = 120.0  # for which the flood goes on, if no advice comes
 Figures = dict[str, Any]
 
 
-class Goal(NamedTuple):
+class FloodGoal(NamedTuple):
     times_idle: float
     batch_kept: float
 
 
-LLAMA_CPP, VLLM, VLLM_RESTARTED = Goal(25, flood.BATCH_KEPT), Goal(12, 0.75), Goal(5, 0.75)
+LLAMA_CPP, VLLM, VLLM_RESTARTED = FloodGoal(25, flood.BATCH_KEPT), FloodGoal(12, 0.75), FloodGoal(5, 0.75)
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ def main(
             min=1, help="The target with default flags, in chat's idle TTFTs: 25 for llama-server, 12 for vLLM."
         ),
     ] = None,
-    chat_prompt: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat prompt.")] = 16,
-    chat_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat answer.")] = 8,
-    batch_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a batch answer.")] = 32,
+    chat_prompt: flood.ChatPrompt = 16,
+    chat_output: flood.ChatOutput = 8,
+    batch_output: flood.BatchOutput = 32,
     seconds: Annotated[float, typer.Option(min=20, max=600, help="Of measuring, without Setpoint and with it.")] = 45,
     as_json: Json = False,
 ) -> None:
@@ -73,7 +73,7 @@ def main(
     """
     chat = flood.calls(chat_prompt, chat_output, _WORD_TOKENS)
     load = _Load(chat, flood.calls(flood.BATCH_PROMPT_TOKENS, batch_output, _WORD_TOKENS), seconds)
-    parts: dict[str, Callable[[], Result]] = {}
+    parts: dict[str, Callable[[], PartResult]] = {}
     with stop_on_signals(), ExitStack() as stack:
         for peer in given_peers(llama_server, gguf, vllm_serve, vllm_model):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -87,14 +87,14 @@ def main(
         run_parts(parts, as_json)
 
 
-def _llama_cpp(peer: Peer, folder: Path, load: _Load, goal: Goal) -> Result:
+def _llama_cpp(peer: Peer, folder: Path, load: _Load, goal: FloodGoal) -> PartResult:
     with peer.running(folder):
         alone = asyncio.run(_alone(peer.url, load))
         with setpoint_server(folder, peer.cluster) as server:
             return _judged(goal, alone, asyncio.run(_behind(server, load, goal.times_idle * alone.idle_s)))
 
 
-def _vllm(peer: Peer, folder: Path, load: _Load, goal: Goal) -> Generator[Result, None, None]:
+def _vllm(peer: Peer, folder: Path, load: _Load, goal: FloodGoal) -> Generator[PartResult, None, None]:
     """Both results are set against vLLM alone with its default flags. Setpoint runs on through the restart."""
     with ExitStack() as setpoint:
         with peer.running(folder):
@@ -174,7 +174,7 @@ def _advice(client: Client) -> list[str]:
     return [each.external.advice.text for each in client.workers() if each.external and each.external.advice]
 
 
-def _judged(goal: Goal, alone: _Alone, behind: Figures) -> Result:
+def _judged(goal: FloodGoal, alone: _Alone, behind: Figures) -> PartResult:
     """By the clients' own timings."""
     idle_s, target_s = alone.idle_s, goal.times_idle * alone.idle_s
     kept = behind["batch_tokens_s"] / max(alone.figures["batch_tokens_s"], 1e-9)
@@ -182,6 +182,6 @@ def _judged(goal: Goal, alone: _Alone, behind: Figures) -> Result:
     for name, own in (("without", alone.figures), ("with", behind)):
         figures |= {f"{name}_{figure}": value for figure, value in {"times_idle": own["p95_s"] / idle_s, **own}.items()}
     met = behind["p95_s"] <= target_s and kept >= goal.batch_kept
-    return Result(
+    return PartResult(
         f"chat's p95 TTFT within {goal.times_idle:g} times idle, and batch keeps {goal.batch_kept:.0%}", met, figures
     )

@@ -15,12 +15,14 @@ import aiohttp
 import typer
 
 from planner.model.plan import Plan
+from setpoint.bench.support.documents import document
+from setpoint.bench.support.parts import figures_table
 from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import Server, setpoint_server
 from setpoint.client.rest import Client
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
-from setpoint.terminal.output import REFUSED, Failure, print_json, say, table
+from setpoint.terminal.output import REFUSED, Failure, print_json, say
 from setpoint.traffic.load import Result, closed_loop, open_loop, open_session, send
 from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, TimedPrompt
 
@@ -28,18 +30,16 @@ FLOOD_CLIENTS, BATCH_PROMPT_TOKENS, IDLE_REQUESTS = 8, 400, 10
 DEADLINE_S = 45.0
 BATCH_KEPT = 0.6
 RAMP_S = 10.0  # until the flood's clients are out of step with each other
-_INTENT = """apiVersion: setpoint/v1
-kind: Intent
-metadata: {{name: chat}}
-spec: {{priority: high, objectives: [ttft p95 <= {:.0f}ms]}}
-"""
+ChatPrompt = Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat prompt.")]
+ChatOutput = Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat answer.")]
+BatchOutput = Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a batch answer.")]
 
 
 def main(
     times_idle: Annotated[float, typer.Option(min=1, help="The target, as a multiple of chat's idle TTFT.")] = 5,
-    chat_prompt: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat prompt.")] = 16,
-    chat_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat answer.")] = 8,
-    batch_output: Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a batch answer.")] = 32,
+    chat_prompt: ChatPrompt = 16,
+    chat_output: ChatOutput = 8,
+    batch_output: BatchOutput = 32,
     seconds: Annotated[float, typer.Option(min=20, max=600, help="Of measuring, before and after.")] = 45,
     as_json: Json = False,
 ) -> int:
@@ -56,8 +56,7 @@ def main(
     if as_json:
         print_json(figures | {"met": met})
     else:
-        rows = [(name, f"{value:.3g}" if isinstance(value, float) else str(value)) for name, value in figures.items()]
-        say(table(("figure", "value"), rows), "met" if met else "MISSED")
+        say(figures_table(figures, digits=3), "met" if met else "MISSED")
     return 0 if met else REFUSED
 
 
@@ -103,7 +102,7 @@ async def idle_ttft_s(session: aiohttp.ClientSession, url: str, chat: Iterator[T
 
 
 def apply_intent(client: Client, target_s: float) -> None:
-    client.apply(_INTENT.format(math.floor(target_s * 1000)))
+    client.apply(document("chat", priority="high", objectives=[f"ttft p95 <= {math.floor(target_s * 1000)}ms"]))
 
 
 def apply_and_watch(server: Server, target_s: float, at: float) -> dict[str, Any]:

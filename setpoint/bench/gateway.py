@@ -12,7 +12,7 @@ import typer
 import uvloop
 
 from setpoint.bench.support import stand_in
-from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.parts import PartResult, run_parts
 from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import HOST, running, setpoint_server
 from setpoint.processes.machine import free_port
@@ -51,7 +51,7 @@ def _prompt(number: int) -> str:
     return f"{number}" + " word" * (PROMPT_WORDS - 1)
 
 
-async def _latency(direct: str, gateway: str) -> Result:
+async def _latency(direct: str, gateway: str) -> PartResult:
     """By turns, so that both meet the same machine."""
     times: dict[str, list[float]] = {direct: [], gateway: []}
     async with open_session() as session:
@@ -65,10 +65,10 @@ async def _latency(direct: str, gateway: str) -> Result:
     alone_s, through_s = (statistics.median(own) for own in times.values())
     figures = {"direct_median_s": alone_s, "gateway_median_s": through_s, "added_median_s": through_s - alone_s}
     figures["added_p99_s"] = percentile(times[gateway], 99) - percentile(times[direct], 99)
-    return Result("under 5 ms are added to the median TTFT", through_s - alone_s < MOST_ADDED_S, figures)
+    return PartResult("under 5 ms are added to the median TTFT", through_s - alone_s < MOST_ADDED_S, figures)
 
 
-async def _streams(gateway: str, count: int) -> Result:
+async def _streams(gateway: str, count: int) -> PartResult:
     async with open_session() as session:
         results = await asyncio.gather(
             *(send(session, gateway, "default", _prompt(n), STREAM_TOKENS) for n in range(count))
@@ -87,4 +87,4 @@ async def _streams(gateway: str, count: int) -> Result:
         figures["stand_in_gap_s"] = stand_in.GAP_S
     if len(good) < count:
         figures["first_error"] = next(each.error or "the text differs" for each in results if each not in good)
-    return Result(f"{count} streams at once, each whole", at_once == count, figures)
+    return PartResult(f"{count} streams at once, each whole", at_once == count, figures)

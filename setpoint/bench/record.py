@@ -21,7 +21,7 @@ from planner.record import packing, spans
 from planner.record.archive import Bookmark, Rollup
 from planner.record.stretch import CLUSTER, queue_subject
 from setpoint.bench.start import timed
-from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.parts import PartResult, run_parts
 from setpoint.bench.support.servers import Server, setpoint_server
 from setpoint.client.rest import Client
 from setpoint.storage.archive import StoredRecord
@@ -48,7 +48,7 @@ def main(
     run_parts({"record": lambda: _measure([f"c{number}" for number in range(classes)], days, runs)}, as_json)
 
 
-def _measure(names: list[str], days: int, runs: int) -> Result:
+def _measure(names: list[str], days: int, runs: int) -> PartResult:
     intents = to_yaml(Intent.model_validate({"name": n, "window": "30d", "objectives": OBJECTIVES}) for n in names)
     figures: dict[str, float] = {}
     for arm in ("empty", "full"):
@@ -63,7 +63,9 @@ def _measure(names: list[str], days: int, runs: int) -> Result:
     added = {f"{each}_added_s": figures[f"full_{each}_s"] - figures[f"empty_{each}_s"] for each in ("status", "report")}
     is_whole = figures["full_requests"] >= 0.99 * len(names) * min(days, 30) * spans.DAY * REQUESTS_PER_S
     met = is_whole and figures["full_bytes"] <= MOST_BYTES and max(added.values()) < MOST_ADDED_S
-    return Result("it fits in 300 MB, and adds under a second to `status` and to a 30-day report", met, figures | added)
+    return PartResult(
+        "it fits in 300 MB, and adds under a second to `status` and to a 30-day report", met, figures | added
+    )
 
 
 def _timings(server: Server, intents: str, runs: int) -> dict[str, float]:

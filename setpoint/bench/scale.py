@@ -15,7 +15,7 @@ import typer
 
 from intent.files.documents import to_yaml
 from intent.schema import Intent
-from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.parts import PartResult, run_parts
 from setpoint.bench.support.servers import Server, setpoint_server
 from setpoint.client.rest import Client
 from setpoint.serve import stop_on_signals
@@ -30,7 +30,7 @@ WATCHED_S = 10
 EVENTS = 50
 
 
-class Part(StrEnum):
+class ScalePart(StrEnum):
     INTENTS = "intents"
     QUEUE = "queue"
     STREAMS = "streams"
@@ -44,22 +44,22 @@ class Cost(NamedTuple):
 
 
 def main(
-    part: Annotated[list[Part] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
+    part: Annotated[list[ScalePart] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
     as_json: Json = False,
 ) -> None:
     """Each size gets a server of its own. Exits with 1 if ten times the size costs over 15 times as much."""
-    parts: dict[Part, Callable[[], Result]] = {
-        Part.INTENTS: lambda: _compare(_intents, 100, with_worker=False),
-        Part.QUEUE: lambda: _compare(_queue, 100, with_worker=True),
-        Part.STREAMS: lambda: _compare(_streams, 25, with_worker=False),
-        Part.CLASSES: lambda: _compare(_classes, 1000, with_worker=False),
-        Part.BODY: lambda: _compare(_body, 400_000, with_worker=True),
+    parts: dict[ScalePart, Callable[[], PartResult]] = {
+        ScalePart.INTENTS: lambda: _compare(_intents, 100, with_worker=False),
+        ScalePart.QUEUE: lambda: _compare(_queue, 100, with_worker=True),
+        ScalePart.STREAMS: lambda: _compare(_streams, 25, with_worker=False),
+        ScalePart.CLASSES: lambda: _compare(_classes, 1000, with_worker=False),
+        ScalePart.BODY: lambda: _compare(_body, 400_000, with_worker=True),
     }
     with stop_on_signals():
-        run_parts({each.value: parts[each] for each in part or Part}, as_json)
+        run_parts({each.value: parts[each] for each in part or ScalePart}, as_json)
 
 
-def _compare(work: Callable[[Server, int], None], usual: int, with_worker: bool) -> Result:
+def _compare(work: Callable[[Server, int], None], usual: int, with_worker: bool) -> PartResult:
     small, large = (_cost(work, size, with_worker) for size in (usual, FACTOR * usual))
     time_growth = large.cpu_s / small.cpu_s
     memory_growth = max(large.grown_bytes, NOISE_BYTES) / max(small.grown_bytes, NOISE_BYTES)
@@ -67,7 +67,7 @@ def _compare(work: Callable[[Server, int], None], usual: int, with_worker: bool)
     for size, cost in (("usual", small), ("tenfold", large)):
         figures |= {f"{size}_{name}": value for name, value in cost._asdict().items()}
     met = max(time_growth, memory_growth) <= MOST_GROWTH
-    return Result(f"{FACTOR} times the size costs at most {MOST_GROWTH} times as much", met, figures)
+    return PartResult(f"{FACTOR} times the size costs at most {MOST_GROWTH} times as much", met, figures)
 
 
 def _cost(work: Callable[[Server, int], None], size: int, with_worker: bool) -> Cost:

@@ -16,8 +16,8 @@ from typing import Annotated
 
 import typer
 
-from setpoint.bench.support.parts import Result, run_parts
-from setpoint.bench.support.servers import setpoint_server
+from setpoint.bench.support.parts import PartResult, run_parts
+from setpoint.bench.support.servers import SETPOINT, setpoint_server
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import Failure
@@ -27,23 +27,25 @@ REPLAYED = 5
 CONVERSATIONS = 20_000  # that are open at any time
 
 
-class Part(StrEnum):
+class TracesPart(StrEnum):
     AZURE = "azure"
     MOONCAKE = "mooncake"
 
 
 def main(
-    part: Annotated[list[Part] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
+    part: Annotated[list[TracesPart] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
     megabytes: Annotated[int, typer.Option(min=1, help="The size of each trace.")] = 1000,
     as_json: Json = False,
 ) -> None:
     """Each command is a process of its own. Exits with 1 if one takes 500 MB or more."""
-    lines = {Part.AZURE: _azure, Part.MOONCAKE: _mooncake}
+    lines = {TracesPart.AZURE: _azure, TracesPart.MOONCAKE: _mooncake}
     with stop_on_signals():
-        run_parts({each.value: partial(_measure, lines[each], megabytes * 10**6) for each in part or Part}, as_json)
+        run_parts(
+            {each.value: partial(_measure, lines[each], megabytes * 10**6) for each in part or TracesPart}, as_json
+        )
 
 
-def _measure(lines: Callable[[], Iterator[str]], size: int) -> Result:
+def _measure(lines: Callable[[], Iterator[str]], size: int) -> PartResult:
     """The gateway has no worker, so it refuses what is replayed."""
     with tempfile.TemporaryDirectory() as folder:
         with (trace := Path(folder, "trace")).open("w") as file:
@@ -64,12 +66,12 @@ def _measure(lines: Callable[[], Iterator[str]], size: int) -> Result:
         "replay_bytes": replay_bytes,
         "replay_cpu_s": replay_cpu_s,
     }
-    return Result("each command takes under 500 MB", max(capacity_bytes, replay_bytes) < MOST_BYTES, figures)
+    return PartResult("each command takes under 500 MB", max(capacity_bytes, replay_bytes) < MOST_BYTES, figures)
 
 
 def _run(*arguments: str) -> tuple[dict[str, object], int, float]:
     """What it printed, its peak resident memory, and its processor time."""
-    command = [sys.executable, "-P", "-m", "setpoint", *arguments, "--json"]
+    command = [*SETPOINT, *arguments, "--json"]
     with tempfile.TemporaryFile() as printed, subprocess.Popen(command, stdout=printed) as process:
         usage = os.wait4(process.pid, 0)[2]
         printed.seek(0)

@@ -14,7 +14,7 @@ from intent.cluster.models import DEFAULT_MODEL
 from planner.reports import preview
 from setpoint.client.rest import Client
 from setpoint.demo import stage
-from setpoint.demo.monitor import Monitor
+from setpoint.demo.narrator import Narrator
 from setpoint.demo.scale import Scale
 from setpoint.demo.script import Script
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
@@ -54,11 +54,11 @@ def run(headless: bool, as_json: bool, trace_path: Path | None, hints: Hints, mo
             f"Chat replays {trace.name} at an even pace, with prompts scaled by {scale.chat.prompt_factor:.2g}"
             f" and outputs by {scale.chat.output_factor:.2g}."
         )
-        monitor = Monitor(client, _say if headless or as_json else lambda _: None)
-        script = Script(server.inference_url, client, lab, scale, monitor, deadline, threading.Event())
+        narrator = Narrator(client, _say if headless or as_json else lambda _: None)
+        script = Script(server.inference_url, client, lab, scale, narrator, deadline, threading.Event())
         finished = _play(script, in_console=not (headless or as_json))
     _conclude(script, as_json, retell=not (headless or as_json))
-    return 0 if monitor.all_hold or not finished else 1
+    return 0 if narrator.all_hold or not finished else 1
 
 
 def _play(script: Script, in_console: bool) -> bool:
@@ -69,7 +69,7 @@ def _play(script: Script, in_console: bool) -> bool:
             if in_console:
                 from tui.app import create_app
 
-                create_app(script.client, banner=lambda: script.monitor.scene, finished=playing.done).run()
+                create_app(script.client, banner=lambda: script.narrator.scene, finished=playing.done).run()
                 if not playing.done():
                     return False
             playing.result()
@@ -79,17 +79,17 @@ def _play(script: Script, in_console: bool) -> bool:
 
 
 def _conclude(script: Script, as_json: bool, retell: bool) -> None:
-    monitor = script.monitor
-    for entry in monitor.timeline if retell else ():
+    narrator = script.narrator
+    for entry in narrator.timeline if retell else ():
         if "event" in entry:
             _say(f"{entry['at_s']:4.0f}s  {entry['event']}")
-    ending = ", ".join(f"{name} {state}" for name, state in monitor.states.items()) or "no intent yet"
+    ending = ", ".join(f"{name} {state}" for name, state in narrator.states.items()) or "no intent yet"
     _say(f"At the end: {ending}.")
-    _say(f"Intents held for {monitor.share_met:.0%} of the time, while {script.served_tokens} tokens were served.")
+    _say(f"Intents held for {narrator.share_met:.0%} of the time, while {script.served_tokens} tokens were served.")
     if as_json:
-        plans = [plan.model_dump(mode="json") for plan in monitor.plans]
-        intents = [intent.model_dump(mode="json") for intent in monitor.status.intents]
-        print(json.dumps({"plans": plans, "intents": intents, "timeline": monitor.timeline}))
+        plans = [plan.model_dump(mode="json") for plan in narrator.plans]
+        intents = [intent.model_dump(mode="json") for intent in narrator.status.intents]
+        print(json.dumps({"plans": plans, "intents": intents, "timeline": narrator.timeline}))
 
 
 def _say(line: str) -> None:

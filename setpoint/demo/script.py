@@ -13,7 +13,7 @@ import aiohttp
 
 from intent.units import show
 from setpoint.client.rest import Client
-from setpoint.demo.monitor import Monitor
+from setpoint.demo.narrator import Narrator
 from setpoint.demo.scale import BACKUP_PORT, Scale
 from setpoint.demo.stage import CAPACITY_BIT_S
 from setpoint.lab.network import Lab
@@ -33,7 +33,7 @@ class Script:
     client: Client
     lab: Lab | None
     scale: Scale
-    monitor: Monitor
+    narrator: Narrator
     deadline: float
     stop: threading.Event
     served_tokens: int = 0
@@ -56,7 +56,7 @@ class Script:
     async def _scenes(
         self, session: aiohttp.ClientSession, begin: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
     ) -> None:
-        url, scale, say = self.inference_url, self.scale, self.monitor.announce
+        url, scale, say = self.inference_url, self.scale, self.narrator.announce
         say("Applying a quality budget, under a trickle of requests")
         await asyncio.to_thread(self.client.apply, scale.budget(), "demo")
         trickle = begin(open_loop(session, url, "chat", scale.chat_calls(1), self._left_s, on_result=self._count))
@@ -75,7 +75,7 @@ class Script:
         begin(open_loop(session, url, "chat", scale.chat_calls(every_s), self._left_s, on_result=self._count))
         if self.lab:
             self.lab.bulk(BACKUP_PORT, limit_s=self._left_s + 30)
-        await self._watch(lambda: self.monitor.states.get("chat") == "met", self._left_s / 5)
+        await self._watch(lambda: self.narrator.states.get("chat") == "met", self._left_s / 5)
 
         say(f"A flood arrives unannounced: {FLOOD_CLIENTS} batch clients with prompts of {scale.batch_tokens} tokens")
         begin(closed_loop(session, url, "batch", scale.batch_calls(), self._left_s, FLOOD_CLIENTS, self._count))
@@ -109,11 +109,11 @@ class Script:
     async def _until_mended(
         self, most_s: float, unharmed_after_s: float = UNHARMED_AFTER_S, calm_for_s: float = CALM_FOR_S
     ) -> None:
-        began, known = time.monotonic(), len(self.monitor.chosen)
+        began, known = time.monotonic(), len(self.narrator.chosen)
 
         def calm() -> bool:
-            now, since = time.monotonic(), self.monitor.calm_since
-            acted = len(self.monitor.chosen) > known or now - began > unharmed_after_s
+            now, since = time.monotonic(), self.narrator.calm_since
+            acted = len(self.narrator.chosen) > known or now - began > unharmed_after_s
             return acted and since is not None and now - since >= calm_for_s
 
         await self._watch(calm, most_s)
@@ -121,7 +121,7 @@ class Script:
     async def _watch(self, done: Callable[[], bool], most_s: float) -> None:
         until = time.monotonic() + most_s
         while not self.stop.is_set():
-            await asyncio.to_thread(self.monitor.look)
+            await asyncio.to_thread(self.narrator.look)
             if done() or time.monotonic() >= until:
                 return
             await asyncio.to_thread(self.stop.wait, 1)

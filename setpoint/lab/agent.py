@@ -9,9 +9,10 @@ from typing import Self
 from enforcers.link.errors import LinkError
 from enforcers.link.policy import LinkPolicy, LinkReport
 from engine.ipc import wire
+from engine.process.logs import last_line
 from setpoint.lab.end import End
 
-_PATIENCE_S = 60
+_TIMEOUT_S = 60
 
 
 class Agent:
@@ -24,7 +25,7 @@ class Agent:
         errors = folder / "link.log"
         with errors.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log)
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _TIMEOUT_S
         while self.process.poll() is None and time.monotonic() < deadline:
             try:
                 self.report()
@@ -32,7 +33,7 @@ class Agent:
             except wire.CallError:
                 time.sleep(0.02)
         self.stop()
-        raise LinkError(errors.read_text().strip().rpartition("\n")[2] or "the link agent did not start")
+        raise LinkError(last_line(errors) or "the link agent did not start")
 
     def __enter__(self) -> Self:
         return self
@@ -41,11 +42,11 @@ class Agent:
         self.stop()
 
     def configure(self, policy: LinkPolicy, expires_s: float | None = None) -> None:
-        wire.call(self.control, "configure", type(None), _PATIENCE_S, knobs=policy.model_dump(), expires_s=expires_s)
+        wire.call(self.control, "configure", type(None), _TIMEOUT_S, knobs=policy.model_dump(), expires_s=expires_s)
 
     def report(self) -> LinkReport:
-        return wire.call(self.control, "report", LinkReport, _PATIENCE_S)
+        return wire.call(self.control, "report", LinkReport, _TIMEOUT_S)
 
     def stop(self) -> None:
         self.process.terminate()
-        self.process.wait(_PATIENCE_S)
+        self.process.wait(_TIMEOUT_S)

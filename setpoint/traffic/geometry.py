@@ -30,7 +30,7 @@ class Geometry:
     paused_conversations: float | None  # on average, at any moment
 
 
-def percentile(ordered: Sequence[float] | FileArray, percent: int) -> float:
+def percentile(ordered: Sequence[float] | FileArray, percent: float) -> float:
     """By nearest rank."""
     return float(ordered[math.ceil(len(ordered) * percent / 100) - 1])
 

@@ -17,19 +17,15 @@ from setpoint.bench.support import stand_in
 from setpoint.bench.support.servers import running
 from setpoint.control.advisor import Endpoint, OwnEngine, advisor_for
 from setpoint.processes.machine import free_port
-from tests.support.server import Server, document
+from tests.support.server import Server, document, external_cluster
 from tests.support.waiting import eventually
 from tui.views.workers import WorkersView
-
-
-def cluster(worker):
-    return f"apiVersion: setpoint/v1\nkind: Cluster\nspec:\n  model: nobody/no-such-model\n  workers: [{worker}]\n"
 
 
 def test_a_server_that_starts_late_and_dies_is_served_shown_exported_and_reported(tmp_path):
     port = free_port()
     worker = f"{{name: old, engine: vllm, url: 'http://127.0.0.1:{port}/v1/', apiKeyEnv: OLD_KEY, maxRunning: 8}}"
-    with Server(tmp_path, cluster(worker), env={"OLD_KEY": "a-secret", "HF_HUB_OFFLINE": "1"}) as server:
+    with Server(tmp_path, external_cluster(worker), env={"OLD_KEY": "a-secret", "HF_HUB_OFFLINE": "1"}) as server:
 
         def cli(*words):
             command = [sys.executable, "-P", "-m", "setpoint", *words, f"--url={server.url}"]
@@ -74,7 +70,7 @@ def test_a_server_that_starts_late_and_dies_is_served_shown_exported_and_reporte
 )
 def test_a_worker_that_cannot_be_is_refused_without_its_secret(keys, complaint):
     with pytest.raises(InputError, match=complaint) as refusal:
-        read_cluster(cluster(f"{{name: a, {keys}}}").encode(), "cluster.yaml")
+        read_cluster(external_cluster(f"{{name: a, {keys}}}").encode(), "cluster.yaml")
     assert "secret" not in str(refusal.value)
 
 

@@ -18,8 +18,7 @@ from setpoint.cli.app import run
 from setpoint.processes.machine import free_port
 from setpoint.processes.running import find_running
 from setpoint.storage import backups
-from tests.setpoint.test_external import cluster
-from tests.support.server import TOKEN, Server, document
+from tests.support.server import TOKEN, Server, document, external_cluster
 from tests.support.waiting import eventually
 
 
@@ -62,7 +61,7 @@ def serving(folder):
     worker = f"{{name: old, engine: vllm, url: 'http://127.0.0.1:{port}', maxRunning: 64}}"
     with (
         running("the stand-in", [sys.executable, "-P", "-m", stand_in.__name__, port], folder / "log", port),
-        Server(folder, cluster(worker) + "  planner: {mode: frozen}\n") as server,
+        Server(folder, external_cluster(worker) + "  planner: {mode: frozen}\n") as server,
         Client(server.url, TOKEN) as client,
     ):
         rig = Rig(server, client)

@@ -7,7 +7,7 @@ import sys
 import httpx
 import psutil
 
-from setpoint.processes.machine import free_port
+from setpoint.processes.machine import free_ports
 from tests.support.waiting import eventually
 
 TOKEN = "test-token"
@@ -27,7 +27,8 @@ class Server:
     def __init__(self, folder, cluster=NO_WORKERS, flags=(), env=None, trust=None):
         self.cluster_file, self.log, self.state = folder / "cluster.yaml", folder / "serve.log", folder / "state"
         self.cluster_file.write_text(cluster)
-        self.port, self.inference_port, scheme = free_port(), free_port(), "https" if trust else "http"
+        self.port, self.inference_port = free_ports(2)
+        scheme = "https" if trust else "http"
         self.url, self.inference_url = (f"{scheme}://127.0.0.1:{port}" for port in (self.port, self.inference_port))
         self.command = [sys.executable, "-P", "-m", "setpoint", "serve", "-f", str(self.cluster_file), *flags]
         self.command += [f"--state={self.state}", f"--port={self.port}", f"--inference-port={self.inference_port}"]
@@ -71,3 +72,7 @@ class Server:
 
 def document(name, spec="{objectives: [request_rate <= 5/s]}"):
     return f"apiVersion: setpoint/v1\nkind: Intent\nmetadata: {{name: {name}}}\nspec: {spec}\n"
+
+
+def external_cluster(worker):
+    return f"apiVersion: setpoint/v1\nkind: Cluster\nspec:\n  model: nobody/no-such-model\n  workers: [{worker}]\n"

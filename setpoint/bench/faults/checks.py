@@ -1,13 +1,14 @@
-"""What must hold after every fault. Each check raises Broken."""
+"""What must hold after every fault. Each check raises InvariantError."""
 
 import random
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from setpoint.bench.faults.ledger import Held, Ledger
-from setpoint.bench.faults.load import Load
-from setpoint.bench.faults.patience import Broken, until, within
-from setpoint.bench.faults.rig import GATEWAY, ROLES, Rig
+from setpoint.bench.faults.intent_writer import Held, IntentWriter
+from setpoint.bench.faults.invariants import InvariantError, until
+from setpoint.bench.faults.load import CheckedLoad
+from setpoint.bench.faults.testbed import GATEWAY, ROLES, FaultTestbed
+from setpoint.bench.support.waiting import within
 from setpoint.client.rest import ApiError
 
 _PASSING_S = 30  # for a helper process that is about to end
@@ -15,35 +16,35 @@ _PASSING_S = 30  # for a helper process that is about to end
 
 @dataclass
 class Trial:
-    rig: Rig
-    load: Load
-    ledger: Ledger
+    testbed: FaultTestbed
+    load: CheckedLoad
+    writer: IntentWriter
     chance: random.Random
 
     def pids(self) -> dict[str, int]:
-        return {role: found[0].pid for role, found in self.rig.processes().items() if role in ROLES}
+        return {role: found[0].pid for role, found in self.testbed.processes().items() if role in ROLES}
 
 
 def recovered(trial: Trial) -> None:
     """Every process is up, and a new request is answered with KV that crossed the link."""
-    rig = trial.rig
-    until("every process is up", rig.is_whole)
-    sent = rig.metric("kv_transfer_bytes_total") or 0
+    testbed = trial.testbed
+    until("every process is up", testbed.is_whole)
+    sent = testbed.metric("kv_transfer_bytes_total") or 0
     trial.load.await_service()
     with trial.load.hurried():
-        until("KV crosses the link", lambda: (rig.metric("kv_transfer_bytes_total") or 0) > sent)
+        until("KV crosses the link", lambda: (testbed.metric("kv_transfer_bytes_total") or 0) > sent)
 
 
-def answers(load: Load, may_fail: bool) -> None:
+def answers(load: CheckedLoad, may_fail: bool) -> None:
     """Of every request since the last check."""
     load.await_ends()
-    since = load.take_fates()
+    since = load.take_outcomes()
     if since["wrong"]:
-        raise Broken("tokens", f"{since['wrong']} answers were wrong, such as {load.examples['wrong']}")
+        raise InvariantError("tokens", f"{since['wrong']} answers were wrong, such as {load.examples['wrong']}")
     if since["hung"]:
-        raise Broken("requests", f"{since['hung']} requests got neither an answer nor an error")
+        raise InvariantError("requests", f"{since['hung']} requests got neither an answer nor an error")
     if since["failed"] and not may_fail:
-        raise Broken("serving", f"{since['failed']} requests failed, such as with: {load.examples['failed']}")
+        raise InvariantError("serving", f"{since['failed']} requests failed, such as with: {load.examples['failed']}")
 
 
 def intents(trial: Trial) -> None:
@@ -51,18 +52,18 @@ def intents(trial: Trial) -> None:
 
     def stored() -> Held | None:
         try:
-            return trial.ledger.stored()
+            return trial.writer.stored()
         except ApiError:
             return None
 
     held = until("the intents can be read", stored)
-    if objection := trial.ledger.objection(held):
-        raise Broken("intents", objection)
-    until("the intents are in force", lambda: in_force(trial.rig, held), "intents")
+    if mismatch := trial.writer.mismatch(held):
+        raise InvariantError("intents", mismatch)
+    until("the intents are in force", lambda: in_force(trial.testbed, held), "intents")
 
 
-def in_force(rig: Rig, held: Held) -> bool:
-    classes, tree = rig.knobs(GATEWAY).get("classes"), rig.lab.sender.tree()
+def in_force(testbed: FaultTestbed, held: Held) -> bool:
+    classes, tree = testbed.knobs(GATEWAY).get("classes"), testbed.lab.sender.tree()
     if not (classes and tree.classes):
         return False
     quotas = {pair: classes.get(f"quota-{pair}", {}).get("max_request_rate") for pair in held}
@@ -75,33 +76,33 @@ def processes(trial: Trial, before: dict[str, int], replaced: Collection[str]) -
     """One for each role and no other; and those that the fault spared are still the same."""
 
     def counts() -> dict[str, int]:
-        return {role: len(found) for role, found in trial.rig.processes().items()}
+        return {role: len(found) for role, found in trial.testbed.processes().items()}
 
     if not within(_PASSING_S, lambda: counts() == dict.fromkeys(ROLES, 1)):
-        raise Broken("leftovers", f"these processes run: {counts()}")
+        raise InvariantError("leftovers", f"these processes run: {counts()}")
     if changed := [role for role, pid in trial.pids().items() if before.get(role) != pid and role not in replaced]:
-        raise Broken("serving", f"{', '.join(changed)} was restarted, though no fault had touched it")
+        raise InvariantError("serving", f"{', '.join(changed)} was restarted, though no fault had touched it")
 
 
-def idle(rig: Rig) -> None:
+def idle(testbed: FaultTestbed) -> None:
     """Once the load has ended, nothing still holds a request."""
 
     def is_idle() -> bool:
-        held = [each.running + each.waiting + (each.tiers[0].held_bytes or 0) for each in rig.client.workers()]
-        return rig.metric("requests_in_flight") == 0 and not any(held)
+        held = [each.running + each.waiting + (each.tiers[0].held_bytes or 0) for each in testbed.client.workers()]
+        return testbed.metric("requests_in_flight") == 0 and not any(held)
 
     until("the gateway and the workers hold no request and no block", is_idle, "requests")
 
 
-def left_behind(rig: Rig) -> dict[str, list[str]]:
+def left_behind(testbed: FaultTestbed) -> dict[str, list[str]]:
     found = {
-        "processes": sorted(rig.processes()),
-        "files": sorted(str(path.relative_to(rig.state)) for path in rig.state.glob("**/run/*")),
-        "trees": [end.interface for end in (rig.lab.sender, rig.lab.receiver) if end.tree().classes],
+        "processes": sorted(testbed.processes()),
+        "files": sorted(str(path.relative_to(testbed.state)) for path in testbed.state.glob("**/run/*")),
+        "trees": [end.interface for end in (testbed.lab.sender, testbed.lab.receiver) if end.tree().classes],
     }
     return {kind: names for kind, names in found.items() if names}
 
 
-def nothing_left(rig: Rig) -> None:
-    if found := left_behind(rig):
-        raise Broken("leftovers", f"left behind: {found}")
+def nothing_left(testbed: FaultTestbed) -> None:
+    if found := left_behind(testbed):
+        raise InvariantError("leftovers", f"left behind: {found}")

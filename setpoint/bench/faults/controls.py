@@ -9,36 +9,36 @@ import numpy as np
 
 from engine.tiers.files import CHECKSUM_BYTES, BlockFiles
 from setpoint.bench.faults import checks
-from setpoint.bench.faults.account import LAG_S, Account
 from setpoint.bench.faults.checks import Trial
+from setpoint.bench.faults.dependencies import kv_files
+from setpoint.bench.faults.invariants import Invariant, InvariantError, until
 from setpoint.bench.faults.load import PROMPTS, ask, connect
-from setpoint.bench.faults.mishaps import kv_files
-from setpoint.bench.faults.patience import Broken, Promise, until
+from setpoint.bench.faults.status_checker import LAG_S, StatusChecker
 
 UNSEEN = 50  # requests
 
 
-def run_controls(trial: Trial, account: Account) -> dict[Promise, bool]:
+def run_controls(trial: Trial, checker: StatusChecker) -> dict[Invariant, bool]:
     """Whether each harm was noticed. The load has ended, and the control plane is left dead."""
-    harms: dict[Promise, Callable[[Trial], None]] = {"status": partial(_fail_unseen, account), **_HARMS}
-    return {promise: _is_noticed(promise, harm, trial) for promise, harm in harms.items()}
+    harms: dict[Invariant, Callable[[Trial], None]] = {"status": partial(_fail_unseen, checker), **_HARMS}
+    return {invariant: _is_noticed(invariant, harm, trial) for invariant, harm in harms.items()}
 
 
-def _is_noticed(promise: Promise, harm: Callable[[Trial], None], trial: Trial) -> bool:
+def _is_noticed(invariant: Invariant, harm: Callable[[Trial], None], trial: Trial) -> bool:
     try:
         harm(trial)
-    except Broken as broken:
-        return broken.promise == promise
+    except InvariantError as broken:
+        return broken.invariant == invariant
     return False
 
 
-def _fail_unseen(account: Account, trial: Trial) -> None:
+def _fail_unseen(checker: StatusChecker, trial: Trial) -> None:
     """Requests go to a port where nothing listens, while the gateway serves others well."""
     load = trial.load
 
     def is_met() -> bool:
         load.note(PROMPTS[0], ask(load.http, PROMPTS[0]))
-        return account.look()
+        return checker.look()
 
     until("the status is met", is_met)
     with socket.socket() as closed:
@@ -48,11 +48,11 @@ def _fail_unseen(account: Account, trial: Trial) -> None:
                 load.note(PROMPTS[0], ask(http, PROMPTS[0]))
     time.sleep(LAG_S)
     until("the status is met", is_met)
-    account.check()
+    checker.check()
 
 
 def _lose_an_intent(trial: Trial) -> None:
-    trial.ledger.write(0, 999)
+    trial.writer.write(0, 999)
     checks.intents(trial)
 
 
@@ -77,11 +77,11 @@ def _hang_a_request(trial: Trial) -> None:
 
 
 def _leave_everything(trial: Trial) -> None:
-    trial.rig.crash()
-    checks.nothing_left(trial.rig)
+    trial.testbed.crash()
+    checks.nothing_left(trial.testbed)
 
 
-_HARMS: dict[Promise, Callable[[Trial], None]] = {
+_HARMS: dict[Invariant, Callable[[Trial], None]] = {
     "intents": _lose_an_intent,
     "tokens": _forge_kv,
     "requests": _hang_a_request,

@@ -1,4 +1,4 @@
-"""Faults of processes. Each returns once it has been dealt and undone, and raises Missed if it did not bite."""
+"""Faults of processes. Each is injected and undone, and raises NoEffectError if it had no effect."""
 
 import signal
 import threading
@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from engine.gateway.limits import DRAIN_S
 from setpoint.bench.faults import checks, planning
 from setpoint.bench.faults.checks import Trial
+from setpoint.bench.faults.invariants import InvariantError, NoEffectError, until
 from setpoint.bench.faults.load import PROMPTS, ask
-from setpoint.bench.faults.patience import Broken, Missed, until
-from setpoint.bench.faults.rig import AGENT, CONTROL, DECODE, GATEWAY, PREFILL
+from setpoint.bench.faults.testbed import AGENT, CONTROL, DECODE, GATEWAY, PREFILL
 from setpoint.processes.hang_detection import STOPPED_S
 
 _LONG_TOKENS = 40
@@ -27,25 +27,25 @@ def mid_request(trial: Trial) -> Iterator[None]:
 
 def strike(role: str, number: signal.Signals, trial: Trial) -> None:
     """The control plane must notice, and replace the process."""
-    victim = trial.rig.process(role)
+    victim = trial.testbed.process(role)
     with mid_request(trial):
         victim.send_signal(number)
-    trial.ledger.change()
+    trial.writer.change()
     until(f"{role} is replaced", lambda: trial.pids().get(role, victim.pid) != victim.pid)
 
 
 def kill_control(trial: Trial) -> None:
     with mid_request(trial):
-        trial.rig.crash()
+        trial.testbed.crash()
     _fails_static(trial)
 
 
 def kill_mid_apply(trial: Trial) -> None:
     """Changes follow each other without a pause, so the kill falls within one."""
-    ledger, first = trial.ledger, threading.Event()
+    writer, first = trial.writer, threading.Event()
 
     def keep_changing() -> None:
-        while ledger.change() == "acknowledged":
+        while writer.change() == "acknowledged":
             first.set()
         first.set()
 
@@ -53,44 +53,44 @@ def kill_mid_apply(trial: Trial) -> None:
         thread.submit(keep_changing)
         first.wait()
         time.sleep(trial.chance.uniform(0, 0.3))
-        trial.rig.crash()
+        trial.testbed.crash()
     _fails_static(trial)
-    if not ledger.last_error.startswith("no answer from"):
-        raise Missed(f"it fell between two changes: {ledger.last_error}")
+    if not writer.last_error.startswith("no answer from"):
+        raise NoEffectError(f"it fell between two changes: {writer.last_error}")
 
 
 def kill_mid_probation(trial: Trial) -> None:
-    rig = trial.rig
+    testbed = trial.testbed
     with planning.provoked(trial) as latest:
-        plan = planning.on_probation(rig, latest)
-        rig.crash()
+        plan = planning.on_probation(testbed, latest)
+        testbed.crash()
         _fails_static(trial)
-        after = rig.client.plan(plan.id)
+        after = testbed.client.plan(plan.id)
         if after.outcome in ("pending", "probation"):
-            raise Broken("recovery", f"plan {plan.id} is still {after.fate}, and nobody judges it")
+            raise InvariantError("recovery", f"plan {plan.id} is still {after.outcome}, and nobody judges it")
         if "restarted" not in after.verdict:
-            raise Missed(f"the plan had just been {after.fate}")
-    until("the plan is undone", lambda: not planning.in_force(rig, plan))
+            raise NoEffectError(f"the plan had just been {after.outcome}")
+    until("the plan is undone", lambda: not planning.in_force(testbed, plan))
 
 
 def kill_mid_start(trial: Trial) -> None:
     """The start has a process to replace, and is cut short just as it does, or a little later."""
-    rig, role = trial.rig, trial.chance.choice((GATEWAY, AGENT))
-    rig.crash()
-    (victim := rig.process(role)).kill()
-    rig.launch()
+    testbed, role = trial.testbed, trial.chance.choice((GATEWAY, AGENT))
+    testbed.crash()
+    (victim := testbed.process(role)).kill()
+    testbed.launch()
     until(f"{role} is replaced", lambda: trial.pids().get(role, victim.pid) != victim.pid)
     time.sleep(trial.chance.choice((0, trial.chance.uniform(0, 0.5))))
-    was_up = rig.health(rig.url)
-    rig.crash()
-    rig.start()
+    was_up = testbed.health(testbed.url)
+    testbed.crash()
+    testbed.start()
     if was_up:
-        raise Missed("the start had ended")
+        raise NoEffectError("the start had ended")
 
 
 def pause_control(trial: Trial) -> None:
     """For longer than a hang is borne. It must not blame the others for the time that it has missed."""
-    control = trial.rig.process(CONTROL)
+    control = trial.testbed.process(CONTROL)
     with mid_request(trial):
         control.suspend()
     try:
@@ -102,24 +102,26 @@ def pause_control(trial: Trial) -> None:
 
 def hang_unattended(trial: Trial) -> None:
     """A worker hangs while the control plane is dead. The gateway must free its requests, and the next start it."""
-    trial.rig.crash()
-    trial.rig.process(DECODE).suspend()
+    trial.testbed.crash()
+    trial.testbed.process(DECODE).suspend()
     trial.load.await_service()
     trial.load.await_ends()
-    trial.rig.start()
+    trial.testbed.start()
 
 
 def second_serve(trial: Trial) -> None:
-    second = trial.rig.run(*trial.rig.serve)
+    second = trial.testbed.run(*trial.testbed.serve)
     if second.returncode != 1 or "another `setpoint serve`" not in second.stderr:
-        raise Broken("recovery", f"a second serve ended with {second.returncode}: {second.stderr.strip()[-200:]}")
+        raise InvariantError(
+            "recovery", f"a second serve ended with {second.returncode}: {second.stderr.strip()[-200:]}"
+        )
 
 
 def terminate(everyone: bool, trial: Trial) -> None:
     """SIGTERM during a long answer, which must be finished. A service manager may signal every process at once."""
-    rig, load, prompt = trial.rig, trial.load, PROMPTS[0]
+    testbed, load, prompt = trial.testbed, trial.load, PROMPTS[0]
     reference = ask(load.http, prompt, max_tokens=_LONG_TOKENS).tokens
-    victims = [found[0] for role, found in rig.processes().items() if everyone or role == CONTROL]
+    victims = [found[0] for role, found in testbed.processes().items() if everyone or role == CONTROL]
     signalled_at = time.monotonic()
 
     def signal_once() -> bool:
@@ -128,33 +130,33 @@ def terminate(everyone: bool, trial: Trial) -> None:
         return True
 
     answer = ask(load.http, prompt, signal_once, max_tokens=_LONG_TOKENS, stream=True)
-    took_s, fate = time.monotonic() - signalled_at, load.note(prompt, answer, reference)
-    until("the control plane has ended", lambda: rig.control and rig.control.poll() is not None)
-    checks.nothing_left(rig)
-    rig.start()
-    if fate == "failed" and took_s >= DRAIN_S:
-        raise Missed("the machine was too slow to finish the answer within the drain")
-    if fate == "failed":
-        raise Broken("serving", f"SIGTERM cut a request short: {answer.error}")
+    took_s, outcome = time.monotonic() - signalled_at, load.note(prompt, answer, reference)
+    until("the control plane has ended", lambda: testbed.control and testbed.control.poll() is not None)
+    checks.nothing_left(testbed)
+    testbed.start()
+    if outcome == "failed" and took_s >= DRAIN_S:
+        raise NoEffectError("the machine was too slow to finish the answer within the drain")
+    if outcome == "failed":
+        raise InvariantError("serving", f"SIGTERM cut a request short: {answer.error}")
 
 
 def crash_and_down(trial: Trial) -> None:
     """The control plane and the link agent die, and a worker hangs."""
-    rig = trial.rig
-    rig.crash()
-    rig.process(AGENT).kill()
-    rig.process(trial.chance.choice((PREFILL, DECODE))).suspend()
-    if checks.left_behind(rig).keys() != {"processes", "files", "trees"}:
-        raise Broken("serving", f"a crash of the control plane left only {checks.left_behind(rig)}")
-    if (down := rig.run("down")).returncode:
-        raise Broken("leftovers", f"down ended with {down.returncode}: {down.stderr.strip()[-200:]}")
-    checks.nothing_left(rig)
-    rig.start()
+    testbed = trial.testbed
+    testbed.crash()
+    testbed.process(AGENT).kill()
+    testbed.process(trial.chance.choice((PREFILL, DECODE))).suspend()
+    if checks.left_behind(testbed).keys() != {"processes", "files", "trees"}:
+        raise InvariantError("serving", f"a crash of the control plane left only {checks.left_behind(testbed)}")
+    if (down := testbed.run("down")).returncode:
+        raise InvariantError("leftovers", f"down ended with {down.returncode}: {down.stderr.strip()[-200:]}")
+    checks.nothing_left(testbed)
+    testbed.start()
 
 
 def _fails_static(trial: Trial) -> None:
     """With the control plane dead, requests are served and the link stays shaped. Then it is started again."""
     trial.load.await_service()
-    if not trial.rig.lab.sender.tree().classes:
-        raise Broken("serving", "the link lost its tree with the control plane")
-    trial.rig.start()
+    if not trial.testbed.lab.sender.tree().classes:
+        raise InvariantError("serving", "the link lost its tree with the control plane")
+    trial.testbed.start()

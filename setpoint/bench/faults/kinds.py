@@ -6,15 +6,15 @@ from functools import partial
 from signal import SIGKILL, SIGSTOP
 from typing import NamedTuple
 
-from setpoint.bench.faults import crashes, mishaps
+from setpoint.bench.faults import crashes, dependencies
 from setpoint.bench.faults.checks import Trial
-from setpoint.bench.faults.rig import AGENT, CONTROL, DECODE, GATEWAY, PREFILL, ROLES
+from setpoint.bench.faults.testbed import AGENT, CONTROL, DECODE, GATEWAY, PREFILL, ROLES
 
 
-class Kind(NamedTuple):
+class FaultKind(NamedTuple):
     name: str
     share: int  # of 200; those that restart a worker or wait for the planner take longest
-    deal: Callable[[Trial], None]
+    inject: Callable[[Trial], None]
     replaces: Collection[str] = ()  # every other process must survive it
 
     @property
@@ -27,37 +27,37 @@ class Kind(NamedTuple):
 
 
 KINDS = (
-    Kind("kill-control", 10, crashes.kill_control, [CONTROL]),
-    Kind("kill-mid-apply", 16, crashes.kill_mid_apply, [CONTROL]),
-    Kind("kill-mid-probation", 5, crashes.kill_mid_probation, [CONTROL]),
-    Kind("kill-mid-start", 6, crashes.kill_mid_start, [CONTROL, GATEWAY, AGENT]),
-    Kind("kill-gateway", 14, partial(crashes.strike, GATEWAY, SIGKILL), [GATEWAY]),
-    Kind("kill-prefill", 8, partial(crashes.strike, PREFILL, SIGKILL), [PREFILL]),
-    Kind("kill-decode", 8, partial(crashes.strike, DECODE, SIGKILL), [DECODE]),
-    Kind("kill-agent", 14, partial(crashes.strike, AGENT, SIGKILL), [AGENT]),
-    Kind("hang-gateway", 4, partial(crashes.strike, GATEWAY, SIGSTOP), [GATEWAY]),
-    Kind("hang-prefill", 3, partial(crashes.strike, PREFILL, SIGSTOP), [PREFILL]),
-    Kind("hang-decode", 3, partial(crashes.strike, DECODE, SIGSTOP), [DECODE]),
-    Kind("hang-agent", 4, partial(crashes.strike, AGENT, SIGSTOP), [AGENT]),
-    Kind("hang-control", 3, crashes.pause_control),
-    Kind("hang-unattended", 1, crashes.hang_unattended, [CONTROL, DECODE]),
-    Kind("second-serve", 2, crashes.second_serve),
-    Kind("sigterm", 1, partial(crashes.terminate, False), ROLES),
-    Kind("sigterm-all", 1, partial(crashes.terminate, True), ROLES),
-    Kind("crash-and-down", 2, crashes.crash_and_down, ROLES),
-    Kind("link-down", 16, mishaps.link_down),
-    Kind("qdisc-deleted", 18, mishaps.qdisc_deleted),
-    Kind("disk-full", 12, partial(mishaps.disk_full, None)),
-    Kind("disk-full-kill", 4, partial(mishaps.disk_full, mishaps.kill_one), [GATEWAY, AGENT]),
-    Kind("disk-full-crash", 3, partial(mishaps.disk_full, crashes.kill_control), [CONTROL]),
-    Kind("kv-damaged", 18, mishaps.kv_damaged),
-    Kind("llm-hung", 5, mishaps.llm_hung),
-    Kind("clock-jump", 16, partial(mishaps.clock_jump, None)),
-    Kind("clock-jump-crash", 3, partial(mishaps.clock_jump, crashes.kill_control), [CONTROL]),
+    FaultKind("kill-control", 10, crashes.kill_control, [CONTROL]),
+    FaultKind("kill-mid-apply", 16, crashes.kill_mid_apply, [CONTROL]),
+    FaultKind("kill-mid-probation", 5, crashes.kill_mid_probation, [CONTROL]),
+    FaultKind("kill-mid-start", 6, crashes.kill_mid_start, [CONTROL, GATEWAY, AGENT]),
+    FaultKind("kill-gateway", 14, partial(crashes.strike, GATEWAY, SIGKILL), [GATEWAY]),
+    FaultKind("kill-prefill", 8, partial(crashes.strike, PREFILL, SIGKILL), [PREFILL]),
+    FaultKind("kill-decode", 8, partial(crashes.strike, DECODE, SIGKILL), [DECODE]),
+    FaultKind("kill-agent", 14, partial(crashes.strike, AGENT, SIGKILL), [AGENT]),
+    FaultKind("hang-gateway", 4, partial(crashes.strike, GATEWAY, SIGSTOP), [GATEWAY]),
+    FaultKind("hang-prefill", 3, partial(crashes.strike, PREFILL, SIGSTOP), [PREFILL]),
+    FaultKind("hang-decode", 3, partial(crashes.strike, DECODE, SIGSTOP), [DECODE]),
+    FaultKind("hang-agent", 4, partial(crashes.strike, AGENT, SIGSTOP), [AGENT]),
+    FaultKind("hang-control", 3, crashes.pause_control),
+    FaultKind("hang-unattended", 1, crashes.hang_unattended, [CONTROL, DECODE]),
+    FaultKind("second-serve", 2, crashes.second_serve),
+    FaultKind("sigterm", 1, partial(crashes.terminate, False), ROLES),
+    FaultKind("sigterm-all", 1, partial(crashes.terminate, True), ROLES),
+    FaultKind("crash-and-down", 2, crashes.crash_and_down, ROLES),
+    FaultKind("link-down", 16, dependencies.link_down),
+    FaultKind("qdisc-deleted", 18, dependencies.qdisc_deleted),
+    FaultKind("disk-full", 12, partial(dependencies.disk_full, None)),
+    FaultKind("disk-full-kill", 4, partial(dependencies.disk_full, dependencies.kill_one), [GATEWAY, AGENT]),
+    FaultKind("disk-full-crash", 3, partial(dependencies.disk_full, crashes.kill_control), [CONTROL]),
+    FaultKind("kv-damaged", 18, dependencies.kv_damaged),
+    FaultKind("llm-hung", 5, dependencies.llm_hung),
+    FaultKind("clock-jump", 16, partial(dependencies.clock_jump, None)),
+    FaultKind("clock-jump-crash", 3, partial(dependencies.clock_jump, crashes.kill_control), [CONTROL]),
 )
 
 
-def schedule(kinds: Sequence[Kind], count: int, seed: int) -> list[Kind]:
+def schedule(kinds: Sequence[FaultKind], count: int, seed: int) -> list[FaultKind]:
     """Each kind once, as far as the count allows, and then by their shares."""
     turns = [(turn / kind.share, kind) for kind in kinds for turn in range(count)]
     chosen = [kind for _, kind in sorted(turns, key=lambda turn: turn[0])[:count]]

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 import httpx
 
-from setpoint.bench.faults.patience import PATIENCE_S, until
+from setpoint.bench.faults.invariants import TIMEOUT_S, until
 
 CLASS = "load"
 TOKENS = 4
@@ -25,7 +25,7 @@ PROMPTS = [
     for name in _NAMES
 ]
 Token = tuple[str, float]  # its text and its log-probability, which shows even a small change in the KV
-Fate = Literal["right", "wrong", "failed", "hung", "left"]
+Outcome = Literal["right", "wrong", "failed", "hung", "left"]
 
 
 @dataclass
@@ -36,7 +36,7 @@ class Answer:
     left: bool = False
     sent_at: float = field(default_factory=time.monotonic)
 
-    def fate(self, reference: list[Token]) -> Fate:
+    def outcome(self, reference: list[Token]) -> Outcome:
         """An answer that was cut short must still be right as far as it goes, and must say that it was."""
         whole = not (self.error or self.left)
         if self.tokens != (reference if whole else reference[: len(self.tokens)]):
@@ -80,13 +80,13 @@ def ask(
     return answer
 
 
-def connect(url: str, patience_s: float = PATIENCE_S) -> httpx.Client:
+def connect(url: str, timeout_s: float = TIMEOUT_S) -> httpx.Client:
     """A connection for each request, so that a failure is that request's own."""
     limits = httpx.Limits(max_keepalive_connections=0)
-    return httpx.Client(base_url=url, trust_env=False, timeout=patience_s, limits=limits, verify=False)
+    return httpx.Client(base_url=url, trust_env=False, timeout=timeout_s, limits=limits, verify=False)
 
 
-class Load:
+class CheckedLoad:
     """With `churn`, that share of the requests misses every cache, and as many hang up after a token."""
 
     def __init__(self, url: str, seed: int, clients: int, pause_s: float, churn: float = 0) -> None:
@@ -95,9 +95,9 @@ class Load:
         if len({tuple(tokens) for tokens in self.references.values() if len(tokens) == TOKENS}) < len(PROMPTS):
             raise OSError("without any fault, the prompts did not each get an answer of their own")
         self.classes: tuple[str, ...] = (CLASS,)
-        self.fates: Counter[Fate] = Counter()
-        self._taken: Counter[Fate] = Counter()
-        self.examples: dict[Fate, str] = {}  # the latest of each
+        self.outcomes: Counter[Outcome] = Counter()
+        self._taken: Counter[Outcome] = Counter()
+        self.examples: dict[Outcome, str] = {}  # the latest of each
         self._endings: deque[Ending] = deque(maxlen=ENDINGS_KEPT)
         self._begun = self._last_right = 0
         self._open: set[int] = set()
@@ -133,25 +133,27 @@ class Load:
         with self.hurried():
             until("a request is answered", lambda: self._last_right > begun, "serving")
 
-    def take_fates(self) -> Counter[Fate]:
+    def take_outcomes(self) -> Counter[Outcome]:
         """Those since the last call."""
         with self._lock:
-            since, self._taken = self.fates - self._taken, self.fates.copy()
+            since, self._taken = self.outcomes - self._taken, self.outcomes.copy()
         return since
 
     def endings(self) -> list[Ending]:
         with self._lock:
             return list(self._endings)
 
-    def note(self, prompt: str, answer: Answer, reference: list[Token] | None = None) -> Fate:
+    def note(self, prompt: str, answer: Answer, reference: list[Token] | None = None) -> Outcome:
         reference = reference or self.references[prompt]
         with self._lock:
-            self.fates[fate := answer.fate(reference)] += 1
-            self.examples[fate] = f"{answer.tokens} in place of {reference}" if fate == "wrong" else answer.error or ""
-            if fate != "left":
+            self.outcomes[outcome := answer.outcome(reference)] += 1
+            self.examples[outcome] = (
+                f"{answer.tokens} in place of {reference}" if outcome == "wrong" else answer.error or ""
+            )
+            if outcome != "left":
                 now = time.monotonic()
-                self._endings.append(Ending(now, now - answer.sent_at, fate in ("failed", "hung")))
-        return fate
+                self._endings.append(Ending(now, now - answer.sent_at, outcome in ("failed", "hung")))
+        return outcome
 
     def _run(self, chance: random.Random) -> None:
         while not self._stopping:

@@ -7,10 +7,11 @@ from typing import Any
 from enforcers.config import KnobPath
 from planner.model.plan import Plan
 from setpoint.bench.faults.checks import Trial
-from setpoint.bench.faults.ledger import document
+from setpoint.bench.faults.invariants import NoEffectError
 from setpoint.bench.faults.load import CLASS
-from setpoint.bench.faults.patience import Missed, within
-from setpoint.bench.faults.rig import Rig
+from setpoint.bench.faults.testbed import FaultTestbed
+from setpoint.bench.support.documents import document
+from setpoint.bench.support.waiting import within
 
 PLANNING_S = 60
 _PORT = 873
@@ -22,37 +23,37 @@ def provoked(trial: Trial) -> Iterator[int]:
 
     The class is new, or the planner would recall its last remedy. Its neighbour makes more remedies worth a thought.
     """
-    client, name = trial.rig.client, f"squeezed-{trial.chance.randrange(10**6)}"
+    client, name = trial.testbed.client, f"squeezed-{trial.chance.randrange(10**6)}"
     squeezed = document(name, objectives=["kv_transfer_time p50 <= 500ms"])
     copy = document("rival", priority="high", match={"port": _PORT})
     client.apply(f"{squeezed}\n---\n{copy}")
     try:
-        with trial.rig.lab.bulk(_PORT, flows=1), trial.load.hurried():
+        with trial.testbed.lab.bulk(_PORT, flows=1), trial.load.hurried():
             trial.load.classes = CLASS, name
             yield client.plan().id
     finally:
         trial.load.classes = (CLASS,)
-        if trial.rig.health(trial.rig.url):
+        if trial.testbed.health(trial.testbed.url):
             client.apply("", delete=[name, "rival"])
 
 
-def on_probation(rig: Rig, after: int) -> Plan:
+def on_probation(testbed: FaultTestbed, after: int) -> Plan:
     """The planner's first plan that follows, once it is in force."""
 
     def found() -> Plan | None:
-        plan = rig.client.plan()
-        return plan if plan.id > after and plan.outcome == "probation" and in_force(rig, plan) else None
+        plan = testbed.client.plan()
+        return plan if plan.id > after and plan.outcome == "probation" and in_force(testbed, plan) else None
 
     if not (plan := within(PLANNING_S, found)):
-        raise Missed("the planner made no plan")
+        raise NoEffectError("the planner made no plan")
     return plan
 
 
-def in_force(rig: Rig, plan: Plan) -> bool:
+def in_force(testbed: FaultTestbed, plan: Plan) -> bool:
     """By what the targets themselves say."""
 
     def value(target: str, knob: str) -> Any:
-        knobs, (name, bare) = rig.knobs(target.replace("/", "-")), KnobPath.parse(knob)
+        knobs, (name, bare) = testbed.knobs(target.replace("/", "-")), KnobPath.parse(knob)
         return (knobs if name is None else knobs.get("classes", {}).get(name, {})).get(bare)
 
     return all(value(change.target, change.knob) == change.after for change in plan.changes)

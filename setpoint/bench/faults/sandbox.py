@@ -56,7 +56,7 @@ class Disk:
             filler.unlink()
 
 
-class Clock:
+class SkewedClock:
     """The wall clock of the processes that are started with `env`."""
 
     def __init__(self, folder: Path) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.reuse import ReuseEstimator
-from setpoint.bench.support.parts import Result
+from setpoint.bench.support.parts import PartResult
 from setpoint.traffic.reuse import HitCurve, reuse_of
 from setpoint.traffic.traces import StoredRequests, Trace, open_trace, read_trace
 
@@ -19,7 +19,7 @@ COPIES = 10
 Prompts = Sequence[Sequence[int]]
 
 
-def measure(conversations: Path, sessions: Path) -> Result:
+def measure(conversations: Path, sessions: Path) -> PartResult:
     (once_s, curve), trace = _timed(conversations), read_trace(conversations)
     with tempfile.TemporaryDirectory() as folder:
         _write_copies(trace, curve.distinct_blocks, longer := Path(folder, "longer.jsonl"))
@@ -35,7 +35,9 @@ def measure(conversations: Path, sessions: Path) -> Result:
         online = zip(sizes, _online(prompts, sizes), strict=True)
         figures[f"{name}_online_error"] = max(abs(exact.hit_rate(size) - rate) for size, rate in online)
     met = max(errors) <= 0.001 and once_s < 10 and longer_s <= 15 * once_s
-    return Result("equal to LRU within 0.001, in under 10 s, and ten times the trace in 15 times that", met, figures)
+    return PartResult(
+        "equal to LRU within 0.001, in under 10 s, and ten times the trace in 15 times that", met, figures
+    )
 
 
 def plain_lru(prompts: Prompts, capacity: int) -> float:

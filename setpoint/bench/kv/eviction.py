@@ -10,7 +10,7 @@ from engine.knobs import DEFAULT_CLASS, Eviction, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.prefill_cost import PrefillCost
 from engine.kv.retention import Retention
-from setpoint.bench.support.parts import Result
+from setpoint.bench.support.parts import PartResult
 from setpoint.traffic.geometry import KNEE
 from setpoint.traffic.reuse import hit_curve
 from setpoint.traffic.traces import Trace
@@ -26,12 +26,12 @@ POLICIES: dict[str, tuple[Eviction, bool]] = {
 }
 
 
-class Prompt(NamedTuple):
+class TracePrompt(NamedTuple):
     arrival_s: float
     keys: list[bytes]
 
 
-def measure(traces: dict[str, Trace], tokens_per_s: float) -> Result:
+def measure(traces: dict[str, Trace], tokens_per_s: float) -> PartResult:
     cost, figures = PrefillCost(1 / tokens_per_s, DOUBLES_AT), dict[str, object]()
     saved: dict[str, list[float]] = {name: [] for name in POLICIES}
     for title, trace in traces.items():
@@ -48,12 +48,12 @@ def measure(traces: dict[str, Trace], tokens_per_s: float) -> Result:
     means = {name: fmean(values) for name, values in saved.items()}
     winner, knobs = max(means, key=means.__getitem__), WorkerKnobs()
     figures |= {f"mean_{name}": mean for name, mean in means.items()} | {"winner": winner}
-    return Result(
+    return PartResult(
         "the policy that spares most is the default", POLICIES[winner] == (knobs.eviction, knobs.pinning), figures
     )
 
 
-def hits(prompts: Sequence[Prompt], blocks: int, block_tokens: int, retention: Retention) -> Iterator[int]:
+def hits(prompts: Sequence[TracePrompt], blocks: int, block_tokens: int, retention: Retention) -> Iterator[int]:
     """Leading blocks that each prompt finds, in the engine's own cache. A request takes no time."""
     cache = BlockCache(1 + blocks, 1)
     for now, keys in prompts:
@@ -66,7 +66,7 @@ def hits(prompts: Sequence[Prompt], blocks: int, block_tokens: int, retention: R
         yield found
 
 
-def belady(prompts: Sequence[Prompt], blocks: int) -> Iterator[int]:
+def belady(prompts: Sequence[TracePrompt], blocks: int) -> Iterator[int]:
     """Knowing the future, evict the block that is needed last. No policy hits more blocks."""
     due: dict[bytes, float] = {}
     next_uses = []
@@ -86,12 +86,14 @@ def belady(prompts: Sequence[Prompt], blocks: int) -> Iterator[int]:
                 del cached[key]
 
 
-def _coarse(trace: Trace) -> tuple[list[Prompt], int]:
+def _coarse(trace: Trace) -> tuple[list[TracePrompt], int]:
     """A block's id stands for all the text before it, so the last of a few stands for them all."""
     assert trace.block_tokens
     stride = max(1, COARSE_TOKENS // trace.block_tokens)
     prompts = [
-        Prompt(request.arrival_s, [block.to_bytes(8) for block in dict.fromkeys(request.blocks[stride - 1 :: stride])])
+        TracePrompt(
+            request.arrival_s, [block.to_bytes(8) for block in dict.fromkeys(request.blocks[stride - 1 :: stride])]
+        )
         for request in trace.requests
     ]
     return prompts, stride * trace.block_tokens

@@ -4,14 +4,14 @@ from engine.checkpoint import load_tokenizer
 from engine.kv.codec import Codec
 from engine.model import audit, quality
 from engine.model.model import Model
-from setpoint.bench.support.parts import Result
+from setpoint.bench.support.parts import PartResult
 from setpoint.processes.manager import downloaded
 
 CONTEXTS = 10
 LEVELS = {"int8": 127, "int4": 7, "int2": 1}
 
 
-def measure(name: str) -> Result:
+def measure(name: str) -> PartResult:
     path = downloaded(name)
     model, figures, passed = Model.load(path, "cpu"), dict[str, object](), {}
     for title, levels in LEVELS.items():
@@ -22,4 +22,4 @@ def measure(name: str) -> Result:
         figures |= {f"{title}_still_right": found.kept, f"{title}_quality_loss": found.quality_loss}
     ratio, speed = codec.block_bytes / codec.packed_bytes, codec.bytes_per_s()
     figures |= {"ratio": ratio, "codec_bytes_per_s": speed, "pays_below_bit_s": 8 * (1 - 1 / ratio) * speed}
-    return Result("int8 passes the audit, and 2 bits fail it", passed["int8"] and not passed["int2"], figures)
+    return PartResult("int8 passes the audit, and 2 bits fail it", passed["int8"] and not passed["int2"], figures)

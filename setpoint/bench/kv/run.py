@@ -9,8 +9,8 @@ import typer
 
 from intent.cluster.models import DEFAULT_MODEL
 from intent.errors import InputError
-from setpoint.bench.kv import curve, eviction, live, rig
-from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.kv import curve, eviction, live, testbed
+from setpoint.bench.support.parts import PartResult, run_parts
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.traffic.traces import Trace, read_trace
@@ -19,7 +19,7 @@ from setpoint.traffic.traces import Trace, read_trace
 SUBSETS = {"tiers": (12, 7, 1024), "routing": (8, 8, 512), "planner": (16, 30, 384)}
 
 
-class Part(StrEnum):
+class KvPart(StrEnum):
     CURVE = "curve"
     EVICTION = "eviction"
     TIERS = "tiers"
@@ -28,7 +28,7 @@ class Part(StrEnum):
     AUDIT = "audit"
 
 
-NEEDS = {"conversations": {Part.CURVE, Part.EVICTION}, "sessions": set(Part) - {Part.AUDIT}}
+NEEDS = {"conversations": {KvPart.CURVE, KvPart.EVICTION}, "sessions": set(KvPart) - {KvPart.AUDIT}}
 
 
 def main(
@@ -36,7 +36,7 @@ def main(
         Path | None, typer.Option(exists=True, dir_okay=False, help="Mooncake's conversation trace.")
     ] = None,
     sessions: Annotated[Path | None, typer.Option(exists=True, help="A folder of agent sessions.")] = None,
-    part: Annotated[list[Part] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
+    part: Annotated[list[KvPart] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
     model: Annotated[str, typer.Option(help="For the live parts, which run on the CPU.")] = DEFAULT_MODEL,
     prefill_tokens_per_s: Annotated[
         float, typer.Option(min=1, help="Of the engine that the eviction part simulates.")
@@ -44,7 +44,7 @@ def main(
     as_json: Json = False,
 ) -> None:
     """Measure KV management on the traces of docs/reference/traces.md. Exits with 1 if a part misses its goal."""
-    chosen = list(dict.fromkeys(part or Part))
+    chosen = list(dict.fromkeys(part or KvPart))
     paths = {}
     for option, path in {"conversations": conversations, "sessions": sessions}.items():
         if path:
@@ -52,23 +52,25 @@ def main(
         elif needing := next((each for each in chosen if each in NEEDS[option]), None):
             raise InputError(f"the part {needing} needs --{option}; docs/reference/traces.md lists the traces")
 
-    def subset(name: str) -> rig.Subset:
-        return rig.subset(paths["sessions"], *SUBSETS[name])
+    def subset(name: str) -> testbed.Subset:
+        return testbed.subset(paths["sessions"], *SUBSETS[name])
 
-    def audit() -> Result:
+    def audit() -> PartResult:
         from setpoint.bench.kv import lossy  # torch takes seconds to import
 
         return lossy.measure(model)
 
-    measure: dict[Part, Callable[[], Result]] = {
-        Part.CURVE: lambda: curve.measure(**paths),
-        Part.EVICTION: lambda: eviction.measure({n: _with_prefixes(p) for n, p in paths.items()}, prefill_tokens_per_s),
-        Part.TIERS: lambda: live.tiers(model, subset("tiers")),
-        Part.ROUTING: lambda: live.routing(model, subset("routing")),
-        Part.PLANNER: lambda: live.planner(model, subset("planner")),
-        Part.AUDIT: audit,
+    measure: dict[KvPart, Callable[[], PartResult]] = {
+        KvPart.CURVE: lambda: curve.measure(**paths),
+        KvPart.EVICTION: lambda: eviction.measure(
+            {n: _with_prefixes(p) for n, p in paths.items()}, prefill_tokens_per_s
+        ),
+        KvPart.TIERS: lambda: live.tiers(model, subset("tiers")),
+        KvPart.ROUTING: lambda: live.routing(model, subset("routing")),
+        KvPart.PLANNER: lambda: live.planner(model, subset("planner")),
+        KvPart.AUDIT: audit,
     }
-    if Part.CURVE in chosen:
+    if KvPart.CURVE in chosen:
         for path in paths.values():
             _with_prefixes(path)
     with stop_on_signals():

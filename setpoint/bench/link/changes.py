@@ -5,7 +5,8 @@ import time
 from collections.abc import Callable
 
 from intent.vocabulary import RANK
-from setpoint.bench.link import rig
+from setpoint.bench.link import testbed
+from setpoint.bench.support.parts import PartResult
 from setpoint.client.rest import Client
 from setpoint.lab.network import Lab
 
@@ -16,11 +17,11 @@ _PORTS = (5001, 5002, 5003)
 _IDLE_PORTS = range(6000, 6100)
 
 
-def measure(seed: int) -> rig.Result:
+def measure(seed: int) -> PartResult:
     """Changes that leave busy flows in their queues are judged. Those that move them are counted beside that."""
     chance = random.Random(seed)
-    with Lab(CAPACITY_BIT_S) as lab, rig.control_plane(lab) as client:
-        client.apply(rig.document(_new_limits(chance)))
+    with Lab(CAPACITY_BIT_S) as lab, testbed.control_plane(lab) as client:
+        client.apply(testbed.intent_file(_new_limits(chance)))
         copies = [lab.bulk(port, flows=2) for port in _PORTS]
         time.sleep(2)
         at_start = sum(copy.retransmits for copy in copies)
@@ -37,14 +38,14 @@ def measure(seed: int) -> rig.Result:
         "broken_connections": broken,
     }
     met = plans >= CHANGES and not broken and not retransmits
-    return rig.Result(f"{CHANGES} changes break no connection and add no retransmit", met, figures)
+    return PartResult(f"{CHANGES} changes break no connection and add no retransmit", met, figures)
 
 
-def _change(client: Client, count: int, specs: Callable[[], rig.Specs], pause_s: float) -> int:
+def _change(client: Client, count: int, specs: Callable[[], testbed.Specs], pause_s: float) -> int:
     """Returns how many plans the control plane made."""
     first = client.plan().id
     for _ in range(2 * count):
-        client.apply(rig.document(specs()))
+        client.apply(testbed.intent_file(specs()))
         time.sleep(pause_s)
         if client.plan().id - first >= count:
             break
@@ -52,13 +53,13 @@ def _change(client: Client, count: int, specs: Callable[[], rig.Specs], pause_s:
     return client.plan().id - first
 
 
-def _new_limits(chance: random.Random) -> rig.Specs:
+def _new_limits(chance: random.Random) -> testbed.Specs:
     """New caps and guarantees for the busy classes. An idle class comes and goes, so every filter is replaced too."""
     busy = {f"copy{port}": {"match": {"port": port}, "objectives": [_limit(chance)]} for port in _PORTS}
     return {**busy, "idle": {"match": {"port": chance.choice(_IDLE_PORTS)}, "priority": chance.choice(list(RANK))}}
 
 
-def _new_queues(chance: random.Random) -> rig.Specs:
+def _new_queues(chance: random.Random) -> testbed.Specs:
     """New priorities and matches for the busy classes."""
     return {
         f"copy{port}": {"priority": chance.choice(list(RANK)), "match": {"port": chance.choice([port, port + 10])}}

@@ -5,7 +5,8 @@ import statistics
 import time
 
 from planner.twin.link_rates import transfer_s
-from setpoint.bench.link import rig
+from setpoint.bench.link import testbed
+from setpoint.bench.support.parts import PartResult
 from setpoint.bench.support.ranks import percentile
 from setpoint.lab.network import Lab
 from setpoint.lab.transfers import TimedTransfers
@@ -18,19 +19,19 @@ RECOVERY_S = 30
 _AFTER_S = 40  # longer than a probe and the longest wait for it, so the figure includes one
 _IN_A_ROW = 5
 _KV, _BULK = 9000, 873
-_INTENTS: rig.Specs = {
+_INTENTS: testbed.Specs = {
     "kv": {"priority": "high", "match": {"port": _KV, "protocol": "tcp"}},
     "backup": {"priority": "best-effort", "match": {"port": _BULK, "protocol": "tcp"}},
 }
 
 
-def measure() -> rig.Result:
+def measure() -> PartResult:
     with Lab(CAPACITY_BIT_S) as lab, TimedTransfers(lab, _KV, TRANSFER_BYTES) as transfers:
         idle_s = statistics.median(transfers.times_s(10))
         lab.bulk(_BULK, flows=4)
         unshaped = transfers.times_s(10)
-        with rig.agent(lab) as agent:
-            policy = rig.policy(rig.link(lab, CAPACITY_BIT_S), _INTENTS)
+        with testbed.agent(lab) as agent:
+            policy = testbed.policy(testbed.link(lab, CAPACITY_BIT_S), _INTENTS)
             agent.configure(policy)
             time.sleep(2)  # the path's queue drains
             shaped = transfers.times_s(40)
@@ -43,18 +44,18 @@ def measure() -> rig.Result:
         "shaped_median_s": statistics.median(shaped),
         "predicted_s": transfer_s(policy, kv, TRANSFER_BYTES, {backup: math.inf}),
     }
-    return rig.Result(f"p95 at most {GOAL} times the idle median", ratio <= GOAL, figures)
+    return PartResult(f"p95 at most {GOAL} times the idle median", ratio <= GOAL, figures)
 
 
-def measure_slow_path() -> rig.Result:
+def measure_slow_path() -> PartResult:
     """The control plane is told nothing: its agent must notice, and its planner must allow following."""
     reduced = round(CAPACITY_LEFT * CAPACITY_BIT_S)
     with Lab(CAPACITY_BIT_S) as lab, TimedTransfers(lab, _KV, TRANSFER_BYTES) as transfers:
         lab.set_path_rate(reduced)
         idle_s = statistics.median(transfers.times_s(7))
         lab.set_path_rate(CAPACITY_BIT_S)
-        with rig.control_plane(lab) as client:
-            client.apply(rig.document(_INTENTS))
+        with testbed.control_plane(lab) as client:
+            client.apply(testbed.intent_file(_INTENTS))
             lab.bulk(_BULK, flows=4)
             transfers.times_s(10)
             lab.set_path_rate(reduced)
@@ -74,4 +75,4 @@ def measure_slow_path() -> rig.Result:
         "plans": plans,
     }
     met = after <= GOAL and recovered_s is not None and recovered_s <= RECOVERY_S
-    return rig.Result(f"back at {GOAL} within {RECOVERY_S} s of losing {1 - CAPACITY_LEFT:.0%}", met, figures)
+    return PartResult(f"back at {GOAL} within {RECOVERY_S} s of losing {1 - CAPACITY_LEFT:.0%}", met, figures)

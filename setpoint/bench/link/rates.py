@@ -3,7 +3,8 @@
 import time
 
 from planner.twin.link_rates import GOODPUT
-from setpoint.bench.link import rig
+from setpoint.bench.link import testbed
+from setpoint.bench.support.parts import PartResult
 from setpoint.lab.bulk import Bulk
 from setpoint.lab.network import Lab
 
@@ -14,7 +15,7 @@ _SETTLE_S, _COUNT_S = 1.0, 3.0
 _MEASURED, _RIVAL = 5001, 5002
 
 
-def measure() -> rig.Result:
+def measure() -> PartResult:
     figures: dict[str, float] = {}
     met = True
     for mbit_s in RATES_MBIT_S:
@@ -25,14 +26,14 @@ def measure() -> rig.Result:
             f"lone_class_on_{2 * mbit_s}_mbit_s_share": lone,
         }
         met &= abs(cap - 1) <= TOLERANCE and abs(guarantee - 1) <= TOLERANCE and lone >= LONE_SHARE
-    return rig.Result("caps and guarantees within 5%, and a lone class gets 90% of the link", met, figures)
+    return PartResult("caps and guarantees within 5%, and a lone class gets 90% of the link", met, figures)
 
 
 def at_rate(rate_bit_s: int) -> tuple[float, float, float]:
     """A cap and a guarantee as ratios to the stated rate, and a lone class's share, on a link of twice that rate."""
     capacity = 2 * rate_bit_s
     # The path is wider than the link, so that only the shaper limits anything.
-    with Lab(2 * capacity) as lab, rig.agent(lab) as agent:
+    with Lab(2 * capacity) as lab, testbed.agent(lab) as agent:
 
         def state(op: str) -> None:
             measured = {
@@ -41,7 +42,7 @@ def at_rate(rate_bit_s: int) -> tuple[float, float, float]:
                 "objectives": [f"bandwidth {op} {rate_bit_s}bit/s"],
             }
             rival = {"priority": "high", "match": {"port": _RIVAL}}
-            agent.configure(rig.policy(rig.link(lab, capacity), {"measured": measured, "rival": rival}))
+            agent.configure(testbed.policy(testbed.link(lab, capacity), {"measured": measured, "rival": rival}))
 
         state("<=")
         copy = lab.bulk(_MEASURED, flows=2)

@@ -7,12 +7,12 @@ from typing import Annotated
 import typer
 
 from setpoint.bench.link import changes, priority, rates, sets
-from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.parts import PartResult, run_parts
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.terminal.options import Json
 
 
-class Part(StrEnum):
+class LinkPart(StrEnum):
     RATES = "rates"
     PRIORITY = "priority"
     PATH = "path"
@@ -21,7 +21,7 @@ class Part(StrEnum):
 
 
 def main(
-    part: Annotated[list[Part] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
+    part: Annotated[list[LinkPart] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
     seed: Annotated[int, typer.Option(help="Of the generated intent sets and plan changes.")] = 0,
     as_json: Json = False,
 ) -> None:
@@ -30,11 +30,11 @@ def main(
     if cause := unavailable():
         typer.echo(f"the link benchmark cannot run here: {cause}", err=True)
         raise typer.Exit(1)
-    measure: dict[Part, Callable[[], Result]] = {
-        Part.RATES: rates.measure,
-        Part.PRIORITY: priority.measure,
-        Part.PATH: priority.measure_slow_path,
-        Part.CHANGES: lambda: changes.measure(seed),
-        Part.SETS: lambda: sets.measure(seed),
+    measure: dict[LinkPart, Callable[[], PartResult]] = {
+        LinkPart.RATES: rates.measure,
+        LinkPart.PRIORITY: priority.measure,
+        LinkPart.PATH: priority.measure_slow_path,
+        LinkPart.CHANGES: lambda: changes.measure(seed),
+        LinkPart.SETS: lambda: sets.measure(seed),
     }
-    run_parts({each.value: measure[each] for each in part or Part}, as_json)
+    run_parts({each.value: measure[each] for each in part or LinkPart}, as_json)

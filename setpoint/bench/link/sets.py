@@ -8,8 +8,9 @@ from collections.abc import Iterator, Sequence
 from enforcers.link.policy import UNMATCHED, LinkPolicy
 from enforcers.link.tree import build_tree
 from intent.errors import InputError
-from setpoint.bench.link import rig
+from setpoint.bench.link import testbed
 from setpoint.bench.link.generated import CAPACITY_MBIT_S, PACKETS, Wish, ceiling_mbit_s, faults, generate, owners
+from setpoint.bench.support.parts import PartResult
 from setpoint.lab.agent import Agent
 from setpoint.lab.end import End
 from setpoint.lab.network import Lab
@@ -17,27 +18,27 @@ from setpoint.lab.packets import PACKET_BYTES, Packet, send
 
 SETS = 100
 _PACKETS_A_CLASS = 12
-_PATIENCE_S = 10
+_TIMEOUT_S = 10
 _ORDER = ("critical", "high", "normal", "low", "best-effort")
 
 
-def measure(seed: int, count: int = SETS) -> rig.Result:
+def measure(seed: int, count: int = SETS) -> PartResult:
     chance = random.Random(seed)
     refused = verified = packets = 0
     wrong: list[str] = []
-    with Lab(CAPACITY_MBIT_S * 10**6) as lab, rig.agent(lab) as agent:
-        link = rig.link(lab, lab.capacity_bit_s)
+    with Lab(CAPACITY_MBIT_S * 10**6) as lab, testbed.agent(lab) as agent:
+        link = testbed.link(lab, lab.capacity_bit_s)
         for number in range(count):
             wishes = generate(chance)
             try:
-                policy = rig.policy(link, {wish.name: wish.spec() for wish in wishes})
+                policy = testbed.policy(link, {wish.name: wish.spec() for wish in wishes})
             except InputError as error:
                 named = [wish for wish in wishes if f'"{wish.name}"' in str(error)]
                 problems = [] if any(words in str(error) for words in faults(named)) else [f"untrue: {error}"]
                 refused += not problems
             else:
                 agent.configure(policy)
-                active = [wish for wish in wishes if wish.active(rig.NOON.hour)]
+                active = [wish for wish in wishes if wish.active(testbed.NOON.hour)]
                 probes = _probes(chance, active)
                 problems = [
                     *(f"accepted in spite of: {words}" for words in set(faults(wishes))),
@@ -48,7 +49,7 @@ def measure(seed: int, count: int = SETS) -> rig.Result:
                 packets += 2 * sum(map(len, probes.values()))
             wrong += [f"set {number}: {problem}" for problem in problems]
     figures = {"sets": count, "refused_truly": refused, "verified": verified, "packets": packets, "wrong": wrong}
-    return rig.Result("every set is refused truly or verified", not wrong, figures)
+    return PartResult("every set is refused truly or verified", not wrong, figures)
 
 
 def _probes(chance: random.Random, active: Sequence[Wish]) -> dict[str, list[Packet]]:
@@ -71,7 +72,7 @@ def _misplaced(end: End, agent: Agent, probes: dict[str, list[Packet]], active: 
         agent.report()
         send(end, [*packets, *(packet._replace(reply=True) for packet in packets)])
         counted, charged = Counter[str](), Counter[str]()
-        deadline = time.monotonic() + _PATIENCE_S
+        deadline = time.monotonic() + _TIMEOUT_S
         while counted.total() < 2 * len(packets) * PACKET_BYTES and time.monotonic() < deadline:
             for queue, traffic in agent.report().classes.items():
                 counted[_class_of(queue)] += traffic.sent_bytes

@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable
 
 from intent.status import NO_REMEDY
-from setpoint.bench.ray.rig import AGENT, WORKER, Rig, missing_workers, two_nodes, wait_for
+from setpoint.bench.ray.testbed import AGENT, WORKER, RayTestbed, missing_workers, two_nodes
 from setpoint.bench.ray.traffic import PROMPT_TOKENS, Traffic
-from setpoint.bench.support.parts import Result, run_parts
+from setpoint.bench.support.documents import document
+from setpoint.bench.support.parts import PartResult, run_parts
+from setpoint.bench.support.waiting import wait_for
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
 from setpoint.processes.ray.runtime import require_ray
@@ -17,17 +19,9 @@ CAPACITY_BIT_S = 200_000_000
 GAP_S = 1.0
 CALM_S = 5  # for which a state must last
 _LEAST_KV_BYTES = 10_000  # a token of the default model has 23,040 in 16 bits
-INTENTS = """
-apiVersion: setpoint/v1
-kind: Intent
-metadata: {name: chat}
-spec: {priority: high, window: 20s, objectives: [ttft p95 <= 2s]}
----
-apiVersion: setpoint/v1
-kind: Intent
-metadata: {name: long}
-spec: {priority: low}
-"""
+INTENTS = "\n---\n".join(
+    [document("chat", priority="high", window="20s", objectives=["ttft p95 <= 2s"]), document("long", priority="low")]
+)
 
 
 def main(as_json: Json = False) -> None:
@@ -36,16 +30,16 @@ def main(as_json: Json = False) -> None:
     require_ray()
     if cause := unavailable():
         raise Failure(f"the Ray benchmark cannot run here: {cause}")
-    with Lab(CAPACITY_BIT_S) as lab, two_nodes(lab) as rig:
-        lab.sender.call(lambda: Drill(rig).run(as_json))
+    with Lab(CAPACITY_BIT_S) as lab, two_nodes(lab) as testbed:
+        lab.sender.call(lambda: Scenario(testbed).run(as_json))
 
 
-class Drill:
+class Scenario:
     """The head prefills, and has a spare. The second node decodes."""
 
-    def __init__(self, rig: Rig) -> None:
-        self._rig, self._traffic = rig, Traffic(GAP_S)
-        head, second = rig.head.end, rig.second.end
+    def __init__(self, testbed: RayTestbed) -> None:
+        self._testbed, self._traffic = testbed, Traffic(GAP_S)
+        head, second = testbed.head.end, testbed.second.end
         places = {"p0": ("prefill", head), "d0": ("decode", second), "s0": ("spare", head)}
         self._spec = {
             "runtime": "ray",
@@ -58,81 +52,87 @@ class Drill:
         }
 
     def run(self, as_json: bool) -> None:
-        self._rig.serve(self._spec)
-        self._rig.client.apply(INTENTS)
+        self._testbed.serve(self._spec)
+        self._testbed.client.apply(INTENTS)
         parts = {"link": self._link, "control plane": self._control_plane, "worker": self._worker, "node": self._node}
         with self._traffic:
             run_parts(parts | {"return": self._return, "stop": self._stop}, as_json)
 
-    def _link(self) -> Result:
+    def _link(self) -> PartResult:
         state = self._settled()
-        sent_bit_s = self._rig.sent_bit_s("chat")
+        sent_bit_s = self._testbed.sent_bit_s("chat")
         token_bytes = sent_bit_s / 8 * GAP_S / PROMPT_TOKENS
         figures = {"kv_mbit_s": sent_bit_s / 1e6, "bytes_per_prompt_token": round(token_bytes), "chat": state}
-        agents = [len(node.processes(AGENT)) for node in (self._rig.head, self._rig.second)]
+        agents = [len(node.processes(AGENT)) for node in (self._testbed.head, self._testbed.second)]
         met = agents == [1, 1] and token_bytes >= _LEAST_KV_BYTES
-        return Result("KV leaves the head through its class's queue, and each node has an agent", met, figures)
+        return PartResult("KV leaves the head through its class's queue, and each node has an agent", met, figures)
 
-    def _control_plane(self) -> Result:
-        rig, before, killed_at = self._rig, self._rig.serving(), time.monotonic()
-        rig.control_plane.kill()
-        rig.control_plane.wait()
+    def _control_plane(self) -> PartResult:
+        testbed, before, killed_at = self._testbed, self._testbed.serving(), time.monotonic()
+        testbed.control_plane.kill()
+        testbed.control_plane.wait()
         time.sleep(CALM_S)
-        rig.serve(self._spec)
-        fates = self._traffic.fates(killed_at, "")
-        figures = {"served": fates.later_served, "failed": len(fates.other_failures) + fates.started_told}
-        figures |= {"processes": len(before), "adopted": len(before & rig.serving())}
-        met = figures["served"] > 0 and not figures["failed"] and rig.serving() == before
-        return Result("no request fails, and the next one adopts every process", met, figures)
+        testbed.serve(self._spec)
+        outcomes = self._traffic.outcomes(killed_at, "")
+        figures = {"served": outcomes.later_served, "failed": len(outcomes.other_failures) + outcomes.started_told}
+        figures |= {"processes": len(before), "adopted": len(before & testbed.serving())}
+        met = figures["served"] > 0 and not figures["failed"] and testbed.serving() == before
+        return PartResult("no request fails, and the next one adopts every process", met, figures)
 
-    def _worker(self) -> Result:
-        (victim,) = self._rig.second.processes(WORKER)
+    def _worker(self) -> PartResult:
+        (victim,) = self._testbed.second.processes(WORKER)
         return self._kill(victim.kill, lambda: "d0" not in missing_workers())
 
-    def _node(self) -> Result:
-        wait_for(lambda: list(self._rig.roles()) == ["p0", "d0"], "a spare that stood in for a slow restart to stop")
-        return self._kill(self._rig.second.pull_the_plug, lambda: self._decoders() == ["s0"])
+    def _node(self) -> PartResult:
+        wait_for(
+            lambda: list(self._testbed.roles()) == ["p0", "d0"], "a spare that stood in for a slow restart to stop"
+        )
+        return self._kill(self._testbed.second.pull_the_plug, lambda: self._decoders() == ["s0"])
 
-    def _return(self) -> Result:
+    def _return(self) -> PartResult:
         began = time.monotonic()
-        self._rig.second.start()
-        wait_for(lambda: "d0" in self._rig.roles() and all(link.up for link in self._rig.client.links()), "the node")
+        self._testbed.second.start()
+        wait_for(
+            lambda: "d0" in self._testbed.roles() and all(link.up for link in self._testbed.client.links()), "the node"
+        )
         back_s = time.monotonic() - began
-        wait_for(lambda: len(self._rig.roles()) == 2, "the extra decoder to be stopped")
-        fates = self._traffic.fates(began, "")
-        failed = len(fates.other_failures) + fates.started_told
-        figures = {"back_s": back_s, "decoder": self._decoders()[0], "served": fates.later_served, "failed": failed}
-        return Result("its worker and agent run again, and the extra decoder stops with no loss", not failed, figures)
+        wait_for(lambda: len(self._testbed.roles()) == 2, "the extra decoder to be stopped")
+        outcomes = self._traffic.outcomes(began, "")
+        failed = len(outcomes.other_failures) + outcomes.started_told
+        figures = {"back_s": back_s, "decoder": self._decoders()[0], "served": outcomes.later_served, "failed": failed}
+        return PartResult(
+            "its worker and agent run again, and the extra decoder stops with no loss", not failed, figures
+        )
 
-    def _stop(self) -> Result:
-        rig = self._rig
-        rig.control_plane.terminate()
-        status, trees = rig.control_plane.wait(), [node.end.tree() for node in (rig.head, rig.second)]
-        figures = {"status": status, "processes": len(rig.serving()), "queues": sum(len(t.classes) for t in trees)}
-        return Result("no process and no queue is left on either node", not any(figures.values()), figures)
+    def _stop(self) -> PartResult:
+        testbed = self._testbed
+        testbed.control_plane.terminate()
+        status, trees = testbed.control_plane.wait(), [node.end.tree() for node in (testbed.head, testbed.second)]
+        figures = {"status": status, "processes": len(testbed.serving()), "queues": sum(len(t.classes) for t in trees)}
+        return PartResult("no process and no queue is left on either node", not any(figures.values()), figures)
 
-    def _kill(self, kill: Callable[[], None], has_decoder: Callable[[], bool]) -> Result:
+    def _kill(self, kill: Callable[[], None], has_decoder: Callable[[], bool]) -> PartResult:
         self._settled()
         killed_at = self._traffic.meet(kill, self._is_answering)
         wait_for(lambda: "d0" in missing_workers(), "the gateway to miss the decoder")
         noticed_s = time.monotonic() - killed_at
         wait_for(has_decoder, "a decoder")
         decoder_s = time.monotonic() - killed_at
-        state, fates = self._settled(), self._traffic.fates(killed_at, "d0")
-        (series,) = self._rig.client.series(round(time.monotonic() - killed_at), ["chat"])
+        state, outcomes = self._settled(), self._traffic.outcomes(killed_at, "d0")
+        (series,) = self._testbed.client.series(round(time.monotonic() - killed_at), ["chat"])
         missing_s = sum(point.recent is None or point.recent > series.value for point in series.points)
-        figures = fates._asdict() | {"noticed_s": noticed_s, "decoder_back_s": decoder_s}
+        figures = outcomes._asdict() | {"noticed_s": noticed_s, "decoder_back_s": decoder_s}
         goal = "unstarted requests are served elsewhere, the others are told, and chat holds or is out of reach"
-        met = bool(fates.unstarted_served and fates.started_told and not fates.other_failures)
-        return Result(goal, met, figures | {"chat_missing_s": missing_s, "chat": state})
+        met = bool(outcomes.unstarted_served and outcomes.started_told and not outcomes.other_failures)
+        return PartResult(goal, met, figures | {"chat_missing_s": missing_s, "chat": state})
 
     def _is_answering(self) -> bool:
         """The long request is in the decoder's batch, which it enters once its KV has come."""
-        classes = (own for worker in self._rig.client.workers() if worker.name == "d0" for own in worker.classes)
+        classes = (own for worker in self._testbed.client.workers() if worker.name == "d0" for own in worker.classes)
         return any(own.name == "long" and own.running and own.busy for own in classes)
 
     def _decoders(self) -> list[str]:
-        return [name for name, role in self._rig.roles().items() if role == "decode"]
+        return [name for name, role in self._testbed.roles().items() if role == "decode"]
 
     def _settled(self) -> str:
         """Chat's standing, once it has held or been beyond the planner for a while."""
@@ -140,7 +140,7 @@ class Drill:
 
         def has_settled() -> bool:
             time.sleep(0.75)
-            chat = self._rig.client.intent("chat")
+            chat = self._testbed.client.intent("chat")
             is_beyond = chat.state == "infeasible" or NO_REMEDY in chat.reason
             states.append("holds" if chat.holds_now else "out of reach" if is_beyond else chat.state)
             return states[-CALM_S:] in (["holds"] * CALM_S, ["out of reach"] * CALM_S)

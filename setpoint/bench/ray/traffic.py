@@ -8,7 +8,8 @@ from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple, Self
 
-from setpoint.bench.ray.rig import INFERENCE_URL, wait_for
+from setpoint.bench.ray.testbed import INFERENCE_URL
+from setpoint.bench.support.waiting import wait_for
 from setpoint.traffic.load import Result, open_session, send
 
 PROMPT_TOKENS, OUTPUT_TOKENS = 64, 8
@@ -17,7 +18,7 @@ BURST = 3
 _TOKEN_IDS = range(10, 250)  # of any vocabulary
 
 
-class Fates(NamedTuple):
+class Outcomes(NamedTuple):
     unstarted_served: int  # open at the kill with no token yet, and answered in full
     started_told: int  # had a token, and ended with an error that names the worker
     later_served: int
@@ -74,12 +75,12 @@ class Traffic:
         kill()
         return at
 
-    def fates(self, killed_at: float, worker: str) -> Fates:
+    def outcomes(self, killed_at: float, worker: str) -> Outcomes:
         self.await_open()
         met = [each for each in self.results if each.started + each.e2e_s >= killed_at]
         unstarted = [each for each in met if each.ttft_s is None or each.started + each.ttft_s > killed_at]
         told = [each for each in met if each.ttft_s is not None and f"{worker} was lost" in (each.error or "")]
-        return Fates(
+        return Outcomes(
             sum(each.ok for each in unstarted if each.started < killed_at),
             len(told),
             sum(each.ok for each in met if each.started >= killed_at),

@@ -12,12 +12,13 @@ import typer
 
 from setpoint.bench.faults import checks
 from setpoint.bench.faults.checks import Trial
-from setpoint.bench.faults.ledger import Ledger, document
-from setpoint.bench.faults.load import CLASS, PROMPTS, Load, ask
-from setpoint.bench.faults.patience import Broken, until
-from setpoint.bench.faults.rig import CONTROL, ROLES, started
+from setpoint.bench.faults.intent_writer import IntentWriter
+from setpoint.bench.faults.invariants import InvariantError, until
+from setpoint.bench.faults.load import CLASS, PROMPTS, CheckedLoad, ask
 from setpoint.bench.faults.run import Logs
+from setpoint.bench.faults.testbed import CONTROL, ROLES, started
 from setpoint.bench.soak.trend import trend
+from setpoint.bench.support.documents import document
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import print_json, say, table
@@ -28,7 +29,7 @@ ALLOWED = {"memory_mib": 2.0, "descriptors": 1, "threads": 1}  # growth, from th
 _CHURN = 0.1
 
 
-class Reading(NamedTuple):
+class ResourceSample(NamedTuple):
     second: float
     memory_mib: float  # its own: resident or swapped out, and in no file
     descriptors: int
@@ -43,10 +44,10 @@ def main(
     as_json: Json = False,
 ) -> None:
     """Keep a real cluster busy, in namespaces of its own. Exits 1 if a process grows, or anything goes wrong."""
-    with stop_on_signals(), started(logs) as rig:
-        rig.client.apply(document(CLASS, objectives=["ttft p95 <= 5s", "itl p95 <= 1s", "error_rate <= 1%"]))
-        with closing(Load(rig.inference_url, seed, clients=1, pause_s=2, churn=_CHURN)) as load:
-            trial = Trial(rig, load, Ledger(rig.client, random.Random(seed)), random.Random(seed))
+    with stop_on_signals(), started(logs) as testbed:
+        testbed.client.apply(document(CLASS, objectives=["ttft p95 <= 5s", "itl p95 <= 1s", "error_rate <= 1%"]))
+        with closing(CheckedLoad(testbed.inference_url, seed, clients=1, pause_s=2, churn=_CHURN)) as load:
+            trial = Trial(testbed, load, IntentWriter(testbed.client, random.Random(seed)), random.Random(seed))
             pids = trial.pids()
             readings = _soak(trial, 60 * minutes)
         findings = _findings(trial, pids)
@@ -60,8 +61,8 @@ def main(
     figures = {
         "minutes": minutes,
         "cores": round(cores, 2),
-        "requests": dict(load.fates),
-        "changes": dict(trial.ledger.replies),
+        "requests": dict(load.outcomes),
+        "changes": dict(trial.writer.replies),
     }
     if as_json:
         print_json({"met": not findings, **figures, "processes": processes, "findings": findings})
@@ -76,18 +77,20 @@ def main(
     raise typer.Exit(1 if findings else 0)
 
 
-def _soak(trial: Trial, seconds: float) -> dict[str, list[Reading]]:
+def _soak(trial: Trial, seconds: float) -> dict[str, list[ResourceSample]]:
     readings, began, turn = defaultdict(list), time.monotonic(), 0
     while (second := time.monotonic() - began) < seconds + READ_EVERY_S:
-        for role, found in trial.rig.processes().items():
+        for role, found in trial.testbed.processes().items():
             if role in ROLES and (reading := _read(found[0], second)):
                 readings[role].append(reading)
         if turn % (CHANGE_EVERY_S // READ_EVERY_S) == 0:
-            trial.ledger.change()
+            trial.writer.change()
             _replace_a_class(trial, turn)
         if turn % (TELL_EVERY_S // READ_EVERY_S) == 0:
             now = (f"{role} {each[-1].memory_mib:.1f} MiB {each[-1].descriptors} fd" for role, each in readings.items())
-            say(f"{second / 60:3.0f} min  {trial.load.fates.total()} requests  {', '.join(sorted(now))}", stderr=True)
+            say(
+                f"{second / 60:3.0f} min  {trial.load.outcomes.total()} requests  {', '.join(sorted(now))}", stderr=True
+            )
         turn += 1
         time.sleep(READ_EVERY_S * trial.chance.uniform(0.9, 1.1))  # or each reading would meet the same part of a tick
     return readings
@@ -95,22 +98,22 @@ def _soak(trial: Trial, seconds: float) -> dict[str, list[Reading]]:
 
 def _replace_a_class(trial: Trial, turn: int) -> None:
     """Names come and go, and nothing may be kept for one that has gone."""
-    client, name = trial.rig.client, f"passing-{turn}"
+    client, name = trial.testbed.client, f"passing-{turn}"
     gone = [each.name for each in client.status().intents if each.name.startswith("passing-")]
     client.apply(document(name, priority="low", objectives=["ttft p95 <= 10s"]), delete=gone)
     ask(trial.load.http, PROMPTS[0], traffic_class=name, max_tokens=1)
 
 
-def _read(process: psutil.Process, second: float) -> Reading | None:
+def _read(process: psutil.Process, second: float) -> ResourceSample | None:
     try:
         fields = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
         kib, times = sum(int(fields[name].split()[0]) for name in ("RssAnon", "VmSwap")), process.cpu_times()
-        return Reading(second, kib / 1024, process.num_fds(), process.num_threads(), times.user + times.system)
+        return ResourceSample(second, kib / 1024, process.num_fds(), process.num_threads(), times.user + times.system)
     except (OSError, KeyError, psutil.Error):
         return None
 
 
-def _judged(readings: list[Reading]) -> dict[str, dict[str, float]]:
+def _judged(readings: list[ResourceSample]) -> dict[str, dict[str, float]]:
     trends = {name: trend([(each.second, getattr(each, name)) for each in readings]) for name in ALLOWED}
     return {
         name: {key: round(value, 1) for key, value in each._asdict().items()} | {"flat": each.is_flat(ALLOWED[name])}
@@ -120,15 +123,15 @@ def _judged(readings: list[Reading]) -> dict[str, dict[str, float]]:
 
 def _findings(trial: Trial, pids: dict[str, int]) -> list[str]:
     """It ends with a clean stop."""
-    rig = trial.rig
+    testbed = trial.testbed
     try:
         checks.answers(trial.load, may_fail=False)
         checks.intents(trial)
         checks.processes(trial, pids, replaced=())
-        checks.idle(rig)
-        rig.process(CONTROL).terminate()
-        until("the control plane has ended", lambda: CONTROL not in rig.processes())
-        checks.nothing_left(rig)
-    except Broken as broken:
+        checks.idle(testbed)
+        testbed.process(CONTROL).terminate()
+        until("the control plane has ended", lambda: CONTROL not in testbed.processes())
+        checks.nothing_left(testbed)
+    except InvariantError as broken:
         return [str(broken)]
     return []

@@ -4,17 +4,25 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import typer
+from rich.console import RenderableType
 
 from setpoint.terminal.output import print_json, say, table
 
 
-class Result(NamedTuple):
+class PartResult(NamedTuple):
     goal: str
     met: bool
     figures: Mapping[str, object]
 
 
-def run_parts(parts: Mapping[str, Callable[[], Result]], as_json: bool) -> None:
+def figures_table(figures: Mapping[str, object], digits: int = 4) -> RenderableType:
+    rows = [
+        (name, f"{value:.{digits}g}" if isinstance(value, float) else str(value)) for name, value in figures.items()
+    ]
+    return table(("figure", "value"), rows)
+
+
+def run_parts(parts: Mapping[str, Callable[[], PartResult]], as_json: bool) -> None:
     """Print every part's figures. Exits with 1 if one misses its goal."""
     results = {}
     for name, measure in parts.items():
@@ -24,10 +32,6 @@ def run_parts(parts: Mapping[str, Callable[[], Result]], as_json: bool) -> None:
         print_json({name: {"met": result.met, **result.figures} for name, result in results.items()})
     else:
         for name, result in results.items():
-            rows = [
-                (figure, f"{value:.4g}" if isinstance(value, float) else str(value))
-                for figure, value in result.figures.items()
-            ]
-            say(f"{name}: {'met' if result.met else 'MISSED'} ({result.goal})", table(("figure", "value"), rows), "")
+            say(f"{name}: {'met' if result.met else 'MISSED'} ({result.goal})", figures_table(result.figures), "")
     if not all(result.met for result in results.values()):
         raise typer.Exit(1)

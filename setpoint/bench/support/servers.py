@@ -1,6 +1,5 @@
 """Starts the servers of a benchmark on loopback, and weighs their processes."""
 
-import json
 import os
 import secrets
 import subprocess
@@ -14,10 +13,14 @@ from typing import NamedTuple
 
 import psutil
 
+from engine.process.logs import last_line
+from setpoint.bench.support.documents import write_cluster
+from setpoint.bench.support.waiting import within
 from setpoint.processes.machine import free_port, free_ports
 from setpoint.processes.running import end
 from setpoint.terminal.output import Failure
 
+SETPOINT = (sys.executable, "-P", "-m", "setpoint")
 HOST = "127.0.0.1"
 START_S = 600  # the first start compiles the kernels and measures every format
 
@@ -41,10 +44,8 @@ class Server(NamedTuple):
 @contextmanager
 def setpoint_server(folder: Path, spec: Mapping[str, object]) -> Iterator[Server]:
     """The product as an operator starts it, with this cluster file. Its children serve the tokens."""
-    cluster = folder / "cluster.yaml"
-    cluster.write_text(json.dumps({"apiVersion": "setpoint/v1", "kind": "Cluster", "spec": spec}))
     control, inference = free_ports(2)
-    command = [sys.executable, "-P", "-m", "setpoint", "serve", "-f", cluster, "--state", folder / "state"]
+    command = [*SETPOINT, "serve", "-f", write_cluster(folder, spec), "--state", folder / "state"]
     command += ["--host", HOST, "--port", str(control), "--inference-port", str(inference)]
     token = secrets.token_urlsafe()
     with running("setpoint serve", command, folder / "setpoint.log", control, SETPOINT_TOKEN=token) as process:
@@ -76,21 +77,28 @@ def torch_bytes() -> int:
     return int(subprocess.run([sys.executable, "-P", "-c", code], capture_output=True, check=True).stdout)
 
 
-@contextmanager
-def running(name: str, command: Sequence[object], log: Path, port: int, **env: str) -> Iterator[psutil.Process]:
+def spawn(name: str, command: Sequence[object], log: Path, env: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    """Its output is appended to `log`, and `env` is added to this process's environment."""
     try:
-        with log.open("wb") as output:
-            words = list(map(str, command))
-            process = psutil.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=os.environ | env)
+        with log.open("ab") as output:
+            words, env = list(map(str, command)), {**os.environ, **env}
+            return subprocess.Popen(words, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=env)
     except OSError as error:
         raise Failure(f"can't start {name}: {error}") from error
+
+
+def await_healthy(name: str, process: subprocess.Popen[bytes], log: Path, port: int, within_s: float = START_S) -> None:
+    ready = within(within_s, lambda: process.poll() is not None or _healthy(port), poll_s=0.2)
+    if not ready or process.poll() is not None:
+        raise Failure(f"{name} did not start: {last_line(log) or 'it wrote nothing'}")
+
+
+@contextmanager
+def running(name: str, command: Sequence[object], log: Path, port: int, **env: str) -> Iterator[psutil.Process]:
+    started = spawn(name, command, log, env)
+    process = psutil.Process(started.pid)
     try:
-        deadline = time.monotonic() + START_S
-        while not _healthy(port):
-            if process.poll() is not None or time.monotonic() > deadline:
-                last_words = log.read_text(errors="replace").strip().rpartition(os.linesep)[2]
-                raise Failure(f"{name} did not start: {last_words or 'it wrote nothing'}")
-            time.sleep(0.2)
+        await_healthy(name, started, log, port)
         yield process
     finally:
         children = []
@@ -98,6 +106,7 @@ def running(name: str, command: Sequence[object], log: Path, port: int, **env: s
             children = process.children(recursive=True)
         end([process])
         end(children)
+        started.poll()  # reaps it
 
 
 def _healthy(port: int) -> bool:

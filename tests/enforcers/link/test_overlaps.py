@@ -11,7 +11,7 @@ from enforcers.link.policy import Flow, LinkClass
 from enforcers.link.tree import build_tree
 from intent.cluster.links import LinkSpec
 from intent.errors import InputError
-from setpoint.bench.link import rig
+from setpoint.bench.link import testbed
 from setpoint.bench.link.generated import faults, generate
 from setpoint.lab.packets import encode
 from tests.support.lab import on_port, policy, settles_at, shell
@@ -29,10 +29,10 @@ def test_packets_that_two_caps_match_keep_to_the_tighter_and_show_in_the_status_
     def observed():
         return [intent.objectives[0].observed for intent in client.status().intents]
 
-    with rig.control_plane(lab) as client:
+    with testbed.control_plane(lab) as client:
         host = {"match": {"subnet": f"{lab.receiver.address}/32"}, "objectives": ["bandwidth <= 4Mbit/s"]}
         copy = {"match": {"port": 5201}, "objectives": ["bandwidth <= 10Mbit/s"]}
-        client.apply(rig.document({"host": host, "copy": copy}))
+        client.apply(testbed.intent_file({"host": host, "copy": copy}))
         settles_at([lab.bulk(5201, flows=1)], 4 * M)
         of_one, of_other = eventually(observed, all)
         assert of_one == pytest.approx(of_other) and of_one < 4.4 * M
@@ -82,7 +82,7 @@ def test_in_random_sets_one_class_of_the_tree_bounds_all_of_a_caps_packets_or_th
             for cap in [chance.choice([None, 100, 300, 310, 500, 900])]
         ]
         try:
-            tree = build_tree(rig.policy(link, {wish.name: wish.spec() for wish in wishes}))
+            tree = build_tree(testbed.policy(link, {wish.name: wish.spec() for wish in wishes}))
         except InputError as error:
             (reason, *_) = [words for words in faults(wishes) if words in str(error)]
             seen[reason] += 1

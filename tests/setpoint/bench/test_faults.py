@@ -8,8 +8,8 @@ from collections import Counter
 
 import pytest
 
+from setpoint.bench.faults.intent_writer import IntentWriter
 from setpoint.bench.faults.kinds import KINDS, schedule
-from setpoint.bench.faults.ledger import Ledger
 from setpoint.bench.faults.load import Answer
 from setpoint.bench.soak.trend import trend
 from setpoint.client.rest import ApiError
@@ -19,7 +19,7 @@ A, B = (" a", -0.5), (" b", -1.0)
 
 
 @pytest.mark.parametrize(
-    ("answer", "fate"),
+    ("answer", "outcome"),
     [
         (Answer([A, B]), "right"),
         (Answer([A, (" b", -1.001)]), "wrong"),
@@ -30,8 +30,8 @@ A, B = (" a", -0.5), (" b", -1.0)
         (Answer([], "ReadTimeout", hung=True), "hung"),
     ],
 )
-def test_an_answer_is_right_only_if_whole_and_equal(answer, fate):
-    assert answer.fate([A, B]) == fate
+def test_an_answer_is_right_only_if_whole_and_equal(answer, outcome):
+    assert answer.outcome([A, B]) == outcome
 
 
 @pytest.mark.parametrize(
@@ -43,10 +43,10 @@ def test_only_a_change_without_an_answer_may_be_there_or_not(error, may_hold):
             if error:
                 raise error
 
-    ledger, pair = Ledger(Server(), random.Random(0)), random.Random(0).randrange(4)
-    ledger.change()
-    assert {number for number in (None, 1000, 1001) if not ledger.objection({pair: (number, number)})} == may_hold
-    assert "half" in ledger.objection({pair: (1001, None)})
+    writer, pair = IntentWriter(Server(), random.Random(0)), random.Random(0).randrange(4)
+    writer.change()
+    assert {number for number in (None, 1000, 1001) if not writer.mismatch({pair: (number, number)})} == may_hold
+    assert "half" in writer.mismatch({pair: (1001, None)})
 
 
 def test_a_seed_gives_one_order_and_every_kind_has_its_share():

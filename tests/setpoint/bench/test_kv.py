@@ -9,7 +9,7 @@ import pytest
 from engine.kv.prefill_cost import PrefillCost
 from engine.kv.retention import Retention
 from setpoint.bench.kv.curve import plain_lru
-from setpoint.bench.kv.eviction import Prompt, belady, hits
+from setpoint.bench.kv.eviction import TracePrompt, belady, hits
 from setpoint.traffic.prompts import generated
 
 
@@ -17,7 +17,7 @@ from setpoint.traffic.prompts import generated
 def test_the_optimum_equals_an_exhaustive_search(seed):
     rng, blocks = random.Random(seed), 4
     stems = [(rng.randrange(3), rng.randint(1, 3)) for _ in range(9)]
-    prompts = [Prompt(0, [bytes([stem, place]) for place in range(length)]) for stem, length in stems]
+    prompts = [TracePrompt(0, [bytes([stem, place]) for place in range(length)]) for stem, length in stems]
 
     @cache
     def best(index, cached):
@@ -32,6 +32,6 @@ def test_the_optimum_equals_an_exhaustive_search(seed):
 
 def test_the_engines_cache_under_lru_equals_a_plain_one():
     blocks = [request.blocks for request in generated(0, 300).requests]
-    prompts = [Prompt(0, [block.to_bytes(8) for block in each]) for each in blocks]
+    prompts = [TracePrompt(0, [block.to_bytes(8) for block in each]) for each in blocks]
     found = sum(hits(prompts, 200, 64, Retention(PrefillCost())))
     assert found / sum(map(len, blocks)) == plain_lru(blocks, 200) > 0.2

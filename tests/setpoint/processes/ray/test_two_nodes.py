@@ -4,7 +4,7 @@ import os
 
 import httpx
 
-from setpoint.bench.ray.rig import AGENT, INFERENCE_URL, WORKER, missing_workers, two_nodes
+from setpoint.bench.ray.testbed import AGENT, INFERENCE_URL, WORKER, missing_workers, two_nodes
 from tests.support.lab import open_lab
 from tests.support.server import document
 from tests.support.waiting import eventually
@@ -12,47 +12,47 @@ from tests.support.workers import write_tiny_model
 
 
 def test_serving_outlives_its_control_plane_an_actor_and_a_node(tmp_path):
-    with open_lab() as lab, two_nodes(lab, second_gpus=1) as rig:
+    with open_lab() as lab, two_nodes(lab, second_gpus=1) as testbed:
         workers = [
             {"name": "p0", "role": "prefill", "device": "cpu", "node": lab.sender.address, "threads": 1},
             {"name": "d0", "role": "decode", "threads": 1},
         ]
         links = [{"name": "kv", "interface": "kv0", "capacity": "100Mbit/s"}]
         spec = {"runtime": "ray", "model": str(write_tiny_model(tmp_path)), "workers": workers, "links": links}
-        lab.sender.call(lambda: story(rig, spec | {"planner": {"mode": "frozen"}}))
+        lab.sender.call(lambda: story(testbed, spec | {"planner": {"mode": "frozen"}}))
 
 
-def story(rig, spec):
-    rig.serve(spec)
-    (decoder,) = rig.second.processes(WORKER)
+def story(testbed, spec):
+    testbed.serve(spec)
+    (decoder,) = testbed.second.processes(WORKER)
     assert ("--name=d0" in decoder.cmdline(), decoder.environ()["CUDA_VISIBLE_DEVICES"]) == (True, "0")
     assert decoder.nice() == os.nice(0)
-    assert [len(node.processes(AGENT)) for node in (rig.head, rig.second)] == [1, 1]
+    assert [len(node.processes(AGENT)) for node in (testbed.head, testbed.second)] == [1, 1]
 
-    rig.client.apply(document("chat", "{priority: high, link: kv}"))
+    testbed.client.apply(document("chat", "{priority: high, link: kv}"))
     text = answer()
-    eventually(lambda: rig.sent_bit_s("chat"))
+    eventually(lambda: testbed.sent_bit_s("chat"))
 
-    rig.control_plane.kill()
-    rig.control_plane.wait()
+    testbed.control_plane.kill()
+    testbed.control_plane.wait()
     decoder.parent().kill()
     eventually(missing_workers)
     assert answer() == text
     eventually(lambda: not missing_workers())
-    (successor,) = rig.second.processes(WORKER)
+    (successor,) = testbed.second.processes(WORKER)
     assert successor != decoder
 
-    before = rig.serving()
-    rig.serve(spec)
-    assert (rig.serving(), rig.roles(), answer()) == (before, {"p0": "prefill", "d0": "decode"}, text)
+    before = testbed.serving()
+    testbed.serve(spec)
+    assert (testbed.serving(), testbed.roles(), answer()) == (before, {"p0": "prefill", "d0": "decode"}, text)
 
-    rig.second.pull_the_plug()
+    testbed.second.pull_the_plug()
     assert answer() == text
-    eventually(lambda: any(note.startswith("worker/d0 is lost") for note in rig.client.status().notes))
+    eventually(lambda: any(note.startswith("worker/d0 is lost") for note in testbed.client.status().notes))
 
-    rig.control_plane.terminate()
-    assert rig.control_plane.wait() == 0
-    assert (rig.serving(), rig.head.end.tree().classes) == (set(), {})
+    testbed.control_plane.terminate()
+    assert testbed.control_plane.wait() == 0
+    assert (testbed.serving(), testbed.head.end.tree().classes) == (set(), {})
 
 
 def answer():

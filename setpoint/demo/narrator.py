@@ -9,7 +9,7 @@ from planner.model.plan import Plan
 from setpoint.client.rest import Client
 
 
-class Monitor:
+class Narrator:
     def __init__(self, client: Client, tell: Callable[[str], None]) -> None:
         self._client, self._tell = client, tell
         self._started_at = time.monotonic()

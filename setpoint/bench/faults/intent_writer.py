@@ -1,10 +1,10 @@
 """Changes intents, and remembers what the server acknowledged."""
 
-import json
 import random
 from collections import Counter
 from typing import Literal
 
+from setpoint.bench.support.documents import document
 from setpoint.client.rest import ApiError, Client
 
 PAIRS = 4
@@ -12,11 +12,7 @@ Reply = Literal["acknowledged", "refused", "unanswered"]
 Held = dict[int, tuple[float | None, float | None]]  # by pair: its quota in requests, and its cap in kbit, a second
 
 
-def document(name: str, **spec: object) -> str:
-    return json.dumps({"apiVersion": "setpoint/v1", "kind": "Intent", "metadata": {"name": name}, "spec": spec})
-
-
-class Ledger:
+class IntentWriter:
     """Each change gives two intents one new number, or deletes both: a quota at the gateway and a cap on the link."""
 
     def __init__(self, client: Client, chance: random.Random) -> None:
@@ -56,10 +52,10 @@ class Ledger:
         caps = {pair: values.get(f"copy-{pair}") for pair in range(PAIRS)}
         return {pair: (values.get(f"quota-{pair}"), cap and cap / 1000) for pair, cap in caps.items()}
 
-    def believe(self, held: Held) -> None:
+    def reset_to(self, held: Held) -> None:
         self.possible = {pair: {None if quota is None else round(quota)} for pair, (quota, _) in held.items()}
 
-    def objection(self, held: Held) -> str | None:
+    def mismatch(self, held: Held) -> str | None:
         for pair, (quota, cap) in held.items():
             if quota != cap:
                 return f"half of a change was stored: quota-{pair} is {quota} and copy-{pair} is {cap}"

@@ -1,4 +1,4 @@
-"""The clients' own account of two objectives, set against what the status says of them, all through the run."""
+"""Checks, all through the run, what the status says of two objectives against what the clients saw."""
 
 import math
 import threading
@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from setpoint.bench.faults.ledger import document
-from setpoint.bench.faults.load import CLASS, Ending, Load
-from setpoint.bench.faults.patience import Broken
+from setpoint.bench.faults.invariants import InvariantError
+from setpoint.bench.faults.load import CLASS, CheckedLoad, Ending
+from setpoint.bench.support.documents import document
 from setpoint.client.rest import ApiError, Client
 
 INTENT = "promise"
@@ -22,28 +22,28 @@ DEVIATIONS = 3
 _LOOK_S = 0.5
 
 
-class Count(NamedTuple):
+class BadRequests(NamedTuple):
     bad: int
     requests: int
 
 
-def counted(endings: Sequence[Ending], metric: str, at: float) -> Count:
+def counted(endings: Sequence[Ending], metric: str, at: float) -> BadRequests:
     """In the status's favour: every request that might be in its window, and only the bad ones that must be."""
     might = [each for each in endings if at - WINDOW_S - LAG_S - EDGE_S <= each.at <= at]
     must = [each for each in might if at - WINDOW_S + EDGE_S <= each.at <= at - LAG_S]
-    return Count(sum(each.failed or (metric == "e2e" and each.took_s > SLOWEST_S) for each in must), len(might))
+    return BadRequests(sum(each.failed or (metric == "e2e" and each.took_s > SLOWEST_S) for each in must), len(might))
 
 
-def is_violated(count: Count, allowed: float) -> bool:
+def is_violated(count: BadRequests, allowed: float) -> bool:
     """Beyond sampling error, and by more than one request."""
     expected = allowed * count.requests
     return count.bad > expected + DEVIATIONS * math.sqrt(expected * (1 - allowed)) + 1
 
 
-class Account:
+class StatusChecker:
     """`looks` counts, by what the status said and what the clients had seen."""
 
-    def __init__(self, client: Client, load: Load) -> None:
+    def __init__(self, client: Client, load: CheckedLoad) -> None:
         self._client, self._load = client, load
         self.looks: Counter[str] = Counter()
         self._findings: list[str] = []
@@ -70,7 +70,7 @@ class Account:
         """Of every look since the last check."""
         findings, self._findings = self._findings, []
         if findings:
-            raise Broken("status", findings[0])
+            raise InvariantError("status", findings[0])
 
     def look(self) -> bool:
         """Whether the status says that both are met."""

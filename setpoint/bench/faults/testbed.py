@@ -1,14 +1,12 @@
 """A real `setpoint serve` with a prefill worker, a decode worker and a shaped link, seen from outside."""
 
 import contextlib
-import json
 import os
 import re
 import secrets
 import shutil
 import signal
 import subprocess
-import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,53 +17,53 @@ import httpx
 import psutil
 
 from engine.ipc import wire
+from engine.process.logs import last_line
 from setpoint.bench.faults import sandbox
+from setpoint.bench.faults.invariants import TIMEOUT_S, InvariantError, until
 from setpoint.bench.faults.llm import FailingModel
-from setpoint.bench.faults.patience import PATIENCE_S, Broken, until, within
+from setpoint.bench.support.documents import write_cluster
+from setpoint.bench.support.servers import SETPOINT, await_healthy, spawn
 from setpoint.client.rest import Client
 from setpoint.lab.namespaces import enter_user_namespace, unavailable
 from setpoint.lab.network import Lab
-from setpoint.processes.machine import free_port
+from setpoint.processes.machine import free_ports
 from setpoint.terminal.output import Failure, say
 
 CAPACITY_BIT_S = 100_000_000
 CONTROL, GATEWAY, PREFILL, DECODE, AGENT = ROLES = "control", "gateway", "worker-p0", "worker-d0", "link-kv"
-_SETPOINT = [sys.executable, "-P", "-m", "setpoint"]
 _FIRST_START_S = 3600  # it may download the model, and measure it
 
 
-class Rig:
+class FaultTestbed:
     def __init__(self, folder: Path, disk: sandbox.Disk, lab: Lab, model: FailingModel) -> None:
-        self.disk, self.lab, self.model, self.clock = disk, lab, model, sandbox.Clock(folder)
-        self.state, self.log, self._cluster = disk.folder / "state", folder / "control.log", folder / "cluster.json"
-        self._cluster.write_text(json.dumps(_cluster(lab, model.url)))
-        self._ports = free_port(), free_port()
-        self.url, self.inference_url = (f"http://127.0.0.1:{port}" for port in self._ports)
+        self.disk, self.lab, self.model, self.clock = disk, lab, model, sandbox.SkewedClock(folder)
+        self.state, self.log = disk.folder / "state", folder / "control.log"
+        self._cluster = write_cluster(folder, _cluster(lab, model.url))
+        self.ports = free_ports(2)
+        self.url, self.inference_url = (f"http://127.0.0.1:{port}" for port in self.ports)
         token = secrets.token_urlsafe()
         self._env = {**os.environ, **self.clock.env, "SETPOINT_TOKEN": token}
-        self.client, self._http = Client(self.url, token), httpx.Client(trust_env=False, timeout=PATIENCE_S)
+        self.client, self._http = Client(self.url, token), httpx.Client(trust_env=False, timeout=TIMEOUT_S)
         self.control: subprocess.Popen[bytes] | None = None
 
     @property
     def serve(self) -> list[str]:
         """The same command every time."""
-        return ["serve", f"--file={self._cluster}", f"--port={self._ports[0]}", f"--inference-port={self._ports[1]}"]
+        return ["serve", f"--file={self._cluster}", f"--port={self.ports[0]}", f"--inference-port={self.ports[1]}"]
 
     def run(self, *words: str) -> subprocess.CompletedProcess[str]:
-        command = [*_SETPOINT, *words, f"--state={self.state}"]
-        return subprocess.run(command, env=self._env, capture_output=True, text=True, timeout=2 * PATIENCE_S)
+        command = [*SETPOINT, *words, f"--state={self.state}"]
+        return subprocess.run(command, env=self._env, capture_output=True, text=True, timeout=2 * TIMEOUT_S)
 
     def launch(self) -> subprocess.Popen[bytes]:
-        with self.log.open("ab") as log:
-            command = [*_SETPOINT, *self.serve, f"--state={self.state}"]
-            self.control = subprocess.Popen(command, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self.control = spawn("serve", [*SETPOINT, *self.serve, f"--state={self.state}"], self.log, self._env)
         return self.control
 
     def start(self) -> None:
         control = self.launch()
         until("the control plane is up", lambda: control.poll() is not None or self.health(self.url))
         if control.poll() is not None:
-            raise Broken("recovery", f"serve ended: {self.log.read_text().strip().splitlines()[-1]}")
+            raise InvariantError("recovery", f"serve ended: {last_line(self.log)}")
 
     def crash(self) -> None:
         if self.control:
@@ -118,7 +116,7 @@ class Rig:
 
 
 @contextlib.contextmanager
-def started(logs: Path | None) -> Iterator[Rig]:
+def started(logs: Path | None) -> Iterator[FaultTestbed]:
     """Every process's log is copied to `logs` at the end."""
     if cause := unavailable():
         raise Failure(f"this benchmark needs a shaped test network: {cause}")
@@ -129,23 +127,20 @@ def started(logs: Path | None) -> Iterator[Rig]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="setpoint-")))
         disk = stack.enter_context(contextlib.closing(sandbox.Disk(folder / "disk")))
         model = stack.enter_context(contextlib.closing(FailingModel()))
-        rig = Rig(folder, disk, stack.enter_context(Lab(CAPACITY_BIT_S)), model)
+        testbed = FaultTestbed(folder, disk, stack.enter_context(Lab(CAPACITY_BIT_S)), model)
         if logs:
             logs.mkdir(parents=True, exist_ok=True)
-            stack.callback(lambda: [shutil.copy(log, logs) for log in (rig.log, *rig.state.glob("logs/*"))])
-        stack.callback(rig.kill_all)
-        control = rig.launch()
-        within(_FIRST_START_S, lambda: control.poll() is not None or rig.health(rig.url))
-        if not rig.health(rig.url):
-            raise Failure(f"serve did not start: {rig.log.read_text().strip()[-300:]}")
-        yield rig
+            stack.callback(lambda: [shutil.copy(log, logs) for log in (testbed.log, *testbed.state.glob("logs/*"))])
+        stack.callback(testbed.kill_all)
+        await_healthy("serve", testbed.launch(), testbed.log, testbed.ports[0], _FIRST_START_S)
+        yield testbed
 
 
 def _cluster(lab: Lab, endpoint: str) -> dict[str, object]:
     """The device tiers are too small for all the prompts, so that their KV keeps coming back from the disk."""
     worker = {"device": "cpu", "threads": 1, "deviceTier": "4MiB", "maxHostTier": "0B", "maxDiskTier": "16MiB"}
     sender, receiver = lab.sender, lab.receiver
-    spec = {
+    return {
         "workers": [
             {"name": "p0", "role": "prefill", "netns": sender.netns, **worker},
             {
@@ -162,4 +157,3 @@ def _cluster(lab: Lab, endpoint: str) -> dict[str, object]:
         "planner": {"endpoint": endpoint, "model": "failing"},
         "pin": {"weights": "int8", "kv_format": "full", "wire_kv_format": "full", "disk_tier_bytes": "16MiB"},
     }
-    return {"apiVersion": "setpoint/v1", "kind": "Cluster", "spec": spec}

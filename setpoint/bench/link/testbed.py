@@ -1,6 +1,5 @@
 """The two ways in which a part gets intents onto a lab's link: by the agent alone, or by the whole control plane."""
 
-import json
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -12,10 +11,9 @@ from intent import conflicts
 from intent.cluster.links import LinkSpec
 from intent.cluster.schema import Cluster
 from intent.files.documents import read_intents
-from intent.vocabulary import API_VERSION
 from planner.model.links import critic
 from planner.model.links.compile import stated_policy
-from setpoint.bench.support.parts import Result as Result
+from setpoint.bench.support.documents import document
 from setpoint.bench.support.servers import setpoint_server
 from setpoint.client.rest import Client
 from setpoint.lab.agent import Agent
@@ -25,12 +23,8 @@ Specs = Mapping[str, Mapping[str, object]]  # each intent's spec, by name
 NOON = datetime(2026, 1, 15, 12, tzinfo=UTC)  # schedules are read at one fixed moment
 
 
-def document(specs: Specs) -> bytes:
-    """An intent file. JSON is YAML."""
-    return "\n---\n".join(
-        json.dumps({"apiVersion": API_VERSION, "kind": "Intent", "metadata": {"name": name}, "spec": spec})
-        for name, spec in specs.items()
-    ).encode()
+def intent_file(specs: Specs) -> bytes:
+    return "\n---\n".join(document(name, **spec) for name, spec in specs.items()).encode()
 
 
 def _cluster(lab: Lab, capacity_bit_s: int) -> dict[str, object]:
@@ -45,7 +39,7 @@ def link(lab: Lab, capacity_bit_s: int) -> LinkSpec:
 
 def policy(on: LinkSpec, specs: Specs) -> LinkPolicy:
     """The steps by which the control plane turns a file into a policy. Raises InputError as it would."""
-    intents = read_intents(document(specs), "intents")
+    intents = read_intents(intent_file(specs), "intents")
     conflicts.check(intents)
     critic.check([on], intents)
     return stated_policy(on, conflicts.merge(each for each in intents if each.active(NOON)), {})

@@ -9,39 +9,40 @@ from pathlib import Path
 from enforcers.link.kernel.netlink import ROOT, Netlink, TcObject
 from setpoint.bench.faults import crashes, planning
 from setpoint.bench.faults.checks import Trial
-from setpoint.bench.faults.ledger import document
+from setpoint.bench.faults.invariants import InvariantError, NoEffectError, until
 from setpoint.bench.faults.load import PROMPTS, ask
-from setpoint.bench.faults.patience import Broken, Missed, until, within
-from setpoint.bench.faults.rig import AGENT, GATEWAY
+from setpoint.bench.faults.testbed import AGENT, GATEWAY
+from setpoint.bench.support.documents import document
+from setpoint.bench.support.waiting import within
 from setpoint.lab.end import End
 
-_BITE_S = 60
+_EFFECT_S = 60
 _DAMAGED_FILES = 3
 
 
 def link_down(trial: Trial) -> None:
     """At the sender, which is told at once, or at the far end, where packets only vanish."""
-    rig, load = trial.rig, trial.load
-    end = trial.chance.choice((rig.lab.sender, rig.lab.sender, rig.lab.receiver))
+    testbed, load = trial.testbed, trial.load
+    end = trial.chance.choice((testbed.lab.sender, testbed.lab.sender, testbed.lab.receiver))
     with crashes.mid_request(trial):
-        rig.lab.unplug(end)
+        testbed.lab.unplug(end)
     try:
         load.await_ends()
-        sent = rig.metric("kv_transfer_bytes_total")
+        sent = testbed.metric("kv_transfer_bytes_total")
         load.await_service()
-        crossed = rig.metric("kv_transfer_bytes_total") != sent
+        crossed = testbed.metric("kv_transfer_bytes_total") != sent
     finally:
-        rig.lab.plug(end)
+        testbed.lab.plug(end)
     if crossed:
-        raise Missed("KV still crossed the link")
+        raise NoEffectError("KV still crossed the link")
 
 
 def qdisc_deleted(trial: Trial) -> None:
-    rig = trial.rig
-    latest = rig.client.events(limit=1)[-1].id
+    testbed = trial.testbed
+    latest = testbed.client.events(limit=1)[-1].id
     with crashes.mid_request(trial):
-        _delete_root(rig.lab.sender)
-    until("the repair is reported", lambda: any("repaired" in each.message for each in rig.client.events(latest)))
+        _delete_root(testbed.lab.sender)
+    until("the repair is reported", lambda: any("repaired" in each.message for each in testbed.client.events(latest)))
 
 
 def _delete_root(end: End) -> None:
@@ -54,30 +55,30 @@ def _delete_root(end: End) -> None:
 
 def disk_full(meanwhile: Callable[[Trial], None] | None, trial: Trial) -> None:
     """A change is refused in clear words, and a new prompt is served though its KV cannot be stored."""
-    with trial.rig.disk.full():
-        reply = trial.ledger.change()
+    with trial.testbed.disk.full():
+        reply = trial.writer.change()
         if reply == "acknowledged":
-            raise Missed("a change was still stored")
-        if reply != "refused" or "full" not in trial.ledger.last_error:
-            raise Broken("recovery", f"a change on a full disk got: {trial.ledger.last_error}")
+            raise NoEffectError("a change was still stored")
+        if reply != "refused" or "full" not in trial.writer.last_error:
+            raise InvariantError("recovery", f"a change on a full disk got: {trial.writer.last_error}")
         prompt = trial.chance.choice(PROMPTS)
         trial.load.note(prompt, ask(trial.load.http, prompt, cache_salt=str(trial.chance.random())))
         if meanwhile:
             meanwhile(trial)
-    until("a change is stored again", lambda: trial.ledger.change() == "acknowledged")
+    until("a change is stored again", lambda: trial.writer.change() == "acknowledged")
 
 
 def kill_one(trial: Trial) -> None:
     crashes.strike(trial.chance.choice((GATEWAY, AGENT)), signal.SIGKILL, trial)
-    until("every process is up", trial.rig.is_whole)
+    until("every process is up", trial.testbed.is_whole)
 
 
 def kv_files(trial: Trial) -> list[Path]:
-    return sorted(trial.rig.state.glob("kv/p0/*/*.kv"))
+    return sorted(trial.testbed.state.glob("kv/p0/*/*.kv"))
 
 
 def kv_damaged(trial: Trial) -> None:
-    """It has bitten once the prefill worker has read such a file, and so has thrown it away."""
+    """It has had an effect once the prefill worker has read such a file, and so has thrown it away."""
     files, chance, damaged = kv_files(trial), trial.chance, {}
     for path in chance.sample(files, min(_DAMAGED_FILES, len(files))):
         data, at = _read(path), chance.randrange(4096)
@@ -85,8 +86,8 @@ def kv_damaged(trial: Trial) -> None:
         damaged[path] = chance.choice((noise, data[: len(data) // 2], bytes(len(data)), data[::-1]))
         path.write_bytes(damaged[path])
     with trial.load.hurried():
-        if not within(_BITE_S, lambda: any(_read(path) != data for path, data in damaged.items())):
-            raise Missed("no damaged file was read")
+        if not within(_EFFECT_S, lambda: any(_read(path) != data for path, data in damaged.items())):
+            raise NoEffectError("no damaged file was read")
 
 
 def _read(path: Path) -> bytes:
@@ -98,22 +99,22 @@ def _read(path: Path) -> bytes:
 
 def llm_hung(trial: Trial) -> None:
     """The planner must give up on its model, and plan by search."""
-    rig, model, held = trial.rig, trial.rig.model, trial.rig.model.held
+    testbed, model, held = trial.testbed, trial.testbed.model, trial.testbed.model.held
     model.manner = "silent" if held % 2 else "trickles"
     try:
         with planning.provoked(trial) as latest:
             if not within(planning.PLANNING_S, lambda: model.held > held):
-                raise Missed("the planner did not ask its model")
+                raise NoEffectError("the planner did not ask its model")
             model.manner = "refuses"
             until("the planner gives up on its model", lambda: model.abandoned == model.held)
-            planning.on_probation(rig, latest)
+            planning.on_probation(testbed, latest)
     finally:
         model.manner = "refuses"
 
 
 def clock_jump(meanwhile: Callable[[Trial], None] | None, trial: Trial) -> None:
     """By hours or years, either way, and back again. A schedule must follow both jumps."""
-    rig, chance = trial.rig, trial.chance
+    testbed, chance = trial.testbed, trial.chance
     jump = chance.choice((-1, 1)) * timedelta(days=chance.choice((0, 1, 30, 3650)), hours=chance.randrange(4, 20))
     then, hour = datetime.now(UTC) + jump, timedelta(hours=1)
     when = f"{then - hour:%H:%M}-{then + hour:%H:%M}"
@@ -121,18 +122,18 @@ def clock_jump(meanwhile: Callable[[Trial], None] | None, trial: Trial) -> None:
     def caps() -> list[float | None]:
         return [
             own["max_request_rate"]
-            for name, own in rig.knobs(GATEWAY).get("classes", {}).items()
+            for name, own in testbed.knobs(GATEWAY).get("classes", {}).items()
             if name == "scheduled"
         ]
 
-    rig.client.apply(document("scheduled", when=when, objectives=["request_rate <= 5/s"]))
+    testbed.client.apply(document("scheduled", when=when, objectives=["request_rate <= 5/s"]))
     try:
         with crashes.mid_request(trial):
-            rig.clock.skew(round(jump.total_seconds()))
+            testbed.clock.skew(round(jump.total_seconds()))
         until("a schedule begins", lambda: caps() == [5])
         if meanwhile:
             meanwhile(trial)
     finally:
-        rig.clock.skew(0)
+        testbed.clock.skew(0)
     until("a schedule ends", lambda: caps() == [None])
-    rig.client.delete("scheduled")
+    testbed.client.delete("scheduled")

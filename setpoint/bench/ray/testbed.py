@@ -1,33 +1,27 @@
 """`setpoint serve` on a Ray cluster of two nodes, each in a network namespace of its own."""
 
-import json
-import os
 import secrets
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import httpx
 import psutil
 
+from setpoint.bench.support.documents import write_cluster
+from setpoint.bench.support.servers import SETPOINT, await_healthy, spawn
 from setpoint.client.rest import Client
 from setpoint.lab.network import Lab
 from setpoint.lab.nodes import LabNode, environment
 from setpoint.processes.namespaces import in_netns
-from setpoint.terminal.output import Failure
 
-URL, INFERENCE_URL = "http://127.0.0.1:8700", "http://127.0.0.1:8000"  # in the head's namespace
-START_S = 600  # the first start compiles the kernels and measures every format
+CONTROL_PORT = 8700  # in the head's namespace, as is the inference port
+URL, INFERENCE_URL = f"http://127.0.0.1:{CONTROL_PORT}", "http://127.0.0.1:8000"
 WORKER, AGENT = "engine.worker", "enforcers.link.agent"
-T = TypeVar("T")
 
 
-class Rig:
+class RayTestbed:
     """Use it from a thread that is in the head's namespace. The control plane and the gateway run there."""
 
     def __init__(self, lab: Lab, folder: Path, second_gpus: int) -> None:
@@ -37,19 +31,10 @@ class Rig:
         self.client = Client(URL, token)
 
     def serve(self, spec: Mapping[str, object]) -> None:
-        cluster, log = self.folder / "cluster.yaml", self.folder / "serve.log"
-        cluster.write_text(json.dumps({"apiVersion": "setpoint/v1", "kind": "Cluster", "spec": spec}))
-        with log.open("ab") as output:
-            self.control_plane = self.setpoint("serve", "-f", str(cluster), output=output.fileno())
-        wait_for(lambda: self.control_plane.poll() is not None or _is_healthy(), "the control plane", START_S)
-        if self.control_plane.poll() is not None:
-            raise Failure(f"setpoint serve did not start: {log.read_text(errors='replace').strip().splitlines()[-1]}")
-
-    def setpoint(self, *arguments: str, output: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
-        command = in_netns(self.head.end.netns, [sys.executable, "-P", "-m", "setpoint", *arguments])
-        return subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=os.environ | self.env
-        )
+        log = self.folder / "serve.log"
+        command = in_netns(self.head.end.netns, [*SETPOINT, "serve", "-f", str(write_cluster(self.folder, spec))])
+        self.control_plane = spawn("setpoint serve", command, log, self.env)
+        await_healthy("setpoint serve", self.control_plane, log, CONTROL_PORT)
 
     def serving(self) -> set[psutil.Process]:
         """The gateway, the workers and the link agents of both nodes."""
@@ -66,32 +51,17 @@ class Rig:
 
 
 @contextmanager
-def two_nodes(lab: Lab, second_gpus: int = 0) -> Iterator[Rig]:
+def two_nodes(lab: Lab, second_gpus: int = 0) -> Iterator[RayTestbed]:
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))  # Ray's sockets need a short path
-        rig = Rig(lab, Path(folder), second_gpus)
-        stack.callback(rig.client.close)
-        for node in (rig.head, rig.second):
+        testbed = RayTestbed(lab, Path(folder), second_gpus)
+        stack.callback(testbed.client.close)
+        for node in (testbed.head, testbed.second):
             stack.callback(node.pull_the_plug)
             node.start()
-        yield rig
-
-
-def wait_for(condition: Callable[[], T], what: str, within_s: float = 180) -> T:
-    deadline = time.monotonic() + within_s
-    while not (result := condition()):
-        if time.monotonic() > deadline:
-            raise Failure(f"waited {within_s:.0f} s in vain for {what}")
-        time.sleep(0.25)
-    return result
+        yield testbed
 
 
 def missing_workers() -> list[str]:
     """Those that the gateway has no connection to."""
     return list(httpx.get(f"{INFERENCE_URL}/health", trust_env=False, timeout=60).json()["missing_workers"])
-
-
-def _is_healthy() -> bool:
-    with suppress(httpx.HTTPError):
-        return httpx.get(f"{URL}/health", trust_env=False).is_success
-    return False

@@ -1,0 +1,17 @@
+"""The intent and cluster files that benchmarks write. JSON is YAML."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from intent.vocabulary import API_VERSION
+
+
+def document(name: str, **spec: object) -> str:
+    return json.dumps({"apiVersion": API_VERSION, "kind": "Intent", "metadata": {"name": name}, "spec": spec})
+
+
+def write_cluster(folder: Path, spec: Mapping[str, object]) -> Path:
+    path = folder / "cluster.yaml"
+    path.write_text(json.dumps({"apiVersion": API_VERSION, "kind": "Cluster", "spec": spec}))
+    return path
