@@ -105,8 +105,8 @@ def test_the_work_of_checking_grows_in_step_with_the_scheduled_intents():
 
 
 def test_merging_keeps_the_strictest_bounds_and_the_stated_priority():
-    first = backup("a", "ttft <= 2s", "throughput >= 5")
-    second = backup("b", "ttft <= 1s", "throughput >= 3", "ttft p50 <= 1s", priority="low")
+    first = backup("a", "ttft <= 2s", "throughput >= 5", window="5m")
+    second = backup("b", "ttft <= 1s", "throughput >= 3", "ttft p50 <= 1s", priority="low", optimize="cost")
     [merged] = merge([first, second])
-    assert merged.priority == "low"
+    assert (merged.priority, merged.window_s, merged.optimize) == ("low", 60, "cost")
     assert list(map(str, merged.objectives)) == ["ttft p95 <= 1s", "throughput >= 5/s", "ttft p50 <= 1s"]

@@ -58,6 +58,7 @@ def test_what_cannot_be_placed_or_bounded_is_refused_with_its_cause(spec, cause)
         ("workers: [{name: a, engine: vllm}]", "no url"),
         ("links: [{name: kv, interface: eth1, capacity: 25}]", "no unit"),
         ("links: [{name: kv, interface: eth1}]", "capacity is missing"),
+        ("links: [{name: a, interface: e0, capacity: 1Gbps}, {name: b, interface: e0, capacity: 1Gbps}]", "links use"),
         ("planner: {endpoint: 'http://localhost/v1'}", "no model"),
         ("apiKeys: []", "apiKeys is empty"),
         ("apiKeys: [{class: chat}]", "either keyEnv or sha256"),

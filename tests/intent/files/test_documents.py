@@ -43,6 +43,7 @@ SPELLINGS = {
     "non-breaking spaces": CLEAN.replace(" ", "\u00a0").encode(),
     "full width": CLEAN.replace("<= 1500ms", "＜＝ １５００ｍｓ").replace("priority: ", "priority：").encode(),
     "json with tabs": json.dumps(AS_JSON, indent="\t").encode(),
+    "merged keys": (CLEAN + "  <<: {priority: low}\n").encode(),
     "json list": json.dumps([AS_JSON]).encode(),
 }
 

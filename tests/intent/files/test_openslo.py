@@ -106,6 +106,7 @@ def test_an_objective_keeps_its_metric_unit_and_share(document, objective):
         (slo({"bad": FAILED, "total": REQUESTS}, AT_MOST | {"value": 1}), "op and value bound nothing"),
         (slo({"good": FAST, "total": ALL.replace("ttft_seconds", "itl_ms")}), "the total counts"),
         (slo({"bad": "errors_total", "total": "itl_seconds_count"}), "counts all requests"),
+        (slo({"bad": FAILED.replace("{", '{job="other",'), "total": REQUESTS}), "the same requests"),
         (slo({"bad": "disk_errors_total", "total": REQUESTS}), "may count something other"),
         (slo({"good": "backups_completed_total", "total": REQUESTS}), "may count something other"),
         (slo({"bad": 'logins_total{result="failed"}', "total": "logins_total"}), "counts all requests"),
