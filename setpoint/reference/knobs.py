@@ -10,9 +10,12 @@ from engine.knobs import Admission, ClassKnobs, WorkerKnobs
 
 _INTRODUCTION = """# Knobs
 
-Every setting that can change while Setpoint serves. A plan names a target and a knob, such as `worker/w0` and
-`classes.batch.chunk`. `pin` in the [cluster file](cluster-file.md) takes a worker's own knobs.
-An external worker has [only four of each class's](external-workers.md#knobs).
+A knob is a setting that can change while Setpoint serves. Intents and [plans](plans.md) set the knobs. A plan names a
+target and a knob, such as `worker/w0` and `classes.batch.chunk`.
+
+To fix a knob of the first table yourself, name it under `pin` in the [cluster file](cluster-file.md). An external
+worker has [only four knobs](external-workers.md#knobs), for each class.
+
 `python -m setpoint.reference.knobs` writes this page."""
 _SECTIONS: dict[str, type[BaseModel]] = {
     "`worker/NAME`": WorkerKnobs,

@@ -6,9 +6,12 @@ from engine.gateway.api.fields import HONOURED, IGNORED, REFUSED, Fields
 
 _PAGE = """# Request fields
 
-What an embedded worker does with each field of the [completions and chat routes](inference-api.md) of OpenAI, vLLM,
-SGLang and llama.cpp. A field that is in none of their APIs is ignored, and `null` means the default. An
-[external worker](external-workers.md#requests) gets what the client sent, and judges it itself.
+This page lists every field of the [completions and chat routes](inference-api.md) of OpenAI, vLLM, SGLang and
+llama.cpp. An embedded worker honours, ignores or refuses each field. A field that is in none of those APIs is ignored,
+and `null` means the default.
+
+An [external worker](external-workers.md#requests) gets what the client sent, and judges the fields itself.
+
 `python -m setpoint.reference.request_fields` writes this page.
 
 ## Honoured

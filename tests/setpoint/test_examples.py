@@ -7,7 +7,6 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import typer
@@ -15,22 +14,26 @@ import typer
 from setpoint import Client
 from setpoint.cli import app
 from setpoint.cli.commands import bench
+from tests.support.manual import PAGES, ROOT, blocks, name_of
 from tests.support.server import TOKEN, Server, document
 
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # A small cache keeps the context short, and with it an answer that names no max_tokens.
 CLUSTER = """apiVersion: setpoint/v1
 kind: Cluster
 spec: {workers: [{name: w0, device: cpu, threads: 1, deviceTier: 16MiB}], planner: {mode: frozen}}
 """
-RUN = ["README.md", "api.md", "cli.md", "inference-api.md", "traces.md", "state.md", "access.md"]  # keys shut the port
+RUN = [
+    "README.md",
+    "docs/reference/rest-api.md",
+    "docs/how-to/write-intents.md",
+    "docs/how-to/send-requests.md",
+    "docs/how-to/size-the-kv-cache.md",
+    "docs/how-to/back-up-and-upgrade.md",
+    "docs/how-to/mend-a-violation.md",  # late, since it resumes the planner
+    "docs/how-to/secure-a-server.md",  # last, since keys shut the port
+]
 NOT_RUN = re.compile(r"setpoint (serve|demo|tui|bench|down)\b")  # each has tests of its own
 REFUSED = {"setpoint rollback": "the planner has made no plan"}
-
-
-def blocks(page, language):
-    return re.findall(rf"^```(?:{language})\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def shell_lines(page):
@@ -55,7 +58,7 @@ def parse(words):
     assert not extra
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_command_that_a_page_shows_exists_with_its_options(page):
     for line in shell_lines(page):
         for words in commands(line) if not line.startswith(("useradd", "sudo")) else ():
@@ -102,7 +105,7 @@ def reader(tmp_path_factory):
 
 @pytest.mark.parametrize("name", RUN)
 def test_a_pages_examples_run(reader, name):
-    page = next(page for page in PAGES if page.name == name)
+    page = ROOT / name
     with Client(reader.server.url, TOKEN) as client:  # an intent that is met without traffic, for `wait`
         client.apply(document("chat", "{priority: high}"), prune=True)
     lines = [line for line in shell_lines(page) if re.match("setpoint|curl|for ", line) and not NOT_RUN.match(line)]
