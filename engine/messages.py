@@ -4,6 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+DRAIN_S = 20  # after SIGTERM, the gateway and a worker give open requests this long
+
 
 class Sampling(Struct, frozen=True):
     """How one sequence picks its tokens. The gateway looks for stop strings, and aborts when it sees one."""

@@ -17,8 +17,8 @@ import uvloop
 
 from engine.checkpoint import ModelError, fetch
 from engine.gateway import limits
-from engine.gateway.admission.keys import Keys
-from engine.gateway.api.orders import Orders
+from engine.gateway.admission.keys import KeyStore
+from engine.gateway.inputs.processor import InputProcessor
 from engine.gateway.measure.recorder import Recorder
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
@@ -41,15 +41,24 @@ def main() -> None:
     except ListenError as error:
         _give_up(str(error))
     try:
-        orders = Orders.load(fetch(options.model)) if options.worker else None
+        processor = InputProcessor.load(fetch(options.model)) if options.worker else None
         tls = Certificate(options.tls_cert, options.tls_key).serving() if options.tls_cert else None
     except (ModelError, ValueError) as error:
         _give_up(str(error))
     workers = [EmbeddedWorker(path) for path in options.worker]
     planner_key = os.environ.get("SETPOINT_PLANNER_KEY")
-    gateway = Gateway(options.model_name or options.model, orders, workers, planner_key, Keys(options.keys))
-    gateway.pool.addresses = [(each, os.environ.get(each.api_key_env or "", "").strip()) for each in options.external]
-    gateway.recorder = _recorder(options.record_trace) if options.record_trace else None
+    gateway = Gateway(
+        options.model_name or options.model,
+        processor,
+        workers,
+        planner_key,
+        KeyStore(options.keys),
+        options.saved_knobs,
+    )
+    gateway.model.pool.addresses = [
+        (each, os.environ.get(each.api_key_env or "", "").strip()) for each in options.external
+    ]
+    gateway.model.recorder = _recorder(options.record_trace) if options.record_trace else None
     gateway.cors_origins = options.cors_origin
     heap.trim()
     gc.freeze()  # or every full collection walks all the modules, while every stream waits
@@ -85,6 +94,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--external", type=address, action="append", default=[], metavar="JSON", help="a worker by URL")
     parser.add_argument("--cors-origin", action="append", default=[], help="of web pages that may call it")
     parser.add_argument("--record-trace", type=Path, metavar="FILE", help="append the traffic, without its text")
+    parser.add_argument("--saved-knobs", type=Path, metavar="FILE", help="with it, nothing is served without knobs")
     parser.add_argument("--last-report", type=Path, metavar="FILE", help="where it leaves its counts as it stops")
     return parser.parse_args()
 

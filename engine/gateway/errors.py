@@ -2,32 +2,32 @@
 
 from typing import Literal
 
-Fate = Literal["completed", "invalid", "limited", "shed", "failed", "hung_up"]
+RequestOutcome = Literal["completed", "invalid", "limited", "shed", "failed", "hung_up"]
 
-_TYPES: dict[Fate, str] = {
+_TYPES: dict[RequestOutcome, str] = {
     "invalid": "invalid_request_error",
     "limited": "rate_limit_error",
     "shed": "rate_limit_error",
 }
-_LONGEST_MESSAGE = 1000  # a library's message may quote the whole input
+_MAX_MESSAGE_CHARS = 1000  # a library's message may quote the whole input
 
 
-class ApiError(Exception):
-    """An HTTP status and a message for the client, and the fate under which the request is counted."""
+class RequestError(Exception):
+    """An HTTP status and a message for the client, and the outcome under which the request is counted."""
 
     def __init__(
         self,
         status: int,
-        fate: Fate,
+        outcome: RequestOutcome,
         message: str,
         *,
         code: str | None = None,
         param: str | None = None,
         retry_after_s: float | None = None,
     ) -> None:
-        super().__init__(message[:_LONGEST_MESSAGE])
+        super().__init__(message[:_MAX_MESSAGE_CHARS])
         self.status = status
-        self.fate = fate
+        self.outcome = outcome
         self.code = code
         self.param = param
         self.retry_after_s = retry_after_s
@@ -38,30 +38,30 @@ class ApiError(Exception):
         return self.code in ("unsupported_parameter", "unsupported_value")
 
     def body(self) -> dict[str, object]:
-        kind = _TYPES.get(self.fate, "server_error")
+        kind = _TYPES.get(self.outcome, "server_error")
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
 
-def invalid(message: str, param: str | None = None, code: str | None = None) -> ApiError:
+def invalid(message: str, param: str | None = None, code: str | None = None) -> RequestError:
     """The request's own fault."""
-    return ApiError(400, "invalid", message, param=param, code=code)
+    return RequestError(400, "invalid", message, param=param, code=code)
 
 
-def unsupported(param: str, advice: str) -> ApiError:
+def unsupported(param: str, advice: str) -> RequestError:
     """A field that an embedded worker would have to ignore, although it changes the answer."""
     return invalid(f"{param} is not supported; {advice}", param, "unsupported_parameter")
 
 
-def limited(message: str, retry_after_s: float) -> ApiError:
+def limited(message: str, retry_after_s: float) -> RequestError:
     """Over a rate that an operator stated."""
-    return ApiError(429, "limited", message, code="rate_limit_exceeded", retry_after_s=retry_after_s)
+    return RequestError(429, "limited", message, code="rate_limit_exceeded", retry_after_s=retry_after_s)
 
 
-def shed(message: str) -> ApiError:
+def shed(message: str) -> RequestError:
     """Turned away for load."""
-    return ApiError(429, "shed", message, code="overloaded", retry_after_s=1)
+    return RequestError(429, "shed", message, code="overloaded", retry_after_s=1)
 
 
-def unavailable(message: str, code: str) -> ApiError:
+def unavailable(message: str, code: str) -> RequestError:
     """Our fault, and worth another try."""
-    return ApiError(503, "failed", message, code=code, retry_after_s=1)
+    return RequestError(503, "failed", message, code=code, retry_after_s=1)

@@ -23,7 +23,7 @@ READER_STALL_S = 60
 IDLE_S = 120  # past the usual proxies' own, or one may send just as its connection is closed
 WORKER_BACKLOG_BYTES = 256 * 2**20  # a worker that leaves this much unread counts as lost
 WORKER_SILENT_S = 60  # one that holds requests and says nothing for this long counts as lost
-DRAIN_S = 20
+CONFIG_WAIT_S = 3  # of a new gateway, for its knobs; the control plane looks once a second
 
 UNCLAIMED_NAMES = 32
 UNCLAIMED_CHARS = 64

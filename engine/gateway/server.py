@@ -11,11 +11,11 @@ from pathlib import Path
 from aiohttp import web
 
 from engine.gateway import limits
-from engine.gateway.api.routes import application
+from engine.gateway.routes import application
 from engine.gateway.service import Gateway
 from engine.ipc import wire
 
-_LAST_WORDS_S = 1  # for the errors of requests that the drain cut short
+_SHUTDOWN_S = 1  # for the errors of requests that the drain cut short
 
 # What aiohttp logs is clients' malformed HTTP, quoted with its keys and prompts. They get a 400 that says the same.
 _SILENT = logging.Logger("silent", logging.CRITICAL)
@@ -28,21 +28,21 @@ async def serving(
     """Serve inside the block, and drain on leaving it."""
     async with contextlib.AsyncExitStack() as stack:
         calls = await wire.serve(
-            control, {"knobs": gateway.knobs, "configure": gateway.configure, "report": gateway.report}
+            control, {"knobs": gateway.config.dump, "configure": gateway.configure, "report": gateway.report}
         )
         stack.callback(control.unlink, missing_ok=True)
         stack.callback(calls.close)
         stack.callback(asyncio.create_task(gateway.arrivals.watch()).cancel)
-        for worker in gateway.embedded.workers:
+        for worker in gateway.model.embedded.workers:
             stack.callback(asyncio.create_task(worker.keep_connected()).cancel)
-        await stack.enter_async_context(gateway.pool.running())
+        await stack.enter_async_context(gateway.model.pool.running())
         runner = web.AppRunner(
             application(gateway),
             handler_cancellation=True,
             access_log=None,
             logger=_SILENT,
             keepalive_timeout=limits.IDLE_S,
-            shutdown_timeout=_LAST_WORDS_S,
+            shutdown_timeout=_SHUTDOWN_S,
         )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from engine.gateway.limits import DRAIN_S
+from engine.messages import DRAIN_S
 from engine.process import heap
 from engine.worker.requests import RequestServer
 from engine.worker.thread import EngineThread

@@ -18,7 +18,7 @@ from setpoint.processes.child import Child
 from setpoint.processes.cleanup import RECORD_SUFFIX
 from setpoint.processes.namespaces import in_netns
 from setpoint.processes.run_folder import socket_folder
-from setpoint.storage.state import LAST_REPORT_FILE
+from setpoint.storage.state import GATEWAY_KNOBS_FILE, LAST_REPORT_FILE
 
 _MOST_THREADS = 16
 
@@ -82,6 +82,7 @@ class ProcessFactory:
             "keys": listener.keys,
             "tls-cert": chain,
             "tls-key": key,
+            "saved-knobs": self._state / GATEWAY_KNOBS_FILE,
             "last-report": self._state / LAST_REPORT_FILE,
         }
         workers = [f"--worker={self.path(worker_target(each.name), '.requests')}" for each in self._cluster.embedded]

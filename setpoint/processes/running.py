@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from engine.gateway.limits import DRAIN_S
+from engine.messages import DRAIN_S
 
 STOP_GRACE_S = DRAIN_S + 10
 _CONTROL = "--control="

@@ -17,7 +17,7 @@ from setpoint.storage.downtime import note_restored
 from setpoint.storage.errors import StoreError, explained
 from setpoint.storage.formats import format_of
 from setpoint.storage.revocations import carry_over
-from setpoint.storage.state import CHECKPOINTS_FILE, DATABASE_FILE, LAST_REPORT_FILE, SECRET_FILES
+from setpoint.storage.state import CHECKPOINTS_FILE, DATABASE_FILE, GATEWAY_KNOBS_FILE, LAST_REPORT_FILE, SECRET_FILES
 
 MAX_BACKUP_BYTES = 8 * 2**30  # once unpacked
 _DATABASES = (CHECKPOINTS_FILE, DATABASE_FILE)
@@ -129,7 +129,8 @@ def _unpack(source: Path, folder: Path) -> None:
 
 def _set_aside(state: Path) -> Path | None:
     """Journals go too: SQLite would play an old one into the restored database."""
-    names = [*(name + suffix for name in _DATABASES for suffix in ("", *_JOURNALS)), *SECRET_FILES, LAST_REPORT_FILE]
+    names = [*(name + suffix for name in _DATABASES for suffix in ("", *_JOURNALS)), *SECRET_FILES]
+    names += [LAST_REPORT_FILE, GATEWAY_KNOBS_FILE]
     if not (present := [name for name in names if os.path.lexists(state / name)]):
         return None
     folder = Path(tempfile.mkdtemp(prefix=f"replaced-{datetime.now(UTC):%Y%m%d-%H%M%S}-", dir=state))

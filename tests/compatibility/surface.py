@@ -10,7 +10,7 @@ import typer
 import setpoint
 from engine.gateway.api.bodies import ChatBody, CompletionBody
 from engine.gateway.api.fields import REFUSED_BY_NAME
-from engine.gateway.api.routes import application
+from engine.gateway.routes import application
 from intent.files.json_schema import cluster_schema, intent_schema
 from setpoint.api.app import create_app
 from setpoint.cli import app as cli

@@ -12,9 +12,9 @@ from itertools import count
 from typing import NamedTuple
 
 from enforcers.enforcer import EnforceError
-from engine.gateway.measure.ledger import Ledger, Meter
-from engine.gateway.measure.metrics import Metrics
-from engine.gateway.measure.outbox import Outbox
+from engine.gateway.measure.metrics import PrometheusMetrics
+from engine.gateway.measure.report_buffer import ReportBuffer
+from engine.gateway.measure.tracker import RequestStats, RequestTracker
 from engine.knobs import Formats, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.messages import Sampling, Submit
@@ -122,7 +122,7 @@ class World(VirtualClock):
         self.seen = []  # all that clients saw
         self.fails = lambda sender: False
         self._steps, self._busy_until, self._step = [], 0.0, None
-        self._metrics, self._doomed = Metrics(int), set()
+        self._metrics, self._doomed = PrometheusMetrics(int), set()
         self._new_gateway()
         self.restart()
 
@@ -185,7 +185,7 @@ class World(VirtualClock):
         if self._ledger is None:
             self.seen.append(Seen(sender, self.time, "unseen"))
             return
-        meter = Meter(self._ledger, self._metrics.of(name), name, self.time)
+        meter = RequestTracker(self._ledger, self._metrics.of(name), name, self.time)
         request = {"sender": sender, "submit": submit, "at": self.time, "meter": meter, "times": []}
         in_flight = sum(each["submit"].traffic_class == name for each in self._requests.values())
         if in_flight >= self.configuration.gateway.of(name).max_in_flight:
@@ -254,7 +254,7 @@ class World(VirtualClock):
         self._new_gateway()
 
     def _new_gateway(self):
-        self._ledger, self._outbox = Ledger(self.monotonic), Outbox()
+        self._ledger, self._outbox = RequestStats(self.monotonic), ReportBuffer()
         self._outbox.cursor = Cursor(f"run {next(self._ids)}")
 
     def _reports(self):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from engine.gateway.errors import ApiError
+from engine.gateway.errors import RequestError
 
 log = logging.getLogger(__name__)
 
@@ -17,12 +17,14 @@ class Keyring(msgspec.Struct):
     classes: dict[str, str]  # by the SHA-256 of the key, in hexadecimal
 
 
-class Holder(NamedTuple):
+class Principal(NamedTuple):
+    """Whom a key stands for."""
+
     traffic_class: str
     tenant: str
 
 
-class Keys:
+class KeyStore:
     """A file that cannot be read leaves the last keys in force and, if there were none, the port shut."""
 
     def __init__(self, path: Path | None = None) -> None:
@@ -30,7 +32,7 @@ class Keys:
         self._ring = Keyring(required=path is not None, classes={})
         self._version: object = None
 
-    def holder(self, authorization: str) -> Holder | None:
+    def authenticate(self, authorization: str) -> Principal | None:
         """None where no key is required. Raises a 401 where one is, and this is not one."""
         if self._path:
             self._refresh(self._path)
@@ -40,8 +42,8 @@ class Keys:
         digest = hashlib.sha256(key.strip().encode(errors="replace")).hexdigest()
         if scheme.lower() != "bearer" or digest not in self._ring.classes:
             cause = "the API key is missing, wrong or revoked; send `Authorization: Bearer KEY`"
-            raise ApiError(401, "invalid", cause, code="invalid_api_key")
-        return Holder(self._ring.classes[digest], digest[:16])
+            raise RequestError(401, "invalid", cause, code="invalid_api_key")
+        return Principal(self._ring.classes[digest], digest[:16])
 
     def _refresh(self, path: Path) -> None:
         """On every request, so that a revocation holds from the moment that it is acknowledged."""

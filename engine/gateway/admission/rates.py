@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 _EXACT_WINDOWS_S = (10, 60)
-_LONGEST_SPAN_S = 86400.0
+_MAX_SPAN_S = 86400.0
 
 # The burst and the headroom cancel over five seconds, so any longer window is under the cap.
 _BURST_S = 0.1
@@ -16,7 +16,7 @@ _FILL = 0.98
 _TICK_S = (0.005, 0.25)  # the longer one bounds how late a changed cap is noticed
 
 
-class RequestLog:
+class SlidingWindowLimiter:
     """The times of admitted requests. A token bucket would let a window exceed the cap by the bucket's size."""
 
     def __init__(self) -> None:
@@ -24,7 +24,7 @@ class RequestLog:
 
     def admit(self, now: float, rate: float) -> float:
         """Record a request and return 0, or return how long it would have to wait."""
-        if rate * _LONGEST_SPAN_S < 1:
+        if rate * _MAX_SPAN_S < 1:
             return _EXACT_WINDOWS_S[-1]
         rules = _rules(rate)
         times = self._times

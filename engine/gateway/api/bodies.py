@@ -87,10 +87,22 @@ class Body(Struct, kw_only=True):
     grammar: str | None = None
     ebnf: str | None = None
     cache_salt: Annotated[str, Meta(max_length=limits.SALT_CHARS)] | None = None
+    thinking: Any = None  # of any shape, since an external worker may know one that is unsupported here
 
     def __post_init__(self) -> None:
         if self.n_predict == 0:
             raise invalid("n_predict must be at least 1, or -1 for the rest of the context", "n_predict")
+        if self.thinking and self.thinking_type is None:
+            raise unsupported("thinking", "give only its type, enabled or disabled, and use max_tokens for a budget")
+
+    @property
+    def thinking_type(self) -> Literal["enabled", "disabled"] | None:
+        match self.thinking:
+            case {"type": "disabled"}:
+                return "disabled"
+            case {"type": "enabled", **settings} if all(value is None for value in settings.values()):
+                return "enabled"
+        return None
 
     @property
     def stops(self) -> tuple[str, ...]:
@@ -109,13 +121,15 @@ class CompletionBody(Body, kw_only=True):
         super().__post_init__()
         if self.echo and self.logprobs is not None:
             raise unsupported("echo", "the prompt has no log probabilities, so leave out echo or logprobs")
+        if self.thinking_type == "enabled":
+            raise unsupported("thinking", "only a chat template can turn it on, so use /v1/chat/completions")
 
     @property
     def alternatives(self) -> int | None:
         return self.logprobs
 
 
-class Part(Struct):
+class ContentPart(Struct):
     type: str
     text: str | None = None
 
@@ -132,7 +146,7 @@ class ToolCall(Struct):
 
 class Message(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[Part] | None = None
+    content: str | list[ContentPart] | None = None
     name: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
@@ -197,19 +211,24 @@ class ChatBody(Body, kw_only=True):
             raise unsupported("add_special_tokens", "the chat template adds them")
         if self.continue_final_message and self.add_generation_prompt:
             raise invalid("continue_final_message excludes add_generation_prompt", "continue_final_message")
+        if self.thinking_type == "disabled":
+            self.reasoning_effort = "none"
+        elif self.thinking_type == "enabled" and self.reasoning_effort in (None, "none"):
+            self.reasoning_effort = "medium"
 
     @property
     def alternatives(self) -> int | None:
         return (self.top_logprobs or 0) if self.logprobs else None
 
 
+AnyBody = ChatBody | CompletionBody
 B = TypeVar("B")
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
 _SQUARE = bytes.maketrans(b"{}", b"[]")
 
 
-def read_request(data: bytes, kind: type[ChatBody | CompletionBody]) -> ChatBody | CompletionBody:
+def read_request(data: bytes, kind: type[AnyBody]) -> AnyBody:
     """Raises an ApiError unless an embedded worker can do all that the body's fields ask for."""
     body = read_body(data, kind)
     fields.refuse(read_body(data, fields.Refusable))

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Handler
 
-from engine.gateway.errors import ApiError
+from engine.gateway.errors import RequestError
 
 _PREFLIGHT_KEPT_S = 600
 
@@ -21,7 +21,7 @@ def allow_origins(app: web.Application, origins: Collection[str]) -> None:
             return await handler(request)
         if not is_allowed(request):
             origin = request.headers[hdrs.ORIGIN]
-            raise ApiError(403, "invalid", f"the origin {origin!a} is not among the cluster file's corsOrigins")
+            raise RequestError(403, "invalid", f"the origin {origin!a} is not among the cluster file's corsOrigins")
         response = web.Response(status=204)
         response.headers[hdrs.ACCESS_CONTROL_ALLOW_METHODS] = "GET, POST"
         response.headers[hdrs.ACCESS_CONTROL_MAX_AGE] = str(_PREFLIGHT_KEPT_S)

@@ -54,6 +54,11 @@ HONOURED = (
         "reasoning_effort",
         "Sets the template's `reasoning_effort` and `enable_thinking`. It is refused if the template reads neither.",
     ),
+    Fields(
+        "thinking",
+        'In a chat, `{"type": "disabled"}` is a `reasoning_effort` of `none`, and `{"type": "enabled"}` one of '
+        "`medium` unless another is given. A budget is refused.",
+    ),
     Fields("include_reasoning", "False leaves the thinking out of the answer."),
     Fields("separate_reasoning reasoning_format", "False, or `none`, leaves the thinking in `content`."),
     Fields("cache_salt", "Cached prefixes are shared only among requests with the same salt."),
@@ -105,7 +110,6 @@ REFUSED = (
     Fields("stop_regex n_indent", "use stop"),
     Fields("t_max_predict_ms", "use max_tokens", (-1, 0)),
     Fields("thinking_token_budget thinking_budget_tokens reasoning_budget_tokens", "use max_tokens", (-1,)),
-    Fields("thinking", "use reasoning_effort"),
     Fields("verbosity", "ask for it in a message", ("medium",)),
     Fields("truncate_prompt_tokens", "shorten the prompt", ()),
     Fields("suffix input_prefix input_suffix input_extra input_ids prompt_embeds", "give the whole prompt"),

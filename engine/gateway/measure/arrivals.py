@@ -19,7 +19,7 @@ _KERNEL_TICK_S = 0.01  # the coarsest that Linux counts in
 _LAST_DATA_RECEIVED = struct.Struct("52xI")  # milliseconds ago, in Linux's tcp_info
 
 
-class Arrivals:
+class ArrivalClock:
     def __init__(self) -> None:
         self.pauses: deque[Pause] = deque(maxlen=limits.PAUSES_KEPT)
         self._ran_at: float | None = None

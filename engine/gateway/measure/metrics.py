@@ -1,11 +1,11 @@
-"""What /metrics shows. The planner judges from the finer sketches of the ledger instead."""
+"""What /metrics shows. The planner judges from the finer sketches of `RequestStats` instead."""
 
 from collections.abc import Callable
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from engine.gateway.errors import Fate
+from engine.gateway.errors import RequestOutcome
 from engine.reports import Latency
 
 _EDGES_S = [round(step * 10.0**power, 3) for power in range(-2, 2) for step in (1, 1.5, 2, 3, 5, 8)] + [100, 300]
@@ -18,7 +18,7 @@ _LATENCIES: dict[Latency, str] = {
 }
 
 
-class Metrics:
+class PrometheusMetrics:
     def __init__(self, connected: Callable[[], int]) -> None:
         self._registry = registry = CollectorRegistry()
         self._classes: dict[str, ClassMetrics] = {}
@@ -51,8 +51,8 @@ class Metrics:
             del self._classes[name]
             for family in (*counters, self.in_flight, *self.latencies.values()):
                 family.remove(name)
-            for fate in get_args(Fate):
-                self.requests.remove(name, fate)
+            for outcome in get_args(RequestOutcome):
+                self.requests.remove(name, outcome)
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)
@@ -61,8 +61,8 @@ class Metrics:
 class ClassMetrics:
     """One class's series, looked up once and not for every token."""
 
-    def __init__(self, metrics: Metrics, name: str) -> None:
-        self.requests = {fate: metrics.requests.labels(name, fate) for fate in get_args(Fate)}
+    def __init__(self, metrics: PrometheusMetrics, name: str) -> None:
+        self.requests = {outcome: metrics.requests.labels(name, outcome) for outcome in get_args(RequestOutcome)}
         self.prompt_tokens = metrics.prompt_tokens.labels(name)
         self.cached_tokens = metrics.cached_tokens.labels(name)
         self.output_tokens = metrics.output_tokens.labels(name)

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Semaphore
 
-from engine.gateway.measure.ledger import Meter
-from engine.gateway.upstreams.prefixes import block_ids
+from engine.gateway.block_ids import block_ids
+from engine.gateway.measure.tracker import RequestTracker
 from engine.knobs import BLOCK_TOKENS, PLANNER_CLASS
 
 FILE_BYTES = 128 * 2**20  # then it becomes NAME.1, in place of the one before
@@ -27,19 +27,19 @@ class Recorder:
         self._failing = False
         self._append(b"")
 
-    def add(self, tenant: str, prompts: list[list[int]], n: int, meter: Meter) -> None:
+    def add(self, tenant: str, prompts: list[list[int]], n: int, tracker: RequestTracker) -> None:
         """Of a request that has ended, well or not. Nothing here waits for the disk."""
-        if meter.traffic_class != PLANNER_CLASS and self._room.acquire(blocking=False):
-            arrived_ms = round(1000 * (time.time() - time.monotonic() + meter.arrived_at))
-            self._thread.submit(self._record, tenant, prompts, n, meter, arrived_ms)
+        if tracker.traffic_class != PLANNER_CLASS and self._room.acquire(blocking=False):
+            arrived_ms = round(1000 * (time.time() - time.monotonic() + tracker.arrived_at))
+            self._thread.submit(self._record, tenant, prompts, n, tracker, arrived_ms)
 
-    def _record(self, tenant: str, prompts: list[list[int]], n: int, meter: Meter, arrived_ms: int) -> None:
+    def _record(self, tenant: str, prompts: list[list[int]], n: int, tracker: RequestTracker, arrived_ms: int) -> None:
         rows = (
             {
                 "timestamp": arrived_ms,
-                "class": meter.traffic_class,
+                "class": tracker.traffic_class,
                 "input_length": len(prompt),
-                "output_length": meter.output_tokens // (len(prompts) * n),
+                "output_length": tracker.output_tokens // (len(prompts) * n),
                 "block_size": BLOCK_TOKENS,
                 "hash_ids": block_ids(self._secret, tenant, prompt),
             }

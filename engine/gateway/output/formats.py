@@ -8,7 +8,7 @@ from llguidance import LLMatcher, grammar_from
 
 from engine.gateway import limits
 from engine.gateway.api.bodies import Body, read_body
-from engine.gateway.errors import ApiError, invalid
+from engine.gateway.errors import RequestError, invalid
 from engine.gateway.output.schemas import Schema, enforceable
 
 Kind = Literal["schema", "regex", "choice", "grammar"]
@@ -17,7 +17,7 @@ ANY_OBJECT = {"type": "object"}
 _FIXED_WHITESPACE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
-class Format(NamedTuple):
+class OutputFormat(NamedTuple):
     param: str  # the field that asked for it
     kind: Kind
     source: Any
@@ -28,7 +28,7 @@ class Format(NamedTuple):
         return self.source if self.kind == "schema" else {}
 
     def grammar(self) -> dict[str, Any]:
-        """An entry of llguidance's `grammars`, known to compile. Raises an ApiError."""
+        """An entry of llguidance's `grammars`, known to compile. Raises a RequestError."""
         where = f"the {self.kind} in {self.param}"
         if (size := len(json.dumps(self.source, separators=(",", ":")))) > limits.SCHEMA_BYTES:
             raise invalid(f"{where} has {size} bytes; the limit is {limits.SCHEMA_BYTES}", self.param)
@@ -53,8 +53,8 @@ class Format(NamedTuple):
                 return {"lark_grammar": grammar_from("grammar", self.source)}
 
 
-def content_format(body: Body) -> Format | None:
-    """Raises an ApiError if the request sets two that differ."""
+def content_format(body: Body) -> OutputFormat | None:
+    """Raises a RequestError if the request sets two that differ."""
     formats = [_decoded(each) for each in _spellings(body) if each.source not in (None, "")]
     if any(each.kind == "schema" and each.source != ANY_OBJECT for each in formats):
         formats = [each for each in formats if each.source != ANY_OBJECT]  # clients send JSON mode beside a schema
@@ -64,28 +64,28 @@ def content_format(body: Body) -> Format | None:
     return formats[0] if formats else None
 
 
-def _spellings(body: Body) -> Iterator[Format]:
+def _spellings(body: Body) -> Iterator[OutputFormat]:
     if (wanted := body.response_format) and wanted.type != "text":
         schema = wanted.json_schema.schema if wanted.json_schema else wanted.schema
         if schema is None and wanted.type == "json_schema":
             raise invalid("response_format of type json_schema needs json_schema.schema", "response_format")
-        yield Format("response_format", "schema", ANY_OBJECT if schema is None else schema)
+        yield OutputFormat("response_format", "schema", ANY_OBJECT if schema is None else schema)
     if outputs := body.structured_outputs:
-        yield Format("structured_outputs", "schema", outputs.json)
-        yield Format("structured_outputs", "schema", ANY_OBJECT if outputs.json_object else None)
-        yield Format("structured_outputs", "regex", outputs.regex)
-        yield Format("structured_outputs", "choice", outputs.choice)
-        yield Format("structured_outputs", "grammar", outputs.grammar)
-    yield from (Format(name, "schema", getattr(body, name)) for name in ("guided_json", "json_schema"))
-    yield from (Format(name, "regex", getattr(body, name)) for name in ("guided_regex", "regex"))
-    yield Format("guided_choice", "choice", body.guided_choice)
-    yield from (Format(name, "grammar", getattr(body, name)) for name in ("guided_grammar", "grammar", "ebnf"))
+        yield OutputFormat("structured_outputs", "schema", outputs.json)
+        yield OutputFormat("structured_outputs", "schema", ANY_OBJECT if outputs.json_object else None)
+        yield OutputFormat("structured_outputs", "regex", outputs.regex)
+        yield OutputFormat("structured_outputs", "choice", outputs.choice)
+        yield OutputFormat("structured_outputs", "grammar", outputs.grammar)
+    yield from (OutputFormat(name, "schema", getattr(body, name)) for name in ("guided_json", "json_schema"))
+    yield from (OutputFormat(name, "regex", getattr(body, name)) for name in ("guided_regex", "regex"))
+    yield OutputFormat("guided_choice", "choice", body.guided_choice)
+    yield from (OutputFormat(name, "grammar", getattr(body, name)) for name in ("guided_grammar", "grammar", "ebnf"))
 
 
-def _decoded(given: Format) -> Format:
+def _decoded(given: OutputFormat) -> OutputFormat:
     if given.kind != "schema" or not isinstance(given.source, str):
         return given
     try:
         return given._replace(source=read_body(given.source.encode(), dict[str, Any], "its text"))
-    except ApiError as error:
+    except RequestError as error:
         raise invalid(f"the schema in {given.param} must be a JSON object ({error})", given.param) from None

@@ -11,13 +11,13 @@ from typing import Any, Literal
 from engine.gateway import limits
 from engine.gateway.api.bodies import Function
 from engine.gateway.api.tools import Toolset
-from engine.gateway.errors import ApiError, invalid
-from engine.gateway.output.formats import ANY_OBJECT, Format
-from engine.gateway.output.thinking import THINK_CLOSE, THINK_OPEN
+from engine.gateway.errors import RequestError, invalid
+from engine.gateway.output.formats import ANY_OBJECT, OutputFormat
+from engine.gateway.output.reasoning import THINK_CLOSE, THINK_OPEN
 from engine.gateway.output.toolcalls import CLOSE, OPEN, call_head
 from engine.gateway.output.vocabulary import Vocabulary
 
-Thought = Literal["none", "optional", "begun"]  # begun: by the prompt
+ReasoningMode = Literal["none", "optional", "begun"]  # begun: by the prompt
 
 _NO_PARAMETERS: dict[str, Any] = {"properties": {}}
 _CALL_OPENERS = ("<|python_tag|>", "[TOOL_CALLS]")  # special tokens before the bare calls of Llama and Mistral
@@ -25,24 +25,26 @@ _ANY = "/(?s:.*)/"
 _GAP = r"/\n{1,2}/?"
 
 
-def constrains(tools: Toolset, content: Format | None) -> bool:
+def constrains(tools: Toolset, content: OutputFormat | None) -> bool:
     return bool(content or tools.forced or any(function.strict for function in tools.callable))
 
 
-def answer_grammar(vocabulary: Vocabulary, tools: Toolset, content: Format | None, thought: Thought) -> str:
-    """For a request that `constrains`. Raises an ApiError."""
+def output_grammar(
+    vocabulary: Vocabulary, tools: Toolset, content: OutputFormat | None, reasoning: ReasoningMode
+) -> str:
+    """For a request that `constrains`. Raises a RequestError."""
     lark = _Lark(vocabulary)
     for number, function in enumerate(tools.callable):
         lark.parts[f"arguments{number}"] = _arguments(function, tools)
     if tools.forced:
-        answer = f"{_GAP} " * (thought != "none") + _call(lark, tools, native=False)
+        answer = f"{_GAP} " * (reasoning != "none") + _call(lark, tools, native=False)
     elif content:
         lark.parts["content"] = content.grammar()
         calls = f" | {_calls_alone(lark, tools)}" if tools.callable else ""
-        answer = f"{_GAP} " * (thought != "none") + f"(@content{calls})"
+        answer = f"{_GAP} " * (reasoning != "none") + f"(@content{calls})"
     else:
         answer = _calls_in_text(lark, tools)
-    text = lark.finish(f"{_thought(lark, thought)} {answer}")
+    text = lark.finish(f"{_reasoning(lark, reasoning)} {answer}")
     if len(text) > limits.GRAMMAR_BYTES:
         raise invalid(f"the schemas have {len(text)} bytes together; the limit is {limits.GRAMMAR_BYTES}", tools.param)
     return text
@@ -80,20 +82,20 @@ class _Lark:
 
 def _arguments(function: Function, tools: Toolset) -> dict[str, Any]:
     try:
-        return Format(tools.param, "schema", ANY_OBJECT | (function.parameters or _NO_PARAMETERS)).grammar()
-    except ApiError as error:
+        return OutputFormat(tools.param, "schema", ANY_OBJECT | (function.parameters or _NO_PARAMETERS)).grammar()
+    except RequestError as error:
         if tools.forced or function.strict:
             raise invalid(f"function {function.name}: {error}", error.param, error.code) from None
-        return Format(tools.param, "schema", ANY_OBJECT).grammar()  # nothing was promised about these
+        return OutputFormat(tools.param, "schema", ANY_OBJECT).grammar()  # nothing was promised about these
 
 
-def _thought(lark: _Lark, thought: Thought) -> str:
-    if thought == "none":
+def _reasoning(lark: _Lark, reasoning: ReasoningMode) -> str:
+    if reasoning == "none":
         return ""
     rest = lark.text_through(THINK_CLOSE)
     if tags := " | ".join(filter(None, map(lark.token, (OPEN, CLOSE)))):  # text matches no such token
         rest = f"({_ANY} ({tags}))* {rest}"
-    return rest if thought == "begun" else f"({lark.marker(THINK_OPEN)} {rest})?"
+    return rest if reasoning == "begun" else f"({lark.marker(THINK_OPEN)} {rest})?"
 
 
 def _call(lark: _Lark, tools: Toolset, native: bool) -> str:

@@ -23,7 +23,7 @@ _EXACT_ENCODER = msgspec.json.Encoder(decimal_format="number")
 
 
 def enforceable(original: Schema) -> Schema:
-    """Raises ValueError. The answer must pass through `without_repeats` if the schema `has_sets`."""
+    """Raises ValueError. If the schema `has_unique_items`, the output must pass through `without_repeats`."""
     root = deepcopy(original)
     can_close = not any(map(_combines_objects, _subschemas(root)))
     for schema in _subschemas(root):
@@ -37,7 +37,7 @@ def enforceable(original: Schema) -> Schema:
     return root
 
 
-def has_sets(schema: Schema) -> bool:
+def has_unique_items(schema: Schema) -> bool:
     return any(each.get("uniqueItems") for each in _subschemas(schema))
 
 

@@ -4,10 +4,12 @@ import codecs
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from engine.messages import Logprob
+
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
-class Call(NamedTuple):
+class ToolCallDelta(NamedTuple):
     """With a name, the start of a call. Without, more of the last call's arguments."""
 
     name: str | None
@@ -18,16 +20,26 @@ class Delta(NamedTuple):
     """What some text adds to an answer."""
 
     content: str = ""
-    calls: Sequence[Call] = ()
+    calls: Sequence[ToolCallDelta] = ()
     reasoning: str = ""
 
 
-class Reader(Protocol):
+class TokenOutput(NamedTuple):
+    """What one token adds to one choice."""
+
+    choice: int
+    token: int | None  # None when a choice ends without one
+    delta: Delta
+    logprob: Logprob | None
+    finish: str | None
+
+
+class OutputParser(Protocol):
     def feed(self, text: str, last: bool) -> Delta:
         """What this text makes certain."""
 
 
-class ContentOnly:
+class PlainTextParser:
     def feed(self, text: str, last: bool) -> Delta:
         return Delta(text)
 
@@ -40,7 +52,7 @@ def joined(deltas: Sequence[Delta]) -> Delta:
         calls[-1][1].append(arguments)
     return Delta(
         "".join([delta.content for delta in deltas]),
-        [Call(name, "".join(parts)) for name, parts in calls],
+        [ToolCallDelta(name, "".join(parts)) for name, parts in calls],
         "".join([delta.reasoning for delta in deltas]),
     )
 
@@ -57,16 +69,16 @@ def safe_length(text: str, markers: Sequence[str]) -> int:
 class TextStream:
     """Stop strings are looked for in the content alone, so none cuts a call's arguments short."""
 
-    def __init__(self, reader: Reader, stops: Sequence[str], keeps_stop: bool = False) -> None:
+    def __init__(self, parser: OutputParser, stops: Sequence[str], keeps_stop: bool = False) -> None:
         self._decoder = _Utf8Decoder("replace")
-        self._reader = reader
+        self._parser = parser
         self._stops, self._keeps_stop = stops, keeps_stop
         self._held = ""
         self.stopped = False
 
     def feed(self, data: bytes, last: bool, may_stop: bool = True) -> Delta:
         """What these bytes make certain. Once `stopped` is set, there is no more."""
-        delta = self._reader.feed(self._decoder.decode(data, last), last)
+        delta = self._parser.feed(self._decoder.decode(data, last), last)
         return delta._replace(content=self._up_to_stop(delta.content, last)) if self._stops and may_stop else delta
 
     def _up_to_stop(self, text: str, last: bool) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from engine.gateway.output.text import Call, Delta, safe_length
+from engine.gateway.output.text import Delta, ToolCallDelta, safe_length
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 
@@ -17,11 +17,11 @@ def call_head(name: str) -> str:
 
 _HEAD = re.compile(r"\s*" + call_head('([^"]*)') + r"\s*(?=\S)")
 _THROUGH_CLOSE = re.compile(rf'((?:[^"]|"(?:\\.|[^"\\])*+")*?){CLOSE}')  # a tag in a JSON string closes nothing
-_LONGEST_HEAD = 512
+_MAX_HEAD_CHARS = 512
 _JSON = json.JSONDecoder()
 
 
-class ForcedCall:
+class ForcedToolCallParser:
     """The text is one call, held to its schema, so the arguments can stream as they come."""
 
     def __init__(self) -> None:
@@ -39,10 +39,10 @@ class ForcedCall:
         # A closing brace at the very end may be the call's own, which is no part of the arguments.
         arguments = self._held.rstrip().removesuffix("}").rstrip()
         self._held = self._held[len(arguments) :]
-        return Delta(calls=[Call(name, arguments)] if name or arguments else [])
+        return Delta(calls=[ToolCallDelta(name, arguments)] if name or arguments else [])
 
 
-class OptionalCalls:
+class AutoToolCallParser:
     """The model may call tools: between <tool_call> tags (Qwen, SmolLM), or bare, as the whole answer (Llama, Mistral).
 
     A call is passed on once it is whole. What only looked like one is content after all. Under a grammar, a bare call
@@ -70,10 +70,10 @@ class OptionalCalls:
         return self._tagged(last)
 
     def _may_be_bare(self) -> bool:
-        start = "".join(self._held[:_LONGEST_HEAD].split()).removeprefix("[")
+        start = "".join(self._held[:_MAX_HEAD_CHARS].split()).removeprefix("[")
         return any(head.startswith(start[: len(head)]) for head in self._heads)
 
-    def _bare(self) -> list[Call]:
+    def _bare(self) -> list[ToolCallDelta]:
         """Empty unless the whole text is calls: in a list, or one after another."""
         rest, calls = self._held.strip().removeprefix("[").removesuffix("]").strip(), []
         while rest:
@@ -88,7 +88,7 @@ class OptionalCalls:
 
     def _tagged(self, last: bool) -> Delta:
         content = ""
-        calls: list[Call] = []
+        calls: list[ToolCallDelta] = []
         while OPEN in self._held:
             before, _, rest = self._held.partition(OPEN)
             closed = _THROUGH_CLOSE.match(rest) if CLOSE in rest else None
@@ -111,14 +111,14 @@ class OptionalCalls:
         content, self._held = content + self._held[:certain], self._held[certain:]
         return Delta(content, calls)
 
-    def _parse(self, text: str) -> tuple[Call | None, int]:
+    def _parse(self, text: str) -> tuple[ToolCallDelta | None, int]:
         """The call with which the text begins, and where it ends."""
         try:
             call, end = _JSON.raw_decode(text)
             name = call["name"]
             arguments: Any = call.get("arguments", call.get("parameters", {}))
             if name in self._names and isinstance(arguments, dict):
-                return Call(name, json.dumps(arguments, allow_nan=False)), end
+                return ToolCallDelta(name, json.dumps(arguments, allow_nan=False)), end
         except (ValueError, TypeError, KeyError, RecursionError):
             pass
         return None, 0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tokenizers import Tokenizer
 
 # Two Unicode noncharacters. Text is tokenized apart on either side, so no special token can span them.
-_SEAM = "\ufdd0\ufdef"
+_SPLIT_MARK = "\ufdd0\ufdef"
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _USUAL_CHARS_A_TOKEN = 8
 
@@ -23,11 +23,12 @@ _BYTE_OF = _byte_alphabet()
 
 
 class Vocabulary:
-    """A tokenizer, with the bytes of each token: a character may span tokens, and a stream needs to know where."""
+    """A tokenizer, with the bytes of each token, which logprobs list and from which a stream makes its text.
+
+    The library's DecodeStream gives no bytes, and can't be flushed, so it would lose an output's unfinished end.
+    """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
         self._tokenizer = tokenizer
         self._added = tokenizer.get_added_tokens_decoder()
         self.size: int = tokenizer.get_vocab_size()
@@ -35,20 +36,23 @@ class Vocabulary:
         self._added_tokens = {added.content: token for token, added in self._added.items()}
         spellings = [re.escape(self._added[token].content) for token in self.special]
         self._special_text = re.compile("|".join(spellings) or "(?!)")
-        decoder = tokenizer.decoder.__getstate__() if tokenizer.decoder else b""
-        self._byte_level = b'"ByteLevel"' in decoder
-        self.pads_first_word = b'"Strip"' in decoder or b'"Metaspace"' in decoder  # with a space that is not text
         self.bytes_of = functools.cache(self._bytes_of)
+        self._word = self._encode(" a", add_special_tokens=False)
+        self._word_text: str = tokenizer.decode(self._word)
+        self.pads_first_word = self.text_of(self._word) != self._word_text  # with a space that is not text
 
     def _bytes_of(self, token: int) -> bytes:
+        """What the token adds after a word. The tokenizer says, unless the token holds only part of a character."""
         if token in self._added:
             return str(self._added[token].content).encode()
-        spelling: str = self._tokenizer.id_to_token(token) or ""  # a model may have more rows than there are tokens
-        if self._byte_level and all(char in _BYTE_OF for char in spelling):
-            return bytes(_BYTE_OF[char] for char in spelling)
-        if byte := _BYTE_TOKEN.fullmatch(spelling):
-            return bytes.fromhex(byte[1])
-        return spelling.replace("▁", " ").encode()
+        text: str = self._tokenizer.decode([*self._word, token]).removeprefix(self._word_text)
+        if "\ufffd" in text:
+            spelling = str(self._tokenizer.id_to_token(token))
+            if byte := _BYTE_TOKEN.fullmatch(spelling):
+                return bytes.fromhex(byte[1])
+            if all(char in _BYTE_OF for char in spelling):
+                return bytes(_BYTE_OF[char] for char in spelling)
+        return text.encode()
 
     def added_token(self, spelling: str) -> int | None:
         return self._added_tokens.get(spelling)
@@ -56,9 +60,9 @@ class Vocabulary:
     def text_of(self, tokens: Sequence[int]) -> str:
         return b"".join(map(self.bytes_of, tokens)).decode(errors="replace")
 
-    def defuse(self, text: str) -> str:
+    def escape_special(self, text: str) -> str:
         """Mark the text so that `encode` reads what looks like a special token as plain characters."""
-        return self._special_text.sub(lambda found: found[0][0] + _SEAM + found[0][1:], text)
+        return self._special_text.sub(lambda found: found[0][0] + _SPLIT_MARK + found[0][1:], text)
 
     def encode(self, text: str, add_special_tokens: bool, most: int) -> list[int] | None:
         """None if the text is far over `most` tokens: that is found from its head, whatever its size."""
@@ -70,7 +74,7 @@ class Vocabulary:
         return self._encode(text, add_special_tokens)
 
     def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
-        parts = [text] if add_special_tokens else text.split(_SEAM)
+        parts = [text] if add_special_tokens else text.split(_SPLIT_MARK)
         # Unlike `encode`, the batch call lets other threads run.
         encodings = self._tokenizer.encode_batch_fast(parts, add_special_tokens=add_special_tokens)
         return [token for encoding in encodings for token in encoding.ids]

@@ -9,9 +9,9 @@ from pathlib import Path
 from aiohttp import web
 
 from engine.gateway.admission.rates import Pacer
-from engine.gateway.errors import ApiError, unavailable
-from engine.gateway.measure.ledger import Meter
+from engine.gateway.errors import RequestError, unavailable
 from engine.gateway.measure.recorder import Recorder
+from engine.gateway.measure.tracker import RequestTracker
 from engine.gateway.upstreams.embedded.pool import EmbeddedPool
 from engine.gateway.upstreams.external.attempt import UpstreamError
 from engine.gateway.upstreams.external.catalog import Catalog, ModelServers
@@ -94,7 +94,7 @@ class Pool:
         sizes = [worker.monitor.settings.context_tokens for worker in self.ready if worker in servers.names]
         return max(filter(None, [*sizes, servers.embedded and self._embedded.context_tokens()]), default=None)
 
-    def fail(self, error: ApiError) -> None:
+    def fail(self, error: RequestError) -> None:
         for request in [request for worker in self.workers for request in worker.in_flight]:
             request.fail(error)
 
@@ -102,20 +102,20 @@ class Pool:
         self,
         request: web.Request,
         proxied: ProxiedRequest,
-        meter: Meter,
+        tracker: RequestTracker,
         embedded: Serve | None,
         recorder: Recorder | None,
         pacer: Pacer,
     ) -> web.StreamResponse:
         """`embedded` serves it on the embedded workers, if they can. It is tried again only before its first token."""
-        self._has_keys |= proxied.salt is not None and meter.traffic_class != PLANNER_CLASS
-        failed: dict[_AnyUpstream, ApiError] = {}
+        self._has_keys |= proxied.salt is not None and tracker.traffic_class != PLANNER_CLASS
+        failed: dict[_AnyUpstream, RequestError] = {}
         should_record = False  # `embedded` records its own requests
         try:
             for _ in range(MOST_TRIES):
                 servers = self.catalog().servers_of(proxied.body.get("model"))
                 own = self._embedded_candidates(failed) if embedded and servers.embedded else []
-                if own and meter.traffic_class == PLANNER_CLASS:
+                if own and tracker.traffic_class == PLANNER_CLASS:
                     upstream = own[0]
                 elif candidates := _candidates(proxied, own, servers, failed):
                     upstream = self._router.choose(candidates, proxied)
@@ -124,30 +124,33 @@ class Pool:
                 should_record = isinstance(upstream, ExternalWorker)
                 try:
                     if isinstance(upstream, ExternalWorker):
-                        return await Relay(upstream, proxied, meter, pacer, servers.names[upstream]).serve(request)
+                        return await Relay(upstream, proxied, tracker, pacer, servers.names[upstream]).serve(request)
                     assert embedded
                     upstream.remember(proxied)
                     return await embedded(pacer)
-                except ApiError as error:
-                    should_record &= error.fate != "invalid"
-                    if meter.output_tokens or not _worth_another_try(error):
+                except RequestError as error:
+                    should_record &= error.outcome != "invalid"
+                    if tracker.output_tokens or not _worth_another_try(error):
                         raise
                     failed[upstream] = error
         finally:
             if recorder and should_record:
-                recorder.add(proxied.tenant, [proxied.trace_tokens(meter.prompt_tokens)], 1, meter)
+                recorder.add(proxied.tenant, [proxied.trace_tokens(tracker.prompt_tokens)], 1, tracker)
         if failed:
             raise next(reversed(failed.values()))
         out = ", ".join(worker.name for worker in self.workers if worker.monitor.fault)
         raise unavailable(f"no worker that can serve this request is up; out: {out}", "no_worker")
 
-    def _embedded_candidates(self, failed: dict[_AnyUpstream, ApiError]) -> list[_AnyUpstream]:
+    def _embedded_candidates(self, failed: dict[_AnyUpstream, RequestError]) -> list[_AnyUpstream]:
         """Once for each worker, so that round robin gives each its turn."""
         return [] if self._embedded_upstream in failed else [self._embedded_upstream] * len(self._embedded.decoders())
 
 
 def _candidates(
-    proxied: ProxiedRequest, embedded: list[_AnyUpstream], servers: ModelServers, failed: dict[_AnyUpstream, ApiError]
+    proxied: ProxiedRequest,
+    embedded: list[_AnyUpstream],
+    servers: ModelServers,
+    failed: dict[_AnyUpstream, RequestError],
 ) -> Sequence[_AnyUpstream]:
     """Those that can take the request now; else those not yet tried; else those whose connection broke."""
     up = [worker for worker in servers.names if not worker.monitor.fault]
@@ -157,7 +160,7 @@ def _candidates(
     return [*embedded, *able] or untried or disconnected
 
 
-def _worth_another_try(error: ApiError) -> bool:
+def _worth_another_try(error: RequestError) -> bool:
     if isinstance(error, UpstreamError):
-        return error.fate != "invalid"
+        return error.outcome != "invalid"
     return error.is_unsupported or error.code in ("worker_lost", "no_worker", "context_length_exceeded")

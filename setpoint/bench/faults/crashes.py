@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from engine.gateway.limits import DRAIN_S
+from engine.messages import DRAIN_S
 from setpoint.bench.faults import checks, planning
 from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.invariants import InvariantError, NoEffectError, until

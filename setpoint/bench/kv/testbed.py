@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from engine.checkpoint.architecture import read_architecture
-from engine.gateway.upstreams.prefixes import block_ids
+from engine.gateway.block_ids import block_ids
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
 from intent.cluster.schema import Cluster

@@ -10,8 +10,8 @@ import openai
 import pytest
 from llguidance import LLMatcher, LLTokenizer
 
-from engine.checkpoint import fetch, load_tokenizer
-from engine.gateway.api.orders import Orders
+from engine.checkpoint import load_tokenizer
+from engine.gateway.inputs.processor import InputProcessor
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
@@ -22,18 +22,13 @@ from tests.support.waiting import until
 
 
 @pytest.fixture(scope="session")
-def model_path():
-    return fetch("HuggingFaceTB/SmolLM2-135M-Instruct")
+def tokenizer(smollm):
+    return load_tokenizer(smollm)
 
 
 @pytest.fixture(scope="session")
-def tokenizer(model_path):
-    return load_tokenizer(model_path)
-
-
-@pytest.fixture(scope="session")
-def orders(model_path):
-    return Orders.load(model_path)
+def processor(smollm):
+    return InputProcessor.load(smollm)
 
 
 @pytest.fixture
@@ -116,17 +111,25 @@ class Rig:
 
 
 @pytest.fixture
-async def start(orders, tokenizer, sockets, monkeypatch):
-    monkeypatch.setattr("engine.gateway.limits.DRAIN_S", 0)
+async def start(processor, tokenizer, sockets, monkeypatch):
+    monkeypatch.setattr("engine.gateway.service.DRAIN_S", 0)
     async with contextlib.AsyncExitStack() as stack:
 
-        async def start(*roles, context_tokens=2048, keys=None, orders=orders, tokenizer=tokenizer, cors_origins=()):
+        async def start(
+            *roles,
+            context_tokens=2048,
+            keys=None,
+            processor=processor,
+            tokenizer=tokenizer,
+            cors_origins=(),
+            saved_knobs=None,
+        ):
             workers = [ScriptedWorker(sockets / f"w{i}.sock", role, context_tokens) for i, role in enumerate(roles)]
             for worker in workers:
                 await worker.start()
                 stack.callback(worker.stop)
             links = [EmbeddedWorker(worker.path) for worker in workers]
-            gateway = Gateway("smol", orders if roles else None, links, "planner-key", keys)
+            gateway = Gateway("smol", processor if roles else None, links, "planner-key", keys, saved_knobs)
             gateway.cors_origins = cors_origins
             listener = socket.create_server(("127.0.0.1", 0))
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -44,9 +44,9 @@ def age_of(name: str) -> int:
 
 
 @pytest.fixture(scope="module")
-def engine(model_path):
-    model = load_model(model_path)
-    return new_engine(model, blocks=160), GrammarCompiler(model_path, model.architecture.vocab)
+def engine(smollm):
+    model = load_model(smollm)
+    return new_engine(model, blocks=160), GrammarCompiler(smollm, model.architecture.vocab)
 
 
 @pytest.fixture

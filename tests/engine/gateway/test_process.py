@@ -43,13 +43,13 @@ def test_a_port_in_use_is_one_line_and_exit_2(sockets):
     assert f"127.0.0.1:{port}: Address already in use" in line
 
 
-def test_the_official_client_against_a_real_worker(sockets, model_path):
+def test_the_official_client_against_a_real_worker(sockets, smollm):
     port, requests = free_port(), sockets / "w.sock"
     worker_arguments = "--name", "w", "--role", "both", "--device", "cpu", "--threads", 1, "--requests", requests
     gateway_arguments = "--port", port, "--control", sockets / "g", "--worker", requests
     with (
-        running("engine.worker", "--model", model_path, "--control", sockets / "c", *worker_arguments) as worker,
-        running("engine.gateway", "--model", model_path, *gateway_arguments) as gateway,
+        running("engine.worker", "--model", smollm, "--control", sockets / "c", *worker_arguments) as worker,
+        running("engine.gateway", "--model", smollm, *gateway_arguments) as gateway,
         openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0) as client,
     ):
         wait_until_healthy(f"http://127.0.0.1:{port}", worker, gateway)

@@ -2,7 +2,6 @@ import pytest
 import torch
 import transformers
 
-from engine.checkpoint import fetch
 from engine.span import Span
 
 SMALL = {
@@ -14,11 +13,6 @@ SMALL = {
     "num_key_value_heads": 2,
     "max_position_embeddings": 256,
 }
-
-
-@pytest.fixture(scope="session")
-def smollm():
-    return fetch("HuggingFaceTB/SmolLM2-135M-Instruct")
 
 
 @pytest.fixture

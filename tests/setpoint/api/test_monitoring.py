@@ -11,7 +11,7 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from engine.gateway.measure.metrics import Metrics
+from engine.gateway.measure.metrics import PrometheusMetrics
 from intent.objective import Objective
 from planner.reports.burn_rate import Burn
 from setpoint.api.metrics import ControlMetrics
@@ -41,7 +41,7 @@ def expositions(plain_server, admin):
         healthy=True, status=admin.status, store=store, workers=lambda: [worker], links=lambda: [link]
     )
     plane.burn_rates = lambda: [Burn("chat", Objective.parse("error_rate <= 1%"), "1h", 2.0)]
-    registry, gateway = CollectorRegistry(), Metrics(int)
+    registry, gateway = CollectorRegistry(), PrometheusMetrics(int)
     registry.register(ControlMetrics(plane))
     gateway.of("chat")
     served = [plain_server.http.get(f"{url}/metrics").text for url in (plain_server.url, plain_server.inference_url)]

@@ -8,15 +8,14 @@ import asyncio
 import uuid
 from collections import deque
 from contextlib import suppress
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from engine.gateway.admission.rates import Pacer
-from engine.gateway.api.orders import Order
-from engine.gateway.errors import ApiError, limited
-from engine.gateway.measure.ledger import Meter
-from engine.gateway.output.text import Delta, TextStream
+from engine.gateway.errors import RequestError, limited
+from engine.gateway.inputs.processor import TokenizedRequest
+from engine.gateway.measure.tracker import RequestTracker
+from engine.gateway.output.text import TextStream, TokenOutput
 from engine.gateway.output.vocabulary import Vocabulary
 from engine.gateway.upstreams.embedded.job import Job
 from engine.gateway.upstreams.embedded.pool import EmbeddedPool
@@ -25,41 +24,33 @@ from engine.messages import Logprob, Output, Submit
 MOST_RETRIES = 2  # of one sequence on another worker, since the sequence itself may be what crashes them
 
 
-class Piece(NamedTuple):
-    """What one token adds to one choice."""
-
-    choice: int
-    token: int | None  # None when a choice ends without one
-    delta: Delta
-    logprob: Logprob | None
-    finish: str | None
-
-
 class Generation:
-    def __init__(self, order: Order, vocabulary: Vocabulary, meter: Meter, pacer: Pacer) -> None:
-        self.order = order
+    def __init__(
+        self, request: TokenizedRequest, vocabulary: Vocabulary, tracker: RequestTracker, pacer: Pacer
+    ) -> None:
+        self.request = request
         self.vocabulary = vocabulary
-        self.meter = meter
+        self.tracker = tracker
         self.ended = False
-        self.error: ApiError | None = None
+        self.error: RequestError | None = None
         self._pacer = pacer
         self._choices: list[_Choice] = []
-        self._open_choices = len(order.prompts) * order.n
-        self._held: deque[Piece] = deque()
-        self._ready: list[Piece] = []
+        self._open_choices = len(request.prompts) * request.n
+        self._held: deque[TokenOutput] = deque()
+        self._ready: list[TokenOutput] = []
         self._wakeup = asyncio.Event()
 
     def start(self, pool: EmbeddedPool) -> None:
-        order, name = self.order, uuid.uuid4().hex
-        self.meter.start(sum(map(len, order.prompts)), order.sampling.max_tokens * self._open_choices)
+        request, name = self.request, uuid.uuid4().hex
+        self.tracker.start(sum(map(len, request.prompts)), request.sampling.max_tokens * self._open_choices)
         for index in range(self._open_choices):
-            prompt, sampling = order.prompts[index // order.n], order.sampling
+            prompt, sampling = request.prompts[index // request.n], request.sampling
             if sampling.seed is not None:  # or all n would be the same
-                sampling = replace(sampling, seed=(sampling.seed + index % order.n) % 2**63)
-            submit = Submit(f"{name}-{index}", prompt, sampling, self.meter.traffic_class, order.tenant)
+                sampling = replace(sampling, seed=(sampling.seed + index % request.n) % 2**63)
+            submit = Submit(f"{name}-{index}", prompt, sampling, self.tracker.traffic_class, request.tenant)
             self._choices.append(_Choice(self, index, submit, pool))
 
-    async def take(self) -> list[Piece]:
+    async def take(self) -> list[TokenOutput]:
         """Wait for the end, or when streaming for any piece. After it, `ended` says whether these were the last."""
         await self._wakeup.wait()
         self._wakeup.clear()
@@ -72,29 +63,29 @@ class Generation:
         self._choices.clear()
         self._pacer.withdraw(self)
 
-    def fail(self, error: ApiError) -> None:
+    def fail(self, error: RequestError) -> None:
         if not self.ended:
             self.abort()
-            if self.meter.output_tokens:  # or an external worker may yet serve it
-                self.meter.close(error.fate)
+            if self.tracker.output_tokens:  # or an external worker may yet serve it
+                self.tracker.close(error.outcome)
             self.error, self.ended = error, True
             self._wakeup.set()
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: TokenOutput) -> None:
         self._held.append(piece)
         self._pacer.offer(self)
 
     def release(self) -> None:
         piece = self._held.popleft()
         if piece.token is not None:
-            self.meter.token(piece.choice)
+            self.tracker.token(piece.choice)
         self._ready.append(piece)
-        if self.order.stream:
+        if self.request.stream:
             self._wakeup.set()
         self._end_if_complete()
 
     def cut_off(self) -> None:
-        self.fail(limited(f"class {self.meter.traffic_class} is now limited to 0 output tokens a second", 60))
+        self.fail(limited(f"class {self.tracker.traffic_class} is now limited to 0 output tokens a second", 60))
 
     def choice_closed(self) -> None:
         self._open_choices -= 1
@@ -102,7 +93,7 @@ class Generation:
 
     def _end_if_complete(self) -> None:
         if not self._open_choices and not self._held:
-            self.meter.close("completed")
+            self.tracker.close("completed")
             self.ended = True
             self._wakeup.set()
 
@@ -114,22 +105,22 @@ class _Choice:
         self._generation = generation
         self._index = index
         self._prompt_tokens = len(submit.prompt)
-        order = generation.order
-        self._text = TextStream(order.new_reader(), order.stops, order.keeps_stop)
+        request = generation.request
+        self._text = TextStream(request.new_parser(), request.stops, request.keeps_stop)
         self._tokens = 0
-        self._drops_space = order.starts_text and generation.vocabulary.pads_first_word
+        self._drops_space = request.starts_text and generation.vocabulary.pads_first_word
         self._submit, self._pool = submit, pool
         self._retries_left = MOST_RETRIES
-        self._counts_prompt = index % order.n == 0  # once, however many choices it has
+        self._counts_prompt = index % request.n == 0  # once, however many choices it has
         self.job = Job(submit, pool.assign(submit), self)
 
     def on_cached(self, tokens: int) -> None:
         if self._counts_prompt:
             self._counts_prompt = False
-            self._generation.meter.prompt(self._prompt_tokens, tokens)
+            self._generation.tracker.prompt(self._prompt_tokens, tokens)
 
     def on_transfer(self, seconds: float, size_bytes: int) -> None:
-        self._generation.meter.transfer(seconds, size_bytes)
+        self._generation.tracker.transfer(seconds, size_bytes)
 
     def on_tokens(self, output: Output) -> None:
         self._retries_left = 0
@@ -144,15 +135,15 @@ class _Choice:
                 self.job.finish()
                 return
 
-    def on_error(self, error: ApiError) -> None:
+    def on_error(self, error: RequestError) -> None:
         self._generation.fail(error)
 
-    def on_lost(self, error: ApiError) -> None:
+    def on_lost(self, error: RequestError) -> None:
         """Before its first token it starts again elsewhere: under a new id, since KV may be on its way."""
         if self._retries_left:
             self._retries_left -= 1
             submit = self._submit = replace(self._submit, id=f"{self._submit.id}+")
-            with suppress(ApiError):  # no worker is left
+            with suppress(RequestError):  # no worker is left
                 self.job = Job(submit, self._pool.assign(submit), self)
                 return
         self._generation.fail(error)
@@ -160,13 +151,15 @@ class _Choice:
     def on_closed(self) -> None:
         self._generation.choice_closed()
 
-    def _piece(self, token: int | None, logprob: Logprob | None, finish: str | None) -> Piece:
-        order = self._generation.order
-        ends = token in order.sampling.stop_tokens
-        silent = token in order.hidden or (ends and not order.keeps_stop)
+    def _piece(self, token: int | None, logprob: Logprob | None, finish: str | None) -> TokenOutput:
+        request = self._generation.request
+        ends = token in request.sampling.stop_tokens
+        silent = token in request.hidden or (ends and not request.keeps_stop)
         data = b"" if token is None or silent else self._generation.vocabulary.bytes_of(token)
         if self._drops_space:
             data, self._drops_space = data.removeprefix(b" "), False
         self._tokens += 1
-        delta = self._text.feed(data, last=finish is not None, may_stop=self._tokens > order.sampling.min_tokens)
-        return Piece(self._index, token, delta, None if ends else logprob, "stop" if self._text.stopped else finish)
+        delta = self._text.feed(data, last=finish is not None, may_stop=self._tokens > request.sampling.min_tokens)
+        return TokenOutput(
+            self._index, token, delta, None if ends else logprob, "stop" if self._text.stopped else finish
+        )

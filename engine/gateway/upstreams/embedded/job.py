@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
-from engine.gateway.errors import ApiError, invalid, unavailable
+from engine.gateway.errors import RequestError, invalid, unavailable
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
 from engine.gateway.upstreams.embedded.pool import Assignment
 from engine.messages import Output, Recompute, Sampling, Submit
@@ -23,9 +23,9 @@ class Owner(Protocol):
     def on_tokens(self, output: Output) -> None:
         """After the last token that it wants, the owner calls `finish`."""
 
-    def on_error(self, error: ApiError) -> None: ...
+    def on_error(self, error: RequestError) -> None: ...
 
-    def on_lost(self, error: ApiError) -> None:
+    def on_lost(self, error: RequestError) -> None:
         """The worker that makes the tokens has gone, and the job is over."""
 
     def on_closed(self) -> None:
@@ -75,7 +75,7 @@ class Job:
             self._owner.on_error(invalid(output.error or "the worker refused the request"))
         elif output.finish == "error":
             message = f"worker {worker.name} failed: {output.error}"
-            self._owner.on_error(ApiError(500, "failed", message, code="worker_error"))
+            self._owner.on_error(RequestError(500, "failed", message, code="worker_error"))
         else:
             if self._fetch_timer or not self._sender:
                 self._report_cached(output.cached_tokens or 0)

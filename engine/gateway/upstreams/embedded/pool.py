@@ -4,9 +4,10 @@ import secrets
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from engine.gateway.errors import ApiError, unavailable
+from engine.gateway.block_ids import block_ids
+from engine.gateway.errors import RequestError, unavailable
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
-from engine.gateway.upstreams.prefixes import PrefixIndex, block_ids
+from engine.gateway.upstreams.prefixes import PrefixIndex
 from engine.gateway.upstreams.routing import Router, TokenizedPrompt, estimate_first_token_s
 from engine.knobs import BLOCK_TOKENS, GatewayKnobs
 from engine.messages import Submit
@@ -96,7 +97,7 @@ class EmbeddedPool:
         prefiller.prefixes.add(prompt.blocks, prefiller.stats.cache_blocks)
         return assignment
 
-    def no_worker(self) -> ApiError:
+    def no_worker(self) -> RequestError:
         cause = "no worker that can serve this request is connected" if self.workers else "this cluster has no workers"
         return unavailable(cause, "no_worker")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeGuard
 
-from engine.gateway.errors import ApiError, unavailable
+from engine.gateway.errors import RequestError, unavailable
 from engine.gateway.upstreams.external.worker import ExternalWorker
 
 
@@ -44,7 +44,7 @@ class Catalog:
             )
         if len(self._default) < len(self._known):
             message = f"no worker serves the model {name[:200]!r}; there are {', '.join(self.parents())}"
-            raise ApiError(404, "invalid", message, code="model_not_found", param="model")
+            raise RequestError(404, "invalid", message, code="model_not_found", param="model")
         return ModelServers(self._default, embedded=True)
 
     def parents(self) -> dict[str, str | None]:

@@ -15,9 +15,9 @@ from aiohttp import web
 from msgspec.json import encode
 
 from engine.gateway.admission.rates import Pacer
-from engine.gateway.api.delivery import EVENT_HEADERS, write
-from engine.gateway.errors import ApiError, limited
-from engine.gateway.measure.ledger import Meter
+from engine.gateway.api import http
+from engine.gateway.errors import RequestError, limited
+from engine.gateway.measure.tracker import RequestTracker
 from engine.gateway.upstreams.external.answers import as_asked, joined
 from engine.gateway.upstreams.external.attempt import MOST_ANSWER_BYTES, Attempt, UpstreamError
 from engine.gateway.upstreams.external.events import StreamEvent, TokenCounts, usage_of
@@ -27,15 +27,16 @@ from engine.gateway.upstreams.external.worker import ExternalWorker
 
 _JSON = {"Content-Type": "application/json"}
 _LINGER_S = 1.0
-_END = b"data: [DONE]\n\n"
 _UNSEEN = -1  # in place of a choice: a token that only the final usage told of
 log = logging.getLogger(__name__)
 
 
 class Relay:
-    def __init__(self, worker: ExternalWorker, proxied: ProxiedRequest, meter: Meter, pacer: Pacer, model: str) -> None:
-        self._worker, self._proxied, self._meter, self._pacer = worker, proxied, meter, pacer
-        self._attempt = Attempt(worker, proxied, meter.traffic_class, model)
+    def __init__(
+        self, worker: ExternalWorker, proxied: ProxiedRequest, tracker: RequestTracker, pacer: Pacer, model: str
+    ) -> None:
+        self._worker, self._proxied, self._tracker, self._pacer = worker, proxied, tracker, pacer
+        self._attempt = Attempt(worker, proxied, tracker.traffic_class, model)
         self._held: deque[tuple[StreamEvent | None, int | None]] = deque()  # each with the choice whose token it is
         self._together: Counter[int] | None = None  # by choice, the tokens of one event that need not wait
         self._ready: list[StreamEvent] = []
@@ -43,15 +44,15 @@ class Relay:
         self._usage: TokenCounts | None = None
         self._finished = 0
         self._read = self._ended = False
-        self._error: ApiError | None = None
+        self._error: RequestError | None = None
 
     @property
     def heard_at(self) -> float | None:
         return time.monotonic() if self._read else self._attempt.heard_at
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
-        """Raises an ApiError only while the client has been sent nothing. Cancelling it hangs up on the server."""
-        self._meter.start(self._worker.tokens_of(self._proxied), self._proxied.max_tokens)
+        """Raises a RequestError only while the client has been sent nothing. Cancelling it hangs up on the server."""
+        self._tracker.start(self._worker.tokens_of(self._proxied), self._proxied.max_tokens)
         self._worker.in_flight.add(self)
         self._reading = asyncio.create_task(self._listen(request.headers))
         try:
@@ -60,7 +61,7 @@ class Relay:
             self._stop()
             self._worker.in_flight.remove(self)
 
-    def fail(self, error: ApiError) -> None:
+    def fail(self, error: RequestError) -> None:
         if not self._ended:
             self._stop()
             self._error = error
@@ -79,12 +80,12 @@ class Relay:
 
     def _count(self, choice: int, tokens: int) -> None:
         if choice == _UNSEEN:
-            self._meter.recount(self._meter.prompt_tokens, self._meter.output_tokens + tokens)
+            self._tracker.recount(self._tracker.prompt_tokens, self._tracker.output_tokens + tokens)
         else:
-            self._meter.token(choice, tokens)
+            self._tracker.token(choice, tokens)
 
     def cut_off(self) -> None:
-        self.fail(limited(f"class {self._meter.traffic_class} is now limited to 0 output tokens a second", 60))
+        self.fail(limited(f"class {self._tracker.traffic_class} is now limited to 0 output tokens a second", 60))
 
     async def _listen(self, headers: Mapping[str, str]) -> None:
         size_bytes = 0
@@ -98,7 +99,7 @@ class Relay:
                         raise aiohttp.ClientPayloadError(f"the answer is over the limit of {MOST_ANSWER_BYTES} bytes")
             if not self._read and self._finished < self._proxied.sequences:
                 raise self._worker.lost("its answer ended early")
-        except ApiError as error:
+        except RequestError as error:
             self.fail(error)
         except Exception as error:
             if not isinstance(error, aiohttp.ClientError | OSError):  # its message may quote a prompt
@@ -126,7 +127,7 @@ class Relay:
             shown = event
         if not event.is_end:
             self._hold(shown, event.tokens)
-        elif self._usage and (self._meter.output_tokens or self._held):  # a cap holds the end back for them
+        elif self._usage and (self._tracker.output_tokens or self._held):  # a cap holds the end back for them
             self._hold(None, (_UNSEEN,) * self._attempt.counter.unseen(self._usage))
         if event.is_end or event.is_whole:
             self._read = True
@@ -151,24 +152,24 @@ class Relay:
             self._ready += filter(None, self._held.popleft()[:1])
         if self._read and not self._held and not self._ended:
             self._end()
-        elif self._proxied.stream and self._meter.output_tokens:
+        elif self._proxied.stream and self._tracker.output_tokens:
             self._wakeup.set()
 
     def _end(self) -> None:
-        meter, usage = self._meter, self._usage
+        tracker, usage = self._tracker, self._usage
         self._ended = True
         self._wakeup.set()
-        if self._error and not meter.output_tokens:
+        if self._error and not tracker.output_tokens:
             return  # it may yet be served elsewhere
-        if not meter.output_tokens:
-            meter.token(0)  # it ended at once
+        if not tracker.output_tokens:
+            tracker.token(0)  # it ended at once
         if usage:
             own = self._attempt.cached_tokens
             usage = usage if own is None else usage._replace(cached_tokens=own)
             self._worker.learn(self._proxied, usage)
-            meter.recount(usage.prompt_tokens, usage.output_tokens)
-            meter.prompt(usage.prompt_tokens, usage.cached_tokens or 0)
-        meter.close(self._error.fate if self._error else "completed")
+            tracker.recount(usage.prompt_tokens, usage.output_tokens)
+            tracker.prompt(usage.prompt_tokens, usage.cached_tokens or 0)
+        tracker.close(self._error.outcome if self._error else "completed")
 
     def _stop(self) -> None:
         if self._read:  # the end of the body follows, and then the connection can be used again
@@ -187,25 +188,21 @@ class Relay:
             monitor = self._worker.monitor
             sample = monitor.probed.style.samples.get(self._proxied.path)
             data = encode(joined(self._ready, sample, monitor.settings.weight_version))
-        response = web.StreamResponse(headers=_JSON | {"Content-Length": str(len(data))})
-        await write(request, response, data, last=True)
-        return response
+        return await http.send_json(request, data)
 
     async def _send_stream(self, request: web.Request) -> web.StreamResponse:
         """Even the headers wait for the first token, so whatever goes wrong before it still gets its own status."""
-        response = web.StreamResponse(headers=EVENT_HEADERS)
+        response = web.StreamResponse(headers=http.EVENT_HEADERS)
         while True:
             await self._wakeup.wait()
             self._wakeup.clear()
-            if self._error and not self._meter.output_tokens:
+            if self._error and not self._tracker.output_tokens:
                 raise self._error
             events, self._ready, last = self._ready, [], self._ended
-            data = b"".join(
-                [b"data: %b\n\n" % encode(each.data) if each.is_whole else each.raw + b"\n\n" for each in events]
-            )
+            data = b"".join([http.event(encode(each.data)) if each.is_whole else each.raw + b"\n\n" for each in events])
             if error := self._error:
-                data += b"data: %b\n\n" % (error.data if isinstance(error, UpstreamError) else encode(error.body()))
+                data += http.event(error.data if isinstance(error, UpstreamError) else encode(error.body()))
             if data or last:
-                await write(request, response, data + _END * last, last)
+                await http.write(request, response, data + http.DONE_EVENT * last, last)
             if last:
                 return response

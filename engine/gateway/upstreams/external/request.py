@@ -9,8 +9,8 @@ from typing import Any, TypeGuard
 from msgspec.json import encode
 
 from engine.gateway import limits
+from engine.gateway.block_ids import block_ids
 from engine.gateway.errors import invalid
-from engine.gateway.upstreams.prefixes import block_ids
 from engine.servers.kinds import Kind
 
 CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Protocol
 
 from engine.gateway import limits
-from engine.gateway.errors import ApiError, unavailable
+from engine.gateway.errors import RequestError, unavailable
 from engine.gateway.upstreams.embedded.connection import FIRST_TOKEN_S
 from engine.gateway.upstreams.external.answers import measured
 from engine.gateway.upstreams.external.events import Json, TokenCounts
@@ -33,7 +33,7 @@ class InFlightRequest(Protocol):
     def heard_at(self) -> float | None:
         """When the server last answered. None until something has been sent to it."""
 
-    def fail(self, error: ApiError) -> None: ...
+    def fail(self, error: RequestError) -> None: ...
 
 
 class ExternalWorker:
@@ -161,7 +161,7 @@ class ExternalWorker:
                 if not self._granted[entry].done():
                     self._granted[entry].set_result(None)
 
-    def lost(self, cause: str) -> ApiError:
+    def lost(self, cause: str) -> RequestError:
         return unavailable(f"worker {self.name} was lost: {cause}; send the request again", "worker_lost")
 
     def _on_change(self) -> None:

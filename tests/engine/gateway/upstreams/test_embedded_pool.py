@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from engine.gateway.upstreams.prefixes import block_ids
+from engine.gateway.block_ids import block_ids
 from engine.ipc import wire
 from engine.messages import Output, Recompute, RoutingStats
 from tests.support.waiting import until

@@ -21,7 +21,7 @@ class Rig:
 
     def __init__(self, gateway, http, folder):
         self.gateway, self.http, self.folder = gateway, http, folder
-        self.workers = gateway.pool.workers
+        self.workers = gateway.model.pool.workers
         self._counts = Counter()
 
     async def call(self, method, returns=object, worker=0, **params):
@@ -71,14 +71,14 @@ def stand_in(stack):
 
 @pytest.fixture
 def start(stack, monkeypatch):
-    monkeypatch.setattr("engine.gateway.limits.DRAIN_S", 0)
+    monkeypatch.setattr("engine.gateway.service.DRAIN_S", 0)
     monkeypatch.setattr("engine.gateway.upstreams.external.monitor.CHECK_S", 0.05)
     monkeypatch.setattr("engine.gateway.upstreams.external.monitor._SCRAPE_S", 0.05)
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
     async def start(*servers, key=None, suffix="", gateway=None, **address):
         gateway = gateway or Gateway("org/huge-model", None, [], "planner-key")
-        gateway.pool.addresses = [
+        gateway.model.pool.addresses = [
             (Address(f"w{i}", each.engine, each.url + suffix, str(folder / f"w{i}.sock"), **address), key)
             for i, each in enumerate(servers)
         ]

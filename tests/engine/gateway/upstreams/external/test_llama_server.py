@@ -177,7 +177,7 @@ async def test_of_a_routers_models_only_the_clusters_is_loaded_and_timed(start, 
     async def loaded():
         return [card["id"] for card in (await get(direct, "/v1/models"))["data"] if card["status"]["value"] == "loaded"]
 
-    await until(lambda: rig.gateway.pool.ready)
+    await until(lambda: rig.gateway.model.pool.ready)
     info = await rig.info()
     assert (info.model, info.context_tokens, info.server.max_running, info.server.measured) == ("second", 512, 2, True)
     assert await loaded() == ["second"]

@@ -89,7 +89,7 @@ async def test_no_other_model_answers_for_a_name_that_a_server_that_was_never_up
     assert ((await rig.post(model="two")).status, first.bodies) == (503, [])
     assert await answered(rig, [first], model="one") == await answered(rig, [first]) == [["one"] * 4]
     await second.start()
-    await until(lambda: len(rig.gateway.pool.ready) == 2)
+    await until(lambda: len(rig.gateway.model.pool.ready) == 2)
     assert await answered(rig, [first, second], model="two") == [[], ["two"] * 4]
 
 

@@ -1,0 +1,1 @@
+"""From the body of a request to token ids and sampling settings."""

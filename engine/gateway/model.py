@@ -1,0 +1,158 @@
+"""One model behind the gateway: how its requests are read, and the workers that serve them."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
+
+from aiohttp import web
+from msgspec.json import encode
+
+from engine.gateway import limits
+from engine.gateway.admission.rates import Pacer
+from engine.gateway.api import http
+from engine.gateway.api.bodies import AnyBody, ChatBody, read_body, read_request
+from engine.gateway.errors import RequestError
+from engine.gateway.inputs.processor import InputProcessor, TokenizedRequest, needs_compiling
+from engine.gateway.measure.recorder import Recorder
+from engine.gateway.measure.tracker import RequestTracker
+from engine.gateway.output.builders import ChatBuilder, CompletionBuilder, ResponseBuilder
+from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
+from engine.gateway.upstreams.embedded.generation import Generation
+from engine.gateway.upstreams.embedded.pool import EmbeddedPool
+from engine.gateway.upstreams.external.request import ProxiedRequest
+from engine.gateway.upstreams.pool import Pool, Serve
+from engine.knobs import GatewayKnobs
+
+_INLINE_BYTES = 8192  # a few milliseconds of tokenizing; anything longer, or a schema to compile, leaves the loop
+
+
+class ClientRequest(NamedTuple):
+    """A request that is authenticated and classified, with its body not parsed yet."""
+
+    http: web.Request
+    data: bytes
+    body_type: type[AnyBody]
+    tenant: str | None  # of its key, if the port needs keys
+    tracker: RequestTracker
+
+
+class ServedModel:
+    """`processor` is None if the model has no embedded worker."""
+
+    def __init__(
+        self,
+        name: str,
+        processor: InputProcessor | None,
+        workers: Sequence[EmbeddedWorker],
+        knobs: Callable[[], GatewayKnobs],
+    ) -> None:
+        self.name = name
+        self.created = int(time.time())
+        self.embedded = EmbeddedPool(workers, knobs)
+        self.pool = Pool(name, self.embedded, knobs)
+        self.recorder: Recorder | None = None
+        self._processor = processor
+        self._generations: set[Generation] = set()
+        self._threads = ThreadPoolExecutor(2, "tokenize")
+
+    @property
+    def has_workers(self) -> bool:
+        return bool(self.embedded.workers or self.pool.workers)
+
+    @property
+    def connected_workers(self) -> int:
+        return sum(worker.info is not None for worker in self.embedded.workers) + len(self.pool.ready)
+
+    @property
+    def max_body_bytes(self) -> int:
+        return limits.EXTERNAL_BODY_BYTES if self.pool.workers else limits.BODY_BYTES
+
+    async def prepare(self, request: ClientRequest) -> Serve:
+        """Parse the body, and return what serves it once admitted. Raises a RequestError if no worker could."""
+        if not self.pool.workers:
+            return self._prepare_embedded(request)
+        proxied = ProxiedRequest(request.http.path, read_body(request.data, dict), request.tenant, self.pool.secret)
+        is_own_model = (await self.pool.resolve(proxied.body.get("model"))).embedded
+        embedded = None
+        if self.embedded.workers and is_own_model and not proxied.has_media and len(request.data) <= limits.BODY_BYTES:
+            try:
+                embedded = self._prepare_embedded(request)
+            except RequestError as error:
+                if not error.is_unsupported:
+                    raise
+        return partial(self.pool.serve, request.http, proxied, request.tracker, embedded, self.recorder)
+
+    def fail(self, error: RequestError) -> None:
+        """End every open request."""
+        for generation in self._generations:
+            generation.fail(error)
+        self.pool.fail(error)
+
+    def _prepare_embedded(self, request: ClientRequest) -> Serve:
+        body = read_request(request.data, request.body_type)
+        if request.tenant:  # no key may learn from the cache what another has sent
+            body.cache_salt = f"{request.tenant}/{body.cache_salt or ''}"
+        return partial(self._serve_embedded, request, body)
+
+    async def _serve_embedded(self, request: ClientRequest, body: AnyBody, pacer: Pacer) -> web.StreamResponse:
+        context_tokens = self.embedded.context_tokens()
+        if self._processor is None or context_tokens is None:
+            raise self.embedded.no_worker()
+        tokenized = await self._tokenize(self._processor, body, len(request.data), context_tokens)
+        vocabulary = self._processor.vocabulary
+        generation = Generation(tokenized, vocabulary, request.tracker, pacer)
+        self._generations.add(generation)
+        try:
+            generation.start(self.embedded)
+            if isinstance(body, ChatBody):
+                builder: ResponseBuilder = ChatBuilder(self.name, vocabulary, body)
+            else:
+                builder = CompletionBuilder(self.name, vocabulary, body, tokenized.echoes)
+            if tokenized.stream:
+                return await _send_stream(request.http, generation, builder, body.streams_usage)
+            return await _send_whole(request.http, generation, builder)
+        finally:
+            generation.abort()  # a hang-up cancels this task, and so arrives here
+            self._generations.remove(generation)
+            if self.recorder:
+                self.recorder.add(tokenized.tenant, tokenized.prompts, tokenized.n, request.tracker)
+
+    async def _tokenize(
+        self, processor: InputProcessor, body: AnyBody, size_bytes: int, context_tokens: int
+    ) -> TokenizedRequest:
+        if size_bytes <= _INLINE_BYTES and not needs_compiling(body):
+            return processor.process(body, context_tokens)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, processor.process, body, context_tokens)
+
+
+async def _send_whole(request: web.Request, generation: Generation, builder: ResponseBuilder) -> web.StreamResponse:
+    outputs = await generation.take()
+    if generation.error:
+        raise generation.error
+    return await http.send_json(request, encode(builder.whole(outputs, generation.tracker)))
+
+
+async def _send_stream(
+    request: web.Request, generation: Generation, builder: ResponseBuilder, with_usage: bool
+) -> web.StreamResponse:
+    """Even the headers wait for the first token, so whatever goes wrong before it still gets its own status."""
+    response = web.StreamResponse(headers=http.EVENT_HEADERS)
+    while True:
+        outputs = await generation.take()
+        last, error = generation.ended, generation.error
+        if error and not outputs and not response.prepared:
+            raise error
+        chunks = [chunk for output in outputs if (chunk := builder.chunk(output))]
+        if error:
+            chunks.append(error.body())
+        elif last and with_usage:
+            chunks.append(builder.usage_chunk(generation.tracker))
+        data = b"".join([http.event(encode(chunk)) for chunk in chunks])
+        if last:
+            await http.write(request, response, data + http.DONE_EVENT, last=True)
+            return response
+        if data:
+            await http.write(request, response, data, last=False)

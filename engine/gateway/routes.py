@@ -1,0 +1,100 @@
+"""The HTTP routes of the inference port."""
+
+import logging
+import traceback
+from functools import partial
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from engine.gateway.api.bodies import ChatBody, CompletionBody
+from engine.gateway.api.cors import allow_origins
+from engine.gateway.api.http import error_response, json_response
+from engine.gateway.errors import RequestError
+from engine.gateway.model import ServedModel
+from engine.gateway.service import Gateway
+
+log = logging.getLogger(__name__)
+
+
+def application(gateway: Gateway) -> web.Application:
+    app = web.Application(middlewares=[_openai_errors], client_max_size=gateway.model.max_body_bytes)
+    app.add_routes(
+        [
+            web.post("/v1/completions", partial(gateway.handle, CompletionBody)),
+            web.post("/v1/chat/completions", partial(gateway.handle, ChatBody)),
+            web.get("/v1/models", partial(_list_models, gateway)),
+            web.get("/v1/models/{name:.+}", partial(_get_model, gateway)),
+            web.get("/health", partial(_health, gateway)),
+            web.get("/metrics", partial(_metrics, gateway)),
+        ]
+    )
+    allow_origins(app, gateway.cors_origins)
+    return app
+
+
+async def _list_models(gateway: Gateway, request: web.Request) -> web.Response:
+    gateway.authenticate(request)
+    model = gateway.model
+    cards = [_model_card(model, name, parent) for name, parent in model.pool.catalog().parents().items()]
+    return json_response({"object": "list", "data": cards if model.has_workers else []})
+
+
+async def _get_model(gateway: Gateway, request: web.Request) -> web.Response:
+    gateway.authenticate(request)
+    model = gateway.model
+    if not model.has_workers:
+        raise web.HTTPNotFound
+    catalog, name = model.pool.catalog(), request.match_info["name"]
+    if catalog.servers_of(name).embedded:
+        name = model.name
+    return json_response(_model_card(model, name, catalog.parents().get(name)))
+
+
+def _model_card(model: ServedModel, name: str, parent: str | None) -> dict[str, object]:
+    card = {"id": name, "object": "model", "created": model.created, "owned_by": "setpoint"}
+    return card | {"max_model_len": model.pool.context_tokens(name)} | ({"parent": parent} if parent else {})
+
+
+async def _health(gateway: Gateway, _: web.Request) -> web.Response:
+    """It is 200 while any worker can serve, so that a load balancer keeps such a gateway."""
+    embedded, pool = gateway.model.embedded, gateway.model.pool
+    missing = [worker.name for worker in embedded.workers if worker.info is None]
+    out = [worker.name for worker in pool.workers if worker not in pool.ready]
+    if gateway.draining:
+        status = "draining"
+    elif (missing or out) and not (pool.ready or embedded.context_tokens()):
+        status = "waiting for workers"
+    elif not gateway.config.has_knobs:
+        status = "waiting for the control plane"
+    else:
+        status = "ok"
+    body = {"status": status, "missing_workers": missing} | ({"external_workers_out": out} if out else {})
+    return json_response(body, 200 if status == "ok" else 503)
+
+
+async def _metrics(gateway: Gateway, _: web.Request) -> web.Response:
+    return web.Response(body=gateway.metrics.exposition(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+@web.middleware
+async def _openai_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except RequestError as error:
+        return error_response(error)
+    except web.HTTPClientError as error:
+        message = f"{error.reason}: {request.method} {request.rel_url.raw_path!a}"
+        response = error_response(RequestError(error.status, "invalid", message))
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+        return response
+    except Exception as error:
+        # The exception's message may quote a prompt, so only its type and place are logged.
+        log.error(
+            "a request failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+        )
+        if request.writer.output_size and request.transport:
+            request.transport.abort()  # part of an answer is out, and must not pass for all of it
+        return error_response(RequestError(500, "failed", "an internal error; the gateway's log has its place"))
