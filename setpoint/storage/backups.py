@@ -1,14 +1,16 @@
 """A state folder's databases and secrets as one ZIP file, and back."""
 
+import lzma
 import os
 import shutil
 import sqlite3
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
 from contextlib import closing
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from intent.errors import InputError
@@ -114,17 +116,37 @@ def _unpack(source: Path, folder: Path) -> None:
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         raise _no_backup(source, "it is not a whole ZIP file") from None
     with archive:
-        members = {each.filename: each for each in archive.infolist() if each.filename in (*_DATABASES, *SECRET_FILES)}
-        if DATABASE_FILE not in members:
-            raise _no_backup(source, f"it holds no {DATABASE_FILE}")
+        members = _members(archive, source)
         if sum(each.file_size for each in members.values()) > MAX_BACKUP_BYTES:
             raise _no_backup(source, f"it unpacks to more than {MAX_BACKUP_BYTES // 2**30} GiB")
-        try:
-            for name, member in members.items():
-                with archive.open(member) as packed, atomic_write(folder / name) as file:
-                    shutil.copyfileobj(packed, file)
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
-            raise _no_backup(source, str(error) or "it ends early") from None
+        for name, member in members.items():
+            with atomic_write(folder / name) as file:
+                file.writelines(_chunks(archive, member, source))
+
+
+def _members(archive: zipfile.ZipFile, source: Path) -> dict[str, zipfile.ZipInfo]:
+    """By file name. They lie beside the database, which is in a folder if the backup was unzipped and zipped again."""
+    paths = [(PurePosixPath(each.filename), each) for each in archive.infolist()]
+    folders = [path.parent for path, _ in paths if path.name == DATABASE_FILE]
+    if not folders:
+        raise _no_backup(source, f"it holds no {DATABASE_FILE}")
+    if len(folders) > 1:
+        raise _no_backup(source, f"it holds {len(folders)} files named {DATABASE_FILE}")
+    beside = {path.name: each for path, each in paths if path.parent == folders[0]}
+    for name in (f"{DATABASE_FILE}-wal", f"{DATABASE_FILE}-journal"):
+        if name in beside and beside[name].file_size:
+            raise _no_backup(source, f"it is a copy of a state folder in use, whose latest changes are in {name}")
+    return {name: each for name, each in beside.items() if name in (*_DATABASES, *SECRET_FILES)}
+
+
+def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, source: Path) -> Iterator[bytes]:
+    """Reading is kept apart from writing, so that a damaged backup is never blamed on the state folder's disk."""
+    try:
+        with archive.open(member) as packed:
+            while chunk := packed.read(2**20):
+                yield chunk
+    except (zipfile.BadZipFile, zlib.error, lzma.LZMAError, OSError, EOFError, RuntimeError, ValueError) as error:
+        raise _no_backup(source, str(error) or "it ends early") from None
 
 
 def _set_aside(state: Path) -> Path | None:

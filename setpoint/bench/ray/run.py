@@ -31,10 +31,10 @@ def main(as_json: Json = False) -> None:
     if cause := unavailable():
         raise Failure(f"the Ray benchmark cannot run here: {cause}")
     with Lab(CAPACITY_BIT_S) as lab, two_nodes(lab) as testbed:
-        lab.sender.call(lambda: Scenario(testbed).run(as_json))
+        lab.sender.call(lambda: KillSequence(testbed).run(as_json))
 
 
-class Scenario:
+class KillSequence:
     """The head prefills, and has a spare. The second node decodes."""
 
     def __init__(self, testbed: RayTestbed) -> None:

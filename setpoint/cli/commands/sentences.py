@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from intent.errors import InputError
+from intent.errors import InputError, quoted
 from setpoint.cli.files import File, as_one, read_file, read_files
 from setpoint.storage.state import DATABASE_FILE
 from setpoint.terminal.options import Answers, Files, Json, State, Text, Url, connect, state_dir
@@ -162,7 +162,9 @@ def _texts(file: File) -> list[str]:
     try:
         texts = json.loads(file.data)
     except json.JSONDecodeError as error:
-        cause = f'not valid JSON ({error.msg}); write ["one text", "another"]'
+        found = error.doc[error.pos :].partition("\n")[0].strip()
+        cause = f"not valid JSON at {quoted(found)}" if found else "the JSON list is missing, or ends early"
+        cause += '; write ["one text", "another"], with no comment, no code fence and no comma after the last text'
         raise InputError(cause, file.source, error.lineno) from None
     except (ValueError, RecursionError):
         texts = None

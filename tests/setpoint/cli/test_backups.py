@@ -154,6 +154,38 @@ def test_a_bad_backup_is_refused_and_changes_nothing(cli, saved, tmp_path, harm)
     assert {path.name for path in (tmp_path / "state").iterdir()} == {"lock", "setpoint.db", "token"}
 
 
+def test_a_backup_that_was_unzipped_and_zipped_again_as_a_folder_is_restored(cli, saved, tmp_path):
+    with zipfile.ZipFile(saved) as archive:
+        members = {f"saved/{name}": archive.read(name) for name in archive.namelist()}
+    repacked(saved, **members, **{"__MACOSX/saved/._setpoint.db": "x", "token": "of something else"})
+    assert cli("restore", saved, "--state", "new").status == 0
+    assert (events(tmp_path / "new"), (tmp_path / "new/token").read_text()) == (["before"], "kept\n")
+
+
+def test_a_zip_of_a_state_folder_in_use_is_refused_and_not_restored_without_its_latest_changes(cli, saved, tmp_path):
+    with closing(Store(tmp_path / "state/setpoint.db")) as store:
+        store.record("plan", "only in the journal")
+        repacked(saved, **{path.name: path.read_bytes() for path in (tmp_path / "state").glob("setpoint.db*")})
+    refused = cli("restore", saved, "--state", "new")
+    assert refused.status == 2 and "latest changes are in setpoint.db-wal" in refused.err
+
+
+def test_a_zip_with_two_databases_is_refused(cli, saved, tmp_path):
+    database = (tmp_path / "state/setpoint.db").read_bytes()
+    repacked(saved, **{"monday/setpoint.db": database, "tuesday/setpoint.db": database})
+    assert "2 files named setpoint.db" in cli("restore", saved, "--state", "new").err
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_damage_is_blamed_on_the_backup_however_it_is_compressed(cli, saved, tmp_path, method):
+    with zipfile.ZipFile(saved, "w", method) as archive:
+        archive.write(tmp_path / "state/setpoint.db", "setpoint.db")
+    data = saved.read_bytes()
+    saved.write_bytes(data[:100] + bytes(20) + data[120:])
+    refused = cli("restore", saved, "--state", "new")
+    assert refused.status == 2 and "not a usable backup" in refused.err
+
+
 def test_a_file_that_no_backup_holds_is_not_unpacked(cli, saved, tmp_path):
     with zipfile.ZipFile(saved, "a") as archive:
         archive.writestr("../beside", "x")

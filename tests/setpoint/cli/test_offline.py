@@ -180,3 +180,17 @@ def test_a_closed_pipe_ends_a_command_quietly(cli, write):
 def test_the_benchmark_of_start_up_times_both_commands(cli):
     found = cli("bench", "start", "--runs", 1, "--json").json["commands"]
     assert list(found) == ["python alone", "validate", "status"] and all(each["median_s"] for each in found.values())
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ('```json\n["a"]\n```', ':1: not valid JSON at "```json"'),
+        ('[\n// mine\n"a"]', ':2: not valid JSON at "// mine"'),
+        ('["a",\n]', "no comma after the last text"),
+        ("", "the JSON list is missing"),
+    ],
+)
+def test_a_list_of_texts_that_is_not_json_is_refused_with_what_is_in_the_way(cli, text, said):
+    refused = cli("translate", "--each", "-", stdin=text)
+    assert refused.status == 2 and said in " ".join(refused.err.split())
