@@ -1,21 +1,23 @@
-"""Workers and their link on a virtual clock. Requests go through the engine's own schedulers and caches."""
+"""Workers and their link on a virtual clock. Requests go through the real router, schedulers and caches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 
-from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from engine.gateway.upstreams.prefixes import PrefixIndex
+from engine.gateway.upstreams.routing import Router, TokenizedPrompt, estimate_first_token_s
+from engine.knobs import BLOCK_TOKENS, Routing, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.keys import KeyChain
 from engine.kv.prefill_cost import PrefillCost
-from engine.messages import Sampling, Submit
+from engine.messages import Abort, Sampling, Submit
 from engine.reports import Guesses, RequestShape, Role
 from engine.scheduler.scheduler import Refused, Scheduler
 from engine.scheduler.step import Step, drafts
 from planner.model.step_time import StepTime
-from planner.twin.drafts import Guesser
-from planner.twin.wire import Wire
+from planner.twin.drafts import SimulatedDrafter
+from planner.twin.link import VirtualLink
 
 _USUAL_CHUNK = 64
 
@@ -25,16 +27,26 @@ class VirtualWorker:
         self.role, self.kv_bytes, self.step_time = role, kv_bytes, step_time
         cost = PrefillCost(step_time.prefill_s(_USUAL_CHUNK) / _USUAL_CHUNK, step_time.doubles_at)
         self.scheduler = Scheduler(knobs, BlockCache(blocks, kv_bytes * BLOCK_TOKENS), cost)
-        self.guesser = Guesser(Guesses())
-        self.weight = 1.0  # of each request in its load
+        self.drafter = SimulatedDrafter(Guesses())
+        self.prefixes = PrefixIndex()
+        self.backlog: dict[str, int] = {}  # by request, the prompt tokens that the router expects it to compute
         self.step: Step | None = None
         self.done_at = math.inf
         self.busy_s = 0.0
-        self.inbox: list[Submit | tuple[str, range]] = []  # as in a real worker, read between steps
+        self.inbox: list[Submit | Abort | tuple[str, range]] = []  # as in a real worker, read between steps
 
     @property
     def load(self) -> int:
         return len(self.scheduler.sequences) + len(self.inbox)
+
+    def first_token_s(self, prompt: TokenizedPrompt) -> float:
+        uncached = prompt.tokens - self.prefixes.match(prompt.blocks)
+        return estimate_first_token_s(sum(self.backlog.values()), self.load, uncached, self.scheduler.cost.token_s)
+
+    def expect(self, request_id: str, prompt: TokenizedPrompt) -> None:
+        """The prompt has been routed here."""
+        self.backlog[request_id] = prompt.tokens - self.prefixes.match(prompt.blocks)
+        self.prefixes.add(prompt.blocks, self.scheduler.cache.device_limit + self.scheduler.cache.host_limit)
 
     def warm(self, prefix: list[int]) -> None:
         cache = self.scheduler.cache
@@ -47,7 +59,9 @@ class VirtualWorker:
         for message in self.inbox:
             try:
                 if isinstance(message, Submit):
-                    self.scheduler.add(message).drafter = self.guesser
+                    self.scheduler.add(message).drafter = self.drafter
+                elif isinstance(message, Abort):
+                    self.scheduler.abort(message.id)
                 else:
                     self.scheduler.deliver(*message)
             except Refused:
@@ -64,56 +78,83 @@ class VirtualWorker:
         return self.step_time.seconds(sequences, tokens, attended)
 
 
-@dataclass
-class Request:
+@dataclass(eq=False)
+class VirtualRequest:
+    id: str
     traffic_class: str
     shape: RequestShape  # its cached tokens are known from its first step on
     arrived_at: float
+    prefiller: VirtualWorker
     decoder: VirtualWorker
     computed_tokens: int = 0
+    sent_bytes: int = 0
     sent_at: float | None = None
     delivered_at: float | None = None
     token_times: list[float] = field(default_factory=list)
+    on_tokens: Callable[[int], None] | None = None  # is told how many have come
+
+    def abort(self) -> None:
+        self.on_tokens = None
+        self.prefiller.backlog.pop(self.id, None)
+        for worker in {self.prefiller, self.decoder}:
+            worker.inbox.append(Abort(self.id))
 
 
 class VirtualCluster:
-    def __init__(self, workers: list[VirtualWorker], wire: Wire, first_token: int = 0) -> None:
-        self.workers, self.wire = workers, wire
+    def __init__(
+        self, workers: Collection[VirtualWorker], link: VirtualLink, routing: Callable[[], Routing], first_token: int
+    ) -> None:
+        self.workers, self.link = workers, link
         self.now, self.steps = 0.0, 0
-        self.open: dict[str, Request] = {}
+        self.open: dict[str, VirtualRequest] = {}
         self.fresh_tokens: Iterator[int] = count(first_token)  # made up, so that no two outputs share a prefix
+        self._decode_router, self._prefill_router = Router(routing), Router(routing)
 
-    def submit(self, traffic_class: str, prompt: list[int], output_tokens: int) -> Request:
+    def decoders(self) -> list[VirtualWorker]:
+        """As at the gateway: with no other left, a prefill worker makes the tokens too."""
+        return self._with_role("both", "decode") or self._with_role("prefill")
+
+    def submit(
+        self, traffic_class: str, prompt: list[int], output_tokens: int, routed: TokenizedPrompt
+    ) -> VirtualRequest:
+        """`routed` is what the router knows of the prompt."""
         request_id, sampling = str(next(self.fresh_tokens)), Sampling(max_tokens=max(output_tokens, 1))
-        decoder = self._least_loaded("decode", "both")
-        if decoder.role == "decode":
-            prefill = Submit(request_id, prompt, sampling, traffic_class, send_to=("", 0))
-            self._least_loaded("prefill").inbox.append(prefill)
-        decoder.inbox.append(Submit(request_id, prompt, sampling, traffic_class, awaits_kv=decoder.role == "decode"))
+        prefiller, decoder = self._route(routed)
+        prefiller.expect(request_id, routed)
+        if prefiller is not decoder:
+            prefiller.inbox.append(Submit(request_id, prompt, sampling, traffic_class, send_to=("", 0)))
+        decoder.inbox.append(Submit(request_id, prompt, sampling, traffic_class, awaits_kv=prefiller is not decoder))
         shape = RequestShape(len(prompt), 0, sampling.max_tokens)
-        request = self.open[request_id] = Request(traffic_class, shape, self.now, decoder)
-        return request
+        self.open[request_id] = VirtualRequest(request_id, traffic_class, shape, self.now, prefiller, decoder)
+        return self.open[request_id]
 
-    def advance(self, until: float) -> list[Request]:
+    def advance(self, until: float) -> list[VirtualRequest]:
         """To the next end of a step or a transfer, or to `until` if that is sooner. Returns what it finished."""
-        first = self.workers[0]
+        first, done_at = None, math.inf
         for worker in self.workers:
             if worker.step is None:
                 worker.start_step(self.now)
-            if worker.done_at < first.done_at:
-                first = worker
-        self.now = min(first.done_at, self.wire.next_arrival(), until)
-        for request_id in self.wire.advance(self.now):
+            if worker.done_at < done_at:
+                first, done_at = worker, worker.done_at
+        self.now = max(self.now, min(done_at, self.link.next_arrival(), until))
+        for request_id in self.link.advance(self.now):
             request = self.open[request_id]
             request.delivered_at = self.now
             request.decoder.inbox.append((request_id, range(request.shape.prompt_tokens - 1)))
-        return self._finish_step(first) if self.now == first.done_at else []
+        return self._finish_step(first) if first and done_at <= self.now else []
 
-    def _least_loaded(self, *roles: Role) -> VirtualWorker:
-        able = (worker for worker in self.workers if worker.role in roles)
-        return min(able, key=lambda worker: (worker.load + 1) * worker.weight)
+    def _with_role(self, *roles: Role) -> list[VirtualWorker]:
+        return [worker for worker in self.workers if worker.role in roles]
 
-    def _finish_step(self, worker: VirtualWorker) -> list[Request]:
+    def _route(self, prompt: TokenizedPrompt) -> tuple[VirtualWorker, VirtualWorker]:
+        """The workers for prefill and for decode."""
+        prefillers = self._with_role("prefill")
+        decoder = self._decode_router.choose(self.decoders(), None if prefillers else prompt)
+        if decoder.role == "decode" and prefillers:
+            return self._prefill_router.choose(prefillers, prompt), decoder
+        return decoder, decoder
+
+    def _finish_step(self, worker: VirtualWorker) -> list[VirtualRequest]:
         step, worker.step, worker.done_at = worker.step, None, math.inf
         assert step is not None
         self.steps += 1
@@ -123,19 +164,23 @@ class VirtualCluster:
             if not request.computed_tokens and span.cached:
                 request.shape = request.shape._replace(cached_tokens=span.cached)
             if span.logits > 1:
-                tokens = worker.guesser.right(len(drafts(span)))
+                tokens = worker.drafter.right(len(drafts(span)))
                 wrong = len(drafts(span)) - len(tokens)
             if span.logits:
                 tokens.append(next(self.fresh_tokens))
                 request.token_times += [self.now] * len(tokens)
+                worker.backlog.pop(sequence.id, None)
+                if request.on_tokens:
+                    request.on_tokens(len(tokens))
             request.computed_tokens += len(span.tokens) - wrong
             sampled.append(tokens)
         for sequence in worker.scheduler.record(step, sampled):
             if sequence.prefill_only:
                 request = self.open[sequence.id]
-                request.sent_at = self.now
+                worker.backlog.pop(sequence.id, None)
                 uncached = max(request.shape.prompt_tokens - request.shape.cached_tokens, 1)
-                self.wire.send(sequence.id, request.traffic_class, uncached * worker.kv_bytes)
+                request.sent_at, request.sent_bytes = self.now, uncached * worker.kv_bytes
+                self.link.send(sequence.id, request.traffic_class, request.sent_bytes)
             else:
                 finished.append(self.open.pop(sequence.id))
         return finished

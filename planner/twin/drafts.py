@@ -8,7 +8,7 @@ from engine.scheduler.speculation import Drafter
 _DRAFT = 2**32 - 1  # beyond every other token
 
 
-class Guesser(Drafter):
+class SimulatedDrafter(Drafter):
     """One serves all of a virtual worker's sequences."""
 
     def __init__(self, guesses: Guesses) -> None:

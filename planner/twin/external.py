@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from engine.knobs import WorkerKnobs
 from engine.kv.cache import BlockCache
+from engine.kv.prefill_cost import PrefillCost
 from engine.messages import Submit
 from engine.scheduler.admission_queue import AdmissionQueue, QueueEntry
 from engine.scheduler.scheduler import Scheduler
@@ -16,37 +17,30 @@ from planner.model.step_time import StepTime
 from planner.twin.cluster import VirtualWorker
 
 _UNLIMITED = 2**20
-_USUAL_PROMPT = 256
 
 
 def virtual_server(server: ServerInfo, knobs: WorkerKnobs, step_time: StepTime) -> VirtualWorker:
     worker = VirtualWorker("both", knobs, 1, 1, step_time)
-    worker.scheduler = _Outside(server, knobs)
+    worker.scheduler = _ExternalScheduler(server, knobs, worker.scheduler.cost)
     return worker
 
 
-def weigh_by_speed(workers: Iterable[VirtualWorker]) -> None:
-    """Such workers may differ tenfold, and the gateway routes by when the first token would come."""
-    for worker in workers:
-        worker.weight = worker.step_time.prefill_s(_USUAL_PROMPT)
-
-
-class _Outside(Scheduler):
+class _ExternalScheduler(Scheduler):
     """The gateway hears of a step only once the next has begun, so what it then sends misses that one."""
 
-    def __init__(self, server: ServerInfo, knobs: WorkerKnobs) -> None:
-        super().__init__(knobs, BlockCache(1, 1))
+    def __init__(self, server: ServerInfo, knobs: WorkerKnobs, cost: PrefillCost) -> None:
+        super().__init__(knobs, BlockCache(1, 1), cost)
         self._server, self._queue = server, AdmissionQueue(knobs.of)
-        self._seats = _UNLIMITED if "max_running" in server.assumed else server.max_running
+        self._slots = _UNLIMITED if "max_running" in server.assumed else server.max_running
         self._entries: dict[Sequence, QueueEntry] = {}
         self._owners: dict[QueueEntry, Sequence] = {}
         self._sent: dict[Sequence, int] = {}  # to the server: up to which position it is to compute
         self._running: dict[Sequence, None] = {}
-        self._unheard: list[Sequence] = []
+        self._unreported: list[Sequence] = []
 
     @property
     def has_work(self) -> bool:
-        return bool(self.sequences or self._unheard)
+        return bool(self.sequences or self._unreported)
 
     def add(self, request: Submit) -> Sequence:
         """In the twin's prompts, what is cached is a leading run of another token."""
@@ -63,7 +57,7 @@ class _Outside(Scheduler):
 
     def schedule(self) -> Step:
         spans = self._fill()
-        self._hear()
+        self._update_queue()
         spans = spans or self._fill()
         return Step(list(spans), list(spans.values()), [])
 
@@ -76,11 +70,11 @@ class _Outside(Scheduler):
             if sequence.finish or sliced:
                 del self._sent[sequence], self._running[sequence]
             if sequence.finish or sliced or sequence.produced == 1:
-                self._unheard.append(sequence)
+                self._unreported.append(sequence)
         return [self.sequences.pop(sequence.id) for sequence in step.sequences if sequence.finish]
 
-    def _hear(self) -> None:
-        for sequence in self._unheard:
+    def _update_queue(self) -> None:
+        for sequence in self._unreported:
             if sequence.finish:
                 self._queue.remove(self._entries[sequence])
                 del self._owners[self._entries.pop(sequence)]
@@ -88,12 +82,12 @@ class _Outside(Scheduler):
                 self._queue.end_prefill(self._entries[sequence])
             else:
                 self._queue.requeue(self._entries[sequence], sequence.pending)
-        if self._unheard:
-            self._unheard.clear()
+        if self._unreported:
+            self._unreported.clear()
             self._admit()
 
     def _admit(self) -> None:
-        for entry in self._queue.admit(self._seats):
+        for entry in self._queue.admit(self._slots):
             self._sent[self._owners[entry]] = self._owners[entry].computed + entry.grant
 
     def _fill(self) -> dict[Sequence, Span]:

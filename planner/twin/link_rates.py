@@ -91,8 +91,8 @@ def _settle(
         # Our queues run empty, so they order nothing. Only caps still bind, and connections share the path evenly.
         got = _by_flows(_capped(policy, classes, wanted), path_bit_s, flows)
     else:
-        strangers = {name: want for name, want in wanted.items() if _queue(policy, name) == UNMATCHED}
-        got = sent | _by_flows(strangers, sent.get(UNMATCHED, 0.0), flows)
+        unmatched = {name: want for name, want in wanted.items() if _queue(policy, name) == UNMATCHED}
+        got = sent | _by_flows(unmatched, sent.get(UNMATCHED, 0.0), flows)
     return {name: GOODPUT * got[name] for name in wanted}, overrun
 
 

@@ -41,7 +41,7 @@ class Sample:
                 workers[by_speed[int((index + 0.5) * len(names) / count)]] = count / (share * len(names))
         return cls(share, {name: workers[name] for name in roles if name in workers})
 
-    def thinned(self, demands: Mapping[str, Demand]) -> dict[str, Demand]:
+    def scaled_down(self, demands: Mapping[str, Demand]) -> dict[str, Demand]:
         """What rounding takes from one class goes to the next, so that many small ones add up to their share."""
         clients = _shared_out([demand.clients for demand in demands.values()], self.share, 0.5)
         return {
@@ -49,14 +49,14 @@ class Sample:
             for (name, demand), own in zip(demands.items(), clients, strict=True)
         }
 
-    def rest_on(self, link: LinkLoad, serving: Collection[str]) -> LinkLoad:
+    def background_load(self, link: LinkLoad, serving: Collection[str]) -> LinkLoad:
         """The KV of the workers that are left out still crosses the link."""
         rates = {name: rate * (1 - self.share * (name in serving)) for name, rate in link.demand_bit_s.items()}
         return replace(link, demand_bit_s=rates)
 
-    def widened(self, outcome: Outcome, demands: Mapping[str, Demand], ranks: Mapping[str, int]) -> Outcome:
+    def scaled_up(self, outcome: Outcome, demands: Mapping[str, Demand], ranks: Mapping[str, int]) -> Outcome:
         """Counts are scaled up. A class with few latencies takes those of all with its rank and such prompts."""
-        thinned = self.thinned(demands)
+        sampled = self.scaled_down(demands)
         kinds = {name: (ranks[name], round(math.log2(each.typical.prompt_tokens))) for name, each in demands.items()}
         pools: defaultdict[Hashable, ClassOutcome] = defaultdict(ClassOutcome)
         for name, own in outcome.classes.items():
@@ -64,7 +64,7 @@ class Sample:
                 pools[kinds[name]].latencies[metric] += seconds
         classes = {}
         for name, own in outcome.classes.items():
-            sent, all_sent = (each[name].clients or each[name].rate for each in (thinned, demands))
+            sent, all_sent = (each[name].clients or each[name].rate for each in (sampled, demands))
             latencies = own if len(own.latencies["ttft"]) >= _ENOUGH_SAMPLES else pools[kinds[name]]
             counts = (own.requests, own.output_tokens, own.computed_tokens)
             requests, output, computed = (round(count * all_sent / sent) if sent else 0 for count in counts)

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import cycle, pairwise
 
-from planner.twin.cluster import Request, VirtualCluster, VirtualWorker
-from planner.twin.wire import Wire
+from engine.gateway.upstreams.routing import TokenizedPrompt
+from engine.knobs import Routing
+from planner.twin.cluster import VirtualCluster, VirtualRequest, VirtualWorker
+from planner.twin.link import VirtualLink
 from planner.twin.workload import Demand
 
 MAX_STEPS = 2500  # for each worker; a fast one is simulated for less time
@@ -34,8 +36,10 @@ class Outcome:
 
 
 class Simulation:
-    def __init__(self, workers: list[VirtualWorker], wire: Wire, demands: Mapping[str, Demand]) -> None:
-        self._cluster, self._demands = VirtualCluster(workers, wire, first_token=len(demands)), demands
+    def __init__(
+        self, workers: list[VirtualWorker], link: VirtualLink, routing: Routing, demands: Mapping[str, Demand]
+    ) -> None:
+        self._cluster, self._demands = VirtualCluster(workers, link, lambda: routing, len(demands)), demands
         self._prefix_token = {name: token for token, name in enumerate(demands)}  # of each class's cached prefix
         self._outcomes = {name: ClassOutcome() for name in demands}
         self._shapes = {name: cycle(demand.shapes) for name, demand in demands.items()}
@@ -64,9 +68,10 @@ class Simulation:
         shape = next(self._shapes[name])
         cached, own = min(shape.cached_tokens, shape.prompt_tokens - 1), next(self._cluster.fresh_tokens)
         prompt = [self._prefix_token[name]] * cached + [own] * (shape.prompt_tokens - cached)
-        self._cluster.submit(name, prompt, shape.output_tokens)
+        uncached = TokenizedPrompt(shape.prompt_tokens - cached)  # every worker has the prefix
+        self._cluster.submit(name, prompt, shape.output_tokens, uncached)
 
-    def _account(self, request: Request, finished: bool) -> None:
+    def _account(self, request: VirtualRequest, finished: bool) -> None:
         """What is unfinished at the end has taken at least this long, and counts if that is long already."""
         outcome, times, now = self._outcomes[request.traffic_class], request.token_times, self._cluster.now
         latencies = outcome.latencies

@@ -18,17 +18,16 @@ from planner.model.site import Site
 from planner.model.step_time import StepTime, fit
 from planner.twin import hit_curves
 from planner.twin.cluster import VirtualWorker
-from planner.twin.drafts import Guesser
-from planner.twin.external import virtual_server, weigh_by_speed
+from planner.twin.drafts import SimulatedDrafter
+from planner.twin.external import virtual_server
+from planner.twin.link import VirtualLink
 from planner.twin.link_rates import GOODPUT, delay_s, shares
 from planner.twin.sample import Sample
 from planner.twin.simulation import Outcome, Simulation
-from planner.twin.wire import Wire
-from planner.twin.workload import Demand, LinkLoad
+from planner.twin.workload import IDLE_LINK, Demand, LinkLoad
 
 SHORTEST_S, LONGEST_S = 20.0, 90.0
 ARRIVALS_WANTED = 40
-_IDLE_LINK = LinkLoad(None, {})
 # Hits come from the working set's curve. The made-up prompts never return, so keeping them would only take time.
 _PLAIN_CACHE = {"eviction": "lru", "pinning": False, "host_tier_bytes": 0, "disk_tier_bytes": 0}
 
@@ -51,19 +50,20 @@ class Twin:
             return Forecast(self, configuration, Outcome(1.0, {}))
         sample, link = Sample.of(self.site, configuration, roles, self.slowdowns), self.site.kv_link
         workers = [self._worker(name, roles[name], configuration, factor) for name, factor in sample.workers.items()]
-        if self.site.cluster.external and configuration.gateway.routing == "prefix":
-            weigh_by_speed(workers)
-        policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, _IDLE_LINK)
+        policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, IDLE_LINK)
         rarest = min((demand.rate for demand in self.demands.values() if demand.rate), default=math.inf)
         horizon_s = horizon_s or min(max(ARRIVALS_WANTED / rarest, SHORTEST_S), LONGEST_S)
         demands = hit_curves.with_tiers(self.site, configuration.workers, self.working_sets, self.demands)
+        gateway = configuration.gateway
         if sample.share == 1:
-            wire = Wire(policy, load, configuration.gateway.classes)
-            return Forecast(self, configuration, Simulation(workers, wire, demands).run(horizon_s))
-        wire = Wire(policy, sample.rest_on(load, configuration.gateway.classes), ())
-        outcome = Simulation(workers, wire, sample.thinned(demands)).run(min(horizon_s, SHORTEST_S))
+            kv_link = VirtualLink(policy, load, gateway.classes)
+            return Forecast(self, configuration, Simulation(workers, kv_link, gateway.routing, demands).run(horizon_s))
+        kv_link = VirtualLink(policy, sample.background_load(load, gateway.classes), ())
+        outcome = Simulation(workers, kv_link, gateway.routing, sample.scaled_down(demands)).run(
+            min(horizon_s, SHORTEST_S)
+        )
         ranks = {name: workers[0].scheduler.knobs.of(name).priority for name in demands}
-        return Forecast(self, configuration, sample.widened(outcome, demands, ranks))
+        return Forecast(self, configuration, sample.scaled_up(outcome, demands, ranks))
 
     def _worker(self, name: str, role: Role, configuration: Configuration, time_factor: float) -> VirtualWorker:
         info, knobs, link = self.site.workers[name], configuration.workers[name], self.site.kv_link
@@ -74,7 +74,7 @@ class Twin:
         if info.server:
             return virtual_server(info.server, knobs, step_time)
         worker = VirtualWorker(role, plain, info.device_blocks, kv_bytes, step_time)
-        worker.guesser = Guesser(self.guesses)
+        worker.drafter = SimulatedDrafter(self.guesses)
         return worker
 
     def steady(self, configuration: Configuration, traffic_class: str) -> tuple[float, float] | None:
@@ -88,7 +88,7 @@ class Twin:
         return fmean(traffic.latencies["ttft"]), fmean(traffic.latencies["itl"])
 
     def link(self, name: str) -> LinkLoad:
-        return self.links.get(name, _IDLE_LINK)
+        return self.links.get(name, IDLE_LINK)
 
 
 @dataclass(frozen=True)

@@ -38,11 +38,14 @@ class LinkLoad:
     downstream_delay_s: float = 0.0
 
 
+IDLE_LINK = LinkLoad(None, {})
+
+
 def observe_class(metrics: Metrics, traffic_class: str, waited_for: bool) -> Demand | None:
     """None if the class has sent nothing lately.
 
     A standing backlog is taken for clients who will use whatever they are given. That does not go for a class that
-    is `waited_for` (it has a latency objective): its backlog is the symptom to be mended, not its demand.
+    is `waited_for` (it has a latency objective): its backlog is the symptom to be repaired, not its demand.
     """
     traffic = metrics.of_class(traffic_class, metrics.now - RECENT_S)
     # A request in flight states only a limit on its output, and that is often the whole context.
@@ -67,7 +70,7 @@ def observe_class(metrics: Metrics, traffic_class: str, waited_for: bool) -> Dem
 def observe_link(reports: list[LinkReport]) -> LinkLoad:
     """From the last few reports. A class that always has a queue, here or downstream, is greedy."""
     if not reports:
-        return LinkLoad(None, {})
+        return IDLE_LINK
     path_bit_s, seconds = reports[-1].path_bit_s, sum(report.interval_s for report in reports)
     queues_downstream = path_bit_s is not None and path_bit_s < reports[-1].rate_bit_s
     demand = {}

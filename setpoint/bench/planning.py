@@ -11,7 +11,7 @@ from intent.cluster.schema import Cluster
 from intent.schema import Intent
 from planner.model.site import Site
 from planner.model.step_time import fit
-from setpoint.bench.loop import contenders
+from setpoint.bench.loop import strategies
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Conditions, Scenario
 from setpoint.bench.support.ranks import percentile
@@ -53,8 +53,8 @@ def main(
 
 def measure(info: WorkerInfo, workers: int, intents: int) -> dict[str, Any]:
     """In processor time. Every worker is simulated, and the chat classes are judged together."""
-    scenario, timings = _scenario(info, workers, intents), contenders.Timings()
-    records, plans = contenders.planned(scenario, 0, None, timings)
+    scenario, timings = _scenario(info, workers, intents), strategies.Timings()
+    records, plans = strategies.planned(scenario, 0, None, timings)
     late = [each.ttft for each in records if each.traffic_class.startswith("chat") and each.at_s >= SECONDS / 2]
     return {
         "workers": workers,

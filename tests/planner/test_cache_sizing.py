@@ -1,16 +1,13 @@
 """Hit rates and memory, on the virtual clock. The world's own scheduler says what hit."""
 
-from itertools import count, cycle
+from itertools import cycle
 
 import pytest
 from msgspec.structs import replace
 
 from enforcers.config import Configuration
-from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
-from engine.kv.cache import BlockCache
-from engine.reports import ClassLoad, KVAudit, RequestShape, Reuse, TierLoad
-from engine.scheduler.scheduler import Scheduler
-from engine.tiers.demand import CacheDemand
+from engine.knobs import BLOCK_TOKENS, Formats
+from engine.reports import KVAudit, RequestShape, Reuse
 from planner.metrics.readings import Reading
 from planner.model.site import Site
 from planner.model.stated import allowed_profiles, stated_configuration
@@ -19,7 +16,7 @@ from planner.propose.situation import Goal, Situation
 from planner.twin.hit_curves import WorkingSet
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand
-from tests.support.world import START, World, intent, profile
+from tests.support.world import START, World, intent, profile, site
 
 BLOCK = 46080 * BLOCK_TOKENS
 DEVICE_BLOCKS, CONVERSATIONS, HISTORY, NEWS = 48, 12, 160, 40  # so 80% of a prompt can hit, given 150 blocks
@@ -29,39 +26,19 @@ class CacheWorld(World):
     """`agents` take turns, each with a history of its own and something new."""
 
     def __init__(self, folder, audit=None, **worker):
-        super().__init__(folder, workers=[{"name": "w0", **worker}], pin={"eviction": "lru", "pinning": False})
-        info = replace(self.site.workers["w0"], device_blocks=DEVICE_BLOCKS, host_memory_bytes=2**34, kv_audit=audit)
-        self.site = Site(self.site.cluster, {"w0": info})
-        self.cache = BlockCache(1 + DEVICE_BLOCKS, BLOCK)
-        self.scheduler = Scheduler(WorkerKnobs(), self.cache)
-        self.demand, self.hits, self._evicted = CacheDemand(self.scheduler), [], 0
-        self.scheduler.watch(self._admitted, self.demand.ended)
-        self._turns, self._words = cycle(range(CONVERSATIONS)), count(10**6)
+        plain = site(workers=[{"name": "w0", **worker}], pin={"eviction": "lru", "pinning": False})
+        info = replace(plain.workers["w0"], device_blocks=DEVICE_BLOCKS, host_memory_bytes=2**34, kv_audit=audit)
+        super().__init__(folder, on=Site(plain.cluster, {"w0": info}))
+        self._turns = cycle(range(CONVERSATIONS))
         self.periodic["agents"] = (1.0, HISTORY + NEWS, 2)
-        self.restart()
 
     def hit_rate(self, requests):
-        return sum(self.hits[-requests:]) / requests / (HISTORY + NEWS)
+        hits = [each.cached_tokens for each in self.finished if each.sender == "agents"]
+        return sum(hits[-requests:]) / requests / (HISTORY + NEWS)
 
-    def _submit(self, sender, prompt, output):
-        super()._submit(sender, prompt, output)
-        if sender == "agents":
-            tokens = self._requests[next(reversed(self._requests))]["submit"].prompt
-            tokens[:] = [2 * 10**6 + next(self._turns)] * HISTORY + [next(self._words)] * NEWS
-
-    def _admitted(self, sequence):
-        self.demand.admitted(sequence)
-        self._requests[sequence.id]["meter"].prompt(len(sequence.request.prompt), sequence.cached_tokens)
-        self.hits += [sequence.cached_tokens] * (self._requests[sequence.id]["sender"] == "agents")
-
-    def _reports(self):
-        reports, cache = super()._reports(), self.cache
-        worker = reports.workers["w0"]
-        worker.classes = {name: ClassLoad(reuse=reuse) for name, reuse in self.demand.take().items()}
-        worker.evicted_blocks, self._evicted = cache.evicted - self._evicted, cache.evicted
-        worker.tiers = [TierLoad("host", "full", cache.host_limit * BLOCK, cache.host_blocks * BLOCK)]
-        worker.memory_bytes += (cache.device_limit + cache.host_blocks) * BLOCK
-        return reports
+    def prompt(self, sender, tokens):
+        history = [2 * 10**6 + next(self._turns)] * HISTORY if sender == "agents" else []
+        return history + super().prompt(sender, tokens - len(history))
 
 
 def stating(tmp_path, objective, *others, seconds=60, flood=False, **worker):

@@ -3,7 +3,8 @@
 A worker prefills about 600 tokens a second, so the loads below ask for a known number of workers.
 """
 
-from tests.support.crew import LOADING_S, Crew
+from setpoint.lab.simulation.cluster import LOADING_S
+from tests.support.crew import Crew
 from tests.support.world import intent
 
 CHAT = intent("chat", "ttft p95 <= 1s", priority="high", window="20s")
@@ -48,9 +49,9 @@ def test_what_needed_the_lost_worker_has_no_remedy_until_it_is_back(tmp_path):
 
 def test_a_short_silence_changes_nothing(tmp_path):
     crew = crew_with(tmp_path, {"a": "both", "b": "spare"}, FOR_ONE, replicas={"both": {"max": 2}})
-    away = crew.members.pop("a")
+    away = crew.workers.pop("a")
     crew.run(5)
-    crew.members["a"] = away
+    crew.workers["a"] = away
     crew.load = {}
     crew.run(30)
     assert crew.chosen == []

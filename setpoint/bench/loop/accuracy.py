@@ -1,4 +1,4 @@
-"""How far the twin is from a live run: the same arrivals and configuration, put to the virtual cluster."""
+"""How far the twin is from a live run: the same arrivals and configuration, played in simulation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from enforcers.config import Configuration
 from engine.reports import StepSample
 from planner.model.step_time import fit
 from planner.twin.workload import RECENT_S
-from setpoint.bench.loop.judging import WINDOW_S, Record
+from setpoint.bench.loop.judging import WINDOW_S, RequestRecord
+from setpoint.bench.loop.playback import Playback
 from setpoint.bench.loop.scenarios import Conditions, Scenario
-from setpoint.bench.loop.world import World
 from setpoint.bench.support.ranks import percentile
 
 FIGURES = ("p95_ttft_s", "tokens_per_s")
@@ -27,7 +27,7 @@ class _Replay(Scenario):
 
 
 def errors(
-    scenario: Scenario, configuration: Configuration, records: list[Record], steps: Steps
+    scenario: Scenario, configuration: Configuration, records: list[RequestRecord], steps: Steps
 ) -> dict[str, dict[str, list[float]]]:
     """For each half of the run. Corrected, each window goes by the live steps before it, and never by its own."""
     ((name, knobs),) = configuration.workers.items()
@@ -38,13 +38,13 @@ def errors(
     ]
     found = {}
     for kind, slowdowns in (("corrected", corrections), ("from the profile alone", [1.0])):
-        foreseen = World(_Replay(**vars(scenario), slowdowns=slowdowns), configuration, 0, step_noise=0).play()
-        pairs = [(_half(scenario, records, half), _half(scenario, foreseen, half)) for half in (0, 1)]
+        predicted = Playback(_Replay(**vars(scenario), slowdowns=slowdowns), configuration, 0, step_noise=0).play()
+        pairs = [(_half(scenario, records, half), _half(scenario, predicted, half)) for half in (0, 1)]
         found[kind] = {figure: [abs(twin[figure] / real[figure] - 1) for real, twin in pairs] for figure in FIGURES}
     return found
 
 
-def _half(scenario: Scenario, records: list[Record], half: int) -> dict[str, float]:
+def _half(scenario: Scenario, records: list[RequestRecord], half: int) -> dict[str, float]:
     start, span = half * scenario.seconds / 2, scenario.seconds / 2
     own = (each for each in records if each.traffic_class == scenario.intents[0].traffic_class)
     return {

@@ -12,7 +12,7 @@ from setpoint.bench.support.ranks import percentile
 WINDOW_S = 30
 
 
-class Record(NamedTuple):
+class RequestRecord(NamedTuple):
     """What a request never reached is infinite."""
 
     traffic_class: str
@@ -30,7 +30,7 @@ class Figures(NamedTuple):
     recovery_s: float  # from the change to the arrival of the last request in its first run of misses
 
 
-def judge(scenario: Scenario, records: Sequence[Record]) -> Figures:
+def judge(scenario: Scenario, records: Sequence[RequestRecord]) -> Figures:
     targets = {
         intent.traffic_class: own
         for intent in scenario.intents
@@ -43,10 +43,10 @@ def judge(scenario: Scenario, records: Sequence[Record]) -> Figures:
         for window in windows
     ]
 
-    def in_time(record: Record) -> bool:
+    def in_time(record: RequestRecord) -> bool:
         return all(getattr(record, each.metric) <= each.value for each in targets[record.traffic_class])
 
-    def counts(record: Record) -> bool:
+    def counts(record: RequestRecord) -> bool:
         if record.traffic_class in targets:
             return record.e2e < math.inf and in_time(record)
         done_s = record.at_s + record.e2e
@@ -65,11 +65,11 @@ def judge(scenario: Scenario, records: Sequence[Record]) -> Figures:
     )
 
 
-def _of(records: Sequence[Record], name: str, window: int) -> list[Record]:
+def _of(records: Sequence[RequestRecord], name: str, window: int) -> list[RequestRecord]:
     return [each for each in records if each.traffic_class == name and int(each.at_s / WINDOW_S) == window]
 
 
-def _holds(objective: Objective, records: list[Record]) -> bool:
+def _holds(objective: Objective, records: list[RequestRecord]) -> bool:
     values = [getattr(record, objective.metric) for record in records]
     return not values or objective.holds(percentile(values, objective.percent or 50))
 

@@ -18,11 +18,11 @@ from enforcers.config import Settings
 from enforcers.enforcer import Enforcers
 from engine.reports import Cursor, StepSample
 from intent.files.documents import to_yaml
-from setpoint.bench.loop import accuracy, contenders
-from setpoint.bench.loop.judging import Record, judge
+from setpoint.bench.loop import accuracy, strategies
+from setpoint.bench.loop.judging import RequestRecord, judge
+from setpoint.bench.loop.playback import GRACE_S
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Scenario
-from setpoint.bench.loop.world import GRACE_S
 from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import Server, llama_server, setpoint_server
 from setpoint.client.rest import Client
@@ -51,7 +51,7 @@ def planner(scenario: Scenario) -> dict[str, Any]:
 
 def fixed(scenario: Scenario, tuning: Settings) -> dict[str, Any]:
     """With no control plane, so that the worker's reports can show how well the twin foresees the run."""
-    configuration, steps = contenders.stated(scenario).stated.overlaid(tuning), list[tuple[float, list[StepSample]]]()
+    configuration, steps = strategies.stated(scenario).stated.overlaid(tuning), list[tuple[float, list[StepSample]]]()
     with real_fleet() as (fleet, _):
         if faults := Enforcers(fleet.sockets).reconcile(configuration):
             raise Failure(f"the fixed configuration was refused: {faults}")
@@ -62,7 +62,7 @@ def fixed(scenario: Scenario, tuning: Settings) -> dict[str, Any]:
                 reports = await asyncio.to_thread(fleet.reports, configuration.workers, Cursor())
                 steps.extend((time.monotonic() - began, each.steps) for each in reports.workers.values())
 
-        async def play() -> list[Record]:
+        async def play() -> list[RequestRecord]:
             listening = asyncio.create_task(listen())
             try:
                 return await _play(scenario, fleet.inference_url)
@@ -83,15 +83,17 @@ def peer(scenario: Scenario, program: Path, gguf: Path) -> dict[str, Any]:
         return _figures(scenario, asyncio.run(_play(scenario, server.url, keep_alive=False)))
 
 
-async def _play(scenario: Scenario, url: str, keep_alive: bool = True) -> list[Record]:
-    records = [Record(arrival.traffic_class, arrival.at_s, 0) for arrival in scenario.arrivals]
+async def _play(scenario: Scenario, url: str, keep_alive: bool = True) -> list[RequestRecord]:
+    records = [RequestRecord(arrival.traffic_class, arrival.at_s, 0) for arrival in scenario.arrivals]
 
     async def one(session: aiohttp.ClientSession, index: int, arrival: Arrival) -> None:
         result = await send(session, url, *arrival[1:])
         if result.ok and result.ttft_s is not None:
             tpot = (result.e2e_s - result.ttft_s) / max(result.output_tokens - 1, 1)
             tokens = result.prompt_tokens + result.output_tokens
-            records[index] = Record(arrival.traffic_class, arrival.at_s, tokens, result.ttft_s, tpot, result.e2e_s)
+            records[index] = RequestRecord(
+                arrival.traffic_class, arrival.at_s, tokens, result.ttft_s, tpot, result.e2e_s
+            )
 
     async with open_session(keep_alive=keep_alive) as session:
         start, tasks, has_neighbour = time.monotonic(), [], False
@@ -119,7 +121,7 @@ def _neighbour(most_s: float) -> Iterator[bool]:
         end(spinners)
 
 
-def _figures(scenario: Scenario, records: list[Record]) -> dict[str, Any]:
+def _figures(scenario: Scenario, records: list[RequestRecord]) -> dict[str, Any]:
     times = [each.ttft for each in records if each.traffic_class == scenario.intents[0].traffic_class]
     return judge(scenario, records)._asdict() | {"p95_ttft_s": percentile(times, 95), "samples": len(times)}
 

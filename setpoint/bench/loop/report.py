@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from setpoint.bench.loop.scenarios import SETTLING_S
-from setpoint.bench.loop.virtual import CONTENDERS, PLANNERS
+from setpoint.bench.loop.virtual import PLANNERS, STRATEGIES
 from setpoint.terminal.output import table
 
 FEASIBLE = 0.9  # a scenario counts as feasible if its best fixed configuration meets this share of the windows
@@ -20,24 +20,24 @@ def summary(twin: Runs) -> dict[str, Any]:
     """Goodput ratios are taken for each scenario, and then averaged."""
     feasible = [name for name, own in twin.items() if _mean(own["best fixed"], "met") >= FEASIBLE]
     figures: dict[str, Any] = {}
-    for contender in CONTENDERS:
-        every = [run for own in twin.values() for run in own[contender]]
-        reachable = [run for name in feasible for run in twin[name][contender]] or every
-        figures[contender] = {
+    for strategy in STRATEGIES:
+        every = [run for own in twin.values() for run in own[strategy]]
+        reachable = [run for name in feasible for run in twin[name][strategy]] or every
+        figures[strategy] = {
             "met": _mean(reachable, "met"),
             "met_all": _mean(reachable, "met_all"),
             "goodput": _mean(every, "goodput"),
-            "of_best_fixed": fmean(_ratio(own, contender) for own in twin.values()),
+            "of_best_fixed": fmean(_ratio(own, strategy) for own in twin.values()),
             "recovery_s": _mean(every, "recovery_s"),
         } | {key: sum(run[key] for run in every) for key in ("plans", "rolled_back", "mends", "advised")}
-        figures[contender]["twin_runs"] = sum(run["twin_runs"] for run in every) / max(figures[contender]["mends"], 1)
+        figures[strategy]["twin_runs"] = sum(run["twin_runs"] for run in every) / max(figures[strategy]["mends"], 1)
     return {"feasible": feasible, "contenders": figures}
 
 
 def of_twin(twin: Runs) -> Iterator[RenderableType]:
     figures = summary(twin)["contenders"]
     yield "On the twin. Goodput in tokens a second (its range over the seeds), and the share of windows met:"
-    yield table(["contender", *twin], [[each, *(_cell(own[each]) for own in twin.values())] for each in CONTENDERS])
+    yield table(["strategy", *twin], [[each, *(_cell(own[each]) for own in twin.values())] for each in STRATEGIES])
     ratios = ", ".join(f"{name} {_ratio(own, 'planner'):.2f}" for name, own in twin.items())
     yield f"\nThe planner's goodput over the best fixed configuration's: {ratios}."
     yield "\nGoodput over that of the best fixed configurations; windows met, without and with the first ones:"
@@ -46,7 +46,7 @@ def of_twin(twin: Runs) -> Iterator[RenderableType]:
         yield f"{name:12} {bar:{_BAR_WIDTH + 5}} {own['of_best_fixed']:.2f}  {own['met']:.1%}  {own['met_all']:.1%}"
     yield ""
     yield table(
-        ["remedies chosen by", "plans", "rolled back", "mends", "as advised", "twin runs each", "recovery"],
+        ["remedies chosen by", "plans", "rolled back", "repairs", "as advised", "twin runs each", "recovery"],
         [
             [
                 name,
@@ -62,11 +62,11 @@ def of_twin(twin: Runs) -> Iterator[RenderableType]:
 def of_live(live: dict[str, dict[str, dict[str, Any]]]) -> Iterator[RenderableType]:
     yield "Live:"
     yield table(
-        ["scenario", "contender", "goodput", "met", "with first", "p95 TTFT", "samples"],
+        ["scenario", "strategy", "goodput", "met", "with first", "p95 TTFT", "samples"],
         [
             [
                 name,
-                contender,
+                strategy,
                 f"{run['goodput']:.0f}",
                 f"{run['met']:.0%}",
                 f"{run['met_all']:.0%}",
@@ -74,7 +74,7 @@ def of_live(live: dict[str, dict[str, dict[str, Any]]]) -> Iterator[RenderableTy
                 str(run["samples"]),
             ]
             for name, own in live.items()
-            for contender, run in own.items()
+            for strategy, run in own.items()
         ],
     )
     every = [own["best fixed"]["twin_errors"] for own in live.values()]
@@ -106,8 +106,8 @@ def _cell(runs: Sequence[dict[str, Any]]) -> str:
     return f"{fmean(goodputs):.0f} ({min(goodputs):.0f}-{max(goodputs):.0f}) {_mean(runs, 'met'):.0%}"
 
 
-def _ratio(own: dict[str, list[dict[str, Any]]], contender: str) -> float:
-    return _mean(own[contender], "goodput") / max(_mean(own["best fixed"], "goodput"), 1e-9)
+def _ratio(own: dict[str, list[dict[str, Any]]], strategy: str) -> float:
+    return _mean(own[strategy], "goodput") / max(_mean(own["best fixed"], "goodput"), 1e-9)
 
 
 def _mean(runs: Sequence[dict[str, Any]], key: str) -> float:

@@ -8,10 +8,10 @@ import typer
 from intent.errors import InputError, quoted
 from intent.llm.client import Endpoint
 from setpoint.bench.loop import live, report, virtual
-from setpoint.bench.loop.contenders import Unhurried
-from setpoint.bench.loop.ledger import Ledger
+from setpoint.bench.loop.results import ResultCache
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import STEADY, STEADY_S, TRACES, Scenario, Scenarios
+from setpoint.bench.loop.strategies import PatientAdvisor
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.output import print_json, say
 
@@ -35,21 +35,21 @@ def main(
         raise InputError("--seconds must be a multiple of 60, so that the change falls between two windows")
     if missing := [name for name in TRACES if not (traces / name).exists()]:
         raise InputError(f"{traces} lacks {missing[0]}; docs/reference/traces.md says where the public traces are")
-    names, ledger = [name for name in scenario or known if name != STEADY], Ledger(resume)
+    names, cache = [name for name in scenario or known if name != STEADY], ResultCache(resume)
     with_steady, runs, steady = STEADY in (scenario or known), dict[str, Any](), list[dict[str, Any]]()
     with stop_on_signals():
         with real_fleet() as (fleet, info):
             scenarios = Scenarios(info, traces)
-            advisor = Unhurried(Endpoint(f"{fleet.inference_url}/v1", fleet.cluster.model, fleet.planner_key))
+            advisor = PatientAdvisor(Endpoint(f"{fleet.inference_url}/v1", fleet.cluster.model, fleet.planner_key))
             if names and not is_live:
-                runs = virtual.compare(scenarios, names, seeds, seconds, advisor, ledger)
+                runs = virtual.compare(scenarios, names, seeds, seconds, advisor, cache)
             if with_steady and not is_live:
-                steady = virtual.steady(scenarios, seeds, advisor, ledger)
+                steady = virtual.steady(scenarios, seeds, advisor, cache)
         if is_live:
             peer = (server, gguf) if server and gguf else None
-            runs = {name: _live(scenarios, scenarios.make(name, 0, seconds), peer, ledger) for name in names}
+            runs = {name: _live(scenarios, scenarios.make(name, 0, seconds), peer, cache) for name in names}
             if with_steady:
-                steady = [ledger.once(f"live {STEADY}", live.planner, scenarios.make(STEADY, 0, STEADY_S))]
+                steady = [cache.once(f"live {STEADY}", live.planner, scenarios.make(STEADY, 0, STEADY_S))]
     if as_json:
         print_json((report.summary(runs) if runs and not is_live else {}) | {"runs": runs, STEADY: steady})
     else:
@@ -57,16 +57,16 @@ def main(
 
 
 def _live(
-    scenarios: Scenarios, scenario: Scenario, peer: tuple[Path, Path] | None, ledger: Ledger
+    scenarios: Scenarios, scenario: Scenario, peer: tuple[Path, Path] | None, cache: ResultCache
 ) -> dict[str, dict[str, Any]]:
     key, space = f"{scenario.name} {scenario.seconds}", virtual.space(scenarios, scenario.name, scenario.seconds)
     say(f"running {scenario.name}", stderr=True)
-    best = space.tuning(virtual.best(scenarios, scenario.name, space, scenario.seconds, ledger))
+    best = space.tuning(virtual.best(scenarios, scenario.name, space, scenario.seconds, cache))
     results = {
-        "planner": ledger.once(f"live {key} planner", live.planner, scenario),
-        "best fixed": ledger.once(f"live {key} fixed", live.fixed, scenario, best),
+        "planner": cache.once(f"live {key} planner", live.planner, scenario),
+        "best fixed": cache.once(f"live {key} fixed", live.fixed, scenario, best),
     }
     if peer:
         shorter = scenarios.make(scenario.name, 0, live.PEER_S)
-        results["llama-server"] = ledger.once(f"live {scenario.name} {live.PEER_S} peer", live.peer, shorter, *peer)
+        results["llama-server"] = cache.once(f"live {scenario.name} {live.PEER_S} peer", live.peer, shorter, *peer)
     return results

@@ -48,12 +48,12 @@ def disturb(world, chance, number):
 
 def expected(world, start, estimated):
     """From the list alone: the samples and value of the error rate, and those of the first token's p95."""
-    seen = [each for each in world.seen if each.sender == "chat" and each.at >= start]
-    fates = [each.what for each in seen if each.what in ("completed", "failed", "shed")] + ["failed"] * estimated
-    waiting = [
-        world.time - each["at"] for each in world._requests.values() if each["sender"] == "chat" and not each["times"]
-    ]
-    ttfts = [each.value for each in seen if each.what == "ttft"] + [math.inf] * estimated
+    ended = [each for each in world.ended if each.sender == "chat" and each.outcome and each.ended_at >= start]
+    running = [each for each in world.open.values() if each.sender == "chat"]
+    fates = [each.outcome for each in ended] + ["failed"] * estimated
+    waiting = [world.time - each.arrived_at for each in running if not each.token_times]
+    ttfts = [each.ttft_s for each in ended + running if each.token_times and each.token_times[0] >= start]
+    ttfts += [math.inf] * (sum(not each.token_times for each in ended) + estimated)
     ttfts = sorted(ttfts + [waited for waited in waiting if waited > TARGET_S])
     errors = 1 - fates.count("completed") / len(fates) if len(fates) >= 10 else None
     p95 = ttfts[math.ceil(round(0.95 * len(ttfts), 9)) - 1] if len(ttfts) >= 10 else None
@@ -84,7 +84,7 @@ def test_the_status_equals_a_plain_list_whatever_happens(tmp_path, seed):
             assert found in [expected(world, edge, estimated) for edge in edges], (second, name)
             assert (errors.state == "met") == (errors.observed is not None and errors.observed <= 0.02)
             states.add(errors.state)
-    unseen = sum(each.what == "unseen" and each.sender == "chat" for each in world.seen)
+    unseen = world.unseen.count("chat")
     assert unseen <= estimated <= 2 * unseen + 10
     assert {"met", "violated"} <= states and world.chosen
 

@@ -109,7 +109,7 @@ def test_a_lost_gateway_is_never_met_and_is_charged_at_the_recent_rate(tmp_path)
     found = reported(world)
     (outage,), (own,) = found.outages, found.classes
     assert (outage.cause, outage.charged, outage.seconds, outage.estimated) == ("lost", True, 31, {"chat": 31})
-    assert (own.failed, own.estimated, sum(each.what == "unseen" for each in world.seen)) == (0, 31, 30)
+    assert (own.failed, own.estimated, len(world.unseen)) == (0, 31, 30)
     assert any(event.kind == "outage" for event in world.store.events(0))
 
 
@@ -119,7 +119,7 @@ def test_an_outage_outlasts_a_restart_and_a_stop_on_purpose_is_not_charged(tmp_p
     world.run(20)
     world.controller.assurance.record.stop()
     world.time += 600
-    world._new_gateway()
+    world.start_gateway()
     world.restart()
     world.run(1)
     outages = [(each.cause, each.charged, each.seconds, each.estimated) for each in reported(world).outages]
@@ -304,10 +304,10 @@ def test_a_recovery_lasts_until_there_are_new_misses(tmp_path):
 @pytest.mark.parametrize("silent_s", [2, 15])
 def test_the_misses_of_a_workers_fault_cause_no_plan_and_its_return_begins_a_recovery(tmp_path, silent_s):
     world = sending(tmp_path, chat(window="24h"))
-    known, reports = len(world.chosen), world._reports
-    world._reports, world.fails = lambda: replace(reports(), workers={}), lambda _: True
+    known, reports = len(world.chosen), world.reports
+    world.reports, world.fails = lambda after: replace(reports(after), workers={}), lambda _: True
     world.run(silent_s)
-    world._reports, world.fails = reports, lambda _: False
+    world.reports, world.fails = reports, lambda _: False
     world.run(1)
     assert world.controller.assurance.to_plan_by(world.controller.desired)[1] == []
     world.run(12)
@@ -330,7 +330,7 @@ def test_down_ends_the_outage_of_a_gateway_that_had_been_killed(tmp_path):
     note_down(world.store.database.path, world.now().timestamp() + 10)
     note_down(world.store.database.path, world.now().timestamp() + 500)
     world.time += 600
-    world._new_gateway()
+    world.start_gateway()
     world.restart()
     world.run(1)
     assert [(each.cause, each.seconds) for each in reported(world).outages] == [("lost", 10), ("stopped", 591)]

@@ -5,10 +5,10 @@ import math
 import pytest
 
 from intent.errors import InputError
-from setpoint.bench.loop import contenders
-from setpoint.bench.loop.hindsight import Space
-from setpoint.bench.loop.judging import Record, judge
-from setpoint.bench.loop.ledger import Ledger
+from setpoint.bench.loop import strategies
+from setpoint.bench.loop.judging import RequestRecord, judge
+from setpoint.bench.loop.oracle import SearchSpace
+from setpoint.bench.loop.results import ResultCache
 from setpoint.bench.loop.scenarios import Arrival, Conditions, Scenario
 from tests.support.world import intent, site
 
@@ -26,30 +26,30 @@ def flood():
 
 def test_late_requests_and_work_done_while_a_higher_class_suffers_are_no_goodput():
     late = (95, 96, 130, 131)  # two in a window of 30 miss its p95
-    chat = [Record("chat", at, 10, 0.5 if at in late else 0.1, 0, 0.6) for at in range(180)]
+    chat = [RequestRecord("chat", at, 10, 0.5 if at in late else 0.1, 0, 0.6) for at in range(180)]
     batch = [
-        Record("batch", at, 100, 1, 0, 10) for at in (0, 85, 145, 175)
+        RequestRecord("batch", at, 100, 1, 0, 10) for at in (0, 85, 145, 175)
     ]  # in time, in a bad window, in time, too late
-    figures = judge(scenario(), [*chat, *batch, Record("batch", 5, 0)])
+    figures = judge(scenario(), [*chat, *batch, RequestRecord("batch", 5, 0)])
     assert figures == pytest.approx(((176 * 10 + 2 * 100) / 180, 3 / 4, 4 / 6, 6))
 
 
 def test_a_request_that_never_ends_is_a_miss():
-    assert judge(scenario(), [Record("chat", 40, 0, math.inf)]).met == 3 / 4
+    assert judge(scenario(), [RequestRecord("chat", 40, 0, math.inf)]).met == 3 / 4
 
 
 def test_under_a_flood_the_planner_comes_near_the_best_fixed_configuration_and_the_default_does_not():
     run = flood()
-    default, (records, plans) = judge(run, contenders.fixed(run, 0, {})), contenders.planned(run, 0, None)
-    space = Space([run])
+    default, (records, plans) = judge(run, strategies.fixed(run, 0, {})), strategies.planned(run, 0, None)
+    space = SearchSpace([run])
     assert (default.met, judge(run, records).met) == (0.5, 1)
     assert "chunks_shorter" in plans[0].remedies
     assert judge(run, records).goodput > 0.6 * space.goodput(space.best()) > 3 * default.goodput
 
 
-def test_a_result_in_the_ledger_is_not_worked_out_again(tmp_path):
-    assert Ledger(tmp_path / "results").once("a", lambda: {"goodput": 1}) == {"goodput": 1}
-    assert Ledger(tmp_path / "results").once("a", pytest.fail) == {"goodput": 1}
+def test_a_result_in_the_cache_is_not_worked_out_again(tmp_path):
+    assert ResultCache(tmp_path / "results").once("a", lambda: {"goodput": 1}) == {"goodput": 1}
+    assert ResultCache(tmp_path / "results").once("a", pytest.fail) == {"goodput": 1}
     (tmp_path / "results").write_text("notes")
     with pytest.raises(InputError, match="no results"):
-        Ledger(tmp_path / "results")
+        ResultCache(tmp_path / "results")

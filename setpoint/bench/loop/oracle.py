@@ -1,4 +1,4 @@
-"""The best fixed configurations, found by replaying whole scenarios with each setting of the planner's own knobs."""
+"""The best fixed configurations: an offline search that replays whole scenarios with the planner's own knobs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from statistics import mode
@@ -10,17 +10,17 @@ from planner.model.tuning import combined
 from planner.propose import critic
 from planner.propose.remedies import REMEDIES
 from planner.propose.situation import Situation, observe_twin, recent_steps
-from setpoint.bench.loop import contenders
+from setpoint.bench.loop import strategies
 from setpoint.bench.loop.judging import judge
+from setpoint.bench.loop.playback import Playback
 from setpoint.bench.loop.scenarios import Scenario
-from setpoint.bench.loop.world import World
 
 Choice = dict[str, int]  # by remedy, a rung of its ladder, counted from 1; 0 or absent leaves it out
 _COARSE_RUNGS = 5
 _NOISE = 1.005
 
 
-class Space:
+class SearchSpace:
     """One scenario's knobs, and the goodput that each choice gives on the runs that are searched."""
 
     def __init__(self, runs: Sequence[Scenario]) -> None:
@@ -41,7 +41,7 @@ class Space:
         tuning = self.tuning(dict(sorted(choice.items())))
         if (key := repr(sorted(tuning.items()))) not in self._goodputs:
             runs = enumerate(self._runs)
-            self._goodputs[key] = sum(judge(run, contenders.fixed(run, seed, tuning)).goodput for seed, run in runs)
+            self._goodputs[key] = sum(judge(run, strategies.fixed(run, seed, tuning)).goodput for seed, run in runs)
         return self._goodputs[key] / len(self._runs)
 
     def best(self) -> Choice:
@@ -79,14 +79,14 @@ def _sweep(choice: Choice, rungs: Mapping[str, Sequence[int]], merit: Callable[[
 
 def _at_the_end(scenario: Scenario) -> Situation:
     """What a planner would see of the default configuration, late in the scenario."""
-    desired, metrics = contenders.stated(scenario), Metrics(0)
-    world = World(scenario, desired.stated, 0)
+    desired, metrics = strategies.stated(scenario), Metrics(0)
+    playback = Playback(scenario, desired.stated, 0)
 
     def observe() -> None:
-        if world.monotonic() <= scenario.seconds:
-            metrics.add(world.monotonic(), world.reports())
+        if playback.monotonic() <= scenario.seconds:
+            metrics.add(playback.monotonic(), playback.reports())
 
-    world.play(observe)
+    playback.play(observe)
     twin = observe_twin(scenario.site, metrics, desired.intents, desired.stated)
     unread = dict.fromkeys((goal for goal in desired.goals if goal.objective.metric != "quality_loss"), Reading())
     return Situation(desired.intents, unread, desired.stated, {}, twin, recent_steps(metrics, desired.stated))

@@ -1,4 +1,4 @@
-"""What steers a virtual cluster: nothing, a threshold, or the planner with one advisor or another."""
+"""What controls the simulated cluster: nothing, a threshold, or the planner with one advisor or another."""
 
 import json
 import random
@@ -18,10 +18,11 @@ from planner.model.plan import Plan
 from planner.propose.graph import Advisor
 from planner.propose.prompt import Message
 from planner.propose.proposal import Proposal
-from setpoint.bench.loop.judging import Record
+from setpoint.bench.loop.judging import RequestRecord
+from setpoint.bench.loop.playback import Playback
 from setpoint.bench.loop.scenarios import Scenario
-from setpoint.bench.loop.world import START, World
 from setpoint.bench.support.ranks import percentile
+from setpoint.lab.simulation.cluster import START
 from setpoint.storage.store import Store
 
 _PATIENCE_S = 600.0
@@ -38,7 +39,7 @@ class RandomAdvisor:
 
 
 @dataclass(frozen=True)
-class Unhurried:
+class PatientAdvisor:
     """Its answers are charged in virtual time, so a busy machine must not make them late."""
 
     advisor: Advisor
@@ -59,36 +60,36 @@ def stated(scenario: Scenario) -> Desired:
     return Desired(scenario.site, {}).amended(scenario.intents, (), START)
 
 
-def fixed(scenario: Scenario, seed: int, tuning: Settings) -> list[Record]:
+def fixed(scenario: Scenario, seed: int, tuning: Settings) -> list[RequestRecord]:
     """With no tuning this is the default configuration, in which the stated priorities hold already."""
-    return World(scenario, stated(scenario).stated.overlaid(tuning), seed).play()
+    return Playback(scenario, stated(scenario).stated.overlaid(tuning), seed).play()
 
 
-def threshold(scenario: Scenario, seed: int) -> list[Record]:
+def threshold(scenario: Scenario, seed: int) -> list[RequestRecord]:
     """Halves the others' prefill chunk while the first intent is missed, and doubles it under half the target."""
     base, intent = stated(scenario).stated, scenario.intents[0]
-    world, objective = World(scenario, base, seed), intent.objectives[0]
+    playback, objective = Playback(scenario, base, seed), intent.objectives[0]
     largest = chunk = max(knobs.token_budget for knobs in base.workers.values())
     seen = 0
 
     def steer() -> None:
         nonlocal chunk, seen
-        if world.monotonic() % THRESHOLD_EVERY_S:
+        if playback.monotonic() % THRESHOLD_EVERY_S:
             return
-        times = [each.ttft for each in world.books.ended[seen:] if each.traffic_class == intent.traffic_class]
-        seen, ratio = len(world.books.ended), percentile(times or [0], objective.percent or 50) / objective.value
+        times = [each.ttft_s for each in playback.ended[seen:] if each.sender == intent.traffic_class]
+        seen, ratio = len(playback.ended), percentile(times or [0], objective.percent or 50) / objective.value
         chunk = max(chunk // 2, 8) if ratio > 1 else min(2 * chunk, largest) if ratio < 0.5 else chunk
         others = {class_knob(name, "chunk"): chunk for name in base.gateway.classes if name != intent.traffic_class}
-        world.reconcile(base.overlaid({worker_target(name): dict(others) for name in base.workers}))
+        playback.reconcile(base.overlaid({worker_target(name): dict(others) for name in base.workers}))
 
-    return world.play(steer)
+    return playback.play(steer)
 
 
 def planned(
     scenario: Scenario, seed: int, advisor: Advisor | None, timings: Timings | None = None
-) -> tuple[list[Record], list[Plan]]:
+) -> tuple[list[RequestRecord], list[Plan]]:
     """The product's own controller. A round of planning takes as much virtual time as it took of a core."""
-    world = World(scenario, stated(scenario).stated, seed)
+    playback = Playback(scenario, stated(scenario).stated, seed)
     spent = timings or Timings()
     rounds: list[tuple[float, Future[Proposal], Proposal]] = []
 
@@ -97,24 +98,24 @@ def planned(
         proposal = work()
         asked = len(proposal.plan.rounds) if proposal.plan and not isinstance(advisor, RandomAdvisor) else 0
         spent.rounds_s.append(time.thread_time() - started_s)
-        rounds.append((world.monotonic() + spent.rounds_s[-1] + asked * ANSWER_S, future, proposal))
+        rounds.append((playback.monotonic() + spent.rounds_s[-1] + asked * ANSWER_S, future, proposal))
         return future
 
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder, "setpoint.db"))
-        controller = Controller(scenario.site, store, world, Rounds(advisor, spawn, leisure=0), world)
+        controller = Controller(scenario.site, store, playback, Rounds(advisor, spawn, leisure=0), playback)
         controller.amend(scenario.intents)
 
         def tick() -> None:
-            reports, started_s = world.reports(), time.thread_time()
+            reports, started_s = playback.reports(), time.thread_time()
             controller.tick(reports)
             spent.ticks_s.append(time.thread_time() - started_s)
-            while rounds and rounds[0][0] <= world.monotonic() + 0.5:
+            while rounds and rounds[0][0] <= playback.monotonic() + 0.5:
                 _, future, proposal = rounds.pop(0)
                 future.set_result(proposal)
             controller.collect()
 
-        records = world.play(tick)
+        records = playback.play(tick)
         plans = [plan for plan in store.plans(1000) if plan.proposed_by != "stated"]
         store.close()
     return records, plans

@@ -11,7 +11,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Ledger:
+class ResultCache:
     def __init__(self, path: Path | None) -> None:
         self._path = path
         try:

@@ -20,7 +20,7 @@ class _Transfer:
     bits: float
 
 
-class Wire:
+class VirtualLink:
     def __init__(self, policy: LinkPolicy | None, load: LinkLoad, serving: Collection[str]) -> None:
         self._queues: defaultdict[str, deque[_Transfer]] = defaultdict(deque)
         self._now = 0.0
@@ -38,7 +38,7 @@ class Wire:
         policy = self._policy
         name = traffic_class if policy is None or traffic_class in policy.classes else DEFAULT_CLASS
         self._queues[name].append(_Transfer(request_id, 8 * size_bytes))
-        if policy:  # waiting in a standing queue is booked as the bits that could have been sent meanwhile
+        if policy:  # waiting in a standing queue counts as the bits that could have been sent meanwhile
             waiting_s = ROUND_TRIPS * self._delays_s.get(name, 0)
             self._queues[name][-1].bits += waiting_s * self._present_rates()[name]
 
