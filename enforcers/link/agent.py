@@ -17,9 +17,7 @@ from enforcers.link.kernel import netns
 from engine.ipc import wire
 from engine.process import logs
 
-MEMORY_SUFFIX = (
-    ".before"  # beside the control socket, the file of the qdiscs to restore, while Setpoint shapes the interface
-)
+MEMORY_SUFFIX = ".before"  # of the file, beside the control socket, that holds the qdiscs to restore
 T = TypeVar("T")
 
 

@@ -62,7 +62,8 @@ def _replayable(nodes: list[TcObject]) -> list[TcObject]:
             flags = struct.unpack("=I", found[options.U32_FLAGS])[0]
             found[options.U32_FLAGS] = struct.pack("=I", flags & _SKIP_HARDWARE_OR_SOFTWARE)
         if options.U32_DIVISOR in found:
-            tables += [] if automatic else [node]
+            if not automatic:
+                tables.append(node)
         elif automatic:
             found.pop(options.U32_HASH, None)
             rest.append(node._replace(handle=node.handle & 0xFFF, options=options.pack(found)))

@@ -94,7 +94,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--external", type=address, action="append", default=[], metavar="JSON", help="a worker by URL")
     parser.add_argument("--cors-origin", action="append", default=[], help="of web pages that may call it")
     parser.add_argument("--record-trace", type=Path, metavar="FILE", help="append the traffic, without its text")
-    parser.add_argument("--saved-knobs", type=Path, metavar="FILE", help="with it, nothing is served without knobs")
+    parser.add_argument("--saved-knobs", type=Path, metavar="FILE", help="keeps the knobs; requests then wait for them")
     parser.add_argument("--last-report", type=Path, metavar="FILE", help="where it leaves its counts as it stops")
     return parser.parse_args()
 

@@ -92,8 +92,8 @@ def estimate(kl: Tensor, extra_surprise: Tensor) -> Quality:
     """From each token's KL and its measured rise in -log p.
 
     On a short text the measured rise is mostly luck, and may be negative. KL is its expected value if the reference
-    predicts the text well, and has little noise. So KL is the floor, and what was measured beyond it counts as far
-    as it stands out of its own noise (positive-part James-Stein shrinkage).
+    predicts the text well, and has little noise. So KL is the minimum, and what was measured beyond it counts as
+    far as it stands out of its own noise (positive-part James-Stein shrinkage).
     """
     mean_kl, excess = kl.mean().item(), extra_surprise - kl
     if not math.isfinite(mean_kl):

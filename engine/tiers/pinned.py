@@ -30,9 +30,10 @@ class PinnedHostStore(HostStore):
                 if not self._host:  # as when the tier is turned off
                     self._free.clear()
             elif kind in (Offload, Restore):
+                copy = self._offload if kind is Offload else self._restore
                 for first in range(0, len(run), BLOCKS_AT_ONCE):
                     blocks, keys = zip(*run[first : first + BLOCKS_AT_ONCE], strict=True)
-                    (self._offload if kind is Offload else self._restore)(blocks, keys)
+                    copy(blocks, keys)
             else:
                 super().apply(run)
 

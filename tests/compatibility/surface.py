@@ -3,7 +3,7 @@
 import inspect
 import re
 from pathlib import Path
-from unittest.mock import MagicMock
+from unittest.mock import AsyncMock, MagicMock
 
 import typer
 
@@ -22,7 +22,7 @@ PINNED = Path(__file__).with_name("surface.txt")
 def facts():
     yield from _command("setpoint", typer.main.get_command(cli.create_app("")))
     yield from _control_port()
-    for route in application(MagicMock()).router.routes():
+    for route in application(MagicMock(handle=AsyncMock())).router.routes():
         yield f"inference {route.method} {route.resource.canonical}"
     for body in (ChatBody, CompletionBody):
         yield from (f"inference {body.__name__}.{field}" for field in (*body.__struct_fields__, *REFUSED_BY_NAME))

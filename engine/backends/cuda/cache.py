@@ -49,6 +49,6 @@ class SlabCache:
         return SlabCache(self.architecture, self._slabs)
 
     def _index(self, ids: Sequence[int]) -> Tensor:
-        """TransferResult without waiting for the card."""
+        """Copied to the card without waiting for it."""
         pinned = self.device.type == "cuda"
         return torch.tensor(ids, dtype=torch.int64, pin_memory=pinned).to(self.device, non_blocking=True)

@@ -186,7 +186,8 @@ def test_what_stops_an_agent_from_starting_is_said_with_its_fix(lab, agent, tmp_
             Agent(dataclasses.replace(lab.sender, **change), folder)
     # In a new user namespace, a process has no capability over the network that it came from.
     command = [sys.executable, "-P", "-m", "enforcers.link.agent", "--name", "kv", "--interface", "kv0"]
-    powerless = in_netns(lab.receiver.netns, in_netns("--user", [*command, "--control", str(folder / "s")]))
+    in_user_namespace = [sys.executable, "-P", "-m", "setpoint.lab.namespaces"]
+    powerless = in_netns(lab.receiver.netns, [*in_user_namespace, *command, "--control", str(folder / "s")])
     done = subprocess.run(powerless, capture_output=True, text=True)
     if "no user namespace" not in done.stderr:
         assert (done.returncode, "needs CAP_NET_ADMIN" in done.stderr) == (2, True)
