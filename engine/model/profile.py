@@ -28,7 +28,7 @@ class FormatSpeed(msgspec.Struct):
     steps: list[StepSample]
 
 
-class ResultCache(Generic[T]):
+class ProfileCache(Generic[T]):
     """A file of results by the key of their formats. A damaged one counts as empty."""
 
     def __init__(self, path: Path, kind: type[dict[str, T]]) -> None:
@@ -62,8 +62,8 @@ def profiles(
     speed_key = _digest(subject, model.threads, timing.ANCHORS)
     # Workers that start together take turns: the second finds the results, and neither disturbs the other's clock.
     with FileLock(folder / f"{subject}.lock"):
-        qualities = ResultCache(folder / f"quality-{quality_key}.msgpack", dict[str, quality.Quality])
-        speeds = ResultCache(folder / f"speed-{speed_key}.msgpack", dict[str, FormatSpeed])
+        qualities = ProfileCache(folder / f"quality-{quality_key}.msgpack", dict[str, quality.Quality])
+        speeds = ProfileCache(folder / f"speed-{speed_key}.msgpack", dict[str, FormatSpeed])
         if any(formats.key not in results.found for formats in wanted for results in (qualities, speeds)):
             _measure(model, wanted, quality.cut_passages(content, load_tokenizer(path)), qualities, speeds)
     return [_profile(formats, qualities.found[formats.key], speeds.found[formats.key]) for formats in wanted]
@@ -76,7 +76,7 @@ def kv_audit(model: Model, path: Path, text: Path | None = None) -> KVAudit | No
     content, (folder, subject) = quality.read_text(text), _cache_location(model, path)
     with FileLock(folder / f"{subject}.lock"):
         key = _digest(subject, content, audit.CONTEXTS, audit.FACTS, audit.PASSAGES)
-        audits = ResultCache(folder / f"audit-{key}.msgpack", dict[str, KVAudit])
+        audits = ProfileCache(folder / f"audit-{key}.msgpack", dict[str, KVAudit])
         if model.formats.key not in audits.found:
             print("auditing int8 KV, once for this machine", file=sys.stderr, flush=True)
             codec = Codec(model.architecture, model.block_bytes)
@@ -101,8 +101,8 @@ def _measure(
     model: Model,
     wanted: list[Formats],
     passages: list[list[int]],
-    qualities: ResultCache[quality.Quality],
-    speeds: ResultCache[FormatSpeed],
+    qualities: ProfileCache[quality.Quality],
+    speeds: ProfileCache[FormatSpeed],
 ) -> None:
     formats_before, blocks_before = model.formats, model.blocks
     blocks = max(quality.CACHE_BLOCKS, min(timing.CACHE_BLOCKS[model.device.type], model.default_blocks()))
