@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from intent.status import Series
+from planner.api.overview import AccessRole, Event, Link, Worker
 from planner.model.plan import Plan
-from planner.reports.overview import AccessRole, Event, Link, Worker
 
 
 class ResponseBody(BaseModel):

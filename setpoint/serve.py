@@ -19,12 +19,11 @@ from engine.ipc import ports
 from engine.ipc.tls import Certificate
 from engine.process import logs
 from intent.cluster.schema import Cluster
-from planner.control.approval import Approvals
 from planner.control.controller import Controller
 from planner.control.rounds import Rounds
+from planner.model.notes import site_notes
 from planner.model.site import Site
 from planner.record.record import Record
-from planner.reports import preview
 from setpoint.access.credentials import Credentials
 from setpoint.access.endpoints import configured_endpoint
 from setpoint.access.exposure import Exposure, InferenceKeys
@@ -40,7 +39,7 @@ from setpoint.processes import machine
 from setpoint.processes.manager import ProcessManager, StartError
 from setpoint.storage.archive import StoredRecord
 from setpoint.storage.corrections import CorrectionStore
-from setpoint.storage.state import CHECKPOINTS_FILE, DATABASE_FILE, TOKEN_FILE, owning
+from setpoint.storage.state import DATABASE_FILE, TOKEN_FILE, owning
 from setpoint.storage.store import Store
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -64,7 +63,7 @@ def serve(cluster: Cluster, state: Path, host: str, port: int, inference_port: i
         with stop_on_signals(), running(cluster, state, host, port, inference_port, exposure) as server:
             if not exposure.certificate and not all(map(is_loopback_host, (host, exposure.inference_host or host))):
                 log.warning("tokens, keys and prompts cross the network in the clear; see --tls-cert")
-            for note in preview.notes(server.site):
+            for note in site_notes(server.site):
                 log.warning("%s", note)
             log.info("ready: control on %s, inference on %s, state in %s", server.url, server.inference_url, state)
             threading.Event().wait()
@@ -113,10 +112,9 @@ def running(
         if cluster.embedded:
             log.info("loading %s; the first start also measures its formats, for about a minute", cluster.model)
         site = processes.start()
-        approvals = stack.enter_context(closing(Approvals(state / CHECKPOINTS_FILE)))
         clock = SystemClock()
         record = Record(clock, StoredRecord(store.database), machine.boot())
-        controller = Controller(site, store, Enforcers(processes.sockets), Rounds(advisor), clock, approvals, record)
+        controller = Controller(site, store, Enforcers(processes.sockets), Rounds(advisor), clock, record)
         plane = ControlPlane(controller, store, processes, translator, webhooks)
         plane.start()
         stack.callback(plane.stop)

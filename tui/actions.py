@@ -6,8 +6,8 @@ from functools import partial
 from rich.text import Text
 
 from intent.status import IntentStatus
+from planner.api.results import Applied, Manifest
 from planner.model.plan import Plan
-from planner.reports.results import Applied, Manifest
 from tui.dialogs import PageDialog
 from tui.editor import Editor
 from tui.pages.intent import intent_page

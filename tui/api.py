@@ -6,10 +6,10 @@ from typing import Any, Protocol
 from intent.report import Report
 from intent.status import Series, Status
 from intent.usage import Usage
+from planner.api.atlas import Atlas
+from planner.api.overview import Event, Identity, Link, Worker
+from planner.api.results import Applied, Manifest
 from planner.model.plan import Plan
-from planner.reports.frontier import Atlas
-from planner.reports.overview import Event, Identity, Link, Worker
-from planner.reports.results import Applied, Manifest
 
 LISTED_PLANS = 100
 LISTED_EVENTS = 300

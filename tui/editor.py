@@ -13,7 +13,7 @@ from textual.timer import Timer
 from textual.widgets import Footer, TextArea
 
 from intent.files.documents import read_intents
-from planner.reports.results import Applied, Manifest
+from planner.api.results import Applied, Manifest
 from tui.dialogs import Confirm
 from tui.pages.review import applied_message, review_page
 from tui.session import ConsoleSession, error_text

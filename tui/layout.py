@@ -10,7 +10,7 @@ from textual.timer import Timer
 from textual.widgets import Footer
 
 from intent.status import Status
-from planner.reports.overview import Identity
+from planner.api.overview import Identity
 from tui import header
 from tui.input_line import InputBar, InputLine
 from tui.palette import Palette

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 from rich.text import Text
 from textual.binding import Binding, BindingType
 
-from planner.reports.results import Applied, Manifest
+from planner.api.results import Applied, Manifest
 from tui.api import Api
 from tui.dialogs import ConfirmReading
 from tui.editor import Editor

@@ -9,14 +9,15 @@ from typing import NamedTuple
 from intent.objective import Objective
 from intent.status import IntentStatus, ObjectiveStatus, Point, Series, State
 from planner.assurance import cache_sizing
+from planner.assurance.calibration import observe_twin
 from planner.assurance.evidence import Evidence
 from planner.assurance.judge import Limit, judge_intent, judge_objective, state_of
 from planner.assurance.reach import proven_limit
 from planner.metrics.readings import Reading, read, unseen
 from planner.metrics.recent import MOST_KEPT_S, Metrics, Reports
 from planner.model.desired import Desired
+from planner.model.goal import Goal
 from planner.model.site import Site
-from planner.propose.situation import Goal, observe_twin
 from planner.record import spans
 from planner.record.archive import Gap
 from planner.record.record import Record
@@ -40,8 +41,8 @@ class Assurance:
     def __init__(self, now: float, record: Record) -> None:
         self.record, self.metrics = record, Metrics(now)
         self.evidence = Evidence(self.metrics)
-        self.unreached: dict[Goal, Limit] = {}  # what the last round of planning could not mend
-        self._below_floor: dict[tuple[str, Objective], Limit] = {}
+        self.unreached: dict[Goal, Limit] = {}  # what the last round of planning could not repair
+        self._infeasible: dict[tuple[str, Objective], Limit] = {}
         self._beyond_cache: dict[tuple[str, Objective], Limit] = {}  # still pursued, as far as that goes
         self._twin: tuple[Desired, Twin] | None = None
         self._points: defaultdict[tuple[str, Objective], deque[_Sample]] = defaultdict(
@@ -62,25 +63,25 @@ class Assurance:
             self._twin = desired, observe_twin(desired.site, self.metrics, desired.intents, desired.configuration)
         return self._twin[1]
 
-    def within_reach(self, desired: Desired) -> dict[Goal, Reading]:
-        """A target below the idle floor is not pursued: that would only take from the others."""
+    def feasible_readings(self, desired: Desired) -> dict[Goal, Reading]:
+        """A target that is proven out of reach is not pursued: that would only take from the others."""
         return {
             goal: self.evidence.reading(desired.site, goal)
             for goal in desired.goals
-            if (goal.intent.traffic_class, goal.objective) not in self._below_floor
+            if (goal.intent.traffic_class, goal.objective) not in self._infeasible
         }
 
-    def to_plan_by(self, desired: Desired) -> tuple[dict[Goal, Reading], list[Goal]]:
-        return self.evidence.to_plan_by(desired.site, self.within_reach(desired))
+    def planning_readings(self, desired: Desired) -> tuple[dict[Goal, Reading], list[Goal]]:
+        return self.evidence.planning_readings(desired.site, self.feasible_readings(desired))
 
     def judge(self, desired: Desired, faults: Mapping[str, str]) -> list[IntentStatus]:
-        self._find_floors(desired)
+        self._find_limits(desired)
         for goal in list(self.unreached):
             if state_of(goal.objective, self.evidence.reading(desired.site, goal)) != "violated":
                 del self.unreached[goal]
         limits = {(goal.intent.traffic_class, goal.objective): limit for goal, limit in self.unreached.items()}
         limits = {key: limit for key, limit in limits.items() if key[1].metric != "cache_hit_rate"}
-        limits |= self._beyond_cache | self._below_floor
+        limits |= self._beyond_cache | self._infeasible
         statuses = []
         for name, (intent, generation) in sorted(desired.stored.items()):
             active = name in desired.active
@@ -116,18 +117,18 @@ class Assurance:
         is_missed_again = state_of(goal.objective, self.evidence.reading(site, goal)) == "violated"
         return state_of(goal.objective, reading) == "met" and not is_missed_again
 
-    def _find_floors(self, desired: Desired) -> None:
+    def _find_limits(self, desired: Desired) -> None:
         site, intents, configuration = desired.site, desired.intents, desired.configuration
         twin = self.twin(desired)
         sets, slowdown = twin.working_sets, min(twin.slowdowns.values(), default=1)
         cheapest = hit_curves.with_tiers(site, None, sets, twin.demands)  # with all that a cache could spare
-        self._below_floor, self._beyond_cache = {}, {}
+        self._infeasible, self._beyond_cache = {}, {}
         for name in desired.active:
             intent = desired.stored[name].intent
             for objective in intent.objectives:
                 key = intent.traffic_class, objective
                 if limit := proven_limit(desired, *key, cheapest.get(intent.traffic_class), slowdown):
-                    self._below_floor[key] = limit
+                    self._infeasible[key] = limit
                 elif limit := cache_sizing.out_of_reach(site, intents, configuration, sets, *key):
                     self._beyond_cache[key] = limit
 

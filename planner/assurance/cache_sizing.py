@@ -32,7 +32,7 @@ def ladder(
         return
     yield from _exact_or_packed(site, intents, present, sets, classes, {})
     budget = min(quality_budgets(intents).values())
-    host, disk = (lossy_kv.packing(site, present, f"{place}_kv_format", budget) for place in ("host", "disk"))
+    host, disk = (lossy_kv.int8_settings(site, present, f"{place}_kv_format", budget) for place in ("host", "disk"))
     packed = {target: host.get(target, {}) | disk.get(target, {}) for target in {*host, *disk}}
     pays = packed and all(lossy_kv.beats_recomputing(site, *worker) for worker in present.workers.items())
     if pays and any(_overflows(site, intents, present, worker, sets, classes) for worker in present.workers):
@@ -66,11 +66,6 @@ def would_help(site: Site, present: Configuration, sets: WorkingSets, name: str,
     own = sets.get(name, {})
     rate = hit_curves.hit_rate(site, present.workers, name, own) if objective.metric in hit_curves.METRICS else None
     return rate is not None and hit_curves.best_hit_rate(own) - rate >= NOTABLE_GAIN * (1 - rate)
-
-
-def cause(sets: WorkingSets, name: str) -> str:
-    best = show("cache_hit_rate", hit_curves.best_hit_rate(sets.get(name, {})), 2)
-    return f"The cache loses prefixes that come back; with all of them it would hit {best}."
 
 
 def _exact_or_packed(
@@ -107,7 +102,7 @@ def _overflows(
     classes: Collection[str],
 ) -> bool:
     knobs = present.workers[worker]
-    size, most = kv_capacity.block_bytes(site, worker, knobs), kv_capacity.room(site, intents, worker, knobs)
+    size, most = kv_capacity.block_bytes(site, worker, knobs), kv_capacity.tier_limits(site, intents, worker, knobs)
     blocks = max(kv_capacity.device_blocks(site, worker, knobs) + most.host_bytes // size, most.disk_bytes // size)
     return any(max(each.reuse.shared, default=0) > blocks for each in _on(worker, sets, classes).values())
 
@@ -116,7 +111,7 @@ def _rungs(
     site: Site, intents: Sequence[Intent], worker: str, knobs: WorkerKnobs, sets: Mapping[str, WorkingSet]
 ) -> Iterator[dict[str, JsonValue]]:
     size, on_host, on_disk = (kv_capacity.block_bytes(site, worker, knobs, place) for place in (None, "host", "disk"))
-    device, most = kv_capacity.device_blocks(site, worker, knobs), kv_capacity.room(site, intents, worker, knobs)
+    device, most = kv_capacity.device_blocks(site, worker, knobs), kv_capacity.tier_limits(site, intents, worker, knobs)
     memory = device + most.host_bytes // on_host
     shared = max((wanted(each, each.reuse.shared) for each in sets.values()), default=0)
     values: dict[str, JsonValue] = {}

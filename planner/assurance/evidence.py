@@ -1,7 +1,7 @@
-"""Which samples may drive a plan. The record keeps them all; this alone knows the ones that say nothing of the present.
+"""Which samples may drive a plan. The record keeps every sample, but some say nothing of the present settings.
 
 Those are the samples from before a change, behind a change's pause or backlog, from a plan that was rolled back, and
-from a time in which a process was at fault.
+from a time in which a process was at fault. Only this module knows which they are.
 """
 
 import math
@@ -13,15 +13,16 @@ from enforcers.config import Configuration, TargetKind
 from engine.reports import GatewayReport, StepSample
 from intent.objective import Objective
 from intent.vocabulary import LINK_METRICS
+from planner.assurance.calibration import recent_steps
 from planner.assurance.judge import allowed_misses, state_of
 from planner.metrics import tally
 from planner.metrics.readings import Reading, read, unseen
 from planner.metrics.recent import MOST_KEPT_S, STALE_S, Metrics
 from planner.metrics.tally import Counts, Tally
+from planner.model.goal import Goal
 from planner.model.plan import Plan
 from planner.model.site import Site
 from planner.model.tuning import changed_specs, changes_roles
-from planner.propose.situation import Goal, recent_steps
 
 RECENT_S = 12.0  # just long enough for ten samples at one request a second
 USUAL_S = 60.0  # however long a window is, the planner looks at this much first
@@ -29,7 +30,7 @@ CHANGES_KEPT = 8
 AFTER_A_STEP_S, AFTER_A_PAUSE_S = 1.0, 2.0
 YOUNG_S = 25.0
 RECOVERY_S = 10.0  # after a rollback, for its pause and for the backlog that the plan left
-STRAY = 2.0  # beyond this multiple of its target, even one request is cause enough
+OUTLIER = 2.0  # beyond this multiple of its target, even one request is cause enough
 DEVIATIONS = 3  # beyond so many, a minute's misses are no chance
 SETTLING_TICKS = 5
 
@@ -51,10 +52,10 @@ class _Since:
 
     @property
     def reports(self) -> float:
-        return len(self.metrics.of_class("", self.start).concurrency)
+        return self.metrics.gateway_reports_since(self.start)
 
     def seconds(self, traffic_class: str) -> float:
-        return max(self.metrics.now - max(math.ceil(self.start), self.metrics.started_at), 0)
+        return self.metrics.seconds_since(self.start)
 
     def requests(self, traffic_class: str) -> Tally:
         traffic = self.metrics.of_class(traffic_class, self.start, self.by_outcome)
@@ -77,7 +78,6 @@ class _Since:
 
 class Evidence:
     def __init__(self, metrics: Metrics) -> None:
-        self.in_doubt = False  # something is silent that may yet answer
         self._metrics = metrics
         self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
         self._restored: set[Goal] = set()
@@ -126,7 +126,7 @@ class Evidence:
     def just_restored(self) -> set[Goal]:
         return self._restored if self.unchanged_s < RECOVERY_S else set()
 
-    def settles(self, plan: Plan, starting: bool, gateway: GatewayReport | None) -> bool:
+    def is_settling(self, plan: Plan, starting: bool, gateway: GatewayReport | None) -> bool:
         """Once a tick: whether the plan's samples do not count yet.
 
         Requests pile up while a worker loads its model, and those behind that backlog say nothing of the new roles.
@@ -180,12 +180,15 @@ class Evidence:
         return reading
 
     def _over(self, site: Site, goal: Goal, seconds: float) -> Reading:
-        """Requests that take longer than that are judged when they end."""
+        """By the requests that arrived in the last `seconds`. If those give no value, by the ones that ended then."""
         start = self._metrics.now - seconds
         reading = self.since_a_change(site, goal, seconds) or self.since(site, goal, start)
-        return self.since(site, goal, start, by_outcome=True) if reading.value is None else reading
+        counted_from = max(start, self._recovered_at)
+        if reading.value is None and self._metrics.has_late_outcomes(goal.intent.traffic_class, counted_from):
+            return self.since(site, goal, start, by_outcome=True)
+        return reading
 
-    def to_plan_by(self, site: Site, readings: Mapping[Goal, Reading]) -> tuple[dict[Goal, Reading], list[Goal]]:
+    def planning_readings(self, site: Site, readings: Mapping[Goal, Reading]) -> tuple[dict[Goal, Reading], list[Goal]]:
         """The readings, and the goals that are still missed.
 
         Misses that have stopped stay in the window for a while. They are no cause for a change, so they are blanked.
@@ -195,7 +198,7 @@ class Evidence:
             if state_of(goal.objective, reading) != "violated":
                 continue
             stopped = state_of(goal.objective, self.recent(site, goal)) == "met" or self._is_undone(site, goal)
-            if stopped or self._is_a_stray(goal, reading):
+            if stopped or self._is_outlier(goal, reading):
                 kept[goal] = Reading()
             else:
                 missed.append(goal)
@@ -208,12 +211,12 @@ class Evidence:
             return False
         return state_of(goal.objective, self.since(site, goal, self.changed_at + RECOVERY_S)) != "violated"
 
-    def _is_a_stray(self, goal: Goal, reading: Reading) -> bool:
-        """Just after a change, a high percentile is the worst of a few samples. Acting on one stray request would
+    def _is_outlier(self, goal: Goal, reading: Reading) -> bool:
+        """Just after a change, a high percentile is the worst of a few samples. Acting on one outlier would
         cut the evidence again, and so tighten without end."""
         percent, young = goal.objective.percent, bool(self._changes) and self.unchanged_s < YOUNG_S
         is_the_worst = percent is not None and reading.samples * (100 - percent) < 100
-        return young and is_the_worst and (reading.value or 0) < STRAY * goal.objective.value
+        return young and is_the_worst and (reading.value or 0) < OUTLIER * goal.objective.value
 
 
 def _is_of_requests(objective: Objective) -> bool:

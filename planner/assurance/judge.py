@@ -27,11 +27,6 @@ class Limit:
     grounds: Literal["hard_limit", "measured", "search"]
 
 
-def label(traffic_class: str, objective: Objective) -> str:
-    """The name under which a plan's predicted and measured values are kept."""
-    return " ".join(part for part in (traffic_class, objective.metric, objective.stat) if part)
-
-
 def state_of(objective: Objective, reading: Reading) -> State:
     if reading.value is None:
         return "unknown"
@@ -65,22 +60,22 @@ def judge_objective(
         recovering=recovering,
         samples_needed=reading.needed,
     )
-    said = [reading.note]
+    reasons = [reading.note]
     if status.state == "violated" and status.observed is not None:
-        said.insert(0, f"observed {show(objective.metric, status.observed)}")
+        reasons.insert(0, f"observed {show(objective.metric, status.observed)}")
     if reading.estimated:
-        said.append(f"{reading.estimated} are an estimate for an outage")
+        reasons.append(f"{reading.estimated} are an estimate for an outage")
     if recovering:
-        said.append("it holds since the latest change")
+        reasons.append("it holds since the latest change")
     elif limit and _is_out_of_reach(status.state, limit):
-        status.state, said = "infeasible", [limit.reason]
+        status.state, reasons = "infeasible", [limit.reason]
         if limit.achievable < math.inf:
             better = min if objective.op == "<=" else max
             status.achievable = better(limit.achievable, limit.achievable if reading.value is None else reading.value)
-            said = [f"{show(objective.metric, status.achievable)} is achievable: {limit.reason}"]
+            reasons = [f"{show(objective.metric, status.achievable)} is achievable: {limit.reason}"]
     elif limit and status.state == "violated":
-        said.append(f"{NO_REMEDY}: {limit.reason}")
-    status.reason = ", ".join(filter(None, said))
+        reasons.append(f"{NO_REMEDY}: {limit.reason}")
+    status.reason = ", ".join(filter(None, reasons))
     return status
 
 

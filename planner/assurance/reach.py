@@ -15,7 +15,7 @@ from planner.model.stated import allowed_profiles
 from planner.model.step_time import StepTime
 from planner.twin.workload import Demand
 
-DOUBT = 0.7  # quiet runs on one machine differ, so a floor proves nothing within this share of itself
+TOLERANCE = 0.7  # quiet runs on one machine differ, so a limit proves nothing within this share of itself
 _LARGE_STEP = 4096  # tokens
 _SMALLEST = RequestShape(prompt_tokens=1, cached_tokens=0, output_tokens=1)
 
@@ -40,7 +40,7 @@ def _idle_limit(desired: Desired, objective: Objective, demand: Demand | None, s
         models = (model for own in desired.step_times for model in own)
         return (min(slowdown, 1) * _idle_s(model, objective.metric, shape) for model in models for shape in shapes)
 
-    if any(objective.value >= DOUBT * seconds for seconds in times_s(demand.shapes if demand else [_SMALLEST])):
+    if any(objective.value >= TOLERANCE * seconds for seconds in times_s(demand.shapes if demand else [_SMALLEST])):
         return None
     reason = "the idle engine is no faster; a quality budget, a smaller model or a faster device would help"
     return Limit(min(times_s([demand.typical if demand else _SMALLEST])), reason, "hard_limit")
@@ -52,7 +52,7 @@ def _rate_limit(desired: Desired, objective: Objective, demand: Demand | None, s
         return None
     fastest = [min(model.seconds(1, _LARGE_STEP, 0) for model in own) for own in desired.step_times]
     tokens_per_s = sum(_LARGE_STEP / seconds for seconds in fastest) / min(slowdown, 1)
-    if DOUBT * objective.value <= tokens_per_s:
+    if TOLERANCE * objective.value <= tokens_per_s:
         return None
     prompt, cached, output = demand.typical if demand else _SMALLEST
     requests_per_s = tokens_per_s / max(prompt - cached + output - 1, 1)

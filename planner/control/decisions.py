@@ -1,5 +1,6 @@
 """Whether an operator may approve, reject or roll back a plan."""
 
+from planner.control.states import AwaitingApproval, ControllerState
 from planner.model.desired import Desired
 from planner.model.plan import Plan
 from planner.model.store import Records
@@ -11,13 +12,13 @@ class Refusal(Exception):
     """An operator asked for something that the present state does not allow."""
 
 
-def awaiting(pending: Plan | None, plan: Plan, to_be: str) -> Plan:
-    if pending is None or pending.id != plan.id:
+def pending_plan(state: ControllerState, plan: Plan, to_be: str) -> Plan:
+    if not isinstance(state, AwaitingApproval) or state.plan.id != plan.id:
         raise Refusal(f"plan {plan.id} is {plan.fate}; only a pending plan can be {to_be}")
-    return pending
+    return state.plan
 
 
-def undoing(records: Records, desired: Desired, plan: Plan | None) -> tuple[Plan, Desired | None]:
+def plan_to_undo(records: Records, desired: Desired, plan: Plan | None) -> tuple[Plan, Desired | None]:
     """The plan to roll back and, if its probation is over, what is desired without it."""
     own = reversed(records.chosen_plans(PLANS_SEARCHED))
     plan = plan or next((each for each in own if each.stands), None)
@@ -28,6 +29,6 @@ def undoing(records: Records, desired: Desired, plan: Plan | None) -> tuple[Plan
     if not plan.stands:
         raise Refusal(f"plan {plan.id} is {plan.fate} already")
     try:
-        return plan, desired.undone(plan.changes) if plan.outcome in ("confirmed", "unverified") else None
+        return plan, desired.without_changes(plan.changes) if plan.outcome in ("confirmed", "unverified") else None
     except ValueError as error:
         raise Refusal(f"plan {plan.id} cannot be rolled back: {error}") from None

@@ -12,11 +12,12 @@ from planner.assurance.evidence import counts_from
 from planner.assurance.judge import state_of
 from planner.metrics.readings import STALE, Reading
 from planner.model.desired import Desired
+from planner.model.goal import Goal
 from planner.model.plan import Plan
 from planner.model.tuning import changed_specs
 from planner.propose import recall
 from planner.propose.scoring import Scorer
-from planner.propose.situation import Goal, Situation
+from planner.propose.situation import Situation
 from planner.twin.twin import Twin
 
 SHORTEST_S = 10.0
@@ -24,7 +25,7 @@ PATIENCE_S = 25.0  # a miss among the first few samples is given this long to pr
 SHORTEST_DEADLINE_S = 45.0
 IMPROVEMENT = 0.85
 GROSS = 2.0
-MOST_TOLD = 4
+MOST_LISTED = 4
 _WITHOUT_TRAFFIC = ("memory", "quality_loss")  # these have a value at any time
 
 
@@ -67,11 +68,11 @@ class Probation:
 
     def broken(self, since: Mapping[Goal, Reading]) -> list[Goal]:
         """A plan that went live with no traffic also answers for what had no reading before it."""
-        innocent = ("met",) if self.resumed_from is None else ("met", "unknown")
+        held_before = ("met",) if self.resumed_from is None else ("met", "unknown")
         return [
             goal
             for goal, before in self.before.items()
-            if state_of(goal.objective, before) in innocent and state_of(goal.objective, since[goal]) == "violated"
+            if state_of(goal.objective, before) in held_before and state_of(goal.objective, since[goal]) == "violated"
         ]
 
     def awaited(self, since: Mapping[Goal, Reading]) -> list[Goal]:
@@ -88,32 +89,34 @@ class Probation:
         violated = [goal for goal in self.before if state_of(goal.objective, since[goal]) == "violated"]
         outranking = max((goal.rank for goal in aimed_at), default=0)
         broken = [goal for goal in self.broken(since) if goal.rank >= outranking]
-        if gross := [goal for goal in broken if _badness(goal, since[goal]) > GROSS]:
-            return Verdict("rolled_back", f"it broke {_told(gross[0], since)}")
+        if gross := [goal for goal in broken if _miss_ratio(goal, since[goal]) > GROSS]:
+            return Verdict("rolled_back", f"it broke {_measured(gross[0], since)}")
         if elapsed < SHORTEST_S or (not overdue and self.awaited(since)):
             return None
         known = [goal for goal in aimed_at if since[goal].value is not None]
-        mended = [goal for goal in known if goal not in violated]
+        repaired = [goal for goal in known if goal not in violated]
         if not broken and not known and (aimed_at or self._is_untested(since)):
             if any(reading.note == STALE for reading in since.values()):
                 return Verdict("rolled_back", f"it could not be judged, since {STALE}", at_fault=False)
             return Verdict("unverified", "no traffic has tested it yet")
-        if not broken and len(mended) == len(aimed_at):
-            return Verdict("confirmed", _account(since, mended))
+        if not broken and len(repaired) == len(aimed_at):
+            return Verdict("confirmed", _summary(since, repaired))
         if elapsed < PATIENCE_S:
             return None
         if broken:
-            return Verdict("rolled_back", f"it broke {_told(broken[0], since)}")
+            return Verdict("rolled_back", f"it broke {_measured(broken[0], since)}")
         better = [goal for goal in known if _is_better(goal, since[goal], self.before[goal])]
-        if not (mended or better) and self._warms:
+        if not (repaired or better) and self._warms:
             # A larger tier hits only once conversations have come back to it, which may take longer than any trial.
             if not overdue:
                 return None
-            if all(_badness(goal, since[goal]) * IMPROVEMENT <= _badness(goal, self.before[goal]) for goal in known):
-                return Verdict("confirmed", f"the tiers are warming: {_account(since, known)}")
-        if mended or better:
-            return Verdict("confirmed", f"it helped, though not enough: {_account(since, mended or better)}")
-        return Verdict("rolled_back", f"it did not help: {_told(known[0], since)}")
+            if all(
+                _miss_ratio(goal, since[goal]) * IMPROVEMENT <= _miss_ratio(goal, self.before[goal]) for goal in known
+            ):
+                return Verdict("confirmed", f"the tiers are warming: {_summary(since, known)}")
+        if repaired or better:
+            return Verdict("confirmed", f"it helped, though not enough: {_summary(since, repaired or better)}")
+        return Verdict("rolled_back", f"it did not help: {_measured(known[0], since)}")
 
     def _is_untested(self, since: Mapping[Goal, Reading]) -> bool:
         return any(goal.objective.metric not in _WITHOUT_TRAFFIC for goal in since) and not is_tested(since)
@@ -133,7 +136,7 @@ class Probation:
         if score(former).improves_on(score.present):
             return Verdict("rolled_back", f"{verdict.reason}, under a load that changed meanwhile", at_fault=False)
         why = "the load changed meanwhile, and by the twin the former settings would do no better"
-        return Verdict("confirmed", f"{why}: {_account(since, [])}")
+        return Verdict("confirmed", f"{why}: {_summary(since, [])}")
 
 
 def is_tested(since: Mapping[Goal, Reading]) -> bool:
@@ -143,34 +146,34 @@ def is_tested(since: Mapping[Goal, Reading]) -> bool:
     )
 
 
-def _account(since: Mapping[Goal, Reading], aimed_at: Sequence[Goal]) -> str:
+def _summary(since: Mapping[Goal, Reading], aimed_at: Sequence[Goal]) -> str:
     """What was measured: first what the plan was for, then what is missed."""
     states = {goal: state_of(goal.objective, reading) for goal, reading in since.items()}
     missed = [goal for goal, state in states.items() if state == "violated"]
     goals = list(dict.fromkeys([*aimed_at, *missed, *(goal for goal, state in states.items() if state == "met")]))
-    said = [_told(goal, since) + (" (missed)" if goal in missed else "") for goal in goals[:MOST_TOLD]]
-    if rest := goals[MOST_TOLD:]:
-        said.append(f"{len(rest)} more were measured, and {len(set(rest) & set(missed))} of them missed")
+    parts = [_measured(goal, since) + (" (missed)" if goal in missed else "") for goal in goals[:MOST_LISTED]]
+    if rest := goals[MOST_LISTED:]:
+        parts.append(f"{len(rest)} more were measured, and {len(set(rest) & set(missed))} of them missed")
     if blank := len(since) - len(goals):
-        said.append(f"{blank} had too few samples")
-    return "; ".join(said) or "there is no objective to judge it by"
+        parts.append(f"{blank} had too few samples")
+    return "; ".join(parts) or "there is no objective to judge it by"
 
 
 def _is_better(goal: Goal, after: Reading, before: Reading) -> bool:
     """A percentile that is lost to failures both times can still have fewer misses behind it."""
     if after.value == before.value == math.inf and after.missed is not None and before.missed is not None:
         return after.missed < IMPROVEMENT * before.missed
-    return _badness(goal, after) < IMPROVEMENT * _badness(goal, before)
+    return _miss_ratio(goal, after) < IMPROVEMENT * _miss_ratio(goal, before)
 
 
-def _badness(goal: Goal, reading: Reading) -> float:
+def _miss_ratio(goal: Goal, reading: Reading) -> float:
     """1 at the target, and more beyond it."""
     value, target = reading.value or 0.0, goal.objective.value
     worse, better = (value, target) if goal.objective.op == "<=" else (target, value)
     return worse / better if better else math.inf
 
 
-def _told(goal: Goal, readings: Mapping[Goal, Reading]) -> str:
+def _measured(goal: Goal, readings: Mapping[Goal, Reading]) -> str:
     value = readings[goal].value
-    measured = "failures" if value in (None, math.inf) else show(goal.objective.metric, value or 0, 3)
-    return f"{goal}, measured {measured}"
+    shown = "failures" if value in (None, math.inf) else show(goal.objective.metric, value or 0, 3)
+    return f"{goal}, measured {shown}"

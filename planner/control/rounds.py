@@ -1,25 +1,32 @@
-"""Runs one round of planning at a time beside the control loop, and drops one whose premises have changed."""
+"""Runs a proposer's job beside the control loop."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from datetime import datetime
+from concurrent.futures import CancelledError, Future
+from dataclasses import dataclass
 
-from planner.model.plan import Trigger
-from planner.propose.graph import Advisor
-from planner.propose.proposal import Proposal, propose
-from planner.propose.replicas.rounds import completed
-from planner.propose.situation import Situation
+from planner.control.states import Planning
+from planner.propose.llm.advisor import Advisor
+from planner.propose.proposer import Job, Proposal
 
-LEISURE = 4  # while objectives hold, rest this many times as long as each run of the twin took
+IDLE_RATIO = 4  # work that nobody waits for sleeps this many times as long as it computes
 Spawn = Callable[[Callable[[], Proposal]], Future[Proposal]]
 log = logging.getLogger(__name__)
 
 
-class _Dropped(Exception):
-    pass
+class Throttle:
+    """A job's pause between two runs of the twin. Create it on the job's own thread."""
+
+    def __init__(self, idle_ratio: float, cancelled: threading.Event) -> None:
+        self._idle_ratio, self._cancelled = idle_ratio, cancelled
+        self._worked_s = time.thread_time()
+
+    def __call__(self) -> None:
+        if self._cancelled.wait(self._idle_ratio * (time.thread_time() - self._worked_s)):
+            raise CancelledError
+        self._worked_s = time.thread_time()
 
 
 def in_thread(work: Callable[[], Proposal]) -> Future[Proposal]:
@@ -36,47 +43,22 @@ def in_thread(work: Callable[[], Proposal]) -> Future[Proposal]:
     return future
 
 
+@dataclass(frozen=True)
 class Rounds:
-    def __init__(self, advisor: Advisor | None, spawn: Spawn = in_thread, leisure: float = LEISURE) -> None:
-        self._advisor, self._spawn, self._leisure = advisor, spawn, leisure
-        self._future: Future[Proposal] | None = None
-        self._dropped = threading.Event()
-        self._trigger: Trigger | None = None
+    """How rounds of planning are run: with which model, on which thread, and how gently."""
 
-    @property
-    def running(self) -> bool:
-        return self._future is not None
+    advisor: Advisor | None
+    spawn: Spawn = in_thread
+    idle_ratio: float = IDLE_RATIO
 
-    @property
-    def at_leisure(self) -> bool:
-        return self.running and self._trigger == "optimize"
+    def start(self, job: Job) -> Planning:
+        cancelled, idle_ratio = threading.Event(), self.idle_ratio if job.is_optimizing else 0
+        return Planning(self.spawn(lambda: job.run(Throttle(idle_ratio, cancelled))), cancelled, job.is_optimizing)
 
-    def start(self, situation: Situation, trigger: Trigger, at: datetime) -> None:
-        dropped = self._dropped = threading.Event()
-        self._trigger = trigger
-        worked_s: float | None = None
 
-        def pause() -> None:
-            nonlocal worked_s
-            busy_s, worked_s = time.thread_time() - (worked_s or time.thread_time()), time.thread_time()
-            if dropped.wait(self._leisure * busy_s if trigger == "optimize" else 0):
-                raise _Dropped
-
-        def work() -> Proposal:
-            return completed(propose(situation, trigger, at, self._advisor, pause), situation, trigger, at, pause)
-
-        self._future = self._spawn(work)
-
-    def drop(self) -> None:
-        self._dropped.set()
-        self._future = None
-
-    def result(self) -> Proposal | None:
-        """Once, when the round has ended. A fault in planning must not end assurance, so it reads as no remedy."""
-        if self._future is None or not self._future.done():
-            return None
-        future, self._future = self._future, None
-        if error := future.exception():
-            log.error("planning failed", exc_info=error)
-            return Proposal(stuck="planning failed; see the server's log")
-        return future.result()
+def outcome(ended: Planning) -> Proposal:
+    """A fault in planning must not end assurance, so it reads as no remedy."""
+    if error := ended.result.exception():
+        log.error("planning failed", exc_info=error)
+        return Proposal(stuck="planning failed; see the server's log")
+    return ended.result.result()

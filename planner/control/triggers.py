@@ -17,33 +17,33 @@ FIRST_BACKOFF_S, LONGEST_BACKOFF_S = 10.0, 300.0
 class Triggers:
     def __init__(self, now: float) -> None:
         self._drifting_ticks = self._novel_ticks = 0
-        self.restated(now, "intent")
+        self.reset(now, "intent")
 
-    def restated(self, now: float, cause: Trigger) -> None:
-        """What is wanted has changed, so whatever was concluded before is void."""
-        self._cause, self._restated_at = cause, now
+    def reset(self, now: float, cause: Trigger) -> None:
+        """What is wanted has changed, so earlier conclusions no longer hold."""
+        self._cause, self._reset_at = cause, now
         self._reviewed: set[str] = set()
-        self._met_with: set[str] = set()  # the kinds of load that some round has seen
+        self._seen_loads: set[str] = set()  # the kinds of load that some round has seen
         self._optimized_for: Outline | None = None
         self._calm_s = FIRST_CALM_S
         self.reset_backoff(now)
 
     def reset_backoff(self, now: float) -> None:
-        self._calm_from = self._resting_until = now
+        self._calm_from = self._backoff_until = now
         self._backoff_s = FIRST_BACKOFF_S
         self._planned_for: set[str] = set()
 
     def back_off(self, now: float) -> None:
         """No remedy was found, or one was rolled back: wait twice as long each time."""
-        self._calm_from, self._resting_until = now, now + self._backoff_s
+        self._calm_from, self._backoff_until = now, now + self._backoff_s
         self._backoff_s = min(2 * self._backoff_s, LONGEST_BACKOFF_S)
 
-    def interrupted(self) -> None:
-        """A search for room to optimize gave way to trouble, and is still owed."""
+    def optimize_again(self) -> None:
+        """An optimizing round was cancelled, so the present load still needs one."""
         self._optimized_for = None
 
-    def has_planned_for(self, trouble: str) -> bool:
-        return trouble in self._planned_for
+    def has_planned_for(self, label: str) -> bool:
+        return label in self._planned_for
 
     def due(self, now: float, drifting: Set[str], with_goals: Set[str], twin: Twin) -> Trigger | None:
         """Call once a second while nothing is in flight.
@@ -52,28 +52,30 @@ class Triggers:
         """
         load = outline(twin)
         self._drifting_ticks = self._drifting_ticks + 1 if drifting else 0
-        self._novel_ticks = self._novel_ticks + 1 if with_goals and twin.demands and load.keys() - self._met_with else 0
+        self._novel_ticks = (
+            self._novel_ticks + 1 if with_goals and twin.demands and load.keys() - self._seen_loads else 0
+        )
         self._calm_from = now if drifting else self._calm_from
-        if now < self._resting_until and drifting <= self._planned_for:  # new trouble does not wait for the old
+        if now < self._backoff_until and drifting <= self._planned_for:  # a new miss skips the old one's backoff
             return None
         trigger = self._urgent(now, with_goals & twin.demands.keys())
         if trigger:
             self._drifting_ticks = 0
             self._planned_for |= drifting
         elif not drifting and with_goals and twin.demands and now - self._calm_from >= self._calm_s:
-            trigger = self._optimize(now, load) if self._met_with else None
+            trigger = self._optimize(now, load) if self._seen_loads else None
         if trigger:
-            self._met_with |= load.keys()
+            self._seen_loads |= load.keys()
         return trigger
 
     def _urgent(self, now: float, with_goals_and_traffic: Set[str]) -> Trigger | None:
         """A new kind of load, such as a flood, is looked at before it has broken anything."""
-        if with_goals_and_traffic - self._reviewed and REVIEW_AFTER_S <= now - self._restated_at < REVIEW_FOR_S:
+        if with_goals_and_traffic - self._reviewed and REVIEW_AFTER_S <= now - self._reset_at < REVIEW_FOR_S:
             self._reviewed |= with_goals_and_traffic
             return self._cause
         if self._drifting_ticks >= LASTING_TICKS:
             return "drift"
-        return "drift" if self._novel_ticks >= REVIEW_AFTER_S and now - self._restated_at >= REVIEW_FOR_S else None
+        return "drift" if self._novel_ticks >= REVIEW_AFTER_S and now - self._reset_at >= REVIEW_FOR_S else None
 
     def _optimize(self, now: float, load: Outline) -> Trigger | None:
         """Once for each load. One that keeps changing is looked at ever less often, until it holds still."""

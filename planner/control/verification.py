@@ -1,4 +1,4 @@
-"""Sees each plan through to a verdict: on probation, or when traffic returns to one that none had tested."""
+"""Gives each plan its verdict: on probation, or later, if no traffic tested the plan then."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -6,21 +6,21 @@ from collections.abc import Iterable, Mapping
 from planner.assurance.assurance import Assurance
 from planner.control.probation import PATIENCE_S, Probation, Verdict, is_tested
 from planner.control.rollout import Rollout
+from planner.control.states import Reverifying, Watching
 from planner.control.triggers import Triggers
 from planner.metrics.readings import Reading
 from planner.model.clock import Clock
 from planner.model.desired import Desired
+from planner.model.goal import Goal
 from planner.model.plan import Plan
-from planner.propose.situation import Goal
 
-RETRIAL_S = 5.0  # once it has samples, a plan that misses holds up the planner no longer than this
+REVERIFY_S = 5.0  # once it has samples, a plan that misses holds up the planner no longer than this
 
 
 class Verification:
     def __init__(
         self, assurance: Assurance, rollout: Rollout, triggers: Triggers, clock: Clock, history: Iterable[Plan]
     ) -> None:
-        self.retrial: Probation | None = None
         self.delay = ""  # why the present probation takes longer than usual
         self._assurance, self._evidence = assurance, assurance.evidence
         self._rollout, self._triggers, self._clock = rollout, triggers, clock
@@ -35,44 +35,39 @@ class Verification:
             if verdict.outcome == "unverified":
                 self._unverified.append(probation.plan)
 
-    def retries(self) -> bool:
-        """Once a tick while no plan is in flight: whether an unverified one is being judged, the latest first."""
-        if self.retrial and self.retrial.trial is not self._rollout.desired:
-            self.retrial = None
-        if not (retrial := self.retrial or self._resumed()):
-            return False
-        plan, since = retrial.plan, self._since(retrial)
-        try:
-            undone = retrial.trial.undone(plan.changes)
-        except ValueError as error:
-            self.forget(plan)
-            self._rollout.record(plan, "unverified", f"it can no longer be judged: {error}")
-            return False
-        verdict = self._verdict(retrial, since, undone)
-        self.retrial = None if verdict else retrial
-        if verdict and verdict.outcome != "unverified":
-            self.forget(plan)
-            if verdict.outcome == "confirmed":
-                self._rollout.record(plan, "confirmed", verdict.reason)
-            else:
-                self._rollout.take_back(plan, undone, verdict.reason)
-            self._after(retrial, verdict, since)
-        return True
-
-    def forget(self, plan: Plan) -> None:
-        self._unverified = [each for each in self._unverified if each.id != plan.id]
-        self.retrial = None
-
-    def _resumed(self) -> Probation | None:
-        """Once the goals that the plan was for have enough samples; for any other plan, once some goal has."""
+    def newly_tested(self) -> Probation | None:
+        """The latest unverified plan, once its goals have enough samples; or any goal, if it aimed at none."""
         if not self._unverified:
             return None
         plan, desired = self._unverified[-1], self._rollout.desired
-        before = {goal: _as_applied(plan, goal) for goal in self._assurance.within_reach(desired)}
-        started_at = self._clock.monotonic() - PATIENCE_S + RETRIAL_S
-        retrial = Probation(plan, desired, started_at, before, self._evidence.changed_at)
-        since = self._since(retrial)
-        return retrial if is_tested({goal: since[goal] for goal in retrial.aimed_at or since}) else None
+        before = {goal: _as_applied(plan, goal) for goal in self._assurance.feasible_readings(desired)}
+        started_at = self._clock.monotonic() - PATIENCE_S + REVERIFY_S
+        probation = Probation(plan, desired, started_at, before, self._evidence.changed_at)
+        since = self._since(probation)
+        return probation if is_tested({goal: since[goal] for goal in probation.aimed_at or since}) else None
+
+    def reverify(self, probation: Probation) -> None:
+        """Once a tick, for a plan from `newly_tested`."""
+        plan, since = probation.plan, self._since(probation)
+        try:
+            undone = probation.trial.without_changes(plan.changes)
+        except ValueError as error:
+            self.forget(plan)
+            self._rollout.record(plan, "unverified", f"it can no longer be judged: {error}")
+            return
+        verdict = self._verdict(probation, since, undone)
+        self._rollout.enter(Watching() if verdict else Reverifying(probation))
+        if verdict is None or verdict.outcome == "unverified":
+            return
+        self.forget(plan)
+        if verdict.outcome == "confirmed":
+            self._rollout.record(plan, "confirmed", verdict.reason)
+        else:
+            self._rollout.take_back(plan, undone, verdict.reason)
+        self._after(probation, verdict, since)
+
+    def forget(self, plan: Plan) -> None:
+        self._unverified = [each for each in self._unverified if each.id != plan.id]
 
     def _since(self, probation: Probation) -> dict[Goal, Reading]:
         site = probation.trial.site
@@ -80,7 +75,7 @@ class Verification:
 
     def _verdict(self, probation: Probation, since: Mapping[Goal, Reading], former: Desired) -> Verdict | None:
         now = self._clock.monotonic()
-        verdict = None if self._evidence.in_doubt else probation.verdict(now, since)
+        verdict = None if self._rollout.membership.in_doubt else probation.verdict(now, since)
         self.delay = "" if verdict or now - probation.started_at < PATIENCE_S else self._delay(probation, since)
         if verdict is None:
             return None
@@ -97,8 +92,8 @@ class Verification:
         return verdict
 
     def _delay(self, probation: Probation, since: Mapping[Goal, Reading]) -> str:
-        if self._evidence.in_doubt:
-            return ", and waits for a silent process"
+        if self._rollout.membership.in_doubt:
+            return ", and waits for a process that does not answer"
         awaited = [f"{goal.label} has {since[goal].note}" for goal in probation.awaited(since)]
         return f" for up to {probation.deadline_s:.0f} s, since {awaited[0] if awaited else 'the tiers are warming'}"
 

@@ -22,9 +22,7 @@ from engine.sketch import Sketch
 STALE_S = 5.0
 MIN_KEPT_S = 300.0
 MOST_KEPT_S = 600.0
-SPARSE_KEPT = (
-    256  # so many of a class's latest seconds stay for its whole window, or sparse traffic could not be judged
-)
+SPARSE_KEPT = 256  # of a class's latest seconds stay for its whole window, so that sparse traffic can be judged
 R = TypeVar("R")
 
 
@@ -106,12 +104,21 @@ class Metrics:
     def in_flight(self, name: str) -> list[InFlight]:
         return self._in_flight.get(name, [])
 
+    def seconds_since(self, since: float) -> float:
+        return max(self.now - max(math.ceil(since), self.started_at), 0)
+
+    def gateway_reports_since(self, since: float) -> int:
+        return sum(1 for _ in _since(self._concurrency, since))
+
+    def has_late_outcomes(self, name: str, since: float) -> bool:
+        """Whether anything has been reported since then of a request that arrived earlier."""
+        return any(each.second < since <= each.booked for each in _since(self._seconds.get(name, deque()), since))
+
     def of_class(self, name: str, since: float, by_outcome: bool = False) -> ClassWindow:
         """The requests that arrived since then; `by_outcome`, also earlier ones, for what became of them since.
 
         Whole seconds only: the one that `since` falls in is left out.
         """
-        start = max(math.ceil(since), self.started_at)
         counts: Counter[str] = Counter()
         latencies: defaultdict[Latency, Sketch] = defaultdict(Sketch)
         arrivals: Counter[int] = Counter()
@@ -125,7 +132,7 @@ class Metrics:
                 arrivals[second.second] += second.arrived - second.limited
                 shapes += second.shapes
         concurrency = [by_class[name] for by_class in _since(self._concurrency, since)][::-1]
-        seconds = max(self.now - start, 0)
+        seconds = self.seconds_since(since)
         return ClassWindow(seconds, counts, latencies, arrivals, shapes, self.in_flight(name), concurrency)
 
     def of_worker(self, name: str, since: float) -> list[WorkerReport]:

@@ -5,19 +5,20 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 
-from enforcers.config import Configuration, Settings, worker_target
+from enforcers.config import Configuration, Settings, link_target, worker_target
+from enforcers.link.commands import tc_commands
 from intent import conflicts
 from intent.errors import InputError
 from intent.files.documents import MAX_INTENTS
 from intent.schema import Intent
+from planner.model.goal import Goal
 from planner.model.links import critic as link_critic
 from planner.model.plan import Change
 from planner.model.site import Site
 from planner.model.stated import allowed_profiles, off_schedule, stated_configuration
 from planner.model.step_time import StepTime, fit
 from planner.model.store import StoredIntent
-from planner.model.tuning import carried_over, combined, objections
-from planner.propose.situation import Goal
+from planner.model.tuning import carried_over, changes_between, combined, objections
 
 
 @dataclass(frozen=True)
@@ -51,12 +52,12 @@ class Desired:
     def active_at(self, moment: datetime) -> frozenset[str]:
         return frozenset(name for name, (intent, _) in self.stored.items() if intent.active(moment))
 
-    def at(self, moment: datetime) -> "Desired":
-        """Stated anew, with as much of the tuning as the intents of that moment still allow."""
-        return replace(self, active=self.active_at(moment)).on(self.site)
+    def scheduled_at(self, moment: datetime) -> "Desired":
+        """With the intents that are active then, and as much of the tuning as they still allow."""
+        return replace(self, active=self.active_at(moment)).with_site(self.site)
 
-    def on(self, site: Site) -> "Desired":
-        """Stated anew for a site that may have changed. Roles answer to the cluster file, not to intents."""
+    def with_site(self, site: Site) -> "Desired":
+        """For a site that may have changed. Roles are kept as far as the cluster file allows, whatever the intents."""
         stated = stated_configuration(site, self.intents, self.stated)
         tuning = carried_over(site, self.intents, self.stated, stated, self.tuning) if self.active else {}
         roles: Settings = {}
@@ -66,7 +67,7 @@ class Desired:
             roles[worker_target(name)] = {"role": role if allowed else knobs.role}
         return replace(self, site=site, stated=stated, tuning=combined(stated, tuning, roles))
 
-    def amended(self, intents: Iterable[Intent], deleted: Iterable[str], moment: datetime) -> "Desired":
+    def with_intents(self, intents: Iterable[Intent], deleted: Iterable[str], moment: datetime) -> "Desired":
         """Raises InputError if the intents cannot hold together, on this cluster."""
         stored = {name: each for name, each in self.stored.items() if name not in deleted}
         for intent in intents:
@@ -80,9 +81,9 @@ class Desired:
         if not stored.items() < self.stored.items():  # what the links can no longer keep may be deleted one by one
             kv_ports = len(self.site.kv_ports) + len(self.site.cluster.external_kv_ports)
             link_critic.check(self.site.cluster.links, everything, kv_ports)
-        return replace(self, stored=stored).at(moment)
+        return replace(self, stored=stored).scheduled_at(moment)
 
-    def tuned(self, changes: Iterable[Change]) -> "Desired":
+    def with_changes(self, changes: Iterable[Change]) -> "Desired":
         """Raises ValueError if the changes may not be made."""
         settings: Settings = {}
         for change in changes:
@@ -92,8 +93,21 @@ class Desired:
             raise ValueError(refused[0])
         return replace(self, tuning=tuning)
 
-    def undone(self, changes: Sequence[Change]) -> "Desired":
+    def without_changes(self, changes: Sequence[Change]) -> "Desired":
         """Raises ValueError if the changes are no longer in force, or may not be taken back."""
-        if self.tuned(changes).tuning != self.tuning:
+        if self.with_changes(changes).tuning != self.tuning:
             raise ValueError("a later plan or intent has changed the same knobs")
-        return self.tuned(change.model_copy(update={"after": change.before}) for change in changes)
+        return self.with_changes(change.model_copy(update={"after": change.before}) for change in changes)
+
+    def changes_for(self, settings: Settings) -> list[Change]:
+        return changes_between(self.configuration, self.stated.overlaid(combined(self.stated, self.tuning, settings)))
+
+    def link_commands(self, changes: Iterable[Change]) -> list[str]:
+        """The tc commands for the whole tree of every link that the changes touch."""
+        touched = {change.target for change in changes}
+        return [
+            command
+            for link in self.site.cluster.links
+            if link_target(link.name) in touched
+            for command in tc_commands(link.interface, self.configuration.links[link.name], link.netns, link.ingress)
+        ]

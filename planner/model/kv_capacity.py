@@ -15,7 +15,7 @@ HOST_SHARE = 0.25  # of the machine's memory, for the host tiers of all workers,
 LEAST_DEVICE_TOKENS = 1024  # a cap that leaves less is out of reach
 
 
-class Room(NamedTuple):
+class TierLimits(NamedTuple):
     """The largest that the planner may make a worker's lower tiers."""
 
     host_bytes: int
@@ -75,7 +75,7 @@ def memory_bytes(site: Site, worker: str, knobs: WorkerKnobs) -> int:
     return weights + blocks * block_bytes(site, worker, knobs) + knobs.host_tier_bytes
 
 
-def room(site: Site, intents: Sequence[Intent], worker: str, knobs: WorkerKnobs) -> Room:
+def tier_limits(site: Site, intents: Sequence[Intent], worker: str, knobs: WorkerKnobs) -> TierLimits:
     """A pinned tier is as large as its pin."""
     spec, pin = next(each for each in site.cluster.workers if each.name == worker), site.cluster.pin
     host = spec.max_host_tier_bytes
@@ -83,14 +83,14 @@ def room(site: Site, intents: Sequence[Intent], worker: str, knobs: WorkerKnobs)
         host = int(HOST_SHARE * site.workers[worker].host_memory_bytes) // max(len(site.embedded), 1)
     if (cap := stated_memory(intents, DEFAULT_CLASS, "<=", site)) is not None:
         host = max(0, min(host, cap - memory_bytes(site, worker, knobs) + knobs.host_tier_bytes))
-    return Room(pin.get("host_tier_bytes", host), pin.get("disk_tier_bytes", spec.max_disk_tier_bytes))
+    return TierLimits(pin.get("host_tier_bytes", host), pin.get("disk_tier_bytes", spec.max_disk_tier_bytes))
 
 
 def objections(site: Site, intents: Sequence[Intent], tuned: Configuration) -> Iterator[str]:
     for worker, knobs in tuned.workers.items():
         if knobs.key not in site.profiles(worker):
             continue  # which is an objection of its own
-        most = room(site, intents, worker, knobs)
+        most = tier_limits(site, intents, worker, knobs)
         for tier, size, limit in zip(
             ("host", "disk"), (knobs.host_tier_bytes, knobs.disk_tier_bytes), most, strict=True
         ):

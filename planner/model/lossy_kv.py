@@ -17,7 +17,7 @@ def quality_loss(site: Site, worker: str, formats_key: str, lossy_kv: bool) -> f
     return site.profile(worker, formats_key).quality_loss + (audit.quality_loss if audit and lossy_kv else 0)
 
 
-def closed(site: Site, worker: str) -> str | None:
+def audit_failure(site: Site, worker: str) -> str | None:
     """Why the planner may choose no int8 KV there, in any tier."""
     audit = site.workers[worker].kv_audit
     if audit is None or audit.passed:
@@ -30,7 +30,7 @@ def objections(site: Site, stated: Configuration, tuned: Configuration, budget: 
     for worker, knobs in tuned.workers.items():
         pinned = stated.workers[worker]
         packs = any(knobs.packs(place) and not pinned.packs(place) for place in KV_PLACES)
-        if (packs or knobs.kv_format != pinned.kv_format) and (why := closed(site, worker)):
+        if (packs or knobs.kv_format != pinned.kv_format) and (why := audit_failure(site, worker)):
             yield why
         elif packs and site.workers[worker].kv_audit is None:
             yield f"int8 KV has not been audited on {worker}"
@@ -41,7 +41,7 @@ def objections(site: Site, stated: Configuration, tuned: Configuration, budget: 
                 yield f"with int8 KV it loses {show('quality_loss', loss, 2)} of quality, and {allowed} is allowed"
 
 
-def packing(site: Site, present: Configuration, knob: str, budget: float) -> Settings:
+def int8_settings(site: Site, present: Configuration, knob: str, budget: float) -> Settings:
     """That knob at int8 on every worker, since KV passes between them; or nothing, if it may not be."""
     settings: Settings = {worker_target(worker): {knob: "int8"} for worker in present.workers}
     refused = knob in site.cluster.pin or any(objections(site, present, present.overlaid(settings), budget))
@@ -75,4 +75,4 @@ def wire_token_bytes(site: Site, worker: str, knobs: WorkerKnobs, link_bit_s: fl
 def notes(site: Site) -> Sequence[str]:
     pinned = {name: site.baseline(name) for name in site.embedded}
     int8 = [name for name, knobs in pinned.items() if knobs.kv_format == "int8" or knobs.lossy_kv]
-    return [f"{why}; it is pinned all the same" for worker in int8 if (why := closed(site, worker))]
+    return [f"{why}; it is pinned all the same" for worker in int8 if (why := audit_failure(site, worker))]

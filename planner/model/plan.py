@@ -5,8 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from planner.model.finding import Cause
+
 Trigger = Literal["intent", "drift", "schedule", "optimize", "operator"]
-Proposer = Literal["llm", "memory", "search", "stated"]
+ProposedBy = Literal["llm", "memory", "search", "stated"]
 Outcome = Literal["pending", "probation", "unverified", "confirmed", "rolled_back", "rejected"]
 
 
@@ -41,10 +43,11 @@ class Plan(BaseModel):
     created_at: datetime
     applied_at: datetime | None = None  # when its probation began
     trigger: Trigger
-    proposed_by: Proposer
+    proposed_by: ProposedBy
     changes: list[Change]
     rationale: str
     diagnosis: str = ""
+    causes: list[Cause] = []  # of the findings that `diagnosis` words
     remedies: list[str] = []
     rounds: list[Round] = []
     considered: dict[str, str] = {}  # by remedy: what the twin or the critic made of it

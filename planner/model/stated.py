@@ -15,7 +15,7 @@ from planner.model.kv_capacity import device_cap, quota
 from planner.model.links.compile import stated_policy
 from planner.model.site import Site
 
-PLANNER_FLOOR = 0.25
+PLANNER_MIN_SHARE = 0.25
 _HIGHEST_MARK = 63
 
 
@@ -62,7 +62,9 @@ def allowed_profiles(site: Site, intents: Iterable[Intent], worker: str) -> list
         for key, profile in profiles.items()
         if key != baseline
         and profile.quality_loss <= budget
-        and not (profile.formats.get("kv_format") != site.baseline(worker).kv_format and lossy_kv.closed(site, worker))
+        and not (
+            profile.formats.get("kv_format") != site.baseline(worker).kv_format and lossy_kv.audit_failure(site, worker)
+        )
         and all(profile.formats.get(knob, pinned) == pinned for knob, pinned in site.cluster.pin.items())
     ]
     return [profiles[baseline], *sorted(others, key=lambda profile: profile.quality_loss)]
@@ -77,7 +79,7 @@ def stated_configuration(site: Site, intents: Sequence[Intent], previous: Config
         for name, stated in classes.items()
     }
     caps = {name: device_cap(site, intents, name, allowed_profiles(site, intents, name)) for name in site.workers}
-    knobs[PLANNER_CLASS] = ClassKnobs(priority=_planner_rank(classes), floor=PLANNER_FLOOR)
+    knobs[PLANNER_CLASS] = ClassKnobs(priority=_planner_rank(classes), floor=PLANNER_MIN_SHARE)
     admissions = {
         name: Admission(max_request_rate=cap(stated, "request_rate"), max_token_rate=cap(stated, "throughput"))
         for name, stated in classes.items()
@@ -97,7 +99,7 @@ def stated_configuration(site: Site, intents: Sequence[Intent], previous: Config
 
 
 def _planner_rank(classes: Mapping[str, list[Intent]]) -> int:
-    """Just below every class that someone is waiting for; its floor keeps it from starving there."""
+    """Just below every class that someone is waiting for; its minimum share keeps it from starving there."""
     waited_for = [
         rank(stated)
         for stated in classes.values()

@@ -35,7 +35,7 @@ def combined(stated: Configuration, tuning: Settings, changes: Settings) -> Sett
     return {target: {knob: value for knob, (_, value) in knobs.items()} for target, knobs in found.items()}
 
 
-def unshed(tuning: Settings, classes: Collection[str] | None = None) -> Settings:
+def without_shedding(tuning: Settings, classes: Collection[str] | None = None) -> Settings:
     """`tuning` without the limits on admission of these classes, or of any."""
     kept = {
         knob: value

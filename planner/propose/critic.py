@@ -8,7 +8,7 @@ from planner.propose.situation import Situation
 
 def forbidden(situation: Situation, tuning: Settings) -> str | None:
     """Bounds, pins, quality budgets and link capacity; and what has been tried in vain under such a load."""
-    if limits.unshed(tuning) in situation.failures:
+    if limits.without_shedding(tuning) in situation.failures:
         return "it was tried and rolled back"
     return next(iter(limits.objections(situation.site, situation.intents, situation.stated, tuning)), None)
 
@@ -16,8 +16,10 @@ def forbidden(situation: Situation, tuning: Settings) -> str | None:
 def harm(before: Score, after: Score) -> str | None:
     """An objective that holds is given up only for one of a higher priority, which is then met or clearly nearer."""
     missed = set(before.missed)
-    mended = max((goal.rank for goal in missed if goal not in after.missed or after.relieves(goal, before)), default=-1)
-    broken = [goal for goal in after.missed if goal not in missed and goal.rank >= mended]
+    repaired = max(
+        (goal.rank for goal in missed if goal not in after.missed or after.relieves(goal, before)), default=-1
+    )
+    broken = [goal for goal in after.missed if goal not in missed and goal.rank >= repaired]
     return f"it would break {broken[0]}" if broken else None
 
 

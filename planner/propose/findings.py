@@ -1,69 +1,65 @@
-"""What was seen, in a few short sentences: for the model, and for the operator who reads the plan."""
+"""Finds the causes of missed goals in the measurements."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from intent.units import show
+from enforcers.config import worker_target
 from intent.vocabulary import LINK_METRICS
-from planner.assurance import cache_sizing
+from planner.model.finding import Cause, Finding
+from planner.model.goal import Goal
+from planner.model.site import Site
 from planner.model.stated import rank, serving
-from planner.propose.remedies import guessable
-from planner.propose.scoring import Score
-from planner.propose.situation import Goal, Situation, needs_cache
+from planner.propose.scoring import Scorer
+from planner.propose.situation import Situation
+from planner.twin import hit_curves
 
 NOTABLE = 0.3  # the share of a target that a cause must take to be named
-MOST_SYMPTOMS = 2
+MOST_EXPLAINED = 2  # goals, and slow workers
 SLOW = 1.5  # a worker's live step time over its profile's
 
 
-def told(situation: Situation, hurt: Sequence[Goal], present: Score) -> str:
-    """For the operator, who also hears of what no remedy answers."""
-    slow = [
-        f"Worker {name} runs at {1 / slowdown:.0%} of its measured speed."
-        for name, slowdown in situation.twin.slowdowns.items()
-        if slowdown > SLOW
-    ]
-    return " ".join([symptoms(situation, hurt, present), *slow[:MOST_SYMPTOMS], *causes(situation, hurt, present)])
+def explained_goals(score: Scorer) -> list[Goal]:
+    return sorted(score.missed_goals, key=lambda goal: -goal.rank)[:MOST_EXPLAINED]
 
 
-def symptoms(situation: Situation, hurt: Sequence[Goal], present: Score) -> str:
-    said = []
-    for goal in sorted(hurt, key=lambda goal: -goal.rank)[:MOST_SYMPTOMS]:
-        metric, observed = goal.objective.metric, situation.readings[goal].value
-        if goal not in situation.violated or observed is None:
-            value = f"is heading for {show(metric, present.predicted[goal], 2)}"
-        else:
-            value = "is lost to failures" if observed == math.inf else f"is {show(metric, observed, 2)}"
-        said.append(f"{goal.label} {value}, target {show(metric, goal.objective.value, 3)}.")
-    return " ".join(said) or "Priorities on a link do not hold."
-
-
-def causes(situation: Situation, hurt: Sequence[Goal], present: Score) -> list[str]:
-    """From measurements alone, the most specific first."""
-    found = [
-        f"The path behind {name} delivers only {show('bandwidth', situation.twin.link(name).path_bit_s or 0, 3)}"
-        f" of {show('bandwidth', situation.configuration.links[name].rate_bit_s, 3)}."
-        for name in present.slow_paths
-    ]
-    for goal in sorted(hurt, key=lambda goal: -goal.rank)[:MOST_SYMPTOMS]:
+def in_the_load(score: Scorer) -> list[Finding]:
+    """The causes that a remedy may answer, the most specific first. There is always one."""
+    situation, slow_paths = score.situation, score.present.slow_paths
+    found = [_slow_path(situation, name) for name in slow_paths]
+    for goal in explained_goals(score):
         if goal.intent.match is None and goal.objective.metric not in LINK_METRICS:
             found += _in_the_engine(situation, goal)
-        if not present.slow_paths:
+        if not slow_paths:
             found += _on_the_link(situation, goal)
-    return list(dict.fromkeys(found)) or ["The weights are slow even with no other load."]
+    return list(dict.fromkeys(found)) or [Finding(Cause.NONE)]
 
 
-def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[str]:
-    if goal.objective.metric == "kv_transfer_time":
+def slow_workers(situation: Situation) -> list[Finding]:
+    slow = [(name, slowdown) for name, slowdown in situation.twin.slowdowns.items() if slowdown > SLOW]
+    return [Finding(Cause.SLOW_WORKER, name, share=1 / slowdown) for name, slowdown in slow[:MOST_EXPLAINED]]
+
+
+def lost_workers(site: Site) -> list[Finding]:
+    spares = {worker_target(name) for name, info in site.workers.items() if info.role == "spare"}
+    return [Finding(Cause.LOST_WORKER, target) for target in site.lost if target not in spares]
+
+
+def _slow_path(situation: Situation, link: str) -> Finding:
+    delivered, shaped = situation.twin.link(link).path_bit_s or 0, situation.configuration.links[link].rate_bit_s
+    return Finding(Cause.SLOW_PATH, link, bit_s=delivered, shaped_bit_s=shaped)
+
+
+def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[Finding]:
+    name, metric, demands = goal.intent.traffic_class, goal.objective.metric, situation.twin.demands
+    if metric == "kv_transfer_time":
         return
-    if needs_cache(situation, goal):
-        yield cache_sizing.cause(situation.twin.working_sets, goal.intent.traffic_class)
-    if goal.objective.metric == "cache_hit_rate":
+    if situation.needs_cache(goal):
+        yield Finding(Cause.CACHE_MISS, share=hit_curves.best_hit_rate(situation.twin.working_sets.get(name, {})))
+    if metric == "cache_hit_rate":
         return
-    if goal.objective.metric == "memory":
-        yield "The weights and the tiers take too much memory."
+    if metric == "memory":
+        yield Finding(Cause.MEMORY)
         return
-    name, demands = goal.intent.traffic_class, situation.twin.demands
     ranks = {other: rank(stated) for other, stated in serving(situation.intents).items()}
     busy = [other for other, demand in demands.items() if other != name and demand.clients > 1]
     steps = [step for own in situation.steps.values() for step in own]
@@ -71,22 +67,22 @@ def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[str]:
     prefill_s = max((step.seconds for step in steps if step.tokens > 2 * step.sequences), default=0)
     decode = max((step for step in steps if step.tokens == step.sequences), key=lambda step: step.seconds, default=None)
     if prefill_s > notable_s:
-        yield f"The chunks of prefill hold the worker for {show('ttft', prefill_s, 2)} a step."
+        yield Finding(Cause.INTERFERENCE, seconds=prefill_s)
     if decode and decode.sequences > 4 and decode.seconds > notable_s:
-        yield f"The batch of {decode.sequences} requests slows each step."
-    if goal.objective.metric != "ttft" and guessable(situation):
-        yield "The drafts of repeated text would often be right."
+        yield Finding(Cause.LARGE_BATCH, seconds=decode.seconds, requests=decode.sequences)
+    if metric != "ttft" and situation.drafts_would_hit:
+        yield Finding(Cause.REPEATED_TEXT)
     if situation.at_max_running:
-        yield "The slots of the batch are all taken, and requests queue for them."
+        yield Finding(Cause.OVERLOAD)
     if higher := [other for other in demands if ranks[other] > goal.rank]:
-        yield f"The floor is all that it gets under {higher[0]}."
+        yield Finding(Cause.LOW_PRIORITY, higher[0])
     if equal := [other for other in busy if ranks[other] == goal.rank]:
-        yield f"The priority is the same as that of {equal[0]}."
+        yield Finding(Cause.EQUAL_PRIORITY, equal[0])
 
 
-def _on_the_link(situation: Situation, goal: Goal) -> Iterator[str]:
+def _on_the_link(situation: Situation, goal: Goal) -> Iterator[Finding]:
     link = situation.site.kv_link
     if link and goal.objective.metric in ("kv_transfer_time", "link_delay"):
         demand = situation.twin.link(link.name).demand_bit_s
         if greedy := [name for name, rate in demand.items() if rate == math.inf and name != goal.intent.traffic_class]:
-            yield f"The link is crowded by {greedy[0]}."
+            yield Finding(Cause.KV_TRANSFER, greedy[0])

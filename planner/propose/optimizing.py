@@ -8,7 +8,7 @@ from enforcers.config import Settings
 from intent.schema import Intent
 from intent.vocabulary import RANK
 from planner.propose import critic, search
-from planner.propose.remedies import REMEDIES, WEIGHTS_LIGHTER, Remedy
+from planner.propose.remedies.catalog import REMEDIES, WEIGHTS_LIGHTER, Remedy
 from planner.propose.scoring import Score, Scorer
 
 WORTHWHILE_GAIN = 1.1
@@ -19,7 +19,7 @@ _RUNGS_TRIED = 6
 class Gain(NamedTuple):
     score: Score
     remedies: list[str]
-    said: str  # completes "The objectives hold, with room for"
+    summary: str  # completes "The objectives hold, with room for"
 
 
 def pursue(score: Scorer) -> Gain:

@@ -1,6 +1,6 @@
 """Precautions against the floods that the intents announce.
 
-A class with an intent and no latency objective will come in bulk some day. Mending then takes seconds, in which the
+A class with an intent and no latency objective will come in bulk some day. A repair then takes seconds, in which the
 classes above it miss their targets. A limit that is set beforehand costs nothing while the class is quiet.
 """
 
@@ -11,12 +11,13 @@ from engine.knobs import DEFAULT_CLASS
 from engine.reports import RequestShape
 from intent.vocabulary import LATENCY_METRICS, RANK
 from planner.metrics.readings import Reading
+from planner.model.goal import Goal
 from planner.model.links.compile import link_class
 from planner.propose import critic, search
 from planner.propose.optimizing import Gain
-from planner.propose.remedies import REMEDIES
+from planner.propose.remedies.catalog import REMEDIES
 from planner.propose.scoring import SAME, Score, Scorer
-from planner.propose.situation import Goal, Situation
+from planner.propose.situation import Situation
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand
 
@@ -40,7 +41,7 @@ def prepare(score: Scorer, current: Score) -> Gain:
     foreseen = score.of(replace(situation, twin=flooded, readings=unread, tuning=current.tuning, history=()))
     if not foreseen.present.missed:
         return nothing
-    found, remedies = search.alone(foreseen, foreseen.hurt, _PRECAUTIONS)
+    found, remedies = search.greedy_search(foreseen, _PRECAUTIONS)
     if not remedies or critic.forbidden(situation, found.tuning):
         return nothing
     now = score(found.tuning)

@@ -8,7 +8,7 @@ from statistics import fmean
 from enforcers.config import Settings
 from intent.schema import Intent
 from planner.model.plan import Plan, Precedent
-from planner.model.tuning import unshed
+from planner.model.tuning import without_shedding
 from planner.twin.twin import Twin
 
 ALIKE = 0.75  # in doublings: two loads are alike while nothing about them differs by more than 1.7 times
@@ -51,7 +51,7 @@ def precedent(intents: Iterable[Intent], twin: Twin, tuning: Settings) -> Preced
     """Shedding is left out: it comes and goes by a rule of its own, and is no part of what was tried."""
     stated = "\n".join(intent.model_dump_json(exclude_defaults=True) for intent in intents)
     digest = hashlib.sha256(stated.encode()).hexdigest()[:16]
-    return Precedent(intents=digest, load=outline(twin), tuning=unshed(tuning))
+    return Precedent(intents=digest, load=outline(twin), tuning=without_shedding(tuning))
 
 
 def failures(now: Precedent, plans: Iterable[Plan]) -> list[Settings]:

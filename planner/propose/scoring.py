@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from enforcers.config import Settings
-from planner.propose.situation import Goal, Situation, slow_paths
+from intent.units import show
+from planner.model.goal import Goal
+from planner.propose.situation import Situation, slow_paths
 from planner.twin import hit_curves
 from planner.twin.twin import Forecast
 
@@ -19,6 +21,7 @@ RELIEF = 0.85  # of a goal's value; probation takes as much for help
 COMFORT = 0.75  # of a safe value; this much more margin is taken where it costs no work
 _SLOW_PATH_PENALTY = 1e6  # no priority holds behind a slow path, so it outweighs every objective
 _TRUSTED_UP_TO = 1.5  # beyond this multiple of its target, a reading says little of the twin's error near it
+Pause = Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,11 @@ class Score:
     def settled(self) -> bool:
         return not self.missed and not self.slow_paths
 
+    def predictions(self, goals: Iterable[Goal]) -> list[str]:
+        """Such as `chat ttft p95 at 0.3s`, for each goal that the twin can predict."""
+        known = (goal for goal in goals if goal in self.predicted)
+        return [f"{goal.label} at {show(goal.objective.metric, self.predicted[goal], 2)}" for goal in known]
+
     def relieves(self, goal: Goal, other: "Score") -> bool:
         """Whether a goal that `other` misses is clearly nearer its target."""
         return goal in other.missed and self.strains.get(goal, math.inf) < RELIEF * other.strains[goal]
@@ -86,9 +94,9 @@ class Score:
 class Scorer:
     """Remembers every run. `pause` is called after each, and may sleep or raise."""
 
-    def __init__(self, situation: Situation, pause: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, situation: Situation, pause: Pause = lambda: None) -> None:
         self.situation = situation
-        self._pause = pause
+        self.pause = pause
         self._began_s = time.thread_time()
         self._scores: dict[str, Score] = {}
         self._others: list[Scorer] = []
@@ -108,18 +116,19 @@ class Scorer:
 
     def of(self, situation: Situation) -> "Scorer":
         """For another situation, in the same round."""
-        self._others.append(Scorer(situation, self._pause))
+        self._others.append(Scorer(situation, self.pause))
         return self._others[-1]
 
     @cached_property
-    def hurt(self) -> list[Goal]:
+    def missed_goals(self) -> list[Goal]:
+        """Those that are missed now, and those that the twin predicts will be."""
         return list(dict.fromkeys([*self.situation.violated, *self.present.missed]))
 
     def __call__(self, tuning: Settings) -> Score:
         if (key := _key(tuning)) not in self._scores:
             forecast = self.situation.twin.run(self.situation.stated.overlaid(tuning))
             self._scores[key] = self._score(tuning, forecast)
-            self._pause()
+            self.pause()
         return self._scores[key]
 
     def _bias_of(self, goal: Goal, forecast: Forecast) -> float:

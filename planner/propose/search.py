@@ -1,69 +1,65 @@
-"""Search on the twin: it sets each remedy's numbers, and plans alone when the model is absent or wrong."""
+"""Search on the twin: it sets each remedy's numbers, and plans by itself when the model is absent or wrong."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from enforcers.config import Settings
-from intent.units import show
+from planner.model.goal import Goal
 from planner.model.tuning import combined
 from planner.propose import critic
-from planner.propose.external.slots import with_seats_free
-from planner.propose.remedies import BATCH_SMALLER, REMEDIES, Remedy
+from planner.propose.external.slots import with_free_slots
+from planner.propose.remedies.catalog import BATCH_SMALLER, REMEDIES, Remedy
 from planner.propose.scoring import SAME, Score, Scorer, best
-from planner.propose.situation import Goal, Situation
+from planner.propose.situation import Situation
 
 MOST_REMEDIES = 3
 PATIENCE_S = 5.0  # after this, a remedy that helps is worth more now than a better set of them later
 _WALKED = 4  # a ladder with more rungs is bisected
 
 
-def rungs(situation: Situation, remedy: Remedy, hurt: Sequence[Goal], base: Settings) -> list[Settings]:
+def rungs(situation: Situation, remedy: Remedy, goals: Sequence[Goal], base: Settings) -> list[Settings]:
     """The tunings that `remedy` can make of `base`, mildest first."""
     found: list[Settings] = []
-    for tuning in _made(situation, remedy, hurt, base):
+    for tuning in _made(situation, remedy, goals, base):
         if tuning not in found:
             found.append(tuning)
     return found
 
 
-def applicable(situation: Situation, hurt: Sequence[Goal], base: Settings) -> list[str]:
+def applicable(situation: Situation, goals: Sequence[Goal], base: Settings) -> list[str]:
     """The remedies that would change anything. Whether they would help is not looked at."""
-    return [name for name, r in REMEDIES.items() if any(rung != base for rung in _made(situation, r, hurt, base))]
+    return [name for name, r in REMEDIES.items() if any(rung != base for rung in _made(situation, r, goals, base))]
 
 
-def _made(situation: Situation, remedy: Remedy, hurt: Sequence[Goal], base: Settings) -> Iterator[Settings]:
-    return (combined(situation.stated, base, changes) for changes in remedy.ladder(situation, hurt))
+def _made(situation: Situation, remedy: Remedy, goals: Sequence[Goal], base: Settings) -> Iterator[Settings]:
+    return (combined(situation.stated, base, changes) for changes in remedy.ladder(situation, goals))
 
 
-def tune(score: Scorer, remedy: Remedy, hurt: Sequence[Goal], base: Score) -> Score | str:
+def tune(score: Scorer, remedy: Remedy, goals: Sequence[Goal], base: Score) -> Score | str:
     """The remedy's best setting, or the critic's reason why it has none."""
-    ladder = rungs(score.situation, remedy, hurt, base.tuning)
+    ladder = rungs(score.situation, remedy, goals, base.tuning)
     reasons = [critic.forbidden(score.situation, tuning) for tuning in ladder]
     allowed = [tuning for tuning, reason in zip(ladder, reasons, strict=True) if not reason]
-    scores = _climb(score, allowed, hurt)
+    scores = _climb(score, allowed, goals)
     harmless = [each for each in scores if not critic.harm(base, each)]
     found = best(harmless or scores) or next(filter(None, reasons), "it changes nothing")
     if any(tuning != base.tuning for tuning in ladder):
-        score.considered.setdefault(remedy.name, found if isinstance(found, str) else _outlook(base, found, hurt))
+        score.considered.setdefault(remedy.name, found if isinstance(found, str) else _summary(base, found, goals))
     return found
 
 
-def _outlook(base: Score, found: Score, hurt: Sequence[Goal]) -> str:
-    values = [
-        f"{goal.label} at {show(goal.objective.metric, found.predicted[goal], 2)}"
-        for goal in hurt[:MOST_REMEDIES]
-        if goal in found.predicted
-    ]
+def _summary(base: Score, found: Score, goals: Sequence[Goal]) -> str:
+    values = found.predictions(goals[:MOST_REMEDIES])
     return critic.harm(base, found) or ", ".join([*values, f"{found.tokens_per_s:.0f} tokens a second"])
 
 
-def _climb(score: Scorer, ladder: list[Settings], hurt: Sequence[Goal]) -> list[Score]:
-    """Finds the mildest rung that is as safe for the hurt goals as the strongest, which most often is the safest."""
+def _climb(score: Scorer, ladder: list[Settings], goals: Sequence[Goal]) -> list[Score]:
+    """Finds the mildest rung that is as safe for the goals as the strongest, which most often is the safest."""
     if len(ladder) <= _WALKED:
         return [score(tuning) for tuning in ladder]
 
     def shortfall(index: int) -> float:
         seen[index] = score(ladder[index])
-        return sum(seen[index].shortfalls.get(goal, 0) for goal in hurt)
+        return sum(seen[index].shortfalls.get(goal, 0) for goal in goals)
 
     seen: dict[int, Score] = {}
     low, high = 0, len(ladder) - 1
@@ -78,21 +74,21 @@ def _climb(score: Scorer, ladder: list[Settings], hurt: Sequence[Goal]) -> list[
     return [seen[index] for index in sorted(seen)]
 
 
-def alone(score: Scorer, hurt: Sequence[Goal], among: Collection[str] = REMEDIES) -> tuple[Score, list[str]]:
+def greedy_search(score: Scorer, among: Collection[str] = REMEDIES) -> tuple[Score, list[str]]:
     """Adds the remedy that helps most, until the objectives are safe, nothing helps, or time is up."""
-    current, used = score.present, list[str]()
+    goals, current, used = score.missed_goals, score.present, list[str]()
     while current.penalty and len(used) < MOST_REMEDIES:
         tuned = {
             name: result
-            for name in applicable(score.situation, hurt, current.tuning)
+            for name in applicable(score.situation, goals, current.tuning)
             if name in among
             and name not in used
-            and isinstance(result := tune(score, REMEDIES[name], hurt, current), Score)
+            and isinstance(result := tune(score, REMEDIES[name], goals, current), Score)
             and not critic.objection(current, result)
         }
         # Among equals, one that is not disruptive.
         chosen = best(
-            tuned[name] for name in sorted(tuned, key=lambda name: REMEDIES[name].is_disruptive(score.situation, hurt))
+            tuned[name] for name in sorted(tuned, key=lambda name: REMEDIES[name].is_disruptive(score.situation, goals))
         )
         if chosen is None:
             break
@@ -100,20 +96,20 @@ def alone(score: Scorer, hurt: Sequence[Goal], among: Collection[str] = REMEDIES
         current = chosen
         if score.spent_s > PATIENCE_S:
             break
-    current = loosened(score, hurt, current, used[:-1])
+    current = relax(score, current, used[:-1])
     if used and score.situation.site.cluster.external and BATCH_SMALLER.name not in used:
-        freed = with_seats_free(score, current, rungs(score.situation, BATCH_SMALLER, hurt, current.tuning))
+        freed = with_free_slots(score, current, rungs(score.situation, BATCH_SMALLER, goals, current.tuning))
         if freed is not current:
             return freed, [*used, BATCH_SMALLER.name]
     return current, used
 
 
-def loosened(score: Scorer, hurt: Sequence[Goal], current: Score, remedies: Iterable[str]) -> Score:
+def relax(score: Scorer, current: Score, remedies: Iterable[str]) -> Score:
     """A remedy that had to do all the work alone may be milder once others have joined it."""
     for name in remedies:
         if score.spent_s > PATIENCE_S:
             break
-        result = tune(score, REMEDIES[name], hurt, current)
+        result = tune(score, REMEDIES[name], score.missed_goals, current)
         if isinstance(result, Score) and not critic.harm(current, result) and not current.improves_on(result):
             current = result
     return current

@@ -62,7 +62,7 @@ class Archive(Protocol):
         """All or nothing, and whether it could. `kept` says, by span, how many of the latest starts stay."""
 
 
-class Nowhere:
+class NullArchive:
     """For a record that need not outlast its process."""
 
     def bookmark(self) -> None:

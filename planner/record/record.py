@@ -20,7 +20,7 @@ from planner.metrics.tally import Counts, Tally
 from planner.model.clock import Clock
 from planner.model.site import Site
 from planner.record import packing, spans
-from planner.record.archive import Archive, Bookmark, Contact, Gap, Nowhere
+from planner.record.archive import Archive, Bookmark, Contact, Gap, NullArchive
 from planner.record.outages import Outages
 from planner.record.packing import Packed
 from planner.record.rollups import Rollups
@@ -36,7 +36,7 @@ class Record:
     """`boot` names this run of the machine, where that can be known."""
 
     def __init__(self, clock: Clock, archive: Archive | None = None, boot: str = "") -> None:
-        self._clock, archive = clock, archive or Nowhere()
+        self._clock, archive = clock, archive or NullArchive()
         wall = clock.now().timestamp()
         began = int(wall) - 1
         mark = archive.bookmark() or Bookmark(began=began, at=began, wall=began, offset=0, boot="", rolled=began)
@@ -115,6 +115,11 @@ class Record:
 
             self._windows[edge] = Stretch(max(edge, self.began), now, total, self._outages.closed, self._first_seen)
         return self._windows[edge]
+
+    def retained(self, since: float, until: float) -> tuple[int, int]:
+        """The part of that range that the record can still hold, widened to whole rollups."""
+        now = self.now
+        return spans.widened(max(since, now - spans.AGES[spans.DAY]), min(until, now), now)
 
     def stretch(self, start: int, end: int, totals: Mapping[str, Packed]) -> Stretch:
         """Of those `totals`, with an outage that goes on. For any thread."""

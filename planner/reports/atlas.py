@@ -7,12 +7,12 @@ from statistics import fmean, median
 from enforcers.config import worker_target
 from engine.knobs import DEFAULT_CLASS, Formats
 from engine.reports import RequestShape
+from planner.api.atlas import Atlas, AtlasPoint
+from planner.assurance.calibration import observe_twin
 from planner.metrics.recent import Metrics
 from planner.model.desired import Desired
 from planner.model.plan import Plan
 from planner.model.stated import allowed_profiles
-from planner.propose.situation import observe_twin
-from planner.reports.frontier import Atlas, AtlasPoint
 from planner.twin.twin import Twin
 from planner.twin.workload import RECENT_S, Demand
 
@@ -23,7 +23,7 @@ LONGEST_OUTPUT = 128  # so that the twin sees requests end
 
 
 @dataclass(frozen=True)
-class Survey:
+class AtlasInputs:
     """What the atlas needs of the running cluster, so that it can be drawn beside the control loop."""
 
     desired: Desired
@@ -31,7 +31,7 @@ class Survey:
     present: list[AtlasPoint]
 
     @classmethod
-    def of(cls, desired: Desired, metrics: Metrics) -> "Survey":
+    def of(cls, desired: Desired, metrics: Metrics) -> "AtlasInputs":
         twin = observe_twin(desired.site, metrics, desired.intents, desired.configuration)
         return cls(desired, twin, list(_present(desired, metrics)))
 

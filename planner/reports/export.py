@@ -9,10 +9,10 @@ from enforcers.config import Configuration, KnobPath, worker_target
 from engine.knobs import PLANNER_CLASS, ClassKnobs, WorkerKnobs
 from engine.servers.kinds import KINDS, LIVE_KNOBS
 from engine.servers.reports import ServerInfo
+from planner.api.overview import Advice, Launch
 from planner.model.plan import Plan
 from planner.model.site import Site
 from planner.propose.external.launch_flags import flags_for
-from planner.reports.overview import Advice, Launch
 
 _DTYPES = {"fp32": "--dtype float32", "bf16": "--dtype bfloat16", "fp8": "--quantization fp8"}
 _GGUF_TYPES = {"fp32": "F32", "bf16": "BF16", "int8": "Q8_0", "int4": "Q4_0", "fp8": "Q8_0"}
@@ -47,8 +47,8 @@ def launches(site: Site, configuration: Configuration, engine: str, advice: Sequ
     found = []
     for name, knobs in configuration.workers.items():
         server, own = site.workers[name].server, next((each for each in advice if each.worker == name), None)
-        said = _of_server(server, knobs, engine, own) if server else _of_embedded(knobs, engine)
-        parts = [*said, *_for_classes(knobs, engine), KINDS[engine].flags_to_measure]
+        translated = _of_server(server, knobs, engine, own) if server else _of_embedded(knobs, engine)
+        parts = [*translated, *_for_classes(knobs, engine), KINDS[engine].flags_to_measure]
         flags = [word for part in parts if isinstance(part, list) for word in part]
         notes = [part for part in parts if isinstance(part, str)]
         if (role := site.workers[name].role) in ("prefill", "decode"):

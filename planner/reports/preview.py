@@ -1,33 +1,17 @@
 """What an operator should know of a change of intents, before or as it is made."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
-from enforcers.config import link_target
-from enforcers.link.commands import tc_commands
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.units import show
 from intent.vocabulary import DEFAULT_CLASS, LINK_METRICS
+from planner.assurance.calibration import observe_twin
 from planner.assurance.reach import proven_limit
 from planner.metrics.readings import EMBEDDED_METRICS
 from planner.metrics.recent import Metrics
-from planner.model import lossy_kv
 from planner.model.desired import Desired
-from planner.model.plan import Change
-from planner.model.site import Site
 from planner.model.stated import quality_budgets
-from planner.propose.situation import observe_twin
-
-
-def link_commands(desired: Desired, changes: Sequence[Change]) -> list[str]:
-    """The whole tree of every link that the changes touch."""
-    touched = {change.target for change in changes}
-    return [
-        command
-        for link in desired.site.cluster.links
-        if link_target(link.name) in touched
-        for command in tc_commands(link.interface, desired.configuration.links[link.name], link.netns, link.ingress)
-    ]
 
 
 def predicted(desired: Desired, metrics: Metrics, present: Desired) -> dict[str, float]:
@@ -66,16 +50,3 @@ def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
                 yield f"{intent.name}: class {strictest} shares the weights and blocks its quality budget at {allowed}"
             if objective.metric == "quality_loss" and site.embedded and site.cluster.external:
                 yield f"{intent.name}: quality_loss is held and judged only on the embedded workers"
-
-
-def notes(site: Site) -> list[str]:
-    found = [f"{name}: {note}" for name, info in site.workers.items() for note in info.notes]
-    if site.cluster.pin:
-        pins = ", ".join(f"{knob}={value}" for knob, value in site.cluster.pin.items())
-        found.append(f"pinned: {pins}" + ("; a pin overrides quality budgets" if site.pins_formats else ""))
-        found += [f"{worker.name}: no pin applies to an external worker" for worker in site.cluster.external]
-    if site.cluster.links and not site.kv_link and any(info.role == "prefill" for info in site.workers.values()):
-        found.append(
-            "KV crosses none of the links, so it is not shaped; give the decode workers a kvAddress beyond one"
-        )
-    return [*found, *lossy_kv.notes(site)]

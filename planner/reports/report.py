@@ -37,7 +37,7 @@ def report(
 ) -> Report:
     """The times are the record's. `only` names the classes to keep."""
     now = record.now
-    start, end = spans.widened(max(since, now - spans.AGES[spans.DAY]), min(until, now), now)
+    start, end = record.retained(since, until)
     end = max(end, start + 1)
     fine_enough = (span for span in spans.SPANS if span >= spans.finest(now - since))
     span = next((span for span in fine_enough if end - start <= MOST_STEPS * span), spans.DAY)

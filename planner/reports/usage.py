@@ -9,7 +9,7 @@ from planner.metrics.tally import Counts
 from planner.model import kv_capacity
 from planner.model.desired import Desired
 from planner.model.site import Site
-from planner.record import packing, spans
+from planner.record import packing
 from planner.record.record import Record
 from planner.record.stretch import is_class
 from planner.twin import hit_curves
@@ -22,8 +22,8 @@ _RESIDENT = ("device_bytes", "host_bytes", "disk_bytes")
 
 def used(record: Record, site: Site, since: float, until: float) -> Usage:
     """The times are the record's. For any thread."""
-    now, price = record.now, site.cluster.cost_per_hour
-    start, end = spans.widened(max(since, record.began, now - spans.AGES[spans.DAY]), min(until, now), now)
+    price = site.cluster.cost_per_hour
+    start, end = record.retained(max(since, record.began), until)
     totals: dict[str, Counts] = {}  # the class that was last heard of comes last
     for rollup in record.rollups.between(start, end):
         for subject, packed in packing.decode(rollup.body).items():
@@ -49,7 +49,7 @@ def used(record: Record, site: Site, since: float, until: float) -> Usage:
     return Usage(since=first, until=last, seconds=seconds, cost_per_hour=price, classes=classes)
 
 
-def add_the_present(usage: Usage, desired: Desired, metrics: Metrics) -> None:
+def add_live_state(usage: Usage, desired: Desired, metrics: Metrics) -> None:
     """Each class's KV and curve, and the tiers."""
     site, configuration, names = desired.site, desired.configuration, [each.traffic_class for each in usage.classes]
     latest = {name: found[-1] for name in site.workers if (found := metrics.of_worker(name, metrics.now - STALE_S))}

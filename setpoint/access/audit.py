@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlmodel import col, func, select
 
 from intent.period import ALWAYS, Period
-from planner.reports.overview import Identity
+from planner.api.overview import Identity
 from setpoint.schemas import AuditEntry
 from setpoint.storage.store import LARGEST_ID, Store, during, timestamp
 from setpoint.storage.tables import AuditRow

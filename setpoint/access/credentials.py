@@ -12,8 +12,8 @@ from typing import Literal
 from sqlmodel import select
 
 from intent.errors import quoted
+from planner.api.overview import Identity
 from planner.control.decisions import Refusal
-from planner.reports.overview import Identity
 from setpoint.schemas import Credential, Issued
 from setpoint.storage.errors import NotFoundError
 from setpoint.storage.store import Store

@@ -7,7 +7,7 @@ from fastapi import Depends, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 
 from intent.fields import NAME, ClassName, Name
-from planner.reports.overview import AccessRole, Identity
+from planner.api.overview import AccessRole, Identity
 from setpoint.access.audit import AuditAction
 from setpoint.access.credentials import Credentials, Kind
 from setpoint.api.routes import Admin, During, Paged, Plane, Viewer, api_router

@@ -1,8 +1,8 @@
 """The route of the atlas."""
 
+from planner.api.atlas import Atlas
 from planner.control.decisions import Refusal
-from planner.reports.atlas import Survey
-from planner.reports.frontier import Atlas
+from planner.reports.atlas import AtlasInputs
 from setpoint.api.routes import Plane, Viewer, api_router
 
 PLANS_FOR_THE_ERROR = 50
@@ -16,5 +16,5 @@ def get_atlas(_: Viewer, plane: Plane) -> Atlas:
     with plane.controller() as controller:
         if not controller.in_force.site.workers:
             raise Refusal("the cluster has no workers, so it has no atlas")
-        survey = Survey.of(controller.in_force, controller.assurance.metrics)
-    return survey.atlas(plane.store.plans(PLANS_FOR_THE_ERROR))
+        inputs = AtlasInputs.of(controller.in_force, controller.assurance.metrics)
+    return inputs.atlas(plane.store.plans(PLANS_FOR_THE_ERROR))

@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from fastapi import Query
 
+from planner.api.overview import Export
 from planner.control.decisions import PLANS_SEARCHED, Refusal
 from planner.reports.export import as_of, launches
-from planner.reports.overview import Export
 from setpoint.api.routes import Plane, Viewer, api_router
 from setpoint.storage.errors import NotFoundError
 from setpoint.storage.store import LARGEST_ID

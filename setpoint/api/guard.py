@@ -7,7 +7,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from planner.reports.overview import Identity
+from planner.api.overview import Identity
 from setpoint.access.credentials import Credentials
 from setpoint.api import limits
 from setpoint.api.problems import problem

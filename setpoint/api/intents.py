@@ -9,7 +9,7 @@ from intent.errors import InputError, quoted
 from intent.files.documents import MAX_INTENTS, read_intents, to_yaml
 from intent.schema import Intent
 from intent.status import IntentStatus, Status
-from planner.reports.results import Applied
+from planner.api.results import Applied
 from setpoint.api.routes import Editor, Plane, Viewer, api_router, link_next
 from setpoint.control.etags import Expected, etag
 from setpoint.control.plane import Amendment, no_intent

@@ -9,8 +9,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from intent.status import State, Status
+from planner.api.overview import Link, Worker
 from planner.reports.burn_rate import Burn
-from planner.reports.overview import Link, Worker
 from setpoint.control.plane import ControlPlane
 
 BURNS_KEPT_S = 10.0
@@ -70,7 +70,7 @@ def _intents(status: Status) -> Iterator[GaugeMetricFamily]:
 
 
 def _workers(workers: list[Worker]) -> Iterator[GaugeMetricFamily]:
-    workers = [each for each in workers if not each.rests]
+    workers = [each for each in workers if not each.is_stopped_spare]
     for name, field, meaning in (
         ("up", "up", "1 while the worker reports."),
         ("running_requests", "running", "Requests in the batch."),

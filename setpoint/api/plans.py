@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from planner.api.overview import Identity
 from planner.control.controller import Controller
 from planner.model.plan import Plan
-from planner.reports.overview import Identity
 from setpoint.access.audit import AuditAction
 from setpoint.api.routes import During, Operator, Paged, Plane, Viewer, api_router
 from setpoint.control.plane import ControlPlane

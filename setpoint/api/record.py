@@ -10,7 +10,7 @@ from intent.fields import safe_name
 from intent.period import EARLIEST, Period
 from intent.report import Report
 from intent.usage import Usage
-from planner.reports.usage import add_the_present, used
+from planner.reports.usage import add_live_state, used
 from setpoint.api.routes import During, Plane, Viewer, api_router
 
 USUAL_REPORT = timedelta(hours=24)
@@ -44,5 +44,5 @@ def get_usage(_: Viewer, plane: Plane, period: Past) -> Usage:
     """What each class has used and cost, by default since the record began, and the state of every tier."""
     usage = used(plane.record, plane.site, *map(plane.record.time_of, period))
     with plane.controller() as controller:
-        add_the_present(usage, controller.in_force, controller.assurance.metrics)
+        add_live_state(usage, controller.in_force, controller.assurance.metrics)
     return usage

@@ -10,7 +10,7 @@ from fastapi.security import HTTPBearer, SecurityScopes
 from starlette.requests import ClientDisconnect
 
 from intent.period import Period
-from planner.reports.overview import AccessRole, Identity
+from planner.api.overview import AccessRole, Identity
 from setpoint.control.plane import ControlPlane
 from setpoint.storage.store import LARGEST_ID
 

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from planner.reports.results import Applied
+from planner.api.results import Applied
 from setpoint.client.rest import ApiError, Client
 from setpoint.terminal.output import BAD_INPUT, Failure, say, warn, working
 from tui.text.wording import effect_lines, sheet

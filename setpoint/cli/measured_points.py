@@ -4,7 +4,7 @@ import asyncio
 import random
 from statistics import fmean
 
-from planner.reports.frontier import Atlas, AtlasPoint
+from planner.api.atlas import Atlas, AtlasPoint
 from setpoint.cli.replay import sessions
 from setpoint.terminal.output import Failure, say
 from setpoint.traffic.load import REQUEST_TIMEOUT_S, closed_loop

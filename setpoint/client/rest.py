@@ -12,10 +12,10 @@ import httpx
 from intent.report import Report
 from intent.status import IntentStatus, Series, Status
 from intent.usage import Usage
+from planner.api.atlas import Atlas
+from planner.api.overview import AccessRole, Event, Export, Identity, Link, Worker
+from planner.api.results import Applied, Manifest
 from planner.model.plan import Plan
-from planner.reports.frontier import Atlas
-from planner.reports.overview import AccessRole, Event, Export, Identity, Link, Worker
-from planner.reports.results import Applied, Manifest
 from setpoint import schemas as models
 from setpoint.client.connection import DEFAULT_URL, ApiError, Transport
 

@@ -11,7 +11,7 @@ from intent.cluster.schema import Cluster
 from intent.cluster.workers import WorkerSpec
 from intent.llm.client import Endpoint
 from intent.llm.replies import EndpointError
-from planner.propose.prompt import Message
+from planner.propose.llm.prompt import Message
 from setpoint.access.endpoints import configured_endpoint
 from setpoint.processes.cleanup import sweep
 from setpoint.processes.machine import free_port

@@ -12,10 +12,10 @@ from engine.reports import ClassLoad, WorkerInfo, WorkerReport
 from engine.servers.kinds import KINDS, LIVE_KNOBS
 from engine.servers.reports import ServerLoad
 from intent.cluster.links import LinkSpec
+from planner.api.overview import Advice, External, Link, Queue, Tier, Worker, WorkerClass
 from planner.metrics.recent import Metrics
 from planner.model import kv_capacity, lossy_kv
 from planner.model.site import Site
-from planner.reports.overview import Advice, External, Link, Queue, Tier, Worker, WorkerClass
 
 WORKER_WINDOW_S = 10.0
 HIT_WINDOW_S = 60.0

@@ -13,16 +13,16 @@ from intent.period import Period
 from intent.report import PlanNote, Report
 from intent.schema import Intent
 from intent.status import Series, Status
+from planner.api.overview import Identity, Link, Worker
+from planner.api.results import Applied
 from planner.control.controller import Controller
+from planner.control.restart_advice import RestartAdvice
 from planner.model.desired import Desired
 from planner.model.site import Site
 from planner.model.tuning import changes_between
-from planner.propose.external.restart_advice import Counsel
 from planner.reports import preview
 from planner.reports.burn_rate import Burn, burn_rates
-from planner.reports.overview import Identity, Link, Worker
 from planner.reports.report import report
-from planner.reports.results import Applied
 from setpoint.access.audit import Audit, AuditAction
 from setpoint.control import overview
 from setpoint.control.etags import Expected
@@ -73,7 +73,7 @@ class ControlPlane:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="control")
         self._ticked_at = time.monotonic()
-        self._counsel = Counsel()
+        self._restart_advice = RestartAdvice()
         self._survey()
 
     def start(self) -> None:
@@ -107,7 +107,7 @@ class ControlPlane:
         status, database = self._controller.status(), self.store.database
         unwritable = [f"{database.path} cannot be written, so changes are refused; free some space"]
         notes = status.notes + (unwritable if database.fault else [])
-        notes += [f"{each.worker}: {each.text}" for each in self._counsel.advice]
+        notes += [f"{each.worker}: {each.text}" for each in self._restart_advice.advice]
         return status.model_copy(update={"inference_port": self._processes.port, "notes": notes})
 
     def series(self, seconds: int, names: Sequence[str] = ()) -> list[Series]:
@@ -160,7 +160,7 @@ class ControlPlane:
             before, metrics = controller.desired, controller.assurance.metrics
             deleted = self._deleted(amendment)
             if dry_run:
-                after = before.amended(intents, deleted, datetime.now(UTC))
+                after = before.with_intents(intents, deleted, datetime.now(UTC))
                 predicted, baseline = (preview.predicted(each, metrics, before) for each in (after, before))
             else:
                 controller.amend(intents, deleted)
@@ -185,7 +185,7 @@ class ControlPlane:
             baseline=baseline,
             targets=targets,
             missed=[name for name, own in targets.items() if not all(each.holds(predicted[name]) for each in own)],
-            commands=preview.link_commands(after, changes),
+            commands=after.link_commands(changes),
         )
 
     def _deleted(self, amendment: Amendment) -> list[str]:
@@ -220,8 +220,8 @@ class ControlPlane:
 
     def _survey(self) -> None:
         in_force, metrics = self._controller.in_force, self._controller.assurance.metrics
-        self._counsel.review(in_force, metrics, planning=in_force is not self._controller.desired)
-        self._workers = overview.workers(in_force.site, in_force.configuration, metrics, self._counsel.advice)
+        self._restart_advice.review(in_force, metrics, planning=in_force is not self._controller.desired)
+        self._workers = overview.workers(in_force.site, in_force.configuration, metrics, self._restart_advice.advice)
         self._links = overview.links(in_force.site, in_force.configuration, metrics)
 
 

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from intent.cluster.models import DEFAULT_MODEL
-from planner.reports import preview
+from planner.model.notes import site_notes
 from setpoint.client.rest import Client
 from setpoint.demo import stage
 from setpoint.demo.narrator import Narrator
@@ -48,7 +48,7 @@ def run(headless: bool, as_json: bool, trace_path: Path | None, hints: Hints, mo
         server = stack.enter_context(running(stage.cluster(lab, model), state, "127.0.0.1", 0, free_port()))
         client = stack.enter_context(Client(server.url, server.token))
         scale = Scale.of(server.site, trace)
-        for note in preview.notes(server.site):
+        for note in site_notes(server.site):
             _say(note)
         _say(
             f"Chat replays {trace.name} at an even pace, with prompts scaled by {scale.chat.prompt_factor:.2g}"

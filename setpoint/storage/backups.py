@@ -19,10 +19,9 @@ from setpoint.storage.downtime import note_restored
 from setpoint.storage.errors import StoreError, explained
 from setpoint.storage.formats import format_of
 from setpoint.storage.revocations import carry_over
-from setpoint.storage.state import CHECKPOINTS_FILE, DATABASE_FILE, GATEWAY_KNOBS_FILE, LAST_REPORT_FILE, SECRET_FILES
+from setpoint.storage.state import DATABASE_FILE, GATEWAY_KNOBS_FILE, LAST_REPORT_FILE, SECRET_FILES
 
 MAX_BACKUP_BYTES = 8 * 2**30  # once unpacked
-_DATABASES = (CHECKPOINTS_FILE, DATABASE_FILE)
 _JOURNALS = ("-wal", "-shm", "-journal")
 
 
@@ -45,8 +44,6 @@ def create(database: Path, target: Path) -> Contents:
         with tempfile.TemporaryDirectory(prefix=".backup-", dir=target.parent) as scratch:
             folder = Path(scratch)
             _snapshot(database, folder / DATABASE_FILE)
-            if (state / CHECKPOINTS_FILE).exists():
-                _snapshot(state / CHECKPOINTS_FILE, folder / CHECKPOINTS_FILE)
             for name in SECRET_FILES:
                 if (state / name).exists():
                     shutil.copy(state / name, folder / name)
@@ -94,13 +91,11 @@ def _snapshot(source: Path, target: Path) -> None:
 def _examine(folder: Path, origin: Path) -> Contents:
     """Raises sqlite3.Error for damage, so that it is found when the backup is made and not when it is needed."""
     files = sorted(path.name for path in folder.iterdir())
-    for name in set(_DATABASES) & set(files):
-        with closing(sqlite3.connect(folder / name)) as connection:
-            if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
-                damage = sqlite3.DatabaseError(" ".join(verdict.split()))
-                damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
-                raise damage
     with closing(sqlite3.connect(folder / DATABASE_FILE)) as connection:
+        if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
+            damage = sqlite3.DatabaseError(" ".join(verdict.split()))
+            damage.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+            raise damage
         if not format_of(connection, origin):
             raise InputError("its database is empty; check the path, since no server has stored anything", str(origin))
         counts = connection.execute('SELECT (SELECT count(*) FROM intent), (SELECT count(*) FROM "plan")').fetchone()
@@ -136,7 +131,7 @@ def _members(archive: zipfile.ZipFile, source: Path) -> dict[str, zipfile.ZipInf
     for name in (f"{DATABASE_FILE}-wal", f"{DATABASE_FILE}-journal"):
         if name in beside and beside[name].file_size:
             raise _no_backup(source, f"it is a copy of a state folder in use, whose latest changes are in {name}")
-    return {name: each for name, each in beside.items() if name in (*_DATABASES, *SECRET_FILES)}
+    return {name: each for name, each in beside.items() if name in (DATABASE_FILE, *SECRET_FILES)}
 
 
 def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, source: Path) -> Iterator[bytes]:
@@ -151,7 +146,7 @@ def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, source: Path) -> 
 
 def _set_aside(state: Path) -> Path | None:
     """Journals go too: SQLite would play an old one into the restored database."""
-    names = [*(name + suffix for name in _DATABASES for suffix in ("", *_JOURNALS)), *SECRET_FILES]
+    names = [*(DATABASE_FILE + suffix for suffix in ("", *_JOURNALS)), *SECRET_FILES]
     names += [LAST_REPORT_FILE, GATEWAY_KNOBS_FILE]
     if not (present := [name for name in names if os.path.lexists(state / name)]):
         return None

@@ -13,7 +13,6 @@ from intent.errors import InputError
 TOKEN_FILE = "token"
 LOCK_FILE = "lock"
 DATABASE_FILE = "setpoint.db"
-CHECKPOINTS_FILE = "checkpoints.db"
 LAST_REPORT_FILE = "last-report"
 GATEWAY_KNOBS_FILE = "gateway-knobs.json"
 KEYS_FILE, REQUIRED_KEYS_FILE = "keys.json", "required-keys.json"

@@ -11,9 +11,9 @@ from sqlmodel import col, delete, func, select
 
 from intent.period import ALWAYS, Period
 from intent.schema import Intent
+from planner.api.overview import Event
 from planner.model.plan import Plan
 from planner.model.store import PlannerState, StoredIntent
-from planner.reports.overview import Event
 from setpoint.storage.database import Database
 from setpoint.storage.tables import EventRow, IntentRow, PlannerRow, PlanRow
 

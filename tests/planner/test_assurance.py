@@ -31,7 +31,7 @@ def judged(objective, each_second, seconds=20, changes=(), **fields):
     """`each_second(t)` gives the reports of second t."""
     clock = VirtualClock()
     assurance = Assurance(0, Record(clock))
-    desired = Desired(SITE, {}).amended([intent("chat", objective, **fields)], (), clock.now())
+    desired = Desired(SITE, {}).with_intents([intent("chat", objective, **fields)], (), clock.now())
     for second in range(seconds):
         clock.time = second + 1
         assurance.observe(clock.time, each_second(second), desired)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from planner.reports.atlas import Survey
+from planner.reports.atlas import AtlasInputs
 from tests.support.world import World, intent, step_s
 from tui.widgets import atlas_plot
 
@@ -13,7 +13,7 @@ def atlas(tmp_path_factory):
     world.controller.amend([intent("default", "quality_loss <= 2%")])
     world.periodic["chat"] = (1.0, 40, 10)
     world.run(30)
-    return Survey.of(world.controller.desired, world.controller.assurance.metrics).atlas([])
+    return AtlasInputs.of(world.controller.desired, world.controller.assurance.metrics).atlas([])
 
 
 def point(atlas, kind, formats, clients=None):

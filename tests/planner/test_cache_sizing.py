@@ -9,10 +9,11 @@ from enforcers.config import Configuration
 from engine.knobs import BLOCK_TOKENS, Formats
 from engine.reports import KVAudit, RequestShape, Reuse
 from planner.metrics.readings import Reading
+from planner.model.goal import Goal
 from planner.model.site import Site
 from planner.model.stated import allowed_profiles, stated_configuration
-from planner.propose.proposal import propose
-from planner.propose.situation import Goal, Situation
+from planner.propose.graph import propose
+from planner.propose.situation import Situation
 from planner.twin.hit_curves import WorkingSet
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand

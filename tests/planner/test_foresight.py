@@ -5,7 +5,7 @@ import math
 from engine.reports import RequestShape
 from planner.metrics.readings import Reading
 from planner.model.desired import Desired
-from planner.propose.proposal import propose
+from planner.propose.graph import propose
 from planner.propose.situation import Situation
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand, LinkLoad
@@ -51,7 +51,7 @@ def test_no_precaution_is_taken_without_traffic_to_protect(tmp_path):
 def test_a_copy_of_equal_priority_is_put_behind_before_it_begins():
     intents = [intent("chat", "kv_transfer_time <= 90ms"), intent("copy", match={"port": 873})]
     desired, demands = (
-        Desired(split_site(), {}).amended(intents, (), START),
+        Desired(split_site(), {}).with_intents(intents, (), START),
         {"chat": Demand((RequestShape(64, 0, 1),), (1,))},
     )
     twin, goal = Twin(desired.site, demands, {}, {}), desired.goals[0]
@@ -59,5 +59,5 @@ def test_a_copy_of_equal_priority_is_put_behind_before_it_begins():
         Situation(desired.intents, {goal: Reading()}, desired.stated, {}, twin), "intent", START, None, lambda: None
     ).plan
     crowded = Twin(desired.site, demands, {}, {"kv": LinkLoad(None, {"copy (port 873)": math.inf})})
-    before, after = (crowded.run(each.configuration) for each in (desired, desired.tuned(plan.changes)))
+    before, after = (crowded.run(each.configuration) for each in (desired, desired.with_changes(plan.changes)))
     assert after.value(goal.intent, goal.objective) <= 0.09 < before.value(goal.intent, goal.objective)

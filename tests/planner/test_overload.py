@@ -6,8 +6,8 @@ import pytest
 
 from planner.control.probation import PATIENCE_S, Probation
 from planner.metrics.readings import Reading
+from planner.model.goal import Goal
 from planner.model.plan import Plan
-from planner.propose.situation import Goal
 from tests.planner.test_loop import CHAT, chat
 from tests.support.world import START, World, intent
 

@@ -10,13 +10,13 @@ CHAT = intent("chat", "ttft p95 <= 400ms", priority="high")
 
 
 def tuned(target, knob, value):
-    desired = Desired(site(), {}).amended([CHAT, intent("batch", priority="low")], [], START)
-    return desired.tuned([Change(target=target, knob=f"classes.batch.{knob}", before=None, after=value)])
+    desired = Desired(site(), {}).with_intents([CHAT, intent("batch", priority="low")], [], START)
+    return desired.with_changes([Change(target=target, knob=f"classes.batch.{knob}", before=None, after=value)])
 
 
 @pytest.mark.parametrize(("objective", "shed"), [("error_rate <= 1%", False), ("ttft <= 30s", True)])
 def test_a_class_that_is_being_shed_is_admitted_again_once_it_states_an_error_rate(objective, shed):
-    after = tuned("gateway", "max_in_flight", 4).amended([intent("batch", objective, priority="low")], [], START)
+    after = tuned("gateway", "max_in_flight", 4).with_intents([intent("batch", objective, priority="low")], [], START)
     assert (after.configuration.gateway.of("batch").max_in_flight == 4) == shed
 
 
@@ -34,5 +34,5 @@ def test_a_class_that_is_being_shed_is_admitted_again_once_it_states_an_error_ra
     ],
 )
 def test_a_limit_on_a_class_stays_only_while_an_objective_could_need_it(knob, applied, deleted, limited):
-    after = tuned("worker/w0", knob, 16).amended(applied, deleted, START)
+    after = tuned("worker/w0", knob, 16).with_intents(applied, deleted, START)
     assert after.tuning == ({"worker/w0": {f"classes.batch.{knob}": 16}} if limited else {})

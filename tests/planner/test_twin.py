@@ -11,7 +11,7 @@ from planner.metrics.readings import Reading
 from planner.model.desired import Desired
 from planner.model.site import Site
 from planner.model.step_time import fit
-from planner.propose.proposal import propose
+from planner.propose.graph import propose
 from planner.propose.situation import Situation
 from planner.twin.link_rates import GOODPUT
 from planner.twin.twin import Twin
@@ -36,7 +36,7 @@ def split_site():
 
 def desired_on(site, objective):
     backup = intent("backup", priority="best-effort", match={"port": 873})
-    return Desired(site, {}).amended([intent("chat", objective, priority="high"), backup], (), START)
+    return Desired(site, {}).with_intents([intent("chat", objective, priority="high"), backup], (), START)
 
 
 def forecast(site, objective, demands, links=None):

@@ -12,7 +12,7 @@ from intent.cluster.models import DEFAULT_MODEL
 from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from intent.files.documents import read_cluster
-from planner.reports.overview import Worker
+from planner.api.overview import Worker
 from setpoint.bench.support import stand_in
 from setpoint.bench.support.servers import running
 from setpoint.control.advisor import Endpoint, OwnEngine, advisor_for

@@ -4,8 +4,9 @@ import httpx
 import pytest
 
 from intent.llm.client import Endpoint
-from planner.propose import prompt
-from planner.propose.remedies import REMEDIES
+from planner.model.finding import Cause, Finding
+from planner.propose.llm import prompt
+from planner.propose.remedies.catalog import REMEDIES
 from setpoint.client.rest import Client
 from tests.support.server import TOKEN, Server
 from tests.support.waiting import eventually
@@ -23,18 +24,17 @@ def server(tmp_path_factory):
 @pytest.mark.parametrize(
     ("cause", "remedy"),
     [
-        ("The chunks of prefill hold the worker for 3.1s a step.", "chunks_shorter"),
-        ("The path behind east delivers only 70Mbit/s of 100Mbit/s.", "path_followed"),
-        ("The floor is all that it gets under agents.", "floor_larger"),
-        ("The link is crowded by rsync (port 873).", "link_reserved"),
-        ("The cache loses prefixes that come back; with all of them it would hit 81%.", "cache_larger"),
+        (Finding(Cause.INTERFERENCE, seconds=3.1), "chunks_shorter"),
+        (Finding(Cause.SLOW_PATH, "east", bit_s=70e6, shaped_bit_s=100e6), "path_followed"),
+        (Finding(Cause.LOW_PRIORITY, "agents"), "floor_larger"),
+        (Finding(Cause.KV_TRANSFER, "rsync (port 873)"), "link_reserved"),
+        (Finding(Cause.CACHE_MISS, share=0.81), "cache_larger"),
+        (Finding(Cause.OVERLOAD), "slots_added"),
     ],
 )
 def test_the_small_model_picks_the_remedy_for_the_weightiest_cause(server, cause, remedy):
     key = (server.state / "planner-key").read_text().strip()
-    asked = prompt.messages(
-        "search ttft p90 is 3s, target 700ms.", [cause, "The batch of 9 requests slows each step."], []
-    )
+    asked = prompt.messages("search ttft p90 is 3s, target 700ms.", [cause, Finding(Cause.LARGE_BATCH, requests=9)], [])
     answer = Endpoint(f"{server.inference_url}/v1", "any", key).ask(asked, prompt.schema(list(REMEDIES)), 120)
     assert prompt.choice(answer, list(REMEDIES)) == remedy
 

@@ -12,7 +12,7 @@ INTENTS = [
     intent("chat", priority="high"),
     intent("backup", "bandwidth >= 10Mbit/s", "bandwidth <= 20Mbit/s", priority="low", match={"port": 873}),
 ]
-CONFIGURATION = Desired(SITE, {}).amended(INTENTS, (), START).configuration
+CONFIGURATION = Desired(SITE, {}).with_intents(INTENTS, (), START).configuration
 DEVICE = TierLoad("device", "full", *[BLOCKS * 16 * 46080] * 2)
 BACKUP = "backup (port 873)"
 

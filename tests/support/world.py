@@ -10,7 +10,6 @@ from engine.knobs import Formats
 from engine.reports import FormatProfile, StepSample, WorkerInfo
 from intent.cluster.schema import Cluster
 from intent.schema import Intent
-from planner.control.approval import Approvals
 from planner.control.controller import Controller
 from planner.control.rounds import Rounds
 from planner.metrics.recent import Reports
@@ -91,9 +90,11 @@ class World(SimulatedCluster):
         self.restart()
 
     def restart(self):
-        approvals = Approvals(self.folder / "checkpoints.db")
-        rounds, record = Rounds(self.advisor, at_once), Record(self, StoredRecord(self.store.database), self._boot)
-        self.controller = Controller(self.site, self.store, self, rounds, self, approvals, record)
+        rounds, record = (
+            Rounds(self.advisor, at_once, idle_ratio=0),
+            Record(self, StoredRecord(self.store.database), self._boot),
+        )
+        self.controller = Controller(self.site, self.store, self, rounds, self, record)
 
     time = property(SimulatedCluster.monotonic, SimulatedCluster.skip_to)
 

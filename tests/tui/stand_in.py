@@ -7,10 +7,10 @@ from intent.files.documents import read_intents
 from intent.report import ClassReport, ObjectiveReport, Outage, Report
 from intent.status import Status
 from intent.usage import ClassUsage, CurvePoint, Usage
+from planner.api.atlas import Atlas, AtlasPoint
+from planner.api.overview import Event, Identity, Link, Queue, Tier, Worker, WorkerClass
+from planner.api.results import Applied, Manifest
 from planner.model.plan import Change
-from planner.reports.frontier import Atlas, AtlasPoint
-from planner.reports.overview import Event, Identity, Link, Queue, Tier, Worker, WorkerClass
-from planner.reports.results import Applied, Manifest
 from tests.support.fake_api import NOW, intent, plan, series
 
 YAML = "apiVersion: setpoint/v1\nkind: Intent\nmetadata: {name: chat}\nspec:\n  objectives:\n    - ttft p95 <= 800ms"

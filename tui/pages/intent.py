@@ -6,8 +6,8 @@ from rich.console import Group
 from rich.text import Text
 
 from intent.status import IntentStatus, ObjectiveStatus
+from planner.api.overview import Event
 from planner.model.plan import Plan
-from planner.reports.overview import Event
 from tui.text.wording import amount, badge, bar, budget, clock, grid, measure, plain, reason_of, sheet, target, why
 
 RECALLED = 5

@@ -7,7 +7,7 @@ from rich.console import Group
 from rich.text import Text
 
 from intent.status import ObjectiveStatus, Status
-from planner.reports.results import Applied
+from planner.api.results import Applied
 from tui.pages.plan import against, diff
 from tui.text.wording import amount, grid, measure, plain, sheet, target
 

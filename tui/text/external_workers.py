@@ -1,6 +1,6 @@
 """An external worker in words, for the console and `setpoint workers`."""
 
-from planner.reports.overview import Worker
+from planner.api.overview import Worker
 from tui.text.wording import share
 
 

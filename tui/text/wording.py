@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from intent.objective import Bound
     from intent.report import ObjectiveReport
     from intent.status import IntentStatus, ObjectiveStatus
+    from planner.api.results import Applied
     from planner.model.plan import Change, Plan
-    from planner.reports.results import Applied
 
 INTENT_COLUMNS = ("intent", "state", "objective", "observed", "target", "budget", "reason")
 PLAN_COLUMNS = ("plan", "at", "trigger", "by", "outcome", "changes")

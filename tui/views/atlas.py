@@ -6,7 +6,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from planner.reports.frontier import Atlas
+from planner.api.atlas import Atlas
 from tui.session import ConsoleSession
 from tui.text.wording import plain, share
 from tui.views.view import View

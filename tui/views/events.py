@@ -5,7 +5,7 @@ from functools import partial
 
 from rich.text import Text
 
-from planner.reports.overview import Event
+from planner.api.overview import Event
 from tui.api import LISTED_EVENTS
 from tui.text.wording import clock, plain
 from tui.views.view import TableView

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from planner.reports.overview import Link, Queue
+from planner.api.overview import Link, Queue
 from tui.text.wording import amount, bar, plain, sheet
 from tui.views.view import TableView
 

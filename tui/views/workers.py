@@ -5,7 +5,7 @@ from collections.abc import Callable
 from rich.table import Table
 from rich.text import Text
 
-from planner.reports.overview import Tier, Worker
+from planner.api.overview import Tier, Worker
 from tui.text.external_workers import external_worker_lines
 from tui.text.wording import amount, bar, grid, knob_value, plain, share, sheet
 from tui.views.view import TableView
@@ -28,7 +28,7 @@ class WorkersView(TableView[list[Worker], Worker]):
         name, weights = plain(item.name, "bold"), knob_value(item.formats.get("weights"))
         device = item.backend if item.external else item.device
         if not item.up:
-            state = Text("- off", "dim") if item.rests else Text("✗ down", "bold red")
+            state = Text("- off", "dim") if item.is_stopped_spare else Text("✗ down", "bold red")
             return name, state, item.role, device, "-", "-", "-", weights, "-", "-"
         load = (f"{item.running}/{item.max_running}", str(item.waiting), f"{item.tokens_per_s:.0f}")
         busy = Text.assemble(bar(item.busy, 7), f" {share(item.busy)}")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from intent.units import show
-from planner.reports.frontier import Atlas, AtlasPoint
+from planner.api.atlas import Atlas, AtlasPoint
 
 HEADINGS = ("", "formats", "clients", "ttft", "tpot", "tokens/s", "$/Mtok", "quality loss", "note")
 _COLOURS = ("cyan", "green", "yellow", "magenta", "blue", "red")

@@ -58,17 +58,17 @@ def _check_cap(link: LinkSpec, intent: Intent) -> None:
     if cap < MIN_RATE_BIT_S:
         cause = f"a cap of {_rate(cap)} is below the {_rate(MIN_RATE_BIT_S)} to which a link can be shaped"
         raise Conflict([intent], f"{cause}; raise it, or block the traffic with a firewall")
-    floor = UNMATCHED_MIN_SHARE * link.capacity_bit_s
-    if link_class(intent) == DEFAULT_CLASS and cap < floor:
-        cause = f"traffic with no class, such as SSH, keeps {_rate(floor)} of link {link.name}"
+    least = UNMATCHED_MIN_SHARE * link.capacity_bit_s
+    if link_class(intent) == DEFAULT_CLASS and cap < least:
+        cause = f"traffic with no class, such as SSH, keeps {_rate(least)} of link {link.name}"
         raise Conflict([intent], f"{cause}, which is over the cap of {_rate(cap)}; raise it, or add a match")
 
 
 def _check_pair(link: LinkSpec, one: Intent, other: Intent) -> None:
     for inner, outer in ((one, other), (other, one)):
-        floor, cap = guarantee_bit_s(link, inner), ceiling_bit_s(link, outer)
-        if cap is not None and floor > cap and _is_part_of(inner, outer):
-            cause = f"on link {link.name} the same packets are guaranteed {_rate(floor)} and capped at {_rate(cap)}"
+        guarantee, cap = guarantee_bit_s(link, inner), ceiling_bit_s(link, outer)
+        if cap is not None and guarantee > cap and _is_part_of(inner, outer):
+            cause = f"on link {link.name} the same packets are guaranteed {_rate(guarantee)} and capped at {_rate(cap)}"
             raise Conflict([inner, outer], f"{cause}; lower the guarantee or raise the cap")
     if one.match and other.match and link_class(one) != link_class(other):
         alike = one.priority == other.priority and not _link_objectives(one) and not _link_objectives(other)
@@ -171,7 +171,7 @@ def _reservable(rate_bit_s: int) -> int:
 def _too_much(guaranteed_bit_s: int, rate_bit_s: int, link: str) -> str:
     return (
         f"guarantees add up to {_rate(guaranteed_bit_s)}, and {link} can reserve {_rate(_reservable(rate_bit_s))} "
-        f"of its capacity of {_rate(rate_bit_s)} (the rest is floors for other traffic)"
+        f"of its capacity of {_rate(rate_bit_s)} (the rest is kept for other traffic)"
     )
 
 

@@ -10,8 +10,9 @@ from enforcers.config import Configuration
 from engine.servers.kinds import KINDS
 from engine.servers.reports import ServerInfo
 from intent.units import show
-from planner.propose.situation import Goal
-from planner.reports.overview import Advice
+from planner.api.overview import Advice
+from planner.model.goal import Goal
+from planner.propose.scoring import Pause
 from planner.twin.twin import Twin
 
 WORTH_A_RESTART = 1.15  # times the work, or times closer to a missed target
@@ -23,7 +24,7 @@ _MOST_RUNNING = 1024
 
 
 @dataclass(frozen=True)
-class _Outlook:
+class _Prediction:
     values: dict[Goal, float]
     tokens_per_s: float
 
@@ -31,15 +32,15 @@ class _Outlook:
         value, target = max(self.values.get(goal, math.nan), 1e-9), max(goal.objective.value, 1e-9)
         return math.log(max(1, margin * (value / target if goal.objective.op == "<=" else target / value)))
 
-    def improves_on(self, other: "_Outlook") -> bool:
+    def improves_on(self, other: "_Prediction") -> bool:
         return self.beats(other) or self._steadies(other)
 
-    def _steadies(self, other: "_Outlook") -> bool:
+    def _steadies(self, other: "_Prediction") -> bool:
         """It meets every target with a margin, where the other does not, and does about as much work."""
         unsafe = [any(each.shortfall(goal, MARGIN) for goal in other.values) for each in (self, other)]
         return unsafe == [False, True] and WORTH_A_RESTART * self.tokens_per_s > other.tokens_per_s
 
-    def beats(self, other: "_Outlook") -> bool:
+    def beats(self, other: "_Prediction") -> bool:
         """The highest priority at which they differ decides, and then the work done."""
         for rank in sorted({goal.rank for goal in other.values}, reverse=True):
             goals = [goal for goal in other.values if goal.rank == rank]
@@ -52,7 +53,7 @@ class _Outlook:
 
 
 def advise(
-    twin: Twin, goals: Sequence[Goal], present: Configuration, stated: Configuration, pause: Callable[[], None]
+    twin: Twin, goals: Sequence[Goal], present: Configuration, stated: Configuration, pause: Pause
 ) -> list[Advice]:
     """Workers of one engine and with the same settings are taken to be restarted together."""
     groups: dict[ServerInfo, list[str]] = {}
@@ -63,27 +64,29 @@ def advise(
     for server, names in groups.items() if twin.demands else ():
         freed = present.model_copy(update={"workers": present.workers | {n: stated.workers[n] for n in names}})
 
-        def outlook(server: ServerInfo, configuration: Configuration, names: list[str] = names) -> _Outlook:
+        def predict(server: ServerInfo, configuration: Configuration, names: list[str] = names) -> _Prediction:
             infos = {name: with_fields(twin.site.workers[name], server=server) for name in names}
             forecast = replace(twin, site=replace(twin.site, workers=twin.site.workers | infos)).run(configuration)
             values = {goal: forecast.value(goal.intent, goal.objective) for goal in goals}
             pause()
-            return _Outlook({goal: value for goal, value in values.items() if value is not None}, forecast.tokens_per_s)
+            return _Prediction(
+                {goal: value for goal, value in values.items() if value is not None}, forecast.tokens_per_s
+            )
 
-        found += _for_group(server, names, outlook, [present] if freed == present else [present, freed])
+        found += _for_group(server, names, predict, [present] if freed == present else [present, freed])
     return found
 
 
 def _for_group(
     server: ServerInfo,
     names: list[str],
-    outlook: Callable[[ServerInfo, Configuration], _Outlook],
+    predict: Callable[[ServerInfo, Configuration], _Prediction],
     configurations: list[Configuration],
 ) -> list[Advice]:
     """The gateway's limits may stay or be lifted, with the restart and without: only the flags get the credit."""
 
-    def unchanged(server: ServerInfo) -> _Outlook:
-        first, *others = (outlook(server, each) for each in configurations)
+    def unchanged(server: ServerInfo) -> _Prediction:
+        first, *others = (predict(server, each) for each in configurations)
         return next((lifted for lifted in others if lifted.beats(first)), first)
 
     before, largest = unchanged(server), _with_largest_defaults(server)
@@ -91,12 +94,12 @@ def _for_group(
     for knob, value in _choices(server):
         tried = settings | {knob: value}
         for each in configurations if _starts(_restarted(largest, tried)) else ():
-            candidate = outlook(_restarted(server, tried), each)
+            candidate = predict(_restarted(server, tried), each)
             if candidate.improves_on(best):
                 best, settings, configuration = candidate, tried, each
     if not settings:
         return []
-    if largest != server and not outlook(_restarted(largest, settings), configuration).improves_on(unchanged(largest)):
+    if largest != server and not predict(_restarted(largest, settings), configuration).improves_on(unchanged(largest)):
         return []
     flags = [word for knob, value in settings.items() for word in flags_for(server, server.engine, knob, value)]
     now, then = (
@@ -148,14 +151,16 @@ def _restarted(server: ServerInfo, settings: dict[str, int]) -> ServerInfo:
     return with_fields(server, **limits, by_priority="priority" in settings or server.by_priority)
 
 
-def _gain(before: _Outlook, after: _Outlook) -> str:
+def _gain(before: _Prediction, after: _Prediction) -> str:
     changed = [
         goal
         for goal in before.values
         if goal in after.values and after.shortfall(goal, MARGIN) != before.shortfall(goal, MARGIN)
     ]
-    said = []
+    parts = []
     for goal in changed:
         now, then = (show(goal.objective.metric, each.values[goal], 2) for each in (before, after))
-        said.append(f"{goal.label} from {now} to {then}")
-    return ", and ".join([*said, f"the work from {before.tokens_per_s:.0f} to {after.tokens_per_s:.0f} {TOKENS_PER_S}"])
+        parts.append(f"{goal.label} from {now} to {then}")
+    return ", and ".join(
+        [*parts, f"the work from {before.tokens_per_s:.0f} to {after.tokens_per_s:.0f} {TOKENS_PER_S}"]
+    )

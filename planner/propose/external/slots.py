@@ -1,6 +1,6 @@
-"""Keeps seats free at an external server, where that costs next to nothing.
+"""Keeps slots free at an external server, where that costs next to nothing.
 
-Such a server may not preempt. The wait for a seat then hangs on the lengths of others' answers and on its speed at
+Such a server may not preempt. The wait for a slot then depends on the lengths of others' answers and on its speed at
 small steps, which the twin knows least, so a plan that is just safe by the twin may not be.
 """
 
@@ -15,16 +15,16 @@ STRAIN_LEFT = 0.6
 _RUNGS_TRIED = 2
 
 
-def with_seats_free(score: Scorer, current: Score, ladder: Sequence[Settings]) -> Score:
+def with_free_slots(score: Scorer, current: Score, ladder: Sequence[Settings]) -> Score:
     """`ladder` holds ever tighter limits on the requests of other classes, on top of `current`."""
     situation = score.situation
-    seats = {name: info.server.max_running for name, info in situation.site.serving.items() if info.server}
-    if not (seats and current.strains):
+    slots = {name: info.server.max_running for name, info in situation.site.serving.items() if info.server}
+    if not (slots and current.strains):
         return current
 
     def binds(tuning: Settings) -> bool:
         workers = situation.stated.overlaid(tuning).workers
-        return any(own.max_running < most for name, most in seats.items() for own in workers[name].classes.values())
+        return any(own.max_running < most for name, most in slots.items() for own in workers[name].classes.values())
 
     allowed = [tuning for tuning in ladder if binds(tuning) and not critic.forbidden(situation, tuning)]
     for found in map(score, allowed[:_RUNGS_TRIED]):

@@ -39,15 +39,6 @@ def excess(site: Site, held: Roles) -> int:
     return sum(max(each.least - counts[role], counts[role] - each.most, 0) for role, each in bounds.items())
 
 
-def shortages(site: Site) -> list[str]:
-    counts = Counter[str](info.role for info in site.serving.values())
-    return [
-        f"role {role} has {counts[role]} of the {each.least} workers that it must have"
-        for role, each in site.cluster.replicas.by_role().items()
-        if counts[role] < each.least
-    ]
-
-
 def moves(site: Site, held: Roles, taken: Collection[str] = ()) -> Iterator[Move]:
     """First those that start no process; of those, the ones of workers that are not in the file's role.
 

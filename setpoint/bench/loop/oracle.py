@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import mode
 
 from enforcers.config import Settings
+from planner.assurance.calibration import observe_twin, recent_steps
 from planner.metrics.readings import Reading
 from planner.metrics.recent import Metrics
 from planner.model.tuning import combined
 from planner.propose import critic
-from planner.propose.remedies import REMEDIES
-from planner.propose.situation import Situation, observe_twin, recent_steps
+from planner.propose.remedies.catalog import REMEDIES
+from planner.propose.situation import Situation
 from setpoint.bench.loop import strategies
 from setpoint.bench.loop.judging import judge
 from setpoint.bench.loop.playback import Playback

@@ -15,9 +15,9 @@ from planner.control.controller import Controller
 from planner.control.rounds import Rounds
 from planner.model.desired import Desired
 from planner.model.plan import Plan
-from planner.propose.graph import Advisor
-from planner.propose.prompt import Message
-from planner.propose.proposal import Proposal
+from planner.propose.llm.advisor import Advisor
+from planner.propose.llm.prompt import Message
+from planner.propose.proposer import Proposal
 from setpoint.bench.loop.judging import RequestRecord
 from setpoint.bench.loop.playback import Playback
 from setpoint.bench.loop.scenarios import Scenario
@@ -57,7 +57,7 @@ class Timings:
 
 
 def stated(scenario: Scenario) -> Desired:
-    return Desired(scenario.site, {}).amended(scenario.intents, (), START)
+    return Desired(scenario.site, {}).with_intents(scenario.intents, (), START)
 
 
 def fixed(scenario: Scenario, seed: int, tuning: Settings) -> list[RequestRecord]:
@@ -103,7 +103,7 @@ def planned(
 
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder, "setpoint.db"))
-        controller = Controller(scenario.site, store, playback, Rounds(advisor, spawn, leisure=0), playback)
+        controller = Controller(scenario.site, store, playback, Rounds(advisor, spawn, idle_ratio=0), playback)
         controller.amend(scenario.intents)
 
         def tick() -> None:

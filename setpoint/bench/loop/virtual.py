@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from planner.model.plan import Plan
-from planner.propose.graph import Advisor
+from planner.propose.llm.advisor import Advisor
 from setpoint.bench.loop import strategies
 from setpoint.bench.loop.judging import RequestRecord, judge
 from setpoint.bench.loop.oracle import Choice, SearchSpace, best_single

@@ -6,7 +6,7 @@ import typer
 
 from engine.knobs import DEFAULT_CLASS
 from intent.units import parse_duration
-from planner.reports.overview import AccessRole
+from planner.api.overview import AccessRole
 from setpoint.schemas import AuditEntry, Credential, Issued
 from setpoint.terminal.options import Group, Json, Limit, Since, State, Until, Url, connect
 from setpoint.terminal.output import moment, print_json, say, table

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from intent.errors import InputError
-from planner.reports.results import Applied
+from planner.api.results import Applied
 from setpoint.cli.conversation import apply_sentence
 from setpoint.cli.files import as_one, read_files
 from setpoint.terminal.options import Answers, Files, Json, Name, State, Text, Url, connect

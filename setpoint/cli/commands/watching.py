@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from intent.errors import InputError
-from planner.reports.overview import Event, Link, Worker
+from planner.api.overview import Event, Link, Worker
 from setpoint.client.rest import ApiError, Client
 from setpoint.terminal.options import Json, Limit, Since, State, Until, Url, connect
 from setpoint.terminal.output import moment, print_json, say, table
@@ -112,7 +112,7 @@ def _worker_row(worker: Worker) -> tuple[str, ...]:
     return (
         f"{worker.name} on {worker.node}" if worker.node else worker.name,
         worker.role,
-        "up" if worker.up else "out" if worker.external else "stopped" if worker.rests else "silent",
+        "up" if worker.up else "out" if worker.external else "stopped" if worker.is_stopped_spare else "silent",
         f"{worker.running}/{worker.max_running}",
         str(worker.waiting),
         share(worker.busy),

@@ -12,12 +12,13 @@ import pytest
 from intent.cluster.planner import PlannerSpec
 from intent.llm.replies import EndpointError
 from intent.translate.translator import translate
-from planner.propose import prompt
+from planner.model.finding import Cause, Finding
+from planner.propose.llm import prompt
 from setpoint.access.endpoints import configured_endpoint
 from setpoint.bench.faults.llm import FailingModel
 
 KEY = "sk-not-a-real-key"
-QUESTION = prompt.messages("chat ttft p95 is 3s, target 1s.", ["The slots of the batch are all taken."], [])
+QUESTION = prompt.messages("chat ttft p95 is 3s, target 1s.", [Finding(Cause.OVERLOAD)], [])
 OFFERED = ["slots_added", "batch_smaller"]
 REMEDY = '{"remedy": "slots_added"}'
 READING = '{"n1": [{"class": "chat", "metric": "ttft", "stat": "p99"}]}'

@@ -11,14 +11,14 @@ from engine.knobs import ClassKnobs, WorkerKnobs
 from engine.reports import FormatProfile, GatewayReport, InFlight, RequestShape, StepSample, WorkerInfo
 from engine.servers.reports import ServerInfo
 from intent.cluster.schema import Cluster
+from planner.control.restart_advice import RestartAdvice
 from planner.metrics.readings import Reading
 from planner.metrics.recent import Metrics, Reports
 from planner.model.desired import Desired
 from planner.model.plan import Change, Plan
 from planner.model.site import Site
 from planner.propose.external.launch_flags import advise
-from planner.propose.external.restart_advice import Counsel
-from planner.propose.proposal import propose
+from planner.propose.graph import propose
 from planner.propose.situation import Situation
 from planner.reports import preview
 from planner.reports.export import as_of, launches
@@ -45,7 +45,7 @@ def outside(engine="llama.cpp", embedded=False, links=(), ports=(), **settings):
 
 
 def desired_on(site, *objectives, others=()):
-    return Desired(site, {}).amended([intent("chat", *objectives, priority="high"), *others], (), START)
+    return Desired(site, {}).with_intents([intent("chat", *objectives, priority="high"), *others], (), START)
 
 
 def planned(desired, observed):
@@ -73,7 +73,7 @@ def test_the_planner_holds_chat_with_the_gateways_knobs_alone_and_keeps_batch_go
     desired = desired_on(outside(), f"ttft p95 <= {target_s}s")
     plan, twin = planned(desired, 5.0), Twin(desired.site, LOAD, {}, {})
     assert {change.knob.rpartition(".")[2] for change in plan.changes} <= {"chunk", "max_running"}
-    before, after = (twin.run(each.configuration) for each in (desired, desired.tuned(plan.changes)))
+    before, after = (twin.run(each.configuration) for each in (desired, desired.with_changes(plan.changes)))
     goal = desired.goals[0]
     assert after.value(goal.intent, goal.objective) <= target_s < before.value(goal.intent, goal.objective)
     assert after.tokens_per_s > 0.7 * before.tokens_per_s
@@ -130,7 +130,7 @@ def test_a_target_that_the_gateway_cannot_hold_gets_flags_and_their_gain():
     desired = desired_on(
         outside("vllm", max_running=64, assumed=("token_budget",), by_priority=None), "ttft p95 <= 400ms"
     )
-    (advice,) = advice_for(desired.tuned(planned(desired, 5.0).changes))
+    (advice,) = advice_for(desired.with_changes(planned(desired, 5.0).changes))
     assert shlex.join(advice.flags) == "--long-prefill-token-threshold 64"
     assert advice.predicted["chat ttft p95"] < 0.4 < 400 * TOKEN_S * 0.8 < advice.present["chat ttft p95"]
 
@@ -167,7 +167,7 @@ def test_no_budget_is_advised_that_the_real_limit_on_requests_might_not_fit_in()
 def test_a_measured_limit_on_a_prompts_step_is_not_advised_again_and_export_says_to_keep_it():
     site = outside("vllm", max_running=64, assumed=("token_budget",), by_priority=None, chunk=64)
     desired = desired_on(site, "ttft p95 <= 400ms")
-    assert advice_for(desired.tuned(planned(desired, 5.0).changes)) == []
+    assert advice_for(desired.with_changes(planned(desired, 5.0).changes)) == []
     assert "about 64 tokens" in launches(site, desired.configuration, "vllm", ())[0].notes[0]
 
 
@@ -192,7 +192,7 @@ def test_vllms_slices_are_whole_blocks_and_spare_batch_where_a_whole_prompt_is_t
     for slices in (False, True):
         site = outside("vllm", max_running=64, slices=slices, slice_unit=128)
         desired, twin = desired_on(site, "ttft p95 <= 600ms"), Twin(site, LOAD, {}, {})
-        after, goal = twin.run(desired.tuned(planned(desired, 5.0).changes).configuration), desired.goals[0]
+        after, goal = twin.run(desired.with_changes(planned(desired, 5.0).changes).configuration), desired.goals[0]
         assert (after.value(goal.intent, goal.objective) <= 0.6) == slices
         kept[slices] = after.tokens_per_s / twin.run(desired.configuration).tokens_per_s
     assert kept[True] > 0.85
@@ -200,16 +200,16 @@ def test_vllms_slices_are_whole_blocks_and_spare_batch_where_a_whole_prompt_is_t
 
 
 def test_advice_waits_for_the_planner_outlasts_its_load_and_ends_with_the_restart():
-    counsel, metrics = Counsel(), Metrics(0)
+    restarts, metrics = RestartAdvice(), Metrics(0)
     desired = desired_on(outside(max_running=1), "ttft p95 <= 1s")
 
     def live(seconds, desired, clients=8, planning=False):
         for _ in range(seconds):
             waiting = [InFlight("default", 0, None, RequestShape(4, 0, 200))] * clients
             metrics.add(metrics.now + 1, Reports(GatewayReport(metrics.now + 1, [], waiting, [])))
-            counsel.review(desired, metrics, planning)
-            eventually(lambda: not counsel.busy)
-        return [each.flags for each in counsel.advice]
+            restarts.review(desired, metrics, planning)
+            eventually(lambda: not restarts.busy)
+        return [each.flags for each in restarts.advice]
 
     assert live(30, desired, planning=True) == []
     assert live(21, desired) == live(60, desired, clients=0) == [["--parallel", "4", "--kv-unified"]]

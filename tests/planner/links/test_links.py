@@ -116,11 +116,11 @@ def test_the_critic_accepts_as_many_matches_as_the_link_has_filters_for(kv):
 @pytest.mark.parametrize(("ports", "command"), [(3, "tc qdisc"), (9, "# eth1 cannot be shaped: overlapping caps nest")])
 def test_stored_caps_that_would_now_be_refused_still_load_and_can_be_deleted_one_by_one(ports, command):
     intents = [capped("net", 4, subnet="10.0.0.0/8"), *(capped(f"p{n}", 9, port=n + 1) for n in range(ports))]
-    desired = Desired(site(links=[LINK]), {each.name: StoredIntent(each, 1) for each in intents}).at(START)
+    desired = Desired(site(links=[LINK]), {each.name: StoredIntent(each, 1) for each in intents}).scheduled_at(START)
     assert tc_commands("eth1", desired.configuration.links["kv"])[0].startswith(command)
     with pytest.raises(InputError, match="cannot keep all three"):
-        desired.amended([intent("chat")], (), START)
-    assert "p0" not in desired.amended((), ["p0"], START).stored
+        desired.with_intents([intent("chat")], (), START)
+    assert "p0" not in desired.with_intents((), ["p0"], START).stored
 
 
 def test_guarantees_count_together_only_while_their_schedules_meet():

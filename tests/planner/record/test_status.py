@@ -9,10 +9,10 @@ from intent.objective import Objective
 from planner.assurance.judge import Limit, judge_objective
 from planner.control.probation import Probation
 from planner.metrics.readings import Reading
+from planner.model.goal import Goal
 from planner.model.plan import Plan
 from planner.propose import critic
 from planner.propose.scoring import Score, best
-from planner.propose.situation import Goal
 from planner.reports.report import report
 from planner.reports.usage import used
 from setpoint.storage.downtime import note_down
@@ -309,7 +309,7 @@ def test_the_misses_of_a_workers_fault_cause_no_plan_and_its_return_begins_a_rec
     world.run(silent_s)
     world.reports, world.fails = reports, lambda _: False
     world.run(1)
-    assert world.controller.assurance.to_plan_by(world.controller.desired)[1] == []
+    assert world.controller.assurance.planning_readings(world.controller.desired)[1] == []
     world.run(12)
     assert (world.status("chat").standing, len(world.chosen)) == ("recovering", known)
 
@@ -322,7 +322,7 @@ def test_what_an_idle_class_missed_long_ago_is_no_cause_for_a_plan(tmp_path):
     del world.periodic["chat"]
     world.run(70)
     assert objective_of(world).state == "violated"
-    assert world.controller.assurance.to_plan_by(world.controller.desired)[1] == []
+    assert world.controller.assurance.planning_readings(world.controller.desired)[1] == []
 
 
 def test_down_ends_the_outage_of_a_gateway_that_had_been_killed(tmp_path):

@@ -15,7 +15,7 @@ from enforcers.config import Configuration
 from engine.checkpoint import fetch
 from engine.gateway.service import Gateway
 from engine.knobs import ClassKnobs, WorkerKnobs
-from planner.propose import prompt
+from planner.propose.llm import prompt
 from planner.reports.export import launches
 from setpoint.bench.support.servers import running
 from setpoint.control.advisor import Endpoint

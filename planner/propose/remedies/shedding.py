@@ -1,7 +1,7 @@
 """Admission under overload: a class whose queue only grows is held to what it can be served in time."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from enforcers.config import GATEWAY, Settings, class_knob
@@ -10,7 +10,6 @@ from planner.metrics.recent import ClassWindow, Metrics
 from planner.model.desired import Desired
 from planner.model.plan import Plan
 from planner.model.stated import cap, rank, serving
-from planner.model.tuning import changes_between, combined
 
 GROWING_FOR_S = 15.0
 RELEASE_AFTER_S = 60.0  # without a request shed
@@ -19,29 +18,22 @@ FAR_OFF = 3  # a limit is changed once it is this many times too high or too low
 LEAST_GROWTH, LEAST_IN_FLIGHT = 8, 4  # requests
 
 
-def admission_plan(desired: Desired, metrics: Metrics, at: datetime, spared: Collection[str]) -> Plan | None:
-    """Priorities make the lowest class's queue grow first, so it is the first to be shed.
-
-    The `spared` classes are those for which a remedy has yet to be sought.
-    """
-    limits = {name: most for name, most in _limits(desired, metrics) if name not in spared}
-    if not limits:
-        return None
+def plan(desired: Desired, limits: Mapping[str, int], at: datetime) -> Plan:
     settings: Settings = {GATEWAY: {class_knob(name, "max_in_flight"): most for name, most in limits.items()}}
-    tuned = desired.stated.overlaid(combined(desired.stated, desired.tuning, settings))
     shed = [name for name, most in limits.items() if most < desired.configuration.gateway.of(name).max_in_flight]
     if shed:
         seen = f"More requests of {', '.join(shed)} arrive than can be served, and the queue only grows."
         why = f"{seen} Those that would wait too long get a 429."
     else:
         why = f"The pressure on {', '.join(limits)} has eased, so more of its requests are admitted."
-    changes = changes_between(desired.configuration, tuned)
+    changes = desired.changes_for(settings)
     return Plan(
         created_at=at, trigger="drift" if shed else "optimize", proposed_by="search", changes=changes, rationale=why
     )
 
 
-def _limits(desired: Desired, metrics: Metrics) -> Iterator[tuple[str, int]]:
+def limits(desired: Desired, metrics: Metrics) -> Iterator[tuple[str, int]]:
+    """The classes whose `max_in_flight` should change. The lowest class's queue grows first, so it is shed first."""
     classes = serving(desired.intents)
     for name in sorted(classes, key=lambda name: rank(classes[name])):
         if cap(classes[name], "error_rate") is not None:  # it would rather wait than fail
@@ -67,7 +59,7 @@ def _patience_s(intents: Sequence[Intent]) -> float:
 def _only_grows(traffic: ClassWindow, overdue_before: float) -> bool:
     """A backlog that was sent all at once, or that clients keep up by waiting their turn, is no overload.
 
-    Nor is a sudden one, which a remedy may mend.
+    Nor is a sudden one, which a remedy may fix.
     """
     counts = traffic.concurrency
     if len(counts) < GROWING_FOR_S - 1:

@@ -10,14 +10,13 @@ from engine.knobs import PLANNER_CLASS, ClassKnobs, Formats
 from intent.vocabulary import LINK_METRICS
 from planner.assurance import cache_sizing
 from planner.model import lossy_kv
+from planner.model.goal import Goal
 from planner.model.stated import allowed_profiles, quality_budgets
 from planner.model.step_time import fit
 from planner.model.tuning import TIE_BREAK
-from planner.propose.situation import Goal, Situation, needs_cache
+from planner.propose.situation import Situation
 
 FOLLOW_DOWN_TO = 0.1  # of a link's capacity
-GUESSABLE = 0.2  # of output tokens, for drafts to be worth a try
-_FEWEST_GUESSES = 100
 POOR_EFFICIENCY = 0.75  # of the tiers, against plain LRU
 Values = dict[str, JsonValue]
 Ladder = Callable[[Situation, Sequence[Goal]], Iterator[Settings]]
@@ -37,7 +36,7 @@ class Remedy:
         return bool(specs) and all(spec.pauses or spec.lossy for spec in specs)
 
 
-def _shorter_chunks(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+def _shorter_chunks(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
     """Halvings and the steps between them, down from the token budget. Each comes with the time that it takes in the
     fastest formats allowed, to which the scheduler then holds a step whatever the worker's speed."""
     budget = max((knobs.token_budget for knobs in situation.stated.workers.values()), default=0)
@@ -46,21 +45,23 @@ def _shorter_chunks(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Sett
     profiles = [each for name in list(site.workers)[:1] for each in allowed_profiles(site, situation.intents, name)]
     times = [min(fit(tuple(profile.steps)).prefill_s(size) for profile in profiles) for size in sizes]
     limits: list[Values] = [{"chunk": size, "step_s": float(f"{s:.2g}")} for size, s in zip(sizes, times, strict=True)]
-    yield from _limits(situation, hurt, limits, skip_role="decode", also=[PLANNER_CLASS])
+    yield from _limits(situation, goals, limits, skip_role="decode", also=[PLANNER_CLASS])
 
 
-def _fewer_running(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+def _fewer_running(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
     most = max((knobs.max_running for knobs in situation.stated.workers.values()), default=0)
     limits: list[Values] = [{"max_running": 1 << power} for power in range(10, -1, -1) if 1 << power < most]
-    yield from _limits(situation, hurt, limits, skip_role="prefill")
+    yield from _limits(situation, goals, limits, skip_role="prefill")
 
 
 def _limits(
-    situation: Situation, hurt: Sequence[Goal], limits: list[Values], skip_role: str, also: Sequence[str] = ()
+    situation: Situation, goals: Sequence[Goal], limits: list[Values], skip_role: str, also: Sequence[str] = ()
 ) -> Iterator[Settings]:
-    """On the rivals of the hurt classes: first on none, then ever tighter. Gaps between tokens are also made by a
-    class's own work, and by that of classes above it."""
-    if not (limits and (requests := _about_requests(hurt))):
+    """Ever tighter limits on the classes that compete with the goals' classes, starting with no limit.
+
+    A goal on the gaps between tokens limits every class, since its own class and higher ones make such gaps too.
+    """
+    if not (limits and (requests := _about_requests(goals))):
         return
     top, spared = max(goal.rank for goal in requests), {goal.intent.traffic_class for goal in requests}
     everyone = any(goal.objective.metric in ("itl", "tpot") for goal in requests)
@@ -92,10 +93,10 @@ def _doubled(situation: Situation, knob: str, at_limit: Sequence[str]) -> Iterat
         yield {worker_target(name): {knob: times * getattr(knobs, knob)} for name, knobs in workers.items()}
 
 
-def _lighter_weights(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+def _lighter_weights(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
     """Formats that every worker has measured and every class allows. All change together, since KV passes between."""
     site = situation.site
-    if not _about_requests(hurt) or not site.workers:
+    if not _about_requests(goals) or not site.workers:
         return
     for profile in allowed_profiles(site, situation.intents, next(iter(site.workers))):
         formats = Formats(**profile.formats)
@@ -103,9 +104,9 @@ def _lighter_weights(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Set
             yield {worker_target(name): formats.model_dump() for name in site.embedded}
 
 
-def _serve_first(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+def _serve_first(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
     """Breaks a tie between classes of the same stated priority, on workers and links alike."""
-    names, settings = dict.fromkeys(_classes(hurt)), Settings()
+    names, settings = dict.fromkeys(_classes(goals)), Settings()
     for target, knobs in situation.stated.targets().items():
         ranks = {name: own.priority for name, own in getattr(knobs, "classes", {}).items() if hasattr(own, "priority")}
         rivals = {rank for name, rank in ranks.items() if name not in names and _has_traffic(situation, name)}
@@ -114,22 +115,22 @@ def _serve_first(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Setting
     yield settings
 
 
-def _larger_floor(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+def _larger_min_share(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
     workers = situation.stated.workers
     for knobs in list(workers.values())[:1]:  # priorities are the same on all
         top = max((knobs.of(name).priority for name in situation.twin.demands), default=0)
-        names = [name for name in _classes(_about_requests(hurt)) if knobs.of(name).priority < top]
-        for floor in (ClassKnobs().floor, 0.1, 0.2, 0.35, 0.5):
-            values: Values = {class_knob(name, "floor"): floor for name in names}
+        names = [name for name in _classes(_about_requests(goals)) if knobs.of(name).priority < top]
+        for share in (ClassKnobs().floor, 0.1, 0.2, 0.35, 0.5):
+            values: Values = {class_knob(name, "floor"): share for name in names}
             yield dict.fromkeys(map(worker_target, workers), values)
 
 
-def _reserve_link(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+def _reserve_link(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
     link = situation.site.kv_link
     if link is None:
         return
     policy = situation.stated.links[link.name]
-    names = [name for name in _classes(_about_requests(hurt)) if name in policy.classes]
+    names = [name for name in _classes(_about_requests(goals)) if name in policy.classes]
     for share in (0, 0.25, 0.5, 0.75):
         values: Values = {
             class_knob(name, "guarantee_bit_s"): max(
@@ -151,36 +152,31 @@ def _follow_path(situation: Situation, _: Sequence[Goal]) -> Iterator[Settings]:
     }
 
 
-def _larger_cache(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
-    names, sets = _classes(goal for goal in hurt if needs_cache(situation, goal)), situation.twin.working_sets
+def _larger_cache(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
+    names, sets = _classes(goal for goal in goals if situation.needs_cache(goal)), situation.twin.working_sets
     return cache_sizing.ladder(situation.site, situation.intents, situation.configuration, sets, names)
 
 
-def _plain_eviction(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+def _plain_eviction(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
     """Where cost-aware eviction and pinning hit less than LRU would."""
-    sets = [situation.twin.working_sets.get(goal.intent.traffic_class, {}) for goal in hurt]
+    sets = [situation.twin.working_sets.get(goal.intent.traffic_class, {}) for goal in goals]
     poor = {worker for own in sets for worker, each in own.items() if each.efficiency < POOR_EFFICIENCY}
     yield {worker_target(worker): {"eviction": "lru", "pinning": False} for worker in sorted(poor)}
 
 
-def guessable(situation: Situation) -> bool:
-    guesses = situation.twin.guesses
-    return guesses.tokens >= _FEWEST_GUESSES and guesses.right > GUESSABLE * guesses.tokens
-
-
-def _more_drafts(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
+def _more_drafts(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
     """Once drafts are on, the way back stays open however they fare."""
     workers = situation.configuration.workers
-    if _about_requests(hurt) and (guessable(situation) or any(knobs.speculation for knobs in workers.values())):
+    if _about_requests(goals) and (situation.drafts_would_hit or any(knobs.speculation for knobs in workers.values())):
         decoders = [name for name in workers if situation.site.workers[name].role != "prefill"]
         for tokens in (0, 2, 4):
             yield {worker_target(name): {"speculation": tokens} for name in decoders}
 
 
-def _pack_transfers(situation: Situation, hurt: Sequence[Goal]) -> Iterator[Settings]:
-    if situation.site.kv_link and any(goal.objective.metric == "kv_transfer_time" for goal in hurt):
+def _pack_transfers(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
+    if situation.site.kv_link and any(goal.objective.metric == "kv_transfer_time" for goal in goals):
         budget = min(quality_budgets(situation.intents).values())
-        yield lossy_kv.packing(situation.site, situation.configuration, "wire_kv_format", budget)
+        yield lossy_kv.int8_settings(situation.site, situation.configuration, "wire_kv_format", budget)
 
 
 def _about_requests(goals: Iterable[Goal]) -> list[Goal]:
@@ -197,8 +193,7 @@ def _has_traffic(situation: Situation, name: str) -> bool:
 
 BATCH_SMALLER = Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running, precaution=True)
 WEIGHTS_LIGHTER = Remedy("weights_lighter", "a faster weight format, within the quality budget", _lighter_weights)
-# In alphabetical order, since the model is offered them unranked. A name starts with the noun that the diagnosis
-# uses for the matching cause: a small model can follow a word where it cannot follow a meaning.
+# In alphabetical order, since the model is offered them unranked. Plans store the names.
 REMEDIES = {
     remedy.name: remedy
     for remedy in (
@@ -208,7 +203,7 @@ REMEDIES = {
         Remedy("chunks_shorter", "shorter prefill chunks for other classes", _shorter_chunks, precaution=True),
         Remedy("drafts_added", "drafting tokens that repeat earlier text", _more_drafts),
         Remedy("eviction_plain", "evicting the oldest prefixes first", _plain_eviction),
-        Remedy("floor_larger", "a larger share of the engine under higher classes", _larger_floor),
+        Remedy("floor_larger", "a larger share of the engine under higher classes", _larger_min_share),
         Remedy("link_reserved", "a reserved part of the link", _reserve_link, precaution=True),
         Remedy("path_followed", "shaping the link to what its path delivers", _follow_path),
         Remedy("priority_raised", "a place ahead of classes of equal priority", _serve_first, precaution=True),

@@ -96,7 +96,7 @@ class Worker(BaseModel):
     node: str | None = None  # on Ray
 
     @property
-    def rests(self) -> bool:
+    def is_stopped_spare(self) -> bool:
         """A spare that does not run is as it should be."""
         return self.role == "spare" and not self.up
 
@@ -108,7 +108,7 @@ class Queue(BaseModel):
     priority: int
     level: int  # idle bandwidth is lent to level 0 first
     guarantee_bit_s: int  # as stated or planned
-    assured_bit_s: int  # as enforced: at least a small floor, and scaled down on a slow path
+    assured_bit_s: int  # as enforced: at least a minimum share, and scaled down on a slow path
     ceiling_bit_s: int
     sent_bit_s: float
     dropped_packets: int

@@ -1,0 +1,51 @@
+"""Sets up the twin from recent metrics: each class's load, each worker's speed and each link's traffic."""
+
+import math
+from collections.abc import Sequence
+
+from enforcers.config import Configuration
+from engine.reports import Guesses, StepSample
+from intent.schema import Intent
+from intent.vocabulary import LATENCY_METRICS
+from planner.metrics.recent import Metrics
+from planner.model.site import Site
+from planner.model.stated import serving
+from planner.model.step_time import fit
+from planner.twin import hit_curves
+from planner.twin.twin import Twin
+from planner.twin.workload import RECENT_S, observe_class, observe_link
+
+LINK_RECENT_S = 4.0
+_FEW_STEPS = 3
+
+
+def recent_steps(
+    metrics: Metrics, configuration: Configuration, changed_at: float = -math.inf
+) -> dict[str, list[StepSample]]:
+    """By worker, those that ran in its present formats; and of those, if there are a few, the ones since the change."""
+
+    def since(name: str, at: float) -> list[StepSample]:
+        reports, key = metrics.of_worker(name, max(at, metrics.now - RECENT_S)), configuration.workers[name].key
+        return [step for report in reports if report.formats_key == key for step in report.steps]
+
+    found = {name: since(name, changed_at + 1) for name in configuration.workers}
+    return {name: steps if len(steps) >= _FEW_STEPS else since(name, -math.inf) for name, steps in found.items()}
+
+
+def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration) -> Twin:
+    demands = {}
+    for name, stated in serving(intents).items():
+        waited_for = any(objective.metric in LATENCY_METRICS for intent in stated for objective in intent.objectives)
+        if demand := observe_class(metrics, name, waited_for):
+            demands[name] = demand
+    slowdowns = {
+        name: fit(tuple(site.profile(name, configuration.workers[name].key).steps)).slowdown(steps)
+        for name, steps in recent_steps(metrics, configuration).items()
+        if name in site.serving
+    }
+    links = {name: observe_link(metrics.of_link(name, metrics.now - LINK_RECENT_S)) for name in configuration.links}
+    guesses = [
+        each.guesses for name in configuration.workers for each in metrics.of_worker(name, metrics.now - RECENT_S)
+    ]
+    working_sets = hit_curves.observe(site, metrics, intents, configuration)
+    return Twin(site, demands, slowdowns, links, working_sets, Guesses(*map(sum, zip(*guesses, strict=True))))

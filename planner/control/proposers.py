@@ -1,0 +1,86 @@
+"""The three sources of plans, each with its own timing. The controller polls them in this order."""
+
+from collections.abc import Callable
+from functools import partial
+
+from enforcers.config import link_target
+from planner.control.triggers import Triggers
+from planner.model.plan import Plan
+from planner.propose.graph import propose
+from planner.propose.llm.advisor import Advisor
+from planner.propose.proposer import Job, Observation, Proposal
+from planner.propose.remedies import cache_release, shedding
+from planner.propose.replicas import scaling
+from planner.propose.replicas.moves import excess, roles
+from planner.propose.scoring import Pause, Scorer
+from planner.propose.situation import slow_paths
+
+BOUNDS_EVERY_S = 15.0
+SCALE_DOWN_COOLDOWN_S = 120.0  # after any change of roles, and between two attempts
+RULES_COOLDOWN_S = 60.0
+
+
+class ReplicaProposer:
+    """Changes of roles that no missed objective calls for: back within the bounds, and fewer workers."""
+
+    def __init__(self, now: float) -> None:
+        self._check_from = now
+        self.delay_scale_down(now)
+
+    def delay_scale_down(self, now: float) -> None:
+        self._scale_down_from = now + SCALE_DOWN_COOLDOWN_S
+
+    def poll(self, seen: Observation) -> Job | None:
+        if not seen.desired.site.cluster.replicas.by_role() or seen.now < self._check_from:
+            return None
+        self._check_from = seen.now + BOUNDS_EVERY_S
+        situation, at = seen.situation(), seen.at
+        if excess(situation.site, roles(situation, situation.tuning)):
+            return _job(lambda pause: scaling.restore_bounds(Scorer(situation, pause), at))
+        if seen.now < self._scale_down_from:
+            return None
+        self.delay_scale_down(seen.now)
+        return _job(lambda pause: scaling.scale_down(Scorer(situation, pause), at))
+
+
+class RoundProposer:
+    """A round of the planner's graph, which repairs a miss or optimizes."""
+
+    def __init__(self, triggers: Triggers, advisor: Advisor | None) -> None:
+        self._triggers, self._advisor = triggers, advisor
+
+    def poll(self, seen: Observation) -> Job | None:
+        drifting = {goal.label for goal in seen.missed}
+        drifting |= set(map(link_target, slow_paths(seen.desired.configuration, seen.twin)))
+        with_goals = {goal.intent.traffic_class for goal in seen.readings}
+        if (trigger := self._triggers.due(seen.now, drifting, with_goals, seen.twin)) is None:
+            return None
+        return Job(partial(propose, seen.situation(), trigger, seen.at, self._advisor), trigger == "optimize")
+
+
+class RuleProposer:
+    """Plans that follow from the metrics by a rule, with no twin: shedding, and giving back host memory."""
+
+    def __init__(self, triggers: Triggers, now: float) -> None:
+        self._triggers, self._check_from = triggers, now
+
+    def poll(self, seen: Observation) -> Job | None:
+        if seen.now < self._check_from or (job := self._due(seen)) is None:
+            return None
+        self._check_from = seen.now + RULES_COOLDOWN_S
+        return job
+
+    def _due(self, seen: Observation) -> Job | None:
+        """A class is not shed before a remedy has been sought for it, nor for the backlog of a rolled-back plan."""
+        desired, at = seen.desired, seen.at
+        unplanned = {goal for goal in seen.missed if not self._triggers.has_planned_for(goal.label)}
+        spared = {goal.intent.traffic_class for goal in unplanned | seen.evidence.just_restored}
+        if limits := {name: most for name, most in shedding.limits(desired, seen.metrics) if name not in spared}:
+            return _job(lambda _: shedding.plan(desired, limits, at))
+        if sizes := cache_release.smaller_tiers(desired, seen.metrics, seen.evidence.unchanged_s):
+            return _job(lambda _: cache_release.plan(desired, sizes, at))
+        return None
+
+
+def _job(make_plan: Callable[[Pause], Plan | None]) -> Job:
+    return Job(lambda pause: Proposal(make_plan(pause), unreached=None))

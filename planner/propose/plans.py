@@ -1,0 +1,67 @@
+"""Writes up the tuning that a round has chosen as a plan, with its reasons and the twin's predictions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from enforcers.config import KnobPath
+from planner.model.finding import Finding
+from planner.model.plan import Change, Plan, ProposedBy, Trigger
+from planner.model.tuning import changes_between, without_shedding
+from planner.propose import findings, recall, wording
+from planner.propose.remedies.catalog import REMEDIES
+from planner.propose.scoring import Score, Scorer
+
+
+@dataclass(frozen=True)
+class PlanWriter:
+    score: Scorer
+    trigger: Trigger
+    at: datetime
+
+    def changes(self, found: Score) -> list[Change]:
+        """A class that misses a goal is no longer shed once all of its arrivals can be served in time."""
+        situation = self.score.situation
+        arriving = {name for name, demand in situation.twin.demands.items() if demand.arrivals}
+        before, after = ({g.intent.traffic_class for g in goals} for goals in (self.score.missed_goals, found.missed))
+        tuning = without_shedding(found.tuning, arriving & (before - after))
+        return changes_between(situation.configuration, situation.stated.overlaid(tuning))
+
+    def plan(self, found: Score, changes: list[Change], rationale: str, proposed_by: ProposedBy = "search") -> Plan:
+        situation = self.score.situation
+        return Plan(
+            created_at=self.at,
+            trigger=self.trigger,
+            proposed_by=proposed_by,
+            changes=changes,
+            rationale=rationale,
+            considered=self.score.considered,
+            twin_runs=self.score.runs,
+            predicted={goal.label: value for goal, value in found.predicted.items()},
+            precedent=recall.precedent(situation.intents, situation.twin, found.tuning),
+        )
+
+    def of_remedies(self, found: Score, remedies: list[str], lead: str, proposed_by: ProposedBy = "search") -> Plan:
+        """`lead` begins the rationale, as in "The model chose"."""
+        changes = self.changes(found)
+        what = ", and ".join(REMEDIES[name].description for name in remedies)
+        if self.trigger == "optimize":  # it may walk a remedy's ladder either way
+            what = ", ".join(dict.fromkeys(KnobPath.parse(change.knob).name for change in changes))
+        rationale = f"{lead}: {what}."
+        if expected := found.predictions(self.score.present.missed):
+            rationale += f" The twin expects {', '.join(expected)}."
+        plan = self.plan(found, changes, rationale, proposed_by)
+        plan.remedies = remedies
+        return plan
+
+    def add_diagnosis(self, plan: Plan) -> None:
+        """For a plan that repairs a miss."""
+        found = [*findings.slow_workers(self.score.situation), *findings.in_the_load(self.score)]
+        add_findings(plan, found, wording.symptoms(self.score))
+
+
+def add_findings(plan: Plan, found: Sequence[Finding], symptoms: str = "") -> None:
+    """They go before what the plan says already."""
+    if text := f"{symptoms} {wording.sentences(found)}".strip():
+        plan.diagnosis, plan.rationale = f"{text} {plan.diagnosis}".strip(), f"{text} {plan.rationale}"
+        plan.causes = list(dict.fromkeys([*(finding.cause for finding in found), *plan.causes]))
