@@ -1,4 +1,4 @@
-"""The bodies that the server and the client share, beside statuses, plans and overviews."""
+"""The REST API's bodies, which the server and the client share. Their names are in the OpenAPI document."""
 
 from datetime import datetime
 from typing import Annotated, Any

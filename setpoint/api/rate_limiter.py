@@ -9,7 +9,7 @@ AT_WORK = 32  # of a token's open requests. Routes share 40 threads, so one toke
 
 
 class RateLimiter:
-    """A token bucket, and a count of what is open, and the `turns` for which open requests wait."""
+    """One caller's token bucket, its count of open requests, and the semaphore `turns` that bounds those at work."""
 
     def __init__(self, now: float) -> None:
         self._left, self._filled_at = float(limits.BURST_REQUESTS), now
@@ -17,7 +17,7 @@ class RateLimiter:
         self.turns = asyncio.Semaphore(AT_WORK)
 
     def begin(self, now: float, is_stream: bool) -> str | None:
-        """Why the request is refused. One that is not must be ended."""
+        """Returns why the request is refused, or None. Call `end` for every request that is not refused."""
         self._left = min(self._left + (now - self._filled_at) * limits.REQUESTS_PER_S, limits.BURST_REQUESTS)
         self._filled_at = now
         most, what = (limits.OPEN_STREAMS, "streams of events") if is_stream else (limits.OPEN_REQUESTS, "requests")

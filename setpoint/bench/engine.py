@@ -56,7 +56,10 @@ def main(
             result = _compare(server, gguf, model, rounds, threads or cores())
     except ModelError as error:
         raise Failure(str(error)) from error
-    (print_json if as_json else _show)(result)
+    if as_json:
+        print_json(result)
+    else:
+        _show(result)
     if (foreign := result["foreign_cores"]) > QUIET_CORES:
         warn(f"other work took {foreign:.1f} cores, which slows the peer more than Setpoint; repeat on a quiet machine")
     return 0 if all(each["met"] for each in (*result["loads"], result["memory"])) else REFUSED
@@ -161,7 +164,7 @@ def _show(result: dict[str, Any]) -> None:
         "",
         table(["load", *SIDES, "ratio", "roofline", "goal"], rows),
         "",
-        f"CpuRoofline: {memory:.1f} GB/s; {int8:.0f} G multiply-adds a second in int8 and {fp32:.0f} G in fp32.",
+        f"Roofline: {memory:.1f} GB/s; {int8:.0f} G multiply-adds a second in int8 and {fp32:.0f} G in fp32.",
         f"Memory: worker and gateway {mb['serving']}, llama-server {mb['peer']}, torch alone {mb['torch']}.",
         f"Goal: {MEMORY_GOAL} times the peer's plus torch's, {mb['allowed']}: {verdict[result['memory']['met']]}.",
         f"The control plane, which serves no tokens, takes another {mb['control_plane']}.",

@@ -17,7 +17,7 @@ from rich.progress import Progress
 from intent.errors import InputError
 from setpoint.access.secrets import from_environment
 from setpoint.client.connection import CONNECT_TIMEOUT_S, base_url, trusting
-from setpoint.terminal.output import INTERRUPTED, REFUSED, Failure, console, print_json, say
+from setpoint.terminal.output import INTERRUPTED, REFUSED, Failure, console, print_result
 from setpoint.traffic.geometry import spread
 from setpoint.traffic.load import OnResult, Result, open_loop, open_session
 from setpoint.traffic.prompts import TimedPrompt, Workload
@@ -73,10 +73,7 @@ def run(
     scale = {"prompt": workload.prompt_factor, "output": workload.output_factor, "speed": speed}
     summary = {"class": traffic_class, "scale": scale, "trace_requests": len(workload)}
     summary |= _summary(results, time.monotonic() - start)
-    if as_json:
-        print_json(summary)
-    else:
-        say(sheet(_sections(summary)))
+    print_result(as_json, summary, sheet(_sections(summary)))
     raise typer.Exit(INTERRUPTED if interrupted else 0 if summary["succeeded"] else REFUSED)
 
 

@@ -37,7 +37,7 @@ class GatewayListener(NamedTuple):
 
 
 class ProcessFactory:
-    """For one machine, whose files go under `state`. Nothing is started here."""
+    """Builds the `Child` objects for one machine, whose files go under `state`. It starts nothing."""
 
     def __init__(self, cluster: Cluster, state: Path) -> None:
         self._cluster, self._state = cluster, state
@@ -96,7 +96,7 @@ class ProcessFactory:
         return child
 
     def _external_keys(self) -> dict[str, str]:
-        """By variable. They count among the gateway's secrets, so that one with an old key is not adopted."""
+        """By variable. They are among the gateway's secrets, so a gateway that holds an old key is not adopted."""
         return {
             each.api_key_env: from_environment(each.api_key_env, f"the key of worker {each.name}")
             for each in self._cluster.external
@@ -104,7 +104,7 @@ class ProcessFactory:
         }
 
     def _address(self, worker: WorkerSpec) -> str:
-        """It names the key's variable, so that the key is on no command line."""
+        """Names the key's variable and not the key, which must not be on a command line."""
         stated = worker.model_dump(include={"name", "engine", "url", "api_key_env", "max_running", "token_budget"})
         return json.dumps(stated | {"control": str(self.path(worker_target(worker.name), ".sock"))})
 

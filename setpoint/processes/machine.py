@@ -12,7 +12,7 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def cores() -> int:
-    """The physical ones, or as many as this process may use if that is fewer."""
+    """The physical cores, or as many as this process may use if that is fewer."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     with suppress(OSError, ValueError):  # more threads than a container's quota would only be throttled as they spin
         quota, period = map(int, CONTAINER_QUOTA.read_text().split())
@@ -26,7 +26,7 @@ def boot() -> str:
 
 
 def free_ports(count: int) -> list[int]:
-    """Different ones, on loopback."""
+    """Distinct free ports on loopback."""
     with ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 

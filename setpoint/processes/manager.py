@@ -202,7 +202,7 @@ def downloaded(model: str) -> Path:
 
 
 def _is_healthy(url: str, away: int) -> bool:
-    """An external worker that is down holds nothing up."""
+    """Whether the gateway reaches all but `away` of its embedded workers. External ones are not waited for."""
     try:
         health = httpx.get(f"{url}/health", trust_env=False, verify=False).json()  # our own port, and no secret
         return health["status"] != "draining" and len(health["missing_workers"]) <= away

@@ -33,7 +33,7 @@ def socket_folder(state: Path) -> Path:
 
 
 def used_socket_folder(state: Path) -> Path | None:
-    """If there is one. Nothing is made, and root may ask for another user's."""
+    """The socket folder, if it exists. Nothing is created, and root may look at another user's."""
     folder = link = state.resolve() / "run"
     if link.is_symlink() and (folder := link.readlink()).name != _temporary_name(state):
         return None
@@ -45,7 +45,7 @@ def used_socket_folder(state: Path) -> Path | None:
 
 
 def remove_socket_folder(state: Path) -> None:
-    """If it is empty."""
+    """Remove the socket folder if it is empty."""
     with contextlib.suppress(OSError):
         if folder := used_socket_folder(state):
             folder.rmdir()

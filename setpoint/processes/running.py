@@ -20,7 +20,7 @@ _CONTROL = "--control="
 
 
 def find_running(folder: Path) -> dict[str, list[psutil.Process]]:
-    """By the stem of their control socket."""
+    """The processes that serve from this socket folder, by the stem of their control socket."""
     found = defaultdict(list)
     for pid in psutil.pids():
         with contextlib.suppress(psutil.Error, OSError):
@@ -52,7 +52,7 @@ def _serves(process: psutil.Process, named: Path, folder: Path) -> bool:
 
 
 def end(processes: Sequence[psutil.Process]) -> None:
-    """Ask, wait, then kill. One that is stopped is woken, so that it hears the request."""
+    """SIGTERM, a grace period, then SIGKILL. A suspended process is resumed, so that it can handle SIGTERM."""
     for signals in ((signal.SIGTERM, signal.SIGCONT), (signal.SIGKILL,)):
         for process in processes:
             with contextlib.suppress(psutil.NoSuchProcess):

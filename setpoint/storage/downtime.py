@@ -1,4 +1,4 @@
-"""Tells the stored record why it will hear no more of its gateway, while no server has the database open."""
+"""Marks downtime as planned in the stored record, while no server has the database open."""
 
 import sqlite3
 from contextlib import closing

@@ -45,6 +45,14 @@ def warn(message: str, kind: str = "warning") -> None:
     say(Text.assemble((f"{kind}: ", "bold red" if kind == "error" else "yellow"), plain(message)), stderr=True)
 
 
+def print_result(as_json: bool, document: object, *lines: RenderableType) -> None:
+    """A command's result: the document with --json, and otherwise the lines."""
+    if as_json:
+        print_json(document)
+    else:
+        say(*lines)
+
+
 def print_json(document: object) -> None:
     print(json.dumps(to_jsonable_python(document, inf_nan_mode="null"), indent=2))
 

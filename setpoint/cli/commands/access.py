@@ -9,7 +9,7 @@ from intent.units import parse_duration
 from planner.api.overview import AccessRole
 from setpoint.schemas import AuditEntry, Credential, Issued
 from setpoint.terminal.options import Group, Json, Limit, Since, State, Until, Url, connect
-from setpoint.terminal.output import moment, print_json, say, table
+from setpoint.terminal.output import moment, print_json, print_result, say, table
 from tui.text.wording import knob_value
 
 Holder = Annotated[str, typer.Argument(metavar="NAME", help="Who or what holds it.")]
@@ -23,10 +23,7 @@ def whoami(url: Url = None, state: State = None, as_json: Json = False) -> None:
     """
     with connect(url, state) as client:
         caller = client.whoami()
-    if as_json:
-        print_json(caller)
-    else:
-        say(f"{caller.name}, with the role {caller.role}")
+    print_result(as_json, caller, f"{caller.name}, with the role {caller.role}")
 
 
 def audit(
@@ -145,10 +142,7 @@ key = Group(
 
 
 def _hand_over(issued: Issued, advice: str, as_json: bool) -> None:
-    if as_json:
-        print_json(issued)
-    else:
-        say(issued.secret)
+    print_result(as_json, issued, issued.secret)
     say(f"Only its digest is stored, so keep it now. {advice}", stderr=True)
 
 
@@ -168,10 +162,7 @@ def _list(plural: str, grant: str, credentials: list[Credential], as_json: bool)
 
 
 def _revoked(credential: Credential, as_json: bool) -> None:
-    if as_json:
-        print_json(credential)
-    else:
-        say(f"{credential.name} revoked")
+    print_result(as_json, credential, f"{credential.name} revoked")
 
 
 def _difference(entry: AuditEntry) -> str:

@@ -8,7 +8,7 @@ import typer
 from intent.errors import InputError
 from setpoint.storage.state import DATABASE_FILE, owning
 from setpoint.terminal.options import Json, State, state_dir
-from setpoint.terminal.output import Failure, print_json, say, warn
+from setpoint.terminal.output import Failure, print_json, print_result, say, warn
 
 if TYPE_CHECKING:
     from setpoint.storage.backups import Contents
@@ -41,10 +41,7 @@ def backup(
     if file.exists() and not force:
         raise Failure(f"{file} exists; choose another name, or replace it with --force")
     contents = backups.create(database, file)
-    if as_json:
-        print_json({"file": file, **contents._asdict()})
-    else:
-        say(f"{file} holds {_in_words(contents)}")
+    print_result(as_json, {"file": file, **contents._asdict()}, f"{file} holds {_in_words(contents)}")
 
 
 def restore(

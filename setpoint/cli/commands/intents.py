@@ -9,7 +9,7 @@ from intent.status import IntentStatus
 from intent.units import parse_duration
 from intent.vocabulary import LINK_METRICS
 from setpoint.terminal.options import Json, Name, State, Url, connect, intent_names
-from setpoint.terminal.output import REFUSED, print_file, print_json, say, table, warn, working
+from setpoint.terminal.output import REFUSED, print_file, print_json, print_result, say, table, warn, working
 from tui.text.wording import INTENT_COLUMNS, intent_rows
 
 POLL_S = 0.5
@@ -81,10 +81,7 @@ def wait(
                 # A server that restarts is worth waiting for.
                 if error.status is not None or time.monotonic() >= deadline:
                     raise
-    if as_json:
-        print_json(intent)
-    else:
-        say(table(INTENT_COLUMNS, intent_rows(intent)))
+    print_result(as_json, intent, table(INTENT_COLUMNS, intent_rows(intent)))
     if not reached(intent):
         warn(f"{intent.name} is not {wanted} after {timeout}", "error")
         raise typer.Exit(REFUSED)

@@ -8,7 +8,7 @@ import typer
 from intent.errors import InputError, quoted
 from planner.model.plan import Plan
 from setpoint.terminal.options import Json, Limit, Since, State, Until, Url, connect
-from setpoint.terminal.output import print_json, say, table
+from setpoint.terminal.output import print_result, say, table
 from tui.text.wording import PLAN_COLUMNS, plan_row, plan_sections, plan_title, sheet
 
 PlanName = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's number, as `history` lists it, or latest.")]
@@ -30,16 +30,8 @@ def history(
     """
     with connect(url, state) as client:
         plans = client.plans(limit, since=since, until=until)
-    if as_json:
-        print_json({"plans": plans})
-    else:
-        say(
-            table(PLAN_COLUMNS, map(plan_row, plans))
-            if plans
-            else "No plans in that time."
-            if since or until
-            else "No plans yet."
-        )
+    nothing = "No plans in that time." if since or until else "No plans yet."
+    print_result(as_json, {"plans": plans}, table(PLAN_COLUMNS, map(plan_row, plans)) if plans else nothing)
 
 
 def explain(plan: PlanName = "latest", url: Url = None, state: State = None, as_json: Json = False) -> None:
@@ -120,14 +112,8 @@ def plan_number(written: str) -> int | None:
 
 
 def _show(plan: Plan, as_json: bool) -> None:
-    if as_json:
-        print_json(plan)
-    else:
-        say(plan_title(plan), "", sheet(plan_sections(plan)))
+    print_result(as_json, plan, plan_title(plan), "", sheet(plan_sections(plan)))
 
 
 def _show_mode(mode: str, as_json: bool) -> None:
-    if as_json:
-        print_json({"mode": mode})
-    else:
-        say(f"The planner's mode is {mode}.")
+    print_result(as_json, {"mode": mode}, f"The planner's mode is {mode}.")

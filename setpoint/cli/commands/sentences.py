@@ -10,7 +10,7 @@ from intent.errors import InputError, quoted
 from setpoint.cli.files import File, as_one, read_file, read_files
 from setpoint.storage.state import DATABASE_FILE
 from setpoint.terminal.options import Answers, Files, Json, State, Text, Url, connect, state_dir
-from setpoint.terminal.output import print_json, say, table, warn, working
+from setpoint.terminal.output import print_json, print_result, say, table, warn, working
 
 if TYPE_CHECKING:
     from intent.cluster.planner import PlannerSpec
@@ -88,10 +88,7 @@ def correct(
     read_intents(*file)  # here, so that an error names the file
     with connect(url, state) as client:
         kept = client.correct(" ".join(text), decode(file.data))
-    if as_json:
-        print_json(kept)
-    else:
-        say(f"Correction {kept.id}: from now on that reads as", kept.read_back)
+    print_result(as_json, kept, f"Correction {kept.id}: from now on that reads as", kept.read_back)
 
 
 def corrections(

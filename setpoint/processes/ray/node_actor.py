@@ -94,7 +94,7 @@ class NodeActor:
     def _worker(
         self, factory: ProcessFactory, worker: WorkerSpec, model: str, spec: ActorSpec, credentials: ClusterCredentials
     ) -> Child:
-        """Without a GPU from Ray it takes none, whatever its node has."""
+        """A worker to which Ray gave no GPU runs on the CPU, whatever its node has."""
         threads, device = worker.threads or threads_each(spec.neighbours), worker.device if spec.gpus else "cpu"
         kv_address = worker.kv_address
         if spec.process.receives_kv and not kv_address:

@@ -47,7 +47,7 @@ class ActorSpec(Struct):
 
 
 def resolve_nodes(cluster: Cluster, nodes: Sequence[RayNode], running: Collection[str]) -> Cluster:
-    """With nodes by address, and a link that names none on each. A node that is down keeps the agent that it had."""
+    """Name nodes by address, and put a link with no node on every node. A node that is down keeps its agent."""
     workers = [each.model_copy(update={"node": _address(each, nodes)}) for each in cluster.workers]
     links: list[LinkSpec] = []
     for link in cluster.links:
@@ -60,7 +60,7 @@ def resolve_nodes(cluster: Cluster, nodes: Sequence[RayNode], running: Collectio
 
 
 def actor_specs(cluster: Cluster, nodes: Sequence[RayNode]) -> dict[str, ActorSpec]:
-    """By target, for a cluster that is laid out."""
+    """By target, for a cluster whose nodes are resolved."""
     found = {
         link_target(link.name): ActorSpec(
             ProcessSpec(link.node, link=link.model_dump(mode="json") | {"name": link.stated_name})

@@ -30,6 +30,16 @@ def test_a_running_process_that_may_differ_is_replaced_and_never_doubled(make, t
     assert (first.alive, second.alive, len(running_in(tmp_path))) == (False, True, 1)
 
 
+def test_the_digest_of_the_code_follows_the_source_of_child_processes(tmp_path, monkeypatch):
+    monkeypatch.setattr(processes, "__file__", str(tmp_path / "setpoint/processes/child.py"))
+    (tmp_path / "engine").mkdir()
+    digests = []
+    for name, text in [("core.py", "1"), ("core.pyc", "compiled"), ("core.py", "2")]:
+        (tmp_path / "engine" / name).write_text(text)
+        digests.append(processes.code_digest.__wrapped__())
+    assert digests[0] == digests[1] != digests[2]
+
+
 def test_each_restart_waits_twice_as_long_up_to_a_limit(make, monkeypatch):
     child, clock, waits = make("refuser"), SimpleNamespace(now=1000), []
     monkeypatch.setattr(processes, "time", SimpleNamespace(monotonic=lambda: clock.now))
