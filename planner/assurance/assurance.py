@@ -13,7 +13,7 @@ from planner.assurance.calibration import observe_twin
 from planner.assurance.evidence import Evidence
 from planner.assurance.judge import Limit, judge_intent, judge_objective, state_of
 from planner.assurance.reach import proven_limit
-from planner.metrics.readings import Reading, read, unseen
+from planner.metrics.readings import MetricReading, read, unseen
 from planner.metrics.recent import MOST_KEPT_S, Metrics, Reports
 from planner.model.desired import Desired
 from planner.model.goal import Goal
@@ -63,7 +63,7 @@ class Assurance:
             self._twin = desired, observe_twin(desired.site, self.metrics, desired.intents, desired.configuration)
         return self._twin[1]
 
-    def feasible_readings(self, desired: Desired) -> dict[Goal, Reading]:
+    def feasible_readings(self, desired: Desired) -> dict[Goal, MetricReading]:
         """A target that is proven out of reach is not pursued: that would only take from the others."""
         return {
             goal: self.evidence.reading(desired.site, goal)
@@ -71,7 +71,7 @@ class Assurance:
             if (goal.intent.traffic_class, goal.objective) not in self._infeasible
         }
 
-    def planning_readings(self, desired: Desired) -> tuple[dict[Goal, Reading], list[Goal]]:
+    def planning_readings(self, desired: Desired) -> tuple[dict[Goal, MetricReading], list[Goal]]:
         return self.evidence.planning_readings(desired.site, self.feasible_readings(desired))
 
     def judge(self, desired: Desired, faults: Mapping[str, str]) -> list[IntentStatus]:
@@ -102,18 +102,18 @@ class Assurance:
         recovering = state_of(goal.objective, reading) == "violated" and self._holds_since_the_change(site, goal)
         return judge_objective(goal.objective, reading, limit, recovering)
 
-    def _recorded(self, site: Site, goal: Goal, seconds: float) -> Reading:
+    def _recorded(self, site: Site, goal: Goal, seconds: float) -> MetricReading:
         """What cannot be seen now is never met. What has been missed stays missed."""
         reading = read(site, self.record.window(seconds), goal.intent, goal.objective, self.metrics)
         note = unseen(site, self.metrics, goal.intent, goal.objective, _ONE_REPORT_S)
-        return Reading(note=note) if note and state_of(goal.objective, reading) != "violated" else reading
+        return MetricReading(note=note) if note and state_of(goal.objective, reading) != "violated" else reading
 
     def _holds_since_the_change(self, site: Site, goal: Goal) -> bool:
         window_s, unchanged_s = goal.intent.window_s, self.evidence.unchanged_s
         if MOST_KEPT_S <= unchanged_s < window_s:
             reading = self._recorded(site, goal, unchanged_s - spans.finest(unchanged_s))  # no bucket from before it
         else:
-            reading = self.evidence.since_a_change(site, goal, min(window_s, MOST_KEPT_S)) or Reading()
+            reading = self.evidence.since_a_change(site, goal, min(window_s, MOST_KEPT_S)) or MetricReading()
         is_missed_again = state_of(goal.objective, self.evidence.reading(site, goal)) == "violated"
         return state_of(goal.objective, reading) == "met" and not is_missed_again
 

@@ -16,7 +16,7 @@ from intent.vocabulary import LINK_METRICS
 from planner.assurance.calibration import recent_steps
 from planner.assurance.judge import allowed_misses, state_of
 from planner.metrics import tally
-from planner.metrics.readings import Reading, read, unseen
+from planner.metrics.readings import MetricReading, read, unseen
 from planner.metrics.recent import MOST_KEPT_S, STALE_S, Metrics
 from planner.metrics.tally import Counts, Tally
 from planner.model.goal import Goal
@@ -144,21 +144,21 @@ class Evidence:
     def steps(self, configuration: Configuration) -> dict[str, list[StepSample]]:
         return recent_steps(self._metrics, configuration, self.changed_at)
 
-    def since(self, site: Site, goal: Goal, start: float, by_outcome: bool = False) -> Reading:
+    def since(self, site: Site, goal: Goal, start: float, by_outcome: bool = False) -> MetricReading:
         """Of the requests that arrived from `start` on."""
         intent, objective, metrics = goal.intent, goal.objective, self._metrics
         note = unseen(site, metrics, intent, objective, STALE_S)
         if note and objective.metric not in LINK_METRICS:
-            return Reading(note=note)
+            return MetricReading(note=note)
         reading = read(
             site, _Since(site, metrics, max(start, self._recovered_at), by_outcome), intent, objective, metrics
         )
-        return Reading(note=note) if note and reading.value is None else reading
+        return MetricReading(note=note) if note and reading.value is None else reading
 
-    def recent(self, site: Site, goal: Goal) -> Reading:
+    def recent(self, site: Site, goal: Goal) -> MetricReading:
         return self.since(site, goal, self._metrics.now - RECENT_S)
 
-    def since_a_change(self, site: Site, goal: Goal, seconds: float) -> Reading | None:
+    def since_a_change(self, site: Site, goal: Goal, seconds: float) -> MetricReading | None:
         """From the latest change in the last `seconds` that has enough samples behind it. A start is one."""
         for changed_at in reversed((self._metrics.started_at, *self._changes)):
             if changed_at <= self._metrics.now - seconds:
@@ -167,7 +167,7 @@ class Evidence:
                 return reading
         return None
 
-    def reading(self, site: Site, goal: Goal) -> Reading:
+    def reading(self, site: Site, goal: Goal) -> MetricReading:
         """A long window is read by its last minute, unless that has too few samples, or misses that may be chance."""
         window_s = goal.intent.window_s
         reading = self._over(site, goal, min(window_s, USUAL_S))
@@ -179,7 +179,7 @@ class Evidence:
             reading = self._over(site, goal, window_s)
         return reading
 
-    def _over(self, site: Site, goal: Goal, seconds: float) -> Reading:
+    def _over(self, site: Site, goal: Goal, seconds: float) -> MetricReading:
         """By the requests that arrived in the last `seconds`. If those give no value, by the ones that ended then."""
         start = self._metrics.now - seconds
         reading = self.since_a_change(site, goal, seconds) or self.since(site, goal, start)
@@ -188,7 +188,9 @@ class Evidence:
             return self.since(site, goal, start, by_outcome=True)
         return reading
 
-    def planning_readings(self, site: Site, readings: Mapping[Goal, Reading]) -> tuple[dict[Goal, Reading], list[Goal]]:
+    def planning_readings(
+        self, site: Site, readings: Mapping[Goal, MetricReading]
+    ) -> tuple[dict[Goal, MetricReading], list[Goal]]:
         """The readings, and the goals that are still missed.
 
         Misses that have stopped stay in the window for a while. They are no cause for a change, so they are blanked.
@@ -199,7 +201,7 @@ class Evidence:
                 continue
             stopped = state_of(goal.objective, self.recent(site, goal)) == "met" or self._is_undone(site, goal)
             if stopped or self._is_outlier(goal, reading):
-                kept[goal] = Reading()
+                kept[goal] = MetricReading()
             else:
                 missed.append(goal)
         return kept, missed
@@ -211,7 +213,7 @@ class Evidence:
             return False
         return state_of(goal.objective, self.since(site, goal, self.changed_at + RECOVERY_S)) != "violated"
 
-    def _is_outlier(self, goal: Goal, reading: Reading) -> bool:
+    def _is_outlier(self, goal: Goal, reading: MetricReading) -> bool:
         """Just after a change, a high percentile is the worst of a few samples. Acting on one outlier would
         cut the evidence again, and so tighten without end."""
         percent, young = goal.objective.percent, bool(self._changes) and self.unchanged_s < YOUNG_S
@@ -223,7 +225,7 @@ def _is_of_requests(objective: Objective) -> bool:
     return objective.metric in ("ttft", "itl", "tpot", "e2e", "kv_transfer_time", "error_rate", "cache_hit_rate")
 
 
-def _may_be_chance(objective: Objective, reading: Reading) -> bool:
+def _may_be_chance(objective: Objective, reading: MetricReading) -> bool:
     """Whether traffic that just keeps the objective would often show so many misses."""
     allowed = allowed_misses(objective)
     if allowed is None or reading.missed is None or state_of(objective, reading) != "violated":

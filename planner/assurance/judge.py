@@ -9,7 +9,7 @@ from intent.objective import Objective
 from intent.schema import Intent
 from intent.status import NO_REMEDY, Condition, IntentStatus, ObjectiveStatus, State
 from intent.units import show
-from planner.metrics.readings import STALE, Reading
+from planner.metrics.readings import STALE, MetricReading
 
 _WORST_FIRST: tuple[State, ...] = ("infeasible", "violated", "unknown", "met")
 
@@ -27,7 +27,7 @@ class Limit:
     grounds: Literal["hard_limit", "measured", "search"]
 
 
-def state_of(objective: Objective, reading: Reading) -> State:
+def state_of(objective: Objective, reading: MetricReading) -> State:
     if reading.value is None:
         return "unknown"
     return "met" if reading.excused or objective.holds(reading.value) else "violated"
@@ -40,7 +40,7 @@ def allowed_misses(objective: Objective) -> float | None:
     return None if objective.percent is None else 1 - objective.percent / 100
 
 
-def error_budget(objective: Objective, reading: Reading) -> float | None:
+def error_budget(objective: Objective, reading: MetricReading) -> float | None:
     """The share that is left of the misses that the objective allows."""
     if (allowed := allowed_misses(objective)) is None or reading.missed is None:
         return None
@@ -48,7 +48,7 @@ def error_budget(objective: Objective, reading: Reading) -> float | None:
 
 
 def judge_objective(
-    objective: Objective, reading: Reading, limit: Limit | None, recovering: bool = False
+    objective: Objective, reading: MetricReading, limit: Limit | None, recovering: bool = False
 ) -> ObjectiveStatus:
     """An objective that holds since the latest change is not out of reach, whatever `limit` says."""
     status = ObjectiveStatus(

@@ -10,7 +10,7 @@ from engine.knobs import Controls
 from intent.units import show
 from planner.assurance.evidence import counts_from
 from planner.assurance.judge import state_of
-from planner.metrics.readings import STALE, Reading
+from planner.metrics.readings import STALE, MetricReading
 from planner.model.desired import Desired
 from planner.model.goal import Goal
 from planner.model.plan import Plan
@@ -40,7 +40,7 @@ class Probation:
     plan: Plan
     trial: Desired
     started_at: float
-    before: Mapping[Goal, Reading]
+    before: Mapping[Goal, MetricReading]
     resumed_from: float | None = None  # of a plan that was unverified: from when samples count
 
     @property
@@ -66,7 +66,7 @@ class Probation:
             if state_of(goal.objective, reading) == "violated" and goal.label in self.plan.predicted
         ]
 
-    def broken(self, since: Mapping[Goal, Reading]) -> list[Goal]:
+    def broken(self, since: Mapping[Goal, MetricReading]) -> list[Goal]:
         """A plan that went live with no traffic also answers for what had no reading before it."""
         held_before = ("met",) if self.resumed_from is None else ("met", "unknown")
         return [
@@ -75,12 +75,12 @@ class Probation:
             if state_of(goal.objective, before) in held_before and state_of(goal.objective, since[goal]) == "violated"
         ]
 
-    def awaited(self, since: Mapping[Goal, Reading]) -> list[Goal]:
+    def awaited(self, since: Mapping[Goal, MetricReading]) -> list[Goal]:
         """The goals that had traffic before the plan, and have too few samples since."""
         watched = (goal for goal, before in self.before.items() if before.value is not None or before.samples)
         return [goal for goal in watched if since[goal].value is None]
 
-    def verdict(self, now: float, since: Mapping[Goal, Reading]) -> Verdict | None:
+    def verdict(self, now: float, since: Mapping[Goal, MetricReading]) -> Verdict | None:
         """None while it is too soon to tell. `since` holds readings from `judged_from` on."""
         if now < self.judged_from + 1:  # a reading would hold nothing but those who waited out the change
             return None
@@ -118,10 +118,12 @@ class Probation:
             return Verdict("confirmed", f"it helped, though not enough: {_summary(since, repaired or better)}")
         return Verdict("rolled_back", f"it did not help: {_measured(known[0], since)}")
 
-    def _is_untested(self, since: Mapping[Goal, Reading]) -> bool:
+    def _is_untested(self, since: Mapping[Goal, MetricReading]) -> bool:
         return any(goal.objective.metric not in _WITHOUT_TRAFFIC for goal in since) and not is_tested(since)
 
-    def reconsidered(self, verdict: Verdict, since: Mapping[Goal, Reading], twin: Twin, former: Settings) -> Verdict:
+    def reconsidered(
+        self, verdict: Verdict, since: Mapping[Goal, MetricReading], twin: Twin, former: Settings
+    ) -> Verdict:
         """A miss is not the plan's fault if the load has changed since, and the former tuning would do no better."""
         if not (self.plan.precedent and verdict.at_fault):
             return verdict
@@ -129,7 +131,7 @@ class Probation:
         then, now = (recall.of_traffic(load) for load in (self.plan.precedent.load, recall.outline(twin)))
         if recall.distance(then, now) <= recall.ALIKE:
             return verdict
-        trial, unread = self.trial, dict.fromkeys(self.before, Reading())
+        trial, unread = self.trial, dict.fromkeys(self.before, MetricReading())
         score = Scorer(Situation(trial.intents, unread, trial.stated, trial.tuning, twin))
         if score.present.settled:  # the new load does not explain the miss
             return verdict
@@ -139,14 +141,14 @@ class Probation:
         return Verdict("confirmed", f"{why}: {_summary(since, [])}")
 
 
-def is_tested(since: Mapping[Goal, Reading]) -> bool:
+def is_tested(since: Mapping[Goal, MetricReading]) -> bool:
     return any(
         reading.value is not None and reading.samples and goal.objective.metric not in _WITHOUT_TRAFFIC
         for goal, reading in since.items()
     )
 
 
-def _summary(since: Mapping[Goal, Reading], aimed_at: Sequence[Goal]) -> str:
+def _summary(since: Mapping[Goal, MetricReading], aimed_at: Sequence[Goal]) -> str:
     """What was measured: first what the plan was for, then what is missed."""
     states = {goal: state_of(goal.objective, reading) for goal, reading in since.items()}
     missed = [goal for goal, state in states.items() if state == "violated"]
@@ -159,21 +161,21 @@ def _summary(since: Mapping[Goal, Reading], aimed_at: Sequence[Goal]) -> str:
     return "; ".join(parts) or "there is no objective to judge it by"
 
 
-def _is_better(goal: Goal, after: Reading, before: Reading) -> bool:
+def _is_better(goal: Goal, after: MetricReading, before: MetricReading) -> bool:
     """A percentile that is lost to failures both times can still have fewer misses behind it."""
     if after.value == before.value == math.inf and after.missed is not None and before.missed is not None:
         return after.missed < IMPROVEMENT * before.missed
     return _miss_ratio(goal, after) < IMPROVEMENT * _miss_ratio(goal, before)
 
 
-def _miss_ratio(goal: Goal, reading: Reading) -> float:
+def _miss_ratio(goal: Goal, reading: MetricReading) -> float:
     """1 at the target, and more beyond it."""
     value, target = reading.value or 0.0, goal.objective.value
     worse, better = (value, target) if goal.objective.op == "<=" else (target, value)
     return worse / better if better else math.inf
 
 
-def _measured(goal: Goal, readings: Mapping[Goal, Reading]) -> str:
+def _measured(goal: Goal, readings: Mapping[Goal, MetricReading]) -> str:
     value = readings[goal].value
     shown = "failures" if value in (None, math.inf) else show(goal.objective.metric, value or 0, 3)
     return f"{goal}, measured {shown}"

@@ -11,7 +11,7 @@ from planner.assurance.judge import state_of
 from planner.control.membership import Membership, invalidates, may_have_crashed
 from planner.control.probation import Probation, Verdict
 from planner.control.states import AwaitingApproval, ControllerState, OnProbation, Planning, Reverifying, Watching
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.model.clock import Clock
 from planner.model.desired import Desired
 from planner.model.goal import Goal
@@ -116,7 +116,7 @@ class Rollout:
         self.record(plan, "pending", "")
         self.enter(AwaitingApproval(plan))
 
-    def begin(self, plan: Plan, before: Mapping[Goal, Reading]) -> bool:
+    def begin(self, plan: Plan, before: Mapping[Goal, MetricReading]) -> bool:
         """Put the plan on probation, on every target or on none."""
         self.enter(Watching())
         try:

@@ -8,7 +8,7 @@ from planner.control.probation import PATIENCE_S, Probation, Verdict, is_tested
 from planner.control.rollout import Rollout
 from planner.control.states import Reverifying, Watching
 from planner.control.triggers import Triggers
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.model.clock import Clock
 from planner.model.desired import Desired
 from planner.model.goal import Goal
@@ -69,11 +69,11 @@ class Verification:
     def forget(self, plan: Plan) -> None:
         self._unverified = [each for each in self._unverified if each.id != plan.id]
 
-    def _since(self, probation: Probation) -> dict[Goal, Reading]:
+    def _since(self, probation: Probation) -> dict[Goal, MetricReading]:
         site = probation.trial.site
         return {goal: self._evidence.since(site, goal, probation.judged_from) for goal in probation.before}
 
-    def _verdict(self, probation: Probation, since: Mapping[Goal, Reading], former: Desired) -> Verdict | None:
+    def _verdict(self, probation: Probation, since: Mapping[Goal, MetricReading], former: Desired) -> Verdict | None:
         now = self._clock.monotonic()
         verdict = None if self._rollout.membership.in_doubt else probation.verdict(now, since)
         self.delay = "" if verdict or now - probation.started_at < PATIENCE_S else self._delay(probation, since)
@@ -91,13 +91,13 @@ class Verification:
                 probation.plan.precedent.failed = verdict.at_fault
         return verdict
 
-    def _delay(self, probation: Probation, since: Mapping[Goal, Reading]) -> str:
+    def _delay(self, probation: Probation, since: Mapping[Goal, MetricReading]) -> str:
         if self._rollout.membership.in_doubt:
             return ", and waits for a process that does not answer"
         awaited = [f"{goal.label} has {since[goal].note}" for goal in probation.awaited(since)]
         return f" for up to {probation.deadline_s:.0f} s, since {awaited[0] if awaited else 'the tiers are warming'}"
 
-    def _after(self, probation: Probation, verdict: Verdict, since: Mapping[Goal, Reading]) -> None:
+    def _after(self, probation: Probation, verdict: Verdict, since: Mapping[Goal, MetricReading]) -> None:
         if verdict.outcome != "rolled_back":
             self._triggers.reset_backoff(self._clock.monotonic())
             return
@@ -106,8 +106,8 @@ class Verification:
             self._evidence.restored(probation.broken(since))
 
 
-def _as_applied(plan: Plan, goal: Goal) -> Reading:
+def _as_applied(plan: Plan, goal: Goal) -> MetricReading:
     if goal.label not in plan.missed:
-        return Reading()
+        return MetricReading()
     value = plan.missed[goal.label]
-    return Reading(math.inf if value is None else value)
+    return MetricReading(math.inf if value is None else value)

@@ -26,7 +26,7 @@ EMBEDDED_METRICS = ("quality_loss", "memory", "kv_transfer_time")  # in a mixed 
 
 
 @dataclass(frozen=True)
-class Reading:
+class MetricReading:
     value: float | None = None  # None: there is nothing to judge, and `note` says why
     samples: int = 0
     note: str = ""
@@ -50,16 +50,18 @@ class _Question:
         return sum(request.last_token_at is None for request in self.in_flight) > 1
 
 
-def read(site: Site, samples: Samples, intent: Intent, objective: Objective, live: Metrics | None = None) -> Reading:
+def read(
+    site: Site, samples: Samples, intent: Intent, objective: Objective, live: Metrics | None = None
+) -> MetricReading:
     """With `live`, the samples reach up to the present, so the requests that are still open count too."""
     in_flight = live.in_flight(intent.traffic_class) if live else []
     question = _Question(site, samples, intent, objective, in_flight, live.gateway_at if live else 0)
     if objective.metric in _LINK_READERS:
         return _worst_link(question)
     if not site.workers:
-        return Reading(note="the cluster has no workers")
+        return MetricReading(note="the cluster has no workers")
     if objective.metric in EMBEDDED_METRICS and not site.embedded:
-        return Reading(note="it cannot be seen from outside a worker")
+        return MetricReading(note="it cannot be seen from outside a worker")
     return _SERVING_READERS[objective.metric](question)
 
 
@@ -88,30 +90,30 @@ def lost_samples(metric: str, counts: Mapping[str, float], estimated: float) -> 
     return int(counts.get("dropped_packets", 0)) if metric == "packet_loss" else 0
 
 
-def _statistic(sketch: Sketch, objective: Objective, estimated: int = 0) -> Reading:
+def _statistic(sketch: Sketch, objective: Objective, estimated: int = 0) -> MetricReading:
     if (samples := sketch.count) < MIN_SAMPLES:
         return _too_few(samples)
     value = sketch.mean() if objective.percent is None else sketch.percentile(objective.percent)
     note = f"{sketch.lost - estimated} failed or were shed" if sketch.lost > estimated else ""
-    return Reading(value, samples, note, missed=sketch.share_above(objective.value), estimated=estimated)
+    return MetricReading(value, samples, note, missed=sketch.share_above(objective.value), estimated=estimated)
 
 
-def _share(bad: int, good: float, estimated: int = 0) -> Reading:
+def _share(bad: int, good: float, estimated: int = 0) -> MetricReading:
     if (total := bad + int(good)) < MIN_SAMPLES:
         return _too_few(total)
-    return Reading(bad / total, total, missed=bad / total, estimated=estimated)
+    return MetricReading(bad / total, total, missed=bad / total, estimated=estimated)
 
 
-def _too_few(samples: float) -> Reading:
+def _too_few(samples: float) -> MetricReading:
     note = f"{samples:.0f} of the {MIN_SAMPLES} samples needed" if samples else IDLE
-    return Reading(samples=int(samples), note=note, needed=MIN_SAMPLES - int(samples))
+    return MetricReading(samples=int(samples), note=note, needed=MIN_SAMPLES - int(samples))
 
 
 def _sketch(tally: Tally, metric: str) -> Sketch:
     return Sketch(tally.sketches[metric].buckets if metric in tally.sketches else None)
 
 
-def _latency(q: _Question) -> Reading:
+def _latency(q: _Question) -> MetricReading:
     """A request that failed, was shed or is still waiting past the target counts as a miss."""
     traffic, metric = q.samples.requests(q.intent.traffic_class), q.objective.metric
     sketch = _sketch(traffic, metric)
@@ -127,7 +129,7 @@ def _latency(q: _Question) -> Reading:
     return _statistic(sketch, q.objective, sketch.lost - lost_samples(metric, traffic.counts, 0))
 
 
-def _rate(q: _Question) -> Reading:
+def _rate(q: _Question) -> MetricReading:
     name, is_cap = q.intent.traffic_class, q.objective.op == "<="
     counts, seconds = q.samples.requests(name).counts, q.samples.seconds(name)
     if q.objective.metric == "throughput":
@@ -135,12 +137,12 @@ def _rate(q: _Question) -> Reading:
     else:
         done = int(counts["arrived"] - counts["limited"] - counts["shed"] if is_cap else counts["completed"])
     if not is_cap and not (counts["arrived"] or counts["busy_reports"] or counts["estimated"]):
-        return Reading(note=IDLE)
+        return MetricReading(note=IDLE)
     if seconds < MIN_SECONDS:
-        return Reading(samples=done, note="too soon to tell")
+        return MetricReading(samples=done, note="too soon to tell")
     rate = done / seconds
     if is_cap:  # a limiter lets one second's worth through at once
-        return Reading(rate, done, excused=done <= q.objective.value * (seconds + 1) + 1)
+        return MetricReading(rate, done, excused=done <= q.objective.value * (seconds + 1) + 1)
     always_busy = counts["busy_reports"] >= 0.9 * min(q.samples.reports, seconds + 1)
     outstanding = len(q.in_flight) + counts["completed"]
     if q.objective.metric == "request_rate":  # requests that take a while overlap without being held back
@@ -148,45 +150,45 @@ def _rate(q: _Question) -> Reading:
     lost = lost_samples("error_rate", counts, counts["estimated"])
     is_served = lost <= LOSS_TOLERANCE * (lost + counts["completed"])
     if rate < q.objective.value and is_served and not (always_busy and outstanding):
-        return Reading(rate, done, "demand is below the floor", excused=True)
-    return Reading(rate, done)
+        return MetricReading(rate, done, "demand is below the floor", excused=True)
+    return MetricReading(rate, done)
 
 
-def _error_rate(q: _Question) -> Reading:
+def _error_rate(q: _Question) -> MetricReading:
     counts = q.samples.requests(q.intent.traffic_class).counts
     return _share(
         lost_samples("error_rate", counts, counts["estimated"]), counts["completed"], int(counts["estimated"])
     )
 
 
-def _cache_hit_rate(q: _Question) -> Reading:
+def _cache_hit_rate(q: _Question) -> MetricReading:
     counts = q.samples.requests(q.intent.traffic_class).counts
     if blind := [name for name, info in q.site.serving.items() if info.server and not info.server.counts_cached]:
-        return Reading(note=f"{blind[0]} does not count cached tokens")
+        return MetricReading(note=f"{blind[0]} does not count cached tokens")
     if counts["completed"] >= MIN_SAMPLES and counts["prompt_tokens"]:
-        return Reading(counts["cached_tokens"] / counts["prompt_tokens"], int(counts["completed"]))
+        return MetricReading(counts["cached_tokens"] / counts["prompt_tokens"], int(counts["completed"]))
     # Misses can make the queue longer than the window. Then it goes by the prompts that began in the window.
     begun = q.samples.engines(q.intent.traffic_class).counts
     if begun["begun"] >= MIN_SAMPLES and q.queued:
-        return Reading(begun["begun_cached"] / begun["begun_tokens"], int(begun["begun"]))
+        return MetricReading(begun["begun_cached"] / begun["begun_tokens"], int(begun["begun"]))
     return _too_few(counts["completed"])
 
 
-def _peak(q: _Question) -> Reading:
+def _peak(q: _Question) -> MetricReading:
     cluster, name, metric = q.samples.cluster(), q.intent.traffic_class, q.objective.metric
     if not (samples := int(cluster.counts["worker_reports"])):
-        return Reading(note=STALE)
+        return MetricReading(note=STALE)
     is_shared = metric == "quality_loss" or name == DEFAULT_CLASS
     peak = (cluster if is_shared else q.samples.engines(name)).peaks.get(metric, 0)
     if q.objective.op == ">=" and peak < q.objective.value and not q.queued:
-        return Reading(peak, samples, "demand is below the floor", excused=True)
-    return Reading(peak, samples)
+        return MetricReading(peak, samples, "demand is below the floor", excused=True)
+    return MetricReading(peak, samples)
 
 
-def _cost(q: _Question) -> Reading:
+def _cost(q: _Question) -> MetricReading:
     """The class pays for the window in proportion to its share of the engines' time and memory."""
     if not q.site.cluster.cost_per_hour:
-        return Reading(note="the cluster file states no costPerHour")
+        return MetricReading(note="the cluster file states no costPerHour")
     name = q.intent.traffic_class
     counts = q.samples.requests(name).counts
     if counts["completed"] < MIN_SAMPLES:
@@ -194,9 +196,9 @@ def _cost(q: _Question) -> Reading:
     own, everyone = q.samples.engines(name).counts["weight"], q.samples.cluster().counts["weight"]
     tokens = counts["prompt_tokens"] + counts["output_tokens"]
     if not everyone or not tokens:
-        return Reading(note=STALE)
+        return MetricReading(note=STALE)
     dollars = q.site.cluster.cost_per_hour * q.samples.seconds(name) / 3600 * own / everyone
-    return Reading(dollars / tokens * 1e6, int(counts["completed"]))
+    return MetricReading(dollars / tokens * 1e6, int(counts["completed"]))
 
 
 def _links(site: Site, intent: Intent) -> list[LinkSpec]:
@@ -205,14 +207,14 @@ def _links(site: Site, intent: Intent) -> list[LinkSpec]:
     return [link for link in links if link not in gone] or links
 
 
-def _worst_link(q: _Question) -> Reading:
+def _worst_link(q: _Question) -> MetricReading:
     reader, name = _LINK_READERS[q.objective.metric], link_class(q.intent)
     queues = [(link, q.samples.queue(link.name, name)) for link in _links(q.site, q.intent)]
     readings = [
-        reader(q.objective, link, queue) if queue else Reading(note="too soon to tell") for link, queue in queues
+        reader(q.objective, link, queue) if queue else MetricReading(note="too soon to tell") for link, queue in queues
     ]
     if not readings:
-        return Reading(note="the cluster has no links")
+        return MetricReading(note="the cluster has no links")
     missed = [r for r in readings if r.value is not None and not r.excused and not q.objective.holds(r.value)]
     blind = [r for r in readings if r.value is None and r.note != IDLE]
     known = [r for r in readings if r.value is not None]
@@ -220,29 +222,31 @@ def _worst_link(q: _Question) -> Reading:
     return worst(missed or blind or known or readings, key=lambda reading: reading.value or 0)
 
 
-def _bandwidth(objective: Objective, link: LinkSpec, queue: Tally) -> Reading:
+def _bandwidth(objective: Objective, link: LinkSpec, queue: Tally) -> MetricReading:
     counts, scale = queue.counts, link.capacity_bit_s if objective.metric == "link_share" else 1
     packets, value = int(counts["sent_packets"]), 8 * counts["sent_bytes"] / (counts["seconds"] or math.inf) / scale
     if objective.op == "<=":
         value += 8 * counts["overlapping_bytes"] / (counts["seconds"] or math.inf) / scale
-        return Reading(value, packets, excused=value <= objective.value * (1 + SHAPING_TOLERANCE))
+        return MetricReading(value, packets, excused=value <= objective.value * (1 + SHAPING_TOLERANCE))
     if not packets:
-        return Reading(note=IDLE)
+        return MetricReading(note=IDLE)
     if counts["held"] < 2:
-        return Reading(value, packets, "" if objective.holds(value) else "demand is below the floor", excused=True)
+        return MetricReading(
+            value, packets, "" if objective.holds(value) else "demand is below the floor", excused=True
+        )
     value = 8 * counts["held_bytes"] / counts["held_seconds"] / scale
-    return Reading(value, packets, excused=value >= objective.value * (1 - SHAPING_TOLERANCE))
+    return MetricReading(value, packets, excused=value >= objective.value * (1 - SHAPING_TOLERANCE))
 
 
-def _link_delay(objective: Objective, _: LinkSpec, queue: Tally) -> Reading:
+def _link_delay(objective: Objective, _: LinkSpec, queue: Tally) -> MetricReading:
     return _statistic(_sketch(queue, "link_delay"), objective)
 
 
-def _packet_loss(_: Objective, __: LinkSpec, queue: Tally) -> Reading:
+def _packet_loss(_: Objective, __: LinkSpec, queue: Tally) -> MetricReading:
     return _share(lost_samples("packet_loss", queue.counts, 0), queue.counts["sent_packets"])
 
 
-_SERVING_READERS: dict[str, Callable[[_Question], Reading]] = {
+_SERVING_READERS: dict[str, Callable[[_Question], MetricReading]] = {
     **dict.fromkeys(("ttft", "itl", "tpot", "e2e", "kv_transfer_time"), _latency),
     **dict.fromkeys(("throughput", "request_rate"), _rate),
     **dict.fromkeys(("quality_loss", "memory"), _peak),
@@ -250,7 +254,7 @@ _SERVING_READERS: dict[str, Callable[[_Question], Reading]] = {
     "cache_hit_rate": _cache_hit_rate,
     "cost": _cost,
 }
-_LINK_READERS: dict[str, Callable[[Objective, LinkSpec, Tally], Reading]] = {
+_LINK_READERS: dict[str, Callable[[Objective, LinkSpec, Tally], MetricReading]] = {
     **dict.fromkeys(("bandwidth", "link_share"), _bandwidth),
     "link_delay": _link_delay,
     "packet_loss": _packet_loss,

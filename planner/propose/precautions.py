@@ -10,7 +10,7 @@ from dataclasses import replace
 from engine.knobs import DEFAULT_CLASS
 from engine.reports import RequestShape
 from intent.vocabulary import LATENCY_METRICS, RANK
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.model.goal import Goal
 from planner.model.links.compile import link_class
 from planner.propose import critic, search
@@ -37,7 +37,7 @@ def prepare(score: Scorer, current: Score) -> Gain:
     flooded, names = _flooded(situation, waiting)
     if not names:
         return nothing
-    unread = dict.fromkeys(waiting, Reading())
+    unread = dict.fromkeys(waiting, MetricReading())
     foreseen = score.of(replace(situation, twin=flooded, readings=unread, tuning=current.tuning, history=()))
     if not foreseen.present.missed:
         return nothing

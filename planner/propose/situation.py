@@ -12,7 +12,7 @@ from engine.servers.reports import ServerInfo
 from intent.schema import Intent
 from planner.assurance import cache_sizing
 from planner.assurance.judge import state_of
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.model.goal import Goal
 from planner.model.plan import Plan, Precedent
 from planner.model.site import Site
@@ -26,7 +26,7 @@ _FEWEST_GUESSES = 100
 @dataclass(frozen=True)
 class Situation:
     intents: Sequence[Intent]  # active and merged
-    readings: Mapping[Goal, Reading]  # of the goals that are within reach
+    readings: Mapping[Goal, MetricReading]  # of the goals that are within reach
     stated: Configuration
     tuning: Settings
     twin: Twin

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from enforcers.config import Configuration
 from engine.knobs import BLOCK_TOKENS, Formats
 from engine.reports import KVAudit, RequestShape, Reuse
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.model.goal import Goal
 from planner.model.site import Site
 from planner.model.stated import allowed_profiles, stated_configuration
@@ -77,7 +77,7 @@ def test_eviction_goes_back_to_lru_where_that_would_hit_and_no_tier_may_grow(tmp
     )
     stated, reuse = stated_configuration(site, [agents], Configuration()), Reuse(50, 1000, 0, {1500: 900}, {1500: 900})
     sets = {"agents": {"w0": WorkingSet(reuse, stated.workers["w0"], efficiency=0.5)}}
-    readings = {Goal(agents, agents.objectives[0]): Reading(0.0, 50)}
+    readings = {Goal(agents, agents.objectives[0]): MetricReading(0.0, 50)}
     situation = Situation([agents], readings, stated, {}, Twin(site, {}, {}, {}, sets))
     plan = propose(situation, "drift", START, None, lambda: None).plan
     assert {change.knob: change.after for change in plan.changes} == {"eviction": "lru", "pinning": False}
@@ -180,7 +180,7 @@ def test_transfers_are_packed_only_on_a_link_that_is_slower_than_the_codec(tmp_p
     intents, goal = [chat, intent("default", "quality_loss <= 0.5%")], Goal(chat, chat.objectives[0])
     twin = Twin(site, {"chat": Demand((RequestShape(200, 0, 2),), (1, 0))}, {}, {})
     stated = stated_configuration(site, intents, Configuration())
-    situation = Situation(intents, {goal: Reading(seconds, 20)}, stated, {}, twin)
+    situation = Situation(intents, {goal: MetricReading(seconds, 20)}, stated, {}, twin)
     plan = propose(situation, "drift", START, None, lambda: None).plan
     assert (plan and plan.remedies) == (["transfers_packed"] if packs else None)
 

@@ -3,7 +3,7 @@
 import math
 
 from engine.reports import RequestShape
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.model.desired import Desired
 from planner.propose.graph import propose
 from planner.propose.situation import Situation
@@ -56,7 +56,11 @@ def test_a_copy_of_equal_priority_is_put_behind_before_it_begins():
     )
     twin, goal = Twin(desired.site, demands, {}, {}), desired.goals[0]
     plan = propose(
-        Situation(desired.intents, {goal: Reading()}, desired.stated, {}, twin), "intent", START, None, lambda: None
+        Situation(desired.intents, {goal: MetricReading()}, desired.stated, {}, twin),
+        "intent",
+        START,
+        None,
+        lambda: None,
     ).plan
     crowded = Twin(desired.site, demands, {}, {"kv": LinkLoad(None, {"copy (port 873)": math.inf})})
     before, after = (crowded.run(each.configuration) for each in (desired, desired.with_changes(plan.changes)))

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from planner.control.probation import PATIENCE_S, Probation
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.model.goal import Goal
 from planner.model.plan import Plan
 from tests.planner.test_loop import CHAT, chat
@@ -93,5 +93,5 @@ def test_a_plan_helps_if_fewer_miss_though_the_percentile_is_still_lost_to_failu
     plan = Plan(
         created_at=START, trigger="drift", proposed_by="search", changes=[], rationale="", predicted={goal.label: 0.3}
     )
-    probation = Probation(plan, None, 0.0, {goal: Reading(math.inf, 100, missed=0.6)})
-    assert probation.verdict(PATIENCE_S, {goal: Reading(math.inf, 100, missed=missed)}).outcome == outcome
+    probation = Probation(plan, None, 0.0, {goal: MetricReading(math.inf, 100, missed=0.6)})
+    assert probation.verdict(PATIENCE_S, {goal: MetricReading(math.inf, 100, missed=missed)}).outcome == outcome

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from engine.reports import Guesses, RequestShape, StepSample
 from intent.cluster.schema import Cluster
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.model.desired import Desired
 from planner.model.site import Site
 from planner.model.step_time import fit
@@ -80,7 +80,7 @@ def test_a_flood_alone_is_served_at_the_speed_of_full_steps():
 def planned(objective, observed, demands, link, advisor=None):
     desired = desired_on(split_site(), objective)
     twin = Twin(desired.site, demands, {}, {"kv": link})
-    situation = Situation(desired.intents, {desired.goals[0]: Reading(observed, 20)}, desired.stated, {}, twin)
+    situation = Situation(desired.intents, {desired.goals[0]: MetricReading(observed, 20)}, desired.stated, {}, twin)
     return propose(situation, "drift", START, advisor, lambda: None).plan
 
 
@@ -123,7 +123,7 @@ def test_drafts_speed_up_decode_by_as_much_as_they_are_right():
 def test_drafts_are_planned_only_for_text_that_repeats(right, remedies):
     desired, demands = desired_on(site(), "tpot <= 20ms"), {"chat": Demand((RequestShape(8, 0, 100),), (1, 0, 0, 0))}
     twin = Twin(desired.site, demands, {}, {}, guesses=Guesses(1000, 900, right))
-    situation = Situation(desired.intents, {desired.goals[0]: Reading(0.027, 20)}, desired.stated, {}, twin)
+    situation = Situation(desired.intents, {desired.goals[0]: MetricReading(0.027, 20)}, desired.stated, {}, twin)
     plan = propose(situation, "drift", START, None, lambda: None).plan
     assert (plan and plan.remedies) == remedies
 

@@ -5,7 +5,7 @@ from statistics import mode
 
 from enforcers.config import Settings
 from planner.assurance.calibration import observe_twin, recent_steps
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.metrics.recent import Metrics
 from planner.model.tuning import combined
 from planner.propose import critic
@@ -89,5 +89,5 @@ def _at_the_end(scenario: Scenario) -> Situation:
 
     playback.play(observe)
     twin = observe_twin(scenario.site, metrics, desired.intents, desired.stated)
-    unread = dict.fromkeys((goal for goal in desired.goals if goal.objective.metric != "quality_loss"), Reading())
+    unread = dict.fromkeys((goal for goal in desired.goals if goal.objective.metric != "quality_loss"), MetricReading())
     return Situation(desired.intents, unread, desired.stated, {}, twin, recent_steps(metrics, desired.stated))

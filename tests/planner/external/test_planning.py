@@ -12,7 +12,7 @@ from engine.reports import FormatProfile, GatewayReport, InFlight, RequestShape,
 from engine.servers.reports import ServerInfo
 from intent.cluster.schema import Cluster
 from planner.control.restart_advice import RestartAdvice
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.metrics.recent import Metrics, Reports
 from planner.model.desired import Desired
 from planner.model.plan import Change, Plan
@@ -50,7 +50,7 @@ def desired_on(site, *objectives, others=()):
 
 def planned(desired, observed):
     twin = Twin(desired.site, LOAD, {}, {})
-    situation = Situation(desired.intents, {desired.goals[0]: Reading(observed, 20)}, desired.stated, {}, twin)
+    situation = Situation(desired.intents, {desired.goals[0]: MetricReading(observed, 20)}, desired.stated, {}, twin)
     return propose(situation, "intent", START, None, lambda: None).plan
 
 

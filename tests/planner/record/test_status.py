@@ -8,7 +8,7 @@ import pytest
 from intent.objective import Objective
 from planner.assurance.judge import Limit, judge_objective
 from planner.control.probation import Probation
-from planner.metrics.readings import Reading
+from planner.metrics.readings import MetricReading
 from planner.model.goal import Goal
 from planner.model.plan import Plan
 from planner.propose import critic
@@ -189,8 +189,8 @@ CHAT_GOAL, RAG_GOAL = goal("chat", "ttft p95 <= 800ms", "high"), goal("rag", "tt
 
 def test_a_verdict_names_an_objective_that_turned_violated_meanwhile():
     plan = Plan(created_at=START, trigger="optimize", proposed_by="search", changes=[], rationale="")
-    probation = Probation(plan, None, 0.0, {CHAT_GOAL: Reading(0.5, 50), RAG_GOAL: Reading()})
-    verdict = probation.verdict(11, {CHAT_GOAL: Reading(0.6, 10), RAG_GOAL: Reading(5.1, 10)})
+    probation = Probation(plan, None, 0.0, {CHAT_GOAL: MetricReading(0.5, 50), RAG_GOAL: MetricReading()})
+    verdict = probation.verdict(11, {CHAT_GOAL: MetricReading(0.6, 10), RAG_GOAL: MetricReading(5.1, 10)})
     assert verdict.reason == "rag ttft p95 <= 4s, measured 5.1s (missed); chat ttft p95 <= 800ms, measured 600ms"
 
 
@@ -222,9 +222,9 @@ def test_a_lower_priority_is_not_given_up_for_nothing():
 )
 def test_achievable_is_never_worse_than_what_was_observed_and_needs_proof(objective, observed, limit, achievable):
     objective, proof = Objective.parse(objective), Limit(limit, "why", "hard_limit")
-    found = judge_objective(objective, Reading(observed, 50), proof)
+    found = judge_objective(objective, MetricReading(observed, 50), proof)
     assert (found.state, found.achievable) == ("infeasible", achievable)
-    found = judge_objective(objective, Reading(observed, 50), replace(proof, grounds="search"))
+    found = judge_objective(objective, MetricReading(observed, 50), replace(proof, grounds="search"))
     assert (found.state, found.achievable) == ("violated", None)
     assert found.reason.endswith("no remedy found: why")
 
