@@ -8,7 +8,7 @@ from planner.control.triggers import Triggers
 from planner.model.plan import Plan
 from planner.propose.graph import propose
 from planner.propose.llm.advisor import Advisor
-from planner.propose.proposer import Job, Observation, Proposal
+from planner.propose.proposer import Observation, PlanningJob, Proposal
 from planner.propose.remedies import cache_release, shedding
 from planner.propose.replicas import scaling
 from planner.propose.replicas.moves import excess, roles
@@ -30,7 +30,7 @@ class ReplicaProposer:
     def delay_scale_down(self, now: float) -> None:
         self._scale_down_from = now + SCALE_DOWN_COOLDOWN_S
 
-    def poll(self, seen: Observation) -> Job | None:
+    def poll(self, seen: Observation) -> PlanningJob | None:
         if not seen.desired.site.cluster.replicas.by_role() or seen.now < self._check_from:
             return None
         self._check_from = seen.now + BOUNDS_EVERY_S
@@ -49,13 +49,13 @@ class RoundProposer:
     def __init__(self, triggers: Triggers, advisor: Advisor | None) -> None:
         self._triggers, self._advisor = triggers, advisor
 
-    def poll(self, seen: Observation) -> Job | None:
+    def poll(self, seen: Observation) -> PlanningJob | None:
         drifting = {goal.label for goal in seen.missed}
         drifting |= set(map(link_target, slow_paths(seen.desired.configuration, seen.twin)))
         with_goals = {goal.intent.traffic_class for goal in seen.readings}
         if (trigger := self._triggers.due(seen.now, drifting, with_goals, seen.twin)) is None:
             return None
-        return Job(partial(propose, seen.situation(), trigger, seen.at, self._advisor), trigger == "optimize")
+        return PlanningJob(partial(propose, seen.situation(), trigger, seen.at, self._advisor), trigger == "optimize")
 
 
 class RuleProposer:
@@ -64,13 +64,13 @@ class RuleProposer:
     def __init__(self, triggers: Triggers, now: float) -> None:
         self._triggers, self._check_from = triggers, now
 
-    def poll(self, seen: Observation) -> Job | None:
+    def poll(self, seen: Observation) -> PlanningJob | None:
         if seen.now < self._check_from or (job := self._due(seen)) is None:
             return None
         self._check_from = seen.now + RULES_COOLDOWN_S
         return job
 
-    def _due(self, seen: Observation) -> Job | None:
+    def _due(self, seen: Observation) -> PlanningJob | None:
         """A class is not shed before a remedy has been sought for it, nor for the backlog of a rolled-back plan."""
         desired, at = seen.desired, seen.at
         unplanned = {goal for goal in seen.missed if not self._triggers.has_planned_for(goal.label)}
@@ -82,5 +82,5 @@ class RuleProposer:
         return None
 
 
-def _job(make_plan: Callable[[Pause], Plan | None]) -> Job:
-    return Job(lambda pause: Proposal(make_plan(pause), unreached=None))
+def _job(make_plan: Callable[[Pause], Plan | None]) -> PlanningJob:
+    return PlanningJob(lambda pause: Proposal(make_plan(pause), unreached=None))

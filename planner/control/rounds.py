@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from planner.control.states import Planning
 from planner.propose.llm.advisor import Advisor
-from planner.propose.proposer import Job, Proposal
+from planner.propose.proposer import PlanningJob, Proposal
 
 IDLE_RATIO = 4  # work that nobody waits for sleeps this many times as long as it computes
 Spawn = Callable[[Callable[[], Proposal]], Future[Proposal]]
@@ -51,7 +51,7 @@ class Rounds:
     spawn: Spawn = in_thread
     idle_ratio: float = IDLE_RATIO
 
-    def start(self, job: Job) -> Planning:
+    def start(self, job: PlanningJob) -> Planning:
         cancelled, idle_ratio = threading.Event(), self.idle_ratio if job.is_optimizing else 0
         return Planning(self.spawn(lambda: job.run(Throttle(idle_ratio, cancelled))), cancelled, job.is_optimizing)
 

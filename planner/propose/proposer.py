@@ -25,7 +25,7 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Job:
+class PlanningJob:
     run: Callable[[Pause], Proposal]  # on another thread, so it must read nothing that the control loop changes
     is_optimizing: bool = False  # then it is throttled, and cancelled as soon as a goal is missed
 
@@ -48,6 +48,6 @@ class Observation:
 
 
 class Proposer(Protocol):
-    def poll(self, seen: Observation) -> Job | None:
+    def poll(self, seen: Observation) -> PlanningJob | None:
         """Called under the control lock, at most once a second, while nothing is in flight. It must be quick."""
         ...

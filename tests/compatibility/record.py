@@ -23,7 +23,7 @@ from planner.record import packing
 from setpoint import Client
 from setpoint.storage.archive import StoredRecord
 from setpoint.storage.store import Store
-from tests.planner.test_loop import flooded
+from tests.support.flood import flooded
 from tests.support.server import TOKEN, Server, document
 from tests.support.world import Answers
 

@@ -1,49 +1,22 @@
 """Enforcers against small targets on real sockets."""
 
-import asyncio
-import tempfile
-import threading
-from pathlib import Path
-
 import pytest
 
 from enforcers.config import Configuration
-from enforcers.enforcer import EnforceError, Enforcers
-from engine.ipc import wire
+from enforcers.enforcer import EnforceError
 from engine.knobs import ClassKnobs, GatewayKnobs, WorkerKnobs
-from engine.lease import Lease
+from tests.support.targets import Target, enforcing
 
 KNOBS = WorkerKnobs(classes={"a.b": ClassKnobs()})
 CURRENT = Configuration(workers={"p0": KNOBS, "d0": KNOBS})
 WANTED = CURRENT.overlaid({"worker/p0": {"classes.a.b.chunk": 32}, "worker/d0": {"token_budget": 64}})
 
 
-class Target:
-    def __init__(self, knobs):
-        self.now, self.changes, self.refuses = 0, 0, False
-        self.lease = Lease(knobs.model_dump(), lambda: self.now)
-
-    def configure(self, knobs, expires_s):
-        if self.refuses:
-            raise ValueError("out of memory")
-        self.changes += 1
-        self.lease.set(knobs, expires_s)
-
-
 @pytest.fixture
 def cluster():
     targets = {"worker/p0": Target(KNOBS), "worker/d0": Target(KNOBS), "gateway": Target(GatewayKnobs())}
-    loop = asyncio.new_event_loop()
-    with tempfile.TemporaryDirectory() as folder:
-        sockets = {name: Path(folder, name.replace("/", "-")) for name in targets}
-        for name, target in targets.items():
-            methods = {"knobs": lambda target=target: target.lease.value, "configure": target.configure}
-            loop.run_until_complete(wire.serve(sockets[name], methods))
-        thread = threading.Thread(target=loop.run_forever)
-        thread.start()
-        yield Enforcers(sockets), targets
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
+    with enforcing(targets) as enforcers:
+        yield enforcers, targets
 
 
 def chunk(targets):

@@ -3,8 +3,8 @@
 import pytest
 
 from planner.control.decisions import Refusal
-from tests.planner.test_assurance import gateway, judged
-from tests.planner.test_loop import flooded
+from tests.support.flood import flooded
+from tests.support.readings import gateway, judged
 
 
 @pytest.mark.parametrize(

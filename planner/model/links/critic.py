@@ -29,6 +29,7 @@ from intent.units import show
 from intent.vocabulary import DEFAULT_CLASS, LINK_METRICS
 from planner.model.links.caps import entangled_caps, overdrawn_caps
 from planner.model.links.compile import ceiling_bit_s, flow_of, guarantee_bit_s, link_class, stated_policy
+from planner.model.links.coverage import is_covered
 
 
 def check(links: Sequence[LinkSpec], intents: Sequence[Intent], kv_ports: int = 0) -> None:
@@ -49,6 +50,7 @@ def check(links: Sequence[LinkSpec], intents: Sequence[Intent], kv_ports: int = 
         for together in overlapping(here):
             _check_sum(link, together)
             _check_overlaps(link, together, kv_flows)
+            _check_shadowed(link, together)
 
 
 def _check_cap(link: LinkSpec, intent: Intent) -> None:
@@ -110,6 +112,19 @@ def _check_overlaps(link: LinkSpec, intents: list[Intent], kv_flows: int) -> Non
         )
     except LinkError as error:
         raise Conflict(matched, f"on link {link.name} {error}") from None
+
+
+def _check_shadowed(link: LinkSpec, intents: list[Intent]) -> None:
+    """A packet goes to its narrowest match, so several narrower ones may together leave a guarantee no packet."""
+    flows = [(intent, flow_of(intent.match)) for intent in intents if intent.match]
+    for intent, flow in flows:
+        if not guarantee_bit_s(link, intent):
+            continue
+        narrower = [(each, own) for each, own in flows if own.breadth < flow.breadth and own.intersection(flow)]
+        if is_covered(flow, [own for _, own in narrower]):
+            cause = f"on link {link.name} narrower matches take every packet of {link_class(intent)}"
+            named = [intent, *(each for each, _ in narrower)]
+            raise Conflict(named, f"{cause}, so its guarantee would keep nothing; state it on those matches instead")
 
 
 @lru_cache(maxsize=1024)

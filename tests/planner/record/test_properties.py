@@ -15,7 +15,7 @@ from planner.record.record import Record
 from planner.reports.report import report
 from setpoint.storage.archive import StoredRecord
 from setpoint.storage.store import Store
-from tests.planner.test_loop import FLOOD
+from tests.support.flood import FLOOD
 from tests.support.world import VirtualClock, World, intent, site
 
 WINDOWS = {"short": (20, 1), "middle": (150, 10), "long": (30 * 86400, 6 * 3600)}  # and the bucket at the edge

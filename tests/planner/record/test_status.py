@@ -16,7 +16,7 @@ from planner.propose.scoring import Score, best
 from planner.reports.report import report
 from planner.reports.usage import used
 from setpoint.storage.downtime import note_down
-from tests.planner.test_loop import CHAT, FLOOD, chat, flooded
+from tests.support.flood import CHAT, FLOOD, chat, flooded
 from tests.support.world import START, World, intent
 
 

@@ -79,7 +79,7 @@ def test_the_planner_holds_chat_with_the_gateways_knobs_alone_and_keeps_batch_go
     assert after.tokens_per_s > 0.7 * before.tokens_per_s
 
 
-def test_seats_are_kept_free_where_slices_alone_would_only_just_do():
+def test_slots_are_kept_free_where_slices_alone_would_only_just_do():
     plan = planned(desired_on(outside(), "ttft p95 <= 1s"), 5.0)
     assert plan.remedies == ["chunks_shorter", "batch_smaller"]
     assert [change.after for change in plan.changes if change.knob == "classes.default.max_running"] == [2]

@@ -6,13 +6,20 @@ import random
 
 import pytest
 
+from engine.knobs import GatewayKnobs, WorkerKnobs
+from engine.reports import GatewayReport, WorkerReport
 from intent.errors import InputError
 from intent.vocabulary import LATENCY_METRICS
+from planner.control.controller import Controller
+from planner.control.rounds import Rounds
+from planner.metrics.recent import Reports
 from planner.twin.workload import LinkLoad
-from tests.planner.test_loop import CHAT, FLOOD, chat, flooded
-from tests.planner.test_twin import BACKUP, forecast, split_site
-from tests.planner.test_twin import CHAT as CHAT_DEMAND
-from tests.support.world import World, intent
+from setpoint.storage.store import Store
+from tests.support.flood import CHAT, FLOOD, chat, flooded
+from tests.support.split_cluster import BACKUP, forecast, split_site
+from tests.support.split_cluster import CHAT as CHAT_DEMAND
+from tests.support.targets import Target, enforcing
+from tests.support.world import BLOCKS, VirtualClock, World, at_once, intent, site
 
 
 def test_no_flapping_under_a_flood_that_comes_and_goes_on_a_worker_whose_speed_wanders(tmp_path):
@@ -68,13 +75,19 @@ def test_milliseconds_are_not_seconds(tmp_path, target, state):
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-def test_a_manual_edit_is_undone_within_a_second(tmp_path, frozen):
-    world = flooded(tmp_path, seconds=30)
-    world.controller.set_frozen(frozen)
-    confirmed = world.configuration
-    world.configuration = confirmed.overlaid({"worker/w0": {"classes.default.chunk": 9999}})
-    world.run(1)
-    assert world.configuration == confirmed
+def test_a_manual_edit_is_undone_within_a_tick_and_nothing_else_is_configured(tmp_path, frozen):
+    worker, gateway, clock = Target(WorkerKnobs()), Target(GatewayKnobs()), VirtualClock()
+    with enforcing({"worker/w0": worker, "gateway": gateway}) as enforcers:
+        controller = Controller(site(), Store(tmp_path / "setpoint.db"), enforcers, Rounds(None, at_once), clock)
+        controller.amend([chat()])
+        controller.set_frozen(frozen)
+        stated, gateway_changes = worker.lease.value, gateway.changes
+        assert stated["classes"]["chat"]["priority"] > stated["classes"]["default"]["priority"]
+        worker.lease.set(WorkerKnobs(token_budget=64).model_dump())
+        clock.time += 1
+        report = WorkerReport(WorkerKnobs().key, [], {}, 10**8, BLOCKS)
+        controller.tick(Reports(GatewayReport(clock.time, [], [], []), {"w0": report}))
+    assert (worker.lease.value, gateway.changes) == (stated, gateway_changes)
 
 
 def test_stale_metrics_confirm_no_plan(tmp_path):
@@ -158,7 +171,7 @@ def test_the_backlog_of_a_plan_that_was_rolled_back_is_not_shed(tmp_path):
     assert not world.shed
 
 
-def test_misses_that_begin_after_a_rollback_are_mended(tmp_path):
+def test_misses_that_begin_after_a_rollback_are_repaired(tmp_path):
     world = slowed_by_a_plan(tmp_path)
     world.closed["batch"] = FLOOD
     world.run(35)

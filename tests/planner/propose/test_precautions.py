@@ -9,8 +9,8 @@ from planner.propose.graph import propose
 from planner.propose.situation import Situation
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand, LinkLoad
-from tests.planner.test_loop import CHAT, FLOOD, TARGET_S, chat
-from tests.planner.test_twin import split_site
+from tests.support.flood import CHAT, FLOOD, TARGET_S, chat
+from tests.support.split_cluster import split_site
 from tests.support.world import START, World, intent
 
 

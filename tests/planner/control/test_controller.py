@@ -6,26 +6,8 @@ from intent.errors import InputError
 from intent.llm.replies import EndpointError
 from planner.control.decisions import Refusal
 from planner.reports.preview import warnings
+from tests.support.flood import CHAT, FLOOD, TARGET_S, chat, flooded
 from tests.support.world import Answers, World, intent
-
-CHAT, FLOOD = (1.0, 30, 8), (8, 400, 16)
-TARGET_S = 0.4
-
-
-def chat(target="400ms", **fields):
-    return intent("chat", f"ttft p95 <= {target}", **{"priority": "high", **fields})
-
-
-def flooded(tmp_path, advisor=None, seconds=60, **cluster):
-    """Chat is met, and then a flood arrives."""
-    world = World(tmp_path, advisor, **cluster)
-    world.controller.amend([chat()])
-    world.periodic["chat"] = CHAT
-    world.run(20)
-    assert world.status("chat").state == "met"
-    world.closed["batch"] = FLOOD
-    world.run(seconds)
-    return world
 
 
 def test_an_intent_applied_under_a_flood_is_met_and_the_flood_keeps_most_of_its_work(tmp_path):
@@ -43,7 +25,7 @@ def test_an_intent_applied_under_a_flood_is_met_and_the_flood_keeps_most_of_its_
     assert world.tokens_per_s("batch", 40) > 0.75 * before
 
 
-def test_drift_is_mended_with_the_remedy_that_the_model_chose(tmp_path):
+def test_drift_is_repaired_with_the_remedy_that_the_model_chose(tmp_path):
     world = flooded(tmp_path, Answers("chunks_shorter"))
     (plan,) = world.chosen
     assert (plan.trigger, plan.proposed_by, plan.outcome) == ("drift", "llm", "confirmed")
@@ -118,7 +100,7 @@ def test_a_plan_that_a_target_refuses_is_rejected(tmp_path):
     assert world.knobs.of("default").chunk > 512
 
 
-def test_a_target_below_the_idle_floor_is_infeasible_and_takes_nothing_from_the_others(tmp_path):
+def test_a_target_below_the_idle_latency_is_infeasible_and_takes_nothing_from_the_others(tmp_path):
     world = World(tmp_path)
     world.controller.amend([chat("1ms")])
     assert world.status("chat").state == "infeasible"
@@ -277,7 +259,7 @@ def test_a_contradiction_is_refused_and_changes_nothing(tmp_path):
     assert list(world.configuration.gateway.classes) == ["default", "chat", "setpoint-planner"]
 
 
-def test_a_situation_seen_before_is_mended_from_memory_even_after_a_restart(tmp_path):
+def test_a_situation_seen_before_is_repaired_from_memory_even_after_a_restart(tmp_path):
     model = Answers("chunks_shorter")
     world = flooded(tmp_path, model, seconds=40)
     first = world.chosen[0]

@@ -8,7 +8,7 @@ from planner.control.probation import PATIENCE_S, Probation
 from planner.metrics.readings import MetricReading
 from planner.model.goal import Goal
 from planner.model.plan import Plan
-from tests.planner.test_loop import CHAT, chat
+from tests.support.flood import CHAT, chat
 from tests.support.world import START, World, intent
 
 
@@ -50,7 +50,7 @@ def test_a_sudden_queue_in_the_highest_class_is_not_shed(tmp_path):
     assert not any(change.knob.endswith("max_in_flight") for plan in world.chosen for change in plan.changes)
 
 
-def test_a_class_that_a_remedy_can_mend_is_not_shed_first(tmp_path):
+def test_a_class_that_a_remedy_can_repair_is_not_shed_first(tmp_path):
     world = World(tmp_path, planner={"mode": "frozen"})
     world.controller.amend([chat("1s"), intent("default", "quality_loss <= 2%")])
     world.periodic["chat"] = (0.15, 130, 1)

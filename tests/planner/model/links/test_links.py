@@ -176,3 +176,22 @@ def test_priority_is_lost_on_a_slow_path_until_the_link_may_follow_it():
 def test_a_guarantee_sets_the_time_of_a_transfer_under_a_higher_class():
     stated = policy(kv=on_port(1, guarantee_bit_s=32 * M), top=on_port(2, priority=80))
     assert transfer_s(stated, "kv", 2 * M, {"top": math.inf}) == pytest.approx(0.5 * 1514 / 1448)
+
+
+@pytest.mark.parametrize(
+    ("broad", "narrow"),
+    [
+        ({"port": "10-20"}, [{"port": "10-14"}, {"port": "15-20"}]),
+        ({"port": 10}, [{"port": 10, "protocol": "tcp"}, {"port": 10, "protocol": "udp"}]),
+        ({"subnet": "10.0.0.0/8"}, [{"subnet": each} for each in ("10.0.0.0/9", "10.128.0.0/10", "10.192.0.0/10")]),
+        ({"port": "1-2"}, [{"port": 1}, {"port": 2, "protocol": "tcp"}, {"port": 2, "protocol": "udp"}]),
+    ],
+)
+def test_a_guarantee_is_refused_only_if_narrower_matches_together_take_all_of_its_packets(broad, narrow):
+    guaranteed = intent("all", "bandwidth >= 50Mbit/s", match=broad)
+    parts = [intent(f"p{n}", match=match) for n, match in enumerate(narrow)]
+    with pytest.raises(InputError, match="take every packet of all"):
+        check([LINK], [guaranteed, *parts])
+    check([LINK], [capped("all", 50, **broad), *parts])
+    for left_out in parts:
+        check([LINK], [guaranteed, *(each for each in parts if each is not left_out)])

@@ -1,0 +1,59 @@
+"""Rounds of planning on situations made by hand."""
+
+import math
+
+import pytest
+
+from engine.reports import Guesses, RequestShape
+from planner.metrics.readings import MetricReading
+from planner.model.finding import Cause
+from planner.propose.graph import propose
+from planner.propose.situation import Situation
+from planner.twin.twin import Twin
+from planner.twin.workload import Demand, LinkLoad
+from tests.support.split_cluster import BACKUP, CHAT, FLOOD, desired_on, split_site
+from tests.support.world import START, Answers, site
+
+
+def planned(objective, observed, demands, link, advisor=None):
+    desired = desired_on(split_site(), objective)
+    twin = Twin(desired.site, demands, {}, {"kv": link})
+    situation = Situation(desired.intents, {desired.goals[0]: MetricReading(observed, 20)}, desired.stated, {}, twin)
+    return propose(situation, "drift", START, advisor, lambda: None).plan
+
+
+def test_a_path_that_lost_capacity_is_diagnosed_and_followed():
+    link = LinkLoad(200_000_000, {BACKUP: math.inf}, 0.05)
+    plan = planned("ttft <= 400ms", 0.9, {"chat": CHAT}, link, Answers("link_reserved", "path_followed"))
+    assert plan.causes[0] is Cause.SLOW_PATH
+    assert "delivers only 200Mbit/s of 400Mbit/s" in plan.diagnosis
+    assert plan.rounds[0].objection == "it would not help"
+    assert [(change.target, change.knob) for change in plan.changes] == [("link/kv", "min_rate_bit_s")]
+
+
+def test_a_flood_is_repaired_on_the_prefill_worker_alone():
+    plan = planned("ttft <= 600ms", 1.2, {"chat": CHAT, "default": FLOOD}, LinkLoad(None, {BACKUP: math.inf}))
+    assert plan.remedies == ["chunks_shorter"]
+    assert {change.target for change in plan.changes} == {"worker/p0"}
+    assert plan.predicted["chat ttft p95"] <= 0.6
+
+
+def test_a_search_that_is_out_of_time_settles_for_the_first_remedy_that_helps(monkeypatch):
+    link = LinkLoad(200_000_000, {BACKUP: math.inf}, 0.05)
+    trouble = ("ttft <= 600ms", 1.2, {"chat": CHAT, "default": FLOOD}, link)
+    monkeypatch.setattr("planner.propose.search.PATIENCE_S", math.inf)
+    thorough = planned(*trouble)
+    monkeypatch.setattr("planner.propose.search.PATIENCE_S", 0)
+    hasty = planned(*trouble)
+    assert thorough.remedies[:2] == ["path_followed", "chunks_shorter"]
+    assert hasty.remedies == ["path_followed"]
+    assert hasty.twin_runs < thorough.twin_runs
+
+
+@pytest.mark.parametrize(("right", "remedies"), [(800, ["drafts_added"]), (100, None)])
+def test_drafts_are_planned_only_for_text_that_repeats(right, remedies):
+    desired, demands = desired_on(site(), "tpot <= 20ms"), {"chat": Demand((RequestShape(8, 0, 100),), (1, 0, 0, 0))}
+    twin = Twin(desired.site, demands, {}, {}, guesses=Guesses(1000, 900, right))
+    situation = Situation(desired.intents, {desired.goals[0]: MetricReading(0.027, 20)}, desired.stated, {}, twin)
+    plan = propose(situation, "drift", START, None, lambda: None).plan
+    assert (plan and plan.remedies) == remedies
