@@ -35,7 +35,7 @@ class RequestStats:
         self.clock = clock
         self._entries: dict[tuple[str, int, int], _Entry] = {}
         self._merged: list[_Entry] = []
-        self.running: set[RequestTracker] = set()
+        self.running: dict[RequestTracker, None] = {}  # in order, so that the same traffic gives the same plan
 
     def entry(self, traffic_class: str, at: float) -> _Entry:
         key = traffic_class, int(at), int(self.clock())
@@ -95,7 +95,7 @@ class RequestTracker:
         self.prompt_tokens, self._max_tokens = prompt_tokens, max_tokens
         if self not in self._stats.running:
             self._counts().arrived += 1
-            self._stats.running.add(self)
+            self._stats.running[self] = None
             self._metrics.in_flight.inc()
 
     def recount(self, prompt_tokens: int, output_tokens: int) -> None:
@@ -144,7 +144,7 @@ class RequestTracker:
         self._metrics.requests[outcome].inc()
         started = self in self._stats.running
         if started:
-            self._stats.running.remove(self)
+            del self._stats.running[self]
             self._metrics.in_flight.dec()
         if outcome != "invalid":
             self._counts().arrived += not started

@@ -38,13 +38,15 @@ def test_a_request_that_never_ends_is_a_miss():
     assert judge(scenario(), [RequestRecord("chat", 40, 0, math.inf)]).met == 3 / 4
 
 
-def test_under_a_flood_the_planner_comes_near_the_best_fixed_configuration_and_the_default_does_not():
+def test_under_a_flood_the_planner_comes_near_the_best_fixed_configuration_and_poor_ones_do_not():
     run = flood()
-    default, (records, plans) = judge(run, strategies.fixed(run, 0, {})), strategies.planned(run, 0, None)
     space = SearchSpace([run])
-    assert (default.met, judge(run, records).met) == (0.5, 1)
+    best, (records, plans) = space.goodput(space.best()), strategies.planned(run, 0, None)
+    default = judge(run, strategies.fixed(run, 0, {}))
+    timid = judge(run, strategies.fixed(run, 0, {"worker/w0": {"classes.batch.chunk": 32}}))
+    assert (default.met, timid.met, judge(run, records).met) == (0.5, 1, 1)
     assert "chunks_shorter" in plans[0].remedies
-    assert judge(run, records).goodput > 0.6 * space.goodput(space.best()) > 3 * default.goodput
+    assert default.goodput < timid.goodput < 0.9 * best < judge(run, records).goodput <= best
 
 
 def test_a_result_in_the_cache_is_not_worked_out_again(tmp_path):
