@@ -1,6 +1,9 @@
 """Why a request ends without its answer, in OpenAI's error shape."""
 
+from collections.abc import Mapping
 from typing import Literal
+
+from msgspec.json import encode
 
 RequestOutcome = Literal["completed", "invalid", "limited", "shed", "failed", "hung_up"]
 
@@ -40,6 +43,22 @@ class RequestError(Exception):
     def body(self) -> dict[str, object]:
         kind = _TYPES.get(self.outcome, "server_error")
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+
+    def encoded(self) -> bytes:
+        return encode(self.body())
+
+
+class UpstreamError(RequestError):
+    """An external server's own error, for the client as it came."""
+
+    def __init__(self, status: int, data: bytes, headers: Mapping[str, str]) -> None:
+        outcome: RequestOutcome = "shed" if status == 429 else "invalid" if status < 500 else "failed"
+        super().__init__(status, outcome, "the server refused the request")
+        self._data = data
+        self.headers = {name: headers[name] for name in ("Content-Type", "Retry-After") if name in headers}
+
+    def encoded(self) -> bytes:
+        return self._data
 
 
 def invalid(message: str, param: str | None = None, code: str | None = None) -> RequestError:

@@ -7,14 +7,15 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import NamedTuple
 
-from aiohttp import web
 from msgspec.json import encode
 
 from engine.gateway import limits
 from engine.gateway.admission.rates import Pacer
 from engine.gateway.api import http
-from engine.gateway.api.bodies import AnyBody, ChatBody, read_body, read_request
+from engine.gateway.api.bodies import BODY_TYPES, AnyBody, ChatBody, read_body, read_request
+from engine.gateway.api.channel import Channel
 from engine.gateway.errors import RequestError
+from engine.gateway.exchange import Exchange
 from engine.gateway.inputs.processor import InputProcessor, TokenizedRequest, needs_compiling
 from engine.gateway.measure.recorder import Recorder
 from engine.gateway.measure.tracker import RequestTracker
@@ -32,9 +33,8 @@ _INLINE_BYTES = 8192  # a few milliseconds of tokenizing; anything longer, or a 
 class ClientRequest(NamedTuple):
     """A request that is authenticated and classified, with its body not parsed yet."""
 
-    http: web.Request
+    exchange: Exchange
     data: bytes
-    body_type: type[AnyBody]
     tenant: str | None  # of its key, if the port needs keys
     tracker: RequestTracker
 
@@ -74,7 +74,7 @@ class ServedModel:
         """Parse the body, and return what serves it once admitted. Raises a RequestError if no worker could."""
         if not self.pool.workers:
             return self._prepare_embedded(request)
-        proxied = ProxiedRequest(request.http.path, read_body(request.data, dict), request.tenant, self.pool.secret)
+        proxied = ProxiedRequest(request.exchange.path, read_body(request.data, dict), request.tenant, self.pool.secret)
         is_own_model = (await self.pool.resolve(proxied.body.get("model"))).embedded
         embedded = None
         if self.embedded.workers and is_own_model and not proxied.has_media and len(request.data) <= limits.BODY_BYTES:
@@ -83,7 +83,7 @@ class ServedModel:
             except RequestError as error:
                 if not error.is_unsupported:
                     raise
-        return partial(self.pool.serve, request.http, proxied, request.tracker, embedded, self.recorder)
+        return partial(self.pool.serve, request.exchange, proxied, request.tracker, embedded, self.recorder)
 
     def fail(self, error: RequestError) -> None:
         """End every open request."""
@@ -92,12 +92,12 @@ class ServedModel:
         self.pool.fail(error)
 
     def _prepare_embedded(self, request: ClientRequest) -> Serve:
-        body = read_request(request.data, request.body_type)
+        body = read_request(request.data, BODY_TYPES[request.exchange.path])
         if request.tenant:  # no key may learn from the cache what another has sent
             body.cache_salt = f"{request.tenant}/{body.cache_salt or ''}"
         return partial(self._serve_embedded, request, body)
 
-    async def _serve_embedded(self, request: ClientRequest, body: AnyBody, pacer: Pacer) -> web.StreamResponse:
+    async def _serve_embedded(self, request: ClientRequest, body: AnyBody, pacer: Pacer) -> None:
         context_tokens = self.embedded.context_tokens()
         if self._processor is None or context_tokens is None:
             raise self.embedded.no_worker()
@@ -112,8 +112,9 @@ class ServedModel:
             else:
                 builder = CompletionBuilder(self.name, vocabulary, body, tokenized.echoes)
             if tokenized.stream:
-                return await _send_stream(request.http, generation, builder, body.streams_usage)
-            return await _send_whole(request.http, generation, builder)
+                await _send_stream(request.exchange.channel, generation, builder, body.streams_usage)
+            else:
+                await _send_whole(request.exchange.channel, generation, builder)
         finally:
             generation.abort()  # a hang-up cancels this task, and so arrives here
             self._generations.remove(generation)
@@ -128,22 +129,20 @@ class ServedModel:
         return await asyncio.get_running_loop().run_in_executor(self._threads, processor.process, body, context_tokens)
 
 
-async def _send_whole(request: web.Request, generation: Generation, builder: ResponseBuilder) -> web.StreamResponse:
+async def _send_whole(channel: Channel, generation: Generation, builder: ResponseBuilder) -> None:
     outputs = await generation.take()
     if generation.error:
         raise generation.error
-    return await http.send_json(request, encode(builder.whole(outputs, generation.tracker)))
+    await channel.send_whole(encode(builder.whole(outputs, generation.tracker)))
 
 
-async def _send_stream(
-    request: web.Request, generation: Generation, builder: ResponseBuilder, with_usage: bool
-) -> web.StreamResponse:
+async def _send_stream(channel: Channel, generation: Generation, builder: ResponseBuilder, with_usage: bool) -> None:
     """Even the headers wait for the first token, so whatever goes wrong before it still gets its own status."""
-    response = web.StreamResponse(headers=http.EVENT_HEADERS)
+    has_begun = False
     while True:
         outputs = await generation.take()
         last, error = generation.ended, generation.error
-        if error and not outputs and not response.prepared:
+        if error and not outputs and not has_begun:
             raise error
         chunks = [chunk for output in outputs if (chunk := builder.chunk(output))]
         if error:
@@ -152,7 +151,8 @@ async def _send_stream(
             chunks.append(builder.usage_chunk(generation.tracker))
         data = b"".join([http.event(encode(chunk)) for chunk in chunks])
         if last:
-            await http.write(request, response, data + http.DONE_EVENT, last=True)
-            return response
+            await channel.send_events(data + http.DONE_EVENT, last=True)
+            return
         if data:
-            await http.write(request, response, data, last=False)
+            await channel.send_events(data, last=False)
+            has_begun = True

@@ -8,10 +8,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from engine.gateway.api.bodies import ChatBody, CompletionBody
+from engine.gateway.api.channel import HttpChannel
 from engine.gateway.api.cors import allow_origins
 from engine.gateway.api.http import error_response, json_response
 from engine.gateway.errors import RequestError
+from engine.gateway.exchange import Exchange, new_request_id
 from engine.gateway.model import ServedModel
 from engine.gateway.service import Gateway
 
@@ -22,8 +23,7 @@ def application(gateway: Gateway) -> web.Application:
     app = web.Application(middlewares=[_openai_errors], client_max_size=gateway.model.max_body_bytes)
     app.add_routes(
         [
-            web.post("/v1/completions", partial(gateway.handle, CompletionBody)),
-            web.post("/v1/chat/completions", partial(gateway.handle, ChatBody)),
+            *(web.post(path, partial(_serve, gateway)) for path in gateway.paths),
             web.get("/v1/models", partial(_list_models, gateway)),
             web.get("/v1/models/{name:.+}", partial(_get_model, gateway)),
             web.get("/health", partial(_health, gateway)),
@@ -32,6 +32,16 @@ def application(gateway: Gateway) -> web.Application:
     )
     allow_origins(app, gateway.cors_origins)
     return app
+
+
+async def _serve(gateway: Gateway, request: web.Request) -> web.StreamResponse:
+    arrived_at, channel = gateway.arrivals.of(request), HttpChannel(request)
+    principal = gateway.authenticate(request)
+    try:
+        await gateway.serve(Exchange(new_request_id(), request.path, request.headers, principal, arrived_at, channel))
+    except ConnectionError:
+        return web.Response(status=499)  # nobody is there to read it
+    return channel.response
 
 
 async def _list_models(gateway: Gateway, request: web.Request) -> web.Response:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,11 @@ from aiohttp import web
 from engine.gateway.admission.classifier import Classifier
 from engine.gateway.admission.controller import AdmissionController
 from engine.gateway.admission.keys import KeyStore, Principal
-from engine.gateway.api import http
-from engine.gateway.api.bodies import AnyBody
+from engine.gateway.api.bodies import BODY_TYPES
+from engine.gateway.api.channel import MemoryChannel
 from engine.gateway.config import GatewayConfig
 from engine.gateway.errors import RequestError, RequestOutcome, unavailable
+from engine.gateway.exchange import BufferedAnswer, Exchange, new_request_id
 from engine.gateway.inputs.processor import InputProcessor
 from engine.gateway.measure.arrivals import ArrivalClock
 from engine.gateway.measure.metrics import PrometheusMetrics
@@ -22,7 +23,6 @@ from engine.gateway.measure.report_buffer import ReportBuffer
 from engine.gateway.measure.tracker import RequestStats, RequestTracker
 from engine.gateway.model import ClientRequest, ServedModel
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
-from engine.gateway.upstreams.external.attempt import UpstreamError
 from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, GatewayKnobs
 from engine.messages import DRAIN_S
 from engine.reports import Cursor, GatewayReport
@@ -52,40 +52,57 @@ class Gateway:
         self._admission = AdmissionController(self.config.knobs)
         self._stats, self._reports = RequestStats(), ReportBuffer()
 
+    @property
+    def paths(self) -> list[str]:
+        """The routes that `serve` answers."""
+        return list(BODY_TYPES)
+
     def authenticate(self, request: web.Request) -> Principal | None:
         return self._classifier.authenticate(request.headers)
 
-    async def handle(self, body_type: type[AnyBody], request: web.Request) -> web.StreamResponse:
-        """Authenticate, classify, parse, admit and serve a request, and count how it ends."""
-        arrived_at = self.arrivals.of(request)
-        principal = self.authenticate(request)
+    async def serve(self, exchange: Exchange) -> None:
+        """Classify, parse, admit and serve a request, and count how it ends.
+
+        Raises a RequestError only while nothing has been sent, and ConnectionError if the client has gone.
+        """
         await self.config.wait()
-        traffic_class = self._classifier.classify(principal, request.headers, arrived_at)
+        principal, arrived_at = exchange.principal, exchange.arrived_at
+        traffic_class = self._classifier.classify(principal, exchange.headers, arrived_at)
         tenant = principal.tenant if principal else None
         tracker = RequestTracker(self._stats, self.metrics.of(traffic_class), traffic_class, arrived_at)
+        exchange.tracker = tracker
         outcome: RequestOutcome = "invalid"  # until its body has come, a client that leaves has not waited for us
         try:
-            data = await http.receive(request)
-            serve = await self.model.prepare(ClientRequest(request, data, body_type, tenant, tracker))
+            data = await exchange.channel.receive()
+            serve = await self.model.prepare(ClientRequest(exchange, data, tenant, tracker))
             outcome = "hung_up"  # unless an error says otherwise; a completed request has closed its tracker
             if self.draining:
                 raise _shutting_down()
             with self._admission.admit(traffic_class, time.monotonic()) as pacer:
-                return await serve(pacer)
-        except UpstreamError as error:
-            outcome = error.outcome
-            return web.Response(body=error.data, status=error.status, headers=error.headers)
+                await serve(pacer)
         except RequestError as error:
             outcome = error.outcome
-            return http.error_response(error)
+            raise
         except ConnectionError:
-            return web.Response(status=499)  # nobody is there to read it
+            raise
         except Exception:
             outcome = "failed"
             raise
         finally:
             gave_up_in_a_pause = outcome == "hung_up" and self.arrivals.is_catching_up()
             tracker.close("failed" if gave_up_in_a_pause else outcome)
+
+    async def answer(
+        self, path: str, body: bytes, principal: Principal | None, headers: Mapping[str, str]
+    ) -> BufferedAnswer:
+        """Serve a request that has no socket. `path` is one of `paths`. Cancelling the call aborts the request."""
+        channel = MemoryChannel(body)
+        exchange = Exchange(new_request_id(), path, headers, principal, self.arrivals.now(), channel)
+        try:
+            await self.serve(exchange)
+        except RequestError as error:
+            return BufferedAnswer(exchange.id, error.status, error.encoded(), error)
+        return BufferedAnswer(exchange.id, 200, bytes(channel.answer))
 
     def configure(self, knobs: dict[str, Any], expires_s: float | None = None) -> None:
         wanted = GatewayKnobs.model_validate(knobs)

@@ -222,6 +222,8 @@ class ChatBody(Body, kw_only=True):
 
 
 AnyBody = ChatBody | CompletionBody
+CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+BODY_TYPES: dict[str, type[AnyBody]] = {CHAT: ChatBody, COMPLETIONS: CompletionBody}
 B = TypeVar("B")
 
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))

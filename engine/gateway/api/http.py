@@ -7,7 +7,7 @@ from aiohttp import web
 from msgspec.json import encode
 
 from engine.gateway import limits
-from engine.gateway.errors import RequestError, invalid
+from engine.gateway.errors import RequestError, UpstreamError, invalid
 
 EVENT_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 DONE_EVENT = b"data: [DONE]\n\n"
@@ -19,6 +19,8 @@ def json_response(body: object, status: int = 200) -> web.Response:
 
 
 def error_response(error: RequestError) -> web.Response:
+    if isinstance(error, UpstreamError):
+        return web.Response(body=error.encoded(), status=error.status, headers=error.headers)
     response = json_response(error.body(), error.status)
     if error.retry_after_s is not None:
         response.headers["Retry-After"] = str(math.ceil(min(error.retry_after_s, _MAX_RETRY_S)))
@@ -48,12 +50,6 @@ async def receive(request: web.Request) -> bytes:
     if len(data) > limits.BODY_BYTES and data.count(b",") > limits.JSON_COMMAS:  # so many values would stall streams
         raise RequestError(413, "invalid", f"the body has more than {limits.JSON_COMMAS} commas")
     return data
-
-
-async def send_json(request: web.Request, data: bytes) -> web.StreamResponse:
-    response = web.StreamResponse(headers={"Content-Type": "application/json", "Content-Length": str(len(data))})
-    await write(request, response, data, last=True)
-    return response
 
 
 async def write(request: web.Request, response: web.StreamResponse, data: bytes, last: bool) -> None:

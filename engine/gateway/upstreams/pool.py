@@ -6,14 +6,12 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
-from aiohttp import web
-
 from engine.gateway.admission.rates import Pacer
-from engine.gateway.errors import RequestError, unavailable
+from engine.gateway.errors import RequestError, UpstreamError, unavailable
+from engine.gateway.exchange import Exchange
 from engine.gateway.measure.recorder import Recorder
 from engine.gateway.measure.tracker import RequestTracker
 from engine.gateway.upstreams.embedded.pool import EmbeddedPool
-from engine.gateway.upstreams.external.attempt import UpstreamError
 from engine.gateway.upstreams.external.catalog import Catalog, ModelServers
 from engine.gateway.upstreams.external.control import ControlHandler
 from engine.gateway.upstreams.external.relay import Relay
@@ -26,7 +24,7 @@ from engine.ipc import wire
 from engine.knobs import PLANNER_CLASS, GatewayKnobs
 
 MOST_TRIES = 3
-Serve = Callable[[Pacer], Awaitable[web.StreamResponse]]
+Serve = Callable[[Pacer], Awaitable[None]]
 
 
 class _EmbeddedUpstream:
@@ -100,13 +98,13 @@ class Pool:
 
     async def serve(
         self,
-        request: web.Request,
+        exchange: Exchange,
         proxied: ProxiedRequest,
         tracker: RequestTracker,
         embedded: Serve | None,
         recorder: Recorder | None,
         pacer: Pacer,
-    ) -> web.StreamResponse:
+    ) -> None:
         """`embedded` serves it on the embedded workers, if they can. It is tried again only before its first token."""
         self._has_keys |= proxied.salt is not None and tracker.traffic_class != PLANNER_CLASS
         failed: dict[_AnyUpstream, RequestError] = {}
@@ -124,7 +122,7 @@ class Pool:
                 should_record = isinstance(upstream, ExternalWorker)
                 try:
                     if isinstance(upstream, ExternalWorker):
-                        return await Relay(upstream, proxied, tracker, pacer, servers.names[upstream]).serve(request)
+                        return await Relay(upstream, proxied, tracker, pacer, servers.names[upstream]).serve(exchange)
                     assert embedded
                     upstream.remember(proxied)
                     return await embedded(pacer)

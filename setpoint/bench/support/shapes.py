@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from engine.gateway.upstreams.external.request import CHAT, COMPLETIONS
+from engine.gateway.api.bodies import CHAT, COMPLETIONS
 
 Body = dict[str, Any]
 _PIXEL = (

@@ -5,8 +5,9 @@ from typing import Any
 
 from msgspec.json import encode
 
+from engine.gateway.api.bodies import COMPLETIONS
 from engine.gateway.upstreams.external.events import Json, StreamEvent, index_of
-from engine.gateway.upstreams.external.request import COMPLETIONS, ProxiedRequest
+from engine.gateway.upstreams.external.request import ProxiedRequest
 from engine.servers.kinds import Kind
 
 _NAMES = ("role", "id", "type", "finish_reason", "stop_reason", "matched_stop")  # come whole, never in parts

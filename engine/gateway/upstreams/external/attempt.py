@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import aiohttp
 
 from engine.gateway.block_ids import block_ids
-from engine.gateway.errors import RequestError, RequestOutcome
+from engine.gateway.errors import UpstreamError
 from engine.gateway.upstreams.external import slices, slots
 from engine.gateway.upstreams.external.events import Json, StreamEvent, TokenCounter, index_of, read_events, read_object
 from engine.gateway.upstreams.external.request import NAMED_UNITS, ProxiedRequest
@@ -18,16 +18,6 @@ from engine.scheduler.admission_queue import QueueEntry
 
 MOST_ANSWER_BYTES = 256 * 2**20
 TRACING_HEADERS = ("traceparent", "tracestate", "X-Request-Id")
-
-
-class UpstreamError(RequestError):
-    """The server's own error, for the client as it came."""
-
-    def __init__(self, status: int, data: bytes, headers: Mapping[str, str]) -> None:
-        outcome: RequestOutcome = "shed" if status == 429 else "invalid" if status < 500 else "failed"
-        super().__init__(status, outcome, "the server refused the request")
-        self.data = data
-        self.headers = {name: headers[name] for name in ("Content-Type", "Retry-After") if name in headers}
 
 
 class Attempt:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import aiohttp
 
+from engine.gateway.api.bodies import CHAT, COMPLETIONS
 from engine.gateway.upstreams.external.answers import AnswerStyle
 from engine.gateway.upstreams.external.events import Json, TokenCounts, read_events, says_something, usage_of
-from engine.gateway.upstreams.external.request import CHAT, COMPLETIONS
 from engine.gateway.upstreams.external.server import ServerClient, ServerFault
 from engine.reports import StepSample
 

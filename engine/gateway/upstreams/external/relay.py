@@ -11,15 +11,16 @@ from collections.abc import Mapping
 from contextlib import aclosing
 
 import aiohttp
-from aiohttp import web
 from msgspec.json import encode
 
 from engine.gateway.admission.rates import Pacer
 from engine.gateway.api import http
-from engine.gateway.errors import RequestError, limited
+from engine.gateway.api.channel import Channel
+from engine.gateway.errors import RequestError, UpstreamError, limited
+from engine.gateway.exchange import Exchange
 from engine.gateway.measure.tracker import RequestTracker
 from engine.gateway.upstreams.external.answers import as_asked, joined
-from engine.gateway.upstreams.external.attempt import MOST_ANSWER_BYTES, Attempt, UpstreamError
+from engine.gateway.upstreams.external.attempt import MOST_ANSWER_BYTES, Attempt
 from engine.gateway.upstreams.external.events import StreamEvent, TokenCounts, usage_of
 from engine.gateway.upstreams.external.request import ProxiedRequest
 from engine.gateway.upstreams.external.server import cause_of
@@ -50,13 +51,13 @@ class Relay:
     def heard_at(self) -> float | None:
         return time.monotonic() if self._read else self._attempt.heard_at
 
-    async def serve(self, request: web.Request) -> web.StreamResponse:
+    async def serve(self, exchange: Exchange) -> None:
         """Raises a RequestError only while the client has been sent nothing. Cancelling it hangs up on the server."""
         self._tracker.start(self._worker.tokens_of(self._proxied), self._proxied.max_tokens)
         self._worker.in_flight.add(self)
-        self._reading = asyncio.create_task(self._listen(request.headers))
+        self._reading = asyncio.create_task(self._listen(exchange.headers))
         try:
-            return await (self._send_stream if self._proxied.stream else self._send_whole)(request)
+            await (self._send_stream if self._proxied.stream else self._send_whole)(exchange.channel)
         finally:
             self._stop()
             self._worker.in_flight.remove(self)
@@ -178,7 +179,7 @@ class Relay:
             self._reading.cancel()
         self._pacer.withdraw(self)
 
-    async def _send_whole(self, request: web.Request) -> web.StreamResponse:
+    async def _send_whole(self, channel: Channel) -> None:
         await self._wakeup.wait()
         if self._error:
             raise self._error
@@ -188,11 +189,10 @@ class Relay:
             monitor = self._worker.monitor
             sample = monitor.probed.style.samples.get(self._proxied.path)
             data = encode(joined(self._ready, sample, monitor.settings.weight_version))
-        return await http.send_json(request, data)
+        await channel.send_whole(data)
 
-    async def _send_stream(self, request: web.Request) -> web.StreamResponse:
+    async def _send_stream(self, channel: Channel) -> None:
         """Even the headers wait for the first token, so whatever goes wrong before it still gets its own status."""
-        response = web.StreamResponse(headers=http.EVENT_HEADERS)
         while True:
             await self._wakeup.wait()
             self._wakeup.clear()
@@ -201,8 +201,8 @@ class Relay:
             events, self._ready, last = self._ready, [], self._ended
             data = b"".join([http.event(encode(each.data)) if each.is_whole else each.raw + b"\n\n" for each in events])
             if error := self._error:
-                data += http.event(error.data if isinstance(error, UpstreamError) else encode(error.body()))
+                data += http.event(error.encoded())
             if data or last:
-                await http.write(request, response, data + http.DONE_EVENT * last, last)
+                await channel.send_events(data + http.DONE_EVENT * last, last)
             if last:
-                return response
+                return

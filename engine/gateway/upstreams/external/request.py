@@ -9,11 +9,11 @@ from typing import Any, TypeGuard
 from msgspec.json import encode
 
 from engine.gateway import limits
+from engine.gateway.api.bodies import CHAT, COMPLETIONS
 from engine.gateway.block_ids import block_ids
 from engine.gateway.errors import invalid
 from engine.servers.kinds import Kind
 
-CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
 NAMED_UNITS = 2**16  # of a longer prompt, only so much is compared with earlier ones
 _LONGEST_RECORDED = 2**21
 _MEDIA_BYTES = 1024  # an image or a sound weighs like so much text

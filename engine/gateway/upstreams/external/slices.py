@@ -3,8 +3,9 @@
 The request itself follows unchanged, so a slice can only waste work, and never change what is asked.
 """
 
+from engine.gateway.api.bodies import CHAT, COMPLETIONS
 from engine.gateway.upstreams.external.events import Json, usage_of
-from engine.gateway.upstreams.external.request import CHAT, COMPLETIONS, ProxiedRequest
+from engine.gateway.upstreams.external.request import ProxiedRequest
 from engine.gateway.upstreams.external.server import ServerClient
 
 _SHARED = ("model", "cache_salt", "priority", "id_slot")  # a slice needs the request's own

@@ -1,0 +1,55 @@
+"""Where a request's body comes from and its answer goes: a client's socket, or memory."""
+
+from typing import Protocol
+
+from aiohttp import web
+
+from engine.gateway.api import http
+
+
+class Channel(Protocol):
+    """An answer is one `send_whole`, or any number of `send_events` of which the last says so."""
+
+    async def receive(self) -> bytes:
+        """The request's body. Raises a RequestError."""
+
+    async def send_whole(self, data: bytes) -> None:
+        """A JSON document. Raises ConnectionError if nobody reads it."""
+
+    async def send_events(self, data: bytes, last: bool) -> None:
+        """Complete server-sent events. Raises ConnectionError if nobody reads them."""
+
+
+class HttpChannel:
+    """The headers go out with the first bytes of the answer, so an error before then still gets its own status."""
+
+    def __init__(self, request: web.Request) -> None:
+        self._request = request
+        self.response = web.StreamResponse()
+
+    async def receive(self) -> bytes:
+        return await http.receive(self._request)
+
+    async def send_whole(self, data: bytes) -> None:
+        self.response.headers.update({"Content-Type": "application/json", "Content-Length": str(len(data))})
+        await http.write(self._request, self.response, data, last=True)
+
+    async def send_events(self, data: bytes, last: bool) -> None:
+        if not self.response.prepared:
+            self.response.headers.update(http.EVENT_HEADERS)
+        await http.write(self._request, self.response, data, last)
+
+
+class MemoryChannel:
+    def __init__(self, body: bytes) -> None:
+        self._body = body
+        self.answer = bytearray()
+
+    async def receive(self) -> bytes:
+        return self._body
+
+    async def send_whole(self, data: bytes) -> None:
+        self.answer += data
+
+    async def send_events(self, data: bytes, last: bool) -> None:
+        self.answer += data

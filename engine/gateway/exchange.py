@@ -1,0 +1,37 @@
+"""One request and its answer, whether or not a client's socket is behind them."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from engine.gateway.admission.keys import Principal
+from engine.gateway.api.channel import Channel
+from engine.gateway.errors import RequestError
+from engine.gateway.measure.tracker import RequestTracker
+
+
+@dataclass(slots=True)
+class Exchange:
+    """An authenticated request, with its body not read yet."""
+
+    id: str
+    path: str
+    headers: Mapping[str, str]
+    principal: Principal | None  # None if the port needs no key
+    arrived_at: float
+    channel: Channel
+    tracker: RequestTracker | None = None  # once it has a class
+
+
+class BufferedAnswer(NamedTuple):
+    """What a client would have received."""
+
+    request_id: str
+    status: int
+    body: bytes
+    error: RequestError | None = None
+
+
+def new_request_id() -> str:
+    return f"req_{secrets.token_hex(12)}"
