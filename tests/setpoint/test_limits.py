@@ -2,11 +2,12 @@
 
 import importlib
 import re
-from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[2] / "docs/reference/limits.md").read_text().partition("\n## ")[0]
+from tests.support.manual import ROOT
+
+PAGE = (ROOT / "docs/reference/limits.md").read_text()
 ROWS = [row.split(" | ") for row in PAGE.splitlines() if re.match(r"\| .* \| .*\d.* \| ", row)]
 UNITS = {"": 1, " KiB": 2**10, " MiB": 2**20, " GiB": 2**30, " days": 86400}
 
