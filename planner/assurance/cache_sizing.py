@@ -120,13 +120,13 @@ def _rungs(
         yield values
     if shared <= memory:
         return
-    alone = {name: wanted(each, each.reuse.own) for name, each in sets.items() if _is_crowded(name, each)}
-    for blocks in _steps(memory // 8, min(sum(alone.values()), memory)):
+    reserved = {name: wanted(each, each.reuse.own) for name, each in sets.items() if _is_crowded(name, each)}
+    for blocks in _steps(memory // 8, min(sum(reserved.values()), memory)):
         yield values | {
             class_knob(name, "kv_reserved_bytes"): max(
-                blocks * own // sum(alone.values()) * size, knobs.of(name).kv_reserved_bytes
+                blocks * own // sum(reserved.values()) * size, knobs.of(name).kv_reserved_bytes
             )
-            for name, own in alone.items()
+            for name, own in reserved.items()
         }
     for blocks in _steps(max(memory, knobs.disk_tier_bytes // on_disk), min(shared, most.disk_bytes // on_disk)):
         yield values | {"disk_tier_bytes": blocks * on_disk}

@@ -97,10 +97,6 @@ class Metrics:
             if not seconds:
                 del self._seconds[name]
 
-    @property
-    def gateway_is_stale(self) -> bool:
-        return self.now - self.gateway_at >= STALE_S
-
     def in_flight(self, name: str) -> list[InFlight]:
         return self._in_flight.get(name, [])
 

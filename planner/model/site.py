@@ -33,11 +33,11 @@ class Site:
         return {name: info for name, info in self.workers.items() if info.server is None}
 
     def roles(self, knobs: Mapping[str, WorkerKnobs]) -> dict[str, Role]:
-        """Of the workers that would get requests under these knobs. As at the gateway, one phase alone does both."""
+        """Of the workers that would get requests under these knobs. Without both phases, each worker does both."""
         present = (name for name in knobs if worker_target(name) not in self.lost)
         held = {name: role for name in present if (role := knobs[name].role or self.workers[name].role) != "spare"}
-        alone = "prefill" not in held.values() or set(held.values()) == {"prefill"}
-        return {name: "both" if alone else role for name, role in held.items()}
+        is_one_phase = "prefill" not in held.values() or set(held.values()) == {"prefill"}
+        return {name: "both" if is_one_phase else role for name, role in held.items()}
 
     def baseline(self, worker: str) -> WorkerKnobs:
         """A worker's knobs before any intent or plan: its default formats, and the pins."""
