@@ -1,4 +1,8 @@
-"""Every command, and the one place where a failure becomes a message and an exit status."""
+"""Every command, and the one place where a failure becomes a message and an exit status.
+
+A command is a function, and its docstring is its help. If it has a `client` parameter, it gets the options --url and
+--state, and is called with a client for that server.
+"""
 
 import importlib
 import inspect
@@ -12,7 +16,7 @@ from typing import Annotated
 import typer
 
 from intent.errors import InputError
-from setpoint.terminal.options import Group
+from setpoint.terminal.options import Group, with_client
 from setpoint.terminal.output import BAD_INPUT, INTERRUPTED, REFUSED, Failure, print_json, warn
 
 # The module of each command, in the order of the help.
@@ -31,7 +35,7 @@ COMMANDS = {
     "atlas": "atlas",
     "report": "report",
     "usage": "usage",
-    "export": "export",
+    "export": "plans",
     "bench": "bench",
 }
 _EXAMPLES = "\n\nExamples:"
@@ -59,9 +63,10 @@ def create_app(wanted: str) -> typer.Typer:
 def _add(app: typer.Typer, name: str, command: Callable[..., None]) -> None:
     words = (inspect.getdoc(command) or "").partition(_EXAMPLES)[0]
     settings = _PASSING_ON if name == "bench" else None
-    app.command(
+    register = app.command(
         name, help=words, short_help=words.splitlines()[0], epilog=_examples(command), context_settings=settings
-    )(command)
+    )
+    register(with_client(command) if "client" in inspect.signature(command).parameters else command)
 
 
 def _examples(*commands: Callable[..., None]) -> str:

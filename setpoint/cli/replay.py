@@ -29,7 +29,7 @@ KEY_VARIABLE = "SETPOINT_API_KEY"
 
 
 def sessions() -> Callable[[], aiohttp.ClientSession]:
-    """For the gateway, with the inference key and the certificate authority that the environment names."""
+    """Opens sessions to the gateway, with the inference key and the CA file that the environment names."""
     try:
         trust = trusting(ca_file) if (ca_file := os.environ.get("SETPOINT_CA")) else True
     except ValueError as error:

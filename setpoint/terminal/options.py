@@ -1,5 +1,6 @@
 """The options that commands share, and the connection that they describe."""
 
+import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -79,6 +80,19 @@ def connect(url: str | None, state: Path | None) -> Iterator["Client"]:
         origin = "SETPOINT_TOKEN" if given else state_dir(state) / TOKEN_FILE
         cause = f"the server refused the token in {origin}" if token else f"there is no token in {origin}"
         raise Failure(f"{cause}; set SETPOINT_TOKEN, or name the server's state folder with --state") from error
+
+
+def with_client(command: Callable[..., None]) -> Callable[..., None]:
+    """Replaces a command's first parameter, `client`, by --url and --state. They go before its last one, --json."""
+
+    def connected(*, url: Url = None, state: State = None, **options: object) -> None:
+        with connect(url, state) as client:
+            command(client, **options)
+
+    _, *own, as_json = inspect.signature(command).parameters.values()
+    url, state, _ = inspect.signature(connected).parameters.values()
+    connected.__signature__ = inspect.Signature([*own, url, state, as_json.replace(kind=url.kind)])  # type: ignore[attr-defined]
+    return connected
 
 
 def intent_names(incomplete: str) -> list[str]:

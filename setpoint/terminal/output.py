@@ -89,9 +89,11 @@ def moment(at: datetime | None) -> str:
     return f"{at.astimezone():%Y-%m-%d %H:%M:%S}" if at else "-"
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[RenderableType]]) -> RenderableType:
-    """Only the last column wraps."""
+def table(headings: Sequence[str], rows: Iterable[Sequence[RenderableType]], if_empty: str = "") -> RenderableType:
+    """Only the last column wraps. With no rows, the text `if_empty` replaces the table."""
     cells = [[plain(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    if if_empty and not cells:
+        return if_empty
     if lines := _aligned([[Text(heading.upper(), "dim") for heading in headings], *cells]):
         return lines
     grid = Table(box=None, pad_edge=False, header_style="dim")

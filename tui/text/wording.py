@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING
 
 from rich.table import Table
@@ -69,6 +70,9 @@ def target(objective: Bound | ObjectiveReport) -> str:
 def amount(metric: str, value: float | None) -> str:
     """A measured value, to the three digits that it deserves."""
     return "-" if value is None else show(metric, value, digits=3)
+
+
+size_text, time_text, rate_text = (partial(amount, metric) for metric in ("memory", "e2e", "bandwidth"))
 
 
 def share(value: float | None) -> str:

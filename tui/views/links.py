@@ -1,17 +1,14 @@
 """Each link's tree of classes, with live rates and drops."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from rich.table import Table
 from rich.text import Text
 
 from planner.api.overview import Link, Queue
-from tui.text.wording import amount, bar, plain, sheet
+from tui.text.wording import amount, bar, plain, rate_text, sheet, size_text
 from tui.views.view import TableView
-
-_rate = partial(amount, "bandwidth")
 
 
 class LinkRow(NamedTuple):
@@ -41,29 +38,31 @@ class LinksView(TableView[list[Link], LinkRow]):
         sent = (queue or link).sent_bit_s
         use = bar(sent / max(link.rate_bit_s, 1), 12) if link.up else Text()
         if queue is None:
-            live = _rate(sent) if link.up else Text("✗ down", "bold red")
+            live = rate_text(sent) if link.up else Text("✗ down", "bold red")
             drops = _drops(sum(each.dropped_packets for each in link.classes)) if link.up else "-"
-            return plain(link.name, "bold"), "", live, "", _rate(link.rate_bit_s), drops, "", use
+            return plain(link.name, "bold"), "", live, "", rate_text(link.rate_bit_s), drops, "", use
         branch = Text.assemble(("└ " if queue is link.classes[-1] else "├ ", "dim"), plain(queue.name))
-        limits = (_rate(queue.assured_bit_s), _rate(queue.ceiling_bit_s))
+        limits = (rate_text(queue.assured_bit_s), rate_text(queue.ceiling_bit_s))
         if not link.up:
             return branch, str(queue.priority), "-", *limits, "-", "-", use
         delay = amount("link_delay", queue.delay_s)
-        return branch, str(queue.priority), _rate(sent), *limits, _drops(queue.dropped_packets), delay, use
+        return branch, str(queue.priority), rate_text(sent), *limits, _drops(queue.dropped_packets), delay, use
 
     def describe(self, item: LinkRow) -> Table:
         link, queue = item
-        shape = f"{link.name} on {link.interface}: {_rate(link.capacity_bit_s)}, shaped to {_rate(link.rate_bit_s)}"
+        shape = (
+            f"{link.name} on {link.interface}: {rate_text(link.capacity_bit_s)}, shaped to {rate_text(link.rate_bit_s)}"
+        )
         sections: dict[str, list[str] | Text] = {
             "Link": [shape],
             "Fault": plain(link.fault or "", "bold red"),
-            "Path": Text(f"delivers only {_rate(link.path_bit_s)}" if link.path_bit_s else "", "bold yellow"),
+            "Path": Text(f"delivers only {rate_text(link.path_bit_s)}" if link.path_bit_s else "", "bold yellow"),
         }
         if queue:
             sections |= {
                 "Class": [f"{queue.name}: priority {queue.priority}, so level {queue.level} for idle bandwidth"],
-                "Rates": [f"guaranteed {_rate(queue.guarantee_bit_s)}, assured {_rate(queue.assured_bit_s)}"],
-                "Queue": [f"{amount('memory', queue.backlog_bytes)} waiting, loss {amount('packet_loss', queue.loss)}"],
+                "Rates": [f"guaranteed {rate_text(queue.guarantee_bit_s)}, assured {rate_text(queue.assured_bit_s)}"],
+                "Queue": [f"{size_text(queue.backlog_bytes)} waiting, loss {amount('packet_loss', queue.loss)}"],
             }
         return sheet(sections)
 

@@ -2,18 +2,14 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
 from typing import NamedTuple
 
 from rich.table import Table
 from rich.text import Text
 
 from intent.usage import ClassUsage, Usage
-from tui.text.wording import amount, bar, plain, share, sheet
+from tui.text.wording import bar, plain, share, sheet, size_text, time_text
 from tui.views.view import TableView
-
-_size = partial(amount, "memory")
-_time = partial(amount, "e2e")
 
 
 class UsageRow(NamedTuple):
@@ -51,15 +47,15 @@ class UsageView(TableView[Usage, UsageRow]):
         held = {"device": used.device_bytes, "host": used.host_bytes, "disk": used.disk_bytes}
         moved = {"offloaded": used.offloaded_bytes, "restored": used.restored_bytes, "sent": used.transfer_bytes}
         curve = [
-            Text.assemble(f"{_size(point.bytes):>8} ", bar(point.hit_rate, 30), f" {share(point.hit_rate)}")
+            Text.assemble(f"{size_text(point.bytes):>8} ", bar(point.hit_rate, 30), f" {share(point.hit_rate)}")
             for point in used.curve
         ]
         return sheet(
             {
                 "Class": [f"{used.traffic_class}, since {item.since.astimezone():%Y-%m-%d %H:%M}"],
-                "Engine": [f"took {_time(used.busy_s)}; cache hits spared {_time(used.avoided_s)}"],
-                "KV held": [", ".join(f"{tier} {_size(size)}" for tier, size in held.items())],
-                "KV moved": [", ".join(f"{way} {_size(size)}" for way, size in moved.items())],
+                "Engine": [f"took {time_text(used.busy_s)}; cache hits spared {time_text(used.avoided_s)}"],
+                "KV held": [", ".join(f"{tier} {size_text(size)}" for tier, size in held.items())],
+                "KV moved": [", ".join(f"{way} {size_text(size)}" for way, size in moved.items())],
                 "Cost": ["unknown: state costPerHour in the cluster file" if used.cost_usd is None else ""],
                 "Hits by\ncache size": Text("\n").join(curve),
             }

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from planner.api.overview import Tier, Worker
 from tui.text.external_workers import external_worker_lines
-from tui.text.wording import amount, bar, grid, knob_value, plain, share, sheet
+from tui.text.wording import amount, bar, grid, knob_value, plain, share, sheet, size_text, time_text
 from tui.views.view import TableView
 
 
@@ -38,13 +38,13 @@ class WorkersView(TableView[list[Worker], Worker]):
         batch = f"{item.running} running of at most {item.max_running}, {item.waiting} waiting"
         steps = f"at most {item.token_budget:,} tokens"
         if item.step_tokens is not None:
-            steps += f"; lately {item.step_tokens:.0f} in {amount('e2e', item.step_s)}"
+            steps += f"; lately {item.step_tokens:.0f} in {time_text(item.step_s)}"
         formats = [f"{knob} {knob_value(value)}" for knob, value in item.formats.items() if value is not None]
         classes: list[tuple[Text | str, ...]] = [
             (
                 each.name,
                 *map(str, (each.priority, each.running, each.waiting)),
-                amount("memory", each.kv_bytes),
+                size_text(each.kv_bytes),
                 Text.assemble(bar(each.busy, 7), f" {share(each.busy)}"),
             )
             for each in item.classes
@@ -56,7 +56,7 @@ class WorkersView(TableView[list[Worker], Worker]):
         place = f"{item.device} of {item.node}" if item.node else item.device
         return sheet(
             {
-                "Worker": [f"{item.name}: {item.backend} on {place}, {amount('memory', item.memory_bytes)} held"],
+                "Worker": [f"{item.name}: {item.backend} on {place}, {size_text(item.memory_bytes)} held"],
                 "Batch": [f"{batch}, {item.preemptions} preempted"],
                 "Steps": [steps],
                 "Formats": [f"{', '.join(formats)}; quality loss {amount('quality_loss', item.quality_loss)}"],
@@ -71,4 +71,4 @@ def _tier(tier: Tier) -> Text:
     name, used, size = plain(f"{tier.name:<7}"), tier.used_bytes, tier.size_bytes
     if not size:
         return Text.assemble(name, ("off", "dim"))
-    return Text.assemble(name, bar((used or 0) / size), f" {amount('memory', used)} of {amount('memory', size)}")
+    return Text.assemble(name, bar((used or 0) / size), f" {size_text(used)} of {size_text(size)}")

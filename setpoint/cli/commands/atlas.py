@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from setpoint.terminal.options import Json, State, Url, connect
+from setpoint.client.rest import Client
+from setpoint.terminal.options import Json
 from setpoint.terminal.output import console, print_json, say, table, warn
 from tui.widgets import atlas_plot
 
@@ -13,9 +14,8 @@ PLOT_WIDTH, PLOT_HEIGHT = 100, 18
 
 
 def atlas(
+    client: Client,
     measure: Annotated[bool, typer.Option(help="Measure a few points, if the cluster is idle.")] = True,
-    url: Url = None,
-    state: State = None,
     as_json: Json = False,
 ) -> None:
     """Plot the frontier of latency, throughput, cost and quality.
@@ -26,8 +26,7 @@ def atlas(
       setpoint atlas
       setpoint atlas --no-measure --json
     """
-    with connect(url, state) as client:
-        found, gateway = client.atlas(), client.inference_url()
+    found, gateway = client.atlas(), client.inference_url()
     present = next(point for point in found.points if point.kind == "present")
     if measure and present.clients >= IDLE_CLIENTS:
         warn("the cluster is in use, so no points were measured")

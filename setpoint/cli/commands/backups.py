@@ -1,17 +1,15 @@
 """Commands that copy the state folder to a file, and back."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from intent.errors import InputError
+from setpoint.storage import backups
 from setpoint.storage.state import DATABASE_FILE, owning
 from setpoint.terminal.options import Json, State, state_dir
-from setpoint.terminal.output import Failure, print_json, print_result, say, warn
-
-if TYPE_CHECKING:
-    from setpoint.storage.backups import Contents
+from setpoint.terminal.output import Failure, print_result, warn
 
 Archive = Annotated[Path, typer.Argument(metavar="FILE", help="The backup, a ZIP file.")]
 
@@ -29,8 +27,6 @@ def backup(
     Examples:
       setpoint backup setpoint-backup.zip
     """
-    from setpoint.storage import backups
-
     database = state_dir(state) / DATABASE_FILE
     if not database.is_file():
         raise InputError(f"{database.parent} holds no database; name the server's state folder with --state")
@@ -59,7 +55,6 @@ def restore(
     """
     from setpoint.processes.run_folder import used_socket_folder
     from setpoint.processes.running import find_running
-    from setpoint.storage import backups
 
     folder = state_dir(state).absolute()
     with owning(folder):
@@ -70,12 +65,10 @@ def restore(
         contents, replaced, notes = backups.restore(file, folder)
     for note in notes:
         warn(note, "note")
-    if as_json:
-        print_json({"state": folder, **contents._asdict(), "replaced": replaced, "notes": notes})
-    else:
-        say(f"{folder} now holds {_in_words(contents)}" + (f"; what it held is in {replaced}" if replaced else ""))
+    line = f"{folder} now holds {_in_words(contents)}" + (f"; what it held is in {replaced}" if replaced else "")
+    print_result(as_json, {"state": folder, **contents._asdict(), "replaced": replaced, "notes": notes}, line)
 
 
-def _in_words(contents: "Contents") -> str:
+def _in_words(contents: backups.Contents) -> str:
     counts = {"intent": contents.intents, "plan": contents.plans}
     return " and ".join(f"{count:,} {noun}{'s' * (count != 1)}" for noun, count in counts.items())

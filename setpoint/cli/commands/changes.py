@@ -8,16 +8,15 @@ from intent.errors import InputError
 from planner.api.results import Applied
 from setpoint.cli.conversation import apply_sentence
 from setpoint.cli.files import as_one, read_files
-from setpoint.terminal.options import Answers, Files, Json, Name, State, Text, Url, connect
+from setpoint.client.rest import Client
+from setpoint.terminal.options import Answers, Files, Json, Name, Text
 from setpoint.terminal.output import print_json, say, warn, working
 from tui.text.wording import change_lines, effect_lines, sheet
 
 Prune = Annotated[bool, typer.Option("--prune", help="Also delete every intent that the files lack.")]
 
 
-def plan(
-    files: Files = None, prune: Prune = False, url: Url = None, state: State = None, as_json: Json = False
-) -> None:
+def plan(client: Client, files: Files = None, prune: Prune = False, as_json: Json = False) -> None:
     """Show what applying would change, and change nothing.
 
     Examples:
@@ -25,19 +24,18 @@ def plan(
       setpoint plan -f intents/ --prune
     """
     file = as_one(read_files(files))
-    with connect(url, state) as client, working("Planning"):
+    with working("Planning"):
         applied = client.apply(*file, dry_run=True, prune=prune)
     _report(applied, as_json, dry_run=True)
 
 
 def apply(
+    client: Client,
     text: Text = None,
     files: Files = None,
     prune: Prune = False,
     answers: Answers = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Apply a sentence without asking.")] = False,
-    url: Url = None,
-    state: State = None,
     as_json: Json = False,
 ) -> None:
     """Store intents, from files or from a sentence.
@@ -57,24 +55,22 @@ def apply(
     sentence = " ".join(text or [])
     if sentence == "-" or sentence.lower().endswith((".yaml", ".yml", ".json")):
         raise InputError(f"that looks like a file; write `setpoint apply -f {sentence}`")
-    with connect(url, state) as client:
-        if files:
-            file = as_one(read_files(files))
-            with working("Applying"):
-                applied = client.apply(*file, prune=prune)
-        else:
-            applied = apply_sentence(client, sentence, answers or [], yes)
+    if files:
+        file = as_one(read_files(files))
+        with working("Applying"):
+            applied = client.apply(*file, prune=prune)
+    else:
+        applied = apply_sentence(client, sentence, answers or [], yes)
     _report(applied, as_json)
 
 
-def delete(name: Name, url: Url = None, state: State = None, as_json: Json = False) -> None:
+def delete(client: Client, name: Name, as_json: Json = False) -> None:
     """Remove an intent.
 
     Examples:
       setpoint delete backup
     """
-    with connect(url, state) as client:
-        _report(client.delete(name), as_json)
+    _report(client.delete(name), as_json)
 
 
 def _report(applied: Applied, as_json: bool, dry_run: bool = False) -> None:

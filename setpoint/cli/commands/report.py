@@ -5,20 +5,20 @@ from typing import Annotated
 import typer
 
 from intent.report import ClassReport, ObjectiveReport, Report
-from setpoint.terminal.options import Json, Since, State, Until, Url, connect
+from setpoint.client.rest import Client
+from setpoint.terminal.options import Json, Since, Until
 from setpoint.terminal.output import moment, print_csv, print_json, require_one_form, say, table
 from tui.text import reporting
 
 
 def report(
+    client: Client,
     since: Since = None,
     until: Until = None,
     only: Annotated[
         list[str] | None, typer.Option("--class", metavar="NAME", help="Only this; may be repeated.")
     ] = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a row for each objective, in base units.")] = False,
-    url: Url = None,
-    state: State = None,
     as_json: Json = False,
 ) -> None:
     """Show what each class got, with the outages and the plans.
@@ -31,8 +31,7 @@ def report(
       setpoint report --since 2026-03-01T22:00 --until 2026-03-02T06:00 --csv
     """
     require_one_form(as_csv, as_json)
-    with connect(url, state) as client:
-        found = client.report(since, until, only or ())
+    found = client.report(since, until, only or ())
     if as_json:
         print_json(found)
     elif as_csv:
@@ -57,13 +56,10 @@ def _write_csv(found: Report) -> None:
 
 def _print(found: Report) -> None:
     say(f"From {moment(found.since)} to {moment(found.until)}", "")
-    if found.classes:
-        say(table(reporting.COLUMNS, reporting.rows(found)))
-    else:
-        say("No class had traffic or an intent.")
+    say(table(reporting.COLUMNS, reporting.rows(found), "No class had traffic or an intent."))
     if plots := list(reporting.plots(found)):
         say("", table(("", "over time"), plots), reporting.legend(found))
-    say("", *(["Outages:"] if found.outages else ["No outages."]))
+    say("", "Outages:" if found.outages else "No outages.")
     say(*(f"  {moment(outage.start)}  {reporting.outage_words(outage)}" for outage in found.outages))
-    say(*(["Plans:"] if found.plans else ["No plans."]))
+    say("Plans:" if found.plans else "No plans.")
     say(*(f"  {moment(plan.created_at)}  {reporting.plan_words(plan)}" for plan in found.plans))

@@ -13,7 +13,7 @@ from intent.errors import InputError
 from setpoint.cli.commands.traces import BlockSizeOption, DateOrderOption, SubagentTimesOption, TimeUnitOption
 from setpoint.cli.files import read_file
 from setpoint.terminal.options import Json, State, Url, connect, state_dir
-from setpoint.terminal.output import REFUSED, Failure, print_json, say, table
+from setpoint.terminal.output import REFUSED, Failure, print_result, table
 from setpoint.traffic.hints import Hints
 
 _MARKS = {"ok": ("✓", "green"), "limited": ("!", "yellow"), "broken": ("✗", "bold red")}
@@ -124,14 +124,11 @@ def doctor(url: Url = None, state: State = None, as_json: Json = False) -> None:
 
     with connect(url, state) as client:
         checks = examine(state_dir(state), client, unavailable())
-    if as_json:
-        print_json({"checks": checks})
-    else:
-        rows = [
-            (Text(*_MARKS[check.state]), check.name, f"{check.found}\n→ {check.mend}" if check.mend else check.found)
-            for check in checks
-        ]
-        say(table(("", "check", "found"), rows))
+    rows = [
+        (Text(*_MARKS[check.state]), check.name, f"{check.found}\n→ {check.mend}" if check.mend else check.found)
+        for check in checks
+    ]
+    print_result(as_json, {"checks": checks}, table(("", "check", "found"), rows))
     if any(check.state == "broken" for check in checks):
         raise typer.Exit(REFUSED)
 

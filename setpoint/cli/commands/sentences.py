@@ -8,8 +8,9 @@ import typer
 
 from intent.errors import InputError, quoted
 from setpoint.cli.files import File, as_one, read_file, read_files
+from setpoint.client.rest import Client
 from setpoint.storage.state import DATABASE_FILE
-from setpoint.terminal.options import Answers, Files, Json, State, Text, Url, connect, state_dir
+from setpoint.terminal.options import Answers, Files, Json, State, Text, state_dir
 from setpoint.terminal.output import print_json, print_result, say, table, warn, working
 
 if TYPE_CHECKING:
@@ -69,9 +70,7 @@ def translate(
         _show(translations)
 
 
-def correct(
-    text: Text = None, files: Files = None, url: Url = None, state: State = None, as_json: Json = False
-) -> None:
+def correct(client: Client, text: Text = None, files: Files = None, as_json: Json = False) -> None:
     """Say what a sentence meant, for the next time.
 
     It then holds for that sentence, and for those that differ only in numbers and class names. Nothing is applied.
@@ -86,15 +85,13 @@ def correct(
         raise InputError("give the sentence that was misread, and with -f FILE what it meant")
     file = as_one(read_files(files))
     read_intents(*file)  # here, so that an error names the file
-    with connect(url, state) as client:
-        kept = client.correct(" ".join(text), decode(file.data))
+    kept = client.correct(" ".join(text), decode(file.data))
     print_result(as_json, kept, f"Correction {kept.id}: from now on that reads as", kept.read_back)
 
 
 def corrections(
+    client: Client,
     forget: Annotated[int | None, typer.Option(min=1, metavar="N", help="Drop this one first.")] = None,
-    url: Url = None,
-    state: State = None,
     as_json: Json = False,
 ) -> None:
     """List the stored corrections, or forget one.
@@ -103,15 +100,12 @@ def corrections(
       setpoint corrections
       setpoint corrections --forget 3
     """
-    with connect(url, state) as client:
-        if forget:
-            client.forget_correction(forget)
-        kept = client.corrections()
-    if as_json:
-        print_json({"corrections": kept})
-        return
+    if forget:
+        client.forget_correction(forget)
+    kept = client.corrections()
     rows = [(str(each.id), each.by, f"{each.text}\n→ {each.read_back}") for each in kept]
-    say(table(("id", "by", "text and meaning"), rows) if rows else "No corrections are stored.")
+    listing = table(("id", "by", "text and meaning"), rows, "No corrections are stored.")
+    print_result(as_json, {"corrections": kept}, listing)
 
 
 def _show(translations: list["Translation"]) -> None:

@@ -4,21 +4,21 @@ from typing import Annotated
 
 import typer
 
-from intent.units import show
 from intent.usage import ClassUsage, Usage
-from setpoint.terminal.options import Json, Since, State, Until, Url, connect
+from setpoint.client.rest import Client
+from setpoint.terminal.options import Json, Since, Until
 from setpoint.terminal.output import print_csv, print_json, require_one_form, say, table
 from tui.text.reporting import duration
+from tui.text.wording import size_text, time_text
 
 _HEADINGS = ("class", "requests", "hit rate", "busy", "spared", "in memory", "on disk", "moved", "share", "cost")
 
 
 def usage(
+    client: Client,
     since: Since = None,
     until: Until = None,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print a row for each class, in base units.")] = False,
-    url: Url = None,
-    state: State = None,
     as_json: Json = False,
 ) -> None:
     """Show each class's KV, the compute that it spared, and its cost.
@@ -30,8 +30,7 @@ def usage(
       setpoint usage --since 30d --csv > usage.csv
     """
     require_one_form(as_csv, as_json)
-    with connect(url, state) as client:
-        found = client.usage(since, until)
+    found = client.usage(since, until)
     if as_json:
         print_json(found)
     elif as_csv:
@@ -48,9 +47,9 @@ def _write_csv(found: Usage) -> None:
 
 def _print(found: Usage) -> None:
     say(f"Since {found.since:%Y-%m-%d %H:%M:%S %Z}, {duration(found.seconds)}", "")
-    say(table(_HEADINGS, map(_row, found.classes)) if found.classes else "No class has had traffic yet.")
+    say(table(_HEADINGS, map(_row, found.classes), "No class has had traffic yet."))
     tiers = [
-        (each.worker, each.tier, each.format, _size(each.used_bytes), _size(each.capacity_bytes))
+        (each.worker, each.tier, each.format, size_text(each.used_bytes), size_text(each.capacity_bytes))
         for each in found.tiers
         if each.capacity_bytes or each.used_bytes
     ]
@@ -68,19 +67,11 @@ def _row(own: ClassUsage) -> tuple[str, ...]:
         own.traffic_class,
         f"{own.requests:,}",
         "-" if own.cache_hit_rate is None else f"{own.cache_hit_rate:.1%}",
-        _time(own.busy_s),
-        _time(own.avoided_s),
-        _size(own.device_bytes + own.host_bytes),
-        _size(own.disk_bytes),
-        _size(own.offloaded_bytes + own.restored_bytes + own.transfer_bytes),
+        time_text(own.busy_s),
+        time_text(own.avoided_s),
+        size_text(own.device_bytes + own.host_bytes),
+        size_text(own.disk_bytes),
+        size_text(own.offloaded_bytes + own.restored_bytes + own.transfer_bytes),
         f"{own.share:.0%}",
         cost,
     )
-
-
-def _time(seconds: float) -> str:
-    return show("e2e", seconds, 3)
-
-
-def _size(count: int) -> str:
-    return show("memory", count, 3)

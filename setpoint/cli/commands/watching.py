@@ -10,57 +10,54 @@ import typer
 from intent.errors import InputError
 from planner.api.overview import Event, Link, Worker
 from setpoint.client.rest import ApiError, Client
-from setpoint.terminal.options import Json, Limit, Since, State, Until, Url, connect
-from setpoint.terminal.output import moment, print_json, say, table
+from setpoint.terminal.options import Json, Limit, Since, Until
+from setpoint.terminal.output import moment, print_json, print_result, say, table
 from tui.text.external_workers import external_worker_lines
-from tui.text.wording import amount, share
+from tui.text.wording import rate_text, share, size_text
 
 RECONNECT_S = 2.0
 
 
-def workers(url: Url = None, state: State = None, as_json: Json = False) -> None:
+def workers(client: Client, as_json: Json = False) -> None:
     """Show each worker's batch, formats, tiers and hit rate.
 
     Examples:
       setpoint workers
     """
-    with connect(url, state) as client:
-        found = client.workers()
+    found = client.workers()
     headings = ("worker", "role", "state", "running", "waiting", "busy", "hits", "formats", "tiers")
     if as_json:
         print_json({"workers": found})
     else:
-        say(table(headings, map(_worker_row, found)) if found else "The cluster has no workers.")
+        say(table(headings, map(_worker_row, found), "The cluster has no workers."))
         for worker in found:
             say(*(f"{worker.name}: {name.lower()}: {line}" for name, line in external_worker_lines(worker).items()))
 
 
-def links(url: Url = None, state: State = None, as_json: Json = False) -> None:
+def links(client: Client, as_json: Json = False) -> None:
     """Show each link's classes, with their rates and drops.
 
     Examples:
       setpoint links
     """
-    with connect(url, state) as client:
-        found = client.links()
+    found = client.links()
     if as_json:
         print_json({"links": found})
         return
     for link in found:
         health = link.fault or ("up" if link.up else "its agent does not answer")
-        say(f"{link.name} ({link.interface}): {_rate(link.sent_bit_s)} of {_rate(link.rate_bit_s)}; {health}")
+        say(f"{link.name} ({link.interface}): {rate_text(link.sent_bit_s)} of {rate_text(link.rate_bit_s)}; {health}")
         say(table(("class", "priority", "assured", "ceiling", "sent", "backlog", "drops"), _queue_rows(link)))
     if not found:
         say("The cluster has no links.")
 
 
 def events(
+    client: Client,
     limit: Limit = 50,
     since: Since = None,
     until: Until = None,
     follow: Annotated[bool, typer.Option("--follow", help="Go on with new ones; with --json, one a line.")] = False,
-    url: Url = None,
-    state: State = None,
     as_json: Json = False,
 ) -> None:
     """List the latest events, oldest first.
@@ -71,19 +68,16 @@ def events(
     """
     if follow and until:
         raise InputError("--follow has no end, so it cannot go with --until; leave one out")
-    with connect(url, state) as client:
-        latest = client.events(limit=1)
-        found = client.events(limit=limit, since=since, until=until)
-        if follow:
-            for event in _followed(client, found[0].id - 1 if found else latest[0].id if latest else 0):
-                if as_json:
-                    print(json.dumps(event.model_dump(mode="json")), flush=True)
-                else:
-                    say(_line(event))
-    if as_json:
-        print_json({"events": found})
-    else:
-        say(*map(_line, found) if found else ["No events in that time." if since or until else "No events yet."])
+    latest = client.events(limit=1)
+    found = client.events(limit=limit, since=since, until=until)
+    if follow:
+        for event in _followed(client, found[0].id - 1 if found else latest[0].id if latest else 0):
+            if as_json:
+                print(json.dumps(event.model_dump(mode="json")), flush=True)
+            else:
+                say(_line(event))
+    nothing = "No events in that time." if since or until else "No events yet."
+    print_result(as_json, {"events": found}, *map(_line, found) if found else [nothing])
 
 
 def _followed(client: Client, after: int) -> Iterator[Event]:
@@ -105,7 +99,7 @@ def _line(event: Event) -> str:
 
 def _worker_row(worker: Worker) -> tuple[str, ...]:
     tiers = [
-        f"{tier.name} {amount('memory', tier.used_bytes)} of {amount('memory', tier.size_bytes)}"
+        f"{tier.name} {size_text(tier.used_bytes)} of {size_text(tier.size_bytes)}"
         for tier in worker.tiers
         if tier.size_bytes
     ]
@@ -124,9 +118,5 @@ def _worker_row(worker: Worker) -> tuple[str, ...]:
 
 def _queue_rows(link: Link) -> Iterator[tuple[str, ...]]:
     for queue in link.classes:
-        rates = map(_rate, (queue.assured_bit_s, queue.ceiling_bit_s, queue.sent_bit_s))
-        yield queue.name, str(queue.priority), *rates, amount("memory", queue.backlog_bytes), str(queue.dropped_packets)
-
-
-def _rate(bit_s: float) -> str:
-    return amount("bandwidth", bit_s)
+        rates = map(rate_text, (queue.assured_bit_s, queue.ceiling_bit_s, queue.sent_bit_s))
+        yield queue.name, str(queue.priority), *rates, size_text(queue.backlog_bytes), str(queue.dropped_packets)
