@@ -27,8 +27,13 @@ class Console(App[None]):
     BINDINGS = [("ctrl+c", "quit")]
 
     def __init__(
-        self, api: Api, banner: Callable[[], str] | None, finished: Callable[[], bool] | None, read_only: bool
+        self,
+        api: Api,
+        banner: Callable[[], str] = lambda: "",
+        finished: Callable[[], bool] = lambda: False,
+        read_only: bool = False,
     ) -> None:
+        """`banner` gives a line to show at the top, and the app exits once `finished` is true. Neither may block."""
         # Without ANSI colours Textual answers NO_COLOR with shades of grey, in which red all but vanishes.
         super().__init__(ansi_color="NO_COLOR" in os.environ)
         self.ansi_theme_dark = COLOURS
@@ -53,19 +58,8 @@ class Console(App[None]):
             self.main.explain(event.key)
 
     def _tick(self) -> None:
-        if self._finished and self._finished():
+        if self._finished():
             self.exit()
         elif self.is_running:
-            self.main.banner.show(plain(self._banner() if self._banner else ""))
+            self.main.banner.show(plain(self._banner()))
             self.main.poll()
-
-
-def create_app(
-    client: Api,
-    banner: Callable[[], str] | None = None,
-    finished: Callable[[], bool] | None = None,
-    *,
-    read_only: bool = False,
-) -> Console:
-    """`banner` gives a line to show at the top, and the app exits once `finished` is true. Neither may block."""
-    return Console(client, banner, finished, read_only)

@@ -1,12 +1,11 @@
 """What opens over the views: a page to read, and a question to confirm."""
 
 import time
-from typing import ClassVar
 
 from rich.console import RenderableType
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 from textual.screen import ModalScreen
 from textual.widgets import Footer
 
@@ -16,7 +15,7 @@ QUIET_BEFORE_YES_S = 0.3
 
 
 class Dialog(ModalScreen[str]):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("ctrl+c", "app.quit", show=False)]
+    BINDINGS = [Binding("ctrl+c", "app.quit", show=False)]
 
     def __init__(self, heading: str, body: RenderableType) -> None:
         super().__init__()
@@ -41,15 +40,13 @@ class Dialog(ModalScreen[str]):
 
 
 class PageDialog(Dialog):
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,enter,q,question_mark", "answer('no')", "close", priority=True)
-    ]
+    BINDINGS = [Binding("escape,enter,q,question_mark", "answer('no')", "close", priority=True)]
 
 
 class Confirm(Dialog):
     """Only a deliberate y confirms. Enter was just pressed to get here, and a stray "every" holds r and y."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         Binding("y", "answer('yes')", "yes"),
         Binding("n,escape", "answer('no')", "no", priority=True),
     ]
@@ -67,4 +64,4 @@ class Confirm(Dialog):
 
 
 class ConfirmReading(Confirm):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("e", "answer('edit')", "correct it as YAML")]
+    BINDINGS = [Binding("e", "answer('edit')", "correct it as YAML")]

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import ClassVar
 
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 from textual.screen import ModalScreen
 from textual.timer import Timer
 from textual.widgets import Footer, TextArea
@@ -48,7 +47,7 @@ class YamlArea(TextArea):
 class Editor(ModalScreen[str | None]):
     """Closes with the YAML that was applied, if any. `save` takes it with the loaded etag, and whether to only try."""
 
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         Binding("ctrl+s", "review", "review and apply", priority=True),
         Binding("escape", "leave", "leave", priority=True),
     ]

@@ -1,10 +1,8 @@
 """The bottom line, on which the operator types: a sentence, a filter or a command."""
 
-from typing import ClassVar
-
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.message import Message
 from textual.widgets import Input, Static
@@ -14,7 +12,7 @@ from tui.widgets.basic import act_in_order
 
 
 class InputLine(Input):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "submit", "done"), Binding("escape", "leave", "leave")]
+    BINDINGS = [Binding("enter", "submit", "done"), Binding("escape", "leave", "leave")]
 
     class Left(Message):
         def __init__(self, line: "InputLine") -> None:

@@ -1,6 +1,12 @@
 """Every key of the main screen. The hints, the help and the palette are all made from this list."""
 
+from collections.abc import Mapping
+
+from rich.console import Group
+from rich.text import Text
 from textual.binding import Binding
+
+from tui.text.wording import sheet
 
 # A key that moves the focus has priority, so that it moves before the next key is routed.
 # Else a fast typist's letters would be taken for commands.
@@ -31,8 +37,21 @@ KEYS = [
     Binding("q", "app.quit", "quit", tooltip="Leave the console"),
 ]
 CHANGING = frozenset({"state", "approve", "reject", "rollback", "edit", "new", "delete", "freeze", "resume"})
+LEGEND = (
+    "In a plot, the line is the value over the intent's window, the faint dots are the last few seconds, "
+    "the dashed line is the target, and each upright marked #N is a plan."
+)
 
 
 def verb(key: Binding) -> str:
     """What the key does: `approve`, also for `chosen('approve')`."""
     return key.action.removeprefix("chosen('").removesuffix("')")
+
+
+def help_page(keys: Mapping[str, str], views: int) -> Group:
+    moving = {
+        f"1-{views}": "Open a view",
+        "↑ ↓ j k g G": "Move in a table; tab goes to the next pane",
+        "enter": "Open the chosen row in full: why an intent is missed",
+    }
+    return Group(sheet({key: [about] for key, about in {**moving, **keys}.items()}), Text(), Text(LEGEND))

@@ -1,15 +1,12 @@
 """The main screen's keys: which apply now, and what each does."""
 
-from typing import ClassVar
-
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 
 from tui import actions
 from tui.dialogs import PageDialog
 from tui.input_line import InputLine
-from tui.keys import CHANGING, KEYS, verb
+from tui.keys import CHANGING, KEYS, help_page, verb
 from tui.layout import MainLayout
-from tui.pages.help import help_page
 from tui.palette import Command
 from tui.views import VIEWS
 from tui.views.report import ReportView
@@ -19,7 +16,7 @@ ON_AN_INTENT = {"yaml": actions.show_yaml, "edit": actions.edit, "delete": actio
 
 
 class MainScreen(MainLayout):
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         *KEYS,
         *(Binding(str(key), f"view({view.NAME!r})", show=False, priority=True) for key, view in enumerate(VIEWS, 1)),
     ]

@@ -1,10 +1,10 @@
 """The command palette. Textual's own opens a screen and searches later, so it loses `:plans` and enter typed fast."""
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from rich.text import Text
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 from textual.fuzzy import FuzzySearch
 
 from tui.input_line import InputLine
@@ -35,7 +35,7 @@ def ranked(query: str, commands: Sequence[Command]) -> list[Command]:
 
 
 class Palette(InputLine):
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         Binding("enter", "submit", "run"),
         Binding("down,tab", "move(1)", "next"),
         Binding("up,shift+tab", "move(-1)", "previous"),

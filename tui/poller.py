@@ -27,13 +27,8 @@ class Poller(Generic[_Answer]):
         changed: Callable[[], None],
         interval_s: float = 0.0,
     ) -> None:
-        self._session, self._request, self._show, self._changed, self._interval_s = (
-            session,
-            request,
-            show,
-            changed,
-            interval_s,
-        )
+        self._session, self._interval_s = session, interval_s
+        self._request, self._show, self._changed = request, show, changed
         self.error = ""
         self._answered_at = self._finished_at = -math.inf
         self._in_flight = self._repeat = False

@@ -1,10 +1,10 @@
 """From a sentence to stored intents: questions and their answers, the read-back with its effect, and a yes."""
 
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 from rich.text import Text
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 
 from planner.api.results import Applied, Manifest
 from tui.api import Api
@@ -22,7 +22,7 @@ Reading = dict[str, Any]
 
 
 class SentenceLine(InputLine):
-    BINDINGS: ClassVar[list[BindingType]] = [Binding("enter", "submit", "read back")]
+    BINDINGS = [Binding("enter", "submit", "read back")]
 
     def __init__(self, session: ConsoleSession) -> None:
         super().__init__("›", PLACEHOLDER)

@@ -85,10 +85,9 @@ class LinkController:
         now = time.monotonic()
         interval_s, self._reported_at = now - self._reported_at, now
         outward, inward = self._egress.take(), self._ingress.take()
-        quiet = ClassTraffic(0, 0, 0, 0, [])
         # Limits bind each direction alone, so a class is judged by its busier one.
         classes = {
-            name: max(outward.get(name, quiet), inward.get(name, quiet), key=_counted_bytes)
+            name: max(outward[name], inward[name], key=_counted_bytes)
             for name in (sorted({UNMATCHED, *self._applied.policy.classes}) if self._applied else ())
         }
         events = list(self._events)

@@ -14,17 +14,13 @@ MAX_DELAY_SAMPLES = 1000  # of one class between two reports; the newest are kep
 _TRICKLE = 0.01  # of what the link sent
 
 
-def _quiet() -> ClassTraffic:
-    return ClassTraffic(0, 0, 0, 0, [])
-
-
 class TrafficMeter:
     """One direction of a link."""
 
     def __init__(self) -> None:
         self._last: Mapping[int, Counters] = {}
         self._names: dict[int, str] = {}
-        self._traffic: defaultdict[str, ClassTraffic] = defaultdict(_quiet)
+        self._traffic: defaultdict[str, ClassTraffic] = defaultdict(ClassTraffic)
 
     def start_from(self, counters: Mapping[int, Counters]) -> None:
         """What an adopted tree counted before is not this agent's to report."""
@@ -70,9 +66,9 @@ class TrafficMeter:
         allowed_bit_s = round(sum(divide(queues, rate_bit_s, dict.fromkeys(busy, math.inf)).values()))
         return QdiscSample(elapsed_s, total.sent_bytes, total.backlog_bytes, allowed_bit_s)
 
-    def take(self) -> dict[str, ClassTraffic]:
-        """All that was added since the last call."""
-        traffic, self._traffic = dict(self._traffic), defaultdict(_quiet)
+    def take(self) -> defaultdict[str, ClassTraffic]:
+        """Each class's traffic since the last call."""
+        traffic, self._traffic = self._traffic, defaultdict(ClassTraffic)
         return traffic
 
 

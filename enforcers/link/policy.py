@@ -123,11 +123,11 @@ class LinkPolicy(Knobs):
 class ClassTraffic(Struct):
     """From the kernel's counters, over a report's interval."""
 
-    sent_bytes: int
-    sent_packets: int
-    dropped_packets: int
-    backlog_bytes: int
-    delays_s: list[float]  # queueing delay, sampled several times a second while the class has traffic
+    sent_bytes: int = 0
+    sent_packets: int = 0
+    dropped_packets: int = 0
+    backlog_bytes: int = 0
+    delays_s: list[float] = []  # queueing delay, sampled several times a second while the class has traffic
     overlapping_bytes: int = 0  # sent by narrower classes, and counted against this one's cap
 
 

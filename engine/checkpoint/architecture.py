@@ -61,6 +61,10 @@ class Architecture:
         return self.layers * self.hidden * (attention + 3 * self.intermediate)
 
     @property
+    def kv_values_per_token(self) -> int:
+        return self.layers * 2 * self.kv_heads * self.head_dim
+
+    @property
     def parameters(self) -> int:
         return self.layer_parameters + self.vocab * self.hidden * (1 if self.tied else 2)
 

@@ -78,9 +78,8 @@ class Endpoint:
         except TimeoutError:
             raise EndpointError(f"gave no answer within {timeout_s:.3g} s") from None
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
-            cause = (
-                error if isinstance(error, httpx.ConnectError) else type(error).__name__
-            )  # others may quote a header
+            # Other errors' messages may quote a header, which holds the key.
+            cause = error if isinstance(error, httpx.ConnectError) else type(error).__name__
             raise EndpointError(f"could not be reached ({cause})") from None
         raise EndpointError(_refusal(reply))
 

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Annotated
 
 from fastapi import Depends, Request, Response
-from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
+from pydantic import BaseModel, Field, WithJsonSchema
 
 from intent.fields import NAME, ClassName, Name
 from planner.api.overview import AccessRole, Identity
@@ -21,17 +21,13 @@ router = api_router("access")
 _AS_NAME = WithJsonSchema({"type": "string", "pattern": f"^{NAME.pattern}$"})
 
 
-class NewToken(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class NewToken(BaseModel, extra="forbid"):
     name: Annotated[Name, _AS_NAME]
     role: AccessRole
     expires_in_s: float | None = Field(None, ge=1, le=LONGEST_LIFETIME_S, strict=True, description="By default never.")
 
 
-class NewKey(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class NewKey(BaseModel, extra="forbid"):
     name: Annotated[Name, _AS_NAME]
     traffic_class: Annotated[ClassName, _AS_NAME, Field(alias="class")]
 

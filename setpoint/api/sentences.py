@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import Path
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from intent.files.documents import read_intents, to_yaml
 from intent.schema import MAX_TEXT
@@ -21,16 +21,12 @@ router = api_router("plain language")
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT)]
 
 
-class Sentence(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class Sentence(BaseModel, extra="forbid"):
     text: Text
     answers: list[Text] = Field([], max_length=MAX_ANSWERS, description="To every question so far, in order.")
 
 
-class NewCorrection(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
+class NewCorrection(BaseModel, extra="forbid"):
     text: Text
     yaml: str = Field(min_length=1, max_length=MAX_CORRECTION_CHARS, description="The intents that the text meant.")
 

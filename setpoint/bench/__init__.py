@@ -1,1 +1,1 @@
-"""Benchmarks. Each module has a `main`, which `setpoint bench` offers under the name of the module."""
+"""Benchmarks. `setpoint bench NAME` runs the `main` of NAME.py, or of NAME/run.py."""

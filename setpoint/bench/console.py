@@ -2,13 +2,10 @@
 
 import asyncio
 import random
-import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import cycle, islice
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -16,12 +13,12 @@ from textual import events
 
 from intent.files.documents import MAX_INTENTS
 from intent.status import Point, Series, Status
-from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import setpoint_server
 from setpoint.client.rest import Client
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import Failure, print_json, say, table
-from tui.app import Console, create_app
+from setpoint.traffic.geometry import spread
+from tui.app import Console
 
 SIZE = (120, 40)
 TIMEOUT_S = 120.0
@@ -43,7 +40,7 @@ _INTENT = (
 )
 
 
-class Restless(Client):
+class ChangingClient(Client):
     """The server has no traffic, so its answers get random measurements: every row and plot changes at every look."""
 
     _random = random.Random(0)
@@ -75,9 +72,10 @@ def main(
     as_json: Json = False,
 ) -> None:
     """Drive the console, headless at 120x40, against a real server with no workers. Keys come at random times."""
-    with _server() as client:
+    # The server is a process of its own, so that it shares no interpreter lock with the console.
+    with setpoint_server({"workers": []}) as server, ChangingClient(server.control_url, server.token) as client:
         client.apply("---\n".join(map(_INTENT.format, range(intents))))
-        result: dict[str, Any] = {"intents": intents} | asyncio.run(_drive(create_app(client), 2 * intents, keys))
+        result: dict[str, Any] = {"intents": intents} | asyncio.run(_drive(Console(client), 2 * intents, keys))
     if as_json:
         print_json(result)
         return
@@ -85,17 +83,6 @@ def main(
     say(table(("key to frame, ms", "p50", "p95", "max"), rows), "")
     say(f"{intents} intents were listed after {result['listed_s']:.2f}s.")
     say(f"Left alone, the console takes {result['cpu_share']:.0%} of a core.")
-
-
-@contextmanager
-def _server() -> Iterator[Client]:
-    """A process of its own, so that it shares no interpreter lock with the console."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        setpoint_server(Path(folder), {"workers": []}) as server,
-        Restless(server.control_url, server.token) as client,
-    ):
-        yield client
 
 
 async def _drive(app: Console, rows: int, count: int) -> dict[str, Any]:
@@ -112,8 +99,7 @@ async def _drive(app: Console, rows: int, count: int) -> dict[str, Any]:
                 await _drawn(app, lambda: True)
             keys = islice(cycle(timed), count)
             taken = [await _timed(app, key, pauses.uniform(0, 2 * MEAN_PAUSE_S)) for key in keys]
-            ranks = {"p50_s": 50, "p95_s": 95, "max_s": 100}
-            times[task] = {name: percentile(taken, rank) for name, rank in ranks.items()}
+            times[task] = {f"{rank}_s": seconds for rank, seconds in spread(taken).items()}
     return {"listed_s": listed_s, "cpu_share": cpu_share, "keys": times}
 
 

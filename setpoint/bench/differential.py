@@ -44,7 +44,7 @@ def _measure(peer: Peer) -> PartResult:
     with (
         tempfile.TemporaryDirectory() as folder,
         peer.running(Path(folder), _FLAGS[peer.engine]),
-        setpoint_server(Path(folder), peer.cluster) as gateway,
+        setpoint_server(peer.cluster) as gateway,
     ):
         return compare(peer.url, gateway.url, peer.model)
 

@@ -3,7 +3,6 @@
 import asyncio
 import random
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
 from itertools import islice
@@ -68,16 +67,14 @@ def main(
 def _compare(program: Path, gguf: Path, model: str, rounds: int, threads: int) -> dict[str, Any]:
     path = fetch(model)
     shape, text = read_architecture(path), load_tokenizer(path).encode(read_text(None)).ids
-    kv_bytes = SLOTS * SLOT_TOKENS * _kv_values(shape) * 2  # the peer's cache, which is in fp16; ours gets as much
+    kv_bytes = (
+        SLOTS * SLOT_TOKENS * shape.kv_values_per_token * 2
+    )  # the peer's cache, which is in fp16; ours gets as much
     worker = {"name": "bench", "device": "cpu", "threads": threads, "deviceTier": f"{kv_bytes}B"}
     cluster = {"model": model, "workers": [worker], "pin": {"weights": "int8"}, "planner": {"mode": "frozen"}}
     roofline = measure_roofline(threads)
     say("starting both servers", stderr=True)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        llama_server(Path(folder), program, gguf, threads, SLOTS, SLOT_TOKENS) as peer,
-        setpoint_server(Path(folder), cluster) as ours,
-    ):
+    with llama_server(program, gguf, threads, SLOTS, SLOT_TOKENS) as peer, setpoint_server(cluster) as ours:
         started, foreign_s = time.monotonic(), foreign_cpu_s(ours, peer)
         rates = _take_turns(dict(zip(SIDES, (ours, peer), strict=True)), model, _texts(text, shape.vocab), rounds)
         foreign_cores = max(0, foreign_cpu_s(ours, peer) - foreign_s) / (time.monotonic() - started)
@@ -113,14 +110,10 @@ def ceiling(load: Load, shape: Architecture, roofline: CpuRoofline) -> float:
     tokens = load.clients * (load.prompt_tokens if load.is_prefill else 1)
     context = load.prompt_tokens / 2 if load.is_prefill else load.prompt_tokens + load.output_tokens / 2
     head = shape.vocab * shape.hidden
-    read = (shape.layer_parameters + head) * WEIGHT_BYTES + load.clients * context * _kv_values(shape) * 4
+    read = (shape.layer_parameters + head) * WEIGHT_BYTES + load.clients * context * shape.kv_values_per_token * 4
     linear = tokens * shape.layer_parameters + load.clients * head
     attention = tokens * context * shape.layers * 2 * shape.heads * shape.head_dim
     return tokens / max(read / roofline.bytes_per_s, linear / roofline.int8_per_s + attention / roofline.fp32_per_s)
-
-
-def _kv_values(shape: Architecture) -> int:
-    return shape.layers * 2 * shape.kv_heads * shape.head_dim
 
 
 def _summary(load: Load, rates: Rates, best_possible: float) -> dict[str, Any]:

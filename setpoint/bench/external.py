@@ -90,7 +90,7 @@ def main(
 def _llama_cpp(peer: Peer, folder: Path, load: _Load, goal: FloodGoal) -> PartResult:
     with peer.running(folder):
         alone = asyncio.run(_alone(peer.url, load))
-        with setpoint_server(folder, peer.cluster) as server:
+        with setpoint_server(peer.cluster) as server:
             return _judged(goal, alone, asyncio.run(_behind(server, load, goal.times_idle * alone.idle_s)))
 
 
@@ -99,7 +99,7 @@ def _vllm(peer: Peer, folder: Path, load: _Load, goal: FloodGoal) -> Generator[P
     with ExitStack() as setpoint:
         with peer.running(folder):
             alone = asyncio.run(_alone(peer.url, load))
-            server = setpoint.enter_context(setpoint_server(folder, peer.cluster))
+            server = setpoint.enter_context(setpoint_server(peer.cluster))
             yield _judged(goal, alone, asyncio.run(_behind(server, load, goal.times_idle * alone.idle_s)))
             target_s = VLLM_RESTARTED.times_idle * alone.idle_s
             flags = asyncio.run(_advised_flags(server, load, target_s))
@@ -141,7 +141,7 @@ async def _behind(server: Server, load: _Load, target_s: float) -> Figures:
         _flood(server.url, load, flood.RAMP_S + flood.DEADLINE_S, load.seconds),
         asyncio.to_thread(flood.apply_and_watch, server, target_s, time.monotonic() + flood.RAMP_S),
     )
-    with Client(server.control_url, server.token) as client:
+    with server.client() as client:
         predicted = [value for plan in client.plans() if plan.stands for value in plan.predicted.values()]
         return figures | outcome | {"predicted_p95_s": predicted[-1] if predicted else None, "advice": _advice(client)}
 
@@ -160,7 +160,7 @@ async def _until_ready(server: Server) -> None:
 async def _advised_flags(server: Server, load: _Load, target_s: float) -> list[str]:
     """What `export` says once the flood has run under this target."""
     flooding = asyncio.create_task(_flood(server.url, load, 0, _ADVICE_S))
-    with Client(server.control_url, server.token) as client:
+    with server.client() as client:
         await asyncio.to_thread(flood.apply_intent, client, target_s)
         while not flooding.done():
             await asyncio.sleep(2)

@@ -4,11 +4,9 @@ import asyncio
 import math
 import random
 import statistics
-import tempfile
 import time
 from collections.abc import Iterator
 from itertools import count, islice
-from pathlib import Path
 from typing import Annotated, Any
 
 import aiohttp
@@ -46,7 +44,7 @@ def main(
     """Flood a plain `setpoint serve`, then apply an intent. Exits with 1 if a goal is missed."""
     chat, batch = calls(chat_prompt, chat_output), calls(BATCH_PROMPT_TOKENS, batch_output)
     say("starting setpoint serve", stderr=True)
-    with stop_on_signals(), tempfile.TemporaryDirectory() as folder, setpoint_server(Path(folder), {}) as server:
+    with stop_on_signals(), setpoint_server({}) as server:
         figures = asyncio.run(_measure(server, chat, batch, times_idle, seconds))
     met = (
         figures["p95_after_s"] <= figures["target_s"]
@@ -108,7 +106,7 @@ def apply_intent(client: Client, target_s: float) -> None:
 def apply_and_watch(server: Server, target_s: float, at: float) -> dict[str, Any]:
     """Applies the intent at the time `at`, and watches until the deadline. A `met` that is lost does not count."""
     time.sleep(at - time.monotonic())
-    with Client(server.control_url, server.token) as client:
+    with server.client() as client:
         apply_intent(client, target_s)
         since_s = None
         while (elapsed_s := time.monotonic() - at) < DEADLINE_S:

@@ -38,7 +38,7 @@ def main(
         stop_on_signals(),
         tempfile.TemporaryDirectory() as folder,
         running("the stand-in", command, Path(folder, "stand-in.log"), port),
-        setpoint_server(Path(folder), spec) as server,
+        setpoint_server(spec) as server,
     ):
         parts = {
             "latency": lambda: uvloop.run(_latency(direct, server.url)),

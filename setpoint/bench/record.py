@@ -23,7 +23,6 @@ from planner.record.stretch import CLUSTER, queue_subject
 from setpoint.bench.start import timed
 from setpoint.bench.support.parts import PartResult, run_parts
 from setpoint.bench.support.servers import Server, setpoint_server
-from setpoint.client.rest import Client
 from setpoint.storage.archive import StoredRecord
 from setpoint.storage.database import Database
 from setpoint.storage.state import DATABASE_FILE
@@ -53,11 +52,10 @@ def _measure(names: list[str], days: int, runs: int) -> PartResult:
     figures: dict[str, float] = {}
     for arm in ("empty", "full"):
         with tempfile.TemporaryDirectory(prefix="setpoint-bench-") as name:
-            state = Path(name, "state")
-            state.mkdir(0o700)
+            state = Path(name)
             if arm == "full":
                 _simulate(state / DATABASE_FILE, names, days)
-            with setpoint_server(Path(name), {"planner": {"mode": "frozen"}}) as server:
+            with setpoint_server({"planner": {"mode": "frozen"}}, state) as server:
                 figures |= {f"{arm}_{figure}": value for figure, value in _timings(server, intents, runs).items()}
             figures[f"{arm}_bytes"] = sum(path.stat().st_size for path in state.glob(f"{DATABASE_FILE}*"))
     added = {f"{each}_added_s": figures[f"full_{each}_s"] - figures[f"empty_{each}_s"] for each in ("status", "report")}
@@ -70,7 +68,7 @@ def _measure(names: list[str], days: int, runs: int) -> PartResult:
 
 def _timings(server: Server, intents: str, runs: int) -> dict[str, float]:
     environment = {**os.environ, "SETPOINT_URL": server.control_url, "SETPOINT_TOKEN": server.token or ""}
-    with Client(server.control_url, server.token) as client:
+    with server.client() as client:
         client.apply(intents)
         time.sleep(_SETTLE_S)
         before_s = sum(server.process.cpu_times()[:2])

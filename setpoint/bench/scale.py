@@ -1,23 +1,18 @@
 """Processor time and memory of a real server at a usual size and at ten times that: intents, queues and streams."""
 
 import asyncio
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import aiohttp
 import httpx
-import typer
 
-from intent.files.documents import to_yaml
-from intent.schema import Intent
-from setpoint.bench.support.parts import PartResult, run_parts
+from setpoint.bench.support.documents import numbered_intents
+from setpoint.bench.support.parts import ONLY_PARTS, PartResult, require_success, run_parts
 from setpoint.bench.support.servers import Server, setpoint_server
-from setpoint.client.rest import Client
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import Failure
@@ -28,14 +23,7 @@ MOST_GROWTH = 15
 NOISE_BYTES = 2**20  # an allocator's step; a smaller growth counts as this much
 WATCHED_S = 10
 EVENTS = 50
-
-
-class ScalePart(StrEnum):
-    INTENTS = "intents"
-    QUEUE = "queue"
-    STREAMS = "streams"
-    CLASSES = "classes"
-    BODY = "body"
+ScalePart = StrEnum("ScalePart", ["intents", "queue", "streams", "classes", "body"])
 
 
 class Cost(NamedTuple):
@@ -43,20 +31,17 @@ class Cost(NamedTuple):
     grown_bytes: int
 
 
-def main(
-    part: Annotated[list[ScalePart] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
-    as_json: Json = False,
-) -> None:
+def main(part: Annotated[list[ScalePart] | None, ONLY_PARTS] = None, as_json: Json = False) -> None:
     """Each size gets a server of its own. Exits with 1 if ten times the size costs over 15 times as much."""
-    parts: dict[ScalePart, Callable[[], PartResult]] = {
-        ScalePart.INTENTS: lambda: _compare(_intents, 100, with_worker=False),
-        ScalePart.QUEUE: lambda: _compare(_queue, 100, with_worker=True),
-        ScalePart.STREAMS: lambda: _compare(_streams, 25, with_worker=False),
-        ScalePart.CLASSES: lambda: _compare(_classes, 1000, with_worker=False),
-        ScalePart.BODY: lambda: _compare(_body, 400_000, with_worker=True),
+    parts: dict[str, Callable[[], PartResult]] = {
+        "intents": lambda: _compare(_intents, 100, with_worker=False),
+        "queue": lambda: _compare(_queue, 100, with_worker=True),
+        "streams": lambda: _compare(_streams, 25, with_worker=False),
+        "classes": lambda: _compare(_classes, 1000, with_worker=False),
+        "body": lambda: _compare(_body, 400_000, with_worker=True),
     }
     with stop_on_signals():
-        run_parts({each.value: parts[each] for each in part or ScalePart}, as_json)
+        run_parts(parts, as_json, part)
 
 
 def _compare(work: Callable[[Server, int], None], usual: int, with_worker: bool) -> PartResult:
@@ -72,26 +57,18 @@ def _compare(work: Callable[[Server, int], None], usual: int, with_worker: bool)
 
 def _cost(work: Callable[[Server, int], None], size: int, with_worker: bool) -> Cost:
     """Of all the server's processes together. A first run at size 1 leaves out what is paid only once."""
-    with _server(with_worker) as server:
+    workers = [{"name": "w0", "device": "cpu", "threads": 1}] * with_worker
+    with setpoint_server({"workers": workers, "planner": {"mode": "frozen"}, "pin": {"weights": "int8"}}) as server:
         work(server, 1)
         cpu_s, resident = server.cpu_s(), server.own_bytes() + server.children_bytes()
         work(server, size)
         return Cost(server.cpu_s() - cpu_s, server.own_bytes() + server.children_bytes() - resident)
 
 
-@contextmanager
-def _server(with_worker: bool) -> Iterator[Server]:
-    workers = [{"name": "w0", "device": "cpu", "threads": 1}] * with_worker
-    spec = {"workers": workers, "planner": {"mode": "frozen"}, "pin": {"weights": "int8"}}
-    with tempfile.TemporaryDirectory() as folder, setpoint_server(Path(folder), spec) as server:
-        yield server
-
-
 def _intents(server: Server, count: int) -> None:
     """Apply them, and have them judged and listed each second."""
-    objectives = ["ttft p95 <= 800ms", "error_rate <= 1%"]
-    with Client(server.control_url, server.token) as client:
-        client.apply(to_yaml(Intent.model_validate({"name": f"c{n}", "objectives": objectives}) for n in range(count)))
+    with server.client() as client:
+        client.apply(numbered_intents(count))
         for _ in range(WATCHED_S if count > 1 else 1):
             client.status()
             time.sleep(1)
@@ -104,15 +81,14 @@ def _queue(server: Server, count: int) -> None:
         async with load.open_session() as session:
             return await asyncio.gather(*(load.send(session, server.url, "default", [n], 2) for n in range(count)))
 
-    if error := next((result.error for result in asyncio.run(flood()) if result.error), None):
-        raise Failure(f"a request failed, which voids the figures: {error}")
+    require_success(asyncio.run(flood()))
 
 
 def _streams(server: Server, count: int) -> None:
     """Readers of the stream of events, who all hear of the same ones."""
     headers, endless = {"Authorization": f"Bearer {server.token}"}, httpx.Limits(max_connections=None)
     with ExitStack() as stack:
-        client = stack.enter_context(Client(server.control_url, server.token))
+        client = stack.enter_context(server.client())
         http = stack.enter_context(httpx.Client(headers=headers, limits=endless, trust_env=False, timeout=60))
         url = f"{server.control_url}/api/v1/events"
         streams = [stack.enter_context(http.stream("GET", url)).raise_for_status().iter_lines() for _ in range(count)]

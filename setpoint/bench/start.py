@@ -12,8 +12,7 @@ from typing import Annotated
 import typer
 
 from intent.cluster.schema import Cluster
-from intent.files.documents import to_yaml
-from intent.schema import Intent
+from setpoint.bench.support.documents import numbered_intents
 from setpoint.client.rest import Client
 from setpoint.processes.machine import free_port
 from setpoint.serve import running
@@ -29,8 +28,7 @@ def main(
     as_json: Json = False,
 ) -> int:
     """Time both commands against a real server with no workers. Exits 1 if a median is 0.7 s or more."""
-    objectives = ["ttft p95 <= 800ms", "error_rate <= 1%"]
-    text = to_yaml(Intent.model_validate({"name": f"c{n}", "objectives": objectives}) for n in range(intents))
+    text = numbered_intents(intents)
     with (
         tempfile.TemporaryDirectory(prefix="setpoint-bench-") as folder,
         running(Cluster(workers=()), Path(folder, "state"), "127.0.0.1", 0, free_port()) as server,

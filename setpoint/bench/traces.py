@@ -16,7 +16,7 @@ from typing import Annotated
 
 import typer
 
-from setpoint.bench.support.parts import PartResult, run_parts
+from setpoint.bench.support.parts import ONLY_PARTS, PartResult, run_parts
 from setpoint.bench.support.servers import SETPOINT, setpoint_server
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
@@ -25,24 +25,19 @@ from setpoint.terminal.output import Failure
 MOST_BYTES = 500 * 10**6
 REPLAYED = 5
 CONVERSATIONS = 20_000  # that are open at any time
-
-
-class TracesPart(StrEnum):
-    AZURE = "azure"
-    MOONCAKE = "mooncake"
+TracesPart = StrEnum("TracesPart", ["azure", "mooncake"])
 
 
 def main(
-    part: Annotated[list[TracesPart] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
+    part: Annotated[list[TracesPart] | None, ONLY_PARTS] = None,
     megabytes: Annotated[int, typer.Option(min=1, help="The size of each trace.")] = 1000,
     as_json: Json = False,
 ) -> None:
     """Each command is a process of its own. Exits with 1 if one takes 500 MB or more."""
-    lines = {TracesPart.AZURE: _azure, TracesPart.MOONCAKE: _mooncake}
+    formats = {"azure": _azure, "mooncake": _mooncake}
+    parts = {name: partial(_measure, lines, megabytes * 10**6) for name, lines in formats.items()}
     with stop_on_signals():
-        run_parts(
-            {each.value: partial(_measure, lines[each], megabytes * 10**6) for each in part or TracesPart}, as_json
-        )
+        run_parts(parts, as_json, part)
 
 
 def _measure(lines: Callable[[], Iterator[str]], size: int) -> PartResult:
@@ -53,7 +48,7 @@ def _measure(lines: Callable[[], Iterator[str]], size: int) -> PartResult:
                 if (size := size - file.write(line)) <= 0:
                     break
         shape, capacity_bytes, capacity_cpu_s = _run("capacity", str(trace))
-        with setpoint_server(Path(folder), {"workers": []}) as server:
+        with setpoint_server({"workers": []}) as server:
             options = ("--limit", str(REPLAYED), "--inference-url", server.url)
             replayed, replay_bytes, replay_cpu_s = _run("replay", str(trace), *options)
     if "geometry" not in shape or replayed.get("requests") != REPLAYED:

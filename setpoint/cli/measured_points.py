@@ -1,14 +1,14 @@
 """Measures a few of the atlas's predicted points on the live gateway."""
 
 import asyncio
-import random
+from itertools import islice
 from statistics import fmean
 
 from planner.api.atlas import Atlas, AtlasPoint
 from setpoint.cli.replay import sessions
 from setpoint.terminal.output import Failure, say
 from setpoint.traffic.load import REQUEST_TIMEOUT_S, closed_loop
-from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, TimedPrompt
+from setpoint.traffic.prompts import random_prompts
 
 REQUESTS_EACH = 3
 
@@ -20,10 +20,9 @@ def measure_points(atlas: Atlas, present: AtlasPoint, url: str) -> list[AtlasPoi
 
 
 async def _measured(atlas: Atlas, predicted: AtlasPoint, url: str) -> AtlasPoint:
-    clients, tokens = round(predicted.clients), range(FIRST_TOKEN, END_TOKEN)
+    clients = round(predicted.clients)
     say(f"measuring with {clients} in flight", stderr=True)
-    prompts = (random.choices(tokens, k=atlas.prompt_tokens) for _ in range(REQUESTS_EACH * clients))
-    calls = (TimedPrompt(0, prompt, atlas.output_tokens) for prompt in prompts)
+    calls = islice(random_prompts(None, atlas.prompt_tokens, atlas.output_tokens), REQUESTS_EACH * clients)
     async with sessions()() as session:
         results = await closed_loop(session, url, "default", calls, REQUEST_TIMEOUT_S, clients)
     if failed := [result for result in results if not result.ok]:

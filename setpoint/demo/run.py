@@ -67,9 +67,9 @@ def _play(script: Script, in_console: bool) -> bool:
         playing = thread.submit(asyncio.run, script.play())
         try:
             if in_console:
-                from tui.app import create_app
+                from tui.app import Console
 
-                create_app(script.client, banner=lambda: script.narrator.scene, finished=playing.done).run()
+                Console(script.client, banner=lambda: script.narrator.scene, finished=playing.done).run()
                 if not playing.done():
                     return False
             playing.result()

@@ -1,6 +1,5 @@
 """The demo's load and intents, sized to the speed that this machine's workers measured."""
 
-import random
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle
@@ -8,7 +7,7 @@ from itertools import cycle
 from planner.model.site import Site
 from planner.model.step_time import fit
 from setpoint.demo.stage import CAPACITY_BIT_S
-from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, TimedPrompt, Workload, scaled
+from setpoint.traffic.prompts import TimedPrompt, Workload, scaled
 from setpoint.traffic.traces import Trace
 
 BACKUP_PORT = 873
@@ -32,26 +31,13 @@ class Scale:
         """By the fastest format within the quality budget, which the planner can be expected to find."""
         allowed = (each for each in site.workers["p0"].profiles if each.quality_loss <= QUALITY_BUDGET)
         speed = 256 / min(fit(tuple(profile.steps)).prefill_s(256) for profile in allowed)
-        chat_tokens, batch_tokens = (
-            min(max(round(speed * CHAT_PREFILL_S), 16), 48),
-            max(round(speed * BATCH_PREFILL_S), 128),
-        )
-        return cls(scaled(trace, chat_tokens, CHAT_OUTPUT_TOKENS), min(batch_tokens, 640), speed)
+        chat_tokens = min(max(round(speed * CHAT_PREFILL_S), 16), 48)
+        batch_tokens = min(max(round(speed * BATCH_PREFILL_S), 128), 640)
+        return cls(scaled(trace, chat_tokens, CHAT_OUTPUT_TOKENS), batch_tokens, speed)
 
     def chat_calls(self, every_s: float) -> Iterator[TimedPrompt]:
         """The trace's prompts in their order, at an even pace."""
         return (call._replace(arrival_s=index * every_s) for index, call in enumerate(cycle(self.chat)))
-
-    def batch_calls(self) -> Iterator[TimedPrompt]:
-        rng = random.Random(0)
-        while True:
-            yield TimedPrompt(0, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=self.batch_tokens), BATCH_OUTPUT_TOKENS)
-
-    def longest_chat(self) -> Iterator[TimedPrompt]:
-        """Uncached prompts of chat's greatest length, for measuring the idle cluster."""
-        rng = random.Random(1)
-        while True:
-            yield TimedPrompt(0, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=self.chat.max_prompt_tokens), 1)
 
     def budget(self) -> str:
         return _INTENT.format(

@@ -4,7 +4,8 @@ import asyncio
 import threading
 import time
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from statistics import median
 from typing import Any
@@ -14,11 +15,12 @@ import aiohttp
 from intent.units import show
 from setpoint.client.rest import Client
 from setpoint.demo.narrator import Narrator
-from setpoint.demo.scale import BACKUP_PORT, Scale
+from setpoint.demo.scale import BACKUP_PORT, BATCH_OUTPUT_TOKENS, Scale
 from setpoint.demo.stage import CAPACITY_BIT_S
 from setpoint.lab.network import Lab
 from setpoint.processes.manager import StartError
 from setpoint.traffic.load import Result, closed_loop, open_loop, open_session, send
+from setpoint.traffic.prompts import random_prompts
 
 FLOOD_CLIENTS = 8
 CAPACITY_LEFT = 0.5
@@ -37,30 +39,28 @@ class Script:
     deadline: float
     stop: threading.Event
     served_tokens: int = 0
+    _loads: list[asyncio.Task[Any]] = field(default_factory=list)
 
     async def play(self) -> None:
         async with open_session() as session:
-            loads: list[asyncio.Task[Any]] = []
-
-            def begin(load: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
-                loads.append(asyncio.create_task(load))
-                return loads[-1]
-
             try:
-                await self._scenes(session, begin)
+                await self._scenes(session)
             finally:
-                for load in loads:
+                for load in self._loads:
                     load.cancel()
-                await asyncio.gather(*loads, return_exceptions=True)
+                await asyncio.gather(*self._loads, return_exceptions=True)
 
-    async def _scenes(
-        self, session: aiohttp.ClientSession, begin: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
-    ) -> None:
+    def _begin(self, load: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        self._loads.append(asyncio.create_task(load))
+        return self._loads[-1]
+
+    async def _scenes(self, session: aiohttp.ClientSession) -> None:
         url, scale, say = self.inference_url, self.scale, self.narrator.announce
+        chat = partial(open_loop, session, url, "chat", on_result=self._count)
         say("Applying a quality budget, under a trickle of requests")
         await asyncio.to_thread(self.client.apply, scale.budget(), "demo")
-        trickle = begin(open_loop(session, url, "chat", scale.chat_calls(1), self._left_s, on_result=self._count))
-        await self._until_mended(self._left_s / 5, unharmed_after_s=8, calm_for_s=0)
+        trickle = self._begin(chat(scale.chat_calls(1), self._left_s))
+        await self._until_repaired(self._left_s / 5, unharmed_after_s=8, calm_for_s=0)
         trickle.cancel()
 
         say("Measuring the idle cluster")
@@ -72,23 +72,24 @@ class Script:
 
         copy = ", beside a bulk copy on the link" if self.lab else ""
         say(f"Chat sends a request every {show('e2e', every_s, 2)}{copy}")
-        begin(open_loop(session, url, "chat", scale.chat_calls(every_s), self._left_s, on_result=self._count))
+        self._begin(chat(scale.chat_calls(every_s), self._left_s))
         if self.lab:
             self.lab.bulk(BACKUP_PORT, limit_s=self._left_s + 30)
         await self._watch(lambda: self.narrator.states.get("chat") == "met", self._left_s / 5)
 
         say(f"A flood arrives unannounced: {FLOOD_CLIENTS} batch clients with prompts of {scale.batch_tokens} tokens")
-        begin(closed_loop(session, url, "batch", scale.batch_calls(), self._left_s, FLOOD_CLIENTS, self._count))
-        await self._until_mended(self._left_s / 2)
+        flood = random_prompts(0, scale.batch_tokens, BATCH_OUTPUT_TOKENS)
+        self._begin(closed_loop(session, url, "batch", flood, self._left_s, FLOOD_CLIENTS, self._count))
+        await self._until_repaired(self._left_s / 2)
 
         say("Batch gets an intent of its own: a low priority, and a floor under its throughput")
         await asyncio.to_thread(self.client.apply, scale.batch_intent(every_s), "demo")
-        await self._until_mended(self._left_s / 3 if self.lab else self._left_s, unharmed_after_s=0)
+        await self._until_repaired(self._left_s / 3 if self.lab else self._left_s, unharmed_after_s=0)
 
         if self.lab:
             say(f"The link's path silently loses {1 - CAPACITY_LEFT:.0%} of its capacity")
             self.lab.set_path_rate(round(CAPACITY_LEFT * CAPACITY_BIT_S))
-            await self._until_mended(self._left_s)
+            await self._until_repaired(self._left_s)
 
     @property
     def _left_s(self) -> float:
@@ -99,14 +100,14 @@ class Script:
 
     async def _idle_ttft_s(self, session: aiohttp.ClientSession) -> float:
         times = []
-        for call in islice(self.scale.longest_chat(), IDLE_REQUESTS):
+        for call in islice(random_prompts(1, self.scale.chat.max_prompt_tokens, 1), IDLE_REQUESTS):
             result = await send(session, self.inference_url, "default", call.prompt, call.max_tokens)
             if result.ttft_s is None:
                 raise StartError(f"the idle cluster failed a request: {result.error}")
             times.append(result.ttft_s)
         return median(times)
 
-    async def _until_mended(
+    async def _until_repaired(
         self, most_s: float, unharmed_after_s: float = UNHARMED_AFTER_S, calm_for_s: float = CALM_FOR_S
     ) -> None:
         began, known = time.monotonic(), len(self.narrator.chosen)

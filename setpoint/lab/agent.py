@@ -3,8 +3,8 @@
 import subprocess
 import sys
 import time
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Self
 
 from enforcers.link.errors import LinkError
 from enforcers.link.policy import LinkPolicy, LinkReport
@@ -15,7 +15,7 @@ from setpoint.lab.end import End
 _TIMEOUT_S = 60
 
 
-class Agent:
+class Agent(AbstractContextManager["Agent"]):
     """Started when it is made; raises LinkError with the agent's last line if it refuses to start."""
 
     def __init__(self, end: End, folder: Path, *flags: str) -> None:
@@ -26,17 +26,11 @@ class Agent:
         with errors.open("w") as log:
             self.process = subprocess.Popen(command, stderr=log)
         deadline = time.monotonic() + _TIMEOUT_S
-        while self.process.poll() is None and time.monotonic() < deadline:
-            try:
-                self.report()
-                return
-            except wire.CallError:
-                time.sleep(0.02)
-        self.stop()
-        raise LinkError(last_line(errors) or "the link agent did not start")
-
-    def __enter__(self) -> Self:
-        return self
+        while not wire.listens(self.control):
+            if self.process.poll() is not None or time.monotonic() > deadline:
+                self.stop()
+                raise LinkError(last_line(errors) or "the link agent did not start")
+            time.sleep(0.02)
 
     def __exit__(self, *_: object) -> None:
         self.stop()

@@ -1,11 +1,10 @@
 """A bulk copy: TCP flows that send as fast as the network lets them, for a bounded time."""
 
-import contextlib
 import socket
 import struct
 import threading
 import time
-from typing import Self
+from contextlib import AbstractContextManager, suppress
 
 from setpoint.lab.end import End
 
@@ -14,9 +13,7 @@ _CHUNK = bytes(2**20)
 _TOTAL_RETRANS, _BYTES_RECEIVED = struct.Struct("=100xI"), struct.Struct("=128xQ")  # within tcp_info
 
 
-def connect(
-    source: End, target: End, port: int, count: int, dscp: int = 0
-) -> list[tuple[socket.socket, socket.socket]]:
+def connect(source: End, target: End, port: int, count: int) -> list[tuple[socket.socket, socket.socket]]:
     """The sending and the receiving socket of `count` new connections."""
     pairs = []
     with target.socket() as listener:
@@ -25,7 +22,6 @@ def connect(
         listener.listen(count)
         for _ in range(count):
             sending = source.socket()
-            sending.setsockopt(socket.IPPROTO_IP, socket.IP_TOS, dscp << 2)
             sending.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             sending.connect((target.address, port))
             pairs.append((sending, listener.accept()[0]))
@@ -41,14 +37,14 @@ def _tcp_info(connection: socket.socket, field: struct.Struct) -> int:
     return value
 
 
-class Bulk:
+class Bulk(AbstractContextManager["Bulk"]):
     """Running from the moment it is made. Its threads spend their time in the kernel, outside the GIL."""
 
-    def __init__(self, source: End, target: End, port: int, flows: int, dscp: int, limit_s: float) -> None:
+    def __init__(self, source: End, target: End, port: int, flows: int, limit_s: float) -> None:
         if not 1 <= flows <= MAX_FLOWS:
             raise ValueError(f"a bulk copy has 1 to {MAX_FLOWS} flows, not {flows}")
         self.broken = 0  # connections that failed before `stop`
-        self._pairs = connect(source, target, port, flows, dscp)
+        self._pairs = connect(source, target, port, flows)
         self._deadline = time.monotonic() + limit_s
         self._final: tuple[int, int] | None = None
         self._threads = [
@@ -58,9 +54,6 @@ class Bulk:
         ]
         for thread in self._threads:
             thread.start()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
@@ -81,7 +74,7 @@ class Bulk:
         ends = [end for pair in self._pairs for end in pair]
         for end in ends:
             end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-            with contextlib.suppress(OSError):  # it may be broken already
+            with suppress(OSError):  # it may be broken already
                 end.shutdown(socket.SHUT_RDWR)
         for thread in self._threads:
             thread.join()
@@ -97,6 +90,6 @@ class Bulk:
 
     def _discard(self, connection: socket.socket) -> None:
         unused = bytearray(len(_CHUNK))  # with MSG_TRUNC the kernel copies nothing
-        with contextlib.suppress(OSError):  # the sender counts a broken connection
+        with suppress(OSError):  # the sender counts a broken connection
             while not self._final and connection.recv_into(unused, 0, socket.MSG_TRUNC | socket.MSG_WAITALL):
                 pass

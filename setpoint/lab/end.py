@@ -28,14 +28,18 @@ class End:
     def call(self, function: Callable[[], T]) -> T:
         return call_in(self.netns, function)
 
+    def with_netlink(self, function: "Callable[[Netlink, int], T]") -> T:
+        """Call `function` with a netlink connection to this end's namespace, and the index of its interface."""
+
+        def connected() -> T:
+            with Netlink() as netlink:
+                return function(netlink, socket.if_nametoindex(self.interface))
+
+        return self.call(connected)
+
     def tree(self) -> Tree:
         """Setpoint's tree on this end, as the kernel has it. It is empty if there is none."""
-
-        def read() -> Tree | None:
-            with Netlink() as netlink:
-                return HtbReconciler(netlink, socket.if_nametoindex(self.interface)).read()
-
-        return self.call(read) or Tree({}, {}, ())
+        return self.with_netlink(lambda netlink, index: HtbReconciler(netlink, index).read()) or Tree({}, {}, ())
 
     def socket(self, family: int = socket.AF_INET, kind: int = socket.SOCK_STREAM) -> socket.socket:
         return self.call(lambda: socket.socket(family, kind))

@@ -62,19 +62,14 @@ class Lab:
 
     def unplug(self, end: End) -> None:
         """Take its interface down, which also costs it its routes."""
-
-        def take_down() -> None:
-            with Netlink() as netlink:
-                netlink.set_up(socket.if_nametoindex(end.interface), False)
-
-        end.call(take_down)
+        end.with_netlink(lambda netlink, index: netlink.set_up(index, False))
 
     def plug(self, end: End) -> None:
         end.call(lambda: _connect(end.interface, 1 if end == self.sender else 2))
 
-    def bulk(self, port: int, flows: int = 4, dscp: int = 0, limit_s: float = 900) -> Bulk:
+    def bulk(self, port: int, flows: int = 4, limit_s: float = 900) -> Bulk:
         """Start a copy from sender to receiver. It ends on `stop`, after `limit_s`, or with the lab."""
-        return self._open.enter_context(Bulk(self.sender, self.receiver, port, flows, dscp, limit_s))
+        return self._open.enter_context(Bulk(self.sender, self.receiver, port, flows, limit_s))
 
     def _namespace(self) -> tuple[int, str]:
         descriptor = new_netns()
@@ -123,7 +118,8 @@ def _connect(interface: str, side: int) -> None:
     _address(interface, side, 2)
     with Netlink() as netlink:
         for gateway, _ in _addresses(side, 1):
-            netlink.add_default_route(gateway)
+            with suppress(FileExistsError):  # the end was plugged in already
+                netlink.add_default_route(gateway)
 
 
 def _address(interface: str, side: int, host: int) -> None:

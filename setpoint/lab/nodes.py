@@ -2,22 +2,19 @@
 
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from setpoint.lab.end import End
+from setpoint.lab.network import Lab
 from setpoint.processes.namespaces import in_netns
 from setpoint.processes.running import is_running
-
-if sys.platform == "linux":
-    from enforcers.link.kernel.netlink import Netlink
 
 PORT = 6379
 START_S = 180
@@ -42,8 +39,8 @@ def environment(head: End, folder: Path) -> dict[str, str]:
 class LabNode:
     """The first of a cluster is the one at RAY_ADDRESS. `gpus` are only a count, by which Ray places."""
 
-    def __init__(self, end: End, env: Mapping[str, str], cpus: int, gpus: int = 0) -> None:
-        self.end, self._env = end, env
+    def __init__(self, lab: Lab, end: End, env: Mapping[str, str], cpus: int, gpus: int = 0) -> None:
+        self._lab, self.end, self._env = lab, end, env
         self._log = Path(env["RAY_TMPDIR"]) / f"node-{end.address}.log"
         self._arguments = [f"--node-ip-address={end.address}", f"--num-cpus={cpus}", f"--num-gpus={gpus}"]
         self._arguments += [f"--object-store-memory={_LEAST_OBJECT_STORE_BYTES}", "--include-log-monitor=false"]
@@ -54,7 +51,7 @@ class LabNode:
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        self._set_plugged(True)
+        self._lab.plug(self.end)
         command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "start", "--block", "--disable-usage-stats"]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(
@@ -73,11 +70,17 @@ class LabNode:
 
     def processes(self, module: str = "") -> list[psutil.Process]:
         """All in its namespace, or those that run a module."""
-        return list(self._inside(module))
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                inside = process.pid != os.getpid() and Path(f"/proc/{process.pid}/ns/net").samefile(self.end.netns)
+                if inside and is_running(process) and (not module or module in process.cmdline()):
+                    found.append(process)
+        return found
 
     def pull_the_plug(self) -> None:
         """As a loss of power: it falls silent first, so no peer hears of its connections' end."""
-        self._set_plugged(False)
+        self._lab.unplug(self.end)
         while doomed := self.processes():
             for process in doomed:
                 with suppress(psutil.NoSuchProcess):
@@ -85,20 +88,3 @@ class LabNode:
             time.sleep(0.05)
         if self._process:
             self._process.wait()
-
-    def _inside(self, module: str) -> Iterator[psutil.Process]:
-        for process in psutil.process_iter():
-            with suppress(psutil.Error, OSError):
-                inside = process.pid != os.getpid() and Path(f"/proc/{process.pid}/ns/net").samefile(self.end.netns)
-                if inside and is_running(process) and (not module or module in process.cmdline()):
-                    yield process
-
-    def _set_plugged(self, plugged: bool) -> None:
-        def switch() -> None:
-            with Netlink() as netlink:
-                netlink.set_up(socket.if_nametoindex(self.end.interface), plugged)
-                if plugged:  # it goes with the interface
-                    with suppress(OSError):
-                        netlink.add_default_route(self.end.address.rpartition(".")[0] + ".1")
-
-        self.end.call(switch)

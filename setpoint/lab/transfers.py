@@ -3,7 +3,7 @@
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Self
+from contextlib import AbstractContextManager
 
 from setpoint.lab.bulk import connect
 from setpoint.lab.network import Lab
@@ -11,14 +11,11 @@ from setpoint.lab.network import Lab
 _PAUSE_S = 0.1
 
 
-class TimedTransfers:
+class TimedTransfers(AbstractContextManager["TimedTransfers"]):
     def __init__(self, lab: Lab, port: int, size_bytes: int) -> None:
         ((self._sending, self._receiving),) = connect(lab.sender, lab.receiver, port, 1)
         self._payload = bytearray(size_bytes)
         self._thread = ThreadPoolExecutor(1)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._sending.shutdown(socket.SHUT_RDWR)  # frees a sender that was interrupted

@@ -76,6 +76,13 @@ def scaled(trace: Trace, max_prompt_tokens: int, max_output_tokens: int, seed: i
     return Workload(trace, prompt_factor, output_factor, max_prompt_tokens, max_output_tokens, seed)
 
 
+def random_prompts(seed: int | None, prompt_tokens: int, max_tokens: int) -> Iterator[TimedPrompt]:
+    """Endless prompts that share no prefix, for a closed loop."""
+    rng = random.Random(seed)
+    while True:
+        yield TimedPrompt(0, rng.choices(range(FIRST_TOKEN, END_TOKEN), k=prompt_tokens), max_tokens)
+
+
 def generated(seed: int, count: int) -> Trace:
     """Conversations at a request a second: one of a few system prompts, then turns that each extend the last."""
     block_tokens = 64

@@ -78,11 +78,8 @@ class Trace:
 def open_trace(path: Path | str, hints: Hints = NO_HINTS) -> Trace:
     """Read a file, or every trace file in a folder, in bounded memory. Raises InputError, naming file and line."""
     path = Path(path)
-    by_time, block_ids, block_size = (
-        ExternalSorter(_REQUEST, "time_s"),
-        FileArray(np.uint64),
-        BlockSize(hints.block_size),
-    )
+    by_time, block_ids = ExternalSorter(_REQUEST, "time_s"), FileArray(np.uint64)
+    block_size = BlockSize(hints.block_size)
     session, sessions = None, 0
     with errors_from(str(path)):
         for rows in _rows(path, hints):

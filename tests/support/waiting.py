@@ -13,8 +13,8 @@ def eventually(read, holds=bool, within_s=120):
     return value
 
 
-async def until(condition, within_s=30):
+async def until(condition, within_s=30, poll_s=0.005):
     async with asyncio.timeout(within_s):
         while not (result := condition()):
-            await asyncio.sleep(0.005)
+            await asyncio.sleep(poll_s)
     return result

@@ -1,13 +1,13 @@
 """Runs the console at 80x24, types on it and reads its screen."""
 
-import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
 from textual import events
 from textual.keys import _character_to_key
 
-from tui.app import create_app
+from tests.support.waiting import until
+from tui.app import Console
 
 
 class Driver:
@@ -25,9 +25,7 @@ class Driver:
 
     async def until(self, condition):
         try:
-            async with asyncio.timeout(30):
-                while not condition():
-                    await asyncio.sleep(0.03)
+            await until(condition, poll_s=0.03)
         except TimeoutError:
             pytest.fail(f"it did not happen, and the screen shows\n{self.screen}")
 
@@ -49,6 +47,6 @@ class Driver:
 
 @asynccontextmanager
 async def running(api, size=(80, 24), **options):
-    app = create_app(api, **options)
+    app = Console(api, **options)
     async with app.run_test(size=size) as pilot:
         yield Driver(app, pilot)

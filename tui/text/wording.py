@@ -53,6 +53,10 @@ def plain(text: str, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def as_text(cell: Text | str) -> Text:
+    return plain(cell) if isinstance(cell, str) else cell
+
+
 def badge(state: str) -> Text:
     """An intent's state, or a plan's outcome."""
     sign, style = _BADGES[state]
@@ -79,10 +83,15 @@ def share(value: float | None) -> str:
     return "-" if value is None else f"{value:.0%}"
 
 
-def bar(filled: float, width: int = 10, style: str = "cyan") -> Text:
+def bar(filled: float, width: int = 10) -> Text:
     """A share from 0 to 1. Anything above nothing shows, and the shape tells it without colour."""
     cells = min(width, max(round(filled * width), filled > 0))
-    return Text.assemble(("■" * cells, style), ("·" * (width - cells), "dim"))
+    return Text.assemble(("■" * cells, "cyan"), ("·" * (width - cells), "dim"))
+
+
+def gauge(filled: float, width: int = 7) -> Text:
+    """A bar with its percentage."""
+    return Text.assemble(bar(filled, width), f" {share(filled)}")
 
 
 def budget(objective: ObjectiveStatus) -> Text:
@@ -196,7 +205,7 @@ def grid(headings: Sequence[str], rows: Iterable[Sequence[Text | str]]) -> Table
     for column in table.columns:
         column.overflow = "fold"
     for row in rows:
-        table.add_row(*(plain(cell) if isinstance(cell, str) else cell for cell in row))
+        table.add_row(*map(as_text, row))
     return table
 
 

@@ -1,7 +1,5 @@
 """What the cluster can trade among latency, throughput, cost and quality."""
 
-from collections.abc import Callable
-
 from rich.text import Text
 from textual.app import ComposeResult
 from textual.widget import Widget
@@ -35,8 +33,8 @@ class AtlasView(View[Atlas]):
     def compose(self) -> ComposeResult:
         yield from (self.note, self.caption, self.scatter, self.table)
 
-    def request(self) -> Callable[[], Atlas]:
-        return self.session.api.atlas
+    def fetch(self) -> Atlas:
+        return self.session.api.atlas()
 
     def show(self, answer: Atlas) -> None:
         self.table.show({str(index): tuple(map(plain, row)) for index, row in enumerate(atlas_plot.rows(answer))})

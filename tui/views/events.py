@@ -1,8 +1,5 @@
 """What has happened, newest first."""
 
-from collections.abc import Callable
-from functools import partial
-
 from rich.text import Text
 
 from planner.api.overview import Event
@@ -20,8 +17,8 @@ class EventsView(TableView[list[Event], Event]):
     COLUMNS = ("at", "kind", "message")
     NEWEST_FIRST = True
 
-    def request(self) -> Callable[[], list[Event]]:
-        return partial(self.session.api.events, limit=LISTED_EVENTS)
+    def fetch(self) -> list[Event]:
+        return self.session.api.events(limit=LISTED_EVENTS)
 
     def itemize(self, answer: list[Event]) -> dict[str, Event]:
         return {str(event.id): event for event in reversed(answer)}

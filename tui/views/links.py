@@ -1,6 +1,5 @@
 """Each link's tree of classes, with live rates and drops."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from rich.table import Table
@@ -23,8 +22,8 @@ class LinksView(TableView[list[Link], LinkRow]):
     COLUMNS = ("link", "priority", "sent", "assured", "ceiling", "drops", "delay", "of the link")
     OPTIONAL = ("priority", "delay")
 
-    def request(self) -> Callable[[], list[Link]]:
-        return self.session.api.links
+    def fetch(self) -> list[Link]:
+        return self.session.api.links()
 
     def itemize(self, answer: list[Link]) -> dict[str, LinkRow]:
         return {

@@ -1,8 +1,5 @@
 """Every change, with its diff and its reason."""
 
-from collections.abc import Callable
-from functools import partial
-
 from rich.console import Group
 from rich.text import Text
 
@@ -24,8 +21,8 @@ class PlansView(TableView[list[Plan], Plan]):
     def plan(self) -> Plan | None:
         return self.chosen
 
-    def request(self) -> Callable[[], list[Plan]]:
-        return partial(self.session.api.plans, LISTED_PLANS)
+    def fetch(self) -> list[Plan]:
+        return self.session.api.plans(LISTED_PLANS)
 
     def itemize(self, answer: list[Plan]) -> dict[str, Plan]:
         return {str(plan.id): plan for plan in reversed(answer)}

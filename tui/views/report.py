@@ -1,7 +1,5 @@
 """What each class got over the last hours or days."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from rich.table import Table
@@ -43,8 +41,8 @@ class ReportView(TableView[Report, ReportRow]):
     def next_span(self) -> None:
         self.since = RANGES[(RANGES.index(self.since) + 1) % len(RANGES)]
 
-    def request(self) -> Callable[[], Report]:
-        return partial(self.session.api.report, self.since)
+    def fetch(self) -> Report:
+        return self.session.api.report(self.since)
 
     def show(self, answer: Report) -> None:
         took = reporting.duration((answer.until - answer.since).total_seconds())

@@ -1,6 +1,5 @@
 """What each class has used and cost."""
 
-from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from intent.usage import ClassUsage, Usage
-from tui.text.wording import bar, plain, share, sheet, size_text, time_text
+from tui.text.wording import gauge, plain, share, sheet, size_text, time_text
 from tui.views.view import TableView
 
 
@@ -25,8 +24,8 @@ class UsageView(TableView[Usage, UsageRow]):
     OPTIONAL = ("requests", "hits")
     POLL_INTERVAL_S = 2.0
 
-    def request(self) -> Callable[[], Usage]:
-        return self.session.api.usage
+    def fetch(self) -> Usage:
+        return self.session.api.usage()
 
     def itemize(self, answer: Usage) -> dict[str, UsageRow]:
         return {each.traffic_class: UsageRow(each, answer.since) for each in answer.classes}
@@ -39,17 +38,14 @@ class UsageView(TableView[Usage, UsageRow]):
             share(used.cache_hit_rate),
             "-" if used.cost_usd is None else f"${used.cost_usd:,.{2 if used.cost_usd >= 1 else 4}f}",
             "-" if used.usd_per_million_tokens is None else f"{used.usd_per_million_tokens:,.2f}",
-            Text.assemble(bar(used.share, 7), f" {share(used.share)}"),
+            gauge(used.share),
         )
 
     def describe(self, item: UsageRow) -> Table:
         used = item.used
         held = {"device": used.device_bytes, "host": used.host_bytes, "disk": used.disk_bytes}
         moved = {"offloaded": used.offloaded_bytes, "restored": used.restored_bytes, "sent": used.transfer_bytes}
-        curve = [
-            Text.assemble(f"{size_text(point.bytes):>8} ", bar(point.hit_rate, 30), f" {share(point.hit_rate)}")
-            for point in used.curve
-        ]
+        curve = [Text.assemble(f"{size_text(point.bytes):>8} ", gauge(point.hit_rate, 30)) for point in used.curve]
         return sheet(
             {
                 "Class": [f"{used.traffic_class}, since {item.since.astimezone():%Y-%m-%d %H:%M}"],

@@ -13,7 +13,7 @@ from planner.model.plan import Plan
 from tui.dialogs import PageDialog
 from tui.poller import Poller
 from tui.session import ConsoleSession
-from tui.text.wording import plain
+from tui.text.wording import as_text, plain
 from tui.widgets.basic import Detail, LiveText
 from tui.widgets.table import LiveTable, Rows
 
@@ -35,8 +35,13 @@ class View(Vertical, Generic[Answer]):
         self.query_words = ""
         self.disconnected = False  # from the server, which the top line already shows
 
-    def request(self) -> Callable[[], Answer]:
+    def fetch(self) -> Answer:
+        """Asks the server. It runs on another thread, so it must not touch a widget."""
         raise NotImplementedError
+
+    def request(self) -> Callable[[], Answer]:
+        """A view whose request depends on its widgets overrides this, and reads them here."""
+        return self.fetch
 
     def show(self, answer: Answer) -> None:
         raise NotImplementedError
@@ -115,7 +120,7 @@ class TableView(View[Answer], Generic[Answer, Item]):
     def show(self, answer: Answer) -> None:
         if (items := self.itemize(answer)) != self.items:
             self.items = items
-            rows: Rows = {key: tuple(map(_cell, self.row(item))) for key, item in items.items()}
+            rows: Rows = {key: tuple(map(as_text, self.row(item))) for key, item in items.items()}
             self.table.show(rows)
             self.show_chosen()
 
@@ -130,7 +135,3 @@ class TableView(View[Answer], Generic[Answer, Item]):
     def on_data_table_row_selected(self) -> None:
         if (item := self.chosen) is not None:
             self.app.push_screen(PageDialog(self.NAME.title(), self.describe(item)))
-
-
-def _cell(cell: Text | str) -> Text:
-    return plain(cell) if isinstance(cell, str) else cell

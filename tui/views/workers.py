@@ -1,13 +1,11 @@
 """Each worker's batch, formats, tiers and hit rate."""
 
-from collections.abc import Callable
-
 from rich.table import Table
 from rich.text import Text
 
 from planner.api.overview import Tier, Worker
 from tui.text.external_workers import external_worker_lines
-from tui.text.wording import amount, bar, grid, knob_value, plain, share, sheet, size_text, time_text
+from tui.text.wording import amount, bar, gauge, grid, knob_value, plain, share, sheet, size_text, time_text
 from tui.views.view import TableView
 
 
@@ -18,8 +16,8 @@ class WorkersView(TableView[list[Worker], Worker]):
     COLUMNS = ("worker", "state", "role", "device", "batch", "queue", "tokens/s", "weights", "hits", "busy")
     OPTIONAL = ("device", "tokens/s", "role")
 
-    def request(self) -> Callable[[], list[Worker]]:
-        return self.session.api.workers
+    def fetch(self) -> list[Worker]:
+        return self.session.api.workers()
 
     def itemize(self, answer: list[Worker]) -> dict[str, Worker]:
         return {worker.name: worker for worker in answer}
@@ -31,7 +29,7 @@ class WorkersView(TableView[list[Worker], Worker]):
             state = Text("- off", "dim") if item.is_stopped_spare else Text("✗ down", "bold red")
             return name, state, item.role, device, "-", "-", "-", weights, "-", "-"
         load = (f"{item.running}/{item.max_running}", str(item.waiting), f"{item.tokens_per_s:.0f}")
-        busy = Text.assemble(bar(item.busy, 7), f" {share(item.busy)}")
+        busy = gauge(item.busy)
         return name, Text("✓ up", "green"), item.role, device, *load, weights, share(item.hit_rate), busy
 
     def describe(self, item: Worker) -> Table:
@@ -45,7 +43,7 @@ class WorkersView(TableView[list[Worker], Worker]):
                 each.name,
                 *map(str, (each.priority, each.running, each.waiting)),
                 size_text(each.kv_bytes),
-                Text.assemble(bar(each.busy, 7), f" {share(each.busy)}"),
+                gauge(each.busy),
             )
             for each in item.classes
         ]

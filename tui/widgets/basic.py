@@ -1,12 +1,10 @@
 """Small parts: typing that keeps its order, a text that redraws only when it changes, and a pane to scroll."""
 
-from typing import ClassVar
-
 from rich.console import Group, RenderableType
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 from textual.containers import VerticalScroll
 from textual.widget import Widget
 from textual.widgets import Static
@@ -36,7 +34,7 @@ class LiveText(Static):
 
 
 class Detail(VerticalScroll):
-    BINDINGS: ClassVar[list[BindingType]] = [
+    BINDINGS = [
         Binding("j", "scroll_down", show=False),
         Binding("k", "scroll_up", show=False),
         Binding("g", "scroll_home", show=False),

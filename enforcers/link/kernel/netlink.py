@@ -6,8 +6,8 @@ import os
 import socket
 import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, Literal, NamedTuple, Self
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal, NamedTuple
 
 from pyroute2 import IPRoute, NetlinkError
 from pyroute2.netlink import NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_REPLACE, NLM_F_REQUEST, nlmsg, rtnl
@@ -79,16 +79,13 @@ def _os_errors() -> Iterator[None]:
         raise OSError(error.code, error.args[1] or os.strerror(error.code)) from None
 
 
-class Netlink:
+class Netlink(AbstractContextManager["Netlink"]):
     """A connection to the calling thread's network namespace. The kernel's refusals are raised as OSError."""
 
     def __init__(self) -> None:
         self._route = IPRoute(ext_ack=True, groups=0)
         self._route.status["nlm_generator"] = False  # nlm_request reads this, and IPRoute never sets it
         self._route.marshal.msg_map.update(dict.fromkeys([*_NEW.values(), *_DELETE.values()], _Message))
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,5 +1,1 @@
 """Seeded faults under load: whether an intent is lost, a token wrong, a request left hanging or anything left."""
-
-from setpoint.bench.faults.run import main
-
-__all__ = ["main"]

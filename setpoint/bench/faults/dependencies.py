@@ -1,12 +1,11 @@
 """Faults of what the processes rely on: the link, the disk, the planner's model and the clock."""
 
 import signal
-import socket
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from enforcers.link.kernel.netlink import ROOT, Netlink, TcObject
+from enforcers.link.kernel.netlink import ROOT, TcObject
 from setpoint.bench.faults import crashes, planning
 from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.invariants import InvariantError, NoEffectError, until
@@ -14,7 +13,6 @@ from setpoint.bench.faults.load import PROMPTS, ask
 from setpoint.bench.faults.testbed import AGENT, GATEWAY
 from setpoint.bench.support.documents import document
 from setpoint.bench.support.waiting import within
-from setpoint.lab.end import End
 
 _EFFECT_S = 60
 _DAMAGED_FILES = 3
@@ -41,16 +39,8 @@ def qdisc_deleted(trial: Trial) -> None:
     testbed = trial.testbed
     latest = testbed.client.events(limit=1)[-1].id
     with crashes.mid_request(trial):
-        _delete_root(testbed.lab.sender)
+        testbed.lab.sender.with_netlink(lambda netlink, index: netlink.delete(index, TcObject("qdisc", ROOT)))
     until("the repair is reported", lambda: any("repaired" in each.message for each in testbed.client.events(latest)))
-
-
-def _delete_root(end: End) -> None:
-    def delete() -> None:
-        with Netlink() as netlink:
-            netlink.delete(socket.if_nametoindex(end.interface), TcObject("qdisc", ROOT))
-
-    end.call(delete)
 
 
 def disk_full(meanwhile: Callable[[Trial], None] | None, trial: Trial) -> None:

@@ -10,25 +10,16 @@ import typer
 from intent.cluster.models import DEFAULT_MODEL
 from intent.errors import InputError
 from setpoint.bench.kv import curve, eviction, live, testbed
-from setpoint.bench.support.parts import PartResult, run_parts
+from setpoint.bench.support.parts import ONLY_PARTS, PartResult, run_parts
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.traffic.traces import Trace, read_trace
 
 # Sessions, turns of each, and the longest prompt. Each live part takes two or three minutes on two cores.
 SUBSETS = {"tiers": (12, 7, 1024), "routing": (8, 8, 512), "planner": (16, 30, 384)}
+KvPart = StrEnum("KvPart", ["curve", "eviction", "tiers", "routing", "planner", "audit"])
 
-
-class KvPart(StrEnum):
-    CURVE = "curve"
-    EVICTION = "eviction"
-    TIERS = "tiers"
-    ROUTING = "routing"
-    PLANNER = "planner"
-    AUDIT = "audit"
-
-
-NEEDS = {"conversations": {KvPart.CURVE, KvPart.EVICTION}, "sessions": set(KvPart) - {KvPart.AUDIT}}
+NEEDS = {"conversations": {"curve", "eviction"}, "sessions": {"curve", "eviction", *SUBSETS}}
 
 
 def main(
@@ -36,7 +27,7 @@ def main(
         Path | None, typer.Option(exists=True, dir_okay=False, help="Mooncake's conversation trace.")
     ] = None,
     sessions: Annotated[Path | None, typer.Option(exists=True, help="A folder of agent sessions.")] = None,
-    part: Annotated[list[KvPart] | None, typer.Option(help="Run only this part; may be repeated.")] = None,
+    part: Annotated[list[KvPart] | None, ONLY_PARTS] = None,
     model: Annotated[str, typer.Option(help="For the live parts, which run on the CPU.")] = DEFAULT_MODEL,
     prefill_tokens_per_s: Annotated[
         float, typer.Option(min=1, help="Of the engine that the eviction part simulates.")
@@ -44,7 +35,7 @@ def main(
     as_json: Json = False,
 ) -> None:
     """Measure KV management on the traces of docs/reference/traces.md. Exits with 1 if a part misses its goal."""
-    chosen = list(dict.fromkeys(part or KvPart))
+    chosen = part or list(KvPart)
     paths = {}
     for option, path in {"conversations": conversations, "sessions": sessions}.items():
         if path:
@@ -60,21 +51,19 @@ def main(
 
         return lossy.measure(model)
 
-    measure: dict[KvPart, Callable[[], PartResult]] = {
-        KvPart.CURVE: lambda: curve.measure(**paths),
-        KvPart.EVICTION: lambda: eviction.measure(
-            {n: _with_prefixes(p) for n, p in paths.items()}, prefill_tokens_per_s
-        ),
-        KvPart.TIERS: lambda: live.tiers(model, subset("tiers")),
-        KvPart.ROUTING: lambda: live.routing(model, subset("routing")),
-        KvPart.PLANNER: lambda: live.planner(model, subset("planner")),
-        KvPart.AUDIT: audit,
+    parts: dict[str, Callable[[], PartResult]] = {
+        "curve": lambda: curve.measure(**paths),
+        "eviction": lambda: eviction.measure({n: _with_prefixes(p) for n, p in paths.items()}, prefill_tokens_per_s),
+        "tiers": lambda: live.tiers(model, subset("tiers")),
+        "routing": lambda: live.routing(model, subset("routing")),
+        "planner": lambda: live.planner(model, subset("planner")),
+        "audit": audit,
     }
-    if KvPart.CURVE in chosen:
+    if "curve" in chosen:
         for path in paths.values():
             _with_prefixes(path)
     with stop_on_signals():
-        run_parts({each.value: measure[each] for each in chosen}, as_json)
+        run_parts(parts, as_json, part)
 
 
 def _with_prefixes(path: Path) -> Trace:

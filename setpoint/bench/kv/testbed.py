@@ -14,10 +14,10 @@ from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
 from intent.cluster.schema import Cluster
 from intent.errors import InputError
+from setpoint.bench.support.parts import require_success
 from setpoint.processes.machine import free_port
 from setpoint.processes.manager import downloaded
 from setpoint.serve import RunningServer, running
-from setpoint.terminal.output import Failure
 from setpoint.traffic import load
 from setpoint.traffic.geometry import KNEE
 from setpoint.traffic.prompts import scaled
@@ -67,8 +67,7 @@ def subset(folder: Path, sessions: int, turns: int, max_prompt_tokens: int) -> S
 
 def tier_bytes(model: str, blocks: int) -> int:
     """In the CPU's exact format."""
-    shape = read_architecture(downloaded(model))
-    return blocks * BLOCK_TOKENS * shape.layers * 2 * shape.kv_heads * shape.head_dim * 4
+    return blocks * BLOCK_TOKENS * read_architecture(downloaded(model)).kv_values_per_token * 4
 
 
 @contextmanager
@@ -100,8 +99,7 @@ def converse(
         await asyncio.gather(*(client() for _ in range(clients)))
 
     asyncio.run(all_clients())
-    if error := next((result.error for result in results.values() if result.error), None):
-        raise Failure(f"a request failed, which voids the figures: {error}")
+    require_success(results.values())
     return [results[index] for index in sorted(results)]
 
 

@@ -54,9 +54,5 @@ def agent(lab: Lab) -> Iterator[Agent]:
 @contextmanager
 def control_plane(lab: Lab) -> Iterator[Client]:
     """`setpoint serve`, with the lab's link and no workers."""
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        setpoint_server(Path(folder), _cluster(lab, lab.capacity_bit_s)) as server,
-        Client(server.control_url, server.token) as client,
-    ):
+    with setpoint_server(_cluster(lab, lab.capacity_bit_s)) as server, server.client() as client:
         yield client

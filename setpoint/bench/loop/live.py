@@ -3,7 +3,6 @@
 import asyncio
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,7 +24,6 @@ from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Scenario
 from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import Server, llama_server, setpoint_server
-from setpoint.client.rest import Client
 from setpoint.processes.running import end
 from setpoint.terminal.output import Failure
 from setpoint.traffic.load import open_session, send
@@ -37,15 +35,14 @@ _SPIN = "import sys, time\nend = time.monotonic() + float(sys.argv[1])\nwhile ti
 
 
 def planner(scenario: Scenario) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder, setpoint_server(Path(folder), {}) as server:
-        with Client(server.control_url, server.token) as client:
-            client.apply(to_yaml(scenario.intents))
-            busy_s, began = _own_cpu_s(server), datetime.now(UTC)
-            records = asyncio.run(_play(scenario, server.url))
-            share = (_own_cpu_s(server) - busy_s) / scenario.seconds
-            plans = [plan for plan in client.plans() if plan.proposed_by != "stated"]
-        told = [f"{plan.proposed_by} {plan.outcome}: {plan.rationale} {plan.verdict}" for plan in plans]
-        times = [(plan.created_at - began).total_seconds() for plan in plans]
+    with setpoint_server({}) as server, server.client() as client:
+        client.apply(to_yaml(scenario.intents))
+        busy_s, began = _own_cpu_s(server), datetime.now(UTC)
+        records = asyncio.run(_play(scenario, server.url))
+        share = (_own_cpu_s(server) - busy_s) / scenario.seconds
+        plans = [plan for plan in client.plans() if plan.proposed_by != "stated"]
+    told = [f"{plan.proposed_by} {plan.outcome}: {plan.rationale} {plan.verdict}" for plan in plans]
+    times = [(plan.created_at - began).total_seconds() for plan in plans]
     return _figures(scenario, records) | {"plans": told, "plans_at_s": times, "control_plane_cores": share}
 
 
@@ -75,10 +72,7 @@ def fixed(scenario: Scenario, tuning: Settings) -> dict[str, Any]:
 
 def peer(scenario: Scenario, program: Path, gguf: Path) -> dict[str, Any]:
     threads = psutil.cpu_count(logical=False) or 1
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        llama_server(Path(folder), program, gguf, threads, PEER_SLOTS, PEER_SLOT_TOKENS) as server,
-    ):
+    with llama_server(program, gguf, threads, PEER_SLOTS, PEER_SLOT_TOKENS) as server:
         # It closes a connection after each stream, though it promises to keep it.
         return _figures(scenario, asyncio.run(_play(scenario, server.url, keep_alive=False)))
 

@@ -27,7 +27,8 @@ class RayTestbed:
     def __init__(self, lab: Lab, folder: Path, second_gpus: int) -> None:
         token, self.folder = secrets.token_urlsafe(), folder
         self.env = environment(lab.sender, folder) | {"SETPOINT_TOKEN": token}
-        self.head, self.second = LabNode(lab.sender, self.env, cpus=3), LabNode(lab.receiver, self.env, 2, second_gpus)
+        self.head = LabNode(lab, lab.sender, self.env, cpus=3)
+        self.second = LabNode(lab, lab.receiver, self.env, cpus=2, gpus=second_gpus)
         self.client = Client(URL, token)
 
     def serve(self, spec: Mapping[str, object]) -> None:

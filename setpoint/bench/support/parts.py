@@ -1,18 +1,26 @@
 """For benchmarks that are made of parts, each with a goal."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import typer
 from rich.console import RenderableType
 
-from setpoint.terminal.output import print_json, say, table
+from setpoint.terminal.output import Failure, print_json, say, table
+from setpoint.traffic.load import Result
+
+ONLY_PARTS = typer.Option(help="Run only this part; may be repeated.")
 
 
 class PartResult(NamedTuple):
     goal: str
     met: bool
     figures: Mapping[str, object]
+
+
+def require_success(results: Iterable[Result]) -> None:
+    if error := next((result.error for result in results if result.error), None):
+        raise Failure(f"a request failed, which voids the figures: {error}")
 
 
 def figures_table(figures: Mapping[str, object], digits: int = 4) -> RenderableType:
@@ -22,12 +30,12 @@ def figures_table(figures: Mapping[str, object], digits: int = 4) -> RenderableT
     return table(("figure", "value"), rows)
 
 
-def run_parts(parts: Mapping[str, Callable[[], PartResult]], as_json: bool) -> None:
-    """Print every part's figures. Exits with 1 if one misses its goal."""
+def run_parts(parts: Mapping[str, Callable[[], PartResult]], as_json: bool, only: Iterable[str] | None = None) -> None:
+    """Measure the parts, by default all, and print their figures. Exits with 1 if one misses its goal."""
     results = {}
-    for name, measure in parts.items():
+    for name in dict.fromkeys(map(str, only or parts)):
         typer.echo(f"measuring {name}", err=True)
-        results[name] = measure()
+        results[name] = parts[name]()
     if as_json:
         print_json({name: {"met": result.met, **result.figures} for name, result in results.items()})
     else:

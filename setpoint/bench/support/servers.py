@@ -4,6 +4,7 @@ import os
 import secrets
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -16,6 +17,7 @@ import psutil
 from engine.process.logs import last_line
 from setpoint.bench.support.documents import write_cluster
 from setpoint.bench.support.waiting import within
+from setpoint.client.rest import Client
 from setpoint.processes.machine import free_port, free_ports
 from setpoint.processes.running import end
 from setpoint.terminal.output import Failure
@@ -31,6 +33,9 @@ class Server(NamedTuple):
     control_url: str = ""
     token: str | None = None
 
+    def client(self) -> Client:
+        return Client(self.control_url, self.token)
+
     def own_bytes(self) -> int:
         return int(self.process.memory_info().rss)
 
@@ -42,25 +47,24 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def setpoint_server(folder: Path, spec: Mapping[str, object]) -> Iterator[Server]:
-    """The product as an operator starts it, with this cluster file. Its children serve the tokens."""
-    control, inference = free_ports(2)
-    command = [*SETPOINT, "serve", "-f", write_cluster(folder, spec), "--state", folder / "state"]
-    command += ["--host", HOST, "--port", str(control), "--inference-port", str(inference)]
-    token = secrets.token_urlsafe()
-    with running("setpoint serve", command, folder / "setpoint.log", control, SETPOINT_TOKEN=token) as process:
-        yield Server(f"http://{HOST}:{inference}", process, f"http://{HOST}:{control}", token)
+def setpoint_server(spec: Mapping[str, object], state: Path | None = None) -> Iterator[Server]:
+    """`setpoint serve` as an operator starts it, with this cluster spec. By default its state folder is a new one."""
+    (control, inference), token = free_ports(2), secrets.token_urlsafe()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        command = [*SETPOINT, "serve", "-f", write_cluster(folder, spec), "--state", state or folder / "state"]
+        command += ["--host", HOST, "--port", str(control), "--inference-port", str(inference)]
+        with running("setpoint serve", command, folder / "setpoint.log", control, SETPOINT_TOKEN=token) as process:
+            yield Server(f"http://{HOST}:{inference}", process, f"http://{HOST}:{control}", token)
 
 
 @contextmanager
-def llama_server(
-    folder: Path, program: Path, gguf: Path, threads: int, slots: int, slot_tokens: int
-) -> Iterator[Server]:
-    """Its store of past prompts is off: no prompt comes twice, so that would only cost it time and memory."""
+def llama_server(program: Path, gguf: Path, threads: int, slots: int, slot_tokens: int) -> Iterator[Server]:
+    """With its prompt cache off: no prompt comes twice, so the cache would only cost it time and memory."""
     port = free_port()
     command = [program.absolute(), "--model", gguf, "--host", HOST, "--port", str(port), "--threads", str(threads)]
     command += ["--parallel", str(slots), "--ctx-size", str(slots * slot_tokens), "--cache-ram", "0"]
-    with running("llama-server", command, folder / "llama-server.log", port) as process:
+    with tempfile.TemporaryDirectory() as logs, running("llama-server", command, Path(logs, "log"), port) as process:
         yield Server(f"http://{HOST}:{port}", process)
 
 

@@ -2,7 +2,6 @@
 
 import importlib
 import pkgutil
-import re
 from pathlib import Path
 
 import typer
@@ -14,12 +13,12 @@ from setpoint.terminal.output import print_json, say, table
 
 def bench(context: typer.Context) -> None:
     """Run a benchmark, or list them."""
-    sources = _benchmarks()
+    about = _benchmarks()
     if not context.args or context.args[0] in ("--help", "-h", "--json"):
-        _list(sources, as_json="--json" in context.args)
+        _list(about, as_json="--json" in context.args)
         return
     name, *args = context.args
-    if name not in sources:
+    if name not in about:
         raise InputError(f"there is no benchmark {quoted(name)}; `setpoint bench` lists them")
     status = load(name)(args, prog_name=f"setpoint bench {name}", standalone_mode=False)
     raise typer.Exit(status if isinstance(status, int) else 0)
@@ -27,24 +26,26 @@ def bench(context: typer.Context) -> None:
 
 def load(name: str) -> typer.Typer:
     app = typer.Typer(rich_markup_mode=None, add_completion=False, pretty_exceptions_enable=False)
-    app.command()(importlib.import_module(f"setpoint.bench.{name.replace('-', '_')}").main)
+    module = importlib.import_module(f"setpoint.bench.{name.replace('-', '_')}")
+    if hasattr(module, "__path__"):
+        module = importlib.import_module(f"{module.__name__}.run")
+    app.command()(module.main)
     return app
 
 
 def _benchmarks() -> dict[str, str]:
-    """The source of each module that has a `main`; the others are their helpers."""
-    sources = {}
+    """What each one measures: the first line of its module, or of its package."""
+    about = {}
     for folder in setpoint.bench.__path__:
         for module in pkgutil.iter_modules([folder]):
             path = Path(folder, f"{module.name}/__init__.py" if module.ispkg else f"{module.name}.py")
             source = path.read_text(encoding="utf-8")
-            if re.search(r"^(def|from \S+ import) main\b", source, re.MULTILINE):
-                sources[module.name.replace("_", "-")] = source
-    return sources
+            if path.with_name("run.py").exists() or "\ndef main(" in source:
+                about[module.name.replace("_", "-")] = source.partition("\n")[0].strip('"')
+    return about
 
 
-def _list(sources: dict[str, str], as_json: bool) -> None:
-    about = {name: source.partition("\n")[0].strip('"') for name, source in sources.items()}
+def _list(about: dict[str, str], as_json: bool) -> None:
     if as_json:
         print_json({"benchmarks": about})
         return

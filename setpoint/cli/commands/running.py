@@ -103,10 +103,10 @@ def tui(
     """
     if not _has_terminal():
         raise InputError("the console needs a terminal; `setpoint status` and `setpoint history` print the same")
-    from tui.app import create_app
+    from tui.app import Console
 
     with connect(url, state) as client:
-        app = create_app(client, read_only=read_only)
+        app = Console(client, read_only=read_only)
         app.run()
     raise typer.Exit(app.return_code or 0)
 
@@ -123,13 +123,14 @@ def doctor(url: Url = None, state: State = None, as_json: Json = False) -> None:
     from setpoint.lab.namespaces import unavailable
 
     with connect(url, state) as client:
-        checks = examine(state_dir(state), client, unavailable())
+        results = examine(state_dir(state), client, unavailable())
     rows = [
-        (Text(*_MARKS[check.state]), check.name, f"{check.found}\n→ {check.mend}" if check.mend else check.found)
-        for check in checks
+        (Text(*_MARKS[each.state]), name, f"{each.found}\n→ {each.mend}" if each.mend else each.found)
+        for name, each in results.items()
     ]
+    checks = [{"name": name, **each._asdict()} for name, each in results.items()]
     print_result(as_json, {"checks": checks}, table(("", "check", "found"), rows))
-    if any(check.state == "broken" for check in checks):
+    if any(each.state == "broken" for each in results.values()):
         raise typer.Exit(REFUSED)
 
 

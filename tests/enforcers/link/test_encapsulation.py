@@ -89,7 +89,7 @@ def test_a_cap_binds_a_flow_inside_a_real_vxlan_or_the_note_names_the_interface_
     sender, receiver = overlay(lab)
     copy_cap = on_port(5201, ceiling_bit_s=RATE // 5)
     agent.configure(policy(copy=copy_cap))
-    with Bulk(sender, receiver, 5201, 2, 0, 120) as copy:
+    with Bulk(sender, receiver, 5201, 2, 120) as copy:
         settles_at([copy], RATE // 5 * (1514 / 1448) * (1398 / 1514))  # VXLAN takes 50 bytes of each frame's payload
         assert agent.report().notes == []
         agent.configure(policy(copy=copy_cap, node=LinkClass(flows=(Flow(subnet=lab.receiver.address),))))

@@ -5,14 +5,13 @@ import json
 import socket
 import subprocess
 import sys
-import time
 
 import httpx
 import openai
 import psutil
-import pytest
 
 from setpoint.processes.machine import free_port
+from tests.support.waiting import eventually
 
 
 @contextlib.contextmanager
@@ -25,12 +24,12 @@ def running(module, *arguments, **options):
 
 
 def wait_until_healthy(url, *processes):
-    while all(process.poll() is None for process in processes):
+    def is_healthy():
+        assert all(process.poll() is None for process in processes), "a process ended at start-up"
         with contextlib.suppress(httpx.TransportError):
-            if httpx.get(f"{url}/health").status_code == 200:
-                return
-        time.sleep(0.2)
-    pytest.fail("a process ended at start-up")
+            return httpx.get(f"{url}/health").status_code == 200
+
+    eventually(is_healthy, within_s=600)
 
 
 def test_a_port_in_use_is_one_line_and_exit_2(sockets):

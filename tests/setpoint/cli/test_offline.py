@@ -145,6 +145,13 @@ def test_bench_imports_only_the_benchmark_that_runs(cli, tmp_path, monkeypatch):
     assert cli("bench", "my-sum", "--a", "2")[:2] == (1, "3\n")
 
 
+def test_every_listed_benchmark_loads(cli):
+    names = cli("bench", "--json").json["benchmarks"]
+    assert {"kv", "start"} <= names.keys() and "support" not in names
+    for name in names:
+        assert f"Usage: setpoint bench {name} " in cli("bench", name, "--help").out
+
+
 def test_doctor_says_what_is_missing_and_how_to_mend_it(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", str(tmp_path / "no-such-compiler"))
     (tmp_path / "file").touch()

@@ -7,6 +7,7 @@ import pytest
 
 from setpoint.processes.namespaces import in_netns
 from tests.support.lab import open_lab
+from tests.support.waiting import eventually
 
 
 @pytest.mark.parametrize(("family", "field"), [(socket.AF_INET, "address"), (socket.AF_INET6, "address6")])
@@ -19,6 +20,14 @@ def test_the_ends_reach_each_other_and_the_host_is_untouched(family, field):
         client.connect(server.getsockname())
         assert client.getsockname()[0] == getattr(lab.sender, field)
         assert socket.if_nameindex() == interfaces
+
+
+def test_an_end_can_be_unplugged_and_plugged_in_any_number_of_times():
+    with open_lab() as lab:
+        for change in (lab.plug, lab.unplug, lab.plug, lab.plug):
+            change(lab.sender)
+        copy = lab.bulk(5001, flows=1)
+        eventually(lambda: copy.delivered_bytes)
 
 
 def test_a_command_runs_inside_an_end_and_the_namespace_goes_with_the_lab():

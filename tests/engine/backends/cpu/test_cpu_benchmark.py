@@ -59,5 +59,5 @@ def test_a_peer_that_dies_is_quoted(tmp_path):
     program = tmp_path / "peer"
     program.write_text("#!/bin/sh\necho bad magic\nexit 1\n")
     program.chmod(0o755)
-    with pytest.raises(Failure, match="did not start: bad magic"), llama_server(tmp_path, program, program, 1, 1, 16):
+    with pytest.raises(Failure, match="did not start: bad magic"), llama_server(program, program, 1, 1, 16):
         pass
