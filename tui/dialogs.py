@@ -27,7 +27,7 @@ class Dialog(ModalScreen[str]):
         yield Footer(compact=True)
 
     async def on_key(self, event: events.Key) -> None:
-        """No key goes further, or one meant for a dialog that has just closed would act on the view below."""
+        """Stops every key here. Otherwise a key meant for a dialog that has just closed would act on the view below."""
         event.stop()
         if self.is_active and self.accepts_key(event) and (bound := self.active_bindings.get(event.key)):
             await self.app.run_action(bound.binding.action, bound.node)

@@ -45,7 +45,7 @@ class YamlArea(TextArea):
 
 
 class Editor(ModalScreen[str | None]):
-    """Closes with the YAML that was applied, if any. `save` takes it with the loaded etag, and whether to only try."""
+    """Returns the YAML that was applied, if any. `save` takes the edited manifest, and whether it is a dry run."""
 
     BINDINGS = [
         Binding("ctrl+s", "review", "review and apply", priority=True),
@@ -100,7 +100,7 @@ class Editor(ModalScreen[str | None]):
             self.verdict.show(Text("Checking…", "dim"))
 
     def _check(self) -> None:
-        """With the server's own reader, but here. What only the server knows is checked on review."""
+        """Validates the text locally, with the server's own reader. What only the server knows is checked on review."""
         text = self.area.text
 
         def judged(error: object) -> None:

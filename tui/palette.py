@@ -22,7 +22,7 @@ class Command(NamedTuple):
 
 
 def ranked(query: str, commands: Sequence[Command]) -> list[Command]:
-    """The very name, then those that begin so, then those that hold its letters in order."""
+    """An exact match first, then names that begin with the query, then fuzzy matches."""
     query = " ".join(query.casefold().split())[:LONGEST_QUERY]
     search = FuzzySearch()
 

@@ -59,7 +59,7 @@ async def run(interface: str, control: Path, take_over: bool, ingress: bool) -> 
 
 
 def release(interface: str, namespace: str | None, control: Path) -> None:
-    """Give back the interface of an agent that was killed."""
+    """Restores the interface of an agent that was killed."""
     from enforcers.link.kernel.netlink import Netlink
     from enforcers.link.shaper import Shaper
 
@@ -72,7 +72,7 @@ def release(interface: str, namespace: str | None, control: Path) -> None:
 
 
 def _claim(interface: str) -> socket.socket:
-    """Two agents would repair each other for ever. An abstract address is per namespace, and dies with its process."""
+    """Locks the interface, or two agents would undo each other for ever. The lock is an abstract Unix socket."""
     claim = socket.socket(socket.AF_UNIX)
     try:
         claim.bind(f"\0setpoint-link/{interface[:64]}")

@@ -32,7 +32,7 @@ def ensure_ifb(netlink: Netlink, name: str) -> int:
 
 
 def ensure_redirect(netlink: Netlink, index: int, ifb_index: int) -> bool:
-    """Whether it had to be made. An ingress or clsact qdisc that is there is shared, and its filters go first."""
+    """Returns whether the redirect had to be made. An existing ingress qdisc is shared, and its filters go first."""
     if qdisc(netlink, index) is None:
         netlink.put(index, TcObject("qdisc", INGRESS, _HANDLE, "ingress"))
     ours = _our_filters(netlink, index)

@@ -23,7 +23,7 @@ class TrafficMeter:
         self._traffic: defaultdict[str, ClassTraffic] = defaultdict(ClassTraffic)
 
     def start_from(self, counters: Mapping[int, Counters]) -> None:
-        """What an adopted tree counted before is not this agent's to report."""
+        """Sets the baseline, so that what an adopted tree counted before this agent started is not reported."""
         self._last = counters
 
     def add(

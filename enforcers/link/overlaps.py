@@ -15,7 +15,7 @@ MAX_NESTED_CAPS = 6  # HTB has eight levels, with the root and the leaves
 
 
 class Cap(NamedTuple):
-    """They sort tightest first, and among equals narrowest first."""
+    """Caps sort by rate, and among equal rates the narrowest match comes first."""
 
     bit_s: int
     breadth: tuple[int, int, bool, bool]
@@ -46,12 +46,12 @@ _Class = tuple[str, tuple[Flow, ...], int | None]
 
 
 def layout(policy: LinkPolicy) -> Layout:
-    """It is shared, and must not be changed. With over MAX_CLASSES leaves it is incomplete, and no link takes it."""
+    """The result is cached, so do not change it. Past MAX_CLASSES leaves it is incomplete, and no link accepts it."""
     return _layout(_classes(policy))
 
 
 def caps_of(policy: LinkPolicy) -> list[Cap]:
-    """Those that can overlap a match, tightest first."""
+    """The caps that can overlap a match, tightest first."""
     return _caps(_classes(policy))
 
 

@@ -54,7 +54,7 @@ class HtbReconciler:
         return Tree(classes, queues, filters)
 
     def counters(self) -> dict[int, Counters]:
-        """By minor. They are the queues' own: a class does not count what a splitting queue drops."""
+        """Each leaf qdisc's counters, by minor. A class's own counters would miss what a splitting queue drops."""
         counters = {minor: node.counters for minor, node in self._leaves().items()}
         self._stuck = {minor: at for minor, at in self._stuck.items() if counters.get(minor, Counters()).backlog_bytes}
         return counters
@@ -154,7 +154,7 @@ class HtbReconciler:
             self._netlink.delete(self.index, node._replace(handle=0))
 
     def _retire(self, unwanted: dict[int, HtbClass]) -> list[str]:
-        """Deleting a class drops its backlog, so it gets time to drain first. Returns those newly found."""
+        """Deletes unwanted classes once drained, since deleting drops the backlog. Returns those newly found."""
         new = sorted(unwanted.keys() - self._draining.keys())
         now = time.monotonic()
         self._draining = {minor: self._draining.get(minor, now + DRAIN_S) for minor in unwanted}

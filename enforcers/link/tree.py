@@ -64,7 +64,7 @@ class Tree:
     names: dict[int, str] = field(default_factory=dict, compare=False)  # the kernel does not keep these
 
     def for_mtu(self, mtu: int) -> "Tree":
-        """The same tree, with room for two such frames in every queue. One that admits none would drop for ever."""
+        """The same tree, with room for two full frames in every queue. One too short for a frame would drop all."""
         frame = mtu + HEADER_BYTES
         can_split = frame <= SPLIT_BURST_BYTES
         least = 2 * (frame if can_split else OFFLOAD_BYTES)
@@ -120,7 +120,7 @@ def check_size(laid_out: Layout, other_queues: int = 0) -> None:
 def _add_shared_caps(
     classes: dict[int, HtbClass], shaped: Mapping[str, QueueLimits], rate_bit_s: int
 ) -> dict[tuple[Cap, ...], int]:
-    """Returns each one's minor, by the caps down to it. The root's is under no caps."""
+    """Adds a class for each shared cap. Returns the minors, by the chain of caps from the root to each class."""
     assured: Counter[tuple[Cap, ...]] = Counter()
     for _, each in sorted(shaped.items()):
         assured.update({each.parents[: depth + 1]: each.assured_bit_s for depth in range(len(each.parents))})

@@ -24,7 +24,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def allow_connections(count: int) -> int:
-    """Raises the limit as far as it may, and returns how many of them then leave half of it for all else."""
+    """Raises the limit on open files as far as allowed. Returns how many connections fit in half of that limit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft == resource.RLIM_INFINITY:
         return count

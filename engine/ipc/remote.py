@@ -41,7 +41,7 @@ def read(path: Path) -> Remote | None:
 
 
 def watch(connection: Any) -> None:
-    """A machine that loses power closes nothing. Its kernel answers these probes however busy the process is."""
+    """Turns on keepalive, since a machine that loses power closes nothing. A kernel answers even for a busy process."""
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     options = {"TCP_KEEPIDLE": _PROBE_S, "TCP_KEEPINTVL": _PROBE_S, "TCP_USER_TIMEOUT": SILENT_S * 1000}
     for name, value in options.items():
@@ -51,7 +51,7 @@ def watch(connection: Any) -> None:
 
 @lru_cache(maxsize=8)
 def _context(pem: str, path: str, server: bool) -> ssl.SSLContext:
-    """It trusts that certificate and no other, so a name would add nothing."""
+    """The context trusts only the cluster's certificate, so checking the host name would add nothing."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version = ssl.TLSVersion.TLSv1_3
     context.check_hostname, context.verify_mode = False, ssl.CERT_REQUIRED

@@ -10,7 +10,7 @@ from engine.kv.moves import Drop, Move, Offload, Restore
 
 
 class Quota(NamedTuple):
-    """On one class's KV in memory, whether its requests hold it or it is cached."""
+    """The reservation and the limit for one class's KV in memory, whether requests hold it or it is cached."""
 
     reserved_bytes: int = 0
     limit_bytes: int | None = None
@@ -48,7 +48,7 @@ class BlockCache:
         return self.device_limit - self.capacity + len(self._empty) + len(self.idle)
 
     def free_for(self, blocks: int) -> int:
-        """For a request of so many blocks. One that is larger than the device tier has become may still run, alone."""
+        """The free blocks for a request of this size. One that exceeds a shrunken device tier may run alone."""
         return self.free + max(0, blocks - self.device_limit)
 
     @property
@@ -138,7 +138,7 @@ class BlockCache:
                 evictor.put(present, self.use(last.traffic_class, last.worth))
 
     def resize(self, device_bytes: int | None, host_bytes: int, quotas: Mapping[str, Quota] | None = None) -> None:
-        """The device tier is at most the pool that it began with, which None stands for."""
+        """Sets the tiers' sizes. The device tier cannot outgrow its original pool, and None means that whole pool."""
         self.device_limit = self.capacity
         if device_bytes is not None:
             self.device_limit = max(1, min(device_bytes // self.block_bytes, self.capacity))

@@ -51,7 +51,7 @@ class Codec:
         return blocks
 
     def bytes_per_s(self) -> float:
-        """Of whole blocks, packed and unpacked again, on this machine."""
+        """How fast this machine packs and unpacks blocks, in unpacked bytes a second."""
         block, times = np.ones((1, self.block_bytes), np.uint8), []
         block.view(np.uint16)[:] = 0x3F80  # about 1, in either format
         for _ in range(3):

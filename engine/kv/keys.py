@@ -27,7 +27,7 @@ class KeyChain:
         self._keys: list[bytes] = []
 
     def keys(self, tokens: list[int], start: int, stop: int) -> list[bytes]:
-        """Of the full blocks from `start` up to `stop`."""
+        """The keys of the full blocks from `start` up to `stop`."""
         keys = self._keys
         for index in range(len(keys), stop):
             block = tokens[index * BLOCK_TOKENS : (index + 1) * BLOCK_TOKENS]
@@ -35,7 +35,7 @@ class KeyChain:
         return keys[start:stop]
 
     def cover(self, tokens: list[int], count: int) -> list[bytes]:
-        """Of the blocks that hold the first `count` tokens. That of a partial last block is never in a cache."""
+        """The keys of the blocks that hold the first `count` tokens. A partial last block's key is never cached."""
         full = count // BLOCK_TOKENS
         keys = self.keys(tokens, 0, full)
         if rest := tokens[full * BLOCK_TOKENS : count]:

@@ -15,18 +15,18 @@ class PrefillCost:
     _work: float = 0.0
 
     def work(self, start: int, stop: int) -> float:
-        """Of these positions, in tokens at the start of a prompt."""
+        """The work to prefill these positions, in units of one token at the start of a prompt."""
         return (stop - start) * (1 + (start + stop) / 2 / self.doubles_at)
 
     def seconds(self, start: int, stop: int) -> float:
         return self.token_s * self.work(start, stop)
 
     def tokens(self, start: int, seconds: float) -> int:
-        """How many can be computed from that position on, in that time."""
+        """How many tokens can be prefilled in that time, from the position `start` on."""
         return int(seconds / self.seconds(start, start + 1))
 
     def learn(self, sequences: int, tokens: int, attended: int, seconds: float) -> None:
-        """From a step. Only one that is mostly prefill says anything."""
+        """Updates the cost from a step's time. Steps that are not mostly prefill are ignored."""
         if tokens >= max(BLOCK_TOKENS, 4 * sequences):
             self._seconds = _DECAY * self._seconds + seconds
             self._work = _DECAY * self._work + tokens + attended / self.doubles_at

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from engine.knobs import Eviction
 from engine.kv.prefill_cost import PrefillCost
 
-MAX_CONVERSATIONS = 16384  # conversations
+MAX_CONVERSATIONS = 16384
 _PAUSES_KEPT = 256
 _HALVED_AT = 4096  # requests, so that old traffic fades
 
@@ -71,5 +71,5 @@ class Retention:
         return RetentionHint(worth, returns.pin_s(self.cost.seconds(0, tokens)) if self.pinning else 0.0)
 
     def worth(self, tokens: int) -> float:
-        """Of a prefix that is sure to be needed again: what one of its tokens costs, on average."""
+        """The value of caching a prefix that is sure to be reused: the mean cost of prefilling one of its tokens."""
         return self.cost.work(0, tokens) / tokens if tokens and self.eviction == "cost" else 1.0

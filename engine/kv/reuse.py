@@ -26,7 +26,7 @@ class _Stack:
         self._own: defaultdict[str, list[int]] = defaultdict(list)
 
     def depths(self, key: bytes, traffic_class: str) -> tuple[int, int]:
-        """Among all keys, and among those of the class."""
+        """The key's LRU stack depth among all keys, and among those of the class."""
         tick, own = self.last[key][0], self._own[traffic_class]
         return len(self._ticks) - bisect_left(self._ticks, tick), len(own) - bisect_left(own, tick)
 

@@ -70,7 +70,7 @@ def profiles(
 
 
 def kv_audit(model: Model, path: Path, text: Path | None = None) -> KVAudit | None:
-    """Of int8 KV, in the model's present formats, unless its KV is int8 already. It may replace the cache."""
+    """The audit of int8 KV in the model's present formats; None if its KV is int8 already. It may replace the cache."""
     if model.formats.kv_format != "full":
         return None
     content, (folder, subject) = quality.read_text(text), _cache_location(model, path)
@@ -85,7 +85,7 @@ def kv_audit(model: Model, path: Path, text: Path | None = None) -> KVAudit | No
 
 
 def identity(model: Model, path: Path) -> tuple[object, ...]:
-    """Of the weights, and of what computes with them."""
+    """What identifies the weights and the backend, for the keys of caches."""
     files = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in weight_files(path)]
     return files, model.architecture, model.backend_name
 

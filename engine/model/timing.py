@@ -35,7 +35,7 @@ LONG_S = 3.0  # a step this long is timed only once
 
 
 def time_steps(model: Model) -> list[StepSample]:
-    """In the model's present formats. It overwrites the cache."""
+    """Times the steps in the model's present formats. It overwrites the cache."""
     # Memory that was never written reads faster than real KV does.
     model.step([Span(_tokens(model, BLOCK_TOKENS), 0, [1], 0)])
     written = model.read_blocks([1])

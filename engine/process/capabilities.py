@@ -8,7 +8,7 @@ _VERSION_3 = 0x20080522
 
 
 def drop() -> None:
-    """Of the calling thread and those that it starts later. Root is left as it is: it needs them to reach its files."""
+    """Affects the calling thread and those that it starts later. Root keeps its capabilities, to reach its files."""
     if sys.platform == "linux" and os.geteuid() != 0:
         header, nothing = (ctypes.c_uint32 * 2)(_VERSION_3, 0), (ctypes.c_uint32 * 6)()
         ctypes.CDLL(None).capset(header, nothing)  # the ambient set empties with the permitted one

@@ -20,12 +20,12 @@ def available_bytes() -> int:
 
 
 def share() -> None:
-    """One heap for the threads that start from now on, since `trim` leaves the end of a thread's own."""
+    """Makes new threads share one malloc arena, since `trim` cannot shrink the end of a thread's own arena."""
     if mallopt := getattr(_C, "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
 
 
 def trim() -> None:
-    """glibc otherwise keeps freed memory for later."""
+    """Returns freed memory to the system, which glibc otherwise keeps for later."""
     if malloc_trim := getattr(_C, "malloc_trim", None):
         malloc_trim(0)

@@ -79,7 +79,7 @@ class GrammarCompiler:
         self._loaded: tuple[LLTokenizer, tuple[int, ...]] | None = None
 
     def _tokens(self) -> tuple[LLTokenizer, tuple[int, ...]]:
-        """With the end tokens. They take tens of megabytes, so the first grammar loads them."""
+        """The tokenizer and its end tokens. It takes tens of megabytes, so it is loaded only for the first grammar."""
         with self._lock:
             if self._loaded is None:
                 if not (ends := tuple(sorted(read_chat_format(self._path).end_ids))):

@@ -48,7 +48,7 @@ class DiskTier:
         self._evictor.put([name for name, _ in found], Use(0, DEFAULT_CLASS))
 
     def resident_bytes(self) -> dict[str, int]:
-        """By class. What was found at the start counts for `default`, until it is used."""
+        """The bytes of each class. Files that were found at the start count for `default`, until they are used."""
         each = self.used_bytes / max(len(self._sizes), 1)
         return {name: round(count * each) for name, count in dict(self._evictor.counts).items() if count}
 
@@ -57,7 +57,7 @@ class DiskTier:
         self._trim()
 
     def match(self, keys: Sequence[bytes]) -> int:
-        """How many leading keys it has."""
+        """How many of the leading keys are on the disk."""
         self._forget_lost()
         return next((count for count, key in enumerate(keys) if self._name(key) not in self._sizes), len(keys))
 

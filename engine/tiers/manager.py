@@ -20,7 +20,7 @@ from engine.tiers.prefetch import DiskPrefetcher
 
 
 def block_sizes(model: Model, knobs: WorkerKnobs) -> tuple[int, int]:
-    """On the device and on the host. The model is in these formats."""
+    """A block's bytes on the device and on the host. The model must already be in the formats of `knobs`."""
     packed = Codec(model.architecture, model.block_bytes).packed_bytes
     return model.block_bytes, packed if knobs.packs("host") else model.block_bytes
 
@@ -45,7 +45,7 @@ class TierManager:
         return bool(self._prefetcher)
 
     def codec(self, place: str) -> Codec | None:
-        """If KV is packed there. Any thread may ask."""
+        """The codec, if KV is packed in that tier or on the wire. Any thread may call it."""
         return Codec(self._model.architecture, self._cache.block_bytes) if self._scheduler.knobs.packs(place) else None
 
     def check(self, knobs: WorkerKnobs) -> None:
@@ -53,7 +53,7 @@ class TierManager:
             raise ValueError("disk_tier_bytes needs a folder for the disk tier; start the worker with --disk-tier")
 
     def configure(self, before: WorkerKnobs) -> None:
-        """Once the scheduler has the new knobs."""
+        """Call it once the scheduler has the new knobs."""
         knobs = self._scheduler.knobs
         if knobs.cache_key != before.cache_key:
             self.payloads.clear()

@@ -26,7 +26,7 @@ _PLACE_LABELS = rf"((k8s|kubernetes|exported|deployment)_)?({_PLACES})(_name)?"
 
 
 class Stated(NamedTuple):
-    """By the SLO, beside its queries."""
+    """What the SLO states outside its queries."""
 
     metric: str
     unit: str
@@ -66,7 +66,7 @@ def of_ratio(part: CountQuery, total: CountQuery, is_good: bool, stated: Stated)
 
 
 def narrowing(filters: Iterable[LabelMatcher], traffic_class: str) -> list[LabelMatcher]:
-    """Those that choose other requests than all of the class's."""
+    """The filters that select something other than all of the class's requests."""
     return sorted(
         each
         for each in filters
@@ -160,7 +160,7 @@ def _latency(series: Selector, stated: Stated) -> str:
 
 
 def _unit_s(series: Selector, factor: Decimal, stated: Stated) -> Decimal:
-    """Of the query's result."""
+    """The unit of the query's result, in seconds."""
     shown = [(seconds_in(unit) or Decimal()) / factor for unit in named(UNITS, series.name)]
     if not stated.unit:
         if len(shown) != 1:

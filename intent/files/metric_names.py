@@ -40,14 +40,14 @@ def unknown_in_latency(name: str, service: str) -> list[str]:
 
 
 def counts_requests(name: str, service: str) -> bool:
-    """All of them: a counter of requests, or the count of a latency's histogram."""
+    """Whether the series counts all requests: it is a request counter, or the count of a latency histogram."""
     if name.endswith("_count") and says("|".join([*LATENCIES.values(), "latency|duration"]), name):
         return not (unknown_in_latency(name, service) or says(LATENCIES["itl"], name))  # that one counts tokens
     return says(_REQUESTS, name) and not _unknown(name, service, [_REQUESTS, "num|total|count"])
 
 
 def counts_outcome_of(name: str, total: str) -> bool:
-    """It adds only an outcome to the words of `total`: `http_errors_total`, and not `disk_errors_total`."""
+    """Whether `name` adds only an outcome to the words of `total`: `http_errors_total`, but not `disk_errors_total`."""
     rest = _without([*OUTCOMES.values(), _REQUESTS, "num|total|count"], _spaced(name))
     return set(rest) <= set(_spaced(total).split())
 

@@ -86,7 +86,7 @@ def _kind(document: YamlNode) -> str:
 
 
 def _intent(slo: YamlNode, slis: dict[str, YamlNode]) -> tuple[Intent, list[str]]:
-    """With notes on what the intent leaves out."""
+    """The SLO's intent, with notes on what it leaves out."""
     _check_keys(_at(slo, "spec"), "an SLO")
     sli = _indicator_of(slo, slis)
     annotations = _annotations(sli) | _annotations(slo)
@@ -213,7 +213,7 @@ def _percent(objective: YamlNode) -> Decimal:
 
 
 def _window(slo: YamlNode) -> tuple[int | None, list[str]]:
-    """In seconds, with a note if the intent's differs from the SLO's."""
+    """The window in seconds, with a note if the intent's window differs from the SLO's."""
     if (given := _at(slo, "spec", "timeWindow")) is None or given.value == []:
         return None, []
     window, *others = given.value if isinstance(given.value, list) else [given]
@@ -230,7 +230,7 @@ def _window(slo: YamlNode) -> tuple[int | None, list[str]]:
 
 
 def _annotations(document: YamlNode) -> dict[str, str]:
-    """Setpoint's own, by their last word. One that only looks like them is an error."""
+    """The `setpoint/` annotations, without that prefix. A near miss of one of their names is an error."""
     _check_keys(_at(document, "metadata"), "metadata")
     found = {}
     for section in ("annotations", "labels"):

@@ -134,7 +134,7 @@ def _keeps_all_together(modifier: ast.AggModifier | None) -> bool:
 
 
 def _constant(expr: ast.Expr) -> Decimal | None:
-    """If it is a positive number of a sane size."""
+    """The expression's value, if it is a positive number of a sane size."""
     number = _bare(expr)
     return Decimal(repr(number.val)) if isinstance(number, ast.NumberLiteral) and 1e-12 <= number.val <= 1e12 else None
 

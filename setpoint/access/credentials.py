@@ -64,7 +64,7 @@ class Credentials:
         with self._lock:
             if self._find(kind, name) or (kind, name) == ("token", SERVER_ADMIN.name):
                 raise Refusal(f"the name {quoted(name)} has been given to a {kind} already; choose another")
-            self._save(row, self._oldest_void(kind) if len(self._rows) >= MAX_CREDENTIALS else None)
+            self._save(row, self._oldest_invalid(kind) if len(self._rows) >= MAX_CREDENTIALS else None)
         return Issued(**_shown(row).model_dump(), secret=secret)
 
     def revoke(self, kind: Kind, name: str) -> Credential:
@@ -80,18 +80,18 @@ class Credentials:
     def _find(self, kind: Kind, name: str) -> CredentialRow | None:
         return next((row for row in self._rows if (row.kind, row.name) == (kind, name)), None)
 
-    def _oldest_void(self, issuing: Kind) -> CredentialRow:
-        """Never the last key, even if revoked: with none on record the inference port would ask for none."""
+    def _oldest_invalid(self, issuing: Kind) -> CredentialRow:
+        """The oldest revoked or expired credential. Never the only key: without one, the inference port would open."""
         has_other_key = issuing == "key" or sum(row.kind == "key" for row in self._rows) > 1
-        void = [
+        invalid = [
             row for row in self._rows if (row.revoked_at or _has_expired(row)) and (row.kind != "key" or has_other_key)
         ]
-        if not void:
+        if not invalid:
             raise Refusal(f"{MAX_CREDENTIALS:,} tokens and keys are the limit; revoke one that is no longer used")
-        return min(void, key=lambda row: row.created_at)
+        return min(invalid, key=lambda row: row.created_at)
 
     def _save(self, row: CredentialRow, forgotten: CredentialRow | None = None) -> None:
-        """The gateway's file is written before the row and put in place after it, so both change or neither."""
+        """The gateway's key file is drafted before the row is stored and renamed after, so both change or neither."""
         others = (each for each in self._rows if (each.kind, each.name) != (row.kind, row.name))
         rows = [*(each for each in others if each is not forgotten), row]
         self._database.require_room()

@@ -40,7 +40,7 @@ class InferenceKeys:
 
     @contextmanager
     def publishing(self, made: dict[str, str], ever_made: bool) -> Iterator[None]:
-        """Revoking the last key shuts the port; it must never open it."""
+        """Replaces the gateway's file if the block succeeds. Keys stay required even after the last is revoked."""
         required = bool(self._stated) or ever_made
         if self._must_have_keys and not required:
             raise InputError(

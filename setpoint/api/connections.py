@@ -10,7 +10,7 @@ from setpoint.api import limits
 
 
 def bounded() -> type[asyncio.Protocol]:
-    """The protocol for one server. Room is made by closing the connection that has gone longest without a request."""
+    """The protocol class for one server. At the limit, it closes the connection that has been idle longest."""
     most = allow_connections(limits.CONNECTIONS)
     idle: dict[H11Protocol, asyncio.TimerHandle] = {}  # oldest first
 
@@ -37,7 +37,7 @@ def bounded() -> type[asyncio.Protocol]:
             self._note_idleness()
 
         def _note_idleness(self) -> None:
-            """Part of a request's head does not put off the deadline."""
+            """Starts or stops the idle timer. Receiving only part of a request's headers does not reset it."""
             is_busy = self.cycle is not None and not self.cycle.response_complete
             if is_busy or self not in self.connections:
                 if timer := idle.pop(self, None):

@@ -44,7 +44,7 @@ class Guard:
         if cause := limiter.begin(now, is_stream):
             return await problem(429, f"{caller} {cause}; try again soon", {"Retry-After": "1"})(scope, receive, send)
         try:
-            await _while_it_reads(self._app, scope, _Body(scope, receive).receive, send)
+            await _abandon_if_unread(self._app, scope, _Body(scope, receive).receive, send)
         finally:
             limiter.end(is_stream)
 
@@ -75,17 +75,17 @@ class _Body:
             raise HTTPException(413, f"the body is larger than {limits.BODY_BYTES // 2**20} MiB; split it")
 
 
-async def _while_it_reads(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+async def _abandon_if_unread(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
     """An answer that the client has stopped reading is abandoned, and the server then closes its connection."""
 
-    async def impatient(message: Message) -> None:
+    async def send_with_timeout(message: Message) -> None:
         stall.reschedule(asyncio.get_running_loop().time() + limits.READER_STALL_S)
         await send(message)
         stall.reschedule(None)
 
     try:
         async with asyncio.timeout(None) as stall:
-            await app(scope, receive, impatient)
+            await app(scope, receive, send_with_timeout)
     except TimeoutError:
         if not stall.expired():
             raise

@@ -38,7 +38,7 @@ class ControlMetrics(Collector):
         yield from _links(plane.links())
 
     def _burn_rates(self) -> GaugeMetricFamily:
-        """They are read from the database, so no scraper may have them read more often than every few seconds."""
+        """Burn rates come from the database, so they are cached for some seconds, however often Prometheus scrapes."""
         if time.monotonic() - self._burns_at >= BURNS_KEPT_S:
             self._burns_at = time.monotonic()
             self._burns = self._plane.burn_rates()
@@ -100,7 +100,7 @@ def _links(links: list[Link]) -> Iterator[GaugeMetricFamily]:
 
 
 def _gauge(name: str, meaning: str, labels: list[str], samples: Samples) -> GaugeMetricFamily:
-    """What is not known has no sample, and never a zero."""
+    """An unknown value gets no sample, since a zero would pass for a measurement."""
     family = GaugeMetricFamily(f"setpoint_{name}", meaning, labels=labels)
     for values, value in samples:
         if value is not None:

@@ -5,16 +5,16 @@ from collections import Counter
 
 from setpoint.api import limits
 
-AT_WORK = 32  # of a token's open requests. Routes share 40 threads, so one token must not take them all
+MAX_RUNNING = 32  # handlers of one token. Routes share 40 threads, so one token must not take them all
 
 
 class RateLimiter:
-    """One caller's token bucket, its count of open requests, and the semaphore `turns` that bounds those at work."""
+    """One caller's token bucket, its count of open requests, and the `slots` in which its handlers may run."""
 
     def __init__(self, now: float) -> None:
         self._left, self._filled_at = float(limits.BURST_REQUESTS), now
         self._open: Counter[bool] = Counter()
-        self.turns = asyncio.Semaphore(AT_WORK)
+        self.slots = asyncio.Semaphore(MAX_RUNNING)
 
     def begin(self, now: float, is_stream: bool) -> str | None:
         """Returns why the request is refused, or None. Call `end` for every request that is not refused."""

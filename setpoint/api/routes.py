@@ -1,4 +1,4 @@
-"""What the routes under /api/v1 share: the control plane, the caller, its role and its turn, and paging."""
+"""What the routes under /api/v1 share: the control plane, the caller's role and concurrency limit, and paging."""
 
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
@@ -27,14 +27,14 @@ async def _plane(request: Request) -> ControlPlane:
 
 
 async def _caller(needed: SecurityScopes, request: Request, _: _Bearer) -> Identity:
-    return _holding(request, needed.scopes[-1])
+    return _require_role(request, needed.scopes[-1])
 
 
 async def _editor(needed: SecurityScopes, request: Request, _: _Bearer, dry_run: bool = False) -> Identity:
-    return _holding(request, "viewer" if dry_run else needed.scopes[-1])
+    return _require_role(request, "viewer" if dry_run else needed.scopes[-1])
 
 
-def _holding(request: Request, role: str) -> Identity:
+def _require_role(request: Request, role: str) -> Identity:
     caller: Identity = request.user
     if ROLES.index(caller.role) < ROLES.index(role):
         cause = f"this needs the role {role}, and the token {caller.name} has the role {caller.role}"
@@ -49,25 +49,25 @@ Editor = Annotated[Identity, Security(_editor, scopes=["operator"])]  # or a vie
 Admin = Annotated[Identity, Security(_caller, scopes=["admin"])]
 
 
-class _InTurn(APIRoute):
-    """A turn is held neither while the body arrives nor while the answer is read, so a slow client costs none."""
+class _LimitedRoute(APIRoute):
+    """Limits a caller's concurrent handlers. No slot is held while the body arrives or while the answer is sent."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def in_turn(request: Request) -> Response:
+        async def limited(request: Request) -> Response:
             try:
                 await request.body()
             except ClientDisconnect:
                 raise HTTPException(400, "the client hung up before its body had arrived") from None
-            async with request.scope["limiter"].turns:
+            async with request.scope["limiter"].slots:
                 return await handle(request)
 
-        return in_turn
+        return limited
 
 
 def api_router(tag: str) -> APIRouter:
-    return APIRouter(prefix="/api/v1", tags=[tag], route_class=_InTurn)
+    return APIRouter(prefix="/api/v1", tags=[tag], route_class=_LimitedRoute)
 
 
 _Time = Annotated[
@@ -103,7 +103,7 @@ class Pagination:
         self._request, self._response, self._limit, self._before = request, response, limit, before
 
     def of(self, latest: Callable[[int, int], list[Item]]) -> list[Item]:
-        """`latest` takes a limit and `before`, and answers oldest first."""
+        """The page. `latest` takes a limit and `before`, and returns the items oldest first."""
         items = latest(self._limit + 1, self._before)
         if len(items) > self._limit:
             link_next(self._request, self._response, before=items[1].id)

@@ -61,25 +61,25 @@ def stream_events(
     """Server-sent events: those that are kept after `Last-Event-ID`, then new ones as they happen."""
     state = request.app.state
 
-    def welcome() -> bool:
+    def may_continue() -> bool:
         return not state.stopping() and identify(state.credentials, request.headers) is not None
 
-    return EventStream(_events(plane.store, last_event_id, welcome), headers={"Cache-Control": "no-store"})
+    return EventStream(_events(plane.store, last_event_id, may_continue), headers={"Cache-Control": "no-store"})
 
 
-async def _events(store: Store, after: int, welcome: Callable[[], bool]) -> AsyncIterator[str]:
+async def _events(store: Store, after: int, may_continue: Callable[[], bool]) -> AsyncIterator[str]:
     yield ": connected\n\n"
-    greeted_at, caught_up_with = time.monotonic(), -1
+    kept_alive_at, caught_up_with = time.monotonic(), -1
     while True:
         writes = store.database.writes
         found = [] if writes == caught_up_with else await run_in_threadpool(store.events, after)
-        if not welcome():  # after the read, so that a revoked token never learns of a later event
+        if not may_continue():  # after the read, so that a revoked token never learns of a later event
             return
         for event in found:
             after = event.id
             yield f"id: {event.id}\nevent: {event.kind}\ndata: {event.model_dump_json()}\n\n"
-        if time.monotonic() - greeted_at > KEEP_ALIVE_S:
-            greeted_at = time.monotonic()
+        if time.monotonic() - kept_alive_at > KEEP_ALIVE_S:
+            kept_alive_at = time.monotonic()
             yield ": alive\n\n"
         if not found:
             caught_up_with = writes

@@ -41,7 +41,7 @@ _INTENT = (
 
 
 class ChangingClient(Client):
-    """The server has no traffic, so its answers get random measurements: every row and plot changes at every look."""
+    """Adds random measurements to the idle server's answers, so that every row and plot changes at every poll."""
 
     _random = random.Random(0)
 
@@ -104,7 +104,7 @@ async def _drive(app: Console, rows: int, count: int) -> dict[str, Any]:
 
 
 async def _timed(app: Console, key: str, pause_s: float) -> float:
-    """From when the key was due, so that the time in which a busy console could not even take it counts."""
+    """Seconds from when the key was due until its frame, so the time that a busy console takes to read it counts."""
     main, due = app.main, time.monotonic() + pause_s
 
     def state() -> tuple[object, ...]:

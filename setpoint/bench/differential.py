@@ -82,7 +82,7 @@ def by_choice(stream: str) -> dict[str, list[Any]]:
 
 
 def differences(theirs: Any, ours: Any, at: str = "") -> Iterator[str]:
-    """A field that may vary must still be in both. A token's id is a number, and may not."""
+    """Describes each difference. A field that may vary must still be in both. An `id` may vary only as a string."""
     if isinstance(theirs, dict) and isinstance(ours, dict):
         for name in sorted(theirs.keys() | ours.keys()):
             if (name in theirs) != (name in ours):

@@ -106,7 +106,7 @@ def _take_turns(servers: dict[str, Server], model: str, texts: Iterator[list[int
 
 
 def ceiling(load: Load, shape: Architecture, roofline: CpuRoofline) -> float:
-    """Tokens a second if a step took only the longer of reading its weights and fp32 KV, and of its arithmetic."""
+    """The roofline, in tokens a second: a step takes the longer of reading weights and fp32 KV, and of computing."""
     tokens = load.clients * (load.prompt_tokens if load.is_prefill else 1)
     context = load.prompt_tokens / 2 if load.is_prefill else load.prompt_tokens + load.output_tokens / 2
     head = shape.vocab * shape.hidden

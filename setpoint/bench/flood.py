@@ -15,12 +15,12 @@ import typer
 from planner.model.plan import Plan
 from setpoint.bench.support.documents import document
 from setpoint.bench.support.parts import figures_table
-from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import Server, setpoint_server
 from setpoint.client.rest import Client
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import REFUSED, Failure, print_json, say
+from setpoint.traffic.geometry import percentile
 from setpoint.traffic.load import Result, closed_loop, open_loop, open_session, send
 from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, TimedPrompt
 

@@ -13,12 +13,12 @@ import uvloop
 
 from setpoint.bench.support import stand_in
 from setpoint.bench.support.parts import PartResult, run_parts
-from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import HOST, running, setpoint_server
 from setpoint.processes.machine import free_port
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import Failure
+from setpoint.traffic.geometry import percentile
 from setpoint.traffic.load import open_session, send
 
 MOST_ADDED_S = 0.005
@@ -52,7 +52,7 @@ def _prompt(number: int) -> str:
 
 
 async def _latency(direct: str, gateway: str) -> PartResult:
-    """By turns, so that both meet the same machine."""
+    """Alternates between the direct path and the gateway, so that noise on the machine affects both alike."""
     times: dict[str, list[float]] = {direct: [], gateway: []}
     async with open_session() as session:
         for number in range(PAIRS):

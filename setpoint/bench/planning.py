@@ -14,10 +14,10 @@ from planner.model.step_time import fit
 from setpoint.bench.loop import strategies
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Conditions, Scenario
-from setpoint.bench.support.ranks import percentile
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import print_json, say, table
+from setpoint.traffic.geometry import percentile
 
 SECONDS = 60
 CHAT, BULK = (48, 4), (400, 8)  # prompt and output tokens

@@ -82,7 +82,7 @@ def _timings(server: Server, intents: str, runs: int) -> dict[str, float]:
 
 
 def _simulate(path: Path, names: list[str], days: int) -> None:
-    """Every rollup that would be kept by now, each drawn at random for its whole span."""
+    """Stores every rollup that retention would keep after so many days, each filled with random traffic."""
     chance, now = np.random.default_rng(0), int(datetime.now(UTC).timestamp())
     began = now - days * spans.DAY
     bookmark = Bookmark(began=began, at=now, wall=now, offset=0, boot="", rolled=now)

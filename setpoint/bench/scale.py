@@ -56,7 +56,7 @@ def _compare(work: Callable[[Server, int], None], usual: int, with_worker: bool)
 
 
 def _cost(work: Callable[[Server, int], None], size: int, with_worker: bool) -> Cost:
-    """Of all the server's processes together. A first run at size 1 leaves out what is paid only once."""
+    """What the work costs all the server's processes. A first run at size 1 keeps one-time costs out of it."""
     workers = [{"name": "w0", "device": "cpu", "threads": 1}] * with_worker
     with setpoint_server({"workers": workers, "planner": {"mode": "frozen"}, "pin": {"weights": "int8"}}) as server:
         work(server, 1)
@@ -85,7 +85,7 @@ def _queue(server: Server, count: int) -> None:
 
 
 def _streams(server: Server, count: int) -> None:
-    """Readers of the stream of events, who all hear of the same ones."""
+    """Opens so many streams of events, which all receive the same events."""
     headers, endless = {"Authorization": f"Bearer {server.token}"}, httpx.Limits(max_connections=None)
     with ExitStack() as stack:
         client = stack.enter_context(server.client())

@@ -43,7 +43,7 @@ _PASSING_ON = {"allow_extra_args": True, "ignore_unknown_options": True, "help_o
 
 
 def create_app(wanted: str) -> typer.Typer:
-    """With only the command `wanted`, if that is one: loading the others would slow its start."""
+    """If `wanted` names a command, the app has only that one, since importing the others would slow its start."""
     settings = {"help_option_names": ["--help", "-h"], "max_content_width": 100}
     app = typer.Typer(rich_markup_mode=None, pretty_exceptions_enable=False, context_settings=settings)
     app.callback(invoke_without_command=True)(_root)

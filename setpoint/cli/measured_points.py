@@ -14,7 +14,7 @@ REQUESTS_EACH = 3
 
 
 def measure_points(atlas: Atlas, present: AtlasPoint, url: str) -> list[AtlasPoint]:
-    """Every other point of the present formats."""
+    """Measures every second predicted point of the formats that are in use."""
     predicted = [point for point in atlas.points if point.kind == "predicted" and point.formats == present.formats]
     return [asyncio.run(_measured(atlas, point, url)) for point in predicted[::2]]
 

@@ -47,7 +47,7 @@ def run(
     duration_s: float,
     as_json: bool,
 ) -> None:
-    """Ctrl-C hangs up, and still reports what was answered."""
+    """Sends the workload and prints a summary. Ctrl-C cancels open requests, and still prints the summary."""
     try:
         url = base_url(url)
     except ValueError as error:

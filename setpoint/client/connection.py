@@ -88,25 +88,25 @@ class Transport:
         try:
             return shape.model_validate_json(body)
         except ValidationError as error:
-            raise self.stranger() from error
+            raise self.unexpected_answer() from error
 
     def send(self, method: str, path: str, **request: Any) -> httpx.Response:
         timeout = httpx.Timeout(READ_TIMEOUT_S if method == "GET" else CHANGE_TIMEOUT_S, connect=CONNECT_TIMEOUT_S)
-        with self._reaching():
+        with self._as_api_errors():
             return self._accepted(self._http.request(method, path, timeout=timeout, **request))
 
     def lines(self, path: str, headers: dict[str, str]) -> Iterator[str]:
         timeout = httpx.Timeout(SILENT_STREAM_S, connect=CONNECT_TIMEOUT_S)
-        with self._reaching(), self._http.stream("GET", path, headers=headers, timeout=timeout) as response:
+        with self._as_api_errors(), self._http.stream("GET", path, headers=headers, timeout=timeout) as response:
             yield from self._accepted(response).iter_lines()
 
-    def stranger(self, status: int = 200) -> ApiError:
+    def unexpected_answer(self, status: int = 200) -> ApiError:
         if status >= 500:
             return ApiError(f"{self.url} failed with HTTP {status}; see the server's log", status)
         return ApiError(f"{self.url} does not answer like Setpoint's control port (HTTP {status}); check the URL")
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _as_api_errors(self) -> Iterator[None]:
         try:
             yield
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
@@ -129,5 +129,5 @@ class Transport:
             problem = response.json()
             detail = str(problem["detail"])
         except (ValueError, LookupError, TypeError) as error:
-            raise self.stranger(response.status_code) from error
+            raise self.unexpected_answer(response.status_code) from error
         raise ApiError(detail, response.status_code, problem.get("line"), problem.get("cause"))

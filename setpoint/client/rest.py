@@ -45,7 +45,7 @@ class Client:
         path = "/manifests" if name is None else f"/manifests/{_segment(name)}"
         response = self._connection.send("GET", path, headers={"Accept": "application/yaml"})
         if "ETag" not in response.headers:
-            raise self._connection.stranger()
+            raise self._connection.unexpected_answer()
         return Manifest(yaml=response.text, etag=response.headers["ETag"])
 
     def apply(

@@ -32,7 +32,7 @@ class Narrator:
                 self._note(f"  {intent.name} is {intent.standing}: {intent.reason}")
         for plan in plans:
             if plan.outcome != outcomes.get(plan.id):
-                self._note(_told(plan, is_new=plan.id not in outcomes))
+                self._note(_describe(plan, is_new=plan.id not in outcomes))
         observed = {
             " ".join(filter(None, (intent.name, each.metric, each.stat))): each.observed
             for intent in status.intents
@@ -57,7 +57,7 @@ class Narrator:
 
     @property
     def share_met(self) -> float:
-        """Of the seconds in which some intent could be judged, those in which none was being missed."""
+        """The share of the seconds with an intent in which no intent was being missed."""
         judged = [set(entry["states"].values()) for entry in self.timeline if entry.get("states")]
         return sum(states <= {"met", "recovering", "unknown"} for states in judged) / max(len(judged), 1)
 
@@ -69,7 +69,7 @@ class Narrator:
         return round(time.monotonic() - self._started_at, 1)
 
 
-def _told(plan: Plan, is_new: bool) -> str:
+def _describe(plan: Plan, is_new: bool) -> str:
     if not is_new:
         return f"  plan {plan.id} is {plan.fate}: {plan.verdict}"
     told = f"  plan {plan.id} ({plan.trigger}, {plan.proposed_by}, {plan.fate}): {plan.rationale}"

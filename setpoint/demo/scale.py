@@ -28,7 +28,7 @@ class Scale:
 
     @classmethod
     def of(cls, site: Site, trace: Trace) -> "Scale":
-        """By the fastest format within the quality budget, which the planner can be expected to find."""
+        """Sized to the fastest format within the quality budget, which the planner can be expected to find."""
         allowed = (each for each in site.workers["p0"].profiles if each.quality_loss <= QUALITY_BUDGET)
         speed = 256 / min(fit(tuple(profile.steps)).prefill_s(256) for profile in allowed)
         chat_tokens = min(max(round(speed * CHAT_PREFILL_S), 16), 48)

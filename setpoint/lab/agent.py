@@ -16,7 +16,7 @@ _TIMEOUT_S = 60
 
 
 class Agent(AbstractContextManager["Agent"]):
-    """Started when it is made; raises LinkError with the agent's last line if it refuses to start."""
+    """The process starts at once. If it refuses to, LinkError is raised with the last line of its log."""
 
     def __init__(self, end: End, folder: Path, *flags: str) -> None:
         self.control = folder / "link.sock"

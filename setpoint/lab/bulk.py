@@ -38,7 +38,7 @@ def _tcp_info(connection: socket.socket, field: struct.Struct) -> int:
 
 
 class Bulk(AbstractContextManager["Bulk"]):
-    """Running from the moment it is made. Its threads spend their time in the kernel, outside the GIL."""
+    """It starts sending at once. Its threads spend their time in the kernel, outside the GIL."""
 
     def __init__(self, source: End, target: End, port: int, flows: int, limit_s: float) -> None:
         if not 1 <= flows <= MAX_FLOWS:
@@ -67,7 +67,7 @@ class Bulk(AbstractContextManager["Bulk"]):
         return self._final[1] if self._final else sum(retransmits(end) for end, _ in self._pairs)
 
     def stop(self) -> None:
-        """At once: what is still buffered is thrown away."""
+        """Resets the connections, which discards what is still buffered."""
         if self._final:
             return
         self._final = self.delivered_bytes, self.retransmits

@@ -37,7 +37,7 @@ def environment(head: End, folder: Path) -> dict[str, str]:
 
 
 class LabNode:
-    """The first of a cluster is the one at RAY_ADDRESS. `gpus` are only a count, by which Ray places."""
+    """The node at RAY_ADDRESS is the head. `gpus` is only a number for Ray's scheduler; no device is needed."""
 
     def __init__(self, lab: Lab, end: End, env: Mapping[str, str], cpus: int, gpus: int = 0) -> None:
         self._lab, self.end, self._env = lab, end, env
@@ -69,7 +69,7 @@ class LabNode:
             time.sleep(0.2)
 
     def processes(self, module: str = "") -> list[psutil.Process]:
-        """All in its namespace, or those that run a module."""
+        """The processes in the node's namespace. With `module`, only those that run that Python module."""
         found = []
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
@@ -78,8 +78,8 @@ class LabNode:
                     found.append(process)
         return found
 
-    def pull_the_plug(self) -> None:
-        """As a loss of power: it falls silent first, so no peer hears of its connections' end."""
+    def power_off(self) -> None:
+        """Like a power cut: the link goes down before the processes die, so no peer sees a connection close."""
         self._lab.unplug(self.end)
         while doomed := self.processes():
             for process in doomed:

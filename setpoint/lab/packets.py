@@ -1,4 +1,4 @@
-"""Crafted packets, to see which class a link puts them in. They are for no station, so the router drops them."""
+"""Crafted packets, to see which class a link puts them in. No host has their MAC address, so the router drops them."""
 
 import ipaddress
 import socket

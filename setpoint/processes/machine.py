@@ -21,7 +21,7 @@ def cores() -> int:
 
 
 def boot() -> str:
-    """Another after each start of the machine; empty where the system does not on_event."""
+    """An id that changes at each boot of the machine; empty where the system has none."""
     return BOOT_ID.read_text().strip() if BOOT_ID.exists() else ""
 
 

@@ -38,7 +38,7 @@ class Restored(NamedTuple):
 
 
 def create(database: Path, target: Path) -> Contents:
-    """Of the folder that `database` is in, while a server writes there or not. `target` appears whole or not at all."""
+    """Backs up the folder that holds `database`, even while a server runs. `target` appears whole or not at all."""
     state = database.parent
     try:
         with tempfile.TemporaryDirectory(prefix=".backup-", dir=target.parent) as scratch:
@@ -60,7 +60,7 @@ def create(database: Path, target: Path) -> Contents:
 
 
 def restore(source: Path, state: Path) -> Restored:
-    """The caller owns `state`, and nothing runs on it."""
+    """The caller must hold the lock of `state`, and no process may be using the folder."""
     try:
         with tempfile.TemporaryDirectory(prefix=".restore-", dir=state) as scratch:
             folder = Path(scratch)
@@ -103,7 +103,7 @@ def _examine(folder: Path, origin: Path) -> Contents:
 
 
 def _unpack(source: Path, folder: Path) -> None:
-    """Only files with the names that a backup has, so that nothing lands anywhere else."""
+    """Extracts only the file names that a backup has, so that the archive cannot write anywhere else."""
     try:
         archive = zipfile.ZipFile(source)
     except OSError as error:
@@ -120,7 +120,7 @@ def _unpack(source: Path, folder: Path) -> None:
 
 
 def _members(archive: zipfile.ZipFile, source: Path) -> dict[str, zipfile.ZipInfo]:
-    """By file name. They lie beside the database, which is in a folder if the backup was unzipped and zipped again."""
+    """The backup's files, by name. They may lie in a folder, if the backup was unzipped and zipped again."""
     paths = [(PurePosixPath(each.filename), each) for each in archive.infolist()]
     folders = [path.parent for path, _ in paths if path.name == DATABASE_FILE]
     if not folders:
@@ -145,7 +145,7 @@ def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, source: Path) -> 
 
 
 def _set_aside(state: Path) -> Path | None:
-    """Journals go too: SQLite would play an old one into the restored database."""
+    """Moves the old state into a new folder. That includes journals, which SQLite would otherwise replay."""
     names = [*(DATABASE_FILE + suffix for suffix in ("", *_JOURNALS)), *SECRET_FILES]
     names += [LAST_REPORT_FILE, GATEWAY_KNOBS_FILE]
     if not (present := [name for name in names if os.path.lexists(state / name)]):

@@ -1,4 +1,4 @@
-"""What operators said that texts meant, and what `text` intents were read as."""
+"""Operators' corrections of translations, and the cached translations of `text` intents."""
 
 import hashlib
 import json
@@ -71,7 +71,7 @@ class CorrectionStore:
 
 
 def corrections_in(database: Path) -> list[Correction]:
-    """Oldest first, for a reader that is no server. It never migrates: an older release may be serving from there."""
+    """The corrections, oldest first, without a server. It never migrates, since an older release may be running."""
     try:
         with closing(sqlite3.connect(database, timeout=30)) as connection:
             if not format_of(connection, database):
@@ -83,7 +83,7 @@ def corrections_in(database: Path) -> list[Correction]:
 
 
 def _forget_readings(session: Session, text: str) -> None:
-    """So that a file with this text is read anew when it is next applied. Stored intents stay as they are."""
+    """Drops the text's cached translations, so that the next `apply` translates it again. Stored intents stay."""
     for row in session.exec(select(ReadingRow)).all():
         if _spaced(row.body["text"]) == text:
             session.delete(row)

@@ -76,7 +76,7 @@ class Database:
                     self._write()
 
     def unwritten(self, table: type[Row]) -> list[Row]:
-        """Ask before reading the table, or a row that is written in between is missed."""
+        """The rows that wait for disk space. Call it before reading the table, or a row may be missed."""
         return [row for row in tuple(self._unwritten.get(table, {}).values()) if isinstance(row, table)]
 
     def catch_up(self) -> None:
@@ -85,7 +85,7 @@ class Database:
                 self.require_room()
 
     def require_room(self) -> None:
-        """Before a change. Raises StoreError unless there is room for it, and for every record that waits."""
+        """Call it before a change. Raises StoreError unless the disk has room for the change and every waiting row."""
         with self._lock:
             with self._noting_faults(), tempfile.TemporaryFile(dir=self.path.parent) as trial:
                 trial.write(bytes(ROOM_BYTES))

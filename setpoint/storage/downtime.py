@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def note_down(database: Path, at: float) -> None:
-    """An outage that goes on ends here, and what follows is a stop on purpose."""
+    """Ends any ongoing outage at `at`. The time after that counts as a planned stop."""
     _fill(database, "$.down_at", at)
 
 

@@ -1,4 +1,4 @@
-"""What a restore carries over from the state that it replaces, so that it lets in nobody who was shut out."""
+"""Carries revocations over from the state that a restore replaces, so that a revoked credential stays revoked."""
 
 import json
 import shutil
@@ -55,7 +55,7 @@ def carry_over(state: Path, restored: Path) -> list[str]:
 
 
 def _remember(connection: sqlite3.Connection, revoked: list[_Credential]) -> None:
-    """Also those that this backup never knew, since the next restore may be of one that holds them."""
+    """Adds the revoked credentials that this backup lacks, since a backup that is restored later may hold them."""
     known = connection.execute("SELECT kind, name, digest FROM credential").fetchall()
     names, digests = {(kind, name) for kind, name, _ in known}, {digest for _, _, digest in known}
     for each in revoked:
@@ -79,7 +79,7 @@ def _credentials(state: Path, scratch: Path) -> list[_Credential] | None:
 
 
 def _asked_for_keys(state: Path) -> bool:
-    """As the gateway reads the file: one that cannot be read leaves the port shut."""
+    """Whether the gateway required keys. As in the gateway, a file that cannot be read means that it did."""
     try:
         files = [state / name for name in (KEYS_FILE, REQUIRED_KEYS_FILE) if (state / name).exists()]
         return any(json.loads(file.read_bytes())["required"] for file in files)

@@ -34,7 +34,7 @@ def read_token(state: Path) -> str | None:
 
 @contextmanager
 def owning(state: Path, advice: str = "stop it, or choose another --state") -> Iterator[None]:
-    """Makes the folder, and keeps any other server, or a restore, out of it. The lock ends with its holder."""
+    """Creates and locks the folder against other servers and restores. The lock ends when its process does."""
     try:
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
         lock = os.open(state / LOCK_FILE, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)

@@ -73,7 +73,7 @@ class Store:
         return self._plans(limit, and_(col(PlanRow.id) < before, made), range(before), period)
 
     def chosen_plans(self, limit: int) -> list[Plan]:
-        """Likewise of the planner's own, however many changes of intents lie between them."""
+        """The latest plans that the planner itself chose, however many plans for changed intents lie between them."""
         ids = tuple(self._chosen)[-limit:]
         return self._plans(limit, col(PlanRow.id).in_(ids), ids, ALWAYS)
 
@@ -122,7 +122,7 @@ class Store:
 
 
 def during(at: SQLColumnExpression[str], period: Period) -> ColumnElement[bool]:
-    """Of a column of times in ISO 8601."""
+    """The SQL condition that a column of ISO 8601 times lies within the period."""
     since, until = (func.julianday(each.isoformat()) for each in period)
     return true() if period == ALWAYS else and_(func.julianday(at) >= since, func.julianday(at) < until)
 

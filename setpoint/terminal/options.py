@@ -96,7 +96,7 @@ def with_client(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def intent_names(incomplete: str) -> list[str]:
-    """For the shell's completion, which has no use for an error."""
+    """Intent names for shell completion. On any error there are none."""
     try:
         with connect(os.environ.get("SETPOINT_URL"), None) as client:
             return [intent.name for intent in client.status().intents if intent.name.startswith(incomplete)]

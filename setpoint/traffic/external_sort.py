@@ -122,7 +122,7 @@ class _SortedRun:
 
 
 def records(dtype: DTypeLike, *fields: Any) -> Array:
-    """From one array for each field. Any but the first may be a single value."""
+    """A structured array, from one array for each field. Any field but the first may be a single value."""
     items = np.empty(len(fields[0]), dtype)
     for name, values in zip(items.dtype.names or (), fields, strict=True):
         items[name] = values

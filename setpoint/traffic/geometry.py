@@ -30,16 +30,16 @@ class Geometry:
     paused_conversations: float | None  # on average, at any moment
 
 
-def percentile(ordered: Sequence[float] | FileArray, percent: float) -> float:
-    """By nearest rank."""
+def percentile(values: Sequence[float] | FileArray, percent: float) -> float:
+    """By nearest rank, so that a request that never ended may count as infinite. A FileArray must be sorted."""
+    ordered = values if isinstance(values, FileArray) else sorted(values)
     return float(ordered[math.ceil(len(ordered) * percent / 100) - 1])
 
 
 def spread(values: Sequence[float] | FileArray) -> dict[str, float]:
-    """Percentiles, or an empty mapping for no values. A FileArray must be sorted."""
-    ordered = values if isinstance(values, FileArray) else sorted(values)
+    """Percentiles, or an empty mapping for no values."""
     ranks = {"p50": 50, "p95": 95, "max": 100}
-    return {name: percentile(ordered, rank) for name, rank in ranks.items() if len(ordered)}
+    return {name: percentile(values, rank) for name, rank in ranks.items() if len(values)}
 
 
 def measure(trace: Trace) -> tuple[Geometry, HitCurve | None]:

@@ -17,7 +17,7 @@ def is_json(start: str) -> bool:
 
 
 def json_records(text: Iterator[str], on_object: Callable[[dict[str, Any]], object]) -> Iterator[tuple[int, object]]:
-    """Each with the line on which it starts. `on_object` replaces every object as soon as it is parsed."""
+    """Yields each value with the line on which it starts. `on_object` replaces every object once it is parsed."""
     decode = json.JSONDecoder(object_hook=on_object).raw_decode
     buffer = next(text, "")
     is_list, ended = buffer.lstrip().startswith("["), False
@@ -54,7 +54,7 @@ def _after_gap(text: str, start: int) -> int:
 
 
 def _extended(buffer: str, text: Iterator[str]) -> tuple[str, bool]:
-    """To twice its length, so that a long record is parsed only a few times; and whether the text has ended."""
+    """Doubles the buffer, so that a long record is parsed only a few times. Also returns whether the text has ended."""
     pieces, length = [buffer], len(buffer)
     for piece in text:
         pieces.append(piece)

@@ -45,7 +45,7 @@ class _Batch:
 
     @property
     def has_mooncake_blocks(self) -> bool:
-        """The rows state their block size, or a prompt fills a block of Mooncake's and none has smaller ones."""
+        """Whether the rows state their block size, or their lengths fit Mooncake's blocks and fill at least one."""
         prompts, _, lengths, sizes = np.array(self.counts).reshape(-1, 4).T
         blocks = prompts / MOONCAKE_BLOCK_TOKENS
         return bool(sizes.all() or (blocks.max() >= 1 and (lengths <= np.ceil(blocks)).all()))
@@ -142,7 +142,7 @@ def _turns(agent: dict[str, Any], starts: tuple[float, ...]) -> Iterator[_Turn]:
 
 
 def _subagent_times(turns: list[_Turn]) -> SubagentTimes:
-    """Counted from the session's start, no request precedes its subagent, and the first follows it closely."""
+    """Infers the origin of the times. In session time, a subagent's first request comes just after its start."""
     firsts: dict[tuple[float, ...], float] = {}
     for t, starts, _ in turns:
         if any(starts):

@@ -14,7 +14,7 @@ PIECE_CHARS = 2**20
 
 
 def pieces(file: Path) -> Iterator[str]:
-    """Each ends with a line, unless that line is very long. Every line ends in a line feed."""
+    """Each piece ends at the end of a line, unless that line is very long. All line endings become line feeds."""
     too_large = InputError(f"over {MAX_FILE_BYTES / 2**30:g} GiB; use a part")
     if file.stat().st_size > MAX_FILE_BYTES:
         raise too_large

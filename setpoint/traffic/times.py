@@ -19,7 +19,7 @@ _DATE_AND_TIME = re.compile(r"(\d{1,4}([/.-])\d\d?\2\d{1,4}),?[\sT]+(\d\d?)(:.*?
 
 
 class TimeUnitReader:
-    """Of a file's numeric times. It is settled by the first rows, and the later ones must agree."""
+    """Infers the unit of a file's numeric times from its first rows. The later rows must agree."""
 
     def __init__(self, stated: TimeUnit | None) -> None:
         self._stated = stated
@@ -54,7 +54,7 @@ def _unit_of_date(time: float) -> TimeUnit | None:
 
 
 class DateReader:
-    """Reads a file's dates both ways round, until one of them can be read in only one."""
+    """Reads dates both month-first and day-first, until a date that is valid in only one order decides."""
 
     def __init__(self, stated: DateOrder | None) -> None:
         self._stated = stated

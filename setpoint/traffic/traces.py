@@ -99,7 +99,7 @@ def open_trace(path: Path | str, hints: Hints = NO_HINTS) -> Trace:
 
 
 def read_trace(path: Path | str, hints: Hints = NO_HINTS, limit: int | None = None) -> Trace:
-    """With its first `limit` requests in memory, and their blocks numbered from 0."""
+    """Like `open_trace`, but holds the first `limit` requests in memory, with their blocks numbered from 0."""
     trace = open_trace(path, hints)
     numbers: dict[int, int] = {}
     requests = [
@@ -110,7 +110,7 @@ def read_trace(path: Path | str, hints: Hints = NO_HINTS, limit: int | None = No
 
 
 def trace_files(path: Path) -> list[Path]:
-    """Those directly in a folder, or the file itself."""
+    """The trace files directly inside a folder, or the file itself."""
     if not path.is_dir():
         return [path]
     visible = (file for file in path.iterdir() if not file.name.startswith(".") and file.is_file())

@@ -14,7 +14,7 @@ RECALLED = 5
 
 
 def plans_for(intent: IntentStatus, plans: Sequence[Plan]) -> list[Plan]:
-    """The planner's own that bear on the intent's class, newest first."""
+    """The plans that the planner chose and that affect the intent's class, newest first."""
     return [
         plan
         for plan in reversed(plans)

@@ -1,4 +1,4 @@
-"""What a change of intents would do, to them and to every other, before it is made."""
+"""A preview of a change of intents: its effect on those intents and on all the others."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -64,7 +64,7 @@ def _outcomes(applied: Applied) -> list[str]:
 
 
 def _goals(applied: Applied, status: Status | None) -> Iterator[_Goal]:
-    """Every objective that would stand."""
+    """Every objective that would exist after the change."""
     stated = {
         intent["name"]: (intent["class"], [ObjectiveStatus(**each) for each in intent["objectives"]])
         for intent in applied.intents

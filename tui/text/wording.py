@@ -72,7 +72,7 @@ def target(objective: Bound | ObjectiveReport) -> str:
 
 
 def amount(metric: str, value: float | None) -> str:
-    """A measured value, to the three digits that it deserves."""
+    """A measured value with its unit, to three significant digits."""
     return "-" if value is None else show(metric, value, digits=3)
 
 
@@ -84,7 +84,7 @@ def share(value: float | None) -> str:
 
 
 def bar(filled: float, width: int = 10) -> Text:
-    """A share from 0 to 1. Anything above nothing shows, and the shape tells it without colour."""
+    """A bar for a share from 0 to 1. Any share above 0 fills a cell, and the bar is readable without colour."""
     cells = min(width, max(round(filled * width), filled > 0))
     return Text.assemble(("■" * cells, "cyan"), ("·" * (width - cells), "dim"))
 

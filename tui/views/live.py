@@ -40,7 +40,7 @@ class LiveView(ObjectivesView):
         return next((plan for plan in self.history.plans if str(plan.id) == self.plans.selected), None)
 
     def plotted(self) -> list[str]:
-        """The chosen one, then those in trouble last, so that a recovery stays in sight."""
+        """The selected intent, then the most recently violated ones, so that a recovery stays in sight."""
         listed = dict.fromkeys(key.partition("/")[2] for key in self.table.shown)
         names, chosen = [name for name in listed if self.intents[name].objectives], self.intent
         names.sort(key=lambda name: (self.intents[name] is chosen, self._troubled_at.get(name, 0)), reverse=True)

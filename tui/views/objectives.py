@@ -37,7 +37,7 @@ class ObjectivesView(View[History]):
         self._asked: list[str] = []
 
     def plotted(self) -> list[str]:
-        """The intents whose series are wanted. Those of all would be megabytes a second."""
+        """The intents whose series to fetch. Fetching all would take megabytes a second."""
         raise NotImplementedError
 
     def next_span(self) -> None:

@@ -47,13 +47,13 @@ class View(Vertical, Generic[Answer]):
         raise NotImplementedError
 
     def show_chosen(self) -> None:
-        """Whenever the row under the cursor may have changed."""
+        """Called whenever the row under the cursor may have changed."""
 
     def next_span(self) -> None:
         """Show another stretch of time."""
 
     def show_status(self, status: Status) -> None:
-        """Every status, while the view is open."""
+        """Called with every new status while the view is open."""
 
     @property
     def intent(self) -> IntentStatus | None:

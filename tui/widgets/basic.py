@@ -11,7 +11,7 @@ from textual.widgets import Static
 
 
 async def act_in_order(widget: Widget, key: events.Key) -> None:
-    """Textual runs a bound key after the letters that came with it, so on a slow link backspace takes a later one."""
+    """Runs a key's binding at once. Textual defers it, so on a slow link backspace would delete a later letter."""
     bound = None if key.is_printable else widget.screen.active_bindings.get(key.key)
     if bound and bound.node is widget and await widget.app.run_action(bound.binding.action, widget):
         key.stop()

@@ -19,7 +19,7 @@ GUTTER = 2
 
 
 class Plots(Widget):
-    """Those that were in trouble last come first, after the objective that the operator chose."""
+    """Shows the selected objective, and then those that were violated most recently."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -139,7 +139,7 @@ class Netlink(AbstractContextManager["Netlink"]):
         return {ipaddress.ip_address(each.get("local") or each.get("address")).packed for each in found}
 
     def tunnels_over(self, index: int) -> list[Tunnel]:
-        """Those that have sent something, but for those that are tied to an unrelated interface."""
+        """The tunnels that are up, have sent something, and may run over this interface."""
         with _os_errors():
             links = {each["index"]: each for each in self._route.link("dump")}
         if index not in links or _is_tunnel(links[index]):

@@ -30,7 +30,7 @@ class TcpInfo(NamedTuple):
 
 
 def connections(addresses: Collection[bytes]) -> dict[int, TcpInfo]:
-    """By the kernel's cookie: those from one of an interface's addresses to somewhere else."""
+    """The connections from one of `addresses` to another host, by the kernel's socket cookie."""
     found = {}
     for family in (socket.AF_INET, socket.AF_INET6):
         for message in _dump(family):

@@ -45,7 +45,7 @@ class _Direction:
         return mac.digest()
 
 
-class Channel:
+class TransferChannel:
     """Every wait but `idle` raises TimeoutError after `stall_s`."""
 
     def __init__(self, connection: socket.socket, stall_s: float) -> None:
@@ -137,7 +137,7 @@ class Channel:
             return not isinstance(error, BlockingIOError)
 
     def close(self) -> None:
-        """By a reset, so that the unsent bytes of an abandoned transfer do not go on taking the link."""
+        """Closes with a TCP reset, so that the unsent bytes of an abandoned transfer stop using the link."""
         if self._socket.fileno() >= 0:
             self._loop.remove_reader(self._socket)
             self._loop.remove_writer(self._socket)

@@ -42,7 +42,7 @@ class Inbox:
         self._remember(request_id, None)
 
     def keep_part(self, part: KvPayload) -> None:
-        """Until the last one comes, or the request is settled in another way."""
+        """Holds a part of a transfer until its last part comes, or the request is settled in another way."""
         parts = self._take_parts(part.id)
         timer = asyncio.get_running_loop().call_later(self._limits.awaiting_s, self.settle, part.id, None)
         self._parts[part.id] = [*parts, part], timer
@@ -54,7 +54,7 @@ class Inbox:
         return request_id not in self._settled
 
     def _remember(self, request_id: str, payload: KvPayload | None) -> None:
-        """With no payload, it marks a request whose KV is of no use any more."""
+        """Notes a request as settled. A payload of None means that its KV is no longer wanted."""
         self._forget(request_id)
         self._take_parts(request_id)
         if len(self._settled) >= MAX_SETTLED:

@@ -17,7 +17,7 @@ from engine.knobs import BLOCK_TOKENS
 from engine.kv.codec import Codec
 from engine.kv.keys import blocks_for
 from engine.kv.payload import KvPayload
-from engine.kv.transfer.channel import Channel, pieces
+from engine.kv.transfer.channel import TransferChannel, pieces
 from engine.kv.transfer.inbox import Inbox
 from engine.kv.transfer.protocol import Decline, Done, TransferError, TransferLimits, TransferOffer, Wait, Want
 
@@ -73,7 +73,7 @@ class Receiver:
 
     async def _serve_connection(self, connection: socket.socket) -> None:
         try:
-            with connection, closing(Channel(connection, self._limits.stall_s)) as channel:
+            with connection, closing(TransferChannel(connection, self._limits.stall_s)) as channel:
                 await channel.handshake(self._secret, as_sender=False)
                 while await channel.idle():
                     await self._answer(channel, await channel.receive(TransferOffer))
@@ -84,7 +84,7 @@ class Receiver:
         except Exception:  # or the task group would end, and the listener with it
             log.exception("a KV connection failed")
 
-    async def _answer(self, channel: Channel, offer: TransferOffer) -> None:
+    async def _answer(self, channel: TransferChannel, offer: TransferOffer) -> None:
         taken = False
         try:
             async with asyncio.timeout(self._limits.transfer_s):
@@ -120,7 +120,7 @@ class Receiver:
         """A class below its limit may pass it by one payload, so that a prompt of any length can cross."""
         return self.pending[traffic_class] >= self._limits.class_bytes
 
-    async def _take(self, channel: Channel, offer: TransferOffer) -> None:
+    async def _take(self, channel: TransferChannel, offer: TransferOffer) -> None:
         """Only whole prompts count against a class's room, so parts never wait for each other. The senders' device
         tiers bound them."""
         parts, codec = self._inbox.parts(offer.id), self._accepts().codec if offer.packed else None
@@ -152,7 +152,7 @@ class Receiver:
             self._inbox.keep_part(payload)
         await channel.send(Done())
 
-    async def _read(self, channel: Channel, blocks: NDArray[np.uint8]) -> None:
+    async def _read(self, channel: TransferChannel, blocks: NDArray[np.uint8]) -> None:
         said = time.monotonic()
         for piece in pieces(blocks):
             await channel.read_into(piece)

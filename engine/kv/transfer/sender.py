@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from engine.kv.codec import Codec, pays
 from engine.kv.payload import KvPayload
-from engine.kv.transfer.channel import Channel, pieces
+from engine.kv.transfer.channel import TransferChannel, pieces
 from engine.kv.transfer.protocol import Answer, Decline, Done, TransferError, TransferLimits, TransferOffer, Wait, Want
 
 _TIMED_FROM_BYTES = 2**18  # a smaller transfer says more of latency than of the link's speed
@@ -37,7 +37,7 @@ class Sender:
         self._mark = mark
         self._hold = hold
         self._locks: defaultdict[Destination, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._open: dict[Destination, Channel] = {}  # between transfers
+        self._open: dict[Destination, TransferChannel] = {}  # between transfers
         self._stalls: Counter[Destination] = Counter()
         self._pending: Counter[str] = Counter()
         self._link_bytes_per_s: dict[Destination, float] = {}
@@ -78,7 +78,7 @@ class Sender:
                     by_destination.pop(destination, None)
 
     def _pays(self, destination: Destination, codec: Codec) -> bool:
-        """By how fast this class's last transfers went. The first is never packed."""
+        """Whether packing pays, by the speed of this class's last transfer. The first transfer is never packed."""
         self._codec_bytes_per_s = self._codec_bytes_per_s or codec.bytes_per_s()
         link = self._link_bytes_per_s.get(destination, math.inf)
         return pays(link, codec.block_bytes / codec.packed_bytes, self._codec_bytes_per_s)
@@ -111,7 +111,7 @@ class Sender:
             raise TransferError(answer.reason)
         return blocks.nbytes
 
-    async def _offer(self, destination: Destination, offer: TransferOffer) -> tuple[Channel, Answer]:
+    async def _offer(self, destination: Destination, offer: TransferOffer) -> tuple[TransferChannel, Answer]:
         kept = self._open.pop(destination, None)
         channel = kept or await self._connect(destination)
         try:
@@ -124,10 +124,10 @@ class Sender:
                 return await self._offer(destination, offer)
             raise
 
-    async def _connect(self, destination: Destination) -> Channel:
+    async def _connect(self, destination: Destination) -> TransferChannel:
         found = await asyncio.get_running_loop().getaddrinfo(*destination.address, type=socket.SOCK_STREAM)
         family, *_, address = found[0]
-        channel = Channel(socket.socket(family), self._limits.stall_s)
+        channel = TransferChannel(socket.socket(family), self._limits.stall_s)
         try:
             channel.mark(self._mark(destination.traffic_class))
             await channel.connect(address)

@@ -31,12 +31,12 @@ def recovered(trial: Trial) -> None:
     until("every process is up", testbed.is_whole)
     sent = testbed.metric("kv_transfer_bytes_total") or 0
     trial.load.await_service()
-    with trial.load.hurried():
+    with trial.load.at_full_rate():
         until("KV crosses the link", lambda: (testbed.metric("kv_transfer_bytes_total") or 0) > sent)
 
 
 def answers(load: CheckedLoad, may_fail: bool) -> None:
-    """Of every request since the last check."""
+    """No request since the last check was wrong or hung, and none failed unless `may_fail`."""
     load.await_ends()
     since = load.take_outcomes()
     if since["wrong"]:
@@ -73,7 +73,7 @@ def in_force(testbed: FaultTestbed, held: Held) -> bool:
 
 
 def processes(trial: Trial, before: dict[str, int], replaced: Collection[str]) -> None:
-    """One for each role and no other; and those that the fault spared are still the same."""
+    """Exactly one process runs for each role, and only those in `replaced` have restarted."""
 
     def counts() -> dict[str, int]:
         return {role: len(found) for role, found in trial.testbed.processes().items()}

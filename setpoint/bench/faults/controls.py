@@ -1,4 +1,4 @@
-"""Real harm that the product cannot prevent, to show that each check can fail. It comes last, and is not counted."""
+"""Negative controls: damage that the product cannot prevent, to show that each check can fail. They run last."""
 
 import socket
 import time
@@ -19,7 +19,7 @@ UNSEEN = 50  # requests
 
 
 def run_controls(trial: Trial, checker: StatusChecker) -> dict[Invariant, bool]:
-    """Whether each harm was noticed. The load has ended, and the control plane is left dead."""
+    """Whether each check noticed its damage. Call it after the load has ended. It leaves the control plane dead."""
     harms: dict[Invariant, Callable[[Trial], None]] = {"status": partial(_fail_unseen, checker), **_HARMS}
     return {invariant: _is_noticed(invariant, harm, trial) for invariant, harm in harms.items()}
 
@@ -57,7 +57,7 @@ def _lose_an_intent(trial: Trial) -> None:
 
 
 def _forge_kv(trial: Trial) -> None:
-    """Other blocks, under checksums that fit."""
+    """Overwrites the KV files with zeros and valid checksums."""
     load = trial.load
     for path in kv_files(trial):
         block = np.zeros(max(path.stat().st_size - CHECKSUM_BYTES, 0), np.uint8)

@@ -20,13 +20,13 @@ _LONG_TOKENS = 40
 
 @contextmanager
 def mid_request(trial: Trial) -> Iterator[None]:
-    with trial.load.hurried():
+    with trial.load.at_full_rate():
         time.sleep(trial.chance.uniform(0, 0.3))
         yield
 
 
-def strike(role: str, number: signal.Signals, trial: Trial) -> None:
-    """The control plane must notice, and replace the process."""
+def signal_process(role: str, number: signal.Signals, trial: Trial) -> None:
+    """Signals a process in the middle of a request. The control plane must notice, and replace it."""
     victim = trial.testbed.process(role)
     with mid_request(trial):
         victim.send_signal(number)
@@ -61,7 +61,7 @@ def kill_mid_apply(trial: Trial) -> None:
 
 def kill_mid_probation(trial: Trial) -> None:
     testbed = trial.testbed
-    with planning.provoked(trial) as latest:
+    with planning.forcing_a_plan(trial) as latest:
         plan = planning.on_probation(testbed, latest)
         testbed.crash()
         _fails_static(trial)
@@ -74,7 +74,7 @@ def kill_mid_probation(trial: Trial) -> None:
 
 
 def kill_mid_start(trial: Trial) -> None:
-    """The start has a process to replace, and is cut short just as it does, or a little later."""
+    """Kills the control plane as it starts, just when it has replaced a dead process or a little later."""
     testbed, role = trial.testbed, trial.chance.choice((GATEWAY, AGENT))
     testbed.crash()
     (victim := testbed.process(role)).kill()
@@ -89,7 +89,7 @@ def kill_mid_start(trial: Trial) -> None:
 
 
 def pause_control(trial: Trial) -> None:
-    """For longer than a hang is borne. It must not blame the others for the time that it has missed."""
+    """Suspends the control plane for longer than the hang timeout. It must not then take the others for hung."""
     control = trial.testbed.process(CONTROL)
     with mid_request(trial):
         control.suspend()
@@ -101,7 +101,7 @@ def pause_control(trial: Trial) -> None:
 
 
 def hang_unattended(trial: Trial) -> None:
-    """A worker hangs while the control plane is dead. The gateway must free its requests, and the next start it."""
+    """A worker hangs while the control plane is dead. The gateway must end its requests, and a restart replace it."""
     trial.testbed.crash()
     trial.testbed.process(DECODE).suspend()
     trial.load.await_service()

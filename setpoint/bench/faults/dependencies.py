@@ -19,7 +19,7 @@ _DAMAGED_FILES = 3
 
 
 def link_down(trial: Trial) -> None:
-    """At the sender, which is told at once, or at the far end, where packets only vanish."""
+    """Takes down either the sender's interface, which fails at once, or the receiver's, where packets just vanish."""
     testbed, load = trial.testbed, trial.load
     end = trial.chance.choice((testbed.lab.sender, testbed.lab.sender, testbed.lab.receiver))
     with crashes.mid_request(trial):
@@ -59,7 +59,7 @@ def disk_full(meanwhile: Callable[[Trial], None] | None, trial: Trial) -> None:
 
 
 def kill_one(trial: Trial) -> None:
-    crashes.strike(trial.chance.choice((GATEWAY, AGENT)), signal.SIGKILL, trial)
+    crashes.signal_process(trial.chance.choice((GATEWAY, AGENT)), signal.SIGKILL, trial)
     until("every process is up", trial.testbed.is_whole)
 
 
@@ -68,14 +68,14 @@ def kv_files(trial: Trial) -> list[Path]:
 
 
 def kv_damaged(trial: Trial) -> None:
-    """It has had an effect once the prefill worker has read such a file, and so has thrown it away."""
+    """Corrupts KV files. The fault counts once the prefill worker has read one of them, and so has deleted it."""
     files, chance, damaged = kv_files(trial), trial.chance, {}
     for path in chance.sample(files, min(_DAMAGED_FILES, len(files))):
         data, at = _read(path), chance.randrange(4096)
         noise = data[:at] + chance.randbytes(4096) + data[at + 4096 :]
         damaged[path] = chance.choice((noise, data[: len(data) // 2], bytes(len(data)), data[::-1]))
         path.write_bytes(damaged[path])
-    with trial.load.hurried():
+    with trial.load.at_full_rate():
         if not within(_EFFECT_S, lambda: any(_read(path) != data for path, data in damaged.items())):
             raise NoEffectError("no damaged file was read")
 
@@ -90,20 +90,20 @@ def _read(path: Path) -> bytes:
 def llm_hung(trial: Trial) -> None:
     """The planner must give up on its model, and plan by search."""
     testbed, model, held = trial.testbed, trial.testbed.model, trial.testbed.model.held
-    model.manner = "silent" if held % 2 else "trickles"
+    model.mode = "silent" if held % 2 else "trickles"
     try:
-        with planning.provoked(trial) as latest:
+        with planning.forcing_a_plan(trial) as latest:
             if not within(planning.PLANNING_S, lambda: model.held > held):
                 raise NoEffectError("the planner did not ask its model")
-            model.manner = "refuses"
+            model.mode = "refuses"
             until("the planner gives up on its model", lambda: model.abandoned == model.held)
             planning.on_probation(testbed, latest)
     finally:
-        model.manner = "refuses"
+        model.mode = "refuses"
 
 
 def clock_jump(meanwhile: Callable[[Trial], None] | None, trial: Trial) -> None:
-    """By hours or years, either way, and back again. A schedule must follow both jumps."""
+    """Moves the clock by hours or years, either way, and back again. A schedule must follow both jumps."""
     testbed, chance = trial.testbed, trial.chance
     jump = chance.choice((-1, 1)) * timedelta(days=chance.choice((0, 1, 30, 3650)), hours=chance.randrange(4, 20))
     then, hour = datetime.now(UTC) + jump, timedelta(hours=1)

@@ -23,7 +23,7 @@ class IntentWriter:
         self.last_error = ""
 
     def change(self) -> Reply:
-        """One that got no answer may have been stored or not; one that was refused must not be."""
+        """Makes a random change. An unanswered one may or may not be stored. A refused one must not be."""
         pair, self._number = self._chance.randrange(PAIRS), self._number + 1
         deletes = self._chance.random() < 0.2 and None not in self.possible[pair]
         number = None if deletes else self._number
@@ -39,7 +39,7 @@ class IntentWriter:
         return reply
 
     def write(self, pair: int, number: int | None) -> None:
-        """Unrecorded."""
+        """Changes a pair without noting the change in `possible`."""
         if number is None:
             self._client.apply("", delete=[f"quota-{pair}", f"copy-{pair}"])
             return

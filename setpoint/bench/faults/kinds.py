@@ -31,14 +31,14 @@ KINDS = (
     FaultKind("kill-mid-apply", 16, crashes.kill_mid_apply, [CONTROL]),
     FaultKind("kill-mid-probation", 5, crashes.kill_mid_probation, [CONTROL]),
     FaultKind("kill-mid-start", 6, crashes.kill_mid_start, [CONTROL, GATEWAY, AGENT]),
-    FaultKind("kill-gateway", 14, partial(crashes.strike, GATEWAY, SIGKILL), [GATEWAY]),
-    FaultKind("kill-prefill", 8, partial(crashes.strike, PREFILL, SIGKILL), [PREFILL]),
-    FaultKind("kill-decode", 8, partial(crashes.strike, DECODE, SIGKILL), [DECODE]),
-    FaultKind("kill-agent", 14, partial(crashes.strike, AGENT, SIGKILL), [AGENT]),
-    FaultKind("hang-gateway", 4, partial(crashes.strike, GATEWAY, SIGSTOP), [GATEWAY]),
-    FaultKind("hang-prefill", 3, partial(crashes.strike, PREFILL, SIGSTOP), [PREFILL]),
-    FaultKind("hang-decode", 3, partial(crashes.strike, DECODE, SIGSTOP), [DECODE]),
-    FaultKind("hang-agent", 4, partial(crashes.strike, AGENT, SIGSTOP), [AGENT]),
+    FaultKind("kill-gateway", 14, partial(crashes.signal_process, GATEWAY, SIGKILL), [GATEWAY]),
+    FaultKind("kill-prefill", 8, partial(crashes.signal_process, PREFILL, SIGKILL), [PREFILL]),
+    FaultKind("kill-decode", 8, partial(crashes.signal_process, DECODE, SIGKILL), [DECODE]),
+    FaultKind("kill-agent", 14, partial(crashes.signal_process, AGENT, SIGKILL), [AGENT]),
+    FaultKind("hang-gateway", 4, partial(crashes.signal_process, GATEWAY, SIGSTOP), [GATEWAY]),
+    FaultKind("hang-prefill", 3, partial(crashes.signal_process, PREFILL, SIGSTOP), [PREFILL]),
+    FaultKind("hang-decode", 3, partial(crashes.signal_process, DECODE, SIGSTOP), [DECODE]),
+    FaultKind("hang-agent", 4, partial(crashes.signal_process, AGENT, SIGSTOP), [AGENT]),
     FaultKind("hang-control", 3, crashes.pause_control),
     FaultKind("hang-unattended", 1, crashes.hang_unattended, [CONTROL, DECODE]),
     FaultKind("second-serve", 2, crashes.second_serve),
@@ -58,7 +58,7 @@ KINDS = (
 
 
 def schedule(kinds: Sequence[FaultKind], count: int, seed: int) -> list[FaultKind]:
-    """Each kind once, as far as the count allows, and then by their shares."""
+    """The faults to inject, shuffled: each kind once if `count` allows, and the rest in proportion to their shares."""
     turns = [(turn / kind.share, kind) for kind in kinds for turn in range(count)]
     chosen = [kind for _, kind in sorted(turns, key=lambda turn: turn[0])[:count]]
     random.Random(seed).shuffle(chosen)

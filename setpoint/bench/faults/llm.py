@@ -6,18 +6,18 @@ import socketserver
 import threading
 from typing import Literal
 
-Manner = Literal["refuses", "silent", "trickles"]
+FailureMode = Literal["refuses", "silent", "trickles"]
 _TRICKLE_S = 0.5
 
 
 class FailingModel(socketserver.ThreadingTCPServer):
-    """It counts the calls that it has held, and of those the ones whose caller has given up."""
+    """`held` counts the calls that it has left unanswered, and `abandoned` those whose caller then gave up."""
 
     daemon_threads = True
 
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
-        self.manner: Manner = "refuses"
+        self.mode: FailureMode = "refuses"
         self.held = self.abandoned = 0
         self.url = f"http://127.0.0.1:{self.server_address[1]}/v1"
         threading.Thread(target=self.serve_forever, name="model", daemon=True).start()
@@ -28,19 +28,19 @@ class FailingModel(socketserver.ThreadingTCPServer):
 
     def finish_request(self, request: object, _: object) -> None:
         assert isinstance(request, socket.socket)
-        manner = self.manner
+        mode = self.mode
         with contextlib.suppress(OSError):
             request.recv(2**16)
-            if manner == "refuses":
+            if mode == "refuses":
                 request.sendall(b"HTTP/1.1 503 Unavailable\r\nRetry-After: 3600\r\nContent-Length: 0\r\n\r\n")
             else:
                 self.held += 1
-            _hold(request, trickling=manner == "trickles")
-        self.abandoned += manner != "refuses"
+            _hold(request, trickling=mode == "trickles")
+        self.abandoned += mode != "refuses"
 
 
 def _hold(connection: socket.socket, trickling: bool) -> None:
-    """Until the caller hangs up."""
+    """Keeps the connection open until the caller hangs up."""
     connection.settimeout(_TRICKLE_S)
     if trickling:
         connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 999999\r\n\r\n")

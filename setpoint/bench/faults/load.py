@@ -57,7 +57,7 @@ def ask(
     traffic_class: str = CLASS,
     **options: object,
 ) -> Answer:
-    """`stays` is asked after each chunk."""
+    """Sends one completion. The client hangs up as soon as `stays`, which is called after each chunk, is false."""
     body = {"prompt": prompt, "max_tokens": TOKENS, "temperature": 0, "ignore_eos": True, "logprobs": 1, **options}
     answer = Answer(error="the answer ended without [DONE]" if options.get("stream") else None)
     try:
@@ -87,7 +87,7 @@ def connect(url: str, timeout_s: float = TIMEOUT_S) -> httpx.Client:
 
 
 class CheckedLoad:
-    """With `churn`, that share of the requests misses every cache, and as many hang up after a token."""
+    """`churn` is the share of requests that miss every cache, and also the share that hang up after one token."""
 
     def __init__(self, url: str, seed: int, clients: int, pause_s: float, churn: float = 0) -> None:
         self.http, self._pause_s, self._churn = connect(url), pause_s, churn
@@ -101,7 +101,7 @@ class CheckedLoad:
         self._endings: deque[Ending] = deque(maxlen=ENDINGS_KEPT)
         self._begun = self._last_right = 0
         self._open: set[int] = set()
-        self._lock, self._hurry, self._stopping = threading.Lock(), threading.Event(), False
+        self._lock, self._full_rate, self._stopping = threading.Lock(), threading.Event(), False
         seeds = (random.Random(f"{seed} client {client}") for client in range(clients))
         self._threads = [threading.Thread(target=self._run, args=(each,), daemon=True) for each in seeds]
         for thread in self._threads:
@@ -109,32 +109,32 @@ class CheckedLoad:
 
     def close(self) -> None:
         self._stopping = True
-        self._hurry.set()
+        self._full_rate.set()
 
     @contextlib.contextmanager
-    def hurried(self) -> Iterator[None]:
-        """No pauses inside the block, which begins once a request is open."""
-        self._hurry.set()
+    def at_full_rate(self) -> Iterator[None]:
+        """Inside the block, clients do not pause between requests. The block begins once a request is in flight."""
+        self._full_rate.set()
         try:
             until("a request is sent", lambda: bool(self._open))
             yield
         finally:
-            self._hurry.clear()
+            self._full_rate.clear()
 
     def await_ends(self) -> None:
-        """Of the requests that are open now. A client gives up by itself, and notes that its request hung."""
+        """Waits for the requests that are in flight now. A client times out by itself, and notes that it hung."""
         begun = self._begun
         while min(self._open.copy(), default=begun + 1) <= begun:
             time.sleep(0.02)
 
     def await_service(self) -> None:
-        """Until a request that is sent from now on has been answered in full."""
+        """Waits until a request that is sent after this call has been answered in full."""
         begun = self._begun
-        with self.hurried():
+        with self.at_full_rate():
             until("a request is answered", lambda: self._last_right > begun, "serving")
 
     def take_outcomes(self) -> Counter[Outcome]:
-        """Those since the last call."""
+        """The counts of outcomes since the last call."""
         with self._lock:
             since, self._taken = self.outcomes - self._taken, self.outcomes.copy()
         return since
@@ -169,4 +169,4 @@ class CheckedLoad:
                 self._last_right = max(self._last_right, number)
             self._open.discard(number)
             time.sleep(0.2 if answer.error else 0)
-            self._hurry.wait(self._pause_s * chance.uniform(0.5, 1.5))
+            self._full_rate.wait(self._pause_s * chance.uniform(0.5, 1.5))

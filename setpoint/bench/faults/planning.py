@@ -1,4 +1,4 @@
-"""Gives the planner something to mend that depends on the link's speed, and not on the processor's."""
+"""Makes the planner act, through a violation that depends on the link's speed and not on the processor's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ _PORT = 873
 
 
 @contextmanager
-def provoked(trial: Trial) -> Iterator[int]:
+def forcing_a_plan(trial: Trial) -> Iterator[int]:
     """A copy of higher priority fills the link, so that a class's KV misses its target. Yields the last plan's id.
 
     The class is new, or the planner would recall its last remedy. Its neighbour makes more remedies worth a thought.
@@ -28,7 +28,7 @@ def provoked(trial: Trial) -> Iterator[int]:
     copy = document("rival", priority="high", match={"port": _PORT})
     client.apply(f"{squeezed}\n---\n{copy}")
     try:
-        with trial.testbed.lab.bulk(_PORT, flows=1), trial.load.hurried():
+        with trial.testbed.lab.bulk(_PORT, flows=1), trial.load.at_full_rate():
             trial.load.classes = CLASS, name
             yield client.plan().id
     finally:
@@ -38,7 +38,7 @@ def provoked(trial: Trial) -> Iterator[int]:
 
 
 def on_probation(testbed: FaultTestbed, after: int) -> Plan:
-    """The planner's first plan that follows, once it is in force."""
+    """Waits for a plan that is newer than the plan `after`, on probation and in force."""
 
     def found() -> Plan | None:
         plan = testbed.client.plan()
@@ -50,7 +50,7 @@ def on_probation(testbed: FaultTestbed, after: int) -> Plan:
 
 
 def in_force(testbed: FaultTestbed, plan: Plan) -> bool:
-    """By what the targets themselves say."""
+    """Whether the processes themselves report the plan's values."""
 
     def value(target: str, knob: str) -> Any:
         knobs, (name, bare) = testbed.knobs(target.replace("/", "-")), KnobPath.parse(knob)

@@ -33,7 +33,7 @@ Logs = Annotated[Path | None, typer.Option(metavar="DIR", help="Keep every proce
 
 @dataclass
 class FaultResults:
-    """Of one kind."""
+    """The results for one kind of fault."""
 
     seconds: list[float] = field(default_factory=list)  # of each that had an effect, until everything had been checked
     missed: int = 0
@@ -78,7 +78,7 @@ def _try(fault: FaultKind, trial: Trial, checker: StatusChecker, results: FaultR
     for _ in range(ATTEMPTS):
         began, failed = time.monotonic(), trial.load.outcomes["failed"]
         try:
-            with checker.excusing() if fault.stops_on_purpose else nullcontext():
+            with checker.planned_downtime() if fault.stops_on_purpose else nullcontext():
                 _inject(fault, trial)
             checker.check()
             said = "ok"
@@ -89,8 +89,8 @@ def _try(fault: FaultKind, trial: Trial, checker: StatusChecker, results: FaultR
         except (InvariantError, ApiError) as error:
             results.broken.append((error.invariant if isinstance(error, InvariantError) else "recovery", str(error)))
             said = f"BROKEN: {error}"
-            with checker.excusing():
-                _start_afresh(trial)
+            with checker.planned_downtime():
+                _restart_all(trial)
         results.seconds.append(time.monotonic() - began)
         results.failed_requests += trial.load.outcomes["failed"] - failed
         return f"{said} in {results.seconds[-1]:.1f} s" + "".join(f"; one missed: {miss}" for miss in misses)
@@ -98,7 +98,7 @@ def _try(fault: FaultKind, trial: Trial, checker: StatusChecker, results: FaultR
 
 
 def _inject(fault: FaultKind, trial: Trial) -> None:
-    """One that misses is checked all the same."""
+    """Injects the fault and runs every check, even if the fault had no effect."""
     pids, missed = trial.pids(), None
     if trial.writer.change() != "acknowledged":
         raise InvariantError("recovery", f"a change was not taken: {trial.writer.last_error}")
@@ -114,8 +114,8 @@ def _inject(fault: FaultKind, trial: Trial) -> None:
         raise missed
 
 
-def _start_afresh(trial: Trial) -> None:
-    """So that one fault's harm is not counted again with the next."""
+def _restart_all(trial: Trial) -> None:
+    """Restarts everything, so that the damage of one fault is not counted again with the next."""
     trial.testbed.kill_all()
     trial.testbed.start()
     checks.recovered(trial)

@@ -74,13 +74,13 @@ class SkewedClock:
             file.write(struct.pack("q", seconds))
 
 
-def keep_orphans() -> None:
-    """Orphans become this process's children, so none can hide, and none but its own can be mistaken for them."""
+def become_subreaper() -> None:
+    """Makes this process a subreaper: orphans stay among its descendants, where the checks can find them."""
     _call("prctl", _PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
 
 
 def descendants(unreaped: int | None = None) -> list[psutil.Process]:
-    """Those that run. Dead orphans are reaped, but for one whose exit status is wanted."""
+    """The running descendants. It reaps dead orphans, except `unreaped`, whose exit status is still wanted."""
     running = []
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess, ChildProcessError):

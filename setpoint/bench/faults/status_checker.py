@@ -28,26 +28,26 @@ class BadRequests(NamedTuple):
 
 
 def counted(endings: Sequence[Ending], metric: str, at: float) -> BadRequests:
-    """In the status's favour: every request that might be in its window, and only the bad ones that must be."""
+    """Counts in the status's favour: all requests that might be in its window, and only the bad ones that must be."""
     might = [each for each in endings if at - WINDOW_S - LAG_S - EDGE_S <= each.at <= at]
     must = [each for each in might if at - WINDOW_S + EDGE_S <= each.at <= at - LAG_S]
     return BadRequests(sum(each.failed or (metric == "e2e" and each.took_s > SLOWEST_S) for each in must), len(might))
 
 
 def is_violated(count: BadRequests, allowed: float) -> bool:
-    """Beyond sampling error, and by more than one request."""
+    """Whether the bad requests exceed their allowed share by more than the sampling error plus one request."""
     expected = allowed * count.requests
     return count.bad > expected + DEVIATIONS * math.sqrt(expected * (1 - allowed)) + 1
 
 
 class StatusChecker:
-    """`looks` counts, by what the status said and what the clients had seen."""
+    """Polls the status in a thread. `looks` counts the polls, by what the status said and what the clients saw."""
 
     def __init__(self, client: Client, load: CheckedLoad) -> None:
         self._client, self._load = client, load
         self.looks: Counter[str] = Counter()
         self._findings: list[str] = []
-        self._excused: list[tuple[float, float]] = []
+        self._downtimes: list[tuple[float, float]] = []
         self._stopping = threading.Event()
         objectives = [f"error_rate <= {ALLOWED['error_rate']:.0%}", f"e2e p95 <= {SLOWEST_S}s"]
         client.apply(document(INTENT, **{"class": CLASS}, window=f"{WINDOW_S}s", objectives=objectives))
@@ -57,25 +57,27 @@ class StatusChecker:
         self._stopping.set()
 
     @contextmanager
-    def excusing(self) -> Iterator[None]:
-        """A stop on purpose is charged to no budget, so the requests that end meanwhile are left out."""
+    def planned_downtime(self) -> Iterator[None]:
+        """A planned stop is charged to no error budget, so requests that end inside this block are left out."""
         began = time.monotonic()
-        self._excused.append((began, math.inf))
+        self._downtimes.append((began, math.inf))
         try:
             yield
         finally:
-            self._excused[-1] = (began, time.monotonic())
+            self._downtimes[-1] = (began, time.monotonic())
 
     def check(self) -> None:
-        """Of every look since the last check."""
+        """Raises InvariantError if, since the last check, the status said `met` while clients saw a violation."""
         findings, self._findings = self._findings, []
         if findings:
             raise InvariantError("status", findings[0])
 
     def look(self) -> bool:
         """Whether the status says that both are met."""
-        at, excused = time.monotonic(), self._excused[-3:]
-        endings = [each for each in self._load.endings() if not any(start <= each.at <= end for start, end in excused)]
+        at, downtimes = time.monotonic(), self._downtimes[-3:]
+        endings = [
+            each for each in self._load.endings() if not any(start <= each.at <= end for start, end in downtimes)
+        ]
         try:
             objectives = self._client.intent(INTENT).objectives
         except ApiError:

@@ -48,7 +48,7 @@ class FaultTestbed:
 
     @property
     def serve(self) -> list[str]:
-        """The same command every time."""
+        """The arguments of `setpoint serve`, which are the same at every restart."""
         return ["serve", f"--file={self._cluster}", f"--port={self.ports[0]}", f"--inference-port={self.ports[1]}"]
 
     def run(self, *words: str) -> subprocess.CompletedProcess[str]:
@@ -81,7 +81,7 @@ class FaultTestbed:
         return bool(front and not front["missing_workers"] and self.knobs(AGENT) and self.health(self.url))
 
     def metric(self, name: str) -> float | None:
-        """Of the gateway, summed over classes."""
+        """One of the gateway's metrics, summed over classes. None if the gateway does not answer."""
         with contextlib.suppress(httpx.HTTPError):
             text = self._http.get(f"{self.inference_url}/metrics").text
             return sum(map(float, re.findall(rf"^setpoint_{name}(?:{{.*}})? (\S+)$", text, re.MULTILINE)))
@@ -122,7 +122,7 @@ def started(logs: Path | None) -> Iterator[FaultTestbed]:
         raise Failure(f"this benchmark needs a shaped test network: {cause}")
     enter_user_namespace()
     say("starting a prefill and a decode worker", stderr=True)
-    sandbox.keep_orphans()
+    sandbox.become_subreaper()
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="setpoint-")))
         disk = stack.enter_context(contextlib.closing(sandbox.Disk(folder / "disk")))

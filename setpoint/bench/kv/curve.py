@@ -54,7 +54,7 @@ def plain_lru(prompts: Prompts, capacity: int) -> float:
 
 
 def _online(prompts: Prompts, sizes: list[int]) -> list[float]:
-    """By the estimator that workers run."""
+    """The hit rate at each size, by the online estimator that workers run."""
     estimator = ReuseEstimator()
     key_of = {block: sha256(block.to_bytes(8)).digest() for block in {each for prompt in prompts for each in prompt}}
     for prompt in prompts:
@@ -66,14 +66,14 @@ def _online(prompts: Prompts, sizes: list[int]) -> list[float]:
 
 
 def _timed(path: Path) -> tuple[float, HitCurve]:
-    """As `capacity` does it. Reading the file counts."""
+    """Computes the curve as `setpoint capacity` does. The time includes reading the file."""
     started = time.perf_counter()
     curve = reuse_of(StoredRequests.of(open_trace(path).requests)).curve
     return time.perf_counter() - started, curve
 
 
 def _write_copies(trace: Trace, distinct: int, path: Path) -> None:
-    """Side by side, with blocks of their own, as from ten times the users."""
+    """Writes simultaneous copies of the trace that share no block, as if it had ten times the users."""
     with path.open("w") as file:
         for request in trace.requests:
             lengths = {"input_length": request.prompt_tokens, "output_length": request.output_tokens}

@@ -87,7 +87,7 @@ def belady(prompts: Sequence[TracePrompt], blocks: int) -> Iterator[int]:
 
 
 def _coarse(trace: Trace) -> tuple[list[TracePrompt], int]:
-    """A block's id stands for all the text before it, so the last of a few stands for them all."""
+    """Merges small blocks into larger ones. An id covers all the text before it, so the last id names the group."""
     assert trace.block_tokens
     stride = max(1, COARSE_TOKENS // trace.block_tokens)
     prompts = [

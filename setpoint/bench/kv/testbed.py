@@ -66,7 +66,7 @@ def subset(folder: Path, sessions: int, turns: int, max_prompt_tokens: int) -> S
 
 
 def tier_bytes(model: str, blocks: int) -> int:
-    """In the CPU's exact format."""
+    """The size of so many blocks in fp32, which is the CPU's unquantized format."""
     return blocks * BLOCK_TOKENS * read_architecture(downloaded(model)).kv_values_per_token * 4
 
 

@@ -18,7 +18,7 @@ _IDLE_PORTS = range(6000, 6100)
 
 
 def measure(seed: int) -> PartResult:
-    """Changes that leave busy flows in their queues are judged. Those that move them are counted beside that."""
+    """The goal covers changes that leave busy flows in their queues. Those that move flows are only reported."""
     chance = random.Random(seed)
     with Lab(CAPACITY_BIT_S) as lab, testbed.control_plane(lab) as client:
         client.apply(testbed.intent_file(_new_limits(chance)))

@@ -34,7 +34,7 @@ PACKETS = [
 
 
 @dataclass(frozen=True)
-class Wish:
+class RandomIntent:
     """One intent, in a form that is easy to reason about."""
 
     name: str
@@ -83,11 +83,11 @@ def _is_in(address: str, subnet: str) -> bool:
     return ipaddress.ip_address(address) in ipaddress.ip_network(subnet)
 
 
-def generate(chance: random.Random) -> list[Wish]:
-    return [_wish(chance, f"intent{number}") for number in range(chance.randint(2, 7))]
+def generate(chance: random.Random) -> list[RandomIntent]:
+    return [_random_intent(chance, f"intent{number}") for number in range(chance.randint(2, 7))]
 
 
-def _wish(chance: random.Random, name: str) -> Wish:
+def _random_intent(chance: random.Random, name: str) -> RandomIntent:
     def happens(probability: float) -> bool:
         return chance.random() < probability
 
@@ -95,7 +95,7 @@ def _wish(chance: random.Random, name: str) -> Wish:
     subnet = chance.choice(_SUBNETS) if happens(0.3) else None
     dscp = chance.choice((10, 46)) if happens(0.3) else None
     protocols = ("tcp", "udp", "sctp") if ports else ("tcp", "udp", "icmp")
-    return Wish(
+    return RandomIntent(
         name=name,
         priority=chance.choice(list(RANK)),
         ports=ports,
@@ -110,13 +110,13 @@ def _wish(chance: random.Random, name: str) -> Wish:
     )
 
 
-def faults(wishes: Sequence[Wish]) -> Iterator[str]:
-    """For each true reason to refuse these, words that a refusal for that reason would hold."""
-    if any(wish.link == "kv2" for wish in wishes):
+def faults(intents: Sequence[RandomIntent]) -> Iterator[str]:
+    """For each real reason to refuse these intents, a phrase that the matching error message contains."""
+    if any(intent.link == "kv2" for intent in intents):
         yield "has no link"
     for hour in range(24):
-        active = [wish for wish in wishes if wish.active(hour)]
-        if sum(wish.floor_mbit_s for wish in active) > _RESERVABLE_MBIT_S:
+        active = [intent for intent in intents if intent.active(hour)]
+        if sum(intent.floor_mbit_s for intent in active) > _RESERVABLE_MBIT_S:
             yield "add up to"
         for one, other in itertools.product(active, repeat=2):
             if other.cap_mbit_s and one.floor_mbit_s > other.cap_mbit_s and one.packets <= other.packets:
@@ -127,39 +127,40 @@ def faults(wishes: Sequence[Wish]) -> Iterator[str]:
         yield from _cap_faults(active)
 
 
-def _cap_faults(active: Sequence[Wish]) -> Iterator[str]:
-    caps = sorted((wish for wish in active if wish.cap_mbit_s), key=_narrowness, reverse=True)
-    caps.sort(key=lambda wish: wish.cap_mbit_s or 0)
+def _cap_faults(active: Sequence[RandomIntent]) -> Iterator[str]:
+    caps = sorted((intent for intent in active if intent.cap_mbit_s), key=_narrowness, reverse=True)
+    caps.sort(key=lambda intent: intent.cap_mbit_s or 0)
     for tight, *looser in itertools.combinations(caps, 3):
         reach_out = all(each.packets & tight.packets and each.packets - tight.packets for each in looser)
         if reach_out and not looser[0].packets & looser[1].packets:
             yield "cannot keep all three"
     binding = [cap for cap in caps if ceiling_mbit_s(cap, active) == cap.cap_mbit_s]
-    under: dict[Wish, set[Wish]] = {}
+    under: dict[RandomIntent, set[RandomIntent]] = {}
     for cap in binding:
-        inside = {wish for wish in active if wish.packets <= cap.packets}
+        inside = {intent for intent in active if intent.packets <= cap.packets}
         under[cap] = inside.union(*(below for tighter, below in under.items() if tighter.packets & cap.packets))
-        if sum(wish.floor_mbit_s for wish in under[cap]) > (cap.cap_mbit_s or 0):
+        if sum(intent.floor_mbit_s for intent in under[cap]) > (cap.cap_mbit_s or 0):
             yield "are assured"
 
 
-def ceiling_mbit_s(wish: Wish, active: Sequence[Wish]) -> int:
-    """The tightest cap on all of its packets."""
-    return min(each.cap_mbit_s or CAPACITY_MBIT_S for each in active if wish.packets <= each.packets)
+def ceiling_mbit_s(intent: RandomIntent, active: Sequence[RandomIntent]) -> int:
+    """The tightest cap that covers all of the intent's packets."""
+    return min(each.cap_mbit_s or CAPACITY_MBIT_S for each in active if intent.packets <= each.packets)
 
 
-def _overlap_unordered(one: Wish, other: Wish) -> bool:
+def _overlap_unordered(one: RandomIntent, other: RandomIntent) -> bool:
     crossing = one.ports and other.ports and one.ports[0] < other.ports[0] and one.ports[1] < other.ports[1]
     return one.packets == other.packets or bool(crossing and one.packets & other.packets)
 
 
-def owners(packet: Packet, active: Sequence[Wish]) -> list[Wish]:
-    """The narrowest that match."""
-    matching = [wish for wish in active if packet in wish.packets]
-    return [wish for wish in matching if _narrowness(wish) == max(map(_narrowness, matching))]
+def owners(packet: Packet, active: Sequence[RandomIntent]) -> list[RandomIntent]:
+    """The narrowest intents that match the packet."""
+    matching = [intent for intent in active if packet in intent.packets]
+    return [intent for intent in matching if _narrowness(intent) == max(map(_narrowness, matching))]
 
 
-def _narrowness(wish: Wish) -> tuple[float, int, bool, bool]:
+def _narrowness(intent: RandomIntent) -> tuple[float, int, bool, bool]:
     """By port range, then subnet, then whether a DSCP and a protocol are stated."""
-    prefix = int(wish.subnet.partition("/")[2]) if wish.subnet else 0
-    return 1 / (wish.ports[1] - wish.ports[0] + 1) if wish.ports else 0, prefix, bool(wish.dscp), bool(wish.protocol)
+    prefix = int(intent.subnet.partition("/")[2]) if intent.subnet else 0
+    by_ports = 1 / (intent.ports[1] - intent.ports[0] + 1) if intent.ports else 0
+    return by_ports, prefix, bool(intent.dscp), bool(intent.protocol)

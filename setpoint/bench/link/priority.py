@@ -7,9 +7,9 @@ import time
 from planner.twin.link_rates import transfer_s
 from setpoint.bench.link import testbed
 from setpoint.bench.support.parts import PartResult
-from setpoint.bench.support.ranks import percentile
 from setpoint.lab.network import Lab
 from setpoint.lab.transfers import TimedTransfers
+from setpoint.traffic.geometry import percentile
 
 CAPACITY_BIT_S = 200_000_000
 TRANSFER_BYTES = 6_000_000

@@ -10,7 +10,7 @@ from planner.twin.workload import RECENT_S
 from setpoint.bench.loop.judging import WINDOW_S, RequestRecord
 from setpoint.bench.loop.playback import Playback
 from setpoint.bench.loop.scenarios import Conditions, Scenario
-from setpoint.bench.support.ranks import percentile
+from setpoint.traffic.geometry import percentile
 
 FIGURES = ("p95_ttft_s", "tokens_per_s")
 Steps = Sequence[tuple[float, list[StepSample]]]  # of the one worker, by the time of their report

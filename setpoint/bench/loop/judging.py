@@ -7,7 +7,7 @@ from typing import NamedTuple
 from intent.objective import Objective
 from intent.vocabulary import LATENCY_METRICS, RANK
 from setpoint.bench.loop.scenarios import Scenario
-from setpoint.bench.support.ranks import percentile
+from setpoint.traffic.geometry import percentile
 
 WINDOW_S = 30
 

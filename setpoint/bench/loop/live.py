@@ -22,10 +22,10 @@ from setpoint.bench.loop.judging import RequestRecord, judge
 from setpoint.bench.loop.playback import GRACE_S
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Scenario
-from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import Server, llama_server, setpoint_server
 from setpoint.processes.running import end
 from setpoint.terminal.output import Failure
+from setpoint.traffic.geometry import percentile
 from setpoint.traffic.load import open_session, send
 
 SCENARIOS = ("flood", "long-prompts", "neighbour")  # those that need no link, and so can be put to llama-server too

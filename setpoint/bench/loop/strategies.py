@@ -21,9 +21,9 @@ from planner.propose.proposer import Proposal
 from setpoint.bench.loop.judging import RequestRecord
 from setpoint.bench.loop.playback import Playback
 from setpoint.bench.loop.scenarios import Scenario
-from setpoint.bench.support.ranks import percentile
 from setpoint.lab.simulation.cluster import START
 from setpoint.storage.store import Store
+from setpoint.traffic.geometry import percentile
 
 _PATIENCE_S = 600.0
 THRESHOLD_EVERY_S = 5

@@ -87,7 +87,7 @@ class KillSequence:
         wait_for(
             lambda: list(self._testbed.roles()) == ["p0", "d0"], "a spare that stood in for a slow restart to stop"
         )
-        return self._kill(self._testbed.second.pull_the_plug, lambda: self._decoders() == ["s0"])
+        return self._kill(self._testbed.second.power_off, lambda: self._decoders() == ["s0"])
 
     def _return(self) -> PartResult:
         began = time.monotonic()
@@ -113,7 +113,7 @@ class KillSequence:
 
     def _kill(self, kill: Callable[[], None], has_decoder: Callable[[], bool]) -> PartResult:
         self._settled()
-        killed_at = self._traffic.meet(kill, self._is_answering)
+        killed_at = self._traffic.kill_mid_request(kill, self._is_answering)
         wait_for(lambda: "d0" in missing_workers(), "the gateway to miss the decoder")
         noticed_s = time.monotonic() - killed_at
         wait_for(has_decoder, "a decoder")
@@ -135,7 +135,7 @@ class KillSequence:
         return [name for name, role in self._testbed.roles().items() if role == "decode"]
 
     def _settled(self) -> str:
-        """Chat's standing, once it has held or been beyond the planner for a while."""
+        """Waits until chat's intent has either held, or been out of the planner's reach, for a while. Returns which."""
         states: list[str] = []
 
         def has_settled() -> bool:

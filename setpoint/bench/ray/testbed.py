@@ -46,7 +46,7 @@ class RayTestbed:
         return {worker.name: worker.role for worker in self.client.workers() if worker.up}
 
     def sent_bit_s(self, traffic_class: str) -> float:
-        """Through that class's queue on the head, by the kernel's counters. Only the class's KV is put there."""
+        """The rate through a class's queue on the head node, by the kernel's counters. Only its KV goes there."""
         (link,) = (link for link in self.client.links() if link.name.endswith(self.head.end.address))
         return sum(queue.sent_bit_s for queue in link.classes if queue.name == traffic_class)
 
@@ -58,11 +58,11 @@ def two_nodes(lab: Lab, second_gpus: int = 0) -> Iterator[RayTestbed]:
         testbed = RayTestbed(lab, Path(folder), second_gpus)
         stack.callback(testbed.client.close)
         for node in (testbed.head, testbed.second):
-            stack.callback(node.pull_the_plug)
+            stack.callback(node.power_off)
             node.start()
         yield testbed
 
 
 def missing_workers() -> list[str]:
-    """Those that the gateway has no connection to."""
+    """The workers to which the gateway has no connection."""
     return list(httpx.get(f"{INFERENCE_URL}/health", trust_env=False, timeout=60).json()["missing_workers"])

@@ -27,7 +27,7 @@ class Outcomes(NamedTuple):
 
 
 class Traffic:
-    """Threads stay in the namespace of the one that starts them."""
+    """Enter it from the head's network namespace: its thread inherits the namespace of the thread that starts it."""
 
     def __init__(self, gap_s: float) -> None:
         self.results: list[Result] = []
@@ -60,11 +60,11 @@ class Traffic:
         asyncio.run_coroutine_threadsafe(one(), self._loop)
 
     def await_open(self) -> None:
-        """Those that are open now."""
+        """Waits for the requests that are in flight now."""
         now_open = set(self._open)
         wait_for(lambda: not now_open & set(self._open), "open requests to end")
 
-    def meet(self, kill: Callable[[], None], answering: Callable[[], bool]) -> float:
+    def kill_mid_request(self, kill: Callable[[], None], answering: Callable[[], bool]) -> float:
         """Kill once a long answer is streaming and a burst has just arrived. Returns when that was."""
         self.begin("long", LONG_ANSWER_TOKENS)
         wait_for(answering, "the long answer to begin")

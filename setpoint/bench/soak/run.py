@@ -97,7 +97,7 @@ def _soak(trial: Trial, seconds: float) -> dict[str, list[ResourceSample]]:
 
 
 def _replace_a_class(trial: Trial, turn: int) -> None:
-    """Names come and go, and nothing may be kept for one that has gone."""
+    """Replaces a class by one with a new name. The server must keep nothing for the old one."""
     client, name = trial.testbed.client, f"passing-{turn}"
     gone = [each.name for each in client.status().intents if each.name.startswith("passing-")]
     client.apply(document(name, priority="low", objectives=["ttft p95 <= 10s"]), delete=gone)
@@ -122,7 +122,7 @@ def _judged(readings: list[ResourceSample]) -> dict[str, dict[str, float]]:
 
 
 def _findings(trial: Trial, pids: dict[str, int]) -> list[str]:
-    """It ends with a clean stop."""
+    """Runs the fault benchmark's checks, stops the server cleanly, and returns the first check that failed."""
     testbed = trial.testbed
     try:
         checks.answers(trial.load, may_fail=False)

@@ -16,7 +16,7 @@ class Trend(NamedTuple):
 
 
 def trend(readings: Sequence[tuple[float, float]]) -> Trend:
-    """Of (second, value). The medians of the first and the last quarter, so that a passing peak is no growth."""
+    """Compares the medians of the first and last quarter of (second, value) pairs, so a brief peak is no growth."""
     quarter = max(len(readings) // 4, 1)
     (early_s, early), (late_s, late) = (
         map(statistics.median, zip(*part, strict=True)) for part in (readings[:quarter], readings[-quarter:])

@@ -26,7 +26,7 @@ class Loads:
         self._ids, self._draw = map(str, count()), random.Random(0)
 
     def decode_step_s(self, clients: int, context: int, temperature: float = 0.0, top_p: float = 1.0) -> float:
-        """With every client at `context` tokens or a few more."""
+        """The median time of a decode step, with every client's context at `context` tokens or a few more."""
         ids = self._start(clients, context, temperature, top_p)
         seconds = statistics.median(_timed(self._step) for _ in range(DECODE_STEPS))
         for request_id in ids:
@@ -58,7 +58,7 @@ class Loads:
         return 2 * blocks * self._engine.model.block_bytes / (swapping - resident)
 
     def _start(self, clients: int, context: int, temperature: float = 0.0, top_p: float = 1.0) -> set[str]:
-        """Returns once all of them decode."""
+        """Starts so many requests, and returns their ids once all of them are decoding."""
         most = 1 + DECODE_STEPS + 2 * clients * context // TOKEN_BUDGET + 4
         sampling = Sampling(max_tokens=most, temperature=temperature, top_p=top_p)
         ids = {self._add(self._prompt(context), sampling) for _ in range(clients)}

@@ -1,4 +1,4 @@
-"""Starts the servers of a benchmark on loopback, and weighs their processes."""
+"""Starts the servers of a benchmark on loopback, and measures their memory and processor time."""
 
 import os
 import secrets

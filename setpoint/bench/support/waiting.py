@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 def within(seconds: float, condition: Callable[[], T | None], poll_s: float = 0.1) -> T | None:
-    """Polls are counted, not the clock: while this process is starved, the product is too."""
+    """The first true result, if any. It counts polls and not seconds, so a starved machine gets more time."""
     for _ in range(round(seconds / poll_s)):
         if result := condition():
             return result

@@ -51,7 +51,7 @@ def create_token(
       setpoint token create ci --role operator --expires-in 90d
     """
     expires_in_s = None if expires_in is None else parse_duration(expires_in)
-    _hand_over(client.create_token(name, role, expires_in_s), "Its holder sets SETPOINT_TOKEN to it.", as_json)
+    _print_secret(client.create_token(name, role, expires_in_s), "Its holder sets SETPOINT_TOKEN to it.", as_json)
 
 
 def list_tokens(client: Client, as_json: Json = False) -> None:
@@ -87,7 +87,7 @@ def create_key(
     """
     classes = sorted({intent.traffic_class for intent in client.status().intents})
     issued = client.create_key(name, traffic_class)
-    _hand_over(issued, "Every inference request needs a key now.", as_json)
+    _print_secret(issued, "Every inference request needs a key now.", as_json)
     if issued.traffic_class not in (*classes, DEFAULT_CLASS):
         known = f" The classes with an intent are: {', '.join(classes)}." if classes else ""
         warning = f"Warning: no intent has the class {issued.traffic_class}, so this key's requests count as default."
@@ -122,7 +122,7 @@ key = Group(
 )
 
 
-def _hand_over(issued: Issued, advice: str, as_json: bool) -> None:
+def _print_secret(issued: Issued, advice: str, as_json: bool) -> None:
     print_result(as_json, issued, issued.secret)
     say(f"Only its digest is stored, so keep it now. {advice}", stderr=True)
 

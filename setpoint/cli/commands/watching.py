@@ -81,7 +81,7 @@ def events(
 
 
 def _followed(client: Client, after: int) -> Iterator[Event]:
-    """It outlasts a restart of the server, and misses nothing."""
+    """The events after the id `after`, for ever. It reconnects when the server restarts, and misses none."""
     while True:
         try:
             for event in client.follow(after):

@@ -202,10 +202,10 @@ def test_the_url_may_be_a_host_a_base_or_the_whole_route(provider, given, asked)
 
 
 @pytest.mark.parametrize(
-    ("manner", "timeout_s", "cause"),
+    ("mode", "timeout_s", "cause"),
     [("silent", 0.6, "within 0.6 s"), ("trickles", 1, "within 1 s"), ("refuses", 60, "HTTP 503")],
 )
-def test_a_model_that_never_finishes_its_answer_is_given_up(manner, timeout_s, cause):
+def test_a_model_that_never_finishes_its_answer_is_given_up(mode, timeout_s, cause):
     with closing(FailingModel()) as model, pytest.raises(EndpointError, match=cause):
-        model.manner = manner
+        model.mode = mode
         ask(endpoint_at(model.url), timeout_s)

@@ -13,7 +13,7 @@ from setpoint import Client
 from setpoint.access.credentials import Credentials
 from setpoint.access.exposure import InferenceKeys
 from setpoint.api import limits
-from setpoint.api.rate_limiter import AT_WORK, RateLimiter
+from setpoint.api.rate_limiter import MAX_RUNNING, RateLimiter
 from setpoint.serve import _answering
 from setpoint.storage.store import Store
 from tests.support.waiting import eventually
@@ -68,15 +68,15 @@ def test_a_token_whose_requests_hang_shuts_out_nobody_else(port):
     port.plane.workers = lambda: begun.append(1) or (freed.wait(60) and [])
     try:
         hung = [port.raw("GET /api/v1/workers HTTP/1.1\n\r\n") for _ in range(60)]
-        eventually(lambda: len(begun) >= AT_WORK)
-        assert (port.status("/api/v1/whoami", port.other), len(begun)) == (200, AT_WORK)
+        eventually(lambda: len(begun) >= MAX_RUNNING)
+        assert (port.status("/api/v1/whoami", port.other), len(begun)) == (200, MAX_RUNNING)
     finally:
         freed.set()
     assert {each.recv(12) for each in hung} == {b"HTTP/1.1 200"}
 
 
 def test_bodies_that_are_slow_to_arrive_hold_up_no_other_request_of_their_token(port):
-    for _ in range(AT_WORK + 1):
+    for _ in range(MAX_RUNNING + 1):
         port.raw("POST /api/v1/intents HTTP/1.1\nContent-Length: 100\r\n\r\n")
     assert port.status("/api/v1/whoami") == 200
 

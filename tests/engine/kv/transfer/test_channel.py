@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.kv.transfer.channel import Channel
+from engine.kv.transfer.channel import TransferChannel
 from engine.kv.transfer.protocol import TransferError
 
 HARMS = {
@@ -23,7 +23,7 @@ async def carried(messages, harm, where):
     loop, received = asyncio.get_running_loop(), []
     with socket.create_server(("127.0.0.1", 0)) as listener:
         near, far = socket.create_connection(listener.getsockname()), listener.accept()[0]
-    with closing(Channel(near, 60)) as sender, closing(Channel(far, 60)) as receiver:
+    with closing(TransferChannel(near, 60)) as sender, closing(TransferChannel(far, 60)) as receiver:
         await asyncio.gather(
             sender.handshake(b"secret", as_sender=True), receiver.handshake(b"secret", as_sender=False)
         )

@@ -11,7 +11,7 @@ import pytest
 
 from engine.kv.codec import Codec
 from engine.kv.payload import KvPayload
-from engine.kv.transfer.channel import Channel
+from engine.kv.transfer.channel import TransferChannel
 from engine.kv.transfer.inbox import Inbox
 from engine.kv.transfer.protocol import Answer, Decline, TransferError, TransferLimits, TransferOffer
 from engine.kv.transfer.receiver import Receiver, ReceiverSpec
@@ -208,7 +208,7 @@ async def test_a_receiver_that_restarts_costs_no_transfer_and_one_that_is_gone_i
 )
 async def test_sizes_are_checked_before_anything_is_allocated(sizes):
     async with Pair() as pair:
-        with closing(Channel(socket.socket(), 30)) as channel:
+        with closing(TransferChannel(socket.socket(), 30)) as channel:
             await channel.connect(pair.address)
             await channel.handshake(b"secret", as_sender=True)
             await channel.send(TransferOffer("a", "chat", 0, "layout", *sizes))

@@ -46,7 +46,7 @@ def story(testbed, spec):
     testbed.serve(spec)
     assert (testbed.serving(), testbed.roles(), answer()) == (before, {"p0": "prefill", "d0": "decode"}, text)
 
-    testbed.second.pull_the_plug()
+    testbed.second.power_off()
     assert answer() == text
     eventually(lambda: any(note.startswith("worker/d0 is lost") for note in testbed.client.status().notes))
 
