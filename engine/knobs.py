@@ -9,12 +9,15 @@ from enum import StrEnum, auto
 from functools import cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 from engine.reports import Role
 
 DEFAULT_CLASS = "default"
 PLANNER_CLASS = "setpoint-planner"
+JOB_CLASS = "setpoint-batch"  # serves the batch jobs of interactive classes
+LATE_JOB_CLASS = "setpoint-batch-late"  # serves those of them that would miss their completion window
+JOB_CLASSES = (JOB_CLASS, LATE_JOB_CLASS)
 BLOCK_TOKENS = 16
 KV_PLACES = ("host", "disk", "wire")  # off the device, each with a format of its own
 
@@ -181,6 +184,11 @@ class Admission(Knobs):
     max_in_flight: Annotated[
         int, knob("Requests beyond this get a 429.", "requests", Controls.SHEDDING, ge=1, le=4096)
     ] = 1024
+    interactive: Annotated[bool, knob("Its batch jobs are served apart from it, as those of default are.")] = False
+    closed: Annotated[
+        Literal["hold", "refuse"] | None, knob("Requests get a 429, and batch jobs wait; refuse takes no new job.")
+    ] = None
+    opens_at: Annotated[AwareDatetime | None, knob("When a closed class's schedule begins, for Retry-After.")] = None
 
 
 class GatewayKnobs(Knobs):

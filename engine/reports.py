@@ -8,6 +8,9 @@ from engine.servers.reports import ServerInfo, ServerLoad
 
 AUDIT_LEAST_SCORED, AUDIT_KEPT = 10, 0.95
 Role = Literal["both", "prefill", "decode", "spare"]  # a spare is given no requests
+JobState = Literal[
+    "validating", "in_progress", "finalizing", "cancelling", "completed", "failed", "expired", "cancelled"
+]
 Latency = Literal["ttft", "itl", "tpot", "e2e", "kv_transfer_time"]
 
 
@@ -181,6 +184,27 @@ class InFlight(NamedTuple):
     arrived_at: float
     last_token_at: float | None
     shape: RequestShape
+
+
+class JobReport(Struct):
+    """A batch job. Its times are Unix seconds."""
+
+    id: str  # only its start
+    status: JobState
+    endpoint: str
+    model: str | None
+    tenant: str | None
+    traffic_class: str
+    served_as: str | None
+    total: int
+    completed: int
+    failed: int
+    created_at: float
+    expires_at: float
+    ended_at: float | None
+    rows_per_s: float | None
+    remaining_s: float | None  # while its class is open, with the wait for the jobs ahead of it
+    waiting: str  # why it starts no rows, other than for load
 
 
 class GatewayReport(Struct):

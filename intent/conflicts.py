@@ -32,6 +32,7 @@ def check(intents: Sequence[Intent]) -> None:
     for intent in intents:
         by_traffic[intent.traffic_class, intent.match].append(intent)
     for group in by_traffic.values():
+        _check_otherwise(group)
         for scheduled in _by_link(group):
             _check_choices(scheduled)
             _check_bounds(scheduled)
@@ -72,6 +73,14 @@ def _by_link(intents: list[Intent]) -> Iterator[Scheduled]:
 
 def _in_force(scheduled: Scheduled, minute: int) -> list[Intent]:
     return [intent for intent, minutes in scheduled if minutes >> minute & 1]
+
+
+def _check_otherwise(group: list[Intent]) -> None:
+    """The hours of a class's intents add up, so all must agree on the hours that are left."""
+    closing = {intent.otherwise: intent for intent in group if intent.otherwise != "serve"}
+    if len(closing) > 1:
+        cause = f"class {group[0].traffic_class} cannot both hold and refuse outside its schedules; choose one"
+        raise Conflict(closing.values(), cause)
 
 
 def _check_choices(scheduled: Scheduled) -> None:

@@ -13,6 +13,7 @@ from intent.units import plain
 _DAY_NAMES = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 DAYS = tuple(name[:3] for name in _DAY_NAMES)
 _DAY_GROUPS = {"weekday": DAYS[:5], "weekend": DAYS[5:]}
+_QUARTER = 15
 _DAY_MINUTES = 24 * 60
 _WEEK_MINUTES = 7 * _DAY_MINUTES
 _WHOLE_WEEK = (1 << _WEEK_MINUTES) - 1
@@ -28,8 +29,18 @@ class Schedule(NamedTuple):
 
     def active(self, at: datetime) -> bool:
         """A naive time is taken as UTC."""
+        return bool(_local_week(self) >> self._minute_of_week(at) & 1)
+
+    def unchanged_until(self, at: datetime) -> datetime:
+        """When `active` next changes, or else the next quarter of an hour, since clocks are set only on those."""
+        ahead = _local_week(self) >> self._minute_of_week(at)
+        most = _QUARTER - at.minute % _QUARTER
+        minutes = next((step for step in range(1, most) if ahead >> step & 1 != ahead & 1), most)
+        return at.replace(second=0, microsecond=0) + timedelta(minutes=minutes)
+
+    def _minute_of_week(self, at: datetime) -> int:
         local = (at if at.tzinfo else at.replace(tzinfo=UTC)).astimezone(ZoneInfo(self.timezone))
-        return bool(_local_week(self) >> (local.weekday() * _DAY_MINUTES + local.hour * 60 + local.minute) & 1)
+        return local.weekday() * _DAY_MINUTES + local.hour * 60 + local.minute
 
     def minutes(self) -> int:
         """One bit for each UTC minute of a January week and a July week, so that daylight saving counts too."""

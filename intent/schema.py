@@ -12,7 +12,7 @@ from intent.fields import Name, Spec, free_class, one_of, with_unit, written_as
 from intent.objective import Objective
 from intent.schedule import DAYS, Schedule, parse_days, parse_timezone, parse_when
 from intent.units import parse_duration, plain, show
-from intent.vocabulary import API_VERSION, Optimize, Priority
+from intent.vocabulary import API_VERSION, Optimize, Otherwise, Priority
 
 MAX_OBJECTIVES = 32
 MAX_TEXT = 2000
@@ -102,6 +102,9 @@ class Intent(Spec):
     when: Hours | None = Field(default=None, description="Such as 08:00-20:00. It may cross midnight.")
     timezone: Annotated[str, BeforeValidator(parse_timezone)] = Field(default="UTC", description="An IANA name.")
     days: Days = Field(default=(), description="Such as mon-fri or weekends.")
+    otherwise: Annotated[Otherwise, one_of(Otherwise, "value of otherwise")] = Field(
+        default="serve", description="What becomes of the class's requests outside the schedule."
+    )
     objectives: tuple[Objective, ...] = Field(default=(), json_schema_extra={"maxItems": MAX_OBJECTIVES})
     window_s: Window = Field(
         default=60.0, alias="window", description="Over which objectives are judged; by default 60s."
@@ -129,6 +132,14 @@ class Intent(Spec):
         free_class(self.traffic_class)
         return self
 
+    @model_validator(mode="after")
+    def _otherwise_can_apply(self) -> Self:
+        if self.otherwise != "serve" and self.match:
+            raise InputError(f"otherwise: {self.otherwise} is about requests, and a match is about packets; remove one")
+        if self.otherwise != "serve" and not (self.when or self.days or self.untranslated):
+            raise InputError(f"otherwise: {self.otherwise} needs a schedule; give when or days, or leave it out")
+        return self
+
     @property
     def untranslated(self) -> bool:
         return self.text is not None and not self.translated
@@ -150,7 +161,9 @@ class Intent(Spec):
             "when": self.when,
             "objectives": [objective.model_dump() for objective in self.objectives],
             **self.model_dump(
-                mode="json", include={"link", "timezone", "days", "window_s", "optimize", "text"}, exclude_defaults=True
+                mode="json",
+                include={"link", "timezone", "days", "otherwise", "window_s", "optimize", "text"},
+                exclude_defaults=True,
             ),
         }
 

@@ -42,6 +42,7 @@ class IntentStatus(BaseModel):
     priority: str
     match: dict[str, int | str] | None
     when: str | None
+    otherwise: str = Field(default="serve", exclude_if=lambda value: value == "serve")
     objectives: list[ObjectiveStatus]
     state: State
     reason: str

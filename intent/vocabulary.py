@@ -22,13 +22,14 @@ Metric = Literal[
 ]
 Priority = Literal["critical", "high", "normal", "low", "best-effort"]
 Optimize = Literal["throughput", "latency", "cost", "quality"]
+Otherwise = Literal["serve", "hold", "refuse"]
 Op = Literal["<=", ">="]
 Dimension = Literal["time", "rate", "fraction", "size", "price", "bandwidth"]
 
 API_VERSION = "setpoint/v1"
 DEFAULT_CLASS = "default"
 DEFAULT_STAT = "p95"
-RESERVED_CLASSES = frozenset({"setpoint-planner", "unmatched"})
+RESERVED_CLASSES = frozenset({"setpoint-planner", "setpoint-batch", "setpoint-batch-late", "unmatched"})
 
 METRICS: tuple[Metric, ...] = get_args(Metric)
 RANK: dict[Priority, int] = {"critical": 80, "high": 60, "normal": 40, "low": 20, "best-effort": 0}

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from intent.status import Series
+from planner.api.batches import BatchStatus
 from planner.api.overview import AccessRole, Event, Link, Worker
 from planner.model.plan import Plan
 
@@ -28,6 +29,10 @@ class Workers(ResponseBody):
 
 class Links(ResponseBody):
     links: list[Link]
+
+
+class Batches(ResponseBody):
+    batches: list[BatchStatus]
 
 
 class Events(ResponseBody):

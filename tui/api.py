@@ -7,6 +7,7 @@ from intent.report import Report
 from intent.status import Series, Status
 from intent.usage import Usage
 from planner.api.atlas import Atlas
+from planner.api.batches import BatchStatus
 from planner.api.overview import Event, Identity, Link, Worker
 from planner.api.results import Applied, Manifest
 from planner.model.plan import Plan
@@ -32,6 +33,8 @@ class Api(Protocol):
     def workers(self) -> list[Worker]: ...
 
     def links(self) -> list[Link]: ...
+
+    def batches(self) -> list[BatchStatus]: ...
 
     def events(self, *, limit: int) -> list[Event]: ...
 

@@ -40,8 +40,9 @@ def notes(status: Status) -> Text:
 class Tabs(LiveText):
     def mark(self, names: Sequence[str], current: str) -> None:
         line = Text()
+        gap = " " if sum(len(name) + len(" 1 ") for name in names) <= self.app.size.width else ""
         for number, name in enumerate(names, 1):
-            tab = Text.assemble((f"{number} ", "" if name == current else "dim"), name)
+            tab = Text.assemble((f"{number % 10}{gap}", "" if name == current else "dim"), name)
             tab.stylize(Style(bold=name == current, reverse=name == current, meta={"view": name}))
             line.append(" ").append(tab)
         self.show(line)

@@ -50,7 +50,7 @@ def verb(key: Binding) -> str:
 
 def help_page(keys: Mapping[str, str], views: int) -> Group:
     moving = {
-        f"1-{views}": "Open a view",
+        f"1-{views}" if views < 10 else "1-9 0": "Open a view",
         "↑ ↓ j k g G": "Move in a table; tab goes to the next pane",
         "enter": "Open the chosen row in full: why an intent is missed",
     }

@@ -18,7 +18,10 @@ ON_AN_INTENT = {"yaml": actions.show_yaml, "edit": actions.edit, "delete": actio
 class MainScreen(MainLayout):
     BINDINGS = [
         *KEYS,
-        *(Binding(str(key), f"view({view.NAME!r})", show=False, priority=True) for key, view in enumerate(VIEWS, 1)),
+        *(
+            Binding(str(key % 10), f"view({view.NAME!r})", show=False, priority=True)
+            for key, view in enumerate(VIEWS, 1)
+        ),
     ]
     _hinted: list[str] = []
 

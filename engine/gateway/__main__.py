@@ -18,6 +18,7 @@ import uvloop
 from engine.checkpoint import ModelError, fetch
 from engine.gateway import limits
 from engine.gateway.admission.keys import KeyStore
+from engine.gateway.batches.store import BatchStore
 from engine.gateway.inputs.processor import InputProcessor
 from engine.gateway.measure.recorder import Recorder
 from engine.gateway.server import serving
@@ -60,10 +61,11 @@ def main() -> None:
     ]
     gateway.model.recorder = _recorder(options.record_trace) if options.record_trace else None
     gateway.cors_origins = options.cors_origin
+    batches = BatchStore(options.batches) if options.batches else None
     heap.trim()
     gc.freeze()  # or every full collection walks all the modules, while every stream waits
     try:
-        uvloop.run(_run(gateway, listener, options.control, tls))
+        uvloop.run(_run(gateway, listener, options.control, tls, batches))
     except OSError as error:
         _give_up(f"can't listen at {options.control}: {error}")
     if options.last_report and gateway.has_reported:  # or an earlier gateway's counts would be overwritten unread
@@ -71,11 +73,13 @@ def main() -> None:
             options.last_report.write_bytes(msgspec.msgpack.encode(gateway.report(after=Cursor())))
 
 
-async def _run(gateway: Gateway, listener: socket.socket, control: Path, tls: ssl.SSLContext | None) -> None:
+async def _run(
+    gateway: Gateway, listener: socket.socket, control: Path, tls: ssl.SSLContext | None, batches: BatchStore | None
+) -> None:
     stop = asyncio.Event()
     for number in signal.SIGTERM, signal.SIGINT:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with serving(gateway, listener, control, tls):
+    async with serving(gateway, listener, control, tls, batches):
         await stop.wait()
 
 
@@ -96,6 +100,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--record-trace", type=Path, metavar="FILE", help="append the traffic, without its text")
     parser.add_argument("--saved-knobs", type=Path, metavar="FILE", help="keeps the knobs; requests then wait for them")
     parser.add_argument("--last-report", type=Path, metavar="FILE", help="where it leaves its counts as it stops")
+    parser.add_argument("--batches", type=Path, metavar="DIR", help="keeps files and batch jobs; without it none")
     return parser.parse_args()
 
 

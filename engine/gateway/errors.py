@@ -1,5 +1,7 @@
 """Why a request ends without its answer, in OpenAI's error shape."""
 
+import logging
+import traceback
 from collections.abc import Mapping
 from typing import Literal
 
@@ -13,6 +15,7 @@ _TYPES: dict[RequestOutcome, str] = {
     "shed": "rate_limit_error",
 }
 _MAX_MESSAGE_CHARS = 1000  # a library's message may quote the whole input
+log = logging.getLogger(__name__)
 
 
 class RequestError(Exception):
@@ -79,6 +82,12 @@ def limited(message: str, retry_after_s: float) -> RequestError:
 def shed(message: str) -> RequestError:
     """Turned away for load."""
     return RequestError(429, "shed", message, code="overloaded", retry_after_s=1)
+
+
+def internal_error(cause: Exception) -> RequestError:
+    """Logs a bug. The exception's message may quote a prompt, so only its type and place are logged."""
+    log.error("a request failed with %s\n%s", type(cause).__name__, "".join(traceback.format_tb(cause.__traceback__)))
+    return RequestError(500, "failed", "an internal error; the gateway's log has its place")
 
 
 def unavailable(message: str, code: str) -> RequestError:

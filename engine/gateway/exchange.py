@@ -3,11 +3,9 @@
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from engine.gateway.admission.keys import Principal
 from engine.gateway.api.channel import Channel
-from engine.gateway.errors import RequestError
 from engine.gateway.measure.tracker import RequestTracker
 
 
@@ -22,15 +20,7 @@ class Exchange:
     arrived_at: float
     channel: Channel
     tracker: RequestTracker | None = None  # once it has a class
-
-
-class BufferedAnswer(NamedTuple):
-    """What a client would have received."""
-
-    request_id: str
-    status: int
-    body: bytes
-    error: RequestError | None = None
+    served_as: str | None = None  # of a batch job's row: the class that schedules and measures it
 
 
 def new_request_id() -> str:

@@ -25,6 +25,26 @@ WORKER_BACKLOG_BYTES = 256 * 2**20  # a worker that leaves this much unread coun
 WORKER_SILENT_S = 60  # one that holds requests and says nothing for this long counts as lost
 CONFIG_WAIT_S = 3  # of a new gateway, for its knobs; the control plane looks once a second
 
+FILE_BYTES = 200 * 2**20
+UPLOAD_S = 3600
+JOB_ROWS = 50_000
+CUSTOM_ID_CHARS = 512
+JOB_ERRORS = 20  # that the check of an input file reports
+JOB_WINDOW_S = 7 * 86400
+ROW_TRIES = 3  # when workers fail; a refusal for load is no try
+UNFINISHED_JOBS_OF_A_KEY = 200
+UNFINISHED_JOBS = 1000
+RECORDS_OF_A_KEY = 10_000  # files and jobs
+RECORDS = 50_000
+STORED_BYTES_OF_A_KEY = 8 * 2**30
+STORED_BYTES = 32 * 2**30
+FREE_DISK_BYTES = 256 * 2**20  # left to the control plane's database
+LEAST_STORED_S = 3600
+STORED_S = 30 * 86400
+ROWS_QUEUED = 32  # of one class and model, for each worker: rows that await their first token
+ROWS_IN_FLIGHT = 1024
+ROW_BYTES_IN_FLIGHT = 64 * 2**20
+
 UNCLAIMED_NAMES = 32
 UNCLAIMED_CHARS = 64
 UNCLAIMED_KEPT_S = 300

@@ -1,7 +1,5 @@
 """The HTTP routes of the inference port."""
 
-import logging
-import traceback
 from functools import partial
 
 from aiohttp import web
@@ -11,12 +9,10 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from engine.gateway.api.channel import HttpChannel
 from engine.gateway.api.cors import allow_origins
 from engine.gateway.api.http import error_response, json_response
-from engine.gateway.errors import RequestError
+from engine.gateway.errors import RequestError, internal_error
 from engine.gateway.exchange import Exchange, new_request_id
 from engine.gateway.model import ServedModel
 from engine.gateway.service import Gateway
-
-log = logging.getLogger(__name__)
 
 
 def application(gateway: Gateway) -> web.Application:
@@ -101,10 +97,6 @@ async def _openai_errors(request: web.Request, handler: Handler) -> web.StreamRe
             response.headers["Allow"] = error.headers["Allow"]
         return response
     except Exception as error:
-        # The exception's message may quote a prompt, so only its type and place are logged.
-        log.error(
-            "a request failed with %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
-        )
         if request.writer.output_size and request.transport:
             request.transport.abort()  # part of an answer is out, and must not pass for all of it
-        return error_response(RequestError(500, "failed", "an internal error; the gateway's log has its place"))
+        return error_response(internal_error(error))

@@ -5,12 +5,15 @@ import contextlib
 import logging
 import socket
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from aiohttp import web
 
 from engine.gateway import limits
+from engine.gateway.batches.routes import BatchRoutes
+from engine.gateway.batches.runner import BatchRunner
+from engine.gateway.batches.store import BatchStore
 from engine.gateway.routes import application
 from engine.gateway.service import Gateway
 from engine.ipc import wire
@@ -23,13 +26,24 @@ _SILENT = logging.Logger("silent", logging.CRITICAL)
 
 @contextlib.asynccontextmanager
 async def serving(
-    gateway: Gateway, listener: socket.socket, control: Path, tls: ssl.SSLContext | None = None
+    gateway: Gateway,
+    listener: socket.socket,
+    control: Path,
+    tls: ssl.SSLContext | None = None,
+    batches: BatchStore | None = None,
 ) -> AsyncIterator[None]:
-    """Serve inside the block, and drain on leaving it."""
+    """Serve inside the block, and drain on leaving it. Without `batches`, it has no routes for files and jobs."""
+    app, jobs = application(gateway), batches and BatchRunner(gateway, batches)
+    methods: dict[str, Callable[..., object]] = {
+        "knobs": gateway.config.dump,
+        "configure": gateway.configure,
+        "report": gateway.report,
+    }
+    if jobs:
+        app.add_routes(BatchRoutes(gateway, jobs.store).table())
+        methods |= {"jobs": jobs.reports, "cancel_job": jobs.cancel}
     async with contextlib.AsyncExitStack() as stack:
-        calls = await wire.serve(
-            control, {"knobs": gateway.config.dump, "configure": gateway.configure, "report": gateway.report}
-        )
+        calls = await wire.serve(control, methods)
         stack.callback(control.unlink, missing_ok=True)
         stack.callback(calls.close)
         stack.callback(asyncio.create_task(gateway.arrivals.watch()).cancel)
@@ -37,7 +51,7 @@ async def serving(
             stack.callback(asyncio.create_task(worker.keep_connected()).cancel)
         await stack.enter_async_context(gateway.model.pool.running())
         runner = web.AppRunner(
-            application(gateway),
+            app,
             handler_cancellation=True,
             access_log=None,
             logger=_SILENT,
@@ -48,4 +62,6 @@ async def serving(
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener, backlog=limits.OPEN_REQUESTS, ssl_context=tls).start()
         stack.push_async_callback(gateway.drain)
+        if jobs:
+            await stack.enter_async_context(jobs.running())
         yield

@@ -12,10 +12,9 @@ from engine.gateway.admission.classifier import Classifier
 from engine.gateway.admission.controller import AdmissionController
 from engine.gateway.admission.keys import KeyStore, Principal
 from engine.gateway.api.bodies import BODY_TYPES
-from engine.gateway.api.channel import MemoryChannel
 from engine.gateway.config import GatewayConfig
 from engine.gateway.errors import RequestError, RequestOutcome, unavailable
-from engine.gateway.exchange import BufferedAnswer, Exchange, new_request_id
+from engine.gateway.exchange import Exchange
 from engine.gateway.inputs.processor import InputProcessor
 from engine.gateway.measure.arrivals import ArrivalClock
 from engine.gateway.measure.metrics import PrometheusMetrics
@@ -23,7 +22,7 @@ from engine.gateway.measure.report_buffer import ReportBuffer
 from engine.gateway.measure.tracker import RequestStats, RequestTracker
 from engine.gateway.model import ClientRequest, ServedModel
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
-from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, GatewayKnobs
+from engine.knobs import DEFAULT_CLASS, JOB_CLASSES, PLANNER_CLASS, GatewayKnobs
 from engine.messages import DRAIN_S
 from engine.reports import Cursor, GatewayReport
 
@@ -48,7 +47,8 @@ class Gateway:
         self.arrivals = ArrivalClock()
         self.draining = self.has_reported = False
         self.cors_origins: Sequence[str] = ()
-        self._classifier = Classifier(self.config.knobs, planner_key, keys or KeyStore())
+        self.keys = keys or KeyStore()
+        self._classifier = Classifier(self.config.knobs, planner_key, self.keys)
         self._admission = AdmissionController(self.config.knobs)
         self._stats, self._reports = RequestStats(), ReportBuffer()
 
@@ -60,6 +60,9 @@ class Gateway:
     def authenticate(self, request: web.Request) -> Principal | None:
         return self._classifier.authenticate(request.headers)
 
+    def classify(self, principal: Principal | None, headers: Mapping[str, str]) -> str:
+        return self._classifier.classify(principal, headers, time.monotonic())
+
     async def serve(self, exchange: Exchange) -> None:
         """Classify, parse, admit and serve a request, and count how it ends.
 
@@ -67,9 +70,10 @@ class Gateway:
         """
         await self.config.wait()
         principal, arrived_at = exchange.principal, exchange.arrived_at
-        traffic_class = self._classifier.classify(principal, exchange.headers, arrived_at)
+        traffic_class = self.classify(principal, exchange.headers)
+        served_as = exchange.served_as or traffic_class
         tenant = principal.tenant if principal else None
-        tracker = RequestTracker(self._stats, self.metrics.of(traffic_class), traffic_class, arrived_at)
+        tracker = RequestTracker(self._stats, self.metrics.of(served_as), served_as, arrived_at)
         exchange.tracker = tracker
         outcome: RequestOutcome = "invalid"  # until its body has come, a client that leaves has not waited for us
         try:
@@ -92,23 +96,11 @@ class Gateway:
             gave_up_in_a_pause = outcome == "hung_up" and self.arrivals.is_catching_up()
             tracker.close("failed" if gave_up_in_a_pause else outcome)
 
-    async def answer(
-        self, path: str, body: bytes, principal: Principal | None, headers: Mapping[str, str]
-    ) -> BufferedAnswer:
-        """Serve a request that has no socket. `path` is one of `paths`. Cancelling the call aborts the request."""
-        channel = MemoryChannel(body)
-        exchange = Exchange(new_request_id(), path, headers, principal, self.arrivals.now(), channel)
-        try:
-            await self.serve(exchange)
-        except RequestError as error:
-            return BufferedAnswer(exchange.id, error.status, error.encoded(), error)
-        return BufferedAnswer(exchange.id, 200, bytes(channel.answer))
-
     def configure(self, knobs: dict[str, Any], expires_s: float | None = None) -> None:
         wanted = GatewayKnobs.model_validate(knobs)
         self.config.set(wanted, expires_s)
         if expires_s is None:
-            classes = {DEFAULT_CLASS, PLANNER_CLASS, *wanted.classes}
+            classes = {DEFAULT_CLASS, PLANNER_CLASS, *JOB_CLASSES, *wanted.classes}
             self._admission.keep_only(classes)
             self.metrics.keep_only(classes)
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 from enforcers.config import Configuration
+from engine.knobs import JOB_CLASSES
 from engine.reports import Guesses, StepSample
 from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS
@@ -34,7 +35,7 @@ def recent_steps(
 
 def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration) -> Twin:
     demands = {}
-    for name, stated in serving(intents).items():
+    for name, stated in (serving(intents) | {name: list[Intent]() for name in JOB_CLASSES}).items():
         waited_for = any(objective.metric in LATENCY_METRICS for intent in stated for objective in intent.objectives)
         if demand := observe_class(metrics, name, waited_for):
             demands[name] = demand

@@ -11,6 +11,7 @@ from intent import conflicts
 from intent.errors import InputError
 from intent.files.documents import MAX_INTENTS
 from intent.schema import Intent
+from planner.model import jobs
 from planner.model.goal import Goal
 from planner.model.links import critic as link_critic
 from planner.model.plan import Change
@@ -28,6 +29,7 @@ class Desired:
     active: frozenset[str] = frozenset()
     stated: Configuration = field(default_factory=Configuration)
     tuning: Settings = field(default_factory=dict)
+    gates: jobs.Gates = field(default_factory=dict)
 
     @cached_property
     def intents(self) -> list[Intent]:
@@ -54,11 +56,12 @@ class Desired:
 
     def scheduled_at(self, moment: datetime) -> "Desired":
         """With the intents that are active then, and as much of the tuning as they still allow."""
-        return replace(self, active=self.active_at(moment)).with_site(self.site)
+        gates = jobs.gates((each.intent for each in self.stored.values()), moment)
+        return replace(self, active=self.active_at(moment), gates=gates).with_site(self.site)
 
     def with_site(self, site: Site) -> "Desired":
         """For a site that may have changed. Roles are kept as far as the cluster file allows, whatever the intents."""
-        stated = stated_configuration(site, self.intents, self.stated)
+        stated = stated_configuration(site, self.intents, self.stated, self.gates)
         tuning = carried_over(site, self.intents, self.stated, stated, self.tuning) if self.active else {}
         roles: Settings = {}
         for name, knobs in stated.workers.items():

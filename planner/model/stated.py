@@ -11,6 +11,7 @@ from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS, RANK
 from planner.model import lossy_kv
 from planner.model.external_knobs import live_knobs, with_kv_ports
+from planner.model.jobs import Gates, job_classes
 from planner.model.kv_capacity import device_cap, quota
 from planner.model.links.compile import stated_policy
 from planner.model.site import Site
@@ -70,7 +71,9 @@ def allowed_profiles(site: Site, intents: Iterable[Intent], worker: str) -> list
     return [profiles[baseline], *sorted(others, key=lambda profile: profile.quality_loss)]
 
 
-def stated_configuration(site: Site, intents: Sequence[Intent], previous: Configuration) -> Configuration:
+def stated_configuration(
+    site: Site, intents: Sequence[Intent], previous: Configuration, gates: Gates | None = None
+) -> Configuration:
     """`intents` are active and merged. A class keeps the mark that it has in `previous`."""
     classes = serving(intents)
     marks = _marks(classes, previous) if site.kv_ports else {}
@@ -80,8 +83,13 @@ def stated_configuration(site: Site, intents: Sequence[Intent], previous: Config
     }
     caps = {name: device_cap(site, intents, name, allowed_profiles(site, intents, name)) for name in site.workers}
     knobs[PLANNER_CLASS] = ClassKnobs(priority=_planner_rank(classes), floor=PLANNER_MIN_SHARE)
+    knobs |= job_classes({name: rank(stated) for name, stated in classes.items()}, classes)
     admissions = {
-        name: Admission(max_request_rate=cap(stated, "request_rate"), max_token_rate=cap(stated, "throughput"))
+        name: Admission(
+            max_request_rate=cap(stated, "request_rate"),
+            max_token_rate=cap(stated, "throughput"),
+            **(gates or {}).get(name, {}),
+        )
         for name, stated in classes.items()
     }
     flows = {

@@ -4,7 +4,8 @@ import math
 from collections.abc import Iterator
 
 from enforcers.config import worker_target
-from intent.vocabulary import LINK_METRICS
+from engine.knobs import JOB_CLASSES
+from intent.vocabulary import LINK_METRICS, RANK
 from planner.model.finding import Cause, Finding
 from planner.model.goal import Goal
 from planner.model.site import Site
@@ -60,7 +61,8 @@ def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[Finding]:
     if metric == "memory":
         yield Finding(Cause.MEMORY)
         return
-    ranks = {other: rank(stated) for other, stated in serving(situation.intents).items()}
+    ranks = dict.fromkeys(JOB_CLASSES, RANK["best-effort"])
+    ranks |= {other: rank(stated) for other, stated in serving(situation.intents).items()}
     busy = [other for other, demand in demands.items() if other != name and demand.clients > 1]
     steps = [step for own in situation.steps.values() for step in own]
     notable_s = NOTABLE * goal.objective.value if goal.objective.op == "<=" else math.inf

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pydantic import JsonValue
 
 from enforcers.config import Configuration, KnobPath, worker_target
-from engine.knobs import PLANNER_CLASS, ClassKnobs, WorkerKnobs
+from engine.knobs import JOB_CLASSES, PLANNER_CLASS, ClassKnobs, WorkerKnobs
 from engine.servers.kinds import KINDS, LIVE_KNOBS
 from engine.servers.reports import ServerInfo
 from planner.api.overview import Advice, Launch
@@ -123,4 +123,4 @@ def _for_classes(knobs: WorkerKnobs, engine: str) -> Iterator[list[str] | str]:
 
 
 def _clients(knobs: WorkerKnobs) -> dict[str, ClassKnobs]:
-    return {name: own for name, own in knobs.classes.items() if name != PLANNER_CLASS}
+    return {name: own for name, own in knobs.classes.items() if name not in (PLANNER_CLASS, *JOB_CLASSES)}

@@ -32,6 +32,7 @@ COMMANDS = {
     **dict.fromkeys(("whoami", "token", "key", "audit"), "access"),
     **dict.fromkeys(("replay", "capacity"), "traces"),
     **dict.fromkeys(("backup", "restore"), "backups"),
+    "batch": "batches",
     "atlas": "atlas",
     "report": "report",
     "usage": "usage",

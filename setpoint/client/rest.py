@@ -12,6 +12,7 @@ from intent.report import Report
 from intent.status import IntentStatus, Series, Status
 from intent.usage import Usage
 from planner.api.atlas import Atlas
+from planner.api.batches import BatchStatus
 from planner.api.overview import AccessRole, Event, Export, Identity, Link, Worker
 from planner.api.results import Applied, Manifest
 from planner.model.plan import Plan
@@ -130,6 +131,13 @@ class Client:
 
     def links(self) -> list[Link]:
         return self._ask(models.Links, "GET", "/links").links
+
+    def batches(self) -> list[BatchStatus]:
+        """The unfinished batch jobs, the earliest deadline first, and then the latest of those that have ended."""
+        return self._ask(models.Batches, "GET", "/batches").batches
+
+    def cancel_batch(self, batch_id: str) -> BatchStatus:
+        return self._ask(BatchStatus, "POST", f"/batches/{_segment(batch_id)}/cancel")
 
     def events(
         self, after: int = 0, limit: int = 100, before: int | None = None, since: Time = None, until: Time = None

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from enforcers.config import GATEWAY
 from intent.errors import quoted
 from intent.period import Period
 from intent.report import PlanNote, Report
@@ -25,6 +26,7 @@ from planner.reports.burn_rate import Burn, burn_rates
 from planner.reports.report import report
 from setpoint.access.audit import Audit, AuditAction
 from setpoint.control import overview
+from setpoint.control.batches import BatchMonitor
 from setpoint.control.etags import Expected
 from setpoint.control.translation import Translator
 from setpoint.control.webhooks import Webhooks
@@ -69,6 +71,7 @@ class ControlPlane:
         self.store, self.translator, self.audit = store, translator, Audit(store)
         self._controller, self._processes, self._webhooks = controller, processes, webhooks
         self.record = controller.assurance.record
+        self.batches = BatchMonitor(processes.sockets[GATEWAY])
         self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="control")
@@ -108,6 +111,7 @@ class ControlPlane:
         unwritable = [f"{database.path} cannot be written, so changes are refused; free some space"]
         notes = status.notes + (unwritable if database.fault else [])
         notes += [f"{each.worker}: {each.text}" for each in self._restart_advice.advice]
+        notes += self.batches.notes()
         return status.model_copy(update={"inference_port": self._processes.port, "notes": notes})
 
     def series(self, seconds: int, names: Sequence[str] = ()) -> list[Series]:
@@ -215,6 +219,7 @@ class ControlPlane:
         with self.controller() as controller:
             controller.tick(reports)
             self._survey()
+        self.batches.poll(self.intents(), gateway_answers=reports.gateway is not None)
         self._webhooks.observe(self._controller.status().intents)
         self._ticked_at = time.monotonic()
 

@@ -45,6 +45,8 @@ def _values(schema: dict[str, Any]) -> str:
         return ", ".join(f"`{value}`" for value in own["enum"])
     if own["type"] == "boolean":
         return "true or false"
+    if own.get("format") == "date-time":
+        return "a time"
     least = f"from {own['minimum']}" if "minimum" in own else f"over {own.get('exclusiveMinimum', 0)}"
     return " ".join(filter(None, [least, f"to {own['maximum']}" if "maximum" in own else "", own["unit"]]))
 

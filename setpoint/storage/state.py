@@ -15,6 +15,7 @@ LOCK_FILE = "lock"
 DATABASE_FILE = "setpoint.db"
 LAST_REPORT_FILE = "last-report"
 GATEWAY_KNOBS_FILE = "gateway-knobs.json"
+BATCHES_FOLDER = "batches"
 KEYS_FILE, REQUIRED_KEYS_FILE = "keys.json", "required-keys.json"
 SECRET_FILES = (TOKEN_FILE, "planner-key", "kv-key", "trace-key")
 

@@ -8,6 +8,7 @@ from intent.report import ClassReport, ObjectiveReport, Outage, Report
 from intent.status import Status
 from intent.usage import ClassUsage, CurvePoint, Usage
 from planner.api.atlas import Atlas, AtlasPoint
+from planner.api.batches import BatchStatus
 from planner.api.overview import Event, Identity, Link, Queue, Tier, Worker, WorkerClass
 from planner.api.results import Applied, Manifest
 from planner.model.plan import Change
@@ -132,6 +133,30 @@ POINTS = [
 ]
 
 
+RUNNING_JOB = BatchStatus(
+    id="batch_3f9a01c2",
+    status="in_progress",
+    endpoint="/v1/chat/completions",
+    model="small",
+    tenant="evals",
+    traffic_class="default",
+    served_as="setpoint-batch",
+    total=2000,
+    completed=790,
+    failed=10,
+    created_at=NOW - timedelta(minutes=10),
+    expires_at=NOW + timedelta(hours=1),
+    ended_at=None,
+    rows_per_s=1.33,
+    expected_end=NOW + timedelta(minutes=15),
+    late=False,
+    waiting="",
+)
+_HELD = {"traffic_class": "nightly", "served_as": "nightly", "waiting": "class nightly is outside its schedule"}
+_LATE = {"id": "batch_77b0e5d4", "expected_end": NOW + timedelta(hours=9), "late": True}
+JOBS = [RUNNING_JOB, RUNNING_JOB.model_copy(update=_HELD | _LATE)]
+
+
 def with_budget(status, left):
     status.objectives[0].error_budget = left
     return status
@@ -179,6 +204,9 @@ class StandIn:
 
     def links(self):
         return self._answer("links", self.link_list)
+
+    def batches(self):
+        return self._answer("batches", JOBS if self.intent_list else [])
 
     def events(self, limit):
         return self._answer("events", self.event_list[-limit:])

@@ -14,6 +14,7 @@ VIEWS = {
     "usage": ["cache size"],
     "atlas": ["on the frontier"],
     "report": ["gateway was lost", "t time"],
+    "batches": ["800/2,000", "after its window"],
 }
 
 
@@ -21,7 +22,7 @@ VIEWS = {
 async def test_every_view(api, snapshot, size):
     async with running(api, size) as console:
         for key, (name, words) in enumerate(VIEWS.items(), 1):
-            console.type(str(key))
+            console.type(str(key % 10))
             await console.sees(*words, "q quit", without=["Loading"])
             assert await console.settled() == snapshot(name=name)
 

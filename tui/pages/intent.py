@@ -54,6 +54,7 @@ def intent_page(intent: IntentStatus, plans: Sequence[Plan], events: Sequence[Ev
             "Class": [f"{intent.traffic_class}, priority {intent.priority}"],
             "Match": [f"{key} {value}" for key, value in (intent.match or {}).items()],
             "When": [intent.when or ""],
+            "Otherwise": ["" if intent.otherwise == "serve" else intent.otherwise],
             "Reason": [intent.reason, *reasons],
             "Objectives": grid(("objective", "target", "state", "observed", "error budget"), objectives),
             "Plans": Text("\n").join(remedies),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tui.views.atlas import AtlasView
+from tui.views.batches import BatchesView
 from tui.views.events import EventsView
 from tui.views.intents import IntentsView
 from tui.views.links import LinksView
@@ -14,4 +15,15 @@ from tui.views.view import TableView
 from tui.views.workers import WorkersView
 
 VIEWS: tuple[type[LiveView | IntentsView | AtlasView | TableView[Any, Any]], ...]
-VIEWS = (LiveView, IntentsView, PlansView, WorkersView, LinksView, EventsView, UsageView, AtlasView, ReportView)
+VIEWS = (
+    LiveView,
+    IntentsView,
+    PlansView,
+    WorkersView,
+    LinksView,
+    EventsView,
+    UsageView,
+    AtlasView,
+    ReportView,
+    BatchesView,
+)

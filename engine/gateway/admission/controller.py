@@ -1,6 +1,7 @@
 """Whether a request gets in."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 
 from engine.gateway import limits
@@ -9,6 +10,15 @@ from engine.gateway.errors import RequestError, limited, shed
 from engine.knobs import PLANNER_CLASS, Admission, GatewayKnobs
 
 _CLOSED_RETRY_S = 60
+
+
+def outside_schedule(traffic_class: str, knobs: Admission) -> RequestError:
+    opens_at = knobs.opens_at
+    message = f"class {traffic_class} is outside its schedule" + (
+        f" until {opens_at:%Y-%m-%d %H:%M %Z}" if opens_at else ""
+    )
+    wait_s = max(opens_at.timestamp() - time.time(), 1) if opens_at else _CLOSED_RETRY_S
+    return RequestError(429, "limited", message, code="outside_schedule", retry_after_s=wait_s)
 
 
 class _ClassState:
@@ -57,6 +67,8 @@ class AdmissionController:
 
     def _check(self, state: _ClassState, name: str, now: float) -> None:
         knobs = state.knobs()
+        if knobs.closed:
+            raise outside_schedule(name, knobs)
         if (rate := knobs.max_token_rate) is not None:
             over_s = state.pacer.backlog / rate - limits.PACED_BACKLOG_S if rate else _CLOSED_RETRY_S
             if over_s > 0:

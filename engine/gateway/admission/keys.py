@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from engine.gateway.errors import RequestError
+from engine.gateway.errors import RequestError, unavailable
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ class Principal(NamedTuple):
 
     traffic_class: str
     tenant: str
+    key: str = ""  # its digest, which owns what the key stores
 
 
 class KeyStore:
@@ -40,10 +41,24 @@ class KeyStore:
             return None
         scheme, _, key = authorization.partition(" ")
         digest = hashlib.sha256(key.strip().encode(errors="replace")).hexdigest()
-        if scheme.lower() != "bearer" or digest not in self._ring.classes:
+        return self._principal(digest if scheme.lower() == "bearer" else "")
+
+    def principal_of(self, owner: str) -> Principal | None:
+        """Of the key that began some work, or of no key if `owner` is empty. Raises a 401 if that no longer holds.
+
+        While the keys cannot be read it raises a 503, so that a fault of the file is not taken for a revocation.
+        """
+        if self._path:
+            self._refresh(self._path)
+        if self._version == "unreadable":
+            raise unavailable("the gateway cannot read its keys", "not_configured")
+        return self._principal(owner) if owner or self._ring.required else None
+
+    def _principal(self, digest: str) -> Principal:
+        if digest not in self._ring.classes:
             cause = "the API key is missing, wrong or revoked; send `Authorization: Bearer KEY`"
             raise RequestError(401, "invalid", cause, code="invalid_api_key")
-        return Principal(self._ring.classes[digest], digest[:16])
+        return Principal(self._ring.classes[digest], digest[:16], digest)
 
     def _refresh(self, path: Path) -> None:
         """On every request, so that a revocation holds from the moment that it is acknowledged."""

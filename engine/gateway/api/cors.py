@@ -23,7 +23,7 @@ def allow_origins(app: web.Application, origins: Collection[str]) -> None:
             origin = request.headers[hdrs.ORIGIN]
             raise RequestError(403, "invalid", f"the origin {origin!a} is not among the cluster file's corsOrigins")
         response = web.Response(status=204)
-        response.headers[hdrs.ACCESS_CONTROL_ALLOW_METHODS] = "GET, POST"
+        response.headers[hdrs.ACCESS_CONTROL_ALLOW_METHODS] = "GET, POST, DELETE"
         response.headers[hdrs.ACCESS_CONTROL_MAX_AGE] = str(_PREFLIGHT_KEPT_S)
         if (asked := request.headers.get(hdrs.ACCESS_CONTROL_REQUEST_HEADERS)) and asked.isascii():
             response.headers[hdrs.ACCESS_CONTROL_ALLOW_HEADERS] = asked

@@ -51,5 +51,5 @@ def _updated(old: Intent, new: Intent, unstated_stats: Collection[str]) -> Inten
         stats = [each.stat for each in old.objectives if each.metric == objective.metric]
         stat = stats[0] if objective.metric in unstated_stats and len(stats) == 1 else objective.stat
         objectives[objective.metric, stat, objective.op] = objective.model_copy(update={"stat": stat})
-    stated = new.model_dump(include=new.model_fields_set & {"priority", "window_s", "optimize"})
+    stated = new.model_dump(include=new.model_fields_set & {"priority", "otherwise", "window_s", "optimize"})
     return changed(old, objectives=list(objectives.values()), **stated)

@@ -18,6 +18,10 @@ _NAMES = {
     "request_rate": "requests",
     "link_share": "share of the link",
 }
+_OTHERWISE = {
+    "hold": "at other times its batch jobs wait and its requests are refused",
+    "refuse": "at other times its requests and new batch jobs are refused",
+}
 
 
 def read_back(intents: Sequence[Intent], removed: Sequence[str] = ()) -> str:
@@ -38,6 +42,7 @@ def _sentence(intent: Intent) -> str:
     gets += map(_bound, intent.objectives)
     gets += [f"judged over {show('e2e', intent.window_s)}"] if intent.window_s != 60 else []
     gets += [f"then optimized for {intent.optimize}"] if intent.optimize != "throughput" else []
+    gets += [_OTHERWISE[intent.otherwise]] if intent.otherwise != "serve" else []
     return f"{', '.join([who, *scope])}: {'; '.join(gets)}."
 
 

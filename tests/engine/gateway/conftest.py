@@ -123,6 +123,7 @@ async def start(processor, tokenizer, sockets, monkeypatch):
             tokenizer=tokenizer,
             cors_origins=(),
             saved_knobs=None,
+            batches=None,
         ):
             workers = [ScriptedWorker(sockets / f"w{i}.sock", role, context_tokens) for i, role in enumerate(roles)]
             for worker in workers:
@@ -133,7 +134,7 @@ async def start(processor, tokenizer, sockets, monkeypatch):
             gateway.cors_origins = cors_origins
             listener = socket.create_server(("127.0.0.1", 0))
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-            await stack.enter_async_context(serving(gateway, listener, sockets / "control.sock"))
+            await stack.enter_async_context(serving(gateway, listener, sockets / "control.sock", batches=batches))
             await until(lambda: all(link.info for link in links))
             http = aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0))
             rig = Rig(gateway, workers, url, sockets / "control.sock", await stack.enter_async_context(http), tokenizer)

@@ -1,5 +1,6 @@
 """The gateway as a process of its own, and in front of a real worker."""
 
+import asyncio
 import contextlib
 import json
 import socket
@@ -10,7 +11,10 @@ import httpx
 import openai
 import psutil
 
+from engine.messages import Output
 from setpoint.processes.machine import free_port
+from tests.support.batches import CHAT, COMPLETIONS, jsonl, prompts
+from tests.support.scripted_worker import ScriptedWorker
 from tests.support.waiting import eventually
 
 
@@ -45,7 +49,7 @@ def test_a_port_in_use_is_one_line_and_exit_2(sockets):
 def test_the_official_client_against_a_real_worker(sockets, smollm):
     port, requests = free_port(), sockets / "w.sock"
     worker_arguments = "--name", "w", "--role", "both", "--device", "cpu", "--threads", 1, "--requests", requests
-    gateway_arguments = "--port", port, "--control", sockets / "g", "--worker", requests
+    gateway_arguments = "--port", port, "--control", sockets / "g", "--worker", requests, "--batches", sockets / "b"
     with (
         running("engine.worker", "--model", smollm, "--control", sockets / "c", *worker_arguments) as worker,
         running("engine.gateway", "--model", smollm, *gateway_arguments) as gateway,
@@ -68,7 +72,54 @@ def test_the_official_client_against_a_real_worker(sockets, smollm):
         (call,) = client.chat.completions.create(**question | forced).choices[0].message.tool_calls
         assert json.loads(call.function.arguments) in ({"city": "Paris"}, {"city": "Rome"})
 
+        file = client.files.create(file=("rows.jsonl", jsonl([question], CHAT)), purpose="batch")
+        job = client.batches.create(input_file_id=file.id, endpoint=CHAT, completion_window="24h")
+        job = eventually(lambda: client.batches.retrieve(job.id), lambda job: job.status == "completed")
+        (choice,) = json.loads(client.files.content(job.output_file_id).text)["response"]["body"]["choices"]
+        assert choice["message"]["content"] == whole.message.content
+
         assert not any("libtorch" in region.path for region in psutil.Process(gateway.pid).memory_maps())
         gateway.terminate()
         assert gateway.wait() == 0
         assert not (sockets / "g").exists()
+
+
+async def test_a_job_outlasts_a_killed_gateway_and_each_row_has_one_result(sockets, smollm, tokenizer):
+    port, worker, rows = free_port(), ScriptedWorker(sockets / "w.sock"), 100
+    await worker.start()
+    command = "engine.gateway", "--model", smollm, "--port", port, "--control", sockets / "g", "--worker", worker.path
+    command += "--batches", sockets / "b"
+    url = f"http://127.0.0.1:{port}"
+
+    def echo(submit):
+        worker.send(Output(submit.id, [*submit.prompt, 2], finish="stop"))
+
+    async def reaches(wanted):
+        while not wanted(found := await client.batches.retrieve(job.id)):
+            await asyncio.sleep(0.05)
+        return found
+
+    async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0) as client:
+        with running(*command) as gateway:
+            await asyncio.to_thread(wait_until_healthy, url, gateway)
+            file = await client.files.create(file=("rows.jsonl", jsonl(prompts(rows))), purpose="batch")
+            job = await client.batches.create(input_file_id=file.id, endpoint=COMPLETIONS, completion_window="24h")
+            for number in range(1, 41):
+                echo(await worker.submitted(number))
+            await reaches(lambda job: job.request_counts.completed == 40)
+            for number in range(41, 51):  # these are answered as the gateway dies
+                echo(await worker.submitted(number))
+        (output,) = [path for path in (sockets / "b/contents").glob("file-*") if path.name != file.id]
+        with output.open("ab") as torn:  # as if it had died between writing a result and committing it
+            torn.write(b'{"custom_id":"row-99","response":null}\n{"custom_id":"ro')
+        worker.commands.clear()
+        worker.play, worker.answer = echo, []
+        with running(*command) as gateway:
+            await asyncio.to_thread(wait_until_healthy, url, gateway)
+            job = await reaches(lambda job: job.status == "completed")
+            lines = [json.loads(line) for line in (await client.files.content(job.output_file_id)).text.splitlines()]
+    worker.stop()
+    answers = sorted((line["custom_id"], line["response"]["body"]["choices"][0]["text"]) for line in lines)
+    assert answers == sorted((f"row-{number}", f"Say {number}") for number in range(rows))
+    assert (job.request_counts.completed, job.error_file_id) == (rows, None)
+    assert not {f"Say {number}" for number in range(40)} & {tokenizer.decode(each.prompt) for each in worker.submits}

@@ -18,7 +18,7 @@ LEAST_ROLE = {
         GET /events/recent, GET /whoami, GET /usage, GET /atlas""",
     "operator": """POST /intents, PUT /intents/{name}, DELETE /intents/{name}, POST /corrections,
         DELETE /corrections/{id}, POST /plans/{plan_id}/approve, POST /plans/{plan_id}/reject,
-        POST /plans/{plan_id}/rollback, POST /planner/{action}""",
+        POST /plans/{plan_id}/rollback, POST /planner/{action}, POST /batches/{batch_id}/cancel""",
     "admin": "GET /tokens, POST /tokens, DELETE /tokens/{name}, GET /keys, POST /keys, DELETE /keys/{name}, GET /audit",
 }
 _numbers = itertools.count()

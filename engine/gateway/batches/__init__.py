@@ -1,0 +1,1 @@
+"""Batch jobs, by OpenAI's Files and Batches API."""
