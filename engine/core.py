@@ -62,6 +62,8 @@ class Engine:
         self.tiers.before_step()
         started = self.scheduler.cache.clock.now = time.perf_counter()
         step = self.scheduler.schedule()
+        for sequence in step.sequences:
+            sequence.first_step_at = sequence.first_step_at or started
         self.tiers.apply(step.moves)
         sampled = self._launch(step)
         if self._pending:
@@ -217,13 +219,19 @@ class Engine:
             return self._export(sequence, span)
         if not (count := sequence.produced - produced):
             return None
-        logprobs, cached = picked.logprobs[:count] or None, None if produced else sequence.cached_tokens
-        return Output(sequence.id, picked.tokens[:count], logprobs, sequence.finish, cached_tokens=cached)
+        output = Output(sequence.id, picked.tokens[:count], picked.logprobs[:count] or None, sequence.finish)
+        if not produced:
+            output.cached_tokens, output.prefill_s = sequence.cached_tokens, _since_first_step_s(sequence)
+        return output
 
     def _export(self, sequence: Sequence, span: Span) -> Output | None:
         if sequence.private:
             self._drop(sequence.id)
             return Output(sequence.id, finish="error", error="the formats changed during prefill")
         if part := next_part(self.model, sequence, span, self.knobs.cache_key):
-            self.prefilled.append(part)
+            self.prefilled.append(part._replace(prefill_s=_since_first_step_s(sequence)))
         return None
+
+
+def _since_first_step_s(sequence: Sequence) -> float:
+    return time.perf_counter() - sequence.first_step_at if sequence.first_step_at else 0.0

@@ -79,6 +79,7 @@ class Output(Struct, omit_defaults=True):
     finish: Literal["stop", "length", "sent", "refused", "error"] | None = None  # refused: the request's own fault
     error: str | None = None
     cached_tokens: int | None = None  # prompt tokens that the prefix cache spared; on a request's first output
+    prefill_s: float | None = None  # beside `cached_tokens`: from the request's first step to the end of its prompt
     transfer_s: float | None = None  # with "sent": from offer to acknowledgement, summed over the parts
     transfer_bytes: int = 0
     routing_stats: RoutingStats | None = None  # beside `cached_tokens`

@@ -133,6 +133,18 @@ class RequestShape(NamedTuple):
     output_tokens: int  # max_tokens while it is in flight
 
 
+class Phases(NamedTuple):
+    """Where a request's time went, or that of several. The first three add up to the time to its first token."""
+
+    queue_s: float = 0.0
+    prefill_s: float = 0.0
+    transfer_s: float = 0.0  # of KV between workers
+    decode_s: float = 0.0
+
+    def plus(self, other: "Phases") -> "Phases":
+        return Phases(*(own + theirs for own, theirs in zip(self, other, strict=True)))
+
+
 class ClassSecond(Struct):
     """What one class added, since the last report, to one second of the gateway's monotonic clock.
 
@@ -155,6 +167,7 @@ class ClassSecond(Struct):
     output_tokens: int = 0
     transfer_bytes: int = 0
     shapes: list[RequestShape] = []  # of at most 32 completed requests
+    phases: Phases = Phases()  # summed over the completed requests
     batch: int = 0
 
 

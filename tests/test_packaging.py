@@ -55,7 +55,7 @@ def test_a_process_that_is_not_root_gives_up_every_capability():
     if not shutil.which("unshare") or subprocess.run([*granted, ""], capture_output=True).returncode:
         pytest.skip("this machine allows no user namespace")
     show = "print(*(line.split()[1] for line in open('/proc/self/status') if line[:6] in 'CapPrm CapEff CapAmb'))"
-    code = f"from engine import capabilities; {show}; capabilities.drop(); {show}"
+    code = f"from engine.process import capabilities; {show}; capabilities.drop(); {show}"
     before, after = subprocess.run([*granted, code], cwd=ROOT, capture_output=True, text=True).stdout.splitlines()
     assert [[bool(int(bits, 16)) for bits in line.split()] for line in (before, after)] == [[True] * 3, [False] * 3]
 

@@ -19,7 +19,9 @@ from engine.checkpoint import ModelError, fetch
 from engine.gateway import limits
 from engine.gateway.admission.keys import KeyStore
 from engine.gateway.batches.store import BatchStore
+from engine.gateway.dialects.response_store import ResponseStore
 from engine.gateway.inputs.processor import InputProcessor
+from engine.gateway.measure.access_log import AccessLog
 from engine.gateway.measure.recorder import Recorder
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
@@ -60,6 +62,8 @@ def main() -> None:
         (each, os.environ.get(each.api_key_env or "", "").strip()) for each in options.external
     ]
     gateway.model.recorder = _recorder(options.record_trace) if options.record_trace else None
+    gateway.access_log = AccessLog(options.access_log)
+    gateway.dialects.store = ResponseStore(options.responses)
     gateway.cors_origins = options.cors_origin
     batches = BatchStore(options.batches) if options.batches else None
     heap.trim()
@@ -98,6 +102,8 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--external", type=address, action="append", default=[], metavar="JSON", help="a worker by URL")
     parser.add_argument("--cors-origin", action="append", default=[], help="of web pages that may call it")
     parser.add_argument("--record-trace", type=Path, metavar="FILE", help="append the traffic, without its text")
+    parser.add_argument("--access-log", type=Path, metavar="FILE", help="append a line for each request")
+    parser.add_argument("--responses", type=Path, metavar="FOLDER", help="keeps the stored responses")
     parser.add_argument("--saved-knobs", type=Path, metavar="FILE", help="keeps the knobs; requests then wait for them")
     parser.add_argument("--last-report", type=Path, metavar="FILE", help="where it leaves its counts as it stops")
     parser.add_argument("--batches", type=Path, metavar="DIR", help="keeps files and batch jobs; without it none")

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from engine.gateway.admission.keys import Principal
-from engine.gateway.api.channel import Channel
+from engine.gateway.api.channel import ClientChannel
 from engine.gateway.measure.tracker import RequestTracker
+
+CLIENT_LEFT = 499  # the status of a request that nobody waits for any more, as in nginx's logs
 
 
 @dataclass(slots=True)
@@ -18,7 +20,7 @@ class Exchange:
     headers: Mapping[str, str]
     principal: Principal | None  # None if the port needs no key
     arrived_at: float
-    channel: Channel
+    channel: ClientChannel
     tracker: RequestTracker | None = None  # once it has a class
     served_as: str | None = None  # of a batch job's row: the class that schedules and measures it
 

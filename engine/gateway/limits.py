@@ -16,6 +16,15 @@ STOP_CHARS = 256
 STOP_TOKENS = 256
 TOP_LOGPROBS = 20
 SALT_CHARS = 256
+REQUEST_ID_CHARS = 128
+TOKENIZED_TOKENS = 2**19  # of a prompt that is only counted
+TOKENIZE_REQUESTS = 256
+TOKENIZE_WAIT_S = 30  # for an external worker
+
+RESPONSE_KEPT_S = 86400
+STORED_RESPONSES_BYTES = 2**30
+ACCESS_LOG_BYTES = 64 * 2**20
+UNWRITTEN_ACCESS_LINES = 50_000
 
 OPEN_REQUESTS = 4096  # of all classes together
 PACED_BACKLOG_S = 30  # under a token rate limit, a class that is owed more than this takes no new request

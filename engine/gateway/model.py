@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.json import encode
 
@@ -13,8 +13,8 @@ from engine.gateway import limits
 from engine.gateway.admission.rates import Pacer
 from engine.gateway.api import http
 from engine.gateway.api.bodies import BODY_TYPES, AnyBody, ChatBody, read_body, read_request
-from engine.gateway.api.channel import Channel
-from engine.gateway.errors import RequestError
+from engine.gateway.api.channel import ClientChannel
+from engine.gateway.errors import RequestError, shed, unsupported
 from engine.gateway.exchange import Exchange
 from engine.gateway.inputs.processor import InputProcessor, TokenizedRequest, needs_compiling
 from engine.gateway.measure.recorder import Recorder
@@ -57,6 +57,8 @@ class ServedModel:
         self._processor = processor
         self._generations: set[Generation] = set()
         self._threads = ThreadPoolExecutor(2, "tokenize")
+        self._counting_thread = ThreadPoolExecutor(1, "count")  # apart, so that no generation waits for /tokenize
+        self._open_counts = 0
 
     @property
     def has_workers(self) -> bool:
@@ -84,6 +86,35 @@ class ServedModel:
                 if not error.is_unsupported:
                     raise
         return partial(self.pool.serve, request.exchange, proxied, request.tracker, embedded, self.recorder)
+
+    async def tokenize(self, path: str, body: dict[str, Any]) -> list[int]:
+        """The prompt of a request to `path`. It may be longer than the context."""
+        if self._open_counts >= limits.TOKENIZE_REQUESTS:
+            raise shed(f"the gateway is at its limit of {limits.TOKENIZE_REQUESTS} prompts being tokenized")
+        self._open_counts += 1
+        try:
+            return await self._prompt_tokens(path, body)
+        finally:
+            self._open_counts -= 1
+
+    async def _prompt_tokens(self, path: str, body: dict[str, Any]) -> list[int]:
+        if not self.pool.workers:
+            return await self._own_prompt_tokens(path, body)
+        proxied = ProxiedRequest(path, body, None, self.pool.secret)
+        servers = await self.pool.resolve(body.get("model"))
+        if self._processor and servers.embedded and not proxied.has_media:
+            return await self._own_prompt_tokens(path, body)
+        return await self.pool.tokenize(proxied, servers)
+
+    async def _own_prompt_tokens(self, path: str, body: dict[str, Any]) -> list[int]:
+        if self._processor is None:
+            raise self.embedded.no_worker()
+        parsed = read_body(encode(body), BODY_TYPES[path])
+        if body.get("chat_template"):
+            raise unsupported("chat_template", "render the prompt yourself, and send it as prompt")
+        return await asyncio.get_running_loop().run_in_executor(
+            self._counting_thread, self._processor.prompt_of, parsed
+        )
 
     def fail(self, error: RequestError) -> None:
         """End every open request."""
@@ -129,14 +160,16 @@ class ServedModel:
         return await asyncio.get_running_loop().run_in_executor(self._threads, processor.process, body, context_tokens)
 
 
-async def _send_whole(channel: Channel, generation: Generation, builder: ResponseBuilder) -> None:
+async def _send_whole(channel: ClientChannel, generation: Generation, builder: ResponseBuilder) -> None:
     outputs = await generation.take()
     if generation.error:
         raise generation.error
     await channel.send_whole(encode(builder.whole(outputs, generation.tracker)))
 
 
-async def _send_stream(channel: Channel, generation: Generation, builder: ResponseBuilder, with_usage: bool) -> None:
+async def _send_stream(
+    channel: ClientChannel, generation: Generation, builder: ResponseBuilder, with_usage: bool
+) -> None:
     """Even the headers wait for the first token, so whatever goes wrong before it still gets its own status."""
     has_begun = False
     while True:

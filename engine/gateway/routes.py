@@ -3,23 +3,27 @@
 from functools import partial
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from engine.gateway import middleware
+from engine.gateway.api.bodies import read_body
 from engine.gateway.api.channel import HttpChannel
 from engine.gateway.api.cors import allow_origins
-from engine.gateway.api.http import error_response, json_response
-from engine.gateway.errors import RequestError, internal_error
-from engine.gateway.exchange import Exchange, new_request_id
+from engine.gateway.api.http import json_response, receive
+from engine.gateway.api.tokenize import as_request
+from engine.gateway.exchange import CLIENT_LEFT, Exchange
 from engine.gateway.model import ServedModel
 from engine.gateway.service import Gateway
 
 
 def application(gateway: Gateway) -> web.Application:
-    app = web.Application(middlewares=[_openai_errors], client_max_size=gateway.model.max_body_bytes)
+    app = web.Application(client_max_size=gateway.model.max_body_bytes)
+    middleware.install(app, gateway.access_log)
     app.add_routes(
         [
             *(web.post(path, partial(_serve, gateway)) for path in gateway.paths),
+            *gateway.dialects.routes(),
+            web.post("/tokenize", partial(_tokenize, gateway)),
             web.get("/v1/models", partial(_list_models, gateway)),
             web.get("/v1/models/{name:.+}", partial(_get_model, gateway)),
             web.get("/health", partial(_health, gateway)),
@@ -32,12 +36,21 @@ def application(gateway: Gateway) -> web.Application:
 
 async def _serve(gateway: Gateway, request: web.Request) -> web.StreamResponse:
     arrived_at, channel = gateway.arrivals.of(request), HttpChannel(request)
-    principal = gateway.authenticate(request)
+    context, principal = middleware.current_request.get(), gateway.authenticate(request)
+    context.exchange = Exchange(context.id, request.path, request.headers, principal, arrived_at, channel)
     try:
-        await gateway.serve(Exchange(new_request_id(), request.path, request.headers, principal, arrived_at, channel))
+        await gateway.serve(context.exchange)
     except ConnectionError:
-        return web.Response(status=499)  # nobody is there to read it
+        return web.Response(status=CLIENT_LEFT)
     return channel.response
+
+
+async def _tokenize(gateway: Gateway, request: web.Request) -> web.Response:
+    gateway.authenticate(request)
+    path, body = as_request(read_body(await receive(request), dict))
+    tokens = await gateway.tokenize(path, body)
+    context_tokens = gateway.model.pool.context_tokens(str(body.get("model") or ""))
+    return json_response({"count": len(tokens), "max_model_len": context_tokens, "tokens": tokens})
 
 
 async def _list_models(gateway: Gateway, request: web.Request) -> web.Response:
@@ -82,21 +95,3 @@ async def _health(gateway: Gateway, _: web.Request) -> web.Response:
 
 async def _metrics(gateway: Gateway, _: web.Request) -> web.Response:
     return web.Response(body=gateway.metrics.exposition(), headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-
-@web.middleware
-async def _openai_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except RequestError as error:
-        return error_response(error)
-    except web.HTTPClientError as error:
-        message = f"{error.reason}: {request.method} {request.rel_url.raw_path!a}"
-        response = error_response(RequestError(error.status, "invalid", message))
-        if "Allow" in error.headers:
-            response.headers["Allow"] = error.headers["Allow"]
-        return response
-    except Exception as error:
-        if request.writer.output_size and request.transport:
-            request.transport.abort()  # part of an answer is out, and must not pass for all of it
-        return error_response(internal_error(error))

@@ -47,6 +47,8 @@ async def serving(
         stack.callback(control.unlink, missing_ok=True)
         stack.callback(calls.close)
         stack.callback(asyncio.create_task(gateway.arrivals.watch()).cancel)
+        stack.callback(asyncio.create_task(gateway.dialects.store.expire_forever()).cancel)
+        await stack.enter_async_context(gateway.access_log.writing())
         for worker in gateway.model.embedded.workers:
             stack.callback(asyncio.create_task(worker.keep_connected()).cancel)
         await stack.enter_async_context(gateway.model.pool.running())

@@ -13,9 +13,12 @@ from engine.gateway.admission.controller import AdmissionController
 from engine.gateway.admission.keys import KeyStore, Principal
 from engine.gateway.api.bodies import BODY_TYPES
 from engine.gateway.config import GatewayConfig
+from engine.gateway.dialects.routes import Dialects
+from engine.gateway.dialects.translation import as_chat
 from engine.gateway.errors import RequestError, RequestOutcome, unavailable
-from engine.gateway.exchange import Exchange
+from engine.gateway.exchange import CLIENT_LEFT, Exchange
 from engine.gateway.inputs.processor import InputProcessor
+from engine.gateway.measure.access_log import AccessLog
 from engine.gateway.measure.arrivals import ArrivalClock
 from engine.gateway.measure.metrics import PrometheusMetrics
 from engine.gateway.measure.report_buffer import ReportBuffer
@@ -45,6 +48,8 @@ class Gateway:
         self.model = ServedModel(model_name, processor, workers, self.config.knobs)
         self.metrics = PrometheusMetrics(lambda: self.model.connected_workers)
         self.arrivals = ArrivalClock()
+        self.access_log = AccessLog()
+        self.dialects = Dialects(self.authenticate, self.tokenize)
         self.draining = self.has_reported = False
         self.cors_origins: Sequence[str] = ()
         self.keys = keys or KeyStore()
@@ -55,7 +60,7 @@ class Gateway:
     @property
     def paths(self) -> list[str]:
         """The routes that `serve` answers."""
-        return list(BODY_TYPES)
+        return [*BODY_TYPES, *Dialects.PATHS]
 
     def authenticate(self, request: web.Request) -> Principal | None:
         return self._classifier.authenticate(request.headers)
@@ -64,17 +69,34 @@ class Gateway:
         return self._classifier.classify(principal, headers, time.monotonic())
 
     async def serve(self, exchange: Exchange) -> None:
-        """Classify, parse, admit and serve a request, and count how it ends.
+        """Raises a RequestError only while nothing has been sent, and ConnectionError if the client has gone."""
+        if exchange.path in Dialects.PATHS:
+            with as_chat(exchange, self.dialects.of(exchange.path, exchange.principal)):
+                await self._serve_native(exchange)
+        else:
+            await self._serve_native(exchange)
 
-        Raises a RequestError only while nothing has been sent, and ConnectionError if the client has gone.
-        """
+    async def serve_row(self, exchange: Exchange) -> None:
+        """As `serve`, for a row of a batch job. No middleware sees that, so it is logged here."""
+        route, status = f"ROW {exchange.path}", CLIENT_LEFT
+        try:
+            await self.serve(exchange)
+            status = 200
+        except Exception as error:
+            status = error.status if isinstance(error, RequestError) else 500
+            raise
+        finally:
+            self.access_log.add(exchange.id, route, status, exchange.arrived_at, exchange.tracker)
+
+    async def _serve_native(self, exchange: Exchange) -> None:
+        """Classify, parse, admit and serve a request, and count how it ends."""
         await self.config.wait()
         principal, arrived_at = exchange.principal, exchange.arrived_at
         traffic_class = self.classify(principal, exchange.headers)
         served_as = exchange.served_as or traffic_class
         tenant = principal.tenant if principal else None
         tracker = RequestTracker(self._stats, self.metrics.of(served_as), served_as, arrived_at)
-        exchange.tracker = tracker
+        exchange.tracker, tracker.tenant = tracker, tenant
         outcome: RequestOutcome = "invalid"  # until its body has come, a client that leaves has not waited for us
         try:
             data = await exchange.channel.receive()
@@ -95,6 +117,10 @@ class Gateway:
         finally:
             gave_up_in_a_pause = outcome == "hung_up" and self.arrivals.is_catching_up()
             tracker.close("failed" if gave_up_in_a_pause else outcome)
+
+    async def tokenize(self, path: str, body: dict[str, Any]) -> list[int]:
+        """The prompt of a chat or completion request, as a worker would read it. It counts for no class."""
+        return await self.model.tokenize(path, body)
 
     def configure(self, knobs: dict[str, Any], expires_s: float | None = None) -> None:
         wanted = GatewayKnobs.model_validate(knobs)

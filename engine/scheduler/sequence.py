@@ -27,6 +27,7 @@ class Sequence:
         self.reused = False  # what it received comes out of a cache
         self.sent_blocks = 0  # of one that only prefills
         self.continues = False  # it is a later turn of a conversation
+        self.first_step_at: float | None = None  # on the engine's clock
         self.finish: Finish | None = None
         self.rewind()
 

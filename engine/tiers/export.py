@@ -20,6 +20,7 @@ class Prefilled(NamedTuple):
     payload: KvPayload
     cache_key: str
     cached_tokens: int
+    prefill_s: float = 0.0  # up to this part
 
 
 def next_part(model: Model, sequence: Sequence, span: Span, cache_key: str) -> Prefilled | None:

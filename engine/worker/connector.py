@@ -62,7 +62,7 @@ class KvConnector:
                 task.cancel()
 
     async def _send(self, prefilled: Prefilled, progress: _Progress, on_end: Callable[[list[Output]], None]) -> None:
-        request, payload, cache_key, cached_tokens = prefilled
+        request, payload, cache_key, cached_tokens, prefill_s = prefilled
         assert request.send_to
         try:
             if not self._has_secret:
@@ -80,7 +80,7 @@ class KvConnector:
             output = Output(request.id, finish="error", error=f"the KV transfer failed: {error}")
             log.warning("%s; the prompt will be recomputed", output.error)
             self._thread.post(partial(self._engine.abort, request.id))
-        output.cached_tokens = cached_tokens
+        output.cached_tokens, output.prefill_s = cached_tokens, prefill_s
         self.abort(request.id)
         on_end([output])
 

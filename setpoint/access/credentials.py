@@ -20,8 +20,8 @@ from setpoint.storage.store import Store
 from setpoint.storage.tables import CredentialRow
 
 Kind = Literal["token", "key"]
-Publishing = Callable[[dict[str, str], bool], AbstractContextManager[None]]
-"""Is told the class of each key that holds, by its digest, and whether any key was ever made."""
+Publishing = Callable[[list[CredentialRow]], AbstractContextManager[None]]
+"""Is told every key on record, revoked ones too."""
 
 MAX_CREDENTIALS = 10_000
 SERVER_ADMIN = Identity(name="admin", role="admin")
@@ -106,8 +106,7 @@ class Credentials:
         self._tokens = {row.digest: row for row in rows if row.kind == "token" and not row.revoked_at}
 
     def _publishing_keys(self, rows: list[CredentialRow]) -> AbstractContextManager[None]:
-        keys = [row for row in rows if row.kind == "key"]
-        return self._publishing({row.digest: row.grant for row in keys if not row.revoked_at}, bool(keys))
+        return self._publishing([row for row in rows if row.kind == "key"])
 
 
 def _has_expired(row: CredentialRow) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import msgspec
@@ -16,6 +17,7 @@ from setpoint.access.secrets import from_environment
 from setpoint.addresses import is_loopback_host
 from setpoint.storage.atomic import atomic_write
 from setpoint.storage.state import KEYS_FILE, REQUIRED_KEYS_FILE
+from setpoint.storage.tables import CredentialRow
 
 
 @dataclass(frozen=True)
@@ -39,15 +41,17 @@ class InferenceKeys:
                 raise InputError(f"classes {self._stated[known]} and {spec.traffic_class} have the same API key")
 
     @contextmanager
-    def publishing(self, made: dict[str, str], ever_made: bool) -> Iterator[None]:
+    def publishing(self, made: list[CredentialRow]) -> Iterator[None]:
         """Replaces the gateway's file if the block succeeds. Keys stay required even after the last is revoked."""
-        required = bool(self._stated) or ever_made
+        required = bool(self._stated or made)
         if self._must_have_keys and not required:
             raise InputError(
                 f"the inference port would be open to all who can reach {self._host}; add apiKeys to the cluster file,"
                 " make one with `setpoint key create` while serving on loopback, or pass --open-inference"
             )
-        ring = msgspec.json.encode(Keyring(required, made | self._stated))
+        held = [key for key in made if not key.revoked_at and key.digest not in self._stated]
+        expires = {key.digest: datetime.fromisoformat(key.expires_at).timestamp() for key in held if key.expires_at}
+        ring = msgspec.json.encode(Keyring(required, {key.digest: key.grant for key in held} | self._stated, expires))
         is_there = self.path.is_file() and self.path.read_bytes() == ring  # then a restart needs no room on the disk
         with nullcontext() if is_there else atomic_write(self.path, ring):
             yield

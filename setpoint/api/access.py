@@ -19,17 +19,19 @@ LONGEST_LIFETIME_S = 3650 * 86400
 router = api_router("access")
 
 _AS_NAME = WithJsonSchema({"type": "string", "pattern": f"^{NAME.pattern}$"})
+_Lifetime = Annotated[float | None, Field(ge=1, le=LONGEST_LIFETIME_S, strict=True, description="By default never.")]
 
 
 class NewToken(BaseModel, extra="forbid"):
     name: Annotated[Name, _AS_NAME]
     role: AccessRole
-    expires_in_s: float | None = Field(None, ge=1, le=LONGEST_LIFETIME_S, strict=True, description="By default never.")
+    expires_in_s: _Lifetime = None
 
 
 class NewKey(BaseModel, extra="forbid"):
     name: Annotated[Name, _AS_NAME]
     traffic_class: Annotated[ClassName, _AS_NAME, Field(alias="class")]
+    expires_in_s: _Lifetime = None
 
 
 async def _credentials(request: Request, response: Response) -> Credentials:
@@ -72,7 +74,7 @@ def list_keys(_: Admin, credentials: Issuer) -> Keys:
 @router.post("/keys", status_code=201)
 def create_key(by: Admin, plane: Plane, credentials: Issuer, key: NewKey) -> Issued:
     """From the first key on, the inference port takes no request without one."""
-    issued = credentials.issue("key", key.name, key.traffic_class)
+    issued = credentials.issue("key", key.name, key.traffic_class, key.expires_in_s)
     plane.audit.record(by, [AuditAction("key.create", key.name, after={"class": key.traffic_class})])
     return issued
 

@@ -168,8 +168,9 @@ class Client:
     def keys(self) -> list[models.Credential]:
         return self._ask(models.Keys, "GET", "/keys").keys
 
-    def create_key(self, name: str, traffic_class: str) -> models.Issued:
-        return self._ask(models.Issued, "POST", "/keys", json={"name": name, "class": traffic_class})
+    def create_key(self, name: str, traffic_class: str, expires_in_s: float | None = None) -> models.Issued:
+        body = {"name": name, "class": traffic_class, "expires_in_s": expires_in_s}
+        return self._ask(models.Issued, "POST", "/keys", json=body)
 
     def revoke_key(self, name: str) -> models.Credential:
         return self._ask(models.Credential, "DELETE", f"/keys/{_segment(name)}")

@@ -18,7 +18,7 @@ from setpoint.processes.child import Child
 from setpoint.processes.cleanup import RECORD_SUFFIX
 from setpoint.processes.namespaces import in_netns
 from setpoint.processes.run_folder import socket_folder
-from setpoint.storage.state import BATCHES_FOLDER, GATEWAY_KNOBS_FILE, LAST_REPORT_FILE
+from setpoint.storage.state import BATCHES_FOLDER, GATEWAY_KNOBS_FILE, LAST_REPORT_FILE, RESPONSES_FOLDER
 
 _MOST_THREADS = 16
 
@@ -85,6 +85,8 @@ class ProcessFactory:
             "saved-knobs": self._state / GATEWAY_KNOBS_FILE,
             "last-report": self._state / LAST_REPORT_FILE,
             "batches": self._state / BATCHES_FOLDER,
+            "access-log": self._state / "logs" / "access.log",
+            "responses": self._state / RESPONSES_FOLDER,
         }
         workers = [f"--worker={self.path(worker_target(each.name), '.requests')}" for each in self._cluster.embedded]
         workers += [f"--external={self._address(each)}" for each in self._cluster.external]

@@ -16,6 +16,7 @@ DATABASE_FILE = "setpoint.db"
 LAST_REPORT_FILE = "last-report"
 GATEWAY_KNOBS_FILE = "gateway-knobs.json"
 BATCHES_FOLDER = "batches"
+RESPONSES_FOLDER = "responses"
 KEYS_FILE, REQUIRED_KEYS_FILE = "keys.json", "required-keys.json"
 SECRET_FILES = (TOKEN_FILE, "planner-key", "kv-key", "trace-key")
 

@@ -3,7 +3,7 @@
 import inspect
 import re
 from pathlib import Path
-from unittest.mock import AsyncMock, MagicMock
+from unittest.mock import MagicMock
 
 import typer
 
@@ -11,6 +11,7 @@ import setpoint
 from engine.gateway.api.bodies import ChatBody, CompletionBody
 from engine.gateway.api.fields import REFUSED_BY_NAME
 from engine.gateway.routes import application
+from engine.gateway.service import Gateway
 from intent.files.json_schema import cluster_schema, intent_schema
 from setpoint.api.app import create_app
 from setpoint.cli import app as cli
@@ -22,7 +23,7 @@ PINNED = Path(__file__).with_name("surface.txt")
 def facts():
     yield from _command("setpoint", typer.main.get_command(cli.create_app("")))
     yield from _control_port()
-    for route in application(MagicMock(handle=AsyncMock())).router.routes():
+    for route in application(Gateway("any", None, [], None)).router.routes():
         yield f"inference {route.method} {route.resource.canonical}"
     for body in (ChatBody, CompletionBody):
         yield from (f"inference {body.__name__}.{field}" for field in (*body.__struct_fields__, *REFUSED_BY_NAME))

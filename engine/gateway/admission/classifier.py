@@ -19,9 +19,9 @@ class Classifier:
 
     def authenticate(self, headers: Mapping[str, str]) -> Principal | None:
         """None if the port needs no key. Raises a 401 if it does, and the request has no valid one."""
-        bearer = headers.get("Authorization", "")
+        bearer = headers.get("Authorization") or f"Bearer {headers.get('x-api-key', '')}"
         if self._planner_bearer and hmac.compare_digest(bearer.encode(errors="replace"), self._planner_bearer):
-            return Principal(PLANNER_CLASS, PLANNER_CLASS)
+            return Principal(PLANNER_CLASS, PLANNER_CLASS, PLANNER_CLASS)
         return self._keys.authenticate(bearer)
 
     def classify(self, principal: Principal | None, headers: Mapping[str, str], now: float) -> str:

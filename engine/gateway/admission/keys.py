@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+import math
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +14,10 @@ from engine.gateway.errors import RequestError, unavailable
 log = logging.getLogger(__name__)
 
 
-class Keyring(msgspec.Struct):
+class Keyring(msgspec.Struct, omit_defaults=True):
     required: bool
     classes: dict[str, str]  # by the SHA-256 of the key, in hexadecimal
+    expires: dict[str, float] = {}  # by the same digest, in Unix time
 
 
 class Principal(NamedTuple):
@@ -56,8 +59,9 @@ class KeyStore:
 
     def _principal(self, digest: str) -> Principal:
         if digest not in self._ring.classes:
-            cause = "the API key is missing, wrong or revoked; send `Authorization: Bearer KEY`"
-            raise RequestError(401, "invalid", cause, code="invalid_api_key")
+            raise _refused("the API key is missing, wrong or revoked; send `Authorization: Bearer KEY`")
+        if self._ring.expires.get(digest, math.inf) <= time.time():
+            raise _refused("the API key has expired; ask for a new one")
         return Principal(self._ring.classes[digest], digest[:16], digest)
 
     def _refresh(self, path: Path) -> None:
@@ -70,3 +74,7 @@ class KeyStore:
             if self._version != "unreadable":
                 log.error("%s cannot be read (%s), so the keys stay as they were", path, type(error).__name__)
             self._version = "unreadable"
+
+
+def _refused(cause: str) -> RequestError:
+    return RequestError(401, "invalid", cause, code="invalid_api_key")

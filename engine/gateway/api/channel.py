@@ -7,7 +7,7 @@ from aiohttp import web
 from engine.gateway.api import http
 
 
-class Channel(Protocol):
+class ClientChannel(Protocol):
     """An answer is one `send_whole`, or any number of `send_events` of which the last says so."""
 
     async def receive(self) -> bytes:

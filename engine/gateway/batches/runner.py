@@ -153,7 +153,7 @@ class BatchRunner:
         unfinished = dict(self.store.unfinished)
         if unfinished.keys() != self._runs.keys():
             jobs = sorted(unfinished.values(), key=lambda job: job.expires_at)
-            new = (self._runs.get(job.id) or JobRun(job, self._gateway.serve, self._wakeup.set) for job in jobs)
+            new = (self._runs.get(job.id) or JobRun(job, self._gateway.serve_row, self._wakeup.set) for job in jobs)
             self._runs = {run.job.id: run for run in new}
             self._wakeup.set()
 

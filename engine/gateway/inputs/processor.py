@@ -13,7 +13,7 @@ from engine.checkpoint.base import ChatFormat
 from engine.checkpoint.prompting import SamplingDefaults, read_chat_format, read_sampling_defaults
 from engine.gateway import limits
 from engine.gateway.api.bodies import AnyBody, Body, ChatBody, CompletionBody
-from engine.gateway.api.tools import toolset
+from engine.gateway.api.tools import Toolset, toolset
 from engine.gateway.errors import RequestError, invalid
 from engine.gateway.inputs.chat_template import ChatTemplate
 from engine.gateway.output.formats import content_format
@@ -101,11 +101,27 @@ class InputProcessor:
             echoes=echoes,
         )
 
-    def _chat(self, body: ChatBody, context_tokens: int) -> tuple[list[int], OutputSpec]:
-        tools, content = toolset(body), content_format(body)
+    def prompt_of(self, body: AnyBody) -> list[int]:
+        """The tokens of a chat or of one text, whether or not they fit a context."""
+        if isinstance(body, ChatBody):
+            tools = toolset(body)
+            text, add_special_tokens = self._template_for(tools).render(body, tools.shown).text, False
+        else:
+            text, add_special_tokens = str(body.prompt), body.add_special_tokens is not False
+        tokens = self.vocabulary.encode(text, add_special_tokens, limits.TOKENIZED_TOKENS // 2)
+        if tokens is None or len(tokens) > limits.TOKENIZED_TOKENS:
+            raise invalid(f"the prompt is over the limit of {limits.TOKENIZED_TOKENS} tokens")
+        return tokens
+
+    def _template_for(self, tools: Toolset) -> ChatTemplate:
         template = self._tool_template if tools.shown and self._tool_template else self._template
         if template is None:
             raise invalid("this model has no chat template; use /v1/completions", "messages")
+        return template
+
+    def _chat(self, body: ChatBody, context_tokens: int) -> tuple[list[int], OutputSpec]:
+        tools, content = toolset(body), content_format(body)
+        template = self._template_for(tools)
         prompt = template.render(body, tools.shown)
         tokens = self._encode(prompt.text, context_tokens, add_special_tokens=False)
         if not tokens:

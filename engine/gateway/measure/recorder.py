@@ -1,31 +1,28 @@
 """Records the gateway's traffic as a trace that `capacity` and `replay` read: times, lengths and block ids, no text."""
 
 import json
-import logging
-import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Semaphore
 
 from engine.gateway.block_ids import block_ids
+from engine.gateway.measure.line_file import LineFile
 from engine.gateway.measure.tracker import RequestTracker
 from engine.knobs import BLOCK_TOKENS, PLANNER_CLASS
 
 FILE_BYTES = 128 * 2**20  # then it becomes NAME.1, in place of the one before
 MOST_UNWRITTEN = 256  # requests; while the disk is this far behind, further ones go unrecorded
-log = logging.getLogger(__name__)
 
 
 class Recorder:
     """Raises OSError if it can't write at all. Under the same `secret`, a restart goes on with the same ids."""
 
     def __init__(self, path: Path, secret: bytes) -> None:
-        self._path, self._secret = path, secret
+        self._file, self._secret = LineFile(path, FILE_BYTES, "record the trace"), secret
         self._room = Semaphore(MOST_UNWRITTEN)
         self._thread = ThreadPoolExecutor(1, "trace")
-        self._failing = False
-        self._append(b"")
+        self._file.append(b"")
 
     def add(self, tenant: str, prompts: list[list[int]], n: int, tracker: RequestTracker) -> None:
         """Of a request that has ended, well or not. Nothing here waits for the disk."""
@@ -46,20 +43,6 @@ class Recorder:
             for prompt in prompts
         )
         try:
-            self._append("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows).encode())
-            self._failing = False
-        except OSError as error:
-            if not self._failing:
-                log.warning("can't record the trace in %s: %s; serving goes on", self._path, error.strerror or error)
-            self._failing = True
+            self._file.append_or_warn("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows).encode())
         finally:
             self._room.release()
-
-    def _append(self, data: bytes) -> None:
-        if self._path.is_file() and self._path.stat().st_size >= FILE_BYTES:
-            self._path.replace(f"{self._path}.1")
-        with open(self._path, "ab", buffering=0, opener=lambda file, flags: os.open(file, flags, 0o600)) as file:
-            whole = file.tell()
-            if file.write(data) != len(data):
-                file.truncate(whole)  # half a row would make the whole trace unreadable
-                raise OSError("the disk is full")

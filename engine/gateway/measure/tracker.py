@@ -8,7 +8,7 @@ from collections.abc import Callable
 from engine.gateway import limits
 from engine.gateway.errors import RequestOutcome
 from engine.gateway.measure.metrics import ClassMetrics
-from engine.reports import SECOND_COUNTS, ClassSecond, InFlight, Latency, RequestShape
+from engine.reports import SECOND_COUNTS, ClassSecond, InFlight, Latency, Phases, RequestShape
 from engine.sketch import Sketch
 
 _PRECISIONS = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1)  # of an entry's age: how far a merge may move it
@@ -24,6 +24,7 @@ class _Entry:
         own.second, own.booked = min(own.second, theirs.second), max(own.booked, theirs.booked)
         for name in SECOND_COUNTS:
             setattr(own, name, getattr(own, name) + getattr(theirs, name))
+        own.phases = own.phases.plus(theirs.phases)
         for latency, sketch in other.sketches.items():
             self.sketches[latency].merge(sketch.buckets)
 
@@ -82,13 +83,17 @@ class RequestTracker:
         self.traffic_class = traffic_class
         self.arrived_at = arrived_at
         self.prompt_tokens = self.cached_tokens = self.output_tokens = 0
+        self.tenant: str | None = None
+        self.worker: str | None = None
+        self.outcome: RequestOutcome | None = None  # once it is closed
         self._stats = stats
         self._metrics = metrics
         self._max_tokens = 0
         self._choice_token_at: dict[int, float] = {}
+        self._first_token_at: float | None = None
         self._last_token_at: float | None = None
+        self._prefill_s = self._transfer_s = 0.0
         self._gaps_s = 0.0
-        self._closed = False
 
     def start(self, prompt_tokens: int, max_tokens: int) -> None:
         """The request is valid and goes to a worker, or to another one."""
@@ -97,6 +102,14 @@ class RequestTracker:
             self._counts().arrived += 1
             self._stats.running[self] = None
             self._metrics.in_flight.inc()
+
+    def assigned(self, worker: str) -> None:
+        """The time that an earlier worker took counts as waiting."""
+        self.worker, self._prefill_s, self._transfer_s = worker, 0.0, 0.0
+
+    def prefilled(self, seconds: float) -> None:
+        """One worker's time for its part of the prompt."""
+        self._prefill_s += seconds
 
     def recount(self, prompt_tokens: int, output_tokens: int) -> None:
         """By an external server's own count: the prompt's was a guess, and one event may hold several tokens."""
@@ -117,6 +130,7 @@ class RequestTracker:
 
     def transfer(self, seconds: float, size_bytes: int) -> None:
         self._sample("kv_transfer_time", seconds)
+        self._transfer_s = max(self._transfer_s, seconds)  # those of several choices run side by side
         self._counts().transfer_bytes += size_bytes
         self._metrics.transfer_bytes.inc(size_bytes)
 
@@ -124,6 +138,7 @@ class RequestTracker:
         """Tokens that come together share the time since the choice's last one equally."""
         now = self._stats.clock()
         if self._last_token_at is None:
+            self._first_token_at = now
             self._sample("ttft", now - self.arrived_at)
         entry = self._stats.entry(self.traffic_class, now)
         if choice in self._choice_token_at:
@@ -138,9 +153,9 @@ class RequestTracker:
         self._metrics.output_tokens.inc(count)
 
     def close(self, outcome: RequestOutcome) -> None:
-        if self._closed:
+        if self.outcome:
             return
-        self._closed = True
+        self.outcome = outcome
         self._metrics.requests[outcome].inc()
         started = self in self._stats.running
         if started:
@@ -152,6 +167,15 @@ class RequestTracker:
         elif started:
             self._counts().arrived -= 1  # a worker found a fault that the gateway could not see
 
+    def phases(self) -> Phases:
+        """The queue is what prefill and transfer leave of the time to the first token, so no two clocks must agree."""
+        first_at = self._stats.clock() if self._first_token_at is None else self._first_token_at
+        ttft_s = first_at - self.arrived_at
+        prefill_s = min(self._prefill_s, ttft_s)
+        transfer_s = min(self._transfer_s, ttft_s - prefill_s)
+        decode_s = (self._last_token_at or first_at) - first_at
+        return Phases(ttft_s - prefill_s - transfer_s, prefill_s, transfer_s, decode_s)
+
     def in_flight(self) -> InFlight:
         shape = RequestShape(self.prompt_tokens, self.cached_tokens, self._max_tokens)
         return InFlight(self.traffic_class, self.arrived_at, self._last_token_at, shape)
@@ -160,6 +184,7 @@ class RequestTracker:
         counts, now = self._counts(), self._stats.clock()
         if outcome == "completed":
             counts.completed += 1
+            counts.phases = counts.phases.plus(self.phases())
             if len(counts.shapes) < limits.SHAPES_A_SECOND:
                 counts.shapes.append(RequestShape(self.prompt_tokens, self.cached_tokens, self.output_tokens))
             self._sample("e2e", (self._last_token_at or now) - self.arrived_at)

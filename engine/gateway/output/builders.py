@@ -116,7 +116,10 @@ class ChatBuilder(ResponseBuilder):
         if not (message or finish or logprobs):
             return None
         key = "delta" if streamed else "message"
-        return {"index": index, key: message, "logprobs": logprobs, "finish_reason": finish}
+        choice = {"index": index, key: message, "logprobs": logprobs, "finish_reason": finish}
+        if stop_string := outputs[-1].stop_string:
+            choice["stop_reason"] = stop_string  # as vLLM names it
+        return choice
 
     def _call(self, index: int, name: str | None, arguments: str, streamed: bool) -> Json:
         call: Json = {"function": {"arguments": arguments}}

@@ -32,6 +32,7 @@ class TokenOutput(NamedTuple):
     delta: Delta
     logprob: Logprob | None
     finish: str | None
+    stop_string: str | None = None  # that ended the choice
 
 
 class OutputParser(Protocol):
@@ -74,10 +75,10 @@ class TextStream:
         self._parser = parser
         self._stops, self._keeps_stop = stops, keeps_stop
         self._held = ""
-        self.stopped = False
+        self.stop_string: str | None = None
 
     def feed(self, data: bytes, last: bool, may_stop: bool = True) -> Delta:
-        """What these bytes make certain. Once `stopped` is set, there is no more."""
+        """What these bytes make certain. Once `stop_string` is set, there is no more."""
         delta = self._parser.feed(self._decoder.decode(data, last), last)
         return delta._replace(content=self._up_to_stop(delta.content, last)) if self._stops and may_stop else delta
 
@@ -86,8 +87,8 @@ class TextStream:
         # The stop string that ends first wins, so the answer does not depend on where tokens end.
         found = [(start + len(stop), start) for stop in self._stops if (start := text.find(stop)) >= 0]
         if found:
-            self.stopped = True
             end, start = min(found)
+            self.stop_string = text[start:end]
             return text[: end if self._keeps_stop else start]
         certain = len(text) if last else safe_length(text, self._stops)
         self._held = text[certain:]

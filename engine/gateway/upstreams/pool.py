@@ -6,12 +6,16 @@ import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
+import aiohttp
+
+from engine.gateway import limits
 from engine.gateway.admission.rates import Pacer
-from engine.gateway.errors import RequestError, UpstreamError, unavailable
+from engine.gateway.errors import RequestError, UpstreamError, invalid, unavailable
 from engine.gateway.exchange import Exchange
 from engine.gateway.measure.recorder import Recorder
 from engine.gateway.measure.tracker import RequestTracker
 from engine.gateway.upstreams.embedded.pool import EmbeddedPool
+from engine.gateway.upstreams.external import slices
 from engine.gateway.upstreams.external.catalog import Catalog, ModelServers
 from engine.gateway.upstreams.external.control import ControlHandler
 from engine.gateway.upstreams.external.relay import Relay
@@ -95,6 +99,21 @@ class Pool:
     def fail(self, error: RequestError) -> None:
         for request in [request for worker in self.workers for request in worker.in_flight]:
             request.fail(error)
+
+    async def tokenize(self, proxied: ProxiedRequest, servers: ModelServers) -> list[int]:
+        """By the first of the external workers that says."""
+        if proxied.body.get("prompt") == "":
+            return []
+        silent = []
+        for worker in [worker for worker in servers.names if not worker.monitor.fault][:MOST_TRIES]:
+            with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+                async with asyncio.timeout(limits.TOKENIZE_WAIT_S):
+                    if tokens := await slices.tokenize(worker.server, proxied, servers.names[worker]):
+                        return tokens
+                silent.append(worker.name)
+        if silent:
+            raise invalid(f"worker {', '.join(silent)} refuses to tokenize this prompt, or has no route for that")
+        raise unavailable("no worker that can tokenize this prompt is up", "no_worker")
 
     async def serve(
         self,

@@ -14,6 +14,7 @@ from setpoint.terminal.output import moment, print_result, say, table
 from tui.text.wording import knob_value
 
 Holder = Annotated[str, typer.Argument(metavar="NAME", help="Who or what holds it.")]
+ExpiresIn = Annotated[str | None, typer.Option(metavar="TIME", help="Such as 30d; by default never.")]
 
 
 def whoami(client: Client, as_json: Json = False) -> None:
@@ -42,7 +43,7 @@ def create_token(
     client: Client,
     name: Holder,
     role: Annotated[AccessRole, typer.Option(case_sensitive=False, help="What it may do.")] = "viewer",
-    expires_in: Annotated[str | None, typer.Option(metavar="TIME", help="Such as 30d; by default never.")] = None,
+    expires_in: ExpiresIn = None,
     as_json: Json = False,
 ) -> None:
     """Make a token and print it, this once.
@@ -76,6 +77,7 @@ def create_key(
     client: Client,
     name: Holder,
     traffic_class: Annotated[str, typer.Option("--class", metavar="NAME", help="The class of its requests.")],
+    expires_in: ExpiresIn = None,
     as_json: Json = False,
 ) -> None:
     """Make a key and print it, this once.
@@ -84,9 +86,11 @@ def create_key(
 
     Examples:
       setpoint key create web-app --class chat
+      setpoint key create trial --class chat --expires-in 14d
     """
+    expires_in_s = None if expires_in is None else parse_duration(expires_in)
     classes = sorted({intent.traffic_class for intent in client.status().intents})
-    issued = client.create_key(name, traffic_class)
+    issued = client.create_key(name, traffic_class, expires_in_s)
     _print_secret(issued, "Every inference request needs a key now.", as_json)
     if issued.traffic_class not in (*classes, DEFAULT_CLASS):
         known = f" The classes with an intent are: {', '.join(classes)}." if classes else ""

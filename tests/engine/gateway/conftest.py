@@ -1,6 +1,8 @@
 import asyncio
 import contextlib
 import functools
+import hashlib
+import json
 import socket
 import tempfile
 from pathlib import Path
@@ -11,7 +13,9 @@ import pytest
 from llguidance import LLMatcher, LLTokenizer
 
 from engine.checkpoint import load_tokenizer
+from engine.gateway.dialects.response_store import ResponseStore
 from engine.gateway.inputs.processor import InputProcessor
+from engine.gateway.measure.access_log import AccessLog
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
@@ -124,6 +128,7 @@ async def start(processor, tokenizer, sockets, monkeypatch):
             cors_origins=(),
             saved_knobs=None,
             batches=None,
+            state=None,
         ):
             workers = [ScriptedWorker(sockets / f"w{i}.sock", role, context_tokens) for i, role in enumerate(roles)]
             for worker in workers:
@@ -132,6 +137,9 @@ async def start(processor, tokenizer, sockets, monkeypatch):
             links = [EmbeddedWorker(worker.path) for worker in workers]
             gateway = Gateway("smol", processor if roles else None, links, "planner-key", keys, saved_knobs)
             gateway.cors_origins = cors_origins
+            if state:
+                gateway.access_log = AccessLog(state / "access.log")
+                gateway.dialects.store = ResponseStore(state / "responses")
             listener = socket.create_server(("127.0.0.1", 0))
             url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             await stack.enter_async_context(serving(gateway, listener, sockets / "control.sock", batches=batches))
@@ -145,5 +153,20 @@ async def start(processor, tokenizer, sockets, monkeypatch):
 
 
 @pytest.fixture
-async def rig(start):
-    return await start("both")
+async def rig(start, tmp_path):
+    return await start("both", state=tmp_path)
+
+
+@pytest.fixture
+def publish(tmp_path):
+    """Writes the file of keys, with a class for each key."""
+
+    def digests(values):
+        return {hashlib.sha256(key.encode()).hexdigest(): value for key, value in values.items()}
+
+    def publish(required=True, expires=None, **classes):
+        ring = {"required": required, "classes": digests(classes), "expires": digests(expires or {})}
+        (tmp_path / "new").write_text(json.dumps(ring))
+        (tmp_path / "new").replace(tmp_path / "keys.json")
+
+    return publish

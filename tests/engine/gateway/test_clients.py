@@ -6,11 +6,14 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated
 
+import agents
+import anthropic
 import openai
 import pytest
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
+from msgspec.structs import replace
 from pydantic import BaseModel, Field
 
 from engine.sampling.grammar import GrammarCompiler
@@ -54,6 +57,7 @@ def real(rig, engine):
     engine, grammars = engine
 
     def play(submit):
+        submit = replace(submit, sampling=replace(submit.sampling, seed=0))  # clients' defaults sample at random
         engine.add(submit, submit.sampling.grammar and grammars.compile(submit.sampling.grammar))
         while engine.has_work:
             rig.worker.send(*engine.step())
@@ -111,3 +115,52 @@ async def test_a_schema_that_leads_nowhere_is_the_clients_fault_and_costs_its_cl
         assert response.status == 400, json.dumps(await response.json())
         assert "cannot be followed" in (await response.json())["error"]["message"]
     assert not {"arrived", "failed"} & (await real.totals()).keys()
+
+
+async def test_the_openai_clients_responses_parse_stream_and_remember(real):
+    asked = {"model": "any", "temperature": 0, "max_output_tokens": 120}
+    first = await real.openai.responses.parse(input=ASK, text_format=Home, **asked)
+    assert isinstance(first.output_parsed, Home)
+    asked |= {"previous_response_id": first.id, "max_output_tokens": 8}
+    async with real.openai.responses.stream(input="How old is Ada?", **asked) as events:
+        said = "".join([event.delta async for event in events if event.type == "response.output_text.delta"])
+    assert said and ASK in real.prompt() and first.output_text in real.prompt()
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_the_agents_sdk_calls_a_tool_and_answers(real, monkeypatch, streamed):
+    """A model this small calls a tool only when it must. The SDK lifts that after the first call."""
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{real.url}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    agents.set_tracing_disabled(True)
+    asked = []
+
+    @agents.function_tool
+    def age_of(name: str) -> int:
+        """Look up a person's age."""
+        asked.append(name)
+        return 36
+
+    agent = agents.Agent(name="clerk", tools=[age_of], model_settings=agents.ModelSettings(tool_choice="required"))
+    if streamed:
+        result = agents.Runner.run_streamed(agent, "How old is Ada?")
+        assert [event async for event in result.stream_events()]
+    else:
+        result = await agents.Runner.run(agent, "How old is Ada?")
+    assert asked and result.final_output and "<tool_response>36</tool_response>" in real.prompt()
+
+
+async def test_the_anthropic_client_streams_a_call_and_sends_its_result_back(real):
+    schema = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+    asked = {"model": "any", "max_tokens": 40, "tools": [{"name": "age_of", "input_schema": schema}]}
+    messages = [{"role": "user", "content": "How old is Ada?"}]
+    async with anthropic.AsyncAnthropic(base_url=real.url, api_key="none") as client:
+        async with client.messages.stream(messages=messages, tool_choice={"type": "any"}, **asked) as stream:
+            first = await stream.get_final_message()
+        (call,) = first.content
+        assert (first.stop_reason, call.name, list(call.input)) == ("tool_use", "age_of", ["name"])
+        result = {"type": "tool_result", "tool_use_id": call.id, "content": "36"}
+        messages += [{"role": "assistant", "content": first.content}, {"role": "user", "content": [result]}]
+        async with client.messages.stream(messages=messages, **asked) as stream:
+            assert "".join([text async for text in stream.text_stream])
+    assert "<tool_response>36</tool_response>" in real.prompt()

@@ -50,6 +50,7 @@ def test_the_official_client_against_a_real_worker(sockets, smollm):
     port, requests = free_port(), sockets / "w.sock"
     worker_arguments = "--name", "w", "--role", "both", "--device", "cpu", "--threads", 1, "--requests", requests
     gateway_arguments = "--port", port, "--control", sockets / "g", "--worker", requests, "--batches", sockets / "b"
+    gateway_arguments += "--access-log", sockets / "access.log"
     with (
         running("engine.worker", "--model", smollm, "--control", sockets / "c", *worker_arguments) as worker,
         running("engine.gateway", "--model", smollm, *gateway_arguments) as gateway,
@@ -82,6 +83,10 @@ def test_the_official_client_against_a_real_worker(sockets, smollm):
         gateway.terminate()
         assert gateway.wait() == 0
         assert not (sockets / "g").exists()
+    lines = [json.loads(line) for line in (sockets / "access.log").read_text().splitlines()]
+    chats = [line for line in lines if line["route"].endswith(CHAT)]
+    assert [line["route"].split()[0] for line in chats] == ["POST"] * 3 + ["ROW"]
+    assert all(line["prefill_s"] and line["decode_s"] for line in chats)
 
 
 async def test_a_job_outlasts_a_killed_gateway_and_each_row_has_one_result(sockets, smollm, tokenizer):

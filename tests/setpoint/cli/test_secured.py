@@ -94,6 +94,13 @@ def test_tokens_and_keys_are_made_used_and_revoked_and_outlast_a_restart(server,
     assert not any(secret in server.logs() for secret in (key, gone, token, TOKEN, *SECRETS.values()))
 
 
+def test_a_key_can_expire(server, cli):
+    brief, long = (cli("key", "create", name, "--class", "chat", "--expires-in", name) for name in ("1s", "1d"))
+    eventually(lambda: not admitted(server, brief.out.strip()))
+    assert admitted(server, long.out.strip())
+    assert all(each["expires_at"] for each in cli("key", "list", "--json").json["keys"] if each["name"] in ("1s", "1d"))
+
+
 def test_replay_sends_the_key(server, cli, monkeypatch, tmp_path):
     (tmp_path / "trace.jsonl").write_text('{"timestamp": 0, "input_length": 8, "output_length": 1}')
     assert "set SETPOINT_API_KEY" in cli("replay", "trace.jsonl").err

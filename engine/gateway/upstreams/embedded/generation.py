@@ -112,7 +112,17 @@ class _Choice:
         self._submit, self._pool = submit, pool
         self._retries_left = MOST_RETRIES
         self._counts_prompt = index % request.n == 0  # once, however many choices it has
-        self.job = Job(submit, pool.assign(submit), self)
+        self._assign()
+
+    def _assign(self) -> None:
+        assignment = self._pool.assign(self._submit)
+        if self._index == 0:
+            self._generation.tracker.assigned(assignment.decoder.name)
+        self.job = Job(self._submit, assignment, self)
+
+    def on_prefill(self, seconds: float) -> None:
+        if self._index == 0:
+            self._generation.tracker.prefilled(seconds)
 
     def on_cached(self, tokens: int) -> None:
         if self._counts_prompt:
@@ -142,9 +152,9 @@ class _Choice:
         """Before its first token it starts again elsewhere: under a new id, since KV may be on its way."""
         if self._retries_left:
             self._retries_left -= 1
-            submit = self._submit = replace(self._submit, id=f"{self._submit.id}+")
+            self._submit = replace(self._submit, id=f"{self._submit.id}+")
             with suppress(RequestError):  # no worker is left
-                self.job = Job(submit, self._pool.assign(submit), self)
+                self._assign()
                 return
         self._generation.fail(error)
 
@@ -160,6 +170,5 @@ class _Choice:
             data, self._drops_space = data.removeprefix(b" "), False
         self._tokens += 1
         delta = self._text.feed(data, last=finish is not None, may_stop=self._tokens > request.sampling.min_tokens)
-        return TokenOutput(
-            self._index, token, delta, None if ends else logprob, "stop" if self._text.stopped else finish
-        )
+        stop = self._text.stop_string
+        return TokenOutput(self._index, token, delta, None if ends else logprob, "stop" if stop else finish, stop)

@@ -18,6 +18,9 @@ class Owner(Protocol):
     def on_cached(self, tokens: int) -> None:
         """How many prompt tokens the prefix cache spared. Called at most once."""
 
+    def on_prefill(self, seconds: float) -> None:
+        """How long one worker took over its part of the prompt."""
+
     def on_transfer(self, seconds: float, size_bytes: int) -> None: ...
 
     def on_tokens(self, output: Output) -> None:
@@ -69,6 +72,8 @@ class Job:
                 timer.cancel()
 
     def on_output(self, worker: EmbeddedWorker, output: Output) -> None:
+        if output.prefill_s:
+            self._owner.on_prefill(output.prefill_s)
         if worker is self._sender:
             self._on_prefill(output)
         elif output.finish == "refused":

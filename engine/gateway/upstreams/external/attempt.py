@@ -24,6 +24,7 @@ class Attempt:
     def __init__(self, worker: ExternalWorker, proxied: ProxiedRequest, traffic_class: str, model: str) -> None:
         self._worker, self._proxied, self._class, self._model = worker, proxied, traffic_class, model
         self.counter = TokenCounter()
+        self.granted_at: float | None = None  # when it left the gateway's queue
         self.heard_at: float | None = None
         self.cached_tokens: int | None = None  # before its own slices were sent
         self._tokens = worker.tokens_of(proxied)
@@ -40,6 +41,7 @@ class Attempt:
         worker.queue.add(entry)
         try:
             await worker.wait_for_grant(entry)
+            self.granted_at = time.monotonic()
             body = worker.body_for(self._proxied, self._class, self._model)
             if worker.chooses_slots and is_timed_model and entry.sequences == 1 and "id_slot" not in body:
                 slot = worker.slot_table.take(self._proxied.blocks)

@@ -49,6 +49,11 @@ async def read_events(response: aiohttp.ClientResponse) -> AsyncIterator[list[St
         yield [_event(raw) for raw in whole if raw.strip()]
 
 
+def split_events(data: bytes) -> list[StreamEvent]:
+    """Of complete events, with line feeds alone."""
+    return [_event(raw) for raw in data.split(b"\n\n") if raw.strip()]
+
+
 def _event(raw: bytes) -> StreamEvent:
     fields = [line.partition(b":") for line in raw.split(b"\n")]
     data = b"\n".join([value for name, _, value in fields if name == b"data"]).strip()

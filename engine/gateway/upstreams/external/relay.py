@@ -15,7 +15,7 @@ from msgspec.json import encode
 
 from engine.gateway.admission.rates import Pacer
 from engine.gateway.api import http
-from engine.gateway.api.channel import Channel
+from engine.gateway.api.channel import ClientChannel
 from engine.gateway.errors import RequestError, UpstreamError, limited
 from engine.gateway.exchange import Exchange
 from engine.gateway.measure.tracker import RequestTracker
@@ -44,7 +44,7 @@ class Relay:
         self._wakeup = asyncio.Event()
         self._usage: TokenCounts | None = None
         self._finished = 0
-        self._read = self._ended = False
+        self._has_prefilled = self._read = self._ended = False
         self._error: RequestError | None = None
 
     @property
@@ -54,6 +54,7 @@ class Relay:
     async def serve(self, exchange: Exchange) -> None:
         """Raises a RequestError only while the client has been sent nothing. Cancelling it hangs up on the server."""
         self._tracker.start(self._worker.tokens_of(self._proxied), self._proxied.max_tokens)
+        self._tracker.assigned(self._worker.name)
         self._worker.in_flight.add(self)
         self._reading = asyncio.create_task(self._listen(exchange.headers))
         try:
@@ -119,6 +120,9 @@ class Relay:
             raise UpstreamError(status, encode(event.data), _JSON)
         if event.is_whole and not event.choices:
             raise self._worker.lost("its answer is not OpenAI's")
+        if not self._has_prefilled and (event.tokens or event.is_end) and self._attempt.granted_at:
+            self._has_prefilled = True
+            self._tracker.prefilled(time.monotonic() - self._attempt.granted_at)
         if "usage" in event.data or "timings" in event.data:
             self._usage = usage_of(event.data) or self._usage
         self._finished += sum(bool(choice.get("finish_reason")) for choice in event.choices)
@@ -179,7 +183,7 @@ class Relay:
             self._reading.cancel()
         self._pacer.withdraw(self)
 
-    async def _send_whole(self, channel: Channel) -> None:
+    async def _send_whole(self, channel: ClientChannel) -> None:
         await self._wakeup.wait()
         if self._error:
             raise self._error
@@ -191,7 +195,7 @@ class Relay:
             data = encode(joined(self._ready, sample, monitor.settings.weight_version))
         await channel.send_whole(data)
 
-    async def _send_stream(self, channel: Channel) -> None:
+    async def _send_stream(self, channel: ClientChannel) -> None:
         """Even the headers wait for the first token, so whatever goes wrong before it still gets its own status."""
         while True:
             await self._wakeup.wait()

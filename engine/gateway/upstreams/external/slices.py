@@ -31,7 +31,8 @@ async def tokenize(server: ServerClient, proxied: ProxiedRequest, model: str) ->
     if isinstance(prompt, list) and len(prompt) == 1 and not isinstance(prompt[0], int):
         prompt = prompt[0]
     if isinstance(prompt, str):
-        question = {"model": model, "content": prompt, "add_special": True, "parse_special": True}
+        add_special = proxied.path == CHAT or body.get("add_special_tokens") is not False
+        question = {"model": model, "content": prompt, "add_special": add_special, "parse_special": True}
         prompt = (await server.ask("/tokenize", question if is_llama_cpp else body | {"prompt": prompt})).get("tokens")
     return prompt if isinstance(prompt, list) and set(map(type, prompt)) == {int} else []
 

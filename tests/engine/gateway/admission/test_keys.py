@@ -1,19 +1,11 @@
-import hashlib
-import json
+import re
+import time
+from types import SimpleNamespace
 
 import pytest
 
 from engine.gateway.admission.keys import KeyStore
-
-
-@pytest.fixture
-def publish(tmp_path):
-    def publish(required=True, **classes):
-        digests = {hashlib.sha256(key.encode()).hexdigest(): name for key, name in classes.items()}
-        (tmp_path / "new").write_text(json.dumps({"required": required, "classes": digests}))
-        (tmp_path / "new").replace(tmp_path / "keys.json")
-
-    return publish
+from engine.gateway.routes import application
 
 
 @pytest.fixture
@@ -66,3 +58,24 @@ async def test_a_change_holds_at_once_and_a_lost_file_opens_nothing(rig, publish
     assert await statuses() == [200, 401]
     publish()
     assert await statuses() == [401, 401]
+
+
+async def test_a_key_expires_with_no_word_from_the_control_plane(rig, publish, monkeypatch):
+    now = time.time()
+    publish(trial="chat", web="chat", expires={"trial": now + 3600})
+    assert (await post(rig, "trial")).status == 200
+    monkeypatch.setattr("engine.gateway.admission.keys.time", SimpleNamespace(time=lambda: now + 3600))
+    refused = await post(rig, "trial")
+    assert (refused.status, (await post(rig, "web")).status) == (401, 200)
+    assert "expired" in (await refused.json())["error"]["message"]
+
+
+async def test_every_route_but_health_and_metrics_needs_a_key(rig, publish):
+    publish(web="chat")
+    routes = [route for route in application(rig.gateway).router.routes() if route.method != "HEAD"]
+    statuses = {}
+    for route in routes:
+        path = route.resource.canonical
+        statuses[route.method, path] = (await rig.http.request(route.method, re.sub(r"{\w+}", "x", path))).status
+    assert len(statuses) > 10
+    assert [path for (_, path), status in statuses.items() if status != 401] == ["/health", "/metrics"]

@@ -5,7 +5,7 @@ import pytest
 from engine.gateway import limits
 from engine.gateway.measure.metrics import PrometheusMetrics
 from engine.gateway.measure.tracker import RequestStats, RequestTracker
-from engine.reports import InFlight, RequestShape
+from engine.reports import InFlight, Phases, RequestShape
 from engine.sketch import Sketch
 
 
@@ -78,3 +78,18 @@ async def test_a_served_request_reaches_the_report_and_the_metrics(rig):
     assert 'setpoint_output_tokens_total{class="default"} 4.0' in lines
     assert 'setpoint_itl_seconds_count{class="default"} 3.0' in lines
     assert 'setpoint_requests_in_flight{class="default"} 0.0' in lines
+
+
+def test_phases_divide_a_requests_time_and_are_summed_over_completed_requests(clock):
+    book, metrics = RequestStats(lambda: clock.now), PrometheusMetrics(int).of("chat")
+    for outcome, transfer_s in ("completed", 0.5), ("completed", 9), ("failed", 0.5):
+        tracker = RequestTracker(book, metrics, "chat", arrived_at=10)
+        tracker.prefilled(7)
+        tracker.assigned("second try")
+        tracker.prefilled(0.75), tracker.prefilled(0.25), tracker.transfer(transfer_s, 1)
+        for clock.now in 14, 15, 17:
+            tracker.token(0)
+        tracker.close(outcome)
+    assert tracker.phases() == Phases(queue_s=2.5, prefill_s=1, transfer_s=0.5, decode_s=3)
+    # The second's transfer overlapped its prefill, and counts only for the 3 s that the prefill leaves.
+    assert [each.phases for each in book.collect() if each.completed] == [Phases(2.5, 2, 3.5, 6)]

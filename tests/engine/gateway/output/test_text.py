@@ -16,10 +16,10 @@ def test_the_text_is_what_precedes_the_first_stop_string_however_it_is_cut(text,
     stream, data, shown = TextStream(PlainTextParser(), stops), text.encode(), ""
     for at in range(0, len(data), step):
         shown += stream.feed(data[at : at + step], last=at + step >= len(data)).content
-        if stream.stopped:
+        if stream.stop_string:
             break
     assert shown == expected
-    assert stream.stopped == any(stop in text for stop in stops)
+    assert (stream.stop_string in stops) == any(stop in text for stop in stops)
 
 
 def test_a_character_that_never_ends_is_replaced():

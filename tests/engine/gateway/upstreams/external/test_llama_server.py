@@ -109,6 +109,13 @@ async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_clie
         )
     assert (rig.totals()["completed"], rig.totals()["output_tokens"]) == (4, 16)
 
+    tokens = (await (await rig.http.post("/tokenize", json={"content": "1, 2, 3,"})).json())["count"]
+    assert tokens == theirs["usage"]["prompt_tokens"]
+    message = await (await rig.http.post("/v1/messages", json={"messages": QUESTION, **GREEDY})).json()
+    counted = await (await rig.http.post("/v1/messages/count_tokens", json={"messages": QUESTION})).json()
+    assert (message["content"][0]["text"], message["stop_reason"]) == ("The capital of France", "max_tokens")
+    assert counted["input_tokens"] == message["usage"]["input_tokens"] + message["usage"]["cache_read_input_tokens"]
+
     asking = Endpoint(f"{rig.url}/v1", "any", "planner-key").ask
     answer = await asyncio.to_thread(asking, QUESTION, prompt.schema(["this", "that"]), 300)
     assert prompt.choice(answer, ["this", "that"])
