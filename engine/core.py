@@ -77,7 +77,7 @@ class Engine:
             self._stats.add(step, time.perf_counter() - started)
         self.tiers.after_step()
         outputs, self._outputs = self._outputs, []
-        return outputs
+        return self._stats.take_timed() + outputs
 
     def add(self, request: Submit, grammar: Grammar | None = None) -> None:
         """Raises Refused. A request with a grammar comes with that grammar compiled."""

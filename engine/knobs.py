@@ -19,6 +19,7 @@ JOB_CLASS = "setpoint-batch"  # serves the batch jobs of interactive classes
 LATE_JOB_CLASS = "setpoint-batch-late"  # serves those of them that would miss their completion window
 JOB_CLASSES = (JOB_CLASS, LATE_JOB_CLASS)
 BLOCK_TOKENS = 16
+ENGINE_BURST_S = 2.0  # under `max_engine_share`, so many seconds of the share may be taken at once
 KV_PLACES = ("host", "disk", "wire")  # off the device, each with a format of its own
 
 WeightFormat = Literal["fp32", "bf16", "int8", "int4", "fp8"]
@@ -129,7 +130,8 @@ class ClassKnobs(Knobs):
         int, knob("Most running requests of the class.", "requests", Controls.THROTTLE, external=True, ge=1, le=1024)
     ] = 1024
     floor: Annotated[
-        float, knob("Minimum share of the work while higher classes are busy.", external=True, ge=0, le=1)
+        float,
+        knob("Minimum share of the work while others are busy.", "", Controls.RESERVATION, external=True, ge=0, le=1),
     ] = 0.05
     mark: Annotated[int, knob("DSCP on the class's KV connections, by which the link knows it.", ge=0, le=63)] = 0
     kv_reserved_bytes: Annotated[
@@ -176,11 +178,38 @@ class WorkerKnobs(Formats):
         return self.key + "~int8" * self.lossy_kv
 
 
-class Admission(Knobs):
-    """How the gateway admits one class."""
+class Budget(Knobs):
+    """The most that may be used in each calendar period: prompt and output tokens, or USD."""
+
+    metric: Literal["tokens", "spend"]
+    limit: float = Field(ge=0)
+    period: Literal["hour", "day", "month"]
+    timezone: str = "UTC"
+
+
+class Price(Knobs):
+    """In USD for a million tokens."""
+
+    input: float = Field(ge=0)
+    output: float = Field(ge=0)
+
+
+class Caps(Knobs):
+    """What a class, or one of its tenants, may use."""
 
     max_request_rate: Annotated[float | None, knob("Requests beyond this get a 429.", "1/s", ge=0)] = None
     max_token_rate: Annotated[float | None, knob("Output tokens are paced to this.", "1/s", ge=0)] = None
+    max_input_rate: Annotated[float | None, knob("Prompt tokens beyond this get a 429.", "1/s", ge=0)] = None
+    max_sequences: Annotated[int | None, knob("More in flight get a 429.", "sequences", ge=0)] = None
+    max_engine_share: Annotated[float | None, knob("Most of the engines' time; then a 429.", ge=0, le=1)] = None
+    budgets: tuple[Budget, ...] = ()
+
+
+class Admission(Caps):
+    """How the gateway admits one class. Its own caps bind the class as a whole."""
+
+    priority: Annotated[int, knob("Higher gets threads, buffers and connections first.", ge=0, le=100)] = 40
+    each_tenant: Caps = Caps()
     max_in_flight: Annotated[
         int, knob("Requests beyond this get a 429.", "requests", Controls.SHEDDING, ge=1, le=4096)
     ] = 1024
@@ -190,12 +219,18 @@ class Admission(Knobs):
     ] = None
     opens_at: Annotated[AwareDatetime | None, knob("When a closed class's schedule begins, for Retry-After.")] = None
 
+    @property
+    def all_budgets(self) -> list[tuple[str, Budget]]:
+        """Each with whom it binds."""
+        return [("class", each) for each in self.budgets] + [("tenant", each) for each in self.each_tenant.budgets]
+
 
 class GatewayKnobs(Knobs):
     """The gateway's whole configuration. A class that is not named here is served as `default`."""
 
     routing: Annotated[Routing, knob("How a worker is chosen; prefix weighs cached prefixes and load.")] = "prefix"
     peer_fetch: Annotated[bool, knob("A worker may pull a cached prefix from another.")] = True
+    prices: dict[str, Price] = {}  # by worker
     classes: dict[str, Admission] = {}
 
     def of(self, traffic_class: str) -> Admission:

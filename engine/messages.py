@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 DRAIN_S = 20  # after SIGTERM, the gateway and a worker give open requests this long
 
@@ -40,6 +41,10 @@ class Submit(Struct, tag=True):
     send_to: tuple[str, int] | None = None
     awaits_kv: bool = False
     cached_only: bool = False  # with `send_to`: compute nothing, and send those of the prompt's blocks that are cached
+    fairness_id: str = ""  # within a class, those with different ones get equal shares
+    parent: str = ""  # the client's request, if this is one of its choices
+    is_timed: bool = False  # each step that it is in gives an Output with nothing but `busy_s`
+    same_prompt: bool = False  # only on the wire; see RepeatedPrompts
 
 
 class Abort(Struct, tag=True):
@@ -55,6 +60,25 @@ class Recompute(Struct, tag=True):
 
 
 Command = Submit | Abort | Recompute
+
+
+class RepeatedPrompts:
+    """The choices of one request share a prompt, which crosses a connection once. Each end has one of these."""
+
+    def __init__(self) -> None:
+        self._last: list[int] | None = None
+
+    def leave_out(self, submit: Submit) -> Submit:
+        if submit.prompt is self._last:
+            return replace(submit, prompt=[], same_prompt=True)
+        self._last = submit.prompt
+        return submit
+
+    def restore(self, submit: Submit) -> Submit:
+        if submit.same_prompt:
+            return replace(submit, prompt=self._last or [], same_prompt=False)
+        self._last = submit.prompt
+        return submit
 
 
 class Logprob(Struct, array_like=True):
@@ -83,3 +107,4 @@ class Output(Struct, omit_defaults=True):
     transfer_s: float | None = None  # with "sent": from offer to acknowledgement, summed over the parts
     transfer_bytes: int = 0
     routing_stats: RoutingStats | None = None  # beside `cached_tokens`
+    busy_s: float = 0.0  # its share of one step's time, by tokens

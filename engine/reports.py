@@ -7,6 +7,7 @@ from msgspec import Struct
 from engine.servers.reports import ServerInfo, ServerLoad
 
 AUDIT_LEAST_SCORED, AUDIT_KEPT = 10, 0.95
+LEVEL_S = 60  # a tenant's rates are reported as means over so long
 Role = Literal["both", "prefill", "decode", "spare"]  # a spare is given no requests
 JobState = Literal[
     "validating", "in_progress", "finalizing", "cancelling", "completed", "failed", "expired", "cancelled"
@@ -227,3 +228,11 @@ class GatewayReport(Struct):
     unclaimed: list[str]  # at most 32 class names that were seen lately and served as `default`
     cursor: Cursor = Cursor()
     pauses: list[Pause] = []  # the latest ones, whether or not they were reported before
+    levels: dict[
+        str, dict[str, float]
+    ] = {}  # by class and `level_name`: the most in use of a cap, since the last report
+
+
+def level_name(per: str, metric: str, period: str | None = None, timezone: str = "") -> str:
+    """Names a cap within its class. The record stores these names."""
+    return f"{per}/{metric}/{period}/{timezone}" if period else f"{per}/{metric}"

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from typing import Any
 
+from engine.messages import Output
 from engine.reports import ClassLoad, StepSample, WorkerReport
 from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.sequence import Sequence
@@ -28,6 +29,7 @@ class StatsCollector:
         self._reported_by_class: dict[tuple[str, str], float] = {}
         self._prompts: Counter[str] = Counter()
         self._finished: Sequence | None = None  # the latest
+        self._timed: list[Output] = []
 
     def add(self, step: Step, seconds: float) -> None:
         tokens = step.tokens
@@ -39,10 +41,17 @@ class StatsCollector:
                 name = sequence.request.traffic_class
                 if name in self._busy_s or len(self._busy_s) < MAX_CLASSES:
                     self._busy_s[name] += seconds * len(span.tokens) / tokens
+                if sequence.request.is_timed:
+                    self._timed.append(Output(sequence.id, busy_s=seconds * len(span.tokens) / tokens))
                 if sequence.finish in ("stop", "length") and sequence.request.sampling.grammar is None:
                     self._finished = sequence
                 if span.cached == sequence.cached_tokens:  # its first span
                     self._prompts.update(prompt_tokens=len(sequence.request.prompt), cached_tokens=span.cached)
+
+    def take_timed(self) -> list[Output]:
+        """The time of each request that asked for it, in the steps since the last call. For the engine's thread."""
+        timed, self._timed = self._timed, []
+        return timed
 
     def switch(self, formats_key: str) -> None:
         """A report's steps all ran in one combination of formats."""

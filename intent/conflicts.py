@@ -36,12 +36,17 @@ def check(intents: Sequence[Intent]) -> None:
         for scheduled in _by_link(group):
             _check_choices(scheduled)
             _check_bounds(scheduled)
-    for scheduled in _by_link([intent for intent in intents if _reserved_share(intent)]):
-        _check_shares(scheduled)
+    for scheduled in _by_link([intent for intent in intents if reserved_share(intent, "link_share")]):
+        _check_shares(scheduled, "link_share", "one link")
+    reserving = (intent for intent in intents if reserved_share(intent, "engine_share"))
+    _check_shares([(intent, intent.schedule.minutes()) for intent in reserving], "engine_share", "the engine's time")
 
 
 def merge(intents: Iterable[Intent]) -> list[Intent]:
-    """One intent for each class, match and link, with the strictest of each bound. The first gives its name."""
+    """One intent for each class, match and link, with the strictest of each bound. The first gives its name.
+
+    Budgets and caps for each tenant are left out, since each needs its own intent's time zone or `per`.
+    """
     groups: dict[tuple[str, Match | None, str | None], list[Intent]] = defaultdict(list)
     for intent in intents:
         groups[intent.traffic_class, intent.match, intent.link].append(intent)
@@ -50,19 +55,25 @@ def merge(intents: Iterable[Intent]) -> list[Intent]:
 
 def _merged(group: list[Intent]) -> Intent:
     strictest: dict[tuple[str, str | None, str], Objective] = {}
-    for objective in (objective for intent in group for objective in intent.objectives):
+    for objective in (objective for intent in group for objective in _of_the_class(intent) if not objective.period):
         key = (objective.metric, objective.stat, objective.op)
         if key not in strictest or strictest[key].holds(objective.value):
             strictest[key] = objective
     priorities = [intent.priority for intent in group if intent.priority != "normal"]
     return group[0].model_copy(
         update={
+            "per": "class",
             "objectives": tuple(strictest.values()),
             "priority": max(priorities, key=RANK.__getitem__) if priorities else "normal",
             "optimize": next((intent.optimize for intent in group if intent.optimize != "throughput"), "throughput"),
             "window_s": min(intent.window_s for intent in group),
         }
     )
+
+
+def _of_the_class(intent: Intent) -> list[Objective]:
+    """Without the caps that bind each tenant. Enough tenants can add up to any floor."""
+    return [each for each in intent.objectives if not (intent.per == "tenant" and each.is_admission_cap)]
 
 
 def _by_link(intents: list[Intent]) -> Iterator[Scheduled]:
@@ -100,7 +111,7 @@ def _check_choices(scheduled: Scheduled) -> None:
 
 def _check_bounds(scheduled: Scheduled) -> None:
     """From the lowest bound up, so that each floor is held against the minutes of all lower caps at once."""
-    bounds = [(each, intent, minutes) for intent, minutes in scheduled for each in intent.objectives]
+    bounds = [(each, intent, minutes) for intent, minutes in scheduled for each in _of_the_class(intent)]
     bounds.sort(key=lambda bound: (bound[0].value, bound[0].op == "<="))
     capped: dict[str, int] = defaultdict(int)
     for bound, intent, minutes in bounds:
@@ -112,12 +123,12 @@ def _check_bounds(scheduled: Scheduled) -> None:
             raise Conflict([intent, other], f"{bound} contradicts {cap}; lower the floor or raise the cap")
 
 
-def _check_shares(scheduled: Scheduled) -> None:
+def _check_shares(scheduled: Scheduled, metric: str, whole: str) -> None:
     """At each minute, a class reserves the largest share that one of its intents asks for."""
     covered: dict[tuple[str, Match | None], int] = defaultdict(int)
     changes: dict[int, float] = defaultdict(float)  # of the total, by minute
-    for intent, minutes in sorted(scheduled, key=lambda pair: -_reserved_share(pair[0])):
-        traffic, share = (intent.traffic_class, intent.match), _reserved_share(intent)
+    for intent, minutes in sorted(scheduled, key=lambda pair: -reserved_share(pair[0], metric)):
+        traffic, share = (intent.traffic_class, intent.match), reserved_share(intent, metric)
         for start, end in spans(minutes & ~covered[traffic]):
             changes[start] += share
             changes[end] -= share
@@ -125,9 +136,9 @@ def _check_shares(scheduled: Scheduled) -> None:
     total = 0.0
     for minute in sorted(changes):
         if (total := total + changes[minute]) > 1 + 1e-9:
-            cause = f"the reserved shares add up to {show('link_share', total)} of one link; lower one"
+            cause = f"the reserved shares add up to {show(metric, total)} of {whole}; lower one"
             raise Conflict(_in_force(scheduled, minute), cause)
 
 
-def _reserved_share(intent: Intent) -> float:
-    return max((each.value for each in intent.objectives if (each.metric, each.op) == ("link_share", ">=")), default=0)
+def reserved_share(intent: Intent, metric: str) -> float:
+    return max((each.value for each in intent.objectives if (each.metric, each.op) == (metric, ">=")), default=0)

@@ -2,13 +2,24 @@
 
 import re
 from decimal import Decimal
-from typing import Any, Self
+from typing import Any, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from intent.errors import InputError, quoted, suggest
-from intent.units import LARGEST, parse_value, plain, show
-from intent.vocabulary import DEFAULT_STAT, DIMENSION, LATENCY_METRICS, METRICS, ONLY_OP, Metric, Op
+from intent.units import LARGEST, parse_value, plain, show, split_period
+from intent.vocabulary import (
+    ADMISSION_METRICS,
+    BUDGET_METRICS,
+    DEFAULT_STAT,
+    DIMENSION,
+    LATENCY_METRICS,
+    METRICS,
+    ONLY_OP,
+    CalendarPeriod,
+    Metric,
+    Op,
+)
 
 MAX_LENGTH = 200
 
@@ -23,6 +34,8 @@ _OTHER_NAMES = {
     "rps": "request_rate",
     "qps": "request_rate",
     "perplexity": "quality_loss",
+    "budget": "spend",
+    "in_flight": "concurrency",
 }
 
 
@@ -33,6 +46,19 @@ class Bound(BaseModel):
     stat: str | None
     op: Op
     value: float
+    period: CalendarPeriod | None = Field(default=None, exclude_if=lambda period: period is None)
+
+    @property
+    def variant(self) -> str | None:
+        """What tells two bounds on one metric apart: the statistic, or the period."""
+        return self.stat or self.period
+
+    @property
+    def is_admission_cap(self) -> bool:
+        return self.op == "<=" and self.metric in ADMISSION_METRICS
+
+    def shown_value(self, digits: int = 4) -> str:
+        return show(self.metric, self.value, digits) + (f"/{self.period}" if self.period else "")
 
     def holds(self, observed: float) -> bool:
         return observed <= self.value if self.op == "<=" else observed >= self.value
@@ -63,7 +89,7 @@ class Objective(Bound):
         return float(self.stat[1:]) if self.stat and self.stat != "mean" else None
 
     def __str__(self) -> str:
-        return " ".join(filter(None, (self.metric, self.stat, self.op, show(self.metric, self.value, digits=12))))
+        return " ".join(filter(None, (self.metric, self.stat, self.op, self.shown_value(digits=12))))
 
 
 def _fields_of(text: str) -> dict[str, Any]:
@@ -77,13 +103,16 @@ def _fields_of(text: str) -> dict[str, Any]:
     if len(stats) > 1:
         raise InputError(f"{quoted(text)} has two statistics; write one objective for each")
     metric = _metric(_STAT.sub(" ", subject))
+    amount, period = split_period(amount) if metric in BUDGET_METRICS else (amount, None)
+    if metric in BUDGET_METRICS and period is None:
+        raise InputError(f"{quoted(text)} needs a period; end it with /hour, /day or /month")
     try:
         value = parse_value(metric, amount)
     except InputError as error:
         raise InputError(f"{quoted(text)} {error.cause.removeprefix(quoted(amount) + ' ')}") from None
     if amount == "1" and DIMENSION[metric] == "fraction":
         raise InputError(f"{quoted(text)} is ambiguous; write 1% or 100%")
-    return {"metric": metric, "stat": stats[0] if stats else None, "op": op, "value": value}
+    return {"metric": metric, "stat": stats[0] if stats else None, "op": op, "value": value, "period": period}
 
 
 def _checked(fields: dict[str, Any]) -> dict[str, Any]:
@@ -93,8 +122,9 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"{quoted(fields['op'])} is not a comparison; use <= or >=")
     if ONLY_OP.get(metric, op) != op:
         raise InputError(f"{metric} {op} asks for worse service, not better; use {ONLY_OP[metric]}")
-    stat = _stat(metric, fields.get("stat"))
-    return {**fields, "metric": metric, "stat": stat, "op": op, "value": _value(metric, fields["value"])}
+    stat, period = _stat(metric, fields.get("stat")), _period(metric, fields.get("period"))
+    value = _value(metric, fields["value"])
+    return {**fields, "metric": metric, "stat": stat, "op": op, "value": value, "period": period}
 
 
 def _metric(written: str) -> str:
@@ -118,6 +148,17 @@ def _stat(metric: str, written: object) -> str | None:
     return f"p{Decimal(stat[1:]).normalize():f}"
 
 
+def _period(metric: str, written: object) -> str | None:
+    if metric not in BUDGET_METRICS:
+        if written is not None:
+            raise InputError(f"{metric} takes no period; remove {quoted(written)}")
+        return None
+    period = plain(str(written)).strip().lower()
+    if period not in get_args(CalendarPeriod):
+        raise InputError(f"{metric} needs a period; use hour, day or month")
+    return period
+
+
 def _value(metric: str, written: Any) -> float:
     try:
         value = float(written)
@@ -128,4 +169,6 @@ def _value(metric: str, written: Any) -> float:
         raise InputError(f"{quoted(written)} is out of range for {metric}; use a value from 0 to {largest:g}")
     if value == 0 and metric in LATENCY_METRICS:
         raise InputError(f"{metric} cannot be zero; give a time such as 100ms")
+    if DIMENSION[metric] == "count" and not value.is_integer():
+        raise InputError(f"{metric} counts sequences; give a whole number")
     return value

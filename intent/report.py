@@ -24,6 +24,7 @@ class ObjectiveReport(BaseModel):
     stat: str | None
     op: Literal["<=", ">="]
     value: float
+    period: str | None = Field(default=None, exclude_if=lambda period: period is None)
     observed: float | None
     samples: int
     state: State

@@ -12,11 +12,13 @@ from intent.fields import Name, Spec, free_class, one_of, with_unit, written_as
 from intent.objective import Objective
 from intent.schedule import DAYS, Schedule, parse_days, parse_timezone, parse_when
 from intent.units import parse_duration, plain, show
-from intent.vocabulary import API_VERSION, Optimize, Otherwise, Priority
+from intent.vocabulary import ADMISSION_METRICS, API_VERSION, Optimize, Otherwise, Per, Priority
 
 MAX_OBJECTIVES = 32
 MAX_TEXT = 2000
 MAX_WINDOW_S = 30 * 86400
+_OF_REQUESTS_ALONE = ADMISSION_METRICS - {"throughput", "request_rate"}
+_DIVISIBLE = ADMISSION_METRICS | {"bandwidth", "link_share", "memory"}  # among tenants
 
 Protocol = Literal["tcp", "udp", "icmp", "sctp"]
 DSCP_NAMES = {
@@ -97,6 +99,7 @@ class Intent(Spec):
     name: Name
     traffic_class: Name = Field(default_factory=lambda fields: fields.get("name", ""), alias="class")
     priority: Annotated[Priority, one_of(Priority, "priority")] = "normal"
+    per: Annotated[Per, one_of(Per, "scope")] = Field(default="class", description="Whom each cap binds.")
     match: Match | None = None
     link: Name | None = Field(default=None, description="By default every link.")
     when: Hours | None = Field(default=None, description="Such as 08:00-20:00. It may cross midnight.")
@@ -140,6 +143,17 @@ class Intent(Spec):
             raise InputError(f"otherwise: {self.otherwise} needs a schedule; give when or days, or leave it out")
         return self
 
+    @model_validator(mode="after")
+    def _objectives_suit_the_scope(self) -> Self:
+        if self.per == "tenant" and self.match:
+            raise InputError("packets have no tenant; remove `per: tenant` or the match")
+        for each in self.objectives:
+            if self.match and each.metric in _OF_REQUESTS_ALONE:
+                raise InputError(f"{each.metric} is about requests, and match about packets; use two intents")
+            if self.per == "tenant" and each.metric in _DIVISIBLE and not each.is_admission_cap:
+                raise InputError(f"{each} cannot be held for each tenant; put it in an intent without `per: tenant`")
+        return self
+
     @property
     def untranslated(self) -> bool:
         return self.text is not None and not self.translated
@@ -162,7 +176,7 @@ class Intent(Spec):
             "objectives": [objective.model_dump() for objective in self.objectives],
             **self.model_dump(
                 mode="json",
-                include={"link", "timezone", "days", "otherwise", "window_s", "optimize", "text"},
+                include={"per", "link", "timezone", "days", "otherwise", "window_s", "optimize", "text"},
                 exclude_defaults=True,
             ),
         }

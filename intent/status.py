@@ -40,6 +40,7 @@ class IntentStatus(BaseModel):
     name: str
     traffic_class: str = Field(alias="class")
     priority: str
+    per: str = Field(default="class", exclude_if=lambda per: per == "class")
     match: dict[str, int | str] | None
     when: str | None
     otherwise: str = Field(default="serve", exclude_if=lambda value: value == "serve")

@@ -5,7 +5,7 @@ import unicodedata
 from decimal import Decimal
 
 from intent.errors import InputError, quoted
-from intent.vocabulary import DIMENSION, Dimension
+from intent.vocabulary import DIMENSION, CalendarPeriod, Dimension
 
 LARGEST = Decimal("1e18")
 
@@ -35,7 +35,17 @@ _SECONDS = {
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12, "ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 _SPELLED = {"kilo": "k", "mega": "m", "giga": "g", "tera": "t", "kibi": "ki", "mebi": "mi", "gibi": "gi", "tebi": "ti"}
 _DATA = re.compile(rf"({'|'.join(_SPELLED)}|[kmgt]i?|)(bits?|bytes?|b|)(ps|/s|/sec|/second|)", re.I)
-_RATE = re.compile(r"(k|m|)(?:(tps|rps|qps|tpm|rpm|qpm)|(?:output)?(tok|tokens?|t|reqs?|requests?|r|)(?:/([a-z]+))?)")
+_RATE = re.compile(
+    r"(k|m|)(?:(tps|rps|qps|tpm|rpm|qpm)|(?:output|input|prompt)?(tok|tokens?|t|reqs?|requests?|r|)(?:/([a-z]+))?)"
+)
+_MULTIPLES = {"": 1, "k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6, "b": 10**9, "billion": 10**9}
+_COUNTED = {"count": "seqs?|sequences?|reqs?|requests?", "tokens": "tok|tokens?", "money": r"\$|usd|dollars?"}
+_PERIODS: dict[CalendarPeriod, str] = {"hour": "h|hr|hour", "day": "d|day", "month": "mo|month"}
+_OTHER_UNITS = {  # that would parse, and belong to another metric
+    "throughput": r"req|[rq]p[sm]|input|prompt",
+    "input_throughput": r"req|[rq]p[sm]|output",
+    "request_rate": r"tok|tp[sm]|input|prompt",
+}
 _PRICE = re.compile(r"(?:\$|usd|dollars?)?(?:/(1?m|1?million|1?k|1?thousand)(?:tok|tokens?)?)?")
 _EXAMPLES: dict[Dimension, str] = {
     "time": "{0}ms or {0}s",
@@ -44,6 +54,9 @@ _EXAMPLES: dict[Dimension, str] = {
     "rate": "{0}/s or {0}/min",
     "fraction": "a percentage such as 2%",
     "price": "${0}/Mtok",
+    "count": "a whole number such as 8",
+    "tokens": "{0}k/hour or {0}M/day",
+    "money": "${0}/day or ${0}/month",
 }
 _SHOWN: dict[Dimension, dict[str, str]] = {
     "time": {"s": "1", "ms": "1e-3", "us": "1e-6"},
@@ -52,6 +65,9 @@ _SHOWN: dict[Dimension, dict[str, str]] = {
     "rate": {"/s": "1"},
     "fraction": {"%": "0.01"},
     "price": {"/Mtok": "1"},
+    "count": {"": "1"},
+    "tokens": {"B": "1e9", "M": "1e6", "k": "1e3", "": "1"},
+    "money": {"": "1"},
 }
 
 
@@ -80,10 +96,18 @@ def parse_size(text: str) -> int:
 def parse_value(metric: str, text: str) -> float:
     """A value of the metric, in its base unit."""
     dimension = DIMENSION[metric]
-    other = {"throughput": r"req|[rq]p[sm]", "request_rate": r"tok|tp[sm]"}.get(metric)
-    if other and re.search(other, text, re.I):
-        raise InputError("has the wrong unit; throughput counts tokens and request_rate counts requests")
+    if metric in _OTHER_UNITS and re.search(_OTHER_UNITS[metric], text, re.I):
+        counts = "throughput counts tokens of output, input_throughput those of prompts, and request_rate requests"
+        raise InputError(f"has the wrong unit; {counts}")
     return parse_duration(text) if dimension == "time" else _parse(text, dimension)
+
+
+def split_period(text: str) -> tuple[str, CalendarPeriod | None]:
+    """`1M/day` is the amount `1M` and the period `day`."""
+    for period, spellings in _PERIODS.items():
+        if found := re.fullmatch(rf"(.*?)(?: ?/ ?| (?:per|an?|each) )(?:{spellings})", text, re.I):
+            return found[1], period
+    return text, None
 
 
 def show(metric: str, value: float, digits: int = 4) -> str:
@@ -98,7 +122,7 @@ def show(metric: str, value: float, digits: int = 4) -> str:
     smallest = "s" if dimension == "time" and not amount else list(units)[-1]
     unit = next((name for name, size in units.items() if abs(amount) >= Decimal(size)), smallest)
     number = Decimal(f"{amount / Decimal(units[unit]):.{digits}g}").normalize()
-    return f"{'$' if dimension == 'price' else ''}{number:f}{unit}"
+    return f"{'$' if dimension in ('price', 'money') else ''}{number:f}{unit}"
 
 
 def seconds_in(unit: str) -> Decimal | None:
@@ -108,7 +132,7 @@ def seconds_in(unit: str) -> Decimal | None:
 
 def _parse(text: str, dimension: Dimension) -> float:
     found = _QUANTITY.fullmatch(" ".join(plain(text).split())) if len(text) <= 80 else None
-    if not found or (found[1] and dimension != "price"):
+    if not found or (found[1] and dimension not in ("price", "money")):
         raise InputError(f"{quoted(text)} is not a number with a unit; write {_EXAMPLES[dimension].format(5)}")
     number, unit = _number(found[2], text), re.sub(r"(?i)\bper\b", "/", found[3]).replace(" ", "")
     way_out = f"write {_EXAMPLES[dimension].format(found[2])}"
@@ -150,6 +174,9 @@ def _factor(unit: str, dimension: Dimension) -> Decimal | None:
     if dimension == "price":
         price = _PRICE.fullmatch(lower)
         return price and Decimal(1000 if (price[1] or "").endswith(("k", "thousand")) else 1)
+    if dimension in _COUNTED:
+        counted = re.fullmatch(rf"({'|'.join(_MULTIPLES)})(?:{_COUNTED[dimension]})?", lower)
+        return counted and Decimal(_MULTIPLES[counted[1]])
     if dimension == "rate":
         rate = _RATE.fullmatch(lower)
         period = rate and seconds_in(rate[4] or (rate[2] or "s")[-1])

@@ -1,8 +1,11 @@
-"""What each class has used and cost, as the API, the CLI and the console see it."""
+"""What each class and tenant has used and cost, as the API, the CLI and the console see it."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+UsageBy = Literal["class", "tenant"]
 
 
 class CurvePoint(BaseModel):
@@ -50,3 +53,36 @@ class Usage(BaseModel):
     cost_per_hour: float
     classes: list[ClassUsage] = []
     tiers: list[TierUsage] = []
+
+
+class BudgetLeft(BaseModel):
+    """A cap on `tokens` or `spend` that binds a tenant, in its present period."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
+
+    traffic_class: str = Field(alias="class")
+    per: str  # `class` if the class's tenants share it
+    metric: str
+    period: str
+    limit: float
+    used: float
+    left: float
+    resets_at: datetime
+
+
+class TenantUsage(BaseModel):
+    tenant: str
+    classes: list[str]
+    requests: int  # that were completed
+    prompt_tokens: int
+    output_tokens: int
+    cost: float | None  # in USD, by the cluster file's prices
+    budgets: list[BudgetLeft] = []
+
+
+class UsageByTenant(BaseModel):
+    """Counts run from `since` to `until`. The budgets are as they are now."""
+
+    since: datetime
+    until: datetime
+    tenants: list[TenantUsage] = []

@@ -11,6 +11,11 @@ Metric = Literal[
     "link_delay",
     "throughput",
     "request_rate",
+    "input_throughput",
+    "concurrency",
+    "tokens",
+    "spend",
+    "engine_share",
     "error_rate",
     "cache_hit_rate",
     "packet_loss",
@@ -24,7 +29,9 @@ Priority = Literal["critical", "high", "normal", "low", "best-effort"]
 Optimize = Literal["throughput", "latency", "cost", "quality"]
 Otherwise = Literal["serve", "hold", "refuse"]
 Op = Literal["<=", ">="]
-Dimension = Literal["time", "rate", "fraction", "size", "price", "bandwidth"]
+Dimension = Literal["time", "rate", "fraction", "size", "price", "bandwidth", "count", "tokens", "money"]
+Per = Literal["class", "tenant"]
+CalendarPeriod = Literal["hour", "day", "month"]
 
 API_VERSION = "setpoint/v1"
 DEFAULT_CLASS = "default"
@@ -43,6 +50,11 @@ DIMENSION: dict[str, Dimension] = {
     "link_delay": "time",
     "throughput": "rate",
     "request_rate": "rate",
+    "input_throughput": "rate",
+    "concurrency": "count",
+    "tokens": "tokens",
+    "spend": "money",
+    "engine_share": "fraction",
     "error_rate": "fraction",
     "cache_hit_rate": "fraction",
     "packet_loss": "fraction",
@@ -57,9 +69,14 @@ DIMENSION: dict[str, Dimension] = {
 LATENCY_METRICS = frozenset(metric for metric in METRICS if DIMENSION[metric] == "time")
 # What a link's queues measure. A KV transfer's time is measured by the workers.
 LINK_METRICS = frozenset[Metric]({"link_delay", "packet_loss", "bandwidth", "link_share"})
+# Capped for each calendar period. These, and only these, take a period.
+BUDGET_METRICS = frozenset[Metric]({"tokens", "spend"})
+# The gateway enforces a cap on these, for a class or for each of its tenants.
+ADMISSION_METRICS = BUDGET_METRICS | {"throughput", "request_rate", "input_throughput", "concurrency", "engine_share"}
 
 # Nobody wants at least so many errors: the other direction is a slip of the hand.
 ONLY_OP: dict[str, Op] = {
     **dict.fromkeys([*LATENCY_METRICS, "error_rate", "packet_loss", "quality_loss", "cost"], "<="),
+    **dict.fromkeys(["input_throughput", "concurrency", "tokens", "spend"], "<="),
     "cache_hit_rate": ">=",
 }

@@ -16,8 +16,8 @@ import msgspec
 import uvloop
 
 from engine.checkpoint import ModelError, fetch
-from engine.gateway import limits
 from engine.gateway.admission.keys import KeyStore
+from engine.gateway.admission.ledger import Ledger
 from engine.gateway.batches.store import BatchStore
 from engine.gateway.dialects.response_store import ResponseStore
 from engine.gateway.inputs.processor import InputProcessor
@@ -27,7 +27,7 @@ from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
 from engine.gateway.upstreams.external.server import Address
-from engine.ipc.ports import ListenError, allow_connections, listen
+from engine.ipc.ports import ListenError, listen
 from engine.ipc.tls import Certificate
 from engine.process import capabilities, heap, logs
 from engine.reports import Cursor
@@ -38,7 +38,6 @@ def main() -> None:
     options = _options()
     logs.configure("gateway")
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the other cores are the kernels'
-    allow_connections(limits.OPEN_REQUESTS)
     try:
         listener = listen(options.host, options.port)
     except ListenError as error:
@@ -57,6 +56,7 @@ def main() -> None:
         planner_key,
         KeyStore(options.keys),
         options.saved_knobs,
+        Ledger(options.ledger),
     )
     gateway.model.pool.addresses = [
         (each, os.environ.get(each.api_key_env or "", "").strip()) for each in options.external
@@ -105,6 +105,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--access-log", type=Path, metavar="FILE", help="append a line for each request")
     parser.add_argument("--responses", type=Path, metavar="FOLDER", help="keeps the stored responses")
     parser.add_argument("--saved-knobs", type=Path, metavar="FILE", help="keeps the knobs; requests then wait for them")
+    parser.add_argument("--ledger", type=Path, metavar="FILE", help="keeps what each tenant has used")
     parser.add_argument("--last-report", type=Path, metavar="FILE", help="where it leaves its counts as it stops")
     parser.add_argument("--batches", type=Path, metavar="DIR", help="keeps files and batch jobs; without it none")
     return parser.parse_args()

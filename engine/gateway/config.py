@@ -35,7 +35,7 @@ class GatewayConfig:
 
     def dump(self) -> dict[str, Any] | None:
         """None until `set` is called, so that the control plane always calls it."""
-        return self.knobs().model_dump() if self._is_configured else None
+        return self.knobs().model_dump(mode="json") if self._is_configured else None
 
     def set(self, knobs: GatewayKnobs, expires_s: float | None) -> None:
         self._lease.set(knobs, expires_s)

@@ -16,6 +16,7 @@ STOP_CHARS = 256
 STOP_TOKENS = 256
 TOP_LOGPROBS = 20
 SALT_CHARS = 256
+TENANT_CHARS = 64
 REQUEST_ID_CHARS = 128
 TOKENIZED_TOKENS = 2**19  # of a prompt that is only counted
 TOKENIZE_REQUESTS = 256
@@ -26,7 +27,13 @@ STORED_RESPONSES_BYTES = 2**30
 ACCESS_LOG_BYTES = 64 * 2**20
 UNWRITTEN_ACCESS_LINES = 50_000
 
-OPEN_REQUESTS = 4096  # of all classes together
+# Of all classes together. admission/capacity.py divides these three.
+OPEN_REQUESTS = 8192
+OPEN_SEQUENCES = 8192
+OPEN_BODY_BYTES = 512 * 2**20
+TENANTS = 10_000  # that name themselves, in one class
+TENANT_KEPT_S = 32 * 86400  # outlasts every budget's period
+HELD_TOKENS = 8192  # of a budget, for each sequence that may be longer or states no max_tokens
 PACED_BACKLOG_S = 30  # under a token rate limit, a class that is owed more than this takes no new request
 READER_STALL_S = 60
 IDLE_S = 120  # past the usual proxies' own, or one may send just as its connection is closed

@@ -26,8 +26,10 @@ from engine.gateway.upstreams.embedded.pool import EmbeddedPool
 from engine.gateway.upstreams.external.request import ProxiedRequest
 from engine.gateway.upstreams.pool import Pool, Serve
 from engine.knobs import GatewayKnobs
+from engine.process.fair_threads import FairThreads
+from engine.process.work_queue import Client
 
-_INLINE_BYTES = 8192  # a few milliseconds of tokenizing; anything longer, or a schema to compile, leaves the loop
+_INLINE_BYTES = 2048  # under a millisecond of tokenizing; anything longer, or a schema to compile, leaves the loop
 
 
 class ClientRequest(NamedTuple):
@@ -35,8 +37,9 @@ class ClientRequest(NamedTuple):
 
     exchange: Exchange
     data: bytes
-    tenant: str | None  # of its key, if the port needs keys
+    tenant: str | None  # the salt of its key, if the port needs keys; the tracker has the tenant's name
     tracker: RequestTracker
+    priority: int
 
 
 class ServedModel:
@@ -56,7 +59,7 @@ class ServedModel:
         self.recorder: Recorder | None = None
         self._processor = processor
         self._generations: set[Generation] = set()
-        self._threads = ThreadPoolExecutor(2, "tokenize")
+        self._threads = FairThreads("tokenize")
         self._counting_thread = ThreadPoolExecutor(1, "count")  # apart, so that no generation waits for /tokenize
         self._open_counts = 0
 
@@ -73,7 +76,7 @@ class ServedModel:
         return limits.EXTERNAL_BODY_BYTES if self.pool.workers else limits.BODY_BYTES
 
     async def prepare(self, request: ClientRequest) -> Serve:
-        """Parse the body, and return what serves it once admitted. Raises a RequestError if no worker could."""
+        """Parse the body, and return what serves it. Raises a RequestError if no worker could."""
         if not self.pool.workers:
             return self._prepare_embedded(request)
         proxied = ProxiedRequest(request.exchange.path, read_body(request.data, dict), request.tenant, self.pool.secret)
@@ -132,7 +135,7 @@ class ServedModel:
         context_tokens = self.embedded.context_tokens()
         if self._processor is None or context_tokens is None:
             raise self.embedded.no_worker()
-        tokenized = await self._tokenize(self._processor, body, len(request.data), context_tokens)
+        tokenized = await self._tokenize(self._processor, body, request, context_tokens)
         vocabulary = self._processor.vocabulary
         generation = Generation(tokenized, vocabulary, request.tracker, pacer)
         self._generations.add(generation)
@@ -153,11 +156,13 @@ class ServedModel:
                 self.recorder.add(tokenized.tenant, tokenized.prompts, tokenized.n, request.tracker)
 
     async def _tokenize(
-        self, processor: InputProcessor, body: AnyBody, size_bytes: int, context_tokens: int
+        self, processor: InputProcessor, body: AnyBody, request: ClientRequest, context_tokens: int
     ) -> TokenizedRequest:
+        size_bytes, tracker = len(request.data), request.tracker
         if size_bytes <= _INLINE_BYTES and not needs_compiling(body):
             return processor.process(body, context_tokens)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, processor.process, body, context_tokens)
+        client = Client(request.priority, tracker.traffic_class, tracker.tenant)
+        return await self._threads.run(client, size_bytes, partial(processor.process, body, context_tokens))
 
 
 async def _send_whole(channel: ClientChannel, generation: Generation, builder: ResponseBuilder) -> None:

@@ -9,7 +9,7 @@ from engine.gateway import middleware
 from engine.gateway.api.bodies import read_body
 from engine.gateway.api.channel import HttpChannel
 from engine.gateway.api.cors import allow_origins
-from engine.gateway.api.http import json_response, receive
+from engine.gateway.api.http import json_response
 from engine.gateway.api.tokenize import as_request
 from engine.gateway.exchange import CLIENT_LEFT, Exchange
 from engine.gateway.model import ServedModel
@@ -46,9 +46,9 @@ async def _serve(gateway: Gateway, request: web.Request) -> web.StreamResponse:
 
 
 async def _tokenize(gateway: Gateway, request: web.Request) -> web.Response:
-    gateway.authenticate(request)
-    path, body = as_request(read_body(await receive(request), dict))
-    tokens = await gateway.tokenize(path, body)
+    async with gateway.body_of(request) as data:
+        path, body = as_request(read_body(data, dict))
+        tokens = await gateway.tokenize(path, body)
     context_tokens = gateway.model.pool.context_tokens(str(body.get("model") or ""))
     return json_response({"count": len(tokens), "max_model_len": context_tokens, "tokens": tokens})
 

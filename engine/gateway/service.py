@@ -1,8 +1,9 @@
 """The path of a request through the gateway, and the calls of the control plane."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,11 @@ from aiohttp import web
 from engine.gateway.admission.classifier import Classifier
 from engine.gateway.admission.controller import AdmissionController
 from engine.gateway.admission.keys import KeyStore, Principal
+from engine.gateway.admission.ledger import Ledger
+from engine.gateway.admission.tenants import tenant_name
+from engine.gateway.api import http
 from engine.gateway.api.bodies import BODY_TYPES
+from engine.gateway.api.envelope import read_envelope
 from engine.gateway.config import GatewayConfig
 from engine.gateway.dialects.routes import Dialects
 from engine.gateway.dialects.translation import as_chat
@@ -43,18 +48,20 @@ class Gateway:
         planner_key: str | None,
         keys: KeyStore | None = None,
         saved_knobs: Path | None = None,
+        ledger: Ledger | None = None,
     ) -> None:
         self.config = GatewayConfig(saved_knobs)
         self.model = ServedModel(model_name, processor, workers, self.config.knobs)
         self.metrics = PrometheusMetrics(lambda: self.model.connected_workers)
         self.arrivals = ArrivalClock()
         self.access_log = AccessLog()
-        self.dialects = Dialects(self.authenticate, self.tokenize)
+        self.dialects = Dialects(self.authenticate, self.body_of, self.tokenize)
         self.draining = self.has_reported = False
         self.cors_origins: Sequence[str] = ()
         self.keys = keys or KeyStore()
         self._classifier = Classifier(self.config.knobs, planner_key, self.keys)
-        self._admission = AdmissionController(self.config.knobs)
+        self.ledger = ledger or Ledger()
+        self.admission = AdmissionController(self.config.knobs, self.ledger, lambda: self.model.connected_workers)
         self._stats, self._reports = RequestStats(), ReportBuffer()
 
     @property
@@ -67,6 +74,13 @@ class Gateway:
 
     def classify(self, principal: Principal | None, headers: Mapping[str, str]) -> str:
         return self._classifier.classify(principal, headers, time.monotonic())
+
+    @contextlib.asynccontextmanager
+    async def body_of(self, request: web.Request) -> AsyncIterator[bytes]:
+        """Of a request that `serve` does not answer. It counts against the sender's share of memory and connections."""
+        caller = self._classifier.caller(self.authenticate(request), request.headers, time.monotonic())
+        with self.admission.receiving(caller) as reserve:
+            yield await http.receive(request, reserve)
 
     async def serve(self, exchange: Exchange) -> None:
         """Raises a RequestError only while nothing has been sent, and ConnectionError if the client has gone."""
@@ -89,23 +103,27 @@ class Gateway:
             self.access_log.add(exchange.id, route, status, exchange.arrived_at, exchange.tracker)
 
     async def _serve_native(self, exchange: Exchange) -> None:
-        """Classify, parse, admit and serve a request, and count how it ends."""
+        """Classify, receive, admit, parse and serve a request, and count how it ends."""
         await self.config.wait()
-        principal, arrived_at = exchange.principal, exchange.arrived_at
-        traffic_class = self.classify(principal, exchange.headers)
-        served_as = exchange.served_as or traffic_class
-        tenant = principal.tenant if principal else None
-        tracker = RequestTracker(self._stats, self.metrics.of(served_as), served_as, arrived_at)
-        exchange.tracker, tracker.tenant = tracker, tenant
+        principal, admission = exchange.principal, self.admission
+        caller = self._classifier.caller(principal, exchange.headers, time.monotonic())
+        served_as = exchange.served_as or caller.traffic_class
+        tracker = RequestTracker(self._stats, self.metrics.of(served_as), served_as, exchange.arrived_at)
+        exchange.tracker, tracker.tenant = tracker, caller.tenant
         outcome: RequestOutcome = "invalid"  # until its body has come, a client that leaves has not waited for us
         try:
-            data = await exchange.channel.receive()
-            serve = await self.model.prepare(ClientRequest(exchange, data, tenant, tracker))
-            outcome = "hung_up"  # unless an error says otherwise; a completed request has closed its tracker
-            if self.draining:
-                raise _shutting_down()
-            with self._admission.admit(traffic_class, time.monotonic()) as pacer:
-                await serve(pacer)
+            admission.check(caller)  # spares reading a body that would be refused
+            with admission.receiving(caller) as reserve:
+                data = await exchange.channel.receive(reserve)
+                user, prompts, sequences = read_envelope(data)
+                tracker.tenant = caller.tenant or tenant_name(user)
+                outcome = "hung_up"  # unless an error says otherwise; a completed request has closed its tracker
+                if self.draining:
+                    raise _shutting_down()
+                with admission.admit(caller._replace(tenant=tracker.tenant), tracker, prompts, sequences) as pacer:
+                    salt, priority = principal.tenant if principal else None, admission.priority(caller.traffic_class)
+                    serve = await self.model.prepare(ClientRequest(exchange, data, salt, tracker, priority))
+                    await serve(pacer)
         except RequestError as error:
             outcome = error.outcome
             raise
@@ -127,7 +145,7 @@ class Gateway:
         self.config.set(wanted, expires_s)
         if expires_s is None:
             classes = {DEFAULT_CLASS, PLANNER_CLASS, *JOB_CLASSES, *wanted.classes}
-            self._admission.keep_only(classes)
+            self.admission.keep_only(classes)
             self.metrics.keep_only(classes)
 
     def report(self, after: tuple[str, int] | None = None) -> GatewayReport:
@@ -137,13 +155,14 @@ class Gateway:
         self.has_reported = True
         reports.add(self._stats.collect())
         seconds, in_flight, unclaimed = reports.after(since), self._stats.in_flight(), self._classifier.unclaimed(now)
-        return GatewayReport(now, seconds, in_flight, unclaimed, reports.cursor, list(self.arrivals.pauses))
+        levels = self.admission.take_levels()
+        return GatewayReport(now, seconds, in_flight, unclaimed, reports.cursor, list(self.arrivals.pauses), levels)
 
     async def drain(self) -> None:
         """Take no new request, give the open ones a little time, and end the rest with an error."""
         self.draining = True
         deadline = time.monotonic() + DRAIN_S
-        while self._admission.open_requests and time.monotonic() < deadline:
+        while self.admission.open_requests and time.monotonic() < deadline:
             await asyncio.sleep(_DRAIN_POLL_S)
         self.model.fail(_shutting_down())
 

@@ -34,6 +34,11 @@ class KeyChain:
             keys.append(next_key(keys[-1] if keys else self._root, block))
         return keys[start:stop]
 
+    def adopt(self, other: "KeyChain", blocks: int) -> None:
+        """Take over the keys of a list of tokens whose first `blocks` are the same."""
+        if other._root == self._root:
+            self._keys = other._keys[:blocks]
+
     def cover(self, tokens: list[int], count: int) -> list[bytes]:
         """The keys of the blocks that hold the first `count` tokens. A partial last block's key is never cached."""
         full = count // BLOCK_TOKENS

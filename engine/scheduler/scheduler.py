@@ -1,6 +1,7 @@
 """Continuous batching: requests go in, steps come out. The engine and the planner's twin run this same class."""
 
 from collections.abc import Callable
+from weakref import WeakValueDictionary
 
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.kv.cache import BlockCache, Quota
@@ -31,6 +32,7 @@ class Scheduler:
         self.cost = cost or PrefillCost()
         self.sequences: dict[str, Sequence] = {}  # every unfinished one
         self.awaiting: set[str] = set()
+        self._by_prompt: WeakValueDictionary[int, Sequence] = WeakValueDictionary()  # choices hash their prompt once
         self.drafted = 0
         self.accepted = 0
         self._batch = Batch(knobs, cache, Retention(self.cost))
@@ -64,6 +66,8 @@ class Scheduler:
         if sequence.most_tokens > (room := self.cache.capacity * BLOCK_TOKENS):
             raise Refused(f"the request needs {sequence.most_tokens} tokens of KV, and the cache holds {room}")
         self.sequences[request.id] = sequence
+        if (first := self._by_prompt.setdefault(id(request.prompt), sequence)) is not sequence:
+            sequence.chain.adopt(first.chain, len(request.prompt) // BLOCK_TOKENS)
         sequence.continues = self._batch.retention.arrive(sequence.reusable_keys(), self.cache.clock.now)
         if request.awaits_kv:
             self.awaiting.add(request.id)

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from engine.knobs import DEFAULT_CLASS
-from engine.kv.payload import KvPayload
 from engine.kv.transfer.inbox import Inbox
 from engine.kv.transfer.protocol import TransferError, TransferLimits
 from engine.kv.transfer.receiver import Receiver, ReceiverSpec
@@ -41,7 +40,7 @@ class KvConnector:
         self._sending: dict[str, _Progress] = {}
         self._pruned_at = time.monotonic()
         limits = TransferLimits()
-        self.inbox = Inbox(limits, self._deliver)
+        self.inbox = Inbox(limits, thread.deliver)
         self._sender = Sender(secret, limits, lambda name: self._engine.knobs.of(name).mark, self._hold)
         self._receiver = Receiver(secret, limits, self.inbox, self._accepts, self._cached)
 
@@ -79,7 +78,7 @@ class KvConnector:
         except Exception as error:
             output = Output(request.id, finish="error", error=f"the KV transfer failed: {error}")
             log.warning("%s; the prompt will be recomputed", output.error)
-            self._thread.post(partial(self._engine.abort, request.id))
+            self._thread.abort(request.id)
         output.cached_tokens, output.prefill_s = cached_tokens, prefill_s
         self.abort(request.id)
         on_end([output])
@@ -98,9 +97,6 @@ class KvConnector:
         count = cache.match(keys)
         self._thread.post(partial(cache.touch, keys[:count]))
         return count
-
-    def _deliver(self, request_id: str, payload: KvPayload | None) -> None:
-        self._thread.post(partial(self._engine.deliver, request_id, payload))
 
     def _hold(self, traffic_class: str, held: bool) -> None:
         self._thread.post(partial(self._engine.scheduler.hold, traffic_class, held))

@@ -8,7 +8,9 @@ from functools import partial
 import msgspec
 
 from engine.ipc import wire
-from engine.messages import Abort, Command, Output, Recompute, Submit
+from engine.messages import Abort, Command, Output, Recompute, RepeatedPrompts, Submit
+from engine.process.fair_threads import FairThreads
+from engine.process.work_queue import Client
 from engine.reports import WorkerInfo
 from engine.sampling.grammar import Grammar, GrammarCompiler
 from engine.scheduler.scheduler import Refused
@@ -16,7 +18,7 @@ from engine.tiers.export import Prefilled
 from engine.worker.connector import KvConnector
 from engine.worker.thread import EngineThread
 
-MAX_REQUESTS = 16384
+MAX_REQUESTS = 16384  # twice the sequences that a gateway lets in
 MAX_UNREAD_BYTES = 64 * 2**20
 _COMMANDS = msgspec.msgpack.Decoder(Command)
 log = logging.getLogger(__name__)
@@ -32,7 +34,7 @@ class RequestServer:
         self._info, self._first_role = info, info.role
         self._writers: set[asyncio.StreamWriter] = set()
         self._connector = connector
-        self._grammars = grammars
+        self._grammars, self._compilers = grammars, FairThreads("grammar")
         self._loop = asyncio.get_running_loop()
         self._owners: dict[str, asyncio.StreamWriter] = {}
         self._compiling: dict[str, asyncio.Task[None]] = {}
@@ -56,11 +58,12 @@ class RequestServer:
     async def serve_connection(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         writer.write(wire.frame(self._info))
         self._writers.add(writer)
+        prompts = RepeatedPrompts()
         try:
             while True:
                 match _COMMANDS.decode(await wire.read_frame(reader)):
                     case Submit() as request:
-                        self._submit(request, writer)
+                        self._submit(prompts.restore(request), writer)
                     case Abort(request_id) if self._owners.get(request_id) is writer:
                         self._abort(request_id)
                     case Recompute(request_id) if self._owners.get(request_id) is writer:
@@ -100,8 +103,9 @@ class RequestServer:
 
     async def _compile(self, request: Submit, grammar: str) -> None:
         """A large grammar takes a second, which neither the steps nor the sockets should wait for."""
+        compile_it = partial(self._grammars.compile, grammar)
         try:
-            self._start(request, await asyncio.to_thread(self._grammars.compile, grammar))
+            self._start(request, await self._compilers.run(self._client(request), len(grammar), compile_it))
         except Exception as error:
             self._send_outputs([Output(request.id, finish="refused", error=str(error))])
         del self._compiling[request.id]
@@ -113,9 +117,13 @@ class RequestServer:
             except Refused as error:
                 self.emit([Output(request.id, finish="refused", error=str(error))], [])
 
-        self._thread.post(add)
+        self._thread.submit(self._client(request), request.id, add)
         if request.awaits_kv:
             self._connector.inbox.expect(request.id)
+
+    def _client(self, request: Submit) -> Client:
+        name = request.traffic_class
+        return Client(self._thread.engine.knobs.of(name).priority, name, request.fairness_id or request.parent)
 
     def _abort(self, request_id: str) -> None:
         del self._owners[request_id]
@@ -123,7 +131,7 @@ class RequestServer:
             task.cancel()
         self._connector.abort(request_id)
         self._connector.inbox.drop(request_id)
-        self._thread.post(partial(self._thread.engine.abort, request_id))
+        self._thread.abort(request_id)
 
     def _send_outputs(self, outputs: list[Output]) -> None:
         frames: defaultdict[asyncio.StreamWriter, list[Output]] = defaultdict(list)

@@ -4,13 +4,17 @@ import itertools
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
 
 from engine.core import Engine
 from engine.knobs import WorkerKnobs
+from engine.kv.payload import KvPayload
 from engine.lease import Lease
 from engine.messages import Output
+from engine.process.work_queue import Client
 from engine.tiers.export import Prefilled
+from engine.worker.intake import Intake
 
 MAX_FAILED_STEPS = 10  # in a row. After some faults a GPU fails every step, until its process ends
 log = logging.getLogger(__name__)
@@ -21,6 +25,7 @@ class EngineThread:
         self.engine = engine
         self.iteration: int | None = None  # counts the loop's passes; None while it waits for work
         self._lease = Lease(engine.knobs)
+        self._intake = Intake()
         self._posted: SimpleQueue[Callable[[], object]] = SimpleQueue()
 
     def run(self, emit: Callable[[list[Output], list[Prefilled]], None]) -> None:
@@ -28,12 +33,13 @@ class EngineThread:
         engine = self.engine
         for iteration in itertools.count():
             self.iteration = None
-            awaited = None if engine.has_work else self._posted.get()
+            awaited = None if engine.has_work or self._intake else self._posted.get()
             self.iteration = iteration
             if awaited:
                 awaited()
             for _ in range(self._posted.qsize()):
                 self._posted.get()()
+            self._intake.add_some()
             if engine.prefilled:  # a peer's fetch does not wait for another step
                 emit([], engine.take_prefilled())
             if engine.has_work and ((outputs := engine.step()) or engine.prefilled):
@@ -44,6 +50,18 @@ class EngineThread:
 
     def post(self, work: Callable[[], object]) -> None:
         self._posted.put(work)
+
+    def submit(self, client: Client, request_id: str, add: Callable[[], None]) -> None:
+        """`add` puts the request into the engine, once it is the client's turn."""
+        self.post(partial(self._intake.push, client, request_id, add))
+
+    def deliver(self, request_id: str, payload: KvPayload | None) -> None:
+        self.post(partial(self._intake.add_now, request_id))
+        self.post(partial(self.engine.deliver, request_id, payload))
+
+    def abort(self, request_id: str) -> None:
+        self.post(partial(self._intake.drop, request_id))
+        self.post(partial(self.engine.abort, request_id))
 
     def configure(self, knobs: WorkerKnobs, expires_s: float | None) -> Future[None]:
         """Post `expire_lease` when the trial is over."""

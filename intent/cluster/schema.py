@@ -10,7 +10,7 @@ from intent.cluster.links import Links, LinkSpec
 from intent.cluster.models import DEFAULT_MODEL, ModelName
 from intent.cluster.planner import PlannerSpec
 from intent.cluster.replicas import Replicas
-from intent.cluster.workers import Workers, WorkerSpec
+from intent.cluster.workers import PriceSpec, Workers, WorkerSpec
 from intent.errors import InputError
 from intent.fields import Spec, one_of
 from intent.schema import port_range
@@ -26,6 +26,7 @@ class Cluster(Spec):
     model: ModelName = Field(default=DEFAULT_MODEL, description="A hub name, a folder or a GGUF file.")
     runtime: Annotated[Runtime, one_of(Runtime, "runtime")] = Field(default="local", description="Where workers run.")
     cost_per_hour: float = Field(default=0.0, ge=0, description="In USD.")
+    price: PriceSpec | None = None
     workers: Workers = (WorkerSpec(name="w0"),)
     links: Links = ()
     replicas: Replicas = Replicas()
@@ -52,6 +53,14 @@ class Cluster(Spec):
     def external_kv_ports(self) -> list[tuple[int, int]]:
         """The first and the last of each range."""
         return sorted({port_range(ports) for worker in self.workers for ports in worker.kv_ports})
+
+    def price_of(self, worker: WorkerSpec) -> PriceSpec | None:
+        return worker.price or self.price
+
+    @property
+    def unpriced(self) -> list[str]:
+        """The workers whose tokens have no price."""
+        return [worker.name for worker in self.workers if self.price_of(worker) is None]
 
     def kv_address_of(self, worker: WorkerSpec) -> str | None:
         """Where it listens for KV, if any worker could send it some. Loopback reaches only its own namespace."""

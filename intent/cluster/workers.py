@@ -39,6 +39,13 @@ Ports = Annotated[
 ]
 
 
+class PriceSpec(Spec):
+    """What tokens cost, in USD for a million."""
+
+    input: float = Field(ge=0, le=1e6, description="Of prompts, cached or not.")
+    output: float = Field(ge=0, le=1e6)
+
+
 class WorkerSpec(Spec):
     """An embedded worker, or an engine that already runs at `url`."""
 
@@ -47,6 +54,7 @@ class WorkerSpec(Spec):
     device: Device = "auto"
     engine: Annotated[Engine, one_of(Engine, "engine")] = "embedded"
     url: Url | None = Field(default=None, description="Where an engine other than the embedded one listens.")
+    price: PriceSpec | None = None
     threads: int | None = Field(default=None, ge=1, le=1024, description="CPU threads.")
     node: NodeName | None = Field(
         default=None, description="On Ray, the IP address or host name of the node to run on."

@@ -5,14 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from enforcers.config import link_target
-from engine.knobs import DEFAULT_CLASS
-from engine.reports import InFlight
+from engine.knobs import DEFAULT_CLASS, ENGINE_BURST_S
+from engine.reports import LEVEL_S, InFlight, level_name
 from engine.sketch import Sketch
 from intent.cluster.links import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.metrics.recent import Metrics
 from planner.metrics.tally import Samples, Tally
+from planner.model.admission import prices
 from planner.model.links.compile import link_class
 from planner.model.site import Site
 
@@ -20,6 +21,8 @@ MIN_SAMPLES = 10
 MIN_SECONDS = 5.0  # rates are judged over at least this long
 SHAPING_TOLERANCE = 0.05  # what HTB's timers and bursts allow
 LOSS_TOLERANCE = 0.01  # of its requests; a class that loses more has demand that was not served
+SHARE_TOLERANCE = 0.1  # the scheduler counts a share in tokens, which differ in the time that they take
+_USUAL_CONTEXT = 8192  # tokens, of a server that does not say
 STALE = "the metrics are stale"
 IDLE = "no traffic"
 EMBEDDED_METRICS = ("quality_loss", "memory", "kv_transfer_time")  # in a mixed cluster, of the embedded workers
@@ -44,6 +47,13 @@ class _Question:
     objective: Objective
     in_flight: Sequence[InFlight]
     now: float
+    levels: Mapping[str, float] | None  # of the class's caps now, if the samples reach up to the present
+
+    @property
+    def always_busy(self) -> bool:
+        name = self.intent.traffic_class
+        reports = min(self.samples.reports, self.samples.seconds(name) + 1)
+        return self.samples.requests(name).counts["busy_reports"] >= 0.9 * reports
 
     @property
     def queued(self) -> bool:
@@ -55,13 +65,16 @@ def read(
 ) -> MetricReading:
     """With `live`, the samples reach up to the present, so the requests that are still open count too."""
     in_flight = live.in_flight(intent.traffic_class) if live else []
-    question = _Question(site, samples, intent, objective, in_flight, live.gateway_at if live else 0)
+    levels = live.levels.get(intent.traffic_class, {}) if live else None
+    question = _Question(site, samples, intent, objective, in_flight, live.gateway_at if live else 0, levels)
     if objective.metric in _LINK_READERS:
         return _worst_link(question)
     if not site.workers:
         return MetricReading(note="the cluster has no workers")
     if objective.metric in EMBEDDED_METRICS and not site.embedded:
         return MetricReading(note="it cannot be seen from outside a worker")
+    if intent.per == "tenant" and objective.is_admission_cap:
+        return _level(question)
     return _SERVING_READERS[objective.metric](question)
 
 
@@ -143,7 +156,7 @@ def _rate(q: _Question) -> MetricReading:
     rate = done / seconds
     if is_cap:  # a limiter lets one second's worth through at once
         return MetricReading(rate, done, excused=done <= q.objective.value * (seconds + 1) + 1)
-    always_busy = counts["busy_reports"] >= 0.9 * min(q.samples.reports, seconds + 1)
+    always_busy = q.always_busy
     outstanding = len(q.in_flight) + counts["completed"]
     if q.objective.metric == "request_rate":  # requests that take a while overlap without being held back
         always_busy = always_busy and (counts["arrived"] >= q.objective.value * seconds or q.queued)
@@ -152,6 +165,67 @@ def _rate(q: _Question) -> MetricReading:
     if rate < q.objective.value and is_served and not (always_busy and outstanding):
         return MetricReading(rate, done, "demand is below the floor", excused=True)
     return MetricReading(rate, done)
+
+
+def _input_rate(q: _Question) -> MetricReading:
+    name = q.intent.traffic_class
+    tokens, seconds = int(q.samples.requests(name).counts["prompt_tokens"]), q.samples.seconds(name)
+    if seconds < MIN_SECONDS:
+        return MetricReading(samples=tokens, note="too soon to tell")
+    return MetricReading(tokens / seconds, tokens, excused=tokens <= q.objective.value * seconds + _overshoot(q))
+
+
+def _engine_share(q: _Question) -> MetricReading:
+    name, target = q.intent.traffic_class, q.objective.value
+    counts, seconds = q.samples.requests(name).counts, q.samples.seconds(name)
+    if q.objective.op == ">=" and not (counts["arrived"] or counts["busy_reports"]):
+        return MetricReading(note=IDLE)
+    if seconds < MIN_SECONDS:
+        return MetricReading(note="too soon to tell")
+    share, requests = q.samples.engines(name).counts["busy_s"] / seconds / _engines(q), int(counts["completed"])
+    if q.objective.op == "<=":
+        return MetricReading(share, requests, excused=share <= target + _overshoot(q) / seconds)
+    if share < target and not (q.always_busy and q.queued):
+        return MetricReading(share, requests, "demand is below the floor", excused=True)
+    return MetricReading(share, requests, excused=share >= target * (1 - SHARE_TOLERANCE))
+
+
+def _level(q: _Question) -> MetricReading:
+    """The most that the gateway saw in use of a cap. A budget that is judged now goes by the present period."""
+    cap, name = q.objective, q.intent.traffic_class
+    if cap.metric == "spend" and (unpriced := q.site.cluster.unpriced):
+        return MetricReading(note=f"worker {unpriced[0]} has no price")
+    level, traffic = level_name(q.intent.per, cap.metric, cap.period, q.intent.timezone), q.samples.requests(name)
+    value = (q.levels or {}).get(level, 0)
+    if q.levels is None or not cap.period:
+        value = max(value, traffic.peaks.get(level, 0))
+    note = "used up" if cap.period and value >= cap.value else ""
+    tolerance = _overshoot(q) / (1 if cap.period else LEVEL_S)
+    return MetricReading(value, int(traffic.counts["completed"]), note, excused=value <= cap.value + tolerance)
+
+
+def _overshoot(q: _Question) -> float:
+    """By how much admission may pass a cap: its burst, and the last request that it let in."""
+    cap, longest = q.objective, max(info.context_tokens for info in q.site.workers.values()) or _USUAL_CONTEXT
+    match cap.metric:
+        case "tokens":
+            return longest
+        case "spend":
+            return longest * max((each.output for each in prices(q.site.cluster).values()), default=0) / 1e6
+        case "input_throughput":
+            return cap.value + longest
+        case "engine_share":
+            name = q.intent.traffic_class
+            requests = max(q.samples.requests(name).counts["completed"], 1)
+            usual_s = q.samples.engines(name).counts["busy_s"] / requests / _engines(q)
+            return cap.value * ENGINE_BURST_S + 2 * usual_s
+        case "concurrency":
+            return 0
+    return cap.value + 1
+
+
+def _engines(q: _Question) -> int:
+    return max(len(q.site.serving), 1)
 
 
 def _error_rate(q: _Question) -> MetricReading:
@@ -250,6 +324,9 @@ _SERVING_READERS: dict[str, Callable[[_Question], MetricReading]] = {
     **dict.fromkeys(("ttft", "itl", "tpot", "e2e", "kv_transfer_time"), _latency),
     **dict.fromkeys(("throughput", "request_rate"), _rate),
     **dict.fromkeys(("quality_loss", "memory"), _peak),
+    **dict.fromkeys(("concurrency", "tokens", "spend"), _level),
+    "input_throughput": _input_rate,
+    "engine_share": _engine_share,
     "error_rate": _error_rate,
     "cache_hit_rate": _cache_hit_rate,
     "cost": _cost,

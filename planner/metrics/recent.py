@@ -58,6 +58,7 @@ class Metrics:
     def __init__(self, now: float) -> None:
         self.now = self.started_at = now
         self.unclaimed: list[str] = []
+        self.levels: dict[str, dict[str, float]] = {}  # of the gateway's latest report
         self.link_notes: dict[str, list[str]] = {}  # replaced and never changed, since other threads read it
         self.gateway_at = -math.inf
         self._seconds: defaultdict[str, deque[tuple[float, ClassSecond]]] = defaultdict(deque)
@@ -78,7 +79,7 @@ class Metrics:
         self._forget(now - min(max(keep_s, MIN_KEPT_S), MOST_KEPT_S), now - max(keep_s, MIN_KEPT_S))
 
     def _add_gateway(self, report: GatewayReport) -> None:
-        self.gateway_at, self.unclaimed = self.now, report.unclaimed
+        self.gateway_at, self.unclaimed, self.levels = self.now, report.unclaimed, report.levels
         for second in report.seconds:
             self._seconds[second.traffic_class].append((self.now, second))
         self._in_flight = defaultdict(list)

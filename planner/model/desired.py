@@ -12,6 +12,7 @@ from intent.errors import InputError
 from intent.files.documents import MAX_INTENTS
 from intent.schema import Intent
 from planner.model import jobs
+from planner.model.admission import check_priced
 from planner.model.goal import Goal
 from planner.model.links import critic as link_critic
 from planner.model.plan import Change
@@ -31,10 +32,15 @@ class Desired:
     tuning: Settings = field(default_factory=dict)
     gates: jobs.Gates = field(default_factory=dict)
 
+    @property
+    def active_intents(self) -> list[Intent]:
+        """As they were written."""
+        return [self.stored[name].intent for name in sorted(self.active)]
+
     @cached_property
     def intents(self) -> list[Intent]:
         """Active and merged, and one for each class whose schedule has ended."""
-        active = conflicts.merge(self.stored[name].intent for name in sorted(self.active))
+        active = conflicts.merge(self.active_intents)
         return active + off_schedule(active, [each.intent for each in self.stored.values()])
 
     @cached_property
@@ -61,7 +67,7 @@ class Desired:
 
     def with_site(self, site: Site) -> "Desired":
         """For a site that may have changed. Roles are kept as far as the cluster file allows, whatever the intents."""
-        stated = stated_configuration(site, self.intents, self.stated, self.gates)
+        stated = stated_configuration(site, self.intents, self.stated, self.gates, self.active_intents)
         tuning = carried_over(site, self.intents, self.stated, stated, self.tuning) if self.active else {}
         roles: Settings = {}
         for name, knobs in stated.workers.items():
@@ -74,6 +80,7 @@ class Desired:
         """Raises InputError if the intents cannot hold together, on this cluster."""
         stored = {name: each for name, each in self.stored.items() if name not in deleted}
         for intent in intents:
+            check_priced(self.site.cluster, intent)
             known = stored.get(intent.name)
             if known is None or known.intent != intent:
                 stored[intent.name] = StoredIntent(intent, known.generation + 1 if known else 1)

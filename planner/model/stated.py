@@ -7,9 +7,10 @@ from enforcers.config import Configuration
 from enforcers.link.policy import Flow
 from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, Admission, ClassKnobs, GatewayKnobs
 from engine.reports import FormatProfile
+from intent.conflicts import reserved_share
 from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS, RANK
-from planner.model import lossy_kv
+from planner.model import admission, lossy_kv
 from planner.model.external_knobs import live_knobs, with_kv_ports
 from planner.model.jobs import Gates, job_classes
 from planner.model.kv_capacity import device_cap, quota
@@ -18,6 +19,7 @@ from planner.model.site import Site
 
 PLANNER_MIN_SHARE = 0.25
 _HIGHEST_MARK = 63
+_PLAIN = ClassKnobs()
 
 
 def serving(intents: Iterable[Intent]) -> dict[str, list[Intent]]:
@@ -30,12 +32,11 @@ def serving(intents: Iterable[Intent]) -> dict[str, list[Intent]]:
 
 
 def off_schedule(active: Sequence[Intent], stored: Iterable[Intent]) -> list[Intent]:
-    """Outside its schedules a class keeps its name, and is served with the priority and the rate caps of `default`."""
+    """Outside its schedules a class keeps its name, and is served with the priority of `default`."""
     classes = serving(active)
     default = next(iter(classes[DEFAULT_CLASS]), Intent(name=DEFAULT_CLASS))
-    caps = tuple(o for o in default.objectives if o.metric in ("request_rate", "throughput") and o.op == "<=")
     names = sorted(serving(stored).keys() - classes.keys())
-    return [Intent(name=name, priority=default.priority, objectives=caps) for name in names]
+    return [Intent(name=name, priority=default.priority) for name in names]
 
 
 def rank(intents: Iterable[Intent]) -> int:
@@ -45,6 +46,10 @@ def rank(intents: Iterable[Intent]) -> int:
 def cap(intents: Iterable[Intent], metric: str) -> float | None:
     caps = (o.value for intent in intents for o in intent.objectives if o.metric == metric and o.op == "<=")
     return min(caps, default=None)
+
+
+def min_share(intents: Iterable[Intent]) -> float:
+    return max([_PLAIN.floor, *(reserved_share(intent, "engine_share") for intent in intents)])
 
 
 def quality_budgets(intents: Iterable[Intent]) -> dict[str, float]:
@@ -72,35 +77,38 @@ def allowed_profiles(site: Site, intents: Iterable[Intent], worker: str) -> list
 
 
 def stated_configuration(
-    site: Site, intents: Sequence[Intent], previous: Configuration, gates: Gates | None = None
+    site: Site,
+    intents: Sequence[Intent],
+    previous: Configuration,
+    gates: Gates | None = None,
+    unmerged: Sequence[Intent] | None = None,
 ) -> Configuration:
-    """`intents` are active and merged. A class keeps the mark that it has in `previous`."""
+    """`intents` are active and merged from `unmerged`. A class keeps the mark that it has in `previous`."""
     classes = serving(intents)
     marks = _marks(classes, previous) if site.kv_ports else {}
     knobs = {
-        name: ClassKnobs(priority=rank(stated), mark=marks.get(name, 0), **quota(site, intents, name))
+        name: ClassKnobs(
+            priority=rank(stated), floor=min_share(stated), mark=marks.get(name, 0), **quota(site, intents, name)
+        )
         for name, stated in classes.items()
     }
     caps = {name: device_cap(site, intents, name, allowed_profiles(site, intents, name)) for name in site.workers}
     knobs[PLANNER_CLASS] = ClassKnobs(priority=_planner_rank(classes), floor=PLANNER_MIN_SHARE)
-    knobs |= job_classes({name: rank(stated) for name, stated in classes.items()}, classes)
-    admissions = {
-        name: Admission(
-            max_request_rate=cap(stated, "request_rate"),
-            max_token_rate=cap(stated, "throughput"),
-            **(gates or {}).get(name, {}),
-        )
-        for name, stated in classes.items()
-    }
+    ranks = {name: rank(stated) for name, stated in classes.items()}
+    knobs |= job_classes(ranks, classes)
+    admissions = admission.admissions(ranks, serving(intents if unmerged is None else unmerged), gates or {})
+    admissions[PLANNER_CLASS] = Admission(priority=knobs[PLANNER_CLASS].priority)
     flows = {
         name: tuple(Flow(ports=(port, port), protocol="tcp", dscp=mark or None) for port in site.kv_ports)
         for name, mark in marks.items()
     }
-    flows = with_kv_ports(site, flows, {name: rank(stated) for name, stated in classes.items()})
+    flows = with_kv_ports(site, flows, ranks)
     own = {name: {"classes": live_knobs(knobs) if info.server else knobs} for name, info in site.workers.items()}
     routing = {"routing": site.cluster.routing.replace("-", "_"), "peer_fetch": site.cluster.peer_fetch}
     return Configuration(
-        gateway=GatewayKnobs.model_validate(routing | {"classes": admissions | {PLANNER_CLASS: Admission()}}),
+        gateway=GatewayKnobs.model_validate(
+            routing | {"prices": admission.prices(site.cluster), "classes": admissions}
+        ),
         workers={name: site.baseline(name).model_copy(update=own[name] | caps[name]) for name in site.workers},
         links={link.name: stated_policy(link, intents, flows) for link in site.cluster.links},
     )

@@ -136,7 +136,7 @@ def _overrules(site: Site, target: str, knob: str, stated: JsonValue, tuned: Jso
         return f"{knob} is pinned"
     if spec.lossy and spec.controls not in (Controls.FORMAT, Controls.KV_CODEC):
         return f"the quality loss of {knob} has not been measured"
-    if isinstance(stated, int) and isinstance(tuned, int):
+    if isinstance(stated, int | float) and isinstance(tuned, int | float):
         if spec.controls is Controls.PRIORITY and not stated < tuned <= stated + TIE_BREAK:
             return f"it would overrule the stated priority of {owner}"
         if spec.controls is Controls.RESERVATION and tuned < stated:

@@ -198,6 +198,8 @@ def _of_round(site: Site, reports: Reports) -> dict[str, Tally]:
         found[CLUSTER].counts["reports"] = 1
         for name in {request.traffic_class for request in reports.gateway.in_flight}:
             found[name].counts["busy_reports"] = 1
+        for name, levels in reports.gateway.levels.items():
+            found[name].peaks |= {level: value for level, value in levels.items() if value}
     for link, report in reports.links.items():
         found |= {queue_subject(link, name): tally.of_queue([report], name) for name in report.classes}
     return found

@@ -89,7 +89,7 @@ def _of_objective(
     status = judge_objective(objective, reading, None)
     return ObjectiveReport(
         intent=intent.name,
-        **status.model_dump(include={"metric", "stat", "op", "value", "observed", "samples", "state", "error_budget"}),
+        **status.model_dump(include=set(ObjectiveReport.model_fields)),
         attainment=None if reading.missed is None else 1 - reading.missed,
         attainments=_attainments(site, intent, objective, steps),
     )

@@ -51,7 +51,8 @@ class InferenceKeys:
             )
         held = [key for key in made if not key.revoked_at and key.digest not in self._stated]
         expires = {key.digest: datetime.fromisoformat(key.expires_at).timestamp() for key in held if key.expires_at}
-        ring = msgspec.json.encode(Keyring(required, {key.digest: key.grant for key in held} | self._stated, expires))
+        classes, names = {key.digest: key.grant for key in held}, {key.digest: key.name for key in held}
+        ring = msgspec.json.encode(Keyring(required, classes | self._stated, expires, names))
         is_there = self.path.is_file() and self.path.read_bytes() == ring  # then a restart needs no room on the disk
         with nullcontext() if is_there else atomic_write(self.path, ring):
             yield

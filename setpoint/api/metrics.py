@@ -56,7 +56,7 @@ def _intents(status: Status) -> Iterator[GaugeMetricFamily]:
     )
     yield _gauge("unclaimed_classes", "Classes that were seen and have no intent.", [], [([], len(status.unclaimed))])
     objectives = {
-        (intent.name, each.metric, each.stat or "", each.op): each
+        (intent.name, each.metric, each.variant or "", each.op): each
         for intent in status.intents
         for each in intent.objectives
     }

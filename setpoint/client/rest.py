@@ -10,7 +10,7 @@ import httpx
 
 from intent.report import Report
 from intent.status import IntentStatus, Series, Status
-from intent.usage import Usage
+from intent.usage import Usage, UsageByTenant
 from planner.api.atlas import Atlas
 from planner.api.batches import BatchStatus
 from planner.api.overview import AccessRole, Event, Export, Identity, Link, Worker
@@ -182,6 +182,9 @@ class Client:
 
     def usage(self, since: Time = None, until: Time = None) -> Usage:
         return self._ask(Usage, "GET", "/usage", params=_period(since, until))
+
+    def usage_by_tenant(self, since: Time = None, until: Time = None) -> UsageByTenant:
+        return self._ask(UsageByTenant, "GET", "/usage", params={**_period(since, until), "by": "tenant"})
 
     def report(self, since: Time = None, until: Time = None, classes: Sequence[str] = ()) -> Report:
         """What each class got; by default over the 24 hours before `until`."""

@@ -14,6 +14,7 @@ from intent.period import Period
 from intent.report import PlanNote, Report
 from intent.schema import Intent
 from intent.status import Series, Status
+from intent.usage import UsageByTenant
 from planner.api.overview import Identity, Link, Worker
 from planner.api.results import Applied
 from planner.control.controller import Controller
@@ -28,10 +29,12 @@ from setpoint.access.audit import Audit, AuditAction
 from setpoint.control import overview
 from setpoint.control.batches import BatchMonitor
 from setpoint.control.etags import Expected
+from setpoint.control.tenants import usage_by_tenant
 from setpoint.control.translation import Translator
 from setpoint.control.webhooks import Webhooks
 from setpoint.processes.manager import ProcessManager
 from setpoint.storage.errors import NotFoundError, StoreError
+from setpoint.storage.state import LEDGER_FILE
 from setpoint.storage.store import Store
 
 TICK_S = 1.0
@@ -130,6 +133,11 @@ class ControlPlane:
         ]
         return found
 
+    def usage_by_tenant(self, period: Period) -> UsageByTenant:
+        ledger, knobs = self.store.database.path.with_name(LEDGER_FILE), self._controller.desired.stated.gateway
+        since = max(period.since, self.record.moment_of(self.record.began))
+        return usage_by_tenant(ledger, knobs, period._replace(since=since), datetime.now(UTC))
+
     def burn_rates(self) -> list[Burn]:
         return list(burn_rates(self.record, self.site, self.intents()))
 
@@ -182,7 +190,7 @@ class ControlPlane:
             changed=[name for name in same if not same[name]],
             unchanged=[name for name in same if same[name]],
             deleted=deleted,
-            warnings=list(preview.warnings(after, intents)),
+            warnings=[*preview.warnings(after, intents), *self._evadable(intents)],
             readings=[line for _, lines in read for line in lines],
             changes=changes,
             predicted=predicted,
@@ -191,6 +199,12 @@ class ControlPlane:
             missed=[name for name, own in targets.items() if not all(each.holds(predicted[name]) for each in own)],
             commands=after.link_commands(changes),
         )
+
+    def _evadable(self, intents: Sequence[Intent]) -> Iterator[str]:
+        names = [intent.name for intent in intents if intent.per == "tenant"]
+        if names and not (self.site.cluster.api_keys or self.store.has_keys()):
+            cause = "with no inference keys a client names its own tenant, so a cap for each tenant can be evaded"
+            yield from (f"{name}: {cause}; give each tenant a key with `setpoint key create`" for name in names)
 
     def _deleted(self, amendment: Amendment) -> list[str]:
         """Call it under the lock."""

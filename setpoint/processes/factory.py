@@ -18,7 +18,7 @@ from setpoint.processes.child import Child
 from setpoint.processes.cleanup import RECORD_SUFFIX
 from setpoint.processes.namespaces import in_netns
 from setpoint.processes.run_folder import socket_folder
-from setpoint.storage.state import BATCHES_FOLDER, GATEWAY_KNOBS_FILE, LAST_REPORT_FILE, RESPONSES_FOLDER
+from setpoint.storage.state import BATCHES_FOLDER, GATEWAY_KNOBS_FILE, LAST_REPORT_FILE, LEDGER_FILE, RESPONSES_FOLDER
 
 _MOST_THREADS = 16
 
@@ -83,6 +83,7 @@ class ProcessFactory:
             "tls-cert": chain,
             "tls-key": key,
             "saved-knobs": self._state / GATEWAY_KNOBS_FILE,
+            "ledger": self._state / LEDGER_FILE,
             "last-report": self._state / LAST_REPORT_FILE,
             "batches": self._state / BATCHES_FOLDER,
             "access-log": self._state / "logs" / "access.log",

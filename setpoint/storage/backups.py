@@ -19,7 +19,7 @@ from setpoint.storage.downtime import note_restored
 from setpoint.storage.errors import StoreError, explained
 from setpoint.storage.formats import format_of
 from setpoint.storage.revocations import carry_over
-from setpoint.storage.state import DATABASE_FILE, GATEWAY_KNOBS_FILE, LAST_REPORT_FILE, SECRET_FILES
+from setpoint.storage.state import DATABASE_FILE, GATEWAY_KNOBS_FILE, LAST_REPORT_FILE, LEDGER_FILE, SECRET_FILES
 
 MAX_BACKUP_BYTES = 8 * 2**30  # once unpacked
 _JOURNALS = ("-wal", "-shm", "-journal")
@@ -44,6 +44,8 @@ def create(database: Path, target: Path) -> Contents:
         with tempfile.TemporaryDirectory(prefix=".backup-", dir=target.parent) as scratch:
             folder = Path(scratch)
             _snapshot(database, folder / DATABASE_FILE)
+            if (state / LEDGER_FILE).exists():
+                _snapshot(state / LEDGER_FILE, folder / LEDGER_FILE)
             for name in SECRET_FILES:
                 if (state / name).exists():
                     shutil.copy(state / name, folder / name)
@@ -128,10 +130,10 @@ def _members(archive: zipfile.ZipFile, source: Path) -> dict[str, zipfile.ZipInf
     if len(folders) > 1:
         raise _no_backup(source, f"it holds {len(folders)} files named {DATABASE_FILE}")
     beside = {path.name: each for path, each in paths if path.parent == folders[0]}
-    for name in (f"{DATABASE_FILE}-wal", f"{DATABASE_FILE}-journal"):
+    for name in (f"{DATABASE_FILE}-wal", f"{DATABASE_FILE}-journal", f"{LEDGER_FILE}-wal"):
         if name in beside and beside[name].file_size:
             raise _no_backup(source, f"it is a copy of a state folder in use, whose latest changes are in {name}")
-    return {name: each for name, each in beside.items() if name in (DATABASE_FILE, *SECRET_FILES)}
+    return {name: each for name, each in beside.items() if name in (DATABASE_FILE, LEDGER_FILE, *SECRET_FILES)}
 
 
 def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, source: Path) -> Iterator[bytes]:
@@ -146,7 +148,7 @@ def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, source: Path) -> 
 
 def _set_aside(state: Path) -> Path | None:
     """Moves the old state into a new folder. That includes journals, which SQLite would otherwise replay."""
-    names = [*(DATABASE_FILE + suffix for suffix in ("", *_JOURNALS)), *SECRET_FILES]
+    names = [*(name + suffix for name in (DATABASE_FILE, LEDGER_FILE) for suffix in ("", *_JOURNALS)), *SECRET_FILES]
     names += [LAST_REPORT_FILE, GATEWAY_KNOBS_FILE]
     if not (present := [name for name in names if os.path.lexists(state / name)]):
         return None

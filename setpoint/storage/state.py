@@ -13,6 +13,7 @@ from intent.errors import InputError
 TOKEN_FILE = "token"
 LOCK_FILE = "lock"
 DATABASE_FILE = "setpoint.db"
+LEDGER_FILE = "tenants.db"
 LAST_REPORT_FILE = "last-report"
 GATEWAY_KNOBS_FILE = "gateway-knobs.json"
 BATCHES_FOLDER = "batches"

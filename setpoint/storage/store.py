@@ -15,7 +15,7 @@ from planner.api.overview import Event
 from planner.model.plan import Plan
 from planner.model.store import PlannerState, StoredIntent
 from setpoint.storage.database import Database
-from setpoint.storage.tables import EventRow, IntentRow, PlannerRow, PlanRow
+from setpoint.storage.tables import CredentialRow, EventRow, IntentRow, PlannerRow, PlanRow
 
 LARGEST_ID = 2**53 - 1  # exact in every reader of JSON
 MOST_CHOSEN = 1000
@@ -48,6 +48,11 @@ class Store:
         with self.database.session() as session:
             session.exec(delete(IntentRow).where(col(IntentRow.name).in_([*deleted, *(row.name for row in rows)])))
             session.add_all(rows)
+
+    def has_keys(self) -> bool:
+        """Whether an inference key was ever made."""
+        with self.database.session() as session:
+            return session.exec(select(CredentialRow).where(CredentialRow.kind == "key")).first() is not None
 
     def state(self) -> PlannerState:
         waiting = self.database.unwritten(PlannerRow)

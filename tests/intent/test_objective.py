@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from intent.errors import InputError
 from intent.objective import Objective
 from intent.units import parse_duration, show
-from intent.vocabulary import DIMENSION, METRICS, ONLY_OP
+from intent.vocabulary import BUDGET_METRICS, DIMENSION, METRICS, ONLY_OP
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
@@ -75,7 +75,8 @@ def test_values_show_in_a_readable_unit():
 @given(st.sampled_from(METRICS), st.integers(1, 10**6), st.integers(-6, 6))
 def test_an_objective_reads_back_from_its_own_text(metric, digits, exponent):
     value = float(f"{digits}e{-6 if DIMENSION[metric] == 'fraction' else exponent}")
-    objective = Objective(metric=metric, op=ONLY_OP.get(metric, ">="), value=value)
+    value, period = digits if metric == "concurrency" else value, "day" if metric in BUDGET_METRICS else None
+    objective = Objective(metric=metric, op=ONLY_OP.get(metric, ">="), value=value, period=period)
     assert Objective.parse(str(objective)) == objective
 
 

@@ -6,7 +6,7 @@ import contextlib
 import msgspec
 
 from engine.ipc import wire
-from engine.messages import Abort, Command, Logprob, Output, Submit
+from engine.messages import Abort, Command, Logprob, Output, RepeatedPrompts, Submit
 from engine.reports import WorkerInfo
 from tests.support.waiting import until
 
@@ -55,11 +55,12 @@ class ScriptedWorker:
         return self.submits[number - 1]
 
     async def _serve(self, reader, writer):
-        self._writer = writer
+        self._writer, prompts = writer, RepeatedPrompts()
         writer.write(wire.frame(self.info))
         with contextlib.suppress(ConnectionError), contextlib.closing(writer):
             while True:
                 command = msgspec.msgpack.decode(await wire.read_frame(reader), type=Command)
+                command = prompts.restore(command) if isinstance(command, Submit) else command
                 self.commands.append(command)
                 if isinstance(command, Submit) and self.answer is not None:
                     self.play(command)

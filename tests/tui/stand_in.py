@@ -6,7 +6,7 @@ from datetime import timedelta
 from intent.files.documents import read_intents
 from intent.report import ClassReport, ObjectiveReport, Outage, Report
 from intent.status import Status
-from intent.usage import ClassUsage, CurvePoint, Usage
+from intent.usage import ClassUsage, CurvePoint, Usage, UsageByTenant
 from planner.api.atlas import Atlas, AtlasPoint
 from planner.api.batches import BatchStatus
 from planner.api.overview import Event, Identity, Link, Queue, Tier, Worker, WorkerClass
@@ -177,6 +177,7 @@ class StandIn:
             Event(id=1, at=NOW - timedelta(seconds=99), kind="intent", message="chat is violated: too slow"),
             Event(id=2, at=NOW - timedelta(seconds=40), kind="intent", message="agents is violated: queued"),
         ]
+        self.tenant_list = []
         self.usage_list, self.atlases, self.reported = [USED], 0, []
         self.mode, self.role = "auto", "operator"
         self.failures, self.done, self.plotted = {}, [], []
@@ -215,6 +216,9 @@ class StandIn:
         return self._answer(
             "usage", Usage(since=NOW, until=NOW, seconds=60, cost_per_hour=0.1, classes=self.usage_list)
         )
+
+    def usage_by_tenant(self, since):
+        return self._answer("usage_by_tenant", UsageByTenant(since=NOW, until=NOW, tenants=self.tenant_list))
 
     def report(self, since):
         self.reported.append(since)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from intent.report import CAUSES, ClassReport, ObjectiveReport, Outage, PlanNote, Report
+from intent.units import show
+from intent.usage import TenantUsage
 from tui.text.wording import amount, badge, measure, plain, target
 
 COLUMNS = ("class", "requests", "failed", "objective", "state", "observed", "attained", "budget burnt")
@@ -96,3 +98,13 @@ def plan_words(plan: PlanNote) -> str:
 
 def _bar(share: float) -> str:
     return _BARS[max(math.ceil(share * len(_BARS)), 1) - 1]
+
+
+def budgets_left(used: TenantUsage) -> str:
+    """Such as `250k of 1M tokens/day, $3 of $5/month (shared)`."""
+    parts = (
+        f"{show(each.metric, each.left, 6)} of {show(each.metric, each.limit, 6)}"
+        f"{' tokens' * (each.metric == 'tokens')}/{each.period}{' (shared)' * (each.per == 'class')}"
+        for each in used.budgets
+    )
+    return ", ".join(parts) or "-"

@@ -64,6 +64,8 @@ def badge(state: str) -> Text:
 
 
 def measure(objective: Bound | ObjectiveReport) -> str:
+    if objective.period:
+        return f"{objective.metric}/{objective.period}"
     return f"{objective.metric} {objective.stat}" if objective.stat else objective.metric
 
 

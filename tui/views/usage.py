@@ -1,4 +1,4 @@
-"""What each class has used and cost."""
+"""What each class has used and cost, and its busiest tenants."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -6,17 +6,22 @@ from typing import NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from intent.usage import ClassUsage, Usage
+from intent.usage import ClassUsage, TenantUsage, Usage, UsageByTenant
+from tui.text.reporting import budgets_left
 from tui.text.wording import gauge, plain, share, sheet, size_text, time_text
 from tui.views.view import TableView
+
+TENANTS_SHOWN = 20
+_Answer = tuple[Usage, UsageByTenant]
 
 
 class UsageRow(NamedTuple):
     used: ClassUsage
     since: datetime
+    tenants: list[TenantUsage]
 
 
-class UsageView(TableView[Usage, UsageRow]):
+class UsageView(TableView[_Answer, UsageRow]):
     NAME = "usage"
     ABOUT = "Tokens, cache and cost of each class"
     EMPTY = "No class has had traffic yet."
@@ -24,11 +29,17 @@ class UsageView(TableView[Usage, UsageRow]):
     OPTIONAL = ("requests", "hits")
     POLL_INTERVAL_S = 2.0
 
-    def fetch(self) -> Usage:
-        return self.session.api.usage()
+    def fetch(self) -> _Answer:
+        return self.session.api.usage(), self.session.api.usage_by_tenant("24h")
 
-    def itemize(self, answer: Usage) -> dict[str, UsageRow]:
-        return {each.traffic_class: UsageRow(each, answer.since) for each in answer.classes}
+    def itemize(self, answer: _Answer) -> dict[str, UsageRow]:
+        usage, by_tenant = answer
+        rows = {each.traffic_class: UsageRow(each, usage.since, []) for each in usage.classes}
+        for tenant in by_tenant.tenants:
+            for name in rows.keys() & tenant.classes:
+                if len(rows[name].tenants) < TENANTS_SHOWN:
+                    rows[name].tenants.append(tenant)
+        return rows
 
     def row(self, item: UsageRow) -> tuple[Text | str, ...]:
         used = item.used
@@ -53,6 +64,12 @@ class UsageView(TableView[Usage, UsageRow]):
                 "KV held": [", ".join(f"{tier} {size_text(size)}" for tier, size in held.items())],
                 "KV moved": [", ".join(f"{way} {size_text(size)}" for way, size in moved.items())],
                 "Cost": ["unknown: state costPerHour in the cluster file" if used.cost_usd is None else ""],
+                "Tenants,\nlast 24h": list(map(_tenant_line, item.tenants)),
                 "Hits by\ncache size": Text("\n").join(curve),
             }
         )
+
+
+def _tenant_line(own: TenantUsage) -> str:
+    left = f"; {budgets_left(own)} left" if own.budgets else ""
+    return f"{own.tenant}: {own.prompt_tokens:,} in, {own.output_tokens:,} out{left}"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from engine.gateway import limits
 from engine.gateway.admission.keys import KeyStore, Principal
+from engine.gateway.admission.tenants import Caller, tenant_in
 from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, GatewayKnobs
 
 
@@ -35,6 +36,11 @@ class Classifier:
         if name:
             self._note_unclaimed(name, now)
         return DEFAULT_CLASS
+
+    def caller(self, principal: Principal | None, headers: Mapping[str, str], now: float) -> Caller:
+        """A key also decides the tenant."""
+        tenant = (principal.name or principal.tenant) if principal else tenant_in(headers)
+        return Caller(self.classify(principal, headers, now), tenant, has_key=principal is not None)
 
     def unclaimed(self, now: float) -> list[str]:
         lately = (name for name, at in self._seen_at.items() if now - at < limits.UNCLAIMED_KEPT_S)

@@ -1,15 +1,25 @@
 """Whether a request gets in."""
 
+import asyncio
 import contextlib
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from engine.gateway import limits
-from engine.gateway.admission.rates import Pacer, SlidingWindowLimiter
-from engine.gateway.errors import RequestError, limited, shed
+from engine.gateway.admission.account import CLOSED_RETRY_S, Account
+from engine.gateway.admission.capacity import SharedCapacity
+from engine.gateway.admission.ledger import Ledger
+from engine.gateway.admission.permit import Metered, Permit
+from engine.gateway.admission.rates import Pacer
+from engine.gateway.admission.tenants import Caller
+from engine.gateway.errors import RequestError, shed
 from engine.knobs import PLANNER_CLASS, Admission, GatewayKnobs
+from engine.reports import LEVEL_S, level_name
 
-_CLOSED_RETRY_S = 60
+_OVERDRAFT = 1.25  # of `max_in_flight`, while one tenant holds most of it
+_SETTLE_EVERY_S = 0.5
+_UNLIMITED = Admission()
 
 
 def outside_schedule(traffic_class: str, knobs: Admission) -> RequestError:
@@ -17,65 +27,158 @@ def outside_schedule(traffic_class: str, knobs: Admission) -> RequestError:
     message = f"class {traffic_class} is outside its schedule" + (
         f" until {opens_at:%Y-%m-%d %H:%M %Z}" if opens_at else ""
     )
-    wait_s = max(opens_at.timestamp() - time.time(), 1) if opens_at else _CLOSED_RETRY_S
+    wait_s = max(opens_at.timestamp() - time.time(), 1) if opens_at else CLOSED_RETRY_S
     return RequestError(429, "limited", message, code="outside_schedule", retry_after_s=wait_s)
-
-
-class _ClassState:
-    def __init__(self, knobs: Callable[[], Admission]) -> None:
-        self.knobs = knobs
-        self.open_requests = 0
-        self.requests = SlidingWindowLimiter()
-        self.pacer = Pacer(lambda: knobs().max_token_rate)
 
 
 class AdmissionController:
     """Knobs are read at each decision, so a change or an expired lease takes effect at once."""
 
-    def __init__(self, knobs: Callable[[], GatewayKnobs]) -> None:
-        self._knobs = knobs
-        self._states: dict[str, _ClassState] = {}
-        self.open_requests = 0
+    def __init__(
+        self,
+        knobs: Callable[[], GatewayKnobs],
+        ledger: Ledger,
+        engines: Callable[[], int],
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._knobs, self._ledger, self._clock = knobs, ledger, clock
+        self._engines: Callable[[], int] = lambda: max(engines(), 1)
+        self.connections = SharedCapacity(limits.OPEN_REQUESTS, "open requests")
+        self._bodies = SharedCapacity(limits.OPEN_BODY_BYTES, "bytes for bodies")
+        self._sequences = SharedCapacity(limits.OPEN_SEQUENCES, "sequences in flight")
+        self._classes: dict[str, Account] = {}
+        self._tenants: defaultdict[str, dict[str, Account]] = defaultdict(dict)  # by class and name
+        self._permits: dict[Permit, None] = {}
+        self._swept_at = clock()
+
+    @property
+    def open_requests(self) -> int:
+        return len(self._permits)
+
+    def priority(self, traffic_class: str) -> int:
+        return self._admission(traffic_class).priority
+
+    def check(self, caller: Caller, prompts: int = 1, sequences: int = 1) -> None:
+        """Raises a 429 if the request would not be admitted now. A caller with no tenant may yet name one."""
+        if (knobs := self._admission(caller.traffic_class)).closed:
+            raise outside_schedule(caller.traffic_class, knobs)
+        now, whole = self._clock(), self._class_account(caller.traffic_class)
+        if caller.tenant:
+            tenant = self._tenant_account(caller)
+            tenant.check(now, prompts, sequences)
+            self._check_in_flight(whole, tenant)
+        whole.check(now, prompts, sequences)
 
     @contextlib.contextmanager
-    def admit(self, traffic_class: str, arrived_at: float) -> Iterator[Pacer]:
-        """Hold a slot for the request, or raise a 429."""
-        state = self._states.get(traffic_class)
-        if state is None:
-            state = self._states[traffic_class] = _ClassState(lambda: self._admission(traffic_class))
-        self._check(state, traffic_class, arrived_at)
-        state.open_requests += 1
-        self.open_requests += 1
-        try:
-            yield state.pacer
-        except RequestError as error:
-            if error.outcome == "invalid":
-                state.requests.forget(arrived_at)  # an invalid request does not count against the rate
-            raise
-        finally:
-            state.open_requests -= 1
-            self.open_requests -= 1
+    def receiving(self, caller: Caller) -> Iterator[Callable[[int], None]]:
+        """Hold a connection, and yield the function that reserves memory for the body. Either may raise a 429."""
+        priority = self.priority(caller.traffic_class)
+        with self.connections.holding(caller, priority, 1), self._bodies.holding(caller, priority, 0) as reserve:
+            yield reserve
+
+    @contextlib.contextmanager
+    def admit(self, caller: Caller, request: Metered, prompts: int = 1, sequences: int = 1) -> Iterator[Pacer]:
+        """Hold the request's place and charge what it uses, or raise a 429. The request's start may raise one too."""
+        name, whole, tenant = (
+            caller.traffic_class,
+            self._class_account(caller.traffic_class),
+            self._tenant_account(caller),
+        )
+        assert tenant.tenant
+        self.check(Caller(name, tenant.tenant, has_key=True), prompts, sequences)
+        with self._sequences.holding(caller, self.priority(name), sequences):
+            self._tenants[name][tenant.tenant] = tenant
+            self._ledger.enrol(name, tenant.tenant)
+            prices, now = self._knobs().prices, self._clock()
+            permit = Permit((whole, tenant), request, prompts, sequences, self._ledger, prices, self._engines(), now)
+            request.on_start = lambda *tokens: permit.start(self._clock(), *tokens)
+            self._permits[permit] = None
+            has_failed = False
+            try:
+                yield whole.pacer if tenant.caps().max_token_rate is None else tenant.pacer
+            except RequestError as error:
+                has_failed = True
+                if error.outcome in ("invalid", "limited") and not request.output_tokens:
+                    permit.give_back_turn()
+                raise
+            finally:
+                request.on_start = None
+                del self._permits[permit]
+                permit.close(self._clock(), has_failed)
+                if whole.caps().budgets or tenant.caps().budgets:
+                    self._ledger.write()
+
+    async def keep_settled(self) -> None:
+        while True:
+            await asyncio.sleep(_SETTLE_EVERY_S)
+            self.settle()
+
+    def settle(self) -> None:
+        """Charge the open requests, store the counts, and forget the tenants that need no account."""
+        now = self._clock()
+        for permit in self._permits:
+            permit.settle(now)
+        self._ledger.write()
+        if now - self._swept_at >= LEVEL_S:
+            self._swept_at = now
+            for name, tenants in self._tenants.items():
+                self._tenants[name] = {tenant: each for tenant, each in tenants.items() if not each.is_idle(now)}
+
+    def take_levels(self) -> dict[str, dict[str, float]]:
+        """For a `GatewayReport`. Of a cap for each tenant, the level is that of the tenant that used the most."""
+        levels = {name: dict(self._levels(name, own)) for name, own in self._knobs().classes.items()}
+        return {name: own for name, own in levels.items() if own}
 
     def keep_only(self, classes: set[str]) -> None:
-        self._states = {name: state for name, state in self._states.items() if name in classes or state.open_requests}
+        for name in [name for name, each in self._classes.items() if not (name in classes or each.open_requests)]:
+            del self._classes[name]
+            self._tenants.pop(name, None)
+        self._ledger.keep_only(classes)
+
+    def _levels(self, name: str, knobs: Admission) -> Iterator[tuple[str, float]]:
+        if whole := self._classes.get(name):
+            yield from (
+                (level_name("class", metric), level) for metric, level in whole.take_levels() if metric == "concurrency"
+            )
+        if knobs.each_tenant != _UNLIMITED.each_tenant:
+            levels = (level for account in self._tenants[name].values() for level in account.take_levels())
+            yield from ((level_name("tenant", metric), level) for metric, level in sorted(levels))  # the highest last
+        for per, budget in knobs.all_budgets:
+            totals = self._ledger.totals(name, budget)
+            used = [totals.whole] if per == "class" else totals.by_tenant.values()
+            level = max((each.of(budget.metric) for each in used), default=0)
+            yield level_name(per, budget.metric, budget.period, budget.timezone), level
 
     def _admission(self, traffic_class: str) -> Admission:
         knobs = self._knobs()
         if traffic_class == PLANNER_CLASS and traffic_class not in knobs.classes:
-            return Admission()  # what an operator states for `default` is about clients
+            return _UNLIMITED  # what an operator states for `default` is about clients
         return knobs.of(traffic_class)
 
-    def _check(self, state: _ClassState, name: str, now: float) -> None:
-        knobs = state.knobs()
-        if knobs.closed:
-            raise outside_schedule(name, knobs)
-        if (rate := knobs.max_token_rate) is not None:
-            over_s = state.pacer.backlog / rate - limits.PACED_BACKLOG_S if rate else _CLOSED_RETRY_S
-            if over_s > 0:
-                raise limited(f"class {name} is at its limit of {rate:g} output tokens a second", over_s)
-        if state.open_requests >= knobs.max_in_flight:
-            raise shed(f"class {name} is at its limit of {knobs.max_in_flight} requests in flight")
-        if self.open_requests >= limits.OPEN_REQUESTS:
-            raise shed(f"the gateway is at its limit of {limits.OPEN_REQUESTS} requests in flight")
-        if (rate := knobs.max_request_rate) is not None and (wait_s := state.requests.admit(now, rate)):
-            raise limited(f"class {name} is at its limit of {rate:g} requests a second", wait_s)
+    def _class_account(self, name: str) -> Account:
+        if name not in self._classes:
+            self._classes[name] = Account(name, None, lambda: self._admission(name), self._ledger, self._engines)
+        return self._classes[name]
+
+    def _tenant_account(self, caller: Caller) -> Account:
+        """A new one is kept only once a request of it is admitted."""
+        name, tenant = caller.traffic_class, self._ledger.account_name(caller)
+        return self._tenants[name].get(tenant) or Account(
+            name,
+            tenant,
+            lambda: self._admission(name).each_tenant,
+            self._ledger,
+            self._engines,
+            self._class_account(name).pacer,
+        )
+
+    def _check_in_flight(self, whole: Account, tenant: Account) -> None:
+        """A tenant that has filled its class keeps no other out: they come in over the limit, while it cannot."""
+        most = self._admission(whole.traffic_class).max_in_flight
+        if whole.open_requests < most:
+            return
+        may_overdraw = whole.open_requests < most * _OVERDRAFT and 4 * tenant.open_requests < most
+        if not (
+            may_overdraw and any(2 * each.open_requests > most for each in self._tenants[whole.traffic_class].values())
+        ):
+            raise shed(f"class {whole.traffic_class} is at its limit of {most} requests in flight")

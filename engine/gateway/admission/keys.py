@@ -18,14 +18,16 @@ class Keyring(msgspec.Struct, omit_defaults=True):
     required: bool
     classes: dict[str, str]  # by the SHA-256 of the key, in hexadecimal
     expires: dict[str, float] = {}  # by the same digest, in Unix time
+    names: dict[str, str] = {}  # likewise, of the keys that have one
 
 
 class Principal(NamedTuple):
     """Whom a key stands for."""
 
     traffic_class: str
-    tenant: str
+    tenant: str  # the start of its digest, which keeps its cached prefixes apart
     key: str = ""  # its digest, which owns what the key stores
+    name: str = ""
 
 
 class KeyStore:
@@ -62,7 +64,7 @@ class KeyStore:
             raise _refused("the API key is missing, wrong or revoked; send `Authorization: Bearer KEY`")
         if self._ring.expires.get(digest, math.inf) <= time.time():
             raise _refused("the API key has expired; ask for a new one")
-        return Principal(self._ring.classes[digest], digest[:16], digest)
+        return Principal(self._ring.classes[digest], digest[:16], digest, self._ring.names.get(digest, ""))
 
     def _refresh(self, path: Path) -> None:
         """On every request, so that a revocation holds from the moment that it is acknowledged."""

@@ -1,4 +1,4 @@
-"""Holds a class to its stated rates: requests by refusing them, output tokens by delaying them."""
+"""Holds a class or a tenant to its rates: output tokens by delaying them, and all else by refusing requests."""
 
 import asyncio
 import bisect
@@ -22,22 +22,33 @@ class SlidingWindowLimiter:
     def __init__(self) -> None:
         self._times: list[float] = []
 
-    def admit(self, now: float, rate: float) -> float:
-        """Record a request and return 0, or return how long it would have to wait."""
+    def wait_s(self, now: float, rate: float, count: int = 1) -> float:
+        """Until so many requests may come at once. More than a window holds must find it empty."""
         if rate * _MAX_SPAN_S < 1:
             return _EXACT_WINDOWS_S[-1]
-        rules = _rules(rate)
-        times = self._times
+        rules, times = _rules(rate), self._times
         del times[: bisect.bisect(times, now - max(span for _, span in rules))]
-        wait = max((times[-most] + span - now for most, span in rules if len(times) >= most), default=0)
-        if wait > 0:
-            return wait
-        bisect.insort(times, now)
-        return 0
+        wait_s = 0.0
+        for most, span in rules:
+            if len(times) >= (blocking := max(most - count + 1, 1)):
+                wait_s = max(wait_s, times[-blocking] + span - now)
+        return wait_s
 
-    def forget(self, admitted_at: float) -> None:
-        if admitted_at in self._times:
-            self._times.remove(admitted_at)
+    def add(self, now: float, rate: float, count: int = 1) -> list[float]:
+        """Returns the times under which they count. Those beyond the burst take the turns that follow."""
+        times = [now + (index / rate if index >= math.ceil(rate) else 0) for index in range(count)]
+        for at in times:
+            bisect.insort(self._times, at)
+        return times
+
+    def forget(self, times: list[float]) -> None:
+        for at in times:
+            if at in self._times:
+                self._times.remove(at)
+
+    def is_empty(self, now: float, rate: float) -> bool:
+        self.wait_s(now, rate)
+        return not self._times
 
 
 def _rules(rate: float) -> list[tuple[int, float]]:
@@ -52,6 +63,19 @@ def _rules(rate: float) -> list[tuple[int, float]]:
     return rules
 
 
+class LeakyBucket:
+    """What was used and is not yet covered by a rate. One request may overfill it, and the next ones then wait."""
+
+    def __init__(self) -> None:
+        self._level = self._at = 0.0
+
+    def level(self, now: float, rate: float) -> float:
+        return max(self._level - (now - self._at) * rate, 0)
+
+    def add(self, now: float, rate: float, amount: float) -> None:
+        self._level, self._at = self.level(now, rate) + amount, now
+
+
 class Paced(Protocol):
     def release(self) -> None:
         """Pass on the oldest held token."""
@@ -61,10 +85,13 @@ class Paced(Protocol):
 
 
 class Pacer:
-    """Releases the tokens of one class's requests at its rate, taking the requests in turn."""
+    """Releases the tokens of its requests at its rate, taking the requests in turn.
 
-    def __init__(self, rate: Callable[[], float | None]) -> None:
-        self._rate = rate
+    A tenant's pacer releases them to its class's, which is `then`.
+    """
+
+    def __init__(self, rate: Callable[[], float | None], then: "Pacer | None" = None) -> None:
+        self._rate, self._then = rate, then
         self._held: dict[Paced, int] = {}
         self._credit = 0.0
         self._filled_at = -math.inf
@@ -82,6 +109,8 @@ class Pacer:
 
     def withdraw(self, request: Paced) -> None:
         self._held.pop(request, None)
+        if self._then:
+            self._then.withdraw(request)
 
     def _run(self) -> None:
         self._timer = None
@@ -110,4 +139,7 @@ class Pacer:
         request = next(iter(self._held))
         if left := self._held.pop(request) - 1:
             self._held[request] = left
-        request.release()
+        if self._then:
+            self._then.offer(request)
+        else:
+            request.release()

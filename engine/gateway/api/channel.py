@@ -1,5 +1,6 @@
 """Where a request's body comes from and its answer goes: a client's socket, or memory."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from aiohttp import web
@@ -10,8 +11,8 @@ from engine.gateway.api import http
 class ClientChannel(Protocol):
     """An answer is one `send_whole`, or any number of `send_events` of which the last says so."""
 
-    async def receive(self) -> bytes:
-        """The request's body. Raises a RequestError."""
+    async def receive(self, reserve: Callable[[int], None]) -> bytes:
+        """The request's body, whose size it first tells `reserve`. Raises a RequestError."""
 
     async def send_whole(self, data: bytes) -> None:
         """A JSON document. Raises ConnectionError if nobody reads it."""
@@ -27,8 +28,8 @@ class HttpChannel:
         self._request = request
         self.response = web.StreamResponse()
 
-    async def receive(self) -> bytes:
-        return await http.receive(self._request)
+    async def receive(self, reserve: Callable[[int], None]) -> bytes:
+        return await http.receive(self._request, reserve)
 
     async def send_whole(self, data: bytes) -> None:
         self.response.headers.update({"Content-Type": "application/json", "Content-Length": str(len(data))})
@@ -45,7 +46,8 @@ class MemoryChannel:
         self._body = body
         self.answer = bytearray()
 
-    async def receive(self) -> bytes:
+    async def receive(self, reserve: Callable[[int], None]) -> bytes:
+        reserve(len(self._body))
         return self._body
 
     async def send_whole(self, data: bytes) -> None:

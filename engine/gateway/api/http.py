@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 
 from aiohttp import web
 from msgspec.json import encode
@@ -11,7 +12,7 @@ from engine.gateway.errors import RequestError, UpstreamError, invalid
 
 EVENT_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 DONE_EVENT = b"data: [DONE]\n\n"
-_MAX_RETRY_S = 86400
+_MAX_RETRY_S = 32 * 86400  # a month's budget may take that long
 
 
 def json_response(body: object, status: int = 200) -> web.Response:
@@ -34,22 +35,28 @@ def event(data: bytes) -> bytes:
     return b"data: %b\n\n" % data
 
 
-async def receive(request: web.Request) -> bytes:
-    too_large = f"the body is over the limit of {request.client_max_size} bytes"
-    if (request.content_length or 0) > request.client_max_size:
-        raise RequestError(413, "invalid", too_large)
+async def receive(request: web.Request, reserve: Callable[[int], None]) -> bytes:
+    """`reserve` is told how large the body has become before that memory is taken, and may raise a RequestError."""
+
+    def make_room(size_bytes: int) -> None:
+        if size_bytes > request.client_max_size:
+            raise RequestError(413, "invalid", f"the body is over the limit of {request.client_max_size} bytes")
+        reserve(size_bytes)
+
+    make_room(request.content_length or 0)
+    data = bytearray()
     try:
         async with asyncio.timeout(limits.BODY_WAIT_S):
-            data = await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise RequestError(413, "invalid", too_large) from None
+            async for chunk in request.content.iter_any():
+                make_room(len(data) + len(chunk))
+                data += chunk
     except web.RequestPayloadError:
         raise invalid("the body does not match its Content-Encoding or Transfer-Encoding") from None
     except TimeoutError:
         raise RequestError(408, "invalid", f"the body did not arrive within {limits.BODY_WAIT_S} s") from None
     if len(data) > limits.BODY_BYTES and data.count(b",") > limits.JSON_COMMAS:  # so many values would stall streams
         raise RequestError(413, "invalid", f"the body has more than {limits.JSON_COMMAS} commas")
-    return data
+    return bytes(data)
 
 
 async def write(request: web.Request, response: web.StreamResponse, data: bytes, last: bool) -> None:

@@ -110,7 +110,8 @@ class BatchRoutes:
         return response
 
     async def _create_job(self, request: web.Request, owner: str) -> web.Response:
-        gateway, asked = self._gateway, read_body(await http.receive(request), _NewJob)
+        async with self._gateway.body_of(request) as data:
+            gateway, asked = self._gateway, read_body(data, _NewJob)
         endpoints = [path for path in gateway.paths if path in _ENDPOINTS]
         if asked.endpoint not in endpoints:
             raise invalid(f"endpoint must be one of {', '.join(endpoints)}", "endpoint")

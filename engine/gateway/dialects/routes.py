@@ -1,6 +1,7 @@
 """The routes of the two APIs that generate nothing: stored responses, and counts of tokens."""
 
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 
 from aiohttp import web
@@ -22,9 +23,14 @@ Tokenize = Callable[[str, Json], Awaitable[list[int]]]
 class Dialects:
     PATHS = (RESPONSES_PATH, MESSAGES_PATH)
 
-    def __init__(self, authenticate: Callable[[web.Request], Principal | None], tokenize: Tokenize) -> None:
+    def __init__(
+        self,
+        authenticate: Callable[[web.Request], Principal | None],
+        body_of: Callable[[web.Request], AbstractAsyncContextManager[bytes]],
+        tokenize: Tokenize,
+    ) -> None:
         self.store = ResponseStore()
-        self._authenticate, self._tokenize = authenticate, tokenize
+        self._authenticate, self._body_of, self._tokenize = authenticate, body_of, tokenize
 
     def of(self, path: str, principal: Principal | None) -> ApiDialect:
         """For one request to one of `PATHS`."""
@@ -57,7 +63,8 @@ class Dialects:
     async def _count_tokens(self, path: str, request: web.Request) -> web.Response:
         dialect = self.of(path, self._authenticate(request))
         with in_clients_terms(dialect):
-            tokens = await self._tokenize(CHAT, await dialect.to_chat(await http.receive(request)))
+            async with self._body_of(request) as data:
+                tokens = await self._tokenize(CHAT, await dialect.to_chat(data))
         head = {"object": "response.input_tokens"} if path == RESPONSES_PATH else {}
         return http.json_response(head | {"input_tokens": len(tokens)})
 

@@ -1,7 +1,7 @@
 """Makes a request of another API look like a chat request to the rest of the gateway."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import ClassVar, Protocol
 
 from msgspec.json import encode
@@ -74,11 +74,12 @@ class _TranslatingChannel:
     def __init__(self, client: ClientChannel, dialect: ApiDialect) -> None:
         self._client, self._dialect = client, dialect
 
-    async def receive(self) -> bytes:
-        data = encode(await self._dialect.to_chat(await self._client.receive()) | _STREAMED)
+    async def receive(self, reserve: Callable[[int], None]) -> bytes:
+        data = encode(await self._dialect.to_chat(await self._client.receive(reserve)) | _STREAMED)
         if len(data) > limits.EXTERNAL_BODY_BYTES:
             cause = f"the conversation is over the limit of {limits.EXTERNAL_BODY_BYTES} bytes"
             raise RequestError(413, "invalid", cause)
+        reserve(len(data))  # a stored conversation may have made it much longer
         self._writer = self._dialect.writer()
         return data
 

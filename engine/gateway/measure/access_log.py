@@ -55,7 +55,7 @@ class AccessLog:
 def _measured(tracker: RequestTracker) -> dict[str, object]:
     return {
         "class": tracker.traffic_class,
-        "tenant": tracker.tenant,
+        "tenant": tracker.tenant or None,
         "worker": tracker.worker,
         "outcome": tracker.outcome,
         "prompt_tokens": tracker.prompt_tokens,

@@ -82,10 +82,13 @@ class RequestTracker:
     def __init__(self, stats: RequestStats, metrics: ClassMetrics, traffic_class: str, arrived_at: float) -> None:
         self.traffic_class = traffic_class
         self.arrived_at = arrived_at
+        self.tenant = ""  # empty if the request names none
+        self.worker: str | None = None  # that makes its tokens, once one is chosen
         self.prompt_tokens = self.cached_tokens = self.output_tokens = 0
-        self.tenant: str | None = None
-        self.worker: str | None = None
+        self.is_timed = False  # embedded workers measure `busy_s` only then
+        self.busy_s = 0.0  # its share of the workers' time
         self.outcome: RequestOutcome | None = None  # once it is closed
+        self.on_start: Callable[[int, int], None] | None = None  # admission's last word, once the size is known
         self._stats = stats
         self._metrics = metrics
         self._max_tokens = 0
@@ -96,7 +99,9 @@ class RequestTracker:
         self._gaps_s = 0.0
 
     def start(self, prompt_tokens: int, max_tokens: int) -> None:
-        """The request is valid and goes to a worker, or to another one."""
+        """The request is valid and goes to a worker, or to another one. Raises a 429 if it is over a cap on tokens."""
+        if self.on_start:
+            self.on_start(prompt_tokens, max_tokens)
         self.prompt_tokens, self._max_tokens = prompt_tokens, max_tokens
         if self not in self._stats.running:
             self._counts().arrived += 1

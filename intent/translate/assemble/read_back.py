@@ -48,7 +48,7 @@ def _sentence(intent: Intent) -> str:
 
 def _bound(objective: Objective) -> str:
     name = _NAMES.get(objective.metric, objective.metric.replace("_", " "))
-    bound = f"{name} {'at most' if objective.op == '<=' else 'at least'} {show(objective.metric, objective.value, 8)}"
+    bound = f"{name} {'at most' if objective.op == '<=' else 'at least'} {objective.shown_value(8)}"
     if objective.percent is None:
         return f"{bound} on average" if objective.stat else bound
     return f"{bound}, {objective.percent:g}% of the time"

@@ -14,11 +14,11 @@ from intent.translate.scan.lexicon import natural_op
 from intent.translate.scan.passage import shown_to_model
 from intent.translate.scan.scanner import normalize, scan
 from intent.translate.scan.tokens import Token, Unit
-from intent.vocabulary import METRICS
+from intent.vocabulary import ADMISSION_METRICS, METRICS
 
 _EITHER_WAY = ("bandwidth", "link_share", "memory", "request_rate", "throughput")
 _TOPICS = [
-    *METRICS,
+    *(metric for metric in METRICS if metric not in ADMISSION_METRICS or metric in _EITHER_WAY),
     *lexicon.COMPLEMENTS,
     *("ttft", "e2e", "itl", "bandwidth", "request_rate", "latency"),
     *_EITHER_WAY * 2,

@@ -1,42 +1,65 @@
-"""What each class has used and cost."""
+"""What each class or tenant has used and cost."""
 
 from typing import Annotated
 
 import typer
 
-from intent.usage import ClassUsage, Usage
+from intent.usage import ClassUsage, TenantUsage, Usage, UsageBy, UsageByTenant
 from setpoint.client.rest import Client
 from setpoint.terminal.options import Json, Since, Until
 from setpoint.terminal.output import print_csv, print_json, require_one_form, say, table
-from tui.text.reporting import duration
+from tui.text.reporting import budgets_left, duration
 from tui.text.wording import size_text, time_text
 
 _HEADINGS = ("class", "requests", "hit rate", "busy", "spared", "in memory", "on disk", "moved", "share", "cost")
+_TENANT_HEADINGS = ("tenant", "class", "requests", "tokens in", "tokens out", "cost", "left")
 
 
 def usage(
     client: Client,
+    by: Annotated[UsageBy, typer.Option(help="Whose usage to show.")] = "class",
     since: Since = None,
     until: Until = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print a row for each class, in base units.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a row for each class or tenant, in base units.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show each class's KV, the compute that it spared, and its cost.
 
     By default, counts run from the first start. The bill is divided by engine time and by KV kept in memory.
+    With --by tenant, it shows each tenant's tokens, their price, and what is left of each budget.
 
     Examples:
       setpoint usage
+      setpoint usage --by tenant
       setpoint usage --since 30d --csv > usage.csv
     """
     require_one_form(as_csv, as_json)
-    found = client.usage(since, until)
+    found = client.usage_by_tenant(since, until) if by == "tenant" else client.usage(since, until)
     if as_json:
         print_json(found)
+    elif isinstance(found, UsageByTenant):
+        _show_tenants(found, as_csv)
     elif as_csv:
         _write_csv(found)
     else:
         _print(found)
+
+
+def _show_tenants(found: UsageByTenant, as_csv: bool) -> None:
+    if as_csv:
+        columns = ["tenant", "requests", "prompt_tokens", "output_tokens", "cost"]
+        print_csv(columns, (each.model_dump(include=set(columns)) for each in found.tenants))
+        return
+    say(f"Since {found.since:%Y-%m-%d %H:%M:%S %Z}", "")
+    say(table(_TENANT_HEADINGS, map(_tenant_row, found.tenants)) if found.tenants else "No tenant has had traffic yet.")
+    if any(each.cost is None for each in found.tenants):
+        say("", "For costs, state a price in the cluster file.")
+
+
+def _tenant_row(own: TenantUsage) -> tuple[str, ...]:
+    counts = (f"{count:,}" for count in (own.requests, own.prompt_tokens, own.output_tokens))
+    cost = "-" if own.cost is None else f"${own.cost:,.4f}"
+    return (own.tenant, ", ".join(own.classes), *counts, cost, budgets_left(own))
 
 
 def _write_csv(found: Usage) -> None:

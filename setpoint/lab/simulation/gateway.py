@@ -1,4 +1,7 @@
-"""The gateway's own classifier, admission and measurement, without HTTP. It does not pace output tokens."""
+"""The gateway's own classifier, admission and measurement, without HTTP.
+
+It does not pace output tokens, and does not time the engines.
+"""
 
 import math
 from collections.abc import Callable
@@ -8,6 +11,8 @@ from dataclasses import dataclass, field
 from engine.gateway.admission.classifier import Classifier
 from engine.gateway.admission.controller import AdmissionController
 from engine.gateway.admission.keys import KeyStore
+from engine.gateway.admission.ledger import Ledger
+from engine.gateway.admission.tenants import Caller
 from engine.gateway.errors import RequestError, RequestOutcome
 from engine.gateway.measure.metrics import PrometheusMetrics
 from engine.gateway.measure.report_buffer import ReportBuffer
@@ -37,21 +42,23 @@ class ObservedRequest:
 class SimulatedGateway:
     def __init__(self, clock: Callable[[], float], knobs: Callable[[], GatewayKnobs]) -> None:
         self._clock = clock
-        self._classifier, self._admission = Classifier(knobs, None, KeyStore()), AdmissionController(knobs)
+        self._classifier = Classifier(knobs, None, KeyStore())
+        self._admission = AdmissionController(knobs, Ledger(clock=clock), lambda: 1, clock)
         self._stats, self._reports, self._metrics = RequestStats(clock), ReportBuffer(), PrometheusMetrics(lambda: 0)
         self._admitted: dict[ObservedRequest, tuple[RequestTracker, ExitStack]] = {}
 
     def admit(self, request: ObservedRequest, max_tokens: int) -> str:
         """Returns the request's class. Raises a RequestError if it is refused."""
         name = self._classifier.classify(None, {"X-Setpoint-Class": request.sender}, request.arrived_at)
-        tracker, admission = RequestTracker(self._stats, self._metrics.of(name), name, request.arrived_at), ExitStack()
+        tracker = RequestTracker(self._stats, self._metrics.of(name), name, request.arrived_at)
         try:
-            admission.enter_context(self._admission.admit(name, request.arrived_at))
+            with ExitStack() as admission:
+                admission.enter_context(self._admission.admit(Caller(name, ""), tracker))
+                tracker.start(request.prompt_tokens, max_tokens)
+                self._admitted[request] = tracker, admission.pop_all()
         except RequestError as error:
             tracker.close(error.outcome)
             raise
-        tracker.start(request.prompt_tokens, max_tokens)
-        self._admitted[request] = tracker, admission
         return name
 
     def deliver(self, request: ObservedRequest, served: VirtualRequest, tokens: int) -> None:
@@ -74,4 +81,6 @@ class SimulatedGateway:
         now, after = self._clock(), after or self._reports.cursor
         self._reports.add(self._stats.collect())
         seconds, unclaimed = self._reports.after(after), self._classifier.unclaimed(now)
-        return GatewayReport(now, seconds, self._stats.in_flight(), unclaimed, self._reports.cursor)
+        self._admission.settle()
+        levels = self._admission.take_levels()
+        return GatewayReport(now, seconds, self._stats.in_flight(), unclaimed, self._reports.cursor, levels=levels)

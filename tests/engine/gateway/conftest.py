@@ -82,8 +82,9 @@ class Rig:
     def prompt(self):
         return self.tokenizer.decode(self.worker.submits[-1].prompt, skip_special_tokens=False)
 
-    async def post(self, traffic_class=None, **fields):
-        headers = {"X-Setpoint-Class": traffic_class} if traffic_class else {}
+    async def post(self, traffic_class=None, tenant=None, **fields):
+        named = {"X-Setpoint-Class": traffic_class, "X-Setpoint-Tenant": tenant}
+        headers = {header: name for header, name in named.items() if name}
         return await self.http.post("/v1/completions", json={"prompt": "Hello there", **fields}, headers=headers)
 
     def begin(self, traffic_class=None, **fields):

@@ -33,7 +33,7 @@ class Rig:
 @pytest.fixture
 async def rig(tiny):
     engine = new_engine(tiny)
-    thread = SimpleNamespace(engine=engine, post=lambda work: work())
+    thread = SimpleNamespace(engine=engine, submit=lambda _, __, add: add(), deliver=engine.deliver, abort=engine.abort)
     info = WorkerInfo("tiny", "both", "cpu", "none", 1024, 64, None, [])
     requests = RequestServer(thread, info, KvConnector(thread, info, b""), grammars=None)
     gateway, worker = socket.socketpair()

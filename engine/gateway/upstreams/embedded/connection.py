@@ -12,7 +12,7 @@ from engine.gateway.upstreams.prefixes import PrefixIndex
 from engine.gateway.upstreams.routing import TokenizedPrompt, estimate_first_token_s
 from engine.ipc import wire
 from engine.knobs import BLOCK_TOKENS
-from engine.messages import Abort, Command, Output, RoutingStats, Submit
+from engine.messages import Abort, Command, Output, RepeatedPrompts, RoutingStats, Submit
 from engine.reports import WorkerInfo
 
 _RECONNECT_S = 0.1
@@ -39,6 +39,7 @@ class EmbeddedWorker:
         self._path = path
         self._writer: asyncio.StreamWriter | None = None
         self._listeners: dict[str, Listener] = {}
+        self._prompts = RepeatedPrompts()
         self._silent_checks = 0
         self.prefixes = PrefixIndex()
         self.stats = RoutingStats(0, 0, FIRST_TOKEN_S)
@@ -59,7 +60,7 @@ class EmbeddedWorker:
     def submit(self, command: Submit, listener: Listener, uncached: int = 0) -> None:
         self._listeners[command.id], self._uncached[command.id] = listener, uncached
         self.backlog += uncached
-        self.send(command)
+        self.send(self._prompts.leave_out(command))
 
     def fetch_skipped(self) -> None:
         """Lowers the estimated transfer time a little, so that a worker that was slow once is tried again."""
@@ -85,6 +86,7 @@ class EmbeddedWorker:
         while True:
             try:
                 reader, self._writer = await wire.connect(self._path)
+                self._prompts = RepeatedPrompts()
                 watching = asyncio.create_task(self._watch(self._writer))
                 try:
                     await self._listen(reader)
@@ -131,6 +133,8 @@ class EmbeddedWorker:
                     listener.on_output(self, output)
 
     def _learn(self, output: Output) -> None:
+        if output.busy_s:
+            return
         self.backlog -= self._uncached.pop(output.id, 0)
         self.stats = output.routing_stats or self.stats
         if output.transfer_s and output.transfer_bytes >= _TIMED_FROM_BYTES:

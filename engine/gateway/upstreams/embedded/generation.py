@@ -41,13 +41,14 @@ class Generation:
         self._wakeup = asyncio.Event()
 
     def start(self, pool: EmbeddedPool) -> None:
-        request, name = self.request, uuid.uuid4().hex
-        self.tracker.start(sum(map(len, request.prompts)), request.sampling.max_tokens * self._open_choices)
+        request, tracker, name = self.request, self.tracker, uuid.uuid4().hex
+        tracker.start(sum(map(len, request.prompts)), request.sampling.max_tokens * self._open_choices)
         for index in range(self._open_choices):
             prompt, sampling = request.prompts[index // request.n], request.sampling
             if sampling.seed is not None:  # or all n would be the same
                 sampling = replace(sampling, seed=(sampling.seed + index % request.n) % 2**63)
-            submit = Submit(f"{name}-{index}", prompt, sampling, self.tracker.traffic_class, request.tenant)
+            submit = Submit(f"{name}-{index}", prompt, sampling, tracker.traffic_class, request.tenant, parent=name)
+            submit.fairness_id, submit.is_timed = tracker.tenant, tracker.is_timed
             self._choices.append(_Choice(self, index, submit, pool))
 
     async def take(self) -> list[TokenOutput]:
@@ -131,6 +132,9 @@ class _Choice:
 
     def on_transfer(self, seconds: float, size_bytes: int) -> None:
         self._generation.tracker.transfer(seconds, size_bytes)
+
+    def on_busy(self, seconds: float) -> None:
+        self._generation.tracker.busy_s += seconds
 
     def on_tokens(self, output: Output) -> None:
         self._retries_left = 0

@@ -23,6 +23,8 @@ class Owner(Protocol):
 
     def on_transfer(self, seconds: float, size_bytes: int) -> None: ...
 
+    def on_busy(self, seconds: float) -> None: ...
+
     def on_tokens(self, output: Output) -> None:
         """After the last token that it wants, the owner calls `finish`."""
 
@@ -74,7 +76,9 @@ class Job:
     def on_output(self, worker: EmbeddedWorker, output: Output) -> None:
         if output.prefill_s:
             self._owner.on_prefill(output.prefill_s)
-        if worker is self._sender:
+        if output.busy_s:
+            self._owner.on_busy(output.busy_s)
+        elif worker is self._sender:
             self._on_prefill(output)
         elif output.finish == "refused":
             self._owner.on_error(invalid(output.error or "the worker refused the request"))

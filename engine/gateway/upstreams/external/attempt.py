@@ -9,6 +9,7 @@ import aiohttp
 
 from engine.gateway.block_ids import block_ids
 from engine.gateway.errors import UpstreamError
+from engine.gateway.measure.tracker import RequestTracker
 from engine.gateway.upstreams.external import slices, slots
 from engine.gateway.upstreams.external.events import Json, StreamEvent, TokenCounter, index_of, read_events, read_object
 from engine.gateway.upstreams.external.request import NAMED_UNITS, ProxiedRequest
@@ -21,14 +22,15 @@ TRACING_HEADERS = ("traceparent", "tracestate", "X-Request-Id")
 
 
 class Attempt:
-    def __init__(self, worker: ExternalWorker, proxied: ProxiedRequest, traffic_class: str, model: str) -> None:
-        self._worker, self._proxied, self._class, self._model = worker, proxied, traffic_class, model
+    def __init__(self, worker: ExternalWorker, proxied: ProxiedRequest, tracker: RequestTracker, model: str) -> None:
+        self._worker, self._proxied, self._class, self._model = worker, proxied, tracker.traffic_class, model
+        self._tracker = tracker
         self.counter = TokenCounter()
         self.granted_at: float | None = None  # when it left the gateway's queue
         self.heard_at: float | None = None
         self.cached_tokens: int | None = None  # before its own slices were sent
         self._tokens = worker.tokens_of(proxied)
-        self._entry = QueueEntry(traffic_class, worker.uncached(proxied), proxied.sequences, unit=worker.slice_unit)
+        self._entry = QueueEntry(self._class, worker.uncached(proxied), proxied.sequences, unit=worker.slice_unit)
         self._lengths: dict[int, int] = {}  # of each choice whose prefill has ended, without its latest token
         self._new_blocks = worker.remember(proxied)
 
@@ -115,7 +117,7 @@ class Attempt:
         with self._at_the_server():
             said = await slices.send(self._worker.server, body, tokens)
             cached = sent if said is None else said
-            self._worker.steps.token((self, 0), self._class, max(len(tokens) - cached, 1), cached, time.monotonic())
+            self._worker.steps.token((self, 0), max(len(tokens) - cached, 1), cached, time.monotonic())
         if self.cached_tokens is None:
             self.cached_tokens = said
         if slot:
@@ -126,9 +128,11 @@ class Attempt:
     def _at_the_server(self) -> Iterator[None]:
         self.heard_at = time.monotonic()
         self._worker.steps.called(self.heard_at)
+        self._weigh(self._entry.grant)
         try:
             yield
         finally:
+            self._weigh(0)
             self._worker.steps.returned()
 
     @contextmanager
@@ -136,13 +140,19 @@ class Attempt:
         """A whole answer does not show when its prefill ends, so that goes by the server's measured speed."""
         self.heard_at = time.monotonic()
         timer = asyncio.get_running_loop().call_later(self._worker.prefill_s, self._end_prefill)
+        self._weigh(self._entry.grant)
         try:
             yield
         finally:
+            self._weigh(0)
             timer.cancel()
+
+    def _weigh(self, tokens: int) -> None:
+        self._worker.busy.weigh(self._tracker, tokens, time.monotonic())
 
     def _end_prefill(self) -> None:
         if self._entry.grant:
+            self._weigh(self._entry.sequences)
             self._worker.queue.end_prefill(self._entry)
             self._worker.admit()
 
@@ -159,7 +169,7 @@ class Attempt:
         length = self._lengths[index] = self._lengths.get(index, self._tokens - 1) + tokens
         if first:
             computed = max(self._entry.tokens, 1)
-            steps.token((self, index), self._class, computed, max(self._tokens - computed, 0), now)
+            steps.token((self, index), computed, max(self._tokens - computed, 0), now)
             self._end_prefill()
         elif (computed := min(tokens, length - self._tokens)) > 0:  # the first token came of the prefill
-            steps.token((self, index), self._class, computed, length - computed, now)
+            steps.token((self, index), computed, length - computed, now)

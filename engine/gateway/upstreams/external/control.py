@@ -1,6 +1,7 @@
 """The control socket of an external worker. It answers the same calls as an embedded worker's."""
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -43,7 +44,7 @@ class ControlHandler:
 
     def _report(self) -> WorkerReport:
         worker, load = self._worker, self._monitor.load
-        steps, busy_s = worker.steps.take()
+        steps, busy_s = worker.steps.take(), worker.busy.take(time.monotonic())
         if len(self._live) < _LIVE_STEPS:
             self._live.extend(steps)
         if load and load.waiting:

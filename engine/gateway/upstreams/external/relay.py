@@ -37,7 +37,9 @@ class Relay:
         self, worker: ExternalWorker, proxied: ProxiedRequest, tracker: RequestTracker, pacer: Pacer, model: str
     ) -> None:
         self._worker, self._proxied, self._tracker, self._pacer = worker, proxied, tracker, pacer
-        self._attempt = Attempt(worker, proxied, tracker.traffic_class, model)
+        tracker.start(worker.tokens_of(proxied), proxied.max_tokens)  # first, since it may refuse the request
+        tracker.assigned(worker.name)
+        self._attempt = Attempt(worker, proxied, tracker, model)
         self._held: deque[tuple[StreamEvent | None, int | None]] = deque()  # each with the choice whose token it is
         self._together: Counter[int] | None = None  # by choice, the tokens of one event that need not wait
         self._ready: list[StreamEvent] = []
@@ -53,8 +55,6 @@ class Relay:
 
     async def serve(self, exchange: Exchange) -> None:
         """Raises a RequestError only while the client has been sent nothing. Cancelling it hangs up on the server."""
-        self._tracker.start(self._worker.tokens_of(self._proxied), self._proxied.max_tokens)
-        self._tracker.assigned(self._worker.name)
         self._worker.in_flight.add(self)
         self._reading = asyncio.create_task(self._listen(exchange.headers))
         try:

@@ -9,6 +9,7 @@ from engine.gateway import limits
 from engine.gateway.errors import RequestError, unavailable
 from engine.gateway.upstreams.embedded.connection import FIRST_TOKEN_S
 from engine.gateway.upstreams.external.answers import measured
+from engine.gateway.upstreams.external.busy import BusyTime
 from engine.gateway.upstreams.external.events import Json, TokenCounts
 from engine.gateway.upstreams.external.monitor import Monitor
 from engine.gateway.upstreams.external.request import ProxiedRequest
@@ -45,6 +46,7 @@ class ExternalWorker:
         self.monitor = Monitor(self.server, cluster_model, self._on_change, lambda: self.queue.slots)
         self.queue = AdmissionQueue(lambda name: self.lease.value.of(name))
         self.steps, self.prefixes, self.slot_table = StepEstimator(), PrefixIndex(), SlotTable(0)
+        self.busy = BusyTime()
         self.computed = PrefixIndex()  # like `prefixes`, in the server's own tokens, of what could be sliced
         self.in_flight: set[InFlightRequest] = set()
         self.counts: Counter[str] = Counter()  # since the last report
@@ -157,7 +159,7 @@ class ExternalWorker:
     def admit(self) -> None:
         """Call it whenever an entry or a knob has changed."""
         if not (self.monitor.fault or self.monitor.measuring):
-            for entry in self.queue.admit(self.slots or limits.OPEN_REQUESTS):
+            for entry in self.queue.admit(self.slots or limits.OPEN_SEQUENCES):
                 if not self._granted[entry].done():
                     self._granted[entry].set_result(None)
 

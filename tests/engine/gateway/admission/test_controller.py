@@ -2,7 +2,6 @@ import asyncio
 
 import pytest
 
-from engine.gateway import limits
 from engine.ipc import wire
 from engine.knobs import PLANNER_CLASS
 from engine.messages import Output
@@ -42,12 +41,11 @@ async def test_a_token_rate_of_zero_ends_what_it_holds(rig):
     assert (await rig.post()).status == 429
 
 
-async def test_requests_beyond_those_allowed_in_flight_are_shed(rig, monkeypatch):
-    monkeypatch.setattr(limits, "OPEN_REQUESTS", 2)
+async def test_requests_beyond_those_allowed_in_flight_are_shed(rig):
     await rig.configure(batch={"max_in_flight": 1})
     rig.worker.answer = [100]
-    responses = [await rig.post(name, stream=True) for name in ("batch", "batch", None, None)]
-    assert [response.status for response in responses] == [200, 429, 200, 429]
+    responses = [await rig.post(name, stream=True) for name in ("batch", "batch", None)]
+    assert [response.status for response in responses] == [200, 429, 200]
     assert responses[1].headers["Retry-After"] == "1"
     totals = await rig.totals("batch")
     assert (totals["arrived"], totals["shed"], totals["unanswered"]) == (2, 1, 1)

@@ -17,7 +17,8 @@ def test_no_window_has_more_requests_than_the_cap_and_pressure_fills_it(rate):
     log, now, admitted, chance = SlidingWindowLimiter(), 0.0, [], random.Random(1)
     while now < 300:
         now += chance.expovariate(20 * rate)
-        if log.admit(now, rate) == 0:
+        if log.wait_s(now, rate) == 0:
+            log.add(now, rate)
             admitted.append(now)
     for window_s in 10, 30, 60:
         assert busiest(admitted, window_s) <= rate * window_s
@@ -26,7 +27,17 @@ def test_no_window_has_more_requests_than_the_cap_and_pressure_fills_it(rate):
 
 def test_a_refused_request_is_told_when_it_would_get_in():
     log = SlidingWindowLimiter()
-    assert [log.admit(now, 0.25) for now in (100, 101, 104)] == [0, 3, 0]
+    log.add(100, 0.25)
+    assert [log.wait_s(now, 0.25) for now in (101, 104)] == [3, 0]
+
+
+@pytest.mark.parametrize(("rate", "prompts"), [(1, 32), (10, 32), (10, 4), (2.5, 7)])
+def test_requests_with_many_prompts_get_the_cap_in_prompts(rate, prompts):
+    log, admitted = SlidingWindowLimiter(), 0
+    for tick in range(10_000):
+        if not log.wait_s(tick / 100, rate, prompts):
+            admitted += len(log.add(tick / 100, rate, prompts))
+    assert 0.75 * rate * 100 <= admitted <= rate * 100 + prompts
 
 
 @pytest.mark.parametrize("rate", [2, 30, 2000])
