@@ -27,6 +27,7 @@ _COMMIT_S = 0.25
 _SWEEP_S = 60.0
 _RETRY_S = 2.0
 _SHORT_WAIT_S = 60.0  # a wait under a cap slows the job; a longer one, as for a day's quota, postpones it
+_RESULTS_A_COMMIT = 1000  # for so long, the store's thread takes turns with the streams
 _ENDED_REPORTED = 50
 _UNANSWERED: dict[JobState, tuple[str, str]] = {
     "cancelled": ("batch_cancelled", "the job was cancelled before this row was answered"),
@@ -188,8 +189,9 @@ class BatchRunner:
         while cursor:
             left, cursor = await self.store.read_rows(run.job.id, cursor)
             results += [rows.unanswered(row, *_UNANSWERED[status]) for row in left]
-        if results:
-            await self.store.add_results(run.job.id, results)
+            if results and (cursor is None or len(results) >= _RESULTS_A_COMMIT):
+                await self.store.add_results(run.job.id, results)
+                results = []
         await self.store.end(run.job.id, status)
 
     async def _classify(self, run: JobRun) -> None:
