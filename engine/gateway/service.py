@@ -13,7 +13,7 @@ from engine.gateway.admission.classifier import Classifier
 from engine.gateway.admission.controller import AdmissionController
 from engine.gateway.admission.keys import KeyStore, Principal
 from engine.gateway.admission.ledger import Ledger
-from engine.gateway.admission.tenants import tenant_name
+from engine.gateway.admission.tenants import Caller, tenant_name
 from engine.gateway.api import http
 from engine.gateway.api.bodies import BODY_TYPES
 from engine.gateway.api.envelope import read_envelope
@@ -72,13 +72,13 @@ class Gateway:
     def authenticate(self, request: web.Request) -> Principal | None:
         return self._classifier.authenticate(request.headers)
 
-    def classify(self, principal: Principal | None, headers: Mapping[str, str]) -> str:
-        return self._classifier.classify(principal, headers, time.monotonic())
+    def caller(self, principal: Principal | None, headers: Mapping[str, str]) -> Caller:
+        return self._classifier.caller(principal, headers, time.monotonic())
 
     @contextlib.asynccontextmanager
     async def body_of(self, request: web.Request) -> AsyncIterator[bytes]:
         """Of a request that `serve` does not answer. It counts against the sender's share of memory and connections."""
-        caller = self._classifier.caller(self.authenticate(request), request.headers, time.monotonic())
+        caller = self.caller(self.authenticate(request), request.headers)
         with self.admission.receiving(caller) as reserve:
             yield await http.receive(request, reserve)
 
@@ -106,7 +106,7 @@ class Gateway:
         """Classify, receive, admit, parse and serve a request, and count how it ends."""
         await self.config.wait()
         principal, admission = exchange.principal, self.admission
-        caller = self._classifier.caller(principal, exchange.headers, time.monotonic())
+        caller = self.caller(principal, exchange.headers)._replace(is_background=exchange.served_as in JOB_CLASSES)
         served_as = exchange.served_as or caller.traffic_class
         tracker = RequestTracker(self._stats, self.metrics.of(served_as), served_as, exchange.arrived_at)
         exchange.tracker, tracker.tenant = tracker, caller.tenant
@@ -121,7 +121,7 @@ class Gateway:
                 if self.draining:
                     raise _shutting_down()
                 with admission.admit(caller._replace(tenant=tracker.tenant), tracker, prompts, sequences) as pacer:
-                    salt, priority = principal.tenant if principal else None, admission.priority(caller.traffic_class)
+                    salt, priority = principal.tenant if principal else None, admission.priority(caller)
                     serve = await self.model.prepare(ClientRequest(exchange, data, salt, tracker, priority))
                     await serve(pacer)
         except RequestError as error:

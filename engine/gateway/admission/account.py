@@ -35,6 +35,7 @@ class Account:
         self.traffic_class, self.tenant, self.caps = traffic_class, tenant, caps
         self._ledger, self._engines = ledger, engines
         self.pacer = Pacer(lambda: caps().max_token_rate, class_pacer)
+        self.background_pacer = Pacer(lambda: _halved(caps().max_token_rate), self.pacer)
         self.requests = SlidingWindowLimiter()
         self.open_requests = self.sequences = 0
         self.held = Used()  # what the open requests may still use
@@ -46,12 +47,13 @@ class Account:
         self._recent: Counter[str] = Counter()  # by metric, in the present interval of LEVEL_S
         self._peak_rates: Counter[str] = Counter()
 
-    def check(self, now: float, prompts: int, sequences: int) -> None:
-        caps = self.caps()
+    def check(self, now: float, prompts: int, sequences: int, is_background: bool = False) -> None:
+        caps = _background_caps(self.caps(), sequences) if is_background else self.caps()
+        pacer = self.background_pacer if is_background else self.pacer
         for budget in caps.budgets:
             self._check_budget(budget, 0)
         if (rate := caps.max_token_rate) is not None:
-            self._check_rate(self.pacer.backlog, rate, limits.PACED_BACKLOG_S, "throughput", "output tokens")
+            self._check_rate(pacer.backlog, rate, limits.PACED_BACKLOG_S, "throughput", "output tokens")
         if (rate := caps.max_input_rate) is not None:
             self._check_rate(self._input.level(now, rate), rate, _INPUT_BURST_S, "input_throughput", "prompt tokens")
         if (share := caps.max_engine_share) is not None:
@@ -158,6 +160,19 @@ class Account:
         if self.tenant is not None:
             who = f"tenant {self.tenant} of {who}"
         return limited(f"{who} is at its limit of {cap}; {lifts or f'it lifts in {max(wait_s, 0.1):.1f} s'}", wait_s)
+
+
+def _background_caps(caps: Caps, sequences: int) -> Caps:
+    """Background work comes in only while half of each rate is free, so that it gets no waiting client refused."""
+    rates = ("max_request_rate", "max_token_rate", "max_input_rate", "max_engine_share")
+    halves = {name: _halved(getattr(caps, name)) for name in rates}
+    if (most := caps.max_sequences) is not None:
+        halves["max_sequences"] = max(most // 2, min(sequences, most))
+    return caps.model_copy(update=halves)
+
+
+def _halved(rate: float | None) -> float | None:
+    return rate and rate / 2
 
 
 def _amount(budget: Budget, value: float) -> str:

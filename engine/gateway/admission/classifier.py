@@ -9,6 +9,8 @@ from engine.gateway.admission.keys import KeyStore, Principal
 from engine.gateway.admission.tenants import Caller, tenant_in
 from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, GatewayKnobs
 
+CLASS_HEADERS = ("X-Setpoint-Class", "x-llm-d-inference-objective")
+
 
 class Classifier:
     """Only names that the knobs hold come out, so no client can grow the gateway's tables or metric labels."""
@@ -29,7 +31,7 @@ class Classifier:
         """A key decides the class, whatever the headers say."""
         if principal and principal.traffic_class == PLANNER_CLASS:
             return PLANNER_CLASS
-        asked = headers.get("X-Setpoint-Class") or headers.get("x-llm-d-inference-objective") or ""
+        asked = next(filter(None, map(headers.get, CLASS_HEADERS)), "")
         name = principal.traffic_class if principal else asked.strip().lower()
         if self._claimed(name):
             return name

@@ -55,8 +55,8 @@ class AdmissionController:
     def open_requests(self) -> int:
         return len(self._permits)
 
-    def priority(self, traffic_class: str) -> int:
-        return self._admission(traffic_class).priority
+    def priority(self, caller: Caller) -> int:
+        return 0 if caller.is_background else self._admission(caller.traffic_class).priority
 
     def check(self, caller: Caller, prompts: int = 1, sequences: int = 1) -> None:
         """Raises a 429 if the request would not be admitted now. A caller with no tenant may yet name one."""
@@ -65,14 +65,14 @@ class AdmissionController:
         now, whole = self._clock(), self._class_account(caller.traffic_class)
         if caller.tenant:
             tenant = self._tenant_account(caller)
-            tenant.check(now, prompts, sequences)
-            self._check_in_flight(whole, tenant)
-        whole.check(now, prompts, sequences)
+            tenant.check(now, prompts, sequences, caller.is_background)
+            self._check_in_flight(whole, tenant, caller.is_background)
+        whole.check(now, prompts, sequences, caller.is_background)
 
     @contextlib.contextmanager
     def receiving(self, caller: Caller) -> Iterator[Callable[[int], None]]:
         """Hold a connection, and yield the function that reserves memory for the body. Either may raise a 429."""
-        priority = self.priority(caller.traffic_class)
+        priority = self.priority(caller)
         with self.connections.holding(caller, priority, 1), self._bodies.holding(caller, priority, 0) as reserve:
             yield reserve
 
@@ -85,8 +85,8 @@ class AdmissionController:
             self._tenant_account(caller),
         )
         assert tenant.tenant
-        self.check(Caller(name, tenant.tenant, has_key=True), prompts, sequences)
-        with self._sequences.holding(caller, self.priority(name), sequences):
+        self.check(caller._replace(tenant=tenant.tenant, has_key=True), prompts, sequences)
+        with self._sequences.holding(caller, self.priority(caller), sequences):
             self._tenants[name][tenant.tenant] = tenant
             self._ledger.enrol(name, tenant.tenant)
             prices, now = self._knobs().prices, self._clock()
@@ -95,7 +95,8 @@ class AdmissionController:
             self._permits[permit] = None
             has_failed = False
             try:
-                yield whole.pacer if tenant.caps().max_token_rate is None else tenant.pacer
+                paced = whole if tenant.caps().max_token_rate is None else tenant
+                yield paced.background_pacer if caller.is_background else paced.pacer
             except RequestError as error:
                 has_failed = True
                 if error.outcome in ("invalid", "limited") and not request.output_tokens:
@@ -172,9 +173,11 @@ class AdmissionController:
             self._class_account(name).pacer,
         )
 
-    def _check_in_flight(self, whole: Account, tenant: Account) -> None:
+    def _check_in_flight(self, whole: Account, tenant: Account, is_background: bool) -> None:
         """A tenant that has filled its class keeps no other out: they come in over the limit, while it cannot."""
         most = self._admission(whole.traffic_class).max_in_flight
+        if is_background and 2 * whole.open_requests >= most:
+            raise shed(f"class {whole.traffic_class} has half of its limit of {most} requests in flight")
         if whole.open_requests < most:
             return
         may_overdraw = whole.open_requests < most * _OVERDRAFT and 4 * tenant.open_requests < most

@@ -9,7 +9,7 @@ from engine.gateway import limits
 
 ANONYMOUS = "(anonymous)"  # no tenant can have these two names
 OTHERS = "(others)"
-_HEADERS = ("X-Setpoint-Tenant", "x-llm-d-inference-fairness-id")
+TENANT_HEADERS = ("X-Setpoint-Tenant", "x-llm-d-inference-fairness-id")
 _DIGEST_CHARS = 12
 
 
@@ -17,10 +17,11 @@ class Caller(NamedTuple):
     traffic_class: str
     tenant: str  # empty if it has not named one
     has_key: bool = False  # then an operator chose the name
+    is_background: bool = False  # a batch job's row, which shares the caps of an interactive class
 
 
 def tenant_in(headers: Mapping[str, str]) -> str:
-    return tenant_name(next((name for header in _HEADERS if (name := headers.get(header, "").strip())), ""))
+    return tenant_name(next((name for header in TENANT_HEADERS if (name := headers.get(header, "").strip())), ""))
 
 
 def tenant_name(given: str) -> str:

@@ -43,6 +43,7 @@ class _InputLine(Struct, forbid_unknown_fields=True):
 class _RowBody(Struct):
     model: str | None = None
     stream: bool | None = None
+    store: bool | None = None
 
 
 async def validate(source: Path, copy: Path, endpoint: str) -> Validation:
@@ -119,6 +120,9 @@ def _read_line(text: str, endpoint: str) -> tuple[_InputLine, _RowBody]:
     body = read_body(bytes(line.body), _RowBody)
     if body.stream:
         raise invalid("a row cannot be streamed; leave out stream", "body.stream", "unsupported_parameter")
+    if endpoint == "/v1/responses" and body.store is None:  # or a prompt would outlive the deletion of its file
+        fields = bytes(line.body)[1:-1].strip()
+        line.body = Raw(b'{%b"store":false}' % (fields and fields + b","))
     return line, body
 
 

@@ -9,7 +9,9 @@ from aiohttp.typedefs import Handler
 from msgspec import Meta, Struct
 
 from engine.gateway import limits
+from engine.gateway.admission.classifier import CLASS_HEADERS
 from engine.gateway.admission.controller import outside_schedule
+from engine.gateway.admission.tenants import TENANT_HEADERS
 from engine.gateway.api import http
 from engine.gateway.api.bodies import read_body
 from engine.gateway.batches.folder import StoredRecord
@@ -20,12 +22,6 @@ from engine.gateway.errors import RequestError, invalid
 from engine.gateway.service import Gateway
 from engine.knobs import PLANNER_CLASS
 
-_NAMING_HEADERS = (
-    "X-Setpoint-Class",
-    "x-llm-d-inference-objective",
-    "X-Setpoint-Tenant",
-    "x-llm-d-inference-fairness-id",
-)
 _ENDPOINTS = "/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/embeddings"
 _HEADER_CHARS = 256
 _UNITS_S = {"m": 60, "h": 3600, "d": 86400}
@@ -110,8 +106,9 @@ class BatchRoutes:
         return response
 
     async def _create_job(self, request: web.Request, owner: str) -> web.Response:
-        async with self._gateway.body_of(request) as data:
-            gateway, asked = self._gateway, read_body(data, _NewJob)
+        gateway = self._gateway
+        async with gateway.body_of(request) as data:
+            asked = read_body(data, _NewJob)
         endpoints = [path for path in gateway.paths if path in _ENDPOINTS]
         if asked.endpoint not in endpoints:
             raise invalid(f"endpoint must be one of {', '.join(endpoints)}", "endpoint")
@@ -120,9 +117,9 @@ class BatchRoutes:
             raise invalid("the input file must have the purpose batch", "input_file_id")
         await gateway.config.wait()
         principal, now = gateway.authenticate(request), self._store.clock()
-        named = {name: request.headers[name] for name in _NAMING_HEADERS if name in request.headers}
+        named = {name: request.headers[name] for name in (*CLASS_HEADERS, *TENANT_HEADERS) if name in request.headers}
         headers = {name: value[:_HEADER_CHARS].encode(errors="replace").decode() for name, value in named.items()}
-        traffic_class = gateway.classify(principal, headers)
+        traffic_class, tenant, *_ = gateway.caller(principal, headers)
         if (admission := gateway.config.knobs().of(traffic_class)).closed == "refuse":
             raise outside_schedule(traffic_class, admission)
         job = BatchJob(
@@ -130,7 +127,7 @@ class BatchRoutes:
             owner=owner,
             headers=headers,
             traffic_class=traffic_class,
-            tenant=principal.tenant if principal else None,
+            tenant=tenant or None,
             endpoint=asked.endpoint,
             input_file_id=file.id,
             input_bytes=file.size_bytes,

@@ -205,7 +205,7 @@ class BatchRunner:
             if error.status == 401:
                 await self.store.cancel(job.id, _KEY_REVOKED)
             return
-        name = run.traffic_class = gateway.classify(run.principal, job.headers)
+        name = run.traffic_class = gateway.caller(run.principal, job.headers).traffic_class
         admission = gateway.config.knobs().of(name)
         if name == DEFAULT_CLASS or admission.interactive:
             run.served_as = LATE_JOB_CLASS if run.is_late else JOB_CLASS

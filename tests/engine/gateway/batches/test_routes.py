@@ -6,6 +6,7 @@ from openai.types import Batch, FileObject
 
 from engine.gateway import limits
 from engine.gateway.batches.store import BatchStore
+from engine.gateway.dialects.response_store import ResponseStore
 from engine.gateway.errors import RequestError
 from tests.support.batches import CHAT, COMPLETIONS, jsonl, prompts
 from tests.support.waiting import until
@@ -34,6 +35,18 @@ async def test_a_job_answers_its_rows_and_sets_the_bad_ones_apart(jobs):
     )
     with pytest.raises(openai.ConflictError, match="ended as completed"):
         await jobs.client.batches.cancel(job.id)
+
+
+async def test_a_row_of_responses_is_stored_only_if_it_asks_to_be(jobs, tmp_path):
+    jobs.rig.gateway.dialects.store = ResponseStore(tmp_path / "responses")
+    jobs.rig.says("Yes")
+    asked = [{"input": "Hi"}, {"input": "Hi", "store": None}, {"input": "Hi", "store": True}]
+    job = await jobs.ended(await jobs.create(asked, "/v1/responses"))
+    bodies = {line["custom_id"]: line["response"]["body"] for line in await jobs.lines(job.output_file_id)}
+    assert {body["output"][0]["content"][0]["text"] for body in bodies.values()} == {"Yes"}
+    assert job.usage.output_tokens == 6
+    found = {row: (await jobs.rig.http.get(f"/v1/responses/{body['id']}")).status for row, body in bodies.items()}
+    assert found == {"row-0": 404, "row-1": 404, "row-2": 200}
 
 
 async def test_a_bad_file_fails_its_job_before_any_row_runs(jobs):

@@ -43,6 +43,28 @@ async def test_a_cap_of_the_jobs_own_class_makes_rows_wait_and_not_fail(jobs):
     assert (await jobs.ended(job)).request_counts.completed == 5 == len(jobs.worker.submits)
 
 
+@pytest.mark.parametrize("cap", [{"max_sequences": 4}, {"max_in_flight": 4}, {"max_request_rate": 4}], ids=str)
+async def test_a_job_leaves_half_of_a_cap_to_the_interactive_requests_of_its_class(jobs, cap):
+    await jobs.rig.configure(default=cap)
+    await jobs.create(prompts(20))
+    await jobs.reported(lambda found: "class default" in found[0].waiting)
+    jobs.rig.says("Yes")
+    assert [each.status for each in await asyncio.gather(jobs.rig.post(), jobs.rig.post())] == [200, 200]
+
+
+async def test_rows_use_up_their_tenants_quota_and_one_that_can_never_fit_holds_up_no_other(jobs):
+    jobs.rig.says("Yes")
+    jobs.set_keys(ada="default")
+    jobs.use_key("ada")
+    quota = {"metric": "tokens", "period": "month", "limit": 100}
+    await jobs.rig.configure(default={"each_tenant": {"budgets": [quota]}})
+    await jobs.create([{"prompt": "long " * 200}, *[{"prompt": [100] * 8, "max_tokens": 2}] * 20])
+    (report,) = await jobs.reported(lambda found: found[0].completed >= 10 and "100 tokens" in found[0].waiting)
+    assert (report.completed, report.failed) == (10, 0)
+    with pytest.raises(openai.RateLimitError, match="100 tokens"):
+        await jobs.client.responses.create(model="m", input="Hi")
+
+
 async def test_a_closed_class_holds_jobs_and_refuses_requests(jobs):
     jobs.rig.says("Yes")
     opens_at = (datetime.now(UTC) + timedelta(hours=2)).isoformat()
