@@ -101,7 +101,7 @@ class AnswerWriter(ABC):
 
     @abstractmethod
     async def complete(self) -> Json:
-        """Write the last events, and return the whole answer."""
+        """Write the last events, and return the whole answer. Raises a RequestError if its API cannot hold it."""
 
     def _read_choice(self, choice: Json) -> None:
         delta = _object(choice.get("delta") or choice.get("message"))  # a server may answer whole, though asked not to

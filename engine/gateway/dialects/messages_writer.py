@@ -56,9 +56,9 @@ class MessagesWriter(AnswerWriter):
         self.emit("error", error=error_body(error)["error"])
 
     async def complete(self) -> Json:
+        content = [self._content(block, block.text) for block in self.blocks]
         self.emit("message_delta", delta=self._stop(), usage=self._usage())
         self.emit("message_stop")
-        content = [] if self.stream else [self._content(block, block.text) for block in self.blocks]
         return self._message(content, self._stop())
 
     def _message(self, content: list[Json], stop: Json) -> Json:
@@ -79,7 +79,9 @@ class MessagesWriter(AnswerWriter):
         except (msgspec.DecodeError, RecursionError):
             if self.is_cut_short(block):
                 return {}
-        raise RequestError(502, "failed", f"the model's input for the tool {block.name} is no JSON object")
+        raise RequestError(
+            502, "failed", f"the model's input for the tool {block.name} is no JSON object; make the tool strict"
+        )
 
     def _stop(self) -> Json:
         if reason := _STOP_REASONS.get(self.finish_reason or ""):

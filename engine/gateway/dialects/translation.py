@@ -100,7 +100,11 @@ class _TranslatingChannel:
 
     async def _complete(self) -> None:
         self._writer.end_blocks()
-        whole = await self._writer.complete()
+        try:
+            whole = await self._writer.complete()
+        except RequestError as error:
+            await self._fail(error)
+            return
         if self._writer.stream:
             await self._client.send_events(self._writer.take_events(), last=True)
         else:

@@ -60,11 +60,14 @@ async def test_calls_are_streamed_one_after_another(start, stand_in, script):
     assert events[-2]["delta"]["stop_reason"] == "tool_use"
 
 
-async def test_arguments_that_are_no_json_never_pass_for_an_empty_input(start, stand_in):
+@pytest.mark.parametrize("arguments", ['{"a": oops}', "672"])
+async def test_arguments_that_are_no_json_object_never_pass_for_an_input(start, stand_in, arguments):
     server = await stand_in()
     rig = await start(server)
-    server.script = [call(0, '{"a": oops}', "f"), delta("tool_calls"), DONE]
+    server.script = [call(0, arguments, "f"), delta("tool_calls"), DONE]
     assert (await rig.http.post("/v1/messages", json=ASKED)).status == 502
+    stream = await (await rig.http.post("/v1/messages", json=ASKED | {"stream": True})).text()
+    assert "event: error" in stream and "message_stop" not in stream
 
 
 async def test_a_servers_refusal_keeps_its_status_and_its_words(start, stand_in):
