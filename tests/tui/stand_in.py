@@ -177,7 +177,6 @@ class StandIn:
             Event(id=1, at=NOW - timedelta(seconds=99), kind="intent", message="chat is violated: too slow"),
             Event(id=2, at=NOW - timedelta(seconds=40), kind="intent", message="agents is violated: queued"),
         ]
-        self.tenant_list = []
         self.usage_list, self.atlases, self.reported = [USED], 0, []
         self.mode, self.role = "auto", "operator"
         self.failures, self.done, self.plotted = {}, [], []
@@ -218,7 +217,7 @@ class StandIn:
         )
 
     def usage_by_tenant(self, since):
-        return self._answer("usage_by_tenant", UsageByTenant(since=NOW, until=NOW, tenants=self.tenant_list))
+        return self._answer("usage_by_tenant", UsageByTenant(since=NOW, until=NOW))
 
     def report(self, since):
         self.reported.append(since)

@@ -123,7 +123,12 @@ class Ledger:
 
     def _open(self) -> LedgerFile:
         file = LedgerFile(self._path)
-        for traffic_class, tenant, at in file.last_seen(self.clock() - limits.TENANT_KEPT_S):
+        try:
+            seen = file.last_seen(self.clock() - limits.TENANT_KEPT_S)
+        except sqlite3.Error:
+            file.close()
+            raise
+        for traffic_class, tenant, at in seen:
             self._note_seen(traffic_class, tenant, at)
         self._file = file
         self._periods.clear()
@@ -147,7 +152,10 @@ class Ledger:
         return totals
 
     def _note_failure(self, error: sqlite3.Error) -> None:
-        is_being_tidied = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
-        if not (is_being_tidied or self._is_failing):
+        code = getattr(error, "sqlite_errorcode", None)
+        if self._path and not self._file and code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            log.error("%s is damaged (%s), so it is set aside and the tenants' counts start anew", self._path, error)
+            ledger_file.set_aside(self._path)
+        elif code != sqlite3.SQLITE_BUSY and not self._is_failing:  # it is busy while it is being tidied
             log.error("can't use %s (%s), so a restart would lose the tenants' counts", self._path, error)
             self._is_failing = True

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,6 +85,13 @@ def read(path: Path, since: float, until: float) -> dict[str, dict[str, Used]]:
         for name, tenant, *sums in db.execute(query, {"since": since, "until": until}) if has_table else ():
             found.setdefault(name, {})[tenant] = Used(*sums)
     return found
+
+
+def set_aside(path: Path) -> None:
+    """With its journal, which SQLite would otherwise replay into the next file."""
+    for suffix in "-wal", "-shm", "":
+        with suppress(OSError):
+            Path(f"{path}{suffix}").replace(f"{path}.damaged{suffix}")
 
 
 def tidy(path: Path, now: float) -> None:

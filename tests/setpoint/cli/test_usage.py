@@ -47,6 +47,10 @@ def test_usage_and_the_recorded_trace_agree_with_what_the_clients_were_told(tmp_
             return [(each["requests"], each["disk_bytes"] // BLOCK_BYTES) for each in classes] == [(4, 12), (1, 6)]
 
         eventually(settled)
+        tenant = {"tenant": "(anonymous)", "requests": 5, "prompt_tokens": 500, "output_tokens": 15, "cost": None}
+        eventually(lambda: tenant.items() <= cli("usage", "--by", "tenant", "--json").json["tenants"][0].items())
+        assert "agents, default" in cli("usage", "--by", "tenant").out
+        assert cli("usage", "--by", "tenant", "--csv").out.splitlines()[1] == "(anonymous),5,500,15,"
         usage, printed, rows = cli("usage", "--json").json, cli("usage").out, cli("usage", "--csv").out
     agents, default = usage["classes"]
     assert (agents["class"], agents["cache_hit_rate"], agents["output_tokens"]) == ("agents", 0.48, 12)

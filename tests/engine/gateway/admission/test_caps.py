@@ -133,6 +133,16 @@ def test_a_file_that_cannot_be_written_lifts_no_cap_and_catches_up_later(tmp_pat
     door.ledger.close()
 
 
+def test_a_damaged_file_is_set_aside_and_counting_goes_on(tmp_path):
+    path = tmp_path / "tenants.db"
+    path.write_bytes(b"not a database" * 100)
+    door = Door(budget(20), path)
+    assert [door.serves(), door.serves()] == [True, False]
+    door.ledger.close()
+    assert ledger_file.read(path, 0, door.now + 1) == {"rag": {"(anonymous)": Used(1, 10, 10)}}
+    assert (tmp_path / "tenants.db.damaged").read_bytes() == b"not a database" * 100
+
+
 def test_merging_old_rows_keeps_every_total_and_a_local_month(tmp_path):
     path, knobs = tmp_path / "tenants.db", budget(10**9, period="month", timezone="Asia/Kathmandu")
     door = Door(knobs, path, now="2026-01-20T00:00Z")

@@ -211,7 +211,7 @@ async def test_a_worker_that_leaves_too_many_commands_unread_is_lost(start, monk
     held = rig.begin()
     await rig.worker.submitted()
     rig.worker.stop_reading()
-    unread = rig.begin(prompt=[[1000] * 50_000] * 16)  # 2.4 MB, more than a socket's buffer holds
+    unread = rig.begin(prompt=[[1000] * 50_000] * 12)  # 1.8 MB, more than a socket's buffer holds
     await until(held.done)
     for response in (await held, await unread):
         assert (response.status, (await response.json())["error"]["code"]) == (503, "worker_lost")
