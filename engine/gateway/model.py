@@ -27,7 +27,7 @@ from engine.gateway.upstreams.external.request import ProxiedRequest
 from engine.gateway.upstreams.pool import Pool, Serve
 from engine.knobs import GatewayKnobs
 from engine.process.fair_threads import FairThreads
-from engine.process.work_queue import Client
+from engine.process.work_queue import Submitter
 
 _INLINE_BYTES = 2048  # under a millisecond of tokenizing; anything longer, or a schema to compile, leaves the loop
 
@@ -161,7 +161,7 @@ class ServedModel:
         size_bytes, tracker = len(request.data), request.tracker
         if size_bytes <= _INLINE_BYTES and not needs_compiling(body):
             return processor.process(body, context_tokens)
-        client = Client(request.priority, tracker.traffic_class, tracker.tenant)
+        client = Submitter(request.priority, tracker.traffic_class, tracker.tenant)
         return await self._threads.run(client, size_bytes, partial(processor.process, body, context_tokens))
 
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from engine.process.work_queue import Client, WorkQueue
+from engine.process.work_queue import Submitter, WorkQueue
 
 _USUAL_THREADS = 2
 _MOST_THREADS = 16
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class _Work:
-    client: Client
+    client: Submitter
     size_bytes: int
     function: Callable[[], Any] | None  # None once nobody waits for it
     result: asyncio.Future[Any]
@@ -36,7 +36,7 @@ class FairThreads:
         self._waiting: WorkQueue[_Work] = WorkQueue()
         self._running: set[_Work] = set()
 
-    async def run(self, client: Client, size_bytes: int, function: Callable[[], T]) -> T:
+    async def run(self, client: Submitter, size_bytes: int, function: Callable[[], T]) -> T:
         """If the call is cancelled before its turn, `function` never runs."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         work = _Work(client, size_bytes, function, result)

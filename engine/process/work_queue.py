@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Client(NamedTuple):
+class Submitter(NamedTuple):
     """For whom the work is done."""
 
     priority: int
@@ -26,7 +26,7 @@ class WorkQueue(Generic[T]):
     def __bool__(self) -> bool:
         return bool(self._waiting)
 
-    def push(self, client: Client, item: T, order: float = 0) -> None:
+    def push(self, client: Submitter, item: T, order: float = 0) -> None:
         tenants = self._waiting.setdefault(client.priority, {}).setdefault(client.traffic_class, {})
         heapq.heappush(tenants.setdefault(client.tenant, []), (order, next(self._arrivals), item))
 

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from engine.process.work_queue import Client, WorkQueue
+from engine.process.work_queue import Submitter, WorkQueue
 
 _BETWEEN_STEPS_S = 0.01
 
@@ -18,7 +18,7 @@ class Intake:
     def __bool__(self) -> bool:
         return bool(self._order)
 
-    def push(self, client: Client, request_id: str, add: Callable[[], None]) -> None:
+    def push(self, client: Submitter, request_id: str, add: Callable[[], None]) -> None:
         self._adders[request_id] = add
         self._order.push(client, request_id)
 

@@ -10,7 +10,7 @@ import msgspec
 from engine.ipc import wire
 from engine.messages import Abort, Command, Output, Recompute, RepeatedPrompts, Submit
 from engine.process.fair_threads import FairThreads
-from engine.process.work_queue import Client
+from engine.process.work_queue import Submitter
 from engine.reports import WorkerInfo
 from engine.sampling.grammar import Grammar, GrammarCompiler
 from engine.scheduler.scheduler import Refused
@@ -121,9 +121,9 @@ class RequestServer:
         if request.awaits_kv:
             self._connector.inbox.expect(request.id)
 
-    def _client(self, request: Submit) -> Client:
+    def _client(self, request: Submit) -> Submitter:
         name = request.traffic_class
-        return Client(self._thread.engine.knobs.of(name).priority, name, request.fairness_id or request.parent)
+        return Submitter(self._thread.engine.knobs.of(name).priority, name, request.fairness_id or request.parent)
 
     def _abort(self, request_id: str) -> None:
         del self._owners[request_id]

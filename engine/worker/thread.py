@@ -12,7 +12,7 @@ from engine.knobs import WorkerKnobs
 from engine.kv.payload import KvPayload
 from engine.lease import Lease
 from engine.messages import Output
-from engine.process.work_queue import Client
+from engine.process.work_queue import Submitter
 from engine.tiers.export import Prefilled
 from engine.worker.intake import Intake
 
@@ -51,7 +51,7 @@ class EngineThread:
     def post(self, work: Callable[[], object]) -> None:
         self._posted.put(work)
 
-    def submit(self, client: Client, request_id: str, add: Callable[[], None]) -> None:
+    def submit(self, client: Submitter, request_id: str, add: Callable[[], None]) -> None:
         """`add` puts the request into the engine, once it is the client's turn."""
         self.post(partial(self._intake.push, client, request_id, add))
 

@@ -10,17 +10,17 @@ import pytest
 from engine.kv import keys
 from engine.messages import Sampling, Submit
 from engine.process.fair_threads import FairThreads
-from engine.process.work_queue import Client
+from engine.process.work_queue import Submitter
 from engine.worker.intake import Intake
 from tests.support.workers import new_engine
 
-BULK, VIP = Client(0, "bulk", "a"), Client(80, "vip", "")
+BULK, VIP = Submitter(0, "bulk", "a"), Submitter(80, "vip", "")
 
 
 def test_requests_enter_by_priority_and_in_turns_and_only_a_few_between_two_steps(monkeypatch):
     clock, intake, added = itertools.count(step=0.004), Intake(), []
     monkeypatch.setattr("engine.worker.intake.time.perf_counter", lambda: next(clock))
-    senders = [*[BULK] * 2048, Client(0, "bulk", "b"), Client(0, "other", ""), VIP]
+    senders = [*[BULK] * 2048, Submitter(0, "bulk", "b"), Submitter(0, "other", ""), VIP]
     for number, client in enumerate(senders):
         intake.push(client, str(number), partial(added.append, number))
     intake.drop("1")
@@ -60,7 +60,7 @@ async def test_slow_work_holds_up_only_its_own_client_and_cancelled_work_never_r
     await asyncio.sleep(0)
     try:
         cancelled.cancel()
-        for client, size_bytes in (VIP, 60_000), (Client(0, "bulk", "b"), 60_000), (BULK, 9000):
+        for client, size_bytes in (VIP, 60_000), (Submitter(0, "bulk", "b"), 60_000), (BULK, 9000):
             await asyncio.wait_for(threads.run(client, size_bytes, partial(ran.append, client)), 30)
         with pytest.raises(ZeroDivisionError):
             await threads.run(VIP, 1, lambda: 1 / 0)
