@@ -85,6 +85,10 @@ def _kv_codec(description: str, **options: Any) -> Any:
     return knob(description, controls=Controls.KV_CODEC, lossy=True, **options)
 
 
+def _deadline(subject: str) -> Any:
+    return knob(f"Deadline for {subject}.", "s", external=True, gt=0)
+
+
 def _tier_size(description: str, **options: Any) -> Any:
     return knob(description, "bytes", Controls.TIER_SIZE, ge=0, **options)
 
@@ -123,9 +127,11 @@ class ClassKnobs(Knobs):
         int,
         knob("Most prompt tokens of the class in a step.", "tokens", Controls.THROTTLE, external=True, ge=1, le=65536),
     ] = 65536
-    step_s: Annotated[
-        float | None, knob("Its chunk shrinks so that a step takes about this long.", "s", Controls.THROTTLE, gt=0)
-    ] = None
+    step_s: Annotated[float | None, knob("Longest step with the class's prefill.", "s", Controls.THROTTLE, gt=0)] = None
+    ttft_s: Annotated[float | None, _deadline("each request's first token")] = None
+    itl_s: Annotated[float | None, _deadline("each gap between a request's tokens")] = None
+    tpot_s: Annotated[float | None, _deadline("the mean gap between a request's tokens")] = None
+    e2e_s: Annotated[float | None, _deadline("each request's last token")] = None
     max_running: Annotated[
         int, knob("Most running requests of the class.", "requests", Controls.THROTTLE, external=True, ge=1, le=1024)
     ] = 1024
@@ -139,6 +145,14 @@ class ClassKnobs(Knobs):
     ] = 0
     kv_limit_bytes: Annotated[int | None, knob("Most KV of the class in memory.", "bytes", ge=0)] = None
 
+    @property
+    def paces_decode(self) -> bool:
+        return bool(self.itl_s or self.tpot_s or self.e2e_s)
+
+    @property
+    def has_deadlines(self) -> bool:
+        return bool(self.ttft_s or self.paces_decode)
+
 
 class WorkerKnobs(Formats):
     """A worker's whole configuration."""
@@ -147,6 +161,7 @@ class WorkerKnobs(Formats):
         Role | None, knob("Which requests it gets; none is the role that it was started with.", controls=Controls.ROLE)
     ] = None
     token_budget: Annotated[int, knob("Most tokens in one step.", "tokens", ge=16, le=65536)] = 512
+    max_step_s: Annotated[float | None, knob("Longest step with prefill, where that is cheap.", "s", gt=0)] = 0.25
     max_running: Annotated[int, knob("Most requests in the batch.", "requests", ge=1, le=1024)] = 32
     device_tier_bytes: Annotated[int | None, _tier_size("Most KV on the device.", pauses=True)] = None
     host_tier_bytes: Annotated[int, _tier_size("Host memory for KV evicted from the device.", warms=True)] = 0

@@ -45,6 +45,7 @@ class Submit(Struct, tag=True):
     parent: str = ""  # the client's request, if this is one of its choices
     is_timed: bool = False  # each step that it is in gives an Output with nothing but `busy_s`
     same_prompt: bool = False  # only on the wire; see RepeatedPrompts
+    waited_s: float = 0.0  # since the client's request arrived; machines share no clock
 
 
 class Abort(Struct, tag=True):

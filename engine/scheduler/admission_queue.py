@@ -1,77 +1,123 @@
 """The gateway's queue before an external worker. It has no clock or socket, so the twin runs this same class.
 
-A request holds a slot from when it is sent until it ends, and a grant of prompt tokens until its first token.
+A request holds a slot from when it is sent until it ends, and a grant of prompt tokens until its first token. The
+server's steps can't be sized from outside. But a step holds no more prefill than was sent, so the grants are sized.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from engine.knobs import ClassKnobs
-from engine.scheduler.class_queue import ClassQueue, share_horizon
+from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from engine.scheduler.class_queue import ClassQueue, in_order, share_horizon
+from engine.scheduler.deadlines import Deadlines
+from engine.scheduler.fair_queue import Queued
+from engine.scheduler.time_budget import TimeBudget
 
 REQUEST_TOKENS = 32  # what a request weighs beside its prompt
 
 
 @dataclass(eq=False)
-class QueueEntry:
+class QueueEntry(Queued):
     traffic_class: str
     tokens: int  # of its prompts, still to be computed
     sequences: int = 1
     divisible: bool = False  # its prompt can be sent ahead in slices
     unit: int = 1  # each slice is a multiple of so many tokens
+    flow_name: str = ""
+    arrived_at: float = 0.0
+    max_output: int = 2**20
+    cached: int = 0  # prompt tokens before `tokens`
+    produced: int = 0
+    first_token_at: float = 0.0
     grant: int = 0
     slots: int = 0
 
+    @property
+    def prefill(self) -> tuple[int, int]:
+        return max(self.tokens, 1), self.cached
+
+    def slice(self, chunk: int) -> int:
+        """A prompt over the chunk goes in slices of about equal size, or else whole and alone."""
+        tokens = max(self.tokens, 1)
+        if not self.divisible or tokens <= chunk:
+            return tokens
+        units = -(-tokens // self.unit)
+        slices = -(-units // max(chunk // self.unit, 1))
+        return min(-(-units // slices) * self.unit, tokens)
+
 
 class EntryQueue(ClassQueue[QueueEntry]):
-    slots = 0
-    granted = 0
+    def __init__(self, knobs: WorkerKnobs, traffic_class: str) -> None:
+        super().__init__(knobs.of(traffic_class))
+        self.traffic_class = traffic_class
+        self.running: list[QueueEntry] = []  # that hold slots
+        self.slots = 0
 
     @property
-    def next_grant(self) -> int:
-        """A prompt over the class's chunk goes in slices of about equal size, or else whole and alone."""
-        entry = self.waiting[0]
-        tokens = max(entry.tokens, 1)
-        if not entry.divisible or tokens <= self.knobs.chunk:
-            return tokens
-        units = -(-tokens // entry.unit)
-        slices = -(-units // max(self.knobs.chunk // entry.unit, 1))
-        return min(-(-units // slices) * entry.unit, tokens)
+    def prefilling(self) -> list[QueueEntry]:
+        return [entry for entry in self.running if entry.tokens]
 
     @property
-    def next_work(self) -> int:
-        return self.next_grant + (0 if self.waiting[0].slots else REQUEST_TOKENS)
+    def has_demand(self) -> bool:
+        return bool(self.waiting or self.prefilling)
+
+    @property
+    def granted(self) -> int:
+        return sum(entry.grant for entry in self.running)
+
+    def next_entry(self, may_admit: bool) -> QueueEntry | None:
+        entries = [entry for entry in self.prefilling if not entry.grant]
+        if may_admit and (first := self.waiting.first()):
+            entries.append(first)
+        return min(entries, key=lambda entry: self.waiting.order(entry, is_waiting=not entry.slots), default=None)
 
 
 class AdmissionQueue:
-    def __init__(self, knobs: Callable[[str], ClassKnobs]) -> None:
-        self._knobs = knobs
+    def __init__(self, knobs: WorkerKnobs) -> None:
         self.classes: dict[str, EntryQueue] = {}
+        self.deadlines = Deadlines()
         self.slots = 0  # that are taken
         self.backlog = 0  # prompt tokens, waiting or granted
+        self.configure(knobs)
+
+    def configure(self, knobs: WorkerKnobs) -> None:
+        self.knobs = knobs
+        self.deadlines.configure(knobs.classes)
+        for name, queue in self.classes.items():
+            queue.knobs = knobs.of(name)
 
     def add(self, entry: QueueEntry) -> None:
-        name = entry.traffic_class
-        self.classes.setdefault(name, EntryQueue(self._knobs(name))).waiting.append(entry)
+        name, entry.tokens = entry.traffic_class, max(entry.tokens, 1)
+        self.classes.setdefault(name, EntryQueue(self.knobs, name)).add(entry)
+        self.deadlines.arrived(entry)
         self.backlog += entry.tokens
 
-    def requeue(self, entry: QueueEntry, tokens: int) -> None:
+    def requeue(self, entry: QueueEntry, tokens: int, cached: int) -> None:
         """The entry keeps its slot and its place, and waits for a new grant with `tokens` left."""
         self.end_prefill(entry)
-        entry.tokens = tokens
-        self.classes[entry.traffic_class].waiting.appendleft(entry)
-        self.backlog += tokens
+        entry.tokens, entry.cached = max(tokens, 1), cached
+        self.backlog += entry.tokens
 
     def end_prefill(self, entry: QueueEntry) -> None:
-        self.classes[entry.traffic_class].granted -= entry.grant
         self.backlog -= entry.tokens
+        entry.cached += entry.tokens
         entry.grant = entry.tokens = 0
+
+    def produce(self, entry: QueueEntry, tokens: int, now: float) -> None:
+        if not entry.produced:
+            entry.first_token_at = now
+        entry.produced += tokens
+        self.classes[entry.traffic_class].waiting.charge_output(entry, tokens)
 
     def remove(self, entry: QueueEntry) -> None:
         """Call it once for each entry, whether that waits or runs."""
         queue = self.classes[entry.traffic_class]
-        if not entry.grant and entry in queue.waiting:
-            queue.waiting.remove(entry)
+        queue.waiting.leave(entry, is_waiting=not entry.slots)
+        if entry.slots:
+            queue.running.remove(entry)
+        if entry.produced:
+            self.deadlines.finished(entry.traffic_class, math.ceil(entry.produced / entry.sequences))
         self.end_prefill(entry)
         queue.slots -= entry.slots
         self.slots -= entry.slots
@@ -82,34 +128,76 @@ class AdmissionQueue:
         """Not where the server itself cuts a prompt as finely, which vLLM does only beside another request."""
         return not (server_chunk and server_chunk <= unit and self.slots)
 
-    def admit(self, slots: int) -> Iterator[QueueEntry]:
+    def chunk(self, entry: QueueEntry) -> int:
+        """The most prompt tokens that the server should be computing at once, beside this entry's or of them."""
+        queue, time = self.classes[entry.traffic_class], TimeBudget(self.deadlines)
+        decoding = [(own.knobs, each) for own in self.classes.values() for each in own.running if not each.tokens]
+        for _, each in decoding:
+            time.add(each.sequences, each.cached + each.produced // each.sequences)
+        for knobs, each in decoding:
+            if knobs.paces_decode:
+                times = each.produced // each.sequences, each.first_token_at, self.deadlines.now
+                time.limit(knobs.priority, self.deadlines.next_token_s(each, knobs, *times, time.expected_s))
+        # A class's own requests go in order, so a later one gains nothing from slices of an earlier one.
+        longest_s = time.longest_s(
+            queue.knobs.priority, queue.has_time, but=None if entry.late else queue.traffic_class
+        )
+        return min(queue.knobs.chunk, max(time.fitting(queue.knobs.chunk, entry.cached, longest_s), BLOCK_TOKENS))
+
+    def admit(self, slots: int, now: float) -> Iterator[QueueEntry]:
         """Grants all entries that may go now to a server with so many slots."""
-        for name, queue in self.classes.items():
-            queue.knobs = self._knobs(name)
+        self.deadlines.now = now
         while entry := self._admit_one(slots):
             yield entry
 
     def _admit_one(self, slots: int) -> QueueEntry | None:
-        wanting = [queue for queue in self.classes.values() if queue.waiting]
-        wanting.sort(key=lambda queue: (queue.credit < queue.next_work, queue.rank))
+        queues = in_order((own for own in self.classes.values() if own.waiting or own.prefilling), self.deadlines)
+        firsts = {queue: entry for queue in queues if (entry := queue.next_entry(may_admit=True))}
+        works = {queue: _work(entry, entry.slice(self.chunk(entry))) for queue, entry in firsts.items()}
         free = slots - self.slots
-        for queue in wanting:
-            entry, knobs = queue.waiting[0], queue.knobs
-            needed = 0 if entry.slots else min(entry.sequences, max(slots, 1), knobs.max_running)
-            if queue.granted and queue.granted + queue.next_grant > knobs.chunk:
-                continue
-            if needed and queue.slots + needed > knobs.max_running:
-                continue
-            if needed > max(free, 0):
-                free = 0  # or smaller requests would keep it out for ever
-                continue
-            work, horizon = queue.next_work, share_horizon(max(each.next_work for each in wanting))
-            for each in self.classes.values():
-                each.account(work if each is queue else 0, work, horizon, deprived=True)
-            entry.grant = queue.next_grant
-            entry.slots += needed
-            queue.granted += entry.grant
-            queue.slots += needed
-            self.slots += needed
-            return queue.waiting.popleft()
+        for queue in sorted(works, key=lambda queue: queue.credit < works[queue]):
+            entry: QueueEntry | None = firsts[queue]
+            assert entry
+            needed = 0 if entry.slots else min(entry.sequences, max(slots, 1), queue.knobs.max_running)
+            if needed and not self._has_slots(queue, needed, free, slots):
+                if queue.slots + needed <= queue.knobs.max_running and needed > free:
+                    free = 0  # or smaller requests would keep it out for ever
+                entry, needed = queue.next_entry(may_admit=False), 0
+            if entry and self._has_room(queue, entry, queues, is_due=queue.credit >= works[queue]):
+                self._grant(queue, entry, needed, share_horizon(max(works.values())))
+                return entry
         return None
+
+    def _has_slots(self, queue: EntryQueue, needed: int, free: int, slots: int) -> bool:
+        """Nothing can be preempted from outside, so one slot is kept for the classes that have a deadline."""
+        is_kept = slots > 1 and not queue.knobs.has_deadlines and self.deadlines.any_from(queue.knobs.priority)
+        kept = is_kept and needed < slots and queue.slots + needed >= slots
+        return needed <= free and queue.slots + needed <= queue.knobs.max_running and not kept
+
+    def _has_room(self, queue: EntryQueue, entry: QueueEntry, queues: list[EntryQueue], is_due: bool) -> bool:
+        """An urgent entry does not wait for the slices of those behind it, since the server can start it sooner."""
+        chunk = self.chunk(entry)
+        if queue.granted and queue.granted + entry.slice(chunk) > chunk:
+            return False
+        if chunk == queue.knobs.chunk or is_due:
+            return True
+        rivals = queues[: queues.index(queue) + 1] if queue.is_urgent else queues
+        granted = sum(rival.granted for rival in rivals if rival.knobs.priority >= queue.knobs.priority)
+        return not granted or granted + entry.slice(chunk) <= chunk
+
+    def _grant(self, queue: EntryQueue, entry: QueueEntry, slots: int, horizon: int) -> None:
+        entry.grant = entry.slice(self.chunk(entry))
+        work = _work(entry, entry.grant)
+        if slots:
+            queue.waiting.take(entry)
+            queue.running.append(entry)
+        entry.slots += slots
+        queue.slots += slots
+        self.slots += slots
+        queue.waiting.charge_prefill(entry, work)
+        for each in self.classes.values():
+            each.account(work if each is queue else 0, work, horizon, deprived=True)
+
+
+def _work(entry: QueueEntry, grant: int) -> int:
+    return grant + (0 if entry.slots else REQUEST_TOKENS)

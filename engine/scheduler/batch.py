@@ -1,5 +1,7 @@
 """The running sequences: who gets a slot and blocks, and who gives them up."""
 
+import math
+from collections import Counter
 from collections.abc import Callable
 
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
@@ -27,17 +29,22 @@ class Batch:
             self.queues[traffic_class] = SequenceQueue(self.knobs.of(traffic_class))
         return self.queues[traffic_class]
 
-    def admit(self, queue: SequenceQueue, for_min_share: bool) -> bool:
-        """Start the queue's first waiting sequence with blocks for all of its tokens, preempting if it may."""
-        sequence = queue.waiting[0]
+    def enqueue(self, sequence: Sequence) -> None:
+        cached = self.cache.match(sequence.reusable_keys()) * BLOCK_TOKENS
+        sequence.likely_cached = max(cached, sequence.received.stop if sequence.received else 0)
+        self.queue(sequence.traffic_class).add(sequence)
+
+    def admit(self, queue: SequenceQueue, sequence: Sequence, for_min_share: bool) -> bool:
+        """Start a waiting sequence with blocks for all of its tokens, preempting if it may."""
         takes_min_share = for_min_share and len(queue.running) < queue.min_share_slots(self.knobs.max_running)
         rivals = [
             other
             for other in self.queues.values()
-            if other.running
-            and (other.knobs.priority < queue.knobs.priority or (takes_min_share and other is not queue))
+            if other.running and other is not queue and (takes_min_share or queue.outranks(other))
         ]
         victims = self._victims(rivals)
+        if self.size >= self.knobs.max_running and not victims:
+            victims = self._over_equal_slots(queue, sequence)
         if self.size - len(victims) >= self.knobs.max_running:
             return False
         keys, blocks = sequence.reusable_keys(), blocks_for(len(sequence.tokens))
@@ -55,7 +62,7 @@ class Batch:
             if not victims:
                 return False  # their blocks were shared
             self.preempt(victims.pop())
-        sequence.blocks, sequence.published = self.cache.claim(keys, blocks, sequence.request.traffic_class)
+        sequence.blocks, sequence.published = self.cache.claim(keys, blocks, sequence.traffic_class)
         sequence.computed = sequence.published * BLOCK_TOKENS
         sequence.for_min_share = takes_min_share
         cached = sequence.computed
@@ -63,7 +70,8 @@ class Batch:
         if sequence.cached_tokens is None:
             sequence.cached_tokens = sequence.computed if sequence.reused else cached
             self.on_admitted(sequence)
-        queue.running.append(queue.waiting.popleft())
+        queue.waiting.take(sequence)
+        queue.running.append(sequence)
         self.size += 1
         return True
 
@@ -84,12 +92,12 @@ class Batch:
             self.preempt(victim)
             if victim is sequence:
                 return False
-        sequence.blocks += self.cache.allocate(missing, sequence.request.traffic_class)
+        sequence.blocks += self.cache.allocate(missing, sequence.traffic_class)
         return True
 
     def over_limit(self, sequence: Sequence, more: int) -> bool:
         """Whether its class's requests would hold more than the class may, with `more` blocks."""
-        name, limit = sequence.request.traffic_class, self._queue_of(sequence).knobs.kv_limit_bytes
+        name, limit = sequence.traffic_class, self._queue_of(sequence).knobs.kv_limit_bytes
         return limit is not None and (self.cache.held[name] + more) * self.cache.block_bytes > limit
 
     def shrink(self) -> None:
@@ -102,20 +110,24 @@ class Batch:
             self.preempt(min(queues, key=lambda queue: (queue.knobs.priority, -len(queue.running))).running[-1])
 
     def preempt(self, sequence: Sequence) -> None:
-        """Its full blocks stay in the prefix cache, and it is next in its class."""
-        self._remove(sequence, RetentionHint(self.retention.worth(sequence.computed)))
+        """Its full blocks stay in the prefix cache. It is next in its class, unless its tenant has others running."""
+        queue, sequence.likely_cached = self._queue_of(sequence), sequence.published * BLOCK_TOKENS
+        self._release(sequence, RetentionHint(self.retention.worth(sequence.computed)))
         sequence.rewind()
-        self._queue_of(sequence).waiting.appendleft(sequence)
+        is_alone = all(other.flow_name != sequence.flow_name for other in queue.running)
+        sequence.handicap = -math.inf if is_alone else 0
+        queue.waiting.put_back(sequence)
         self.preemptions += 1
 
     def end(self, sequence: Sequence) -> None:
-        name, verdict = sequence.request.traffic_class, RetentionHint()
+        name, hint = sequence.traffic_class, RetentionHint()
         if sequence.blocks and not sequence.private:
             keys = sequence.chain.keys(sequence.tokens, 0, sequence.published)
             of_prompt = keys[: len(sequence.request.prompt) // BLOCK_TOKENS]
-            verdict = self.retention.leave(of_prompt, sequence.computed, name, sequence.continues, self.cache.clock.now)
+            hint = self.retention.leave(of_prompt, sequence.computed, name, sequence.continues, self.cache.clock.now)
             self.on_ended(name, keys)
-        self._remove(sequence, verdict)
+        self._queue_of(sequence).waiting.leave(sequence, is_waiting=not sequence.blocks)
+        self._release(sequence, hint)
 
     def publish(self, sequence: Sequence) -> None:
         """Offer the sequence's newly filled blocks to the prefix cache."""
@@ -126,11 +138,11 @@ class Batch:
                 sequence.blocks[index] = self.cache.publish(sequence.blocks[index], key)
             sequence.published = full
 
-    def _remove(self, sequence: Sequence, verdict: RetentionHint) -> None:
-        queue = self._queue_of(sequence)
-        (queue.running if sequence.blocks else queue.waiting).remove(sequence)
-        self.size -= bool(sequence.blocks)
-        self.cache.release(sequence.blocks, self.cache.use(sequence.request.traffic_class, *verdict))
+    def _release(self, sequence: Sequence, hint: RetentionHint) -> None:
+        if sequence.blocks:
+            self._queue_of(sequence).running.remove(sequence)
+            self.size -= 1
+        self.cache.release(sequence.blocks, self.cache.use(sequence.traffic_class, *hint))
         sequence.blocks = []
 
     def _receive(self, sequence: Sequence) -> None:
@@ -146,15 +158,30 @@ class Batch:
             self.publish(sequence)
 
     def _queue_of(self, sequence: Sequence) -> SequenceQueue:
-        return self.queues[sequence.request.traffic_class]
+        return self.queues[sequence.traffic_class]
+
+    def _over_equal_slots(self, queue: SequenceQueue, sequence: Sequence) -> list[Sequence]:
+        """A sequence with a slot that equal sharing would give to this one: among equal classes, then tenants."""
+        peers = [
+            other for other in self.queues.values() if other.rank[0] == queue.rank[0] and not other.outranks(queue)
+        ]
+        largest = max(peers, key=lambda other: len(other.running))
+        if len(largest.running) > len(queue.running) + 1:
+            return self._victims([largest])[-1:]
+        slots = Counter(other.flow_name for other in queue.running)
+        for flow_name, taken in slots.most_common(1):
+            if taken > slots[sequence.flow_name] + 1:
+                return [other for other in queue.running if other.flow_name == flow_name][-1:]
+        return []
 
     @staticmethod
     def _victims(queues: list[SequenceQueue]) -> list[Sequence]:
-        """The first to go is last: the lowest priority, then the class with the most slots, then the newest."""
+        """The first to go is last. That is the lowest priority; then one with no deadline left to miss; then, of the
+        class with the most slots, the newest, which has the least to compute again."""
         ranked = [
-            (-queue.knobs.priority, place, sequence)
+            (-queue.knobs.priority, sequence.late or not queue.knobs.has_deadlines, place, sequence)
             for queue in queues
             for place, sequence in enumerate(queue.running)
             if not queue.protects(sequence)
         ]
-        return [sequence for _, _, sequence in sorted(ranked, key=lambda entry: entry[:2])]
+        return [entry[-1] for entry in sorted(ranked, key=lambda entry: entry[:-1])]

@@ -9,8 +9,9 @@ from engine.kv.keys import KeyChain
 from engine.kv.prefill_cost import PrefillCost
 from engine.kv.retention import Retention
 from engine.messages import Submit
-from engine.reports import ClassLoad
+from engine.reports import ClassLoad, StepSample
 from engine.scheduler.batch import Batch
+from engine.scheduler.deadlines import Deadlines
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step, drafts
 from engine.scheduler.step_builder import StepBuilder
@@ -22,6 +23,7 @@ class Refused(ValueError):
 
 class Scheduler:
     """Call `record` after each `schedule`, and everything else between a `record` and the next `schedule`.
+    Set the cache's clock before `add`, `schedule` and `record`.
 
     A request with `send_to` finishes as "prefilled", with no output. One that `awaits_kv` holds nothing and is not
     queued until `deliver`, so no mix of transfers can deadlock over blocks.
@@ -38,6 +40,8 @@ class Scheduler:
         self._batch = Batch(knobs, cache, Retention(self.cost))
         self._cache_key = knobs.cache_key
         self._size_cache(knobs)
+        self.deadlines = Deadlines()
+        self.deadlines.configure(knobs.classes)
 
     @property
     def knobs(self) -> WorkerKnobs:
@@ -62,7 +66,7 @@ class Scheduler:
             raise Refused("the prompt is empty")
         if request.sampling.max_tokens < 1:
             raise Refused("max_tokens must be at least 1")
-        sequence = Sequence(request, self._cache_key)
+        sequence = Sequence(request, self._cache_key, self.cache.clock.now)
         if sequence.most_tokens > (room := self.cache.capacity * BLOCK_TOKENS):
             raise Refused(f"the request needs {sequence.most_tokens} tokens of KV, and the cache holds {room}")
         self.sequences[request.id] = sequence
@@ -72,12 +76,14 @@ class Scheduler:
         if request.awaits_kv:
             self.awaiting.add(request.id)
         else:
-            self._batch.queue(request.traffic_class).waiting.append(sequence)
+            self._batch.enqueue(sequence)
+            self.deadlines.arrived(sequence)
         return sequence
 
     def postpone(self, request_id: str) -> None:
         """Let the request that was just added await KV after all."""
-        self._batch.queue(self.sequences[request_id].request.traffic_class).waiting.pop()
+        sequence = self.sequences[request_id]
+        self._batch.queue(sequence.traffic_class).waiting.leave(sequence, is_waiting=True)
         self.awaiting.add(request_id)
 
     def deliver(self, request_id: str, positions: range | None = None, reused: bool = False) -> bool:
@@ -92,7 +98,7 @@ class Scheduler:
         if positions is not None:
             sequence.received = range(positions.start, min(positions.stop, len(sequence.tokens) - 1))
             sequence.reused = reused
-        self._batch.queue(sequence.request.traffic_class).waiting.append(sequence)
+        self._batch.enqueue(sequence)
         return True
 
     def abort(self, request_id: str) -> None:
@@ -124,6 +130,7 @@ class Scheduler:
         self._batch.knobs = knobs
         for name, queue in self._batch.queues.items():
             queue.knobs = knobs.of(name)
+        self.deadlines.configure(knobs.classes)
         self._batch.shrink()
 
     def schedule(self) -> Step:
@@ -131,7 +138,8 @@ class Scheduler:
         for name in [name for name, queue in queues.items() if queue.recent_work < 1]:
             if not (queues[name].running or queues[name].waiting or queues[name].held):
                 del queues[name]
-        spans = StepBuilder(self._batch).build()
+        self.deadlines.now = self.cache.clock.now
+        spans = StepBuilder(self._batch, self.deadlines).build()
         return Step(list(spans), list(spans.values()), self.cache.take_moves())
 
     def record(self, step: Step, sampled: list[list[int]]) -> list[Sequence]:
@@ -144,6 +152,10 @@ class Scheduler:
         for sequence, span, tokens in zip(step.sequences, step.spans, sampled, strict=True):
             draft = drafts(span)
             sequence.computed += len(span.tokens) - len(draft)
+            if tokens:
+                sequence.last_token_at = self.cache.clock.now
+                if not sequence.produced:
+                    sequence.first_token_at = sequence.last_token_at
             sequence.extend(tokens)
             self.drafted += len(draft)
             for token in draft:
@@ -155,9 +167,15 @@ class Scheduler:
             if sequence.prefill_only and not sequence.pending:
                 sequence.finish = "prefilled"
             if sequence.finish:
+                self.deadlines.finished(sequence.traffic_class, max(sequence.produced, 1))
                 self.abort(sequence.id)
                 finished.append(sequence)
         return finished
+
+    def learn(self, step: StepSample) -> None:
+        """From the time that a step took."""
+        self.cost.learn(*step)
+        self.deadlines.predictor.learn(step)
 
     def load(self) -> dict[str, ClassLoad]:
         """Of each class with requests. One that awaits KV counts as waiting. Any thread may ask."""

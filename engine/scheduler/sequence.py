@@ -5,17 +5,22 @@ from typing import Literal
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import KeyChain
 from engine.messages import Submit
+from engine.scheduler.fair_queue import Queued, flow_name
 from engine.scheduler.speculation import Drafter
 
 Finish = Literal["stop", "length", "prefilled"]
 
 
-class Sequence:
+class Sequence(Queued):
     """`tokens` is the prompt and the output so far; the first `computed` of them have their KV in `blocks`."""
 
-    def __init__(self, request: Submit, cache_key: str) -> None:
+    def __init__(self, request: Submit, cache_key: str, now: float = 0.0) -> None:
         self.request = request
-        self.id = request.id
+        self.id, self.traffic_class = request.id, request.traffic_class
+        self.flow_name = flow_name(request.fairness_id, request.parent or request.id)
+        self.arrived_at, self.max_output = now - request.waited_s, request.sampling.max_tokens
+        self.first_token_at = self.last_token_at = now
+        self.likely_cached = 0  # tokens, judged when it began to wait
         self.prefill_only = request.send_to is not None
         prompt = request.prompt
         self.tokens = (prompt[:-1] or prompt[:]) if self.prefill_only else prompt[:]
@@ -43,6 +48,11 @@ class Sequence:
     @property
     def pending(self) -> int:
         return len(self.tokens) - self.computed
+
+    @property
+    def prefill(self) -> tuple[int, int]:
+        done = self.computed if self.blocks else self.likely_cached
+        return len(self.tokens) - done, done
 
     @property
     def produced(self) -> int:

@@ -1,24 +1,30 @@
-"""Fills one step's token budget: decode, then classes below their minimum share, then prefill by priority."""
+"""Fills one step, within its budgets of tokens and of time: decode, then prefill in the order of the classes."""
+
+import math
 
 from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
 from engine.scheduler.batch import Batch
-from engine.scheduler.class_queue import share_horizon
+from engine.scheduler.class_queue import in_order, share_horizon
+from engine.scheduler.deadlines import Deadlines
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.sequence_queue import SequenceQueue
+from engine.scheduler.time_budget import TimeBudget
 from engine.span import Span
 
 _PAUSES_IN_A_STEP = 32  # steps without prefill that cost about as much as one full step
+_LEAST_URGENT_CHUNK = 8
 
 
 class StepBuilder:
     """Lives for one step."""
 
-    def __init__(self, batch: Batch) -> None:
-        self._batch = batch
+    def __init__(self, batch: Batch, deadlines: Deadlines) -> None:
+        self._batch, self._deadlines = batch, deadlines
         self._budget = batch.knobs.token_budget
         self._horizon = share_horizon(self._budget)
-        self._queues = sorted(batch.queues.values(), key=lambda queue: queue.rank)
+        self._time = TimeBudget(deadlines)
+        self._queues = sorted(batch.queues.values(), key=lambda queue: (-queue.knobs.priority, queue.recent_work))
         self._below_min_share = [queue for queue in self._queues if queue.below_min_share and queue.has_demand]
         self._spans: dict[Sequence, Span] = {}
         self._left = self._budget
@@ -27,38 +33,68 @@ class StepBuilder:
         self._preemptions = batch.preemptions
 
     def build(self) -> dict[Sequence, Span]:
-        wanting = [queue for queue in self._queues if queue.wants_prefill]
-        reserve = self._prefill_reserve(wanting)
-        self._decode(reserve)
-        if wanting and not (
-            self._below_min_share and (self._overtake(wanting[0]) or self._restore_min_shares(wanting))
-        ):
-            self._prefill_by_priority(wanting)
-        if reserve:
-            self._decode(0)
+        wanting = in_order((queue for queue in self._queues if queue.wants_prefill), self._deadlines)
+        self._limit_by_next_tokens()
+        holds_back = self._decode_may_crowd_out(wanting)
+        self._decode(part=0.5 if holds_back else 1)
+        if wanting and not self._serve_min_shares(wanting):
+            self._prefill_in_order(wanting)
+        if holds_back:
+            self._decode(part=1)
         if self._batch.knobs.speculation and not self._prefilled:
             self._draft()
         self._account()
         return self._spans
 
-    def _prefill_reserve(self, wanting: list[SequenceQueue]) -> int:
-        """Decode comes first, but may not take the whole budget from a higher class or from a minimum share."""
-        if wanting and self._batch.size > self._budget // 2:
-            top = wanting[0].knobs.priority
-            if self._below_min_share or any(queue.running and queue.knobs.priority < top for queue in self._queues):
-                return self._budget // 2
-        return 0
+    def _limit_by_next_tokens(self) -> None:
+        paced = [
+            (queue.knobs, sequence)
+            for queue in self._queues
+            if queue.knobs.paces_decode
+            for sequence in queue.running
+            if sequence.decoding
+        ]
+        if paced:
+            predictor, attended = self._deadlines.predictor, sum(sequence.computed for _, sequence in paced)
+            decode_s = predictor.slowdown * predictor.model.seconds(len(paced), len(paced), attended)
+            for knobs, each in paced:
+                times = each.produced, each.first_token_at, each.last_token_at
+                self._time.limit(knobs.priority, self._deadlines.next_token_s(each, knobs, *times, decode_s))
 
-    def _decode(self, reserve: int) -> None:
-        for queue in self._below_min_share + self._queues:
+    def _decode_may_crowd_out(self, wanting: list[SequenceQueue]) -> bool:
+        """Decode comes first, but may not take the whole step from a deadline, a higher class or a minimum share."""
+        if not wanting or wanting[0].is_urgent:
+            return bool(wanting)
+        is_lower_running = any(
+            each.running and each.knobs.priority < wanting[0].knobs.priority for each in self._queues
+        )
+        return self._batch.size > self._budget // 2 and (is_lower_running or bool(self._below_min_share))
+
+    def _decode(self, part: float) -> None:
+        """Within that part of the budgets. The sequences that have a deadline for their next token go first."""
+        reserve = self._budget - math.ceil(part * self._budget)
+        for queue in sorted(self._below_min_share + self._queues, key=self._may_wait):
+            longest_s = math.inf
+            if self._may_wait(queue):
+                longest_s = part * self._time.longest_s(queue.knobs.priority, has_time=False)
             for sequence in queue.running[:]:
                 if self._left <= reserve:
                     return
-                if sequence.decoding and sequence not in self._spans:
-                    grown = self._batch.grow(queue, sequence)
-                    self._drop_preempted()
-                    if grown:
-                        self._add(sequence, self._left - reserve)
+                if not sequence.decoding or sequence in self._spans:
+                    continue
+                if self._spans and not self._time.fitting(1, sequence.computed, longest_s):
+                    break
+                grown = self._batch.grow(queue, sequence)
+                self._drop_preempted()
+                if grown:
+                    queue.waiting.charge_output(sequence, self._add(sequence, self._left - reserve))
+
+    def _may_wait(self, queue: SequenceQueue) -> bool:
+        return not (queue.knobs.paces_decode or queue in self._below_min_share)
+
+    def _serve_min_shares(self, wanting: list[SequenceQueue]) -> bool:
+        """True if no other prefill may join this step."""
+        return bool(self._below_min_share) and (self._overtake(wanting[0]) or self._restore_min_shares(wanting))
 
     def _overtake(self, first: SequenceQueue) -> bool:
         """Minimum shares are taken from the class that has used the most. A more urgent class goes ahead, alone."""
@@ -71,13 +107,13 @@ class StepBuilder:
         """True if other prefill must pause: only short steps can speed up a class that has nothing but decode."""
         for queue in self._below_min_share:
             if queue in wanting:
-                outranked = queue.knobs.priority < wanting[0].knobs.priority
+                outranked = queue.rank[:2] > wanting[0].rank[:2]
                 self._prefill(queue, int(queue.credit) if outranked else self._left, for_min_share=True)
             if queue not in self._prefilled and any(sequence in self._spans for sequence in queue.running):
                 self._paused_for.append(queue)
         return bool(self._paused_for)
 
-    def _prefill_by_priority(self, wanting: list[SequenceQueue]) -> None:
+    def _prefill_in_order(self, wanting: list[SequenceQueue]) -> None:
         for queue in wanting:
             if any(other.knobs.priority > queue.knobs.priority for other in self._prefilled):
                 return
@@ -85,42 +121,67 @@ class StepBuilder:
                 self._prefill(queue, self._left, for_min_share=False)
 
     def _prefill(self, queue: SequenceQueue, most: int, for_min_share: bool) -> None:
-        allowed = left = min(most, self._chunk(queue), self._left)
-        for sequence in queue.running:
-            if left and not sequence.decoding:
-                left -= self._add(sequence, left)
-        while left and queue.can_admit:
-            admitted = self._batch.admit(queue, for_min_share)
-            self._drop_preempted()
-            if not admitted:
+        left = min(most, queue.knobs.chunk, self._left)
+        may_admit = True
+        while left and (sequence := queue.next_prefill(self._spans, may_admit)):
+            least = self._least_chunk(queue, for_min_share)
+            longest_s = self._longest_s(queue)
+            if not (least or self._time.fitting(1, sequence.prefill[1], longest_s)):
                 break
-            left -= self._add(queue.running[-1], left)
-        if left < allowed:
-            self._prefilled.append(queue)
+            if not sequence.blocks:
+                may_admit = self._batch.admit(queue, sequence, for_min_share)
+                self._drop_preempted()
+                if not may_admit:
+                    continue
+            wanted = min(left, sequence.pending)
+            tokens = max(self._time.fitting(wanted, sequence.computed, longest_s), min(least, wanted), 1)
+            self._add(sequence, tokens)
+            queue.waiting.charge_prefill(sequence, tokens)
+            left -= tokens
+            if queue not in self._prefilled:
+                self._prefilled.append(queue)
+            if tokens < sequence.pending:
+                break
+            self._limit_by_first_token(queue, sequence)
 
-    def _chunk(self, queue: SequenceQueue) -> int:
-        """A busy neighbour or a long context makes the same chunk take longer, so the chunk shrinks."""
-        if queue.knobs.step_s is None:
-            return queue.knobs.chunk
-        position = next((sequence.computed for sequence in queue.running if not sequence.decoding), 0)
-        fitting = self._batch.retention.cost.tokens(position, queue.knobs.step_s) - (self._budget - self._left)
-        # A step of less than a block would teach the cost nothing, so the chunk could never grow again.
-        return min(queue.knobs.chunk, max(fitting, 0 if self._prefilled else BLOCK_TOKENS))
+    def _least_chunk(self, queue: SequenceQueue, for_min_share: bool) -> int:
+        """What a step takes even if nothing fits, so that no target can stop all prefill."""
+        if self._prefilled:
+            return 0
+        if for_min_share or not self._spans:
+            return BLOCK_TOKENS
+        return _LEAST_URGENT_CHUNK if queue.is_urgent else 0
+
+    def _longest_s(self, queue: SequenceQueue) -> float:
+        longest_s = self._time.longest_s(queue.knobs.priority, queue.has_time)
+        if self._batch.knobs.max_step_s:
+            beside_decode_s = 0 if self._prefilled else 2 * self._time.expected_s
+            longest_s = min(longest_s, max(self._batch.knobs.max_step_s, self._time.efficient_s, beside_decode_s))
+        return min(longest_s, queue.knobs.step_s or math.inf)
+
+    def _limit_by_first_token(self, queue: SequenceQueue, sequence: Sequence) -> None:
+        """This step ends the sequence's prefill, so whatever else it holds delays a first token."""
+        if queue.knobs.has_deadlines and not sequence.late:
+            slack_s = self._deadlines.first_token_at(sequence, queue.knobs) - self._deadlines.now
+            self._time.limit(queue.knobs.priority, slack_s / 2)
 
     def _draft(self) -> None:
-        """Drafts take only what is left over, of the budget and of the blocks. A grammar has its forced tokens."""
+        """Drafts take only what is left over, of the budgets and of the blocks. A grammar has its forced tokens."""
         cache = self._batch.cache
+        longest_s = self._time.longest_s(0, has_time=False)
         for sequence, span in self._spans.items():
             tokens = sequence.tokens
             most = min(self._batch.knobs.speculation, self._left, sequence.most_tokens - len(tokens) - 1)
             if most <= 0 or not span.logits or sequence.request.sampling.grammar is not None:
                 continue
             draft = sequence.drafter.draft(tokens, most)
+            draft = draft[: self._time.fitting(len(draft), len(tokens), longest_s)]
             missing = max(0, blocks_for(len(tokens) + len(draft)) - len(sequence.blocks))
             fits = not missing or (missing <= cache.free and not self._batch.over_limit(sequence, missing))
             if draft and fits:
-                sequence.blocks += cache.allocate(missing, sequence.request.traffic_class)
+                sequence.blocks += cache.allocate(missing, sequence.traffic_class)
                 self._spans[sequence] = Span(span.tokens + draft, span.cached, sequence.blocks, 1 + len(draft))
+                self._time.add(len(draft), len(tokens))
                 self._left -= len(draft)
 
     def _add(self, sequence: Sequence, most: int) -> int:
@@ -128,6 +189,7 @@ class StepBuilder:
         tokens = sequence.tokens[start : start + most]
         samples = len(tokens) == sequence.pending and not sequence.prefill_only
         self._spans[sequence] = Span(tokens, start, sequence.blocks, int(samples))
+        self._time.add(len(tokens), start)
         self._left -= len(tokens)
         return len(tokens)
 

@@ -27,6 +27,7 @@ def random_knobs(rng):
             priority=rng.choice([0, 40, 80]),
             chunk=rng.choice([3, 16, 999]),
             step_s=rng.choice([None, 0.5, 20]),
+            **{target: rng.choice([None, None, 0.001, 5, 100]) for target in ("ttft_s", "itl_s", "tpot_s", "e2e_s")},
             max_running=rng.choice([1, 3, 99]),
             floor=rng.choice([0, 0.05, 0.5, 1]),
             kv_reserved_bytes=rng.choice([0, 0, 8, 40]),
@@ -67,6 +68,7 @@ class World:
         rng = self.rng
         prompt = rng.choice(self.stems)[: rng.choice([1, 16, 17, 32, 70, 100])] + [5] * rng.choice([0, 0, 9])
         role = rng.choice([{}, {}, {"awaits_kv": True}, {"send_to": ("peer", 1)}])
+        role |= {"fairness_id": rng.choice(["", "p", "q"]), "parent": rng.choice(["", "r"])}
         sampling = Sampling(max_tokens=rng.choice([1, 5, 60]))
         self.scheduler.add(Submit(name, prompt, sampling, rng.choice(CLASSES), rng.choice("xy"), **role))
 

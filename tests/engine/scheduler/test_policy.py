@@ -199,29 +199,6 @@ def test_a_draft_is_what_followed_the_longest_match(tokens, draft):
     assert Drafter().draft(tokens, 3) == draft
 
 
-def test_a_chunk_follows_the_workers_speed_within_its_bound():
-    bench = Bench(classes={"low": LOW | {"chunk": 200, "step_s": 0.1}})
-    bench.scheduler.cost.doubles_at = 1e12
-    bench.add("low", 30_000)
-
-    def settled_chunk(token_s):
-        for _ in range(40):
-            tokens = bench.step()["low"]
-            bench.scheduler.cost.learn(1, tokens, 0, 0.02 + token_s * tokens)
-        return tokens
-
-    chunks = [settled_chunk(token_s) for token_s in (0.001, 0.002, 1, 0.0001)]
-    assert chunks == [pytest.approx(80, abs=2), pytest.approx(40, abs=2), 16, 200]
-
-
-def test_equal_classes_share_the_time_of_one_step():
-    bench = Bench(classes=dict.fromkeys("abc", LOW | {"step_s": 0.1005}))
-    for name in "abc":
-        bench.add(name, 100, count=3)
-    assert [bench.step().total() for _ in range(3)] == [100, 100, 100]
-    assert bench.work == dict.fromkeys("abc", 100)
-
-
 def test_a_rehearsal_counts_the_drafts_that_a_finished_request_would_have_had():
     prompt, output = [1, 2, 3, 4, 5, 6, 7], [9, 3, 4, 5, 6, 8, 9]
     assert rehearse(prompt + output, len(output)) == (7, 3, 2)  # after 3 4, 4 5 and 5 6; the last is wrong
