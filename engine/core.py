@@ -2,23 +2,26 @@
 
 import logging
 import time
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.payload import KvPayload
 from engine.kv.prefill_cost import PrefillCost
 from engine.messages import Output, Submit
 from engine.model.model import Model
 from engine.overlap import PendingStep, can_overlap, placeholders
-from engine.reports import WorkerReport
+from engine.reports import FormatProfile, WorkerReport
 from engine.sampling import sampler
 from engine.sampling.grammar import Grammar
 from engine.sampling.sampler import SamplerOutput, SpanResult
+from engine.scheduler.predictor import StepPredictor
 from engine.scheduler.scheduler import Refused, Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
+from engine.scheduler.step_time import fit
 from engine.span import Span
 from engine.stats import StatsCollector
 from engine.tiers.demand import CacheDemand
@@ -32,11 +35,21 @@ log = logging.getLogger(__name__)
 class Engine:
     """Give the model its cache first. One thread drives the engine; others may only read `knobs` and `report`."""
 
-    def __init__(self, model: Model, knobs: WorkerKnobs, disk: DiskTier | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        knobs: WorkerKnobs,
+        disk: DiskTier | None = None,
+        profiles: Iterable[FormatProfile] = (),
+    ) -> None:
+        """Without a profile of its formats, the engine learns its speed from its first steps."""
         model.set_formats(knobs)
         self.model, shape = model, model.architecture
         cost = PrefillCost(doubles_at=shape.layer_parameters / (2 * shape.layers * shape.heads * shape.head_dim))
         self.scheduler = Scheduler(knobs, BlockCache(model.blocks, *block_sizes(model, knobs)), cost)
+        self.scheduler.deadlines.steps_ahead = 2 if model.runs_ahead else 1
+        self._timed_steps = {Formats(**profile.formats).key: tuple(profile.steps) for profile in profiles}
+        self._use_profile()
         self.context_tokens = min(model.architecture.context, (model.blocks - 1) * BLOCK_TOKENS)
         self.prefilled: list[Prefilled] = []
         self.failed_steps = 0  # in a row
@@ -138,9 +151,17 @@ class Engine:
             self._stats.switch(knobs.key)
         self.scheduler.configure(knobs, *block_sizes(self.model, knobs))
         self.tiers.configure(before)
+        if knobs.key != before.key:
+            self._use_profile()
 
     def report(self) -> WorkerReport:
         return self._stats.report(self.model.weight_bytes)
+
+    def _use_profile(self) -> None:
+        steps = self._timed_steps.get(self.knobs.key, ())
+        self.scheduler.deadlines.predictor = StepPredictor(fit(steps)) if steps else StepPredictor()
+        for step in steps:
+            self.scheduler.cost.learn(*step)
 
     def _drop(self, request_id: str) -> None:
         self.scheduler.abort(request_id)
@@ -207,6 +228,7 @@ class Engine:
         kept = Step(
             [step.sequences[index] for index in unfinished], [step.spans[index] for index in unfinished], step.moves
         )
+        self.scheduler.cache.clock.now = time.perf_counter()
         self.scheduler.record(kept, [tokens[index] for index in unfinished])
 
     def _output_for(self, sequence: Sequence, span: Span, picked: SpanResult, produced: int) -> Output | None:

@@ -153,6 +153,10 @@ class ClassKnobs(Knobs):
     def has_deadlines(self) -> bool:
         return bool(self.ttft_s or self.paces_decode)
 
+    @property
+    def bounds_prefill(self) -> bool:
+        return self.has_deadlines or self.chunk < _PLAIN_CLASS.chunk
+
 
 class WorkerKnobs(Formats):
     """A worker's whole configuration."""

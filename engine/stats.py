@@ -34,7 +34,7 @@ class StatsCollector:
     def add(self, step: Step, seconds: float) -> None:
         tokens = step.tokens
         sample = StepSample(len(step.spans), tokens, step.attended, seconds)
-        self._scheduler.cost.learn(*sample)
+        self._scheduler.learn(sample)
         with self._lock:
             self._steps.append(sample)
             for sequence, span in zip(step.sequences, step.spans, strict=True):

@@ -15,6 +15,7 @@ from engine.scheduler.fair_queue import Queued
 from engine.scheduler.time_budget import TimeBudget
 
 REQUEST_TOKENS = 32  # what a request weighs beside its prompt
+_PEAK_KEPT_S = 60
 
 
 @dataclass(eq=False)
@@ -79,6 +80,7 @@ class AdmissionQueue:
         self.deadlines = Deadlines()
         self.slots = 0  # that are taken
         self.backlog = 0  # prompt tokens, waiting or granted
+        self._peak = 0, 0.0
         self.configure(knobs)
 
     def configure(self, knobs: WorkerKnobs) -> None:
@@ -136,7 +138,8 @@ class AdmissionQueue:
             time.add(each.sequences, each.cached + each.produced // each.sequences)
         for knobs, each in decoding:
             if knobs.paces_decode:
-                times = each.produced // each.sequences, each.first_token_at, self.deadlines.now
+                now = self.deadlines.now  # of a whole answer, no token is seen
+                times = max(each.produced // each.sequences, 1), each.first_token_at if each.produced else now, now
                 time.limit(knobs.priority, self.deadlines.next_token_s(each, knobs, *times, time.expected_s))
         # A class's own requests go in order, so a later one gains nothing from slices of an earlier one.
         longest_s = time.longest_s(
@@ -152,27 +155,40 @@ class AdmissionQueue:
 
     def _admit_one(self, slots: int) -> QueueEntry | None:
         queues = in_order((own for own in self.classes.values() if own.waiting or own.prefilling), self.deadlines)
-        firsts = {queue: entry for queue in queues if (entry := queue.next_entry(may_admit=True))}
-        works = {queue: _work(entry, entry.slice(self.chunk(entry))) for queue, entry in firsts.items()}
+        firsts = {queue: first for queue in queues if (first := queue.next_entry(may_admit=True))}
+        works = {queue: _work(first, first.slice(self.chunk(first))) for queue, first in firsts.items()}
         free = slots - self.slots
         for queue in sorted(works, key=lambda queue: queue.credit < works[queue]):
-            entry: QueueEntry | None = firsts[queue]
-            assert entry
-            needed = 0 if entry.slots else min(entry.sequences, max(slots, 1), queue.knobs.max_running)
-            if needed and not self._has_slots(queue, needed, free, slots):
-                if queue.slots + needed <= queue.knobs.max_running and needed > free:
-                    free = 0  # or smaller requests would keep it out for ever
-                entry, needed = queue.next_entry(may_admit=False), 0
+            first = firsts[queue]
+            needed = 0 if first.slots else min(first.sequences, max(slots, 1), queue.knobs.max_running)
+            may_start = not needed or self._has_slots(queue, needed, free, slots)
+            if needed > free and queue.slots + needed <= queue.knobs.max_running:
+                free = 0  # or smaller requests would keep it out for ever
+            entry = first if may_start else queue.next_entry(may_admit=False)
             if entry and self._has_room(queue, entry, queues, is_due=queue.credit >= works[queue]):
-                self._grant(queue, entry, needed, share_horizon(max(works.values())))
+                self._grant(queue, entry, needed if may_start else 0, share_horizon(max(works.values())))
                 return entry
         return None
 
     def _has_slots(self, queue: EntryQueue, needed: int, free: int, slots: int) -> bool:
-        """Nothing can be preempted from outside, so one slot is kept for the classes that have a deadline."""
-        is_kept = slots > 1 and not queue.knobs.has_deadlines and self.deadlines.any_from(queue.knobs.priority)
-        kept = is_kept and needed < slots and queue.slots + needed >= slots
-        return needed <= free and queue.slots + needed <= queue.knobs.max_running and not kept
+        """Nothing can be preempted from outside, so classes with no deadline leave slots to those that have one."""
+        if needed > free or queue.slots + needed > queue.knobs.max_running:
+            return False
+        if queue.knobs.has_deadlines or not self.deadlines.any_from(queue.knobs.priority):
+            return True
+        taken = self.slots - self._deadline_slots
+        return not taken or taken + needed <= slots - min(self._recent_deadline_slots() + 1, slots // 2)
+
+    @property
+    def _deadline_slots(self) -> int:
+        return sum(queue.slots for queue in self.classes.values() if queue.knobs.has_deadlines)
+
+    def _recent_deadline_slots(self) -> int:
+        """The most that classes with a deadline have lately held at once."""
+        most, at = self._peak
+        if (held := self._deadline_slots) >= most or self.deadlines.now > at + _PEAK_KEPT_S:
+            self._peak = most, at = held, self.deadlines.now
+        return most
 
     def _has_room(self, queue: EntryQueue, entry: QueueEntry, queues: list[EntryQueue], is_due: bool) -> bool:
         """An urgent entry does not wait for the slices of those behind it, since the server can start it sooner."""

@@ -41,9 +41,7 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
     audit = kv_audit(model, path, arguments.quality_text)
     model.set_cache(_blocks(model, measured, arguments.device_tier_bytes))
     disk = DiskTier(arguments.disk_tier, repr(identity(model, path))) if arguments.disk_tier else None
-    engine = Engine(model, knobs, disk)
-    for step in next(each.steps for each in measured if Formats(**each.formats).key == knobs.key):
-        engine.scheduler.cost.learn(*step)
+    engine = Engine(model, knobs, disk, measured)
     info = WorkerInfo(
         model=arguments.model,
         role=arguments.role,

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections import defaultdict
 from functools import partial
 
@@ -99,19 +100,23 @@ class RequestServer:
         if grammar is not None and not request.send_to:
             self._compiling[request.id] = asyncio.create_task(self._compile(request, grammar))
         else:
-            self._start(request, None)
+            self._start(request, None, time.monotonic())
 
     async def _compile(self, request: Submit, grammar: str) -> None:
         """A large grammar takes a second, which neither the steps nor the sockets should wait for."""
+        received_at = time.monotonic()
         compile_it = partial(self._grammars.compile, grammar)
         try:
-            self._start(request, await self._compilers.run(self._client(request), len(grammar), compile_it))
+            self._start(
+                request, await self._compilers.run(self._client(request), len(grammar), compile_it), received_at
+            )
         except Exception as error:
             self._send_outputs([Output(request.id, finish="refused", error=str(error))])
         del self._compiling[request.id]
 
-    def _start(self, request: Submit, grammar: Grammar | None) -> None:
+    def _start(self, request: Submit, grammar: Grammar | None, received_at: float) -> None:
         def add() -> None:
+            request.waited_s += time.monotonic() - received_at
             try:
                 self._thread.engine.add(request, grammar)
             except Refused as error:

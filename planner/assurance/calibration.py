@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from enforcers.config import Configuration
 from engine.knobs import JOB_CLASSES
 from engine.reports import Guesses, StepSample
+from engine.scheduler.step_time import fit
 from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS
 from planner.metrics.recent import Metrics
 from planner.model.site import Site
 from planner.model.stated import serving
-from planner.model.step_time import fit
 from planner.twin import hit_curves
 from planner.twin.twin import Twin
 from planner.twin.workload import RECENT_S, observe_class, observe_link

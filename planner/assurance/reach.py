@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from engine.knobs import DEFAULT_CLASS
 from engine.reports import RequestShape
+from engine.scheduler.step_time import StepTime
 from intent.objective import Objective
 from intent.schema import Intent
 from planner.assurance.judge import Limit
@@ -12,7 +13,6 @@ from planner.model.desired import Desired
 from planner.model.kv_capacity import least_memory_bytes
 from planner.model.site import Site
 from planner.model.stated import allowed_profiles
-from planner.model.step_time import StepTime
 from planner.twin.workload import Demand
 
 TOLERANCE = 0.7  # quiet runs on one machine differ, so a limit proves nothing within this share of itself

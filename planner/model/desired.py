@@ -7,6 +7,7 @@ from functools import cached_property
 
 from enforcers.config import Configuration, Settings, link_target, worker_target
 from enforcers.link.commands import tc_commands
+from engine.scheduler.step_time import StepTime, fit
 from intent import conflicts
 from intent.errors import InputError
 from intent.files.documents import MAX_INTENTS
@@ -18,7 +19,6 @@ from planner.model.links import critic as link_critic
 from planner.model.plan import Change
 from planner.model.site import Site
 from planner.model.stated import allowed_profiles, off_schedule, stated_configuration
-from planner.model.step_time import StepTime, fit
 from planner.model.store import StoredIntent
 from planner.model.tuning import carried_over, changes_between, combined, objections
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from enforcers.config import Configuration, Settings, worker_target
 from engine.knobs import KV_PLACES, WorkerKnobs
 from engine.kv.codec import pays
+from engine.scheduler.step_time import fit
 from intent.units import show
 from planner.model.site import Site
-from planner.model.step_time import fit
 
 _PROMPT_TOKENS = 256
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import count
+from typing import Any
 
 from enforcers.config import Configuration
 from enforcers.link.policy import Flow
@@ -52,6 +53,11 @@ def min_share(intents: Iterable[Intent]) -> float:
     return max([_PLAIN.floor, *(reserved_share(intent, "engine_share") for intent in intents)])
 
 
+def deadlines(intents: Sequence[Intent]) -> dict[str, Any]:
+    """The tightest target of each latency binds every request, whichever statistic it is stated for."""
+    return {f"{metric}_s": cap(intents, metric) for metric in ("ttft", "itl", "tpot", "e2e")}
+
+
 def quality_budgets(intents: Iterable[Intent]) -> dict[str, float]:
     """A class with no budget of its own takes `default`'s, and that is 0 unless an intent allows more."""
     own = {name: cap(stated, "quality_loss") for name, stated in serving(intents).items()}
@@ -88,7 +94,11 @@ def stated_configuration(
     marks = _marks(classes, previous) if site.kv_ports else {}
     knobs = {
         name: ClassKnobs(
-            priority=rank(stated), floor=min_share(stated), mark=marks.get(name, 0), **quota(site, intents, name)
+            priority=rank(stated),
+            floor=min_share(stated),
+            mark=marks.get(name, 0),
+            **deadlines(stated),
+            **quota(site, intents, name),
         )
         for name, stated in classes.items()
     }

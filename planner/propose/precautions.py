@@ -1,14 +1,12 @@
-"""Precautions against the floods that the intents announce.
+"""Precautions against the bulk copies that the intents announce on the KV link.
 
-A class with an intent and no latency objective will come in bulk some day. A repair then takes seconds, in which the
-classes above it miss their targets. A limit that is set beforehand costs nothing while the class is quiet.
+A repair takes seconds, in which requests miss their targets. Deadlines protect them in the engine, but not on a link.
+A share that is set beforehand costs nothing while the copy is quiet.
 """
 
 import math
 from dataclasses import replace
 
-from engine.knobs import DEFAULT_CLASS
-from engine.reports import RequestShape
 from intent.vocabulary import LATENCY_METRICS, RANK
 from planner.metrics.readings import MetricReading
 from planner.model.goal import Goal
@@ -19,10 +17,7 @@ from planner.propose.remedies.catalog import REMEDIES
 from planner.propose.scoring import SAME, Score, Scorer
 from planner.propose.situation import Situation
 from planner.twin.twin import Twin
-from planner.twin.workload import Demand
 
-FLOOD_CLIENTS = 4  # for each worker
-FLOOD_PROMPT, FLOOD_OUTPUT = 1024, 32
 _PRECAUTIONS = [name for name, remedy in REMEDIES.items() if remedy.precaution]
 
 
@@ -51,23 +46,12 @@ def prepare(score: Scorer, current: Score) -> Gain:
 
 
 def _flooded(situation: Situation, waiting: list[Goal]) -> tuple[Twin, list[str]]:
-    """With every quiet class that could get in the way taking all that it can, of the engine or of the KV link."""
-    twin, site, top = situation.twin, situation.site, max((goal.rank for goal in waiting), default=-1)
-    patient = [
-        intent
-        for intent in situation.intents
-        if RANK[intent.priority] <= top and not any(each.metric in LATENCY_METRICS for each in intent.objectives)
-    ]
-    busy = {name for name, demand in twin.demands.items() if demand.clients > 1}
-    serving = [each.traffic_class for each in patient if each.match is None]
-    quiet = [name for name in serving if name not in busy and name != DEFAULT_CLASS]
-    links, copying = dict(twin.links), []
-    if link := site.kv_link:
-        load, queues = twin.link(link.name), situation.stated.links[link.name].classes
-        others = (link_class(intent) for intent in patient if intent.match)
-        copying = [name for name in others if name in queues and load.demand_bit_s.get(name) != math.inf]
-        links[link.name] = replace(load, demand_bit_s=load.demand_bit_s | dict.fromkeys(copying, math.inf))
-    longest = min((info.context_tokens or 2 * FLOOD_PROMPT for info in site.workers.values()), default=0) // 2
-    shapes = (RequestShape(min(FLOOD_PROMPT, longest), 0, FLOOD_OUTPUT),)
-    floods = {name: Demand(shapes, clients=math.ceil(FLOOD_CLIENTS * len(site.workers) / len(quiet))) for name in quiet}
-    return replace(twin, demands={**twin.demands, **floods}, links=links), quiet + copying
+    """With every quiet bulk copy that could get in the way taking all that it can of the KV link."""
+    twin, link, top = situation.twin, situation.site.kv_link, max((goal.rank for goal in waiting), default=-1)
+    if link is None:
+        return twin, []
+    load, queues = twin.link(link.name), situation.stated.links[link.name].classes
+    others = (link_class(intent) for intent in situation.intents if intent.match and RANK[intent.priority] <= top)
+    copying = [name for name in others if name in queues and load.demand_bit_s.get(name) != math.inf]
+    flooded = replace(load, demand_bit_s=load.demand_bit_s | dict.fromkeys(copying, math.inf))
+    return replace(twin, links={**twin.links, link.name: flooded}), copying

@@ -6,8 +6,7 @@ from enforcers.config import Settings
 from planner.model.goal import Goal
 from planner.model.tuning import combined
 from planner.propose import critic
-from planner.propose.external.slots import with_free_slots
-from planner.propose.remedies.catalog import BATCH_SMALLER, REMEDIES, Remedy
+from planner.propose.remedies.catalog import REMEDIES, Remedy
 from planner.propose.scoring import SAME, Score, Scorer, best
 from planner.propose.situation import Situation
 
@@ -96,12 +95,7 @@ def greedy_search(score: Scorer, among: Collection[str] = REMEDIES) -> tuple[Sco
         current = chosen
         if score.spent_s > PATIENCE_S:
             break
-    current = relax(score, current, used[:-1])
-    if used and score.situation.site.cluster.external and BATCH_SMALLER.name not in used:
-        freed = with_free_slots(score, current, rungs(score.situation, BATCH_SMALLER, goals, current.tuning))
-        if freed is not current:
-            return freed, [*used, BATCH_SMALLER.name]
-    return current, used
+    return relax(score, current, used[:-1]), used
 
 
 def relax(score: Scorer, current: Score, remedies: Iterable[str]) -> Score:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count
 
 from engine.gateway.upstreams.prefixes import PrefixIndex
@@ -12,10 +13,11 @@ from engine.kv.cache import BlockCache
 from engine.kv.keys import KeyChain
 from engine.kv.prefill_cost import PrefillCost
 from engine.messages import Abort, Sampling, Submit
-from engine.reports import Guesses, RequestShape, Role
+from engine.reports import Guesses, RequestShape, Role, StepSample
+from engine.scheduler.predictor import StepPredictor
 from engine.scheduler.scheduler import Refused, Scheduler
 from engine.scheduler.step import Step, drafts
-from planner.model.step_time import StepTime
+from engine.scheduler.step_time import StepTime
 from planner.twin.drafts import SimulatedDrafter
 from planner.twin.link import VirtualLink
 
@@ -27,6 +29,7 @@ class VirtualWorker:
         self.role, self.kv_bytes, self.step_time = role, kv_bytes, step_time
         cost = PrefillCost(step_time.prefill_s(_USUAL_CHUNK) / _USUAL_CHUNK, step_time.doubles_at)
         self.scheduler = Scheduler(knobs, BlockCache(blocks, kv_bytes * BLOCK_TOKENS), cost)
+        self.scheduler.deadlines.predictor = StepPredictor(step_time)
         self.drafter = SimulatedDrafter(Guesses())
         self.prefixes = PrefixIndex()
         self.backlog: dict[str, int] = {}  # by request, the prompt tokens that the router expects it to compute
@@ -59,6 +62,7 @@ class VirtualWorker:
         for message in self.inbox:
             try:
                 if isinstance(message, Submit):
+                    message.waited_s += now
                     self.scheduler.add(message).drafter = self.drafter
                 elif isinstance(message, Abort):
                     self.scheduler.abort(message.id)
@@ -71,7 +75,7 @@ class VirtualWorker:
         if step and step.spans:
             size = len(step.spans), step.tokens, step.attended
             seconds = self.seconds(*size)
-            self.scheduler.cost.learn(*size, seconds)
+            self.scheduler.learn(StepSample(*size, seconds))
             self.step, self.done_at, self.busy_s = step, now + seconds, self.busy_s + seconds
 
     def seconds(self, sequences: int, tokens: int, attended: int) -> float:
@@ -121,9 +125,11 @@ class VirtualCluster:
         request_id, sampling = str(next(self.fresh_tokens)), Sampling(max_tokens=max(output_tokens, 1))
         prefiller, decoder = self._route(routed)
         prefiller.expect(request_id, routed)
+        # The worker adds the time at which it reads the request.
+        submit = partial(Submit, request_id, prompt, sampling, traffic_class, waited_s=-self.now)
         if prefiller is not decoder:
-            prefiller.inbox.append(Submit(request_id, prompt, sampling, traffic_class, send_to=("", 0)))
-        decoder.inbox.append(Submit(request_id, prompt, sampling, traffic_class, awaits_kv=prefiller is not decoder))
+            prefiller.inbox.append(submit(send_to=("", 0)))
+        decoder.inbox.append(submit(awaits_kv=prefiller is not decoder))
         shape = RequestShape(len(prompt), 0, sampling.max_tokens)
         self.open[request_id] = VirtualRequest(request_id, traffic_class, shape, self.now, prefiller, decoder)
         return self.open[request_id]
@@ -158,6 +164,7 @@ class VirtualCluster:
         step, worker.step, worker.done_at = worker.step, None, math.inf
         assert step is not None
         self.steps += 1
+        worker.scheduler.cache.clock.now = self.now
         sampled, finished = [], []
         for sequence, span in zip(step.sequences, step.spans, strict=True):
             request, tokens, wrong = self.open[sequence.id], [], 0

@@ -5,15 +5,14 @@ from itertools import takewhile
 
 from engine.knobs import WorkerKnobs
 from engine.kv.cache import BlockCache
-from engine.kv.prefill_cost import PrefillCost
 from engine.messages import Submit
 from engine.scheduler.admission_queue import AdmissionQueue, QueueEntry
 from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
+from engine.scheduler.step_time import StepTime
 from engine.servers.reports import ServerInfo
 from engine.span import Span
-from planner.model.step_time import StepTime
 from planner.twin.cluster import VirtualWorker
 
 _UNLIMITED = 2**20
@@ -21,16 +20,17 @@ _UNLIMITED = 2**20
 
 def virtual_server(server: ServerInfo, knobs: WorkerKnobs, step_time: StepTime) -> VirtualWorker:
     worker = VirtualWorker("both", knobs, 1, 1, step_time)
-    worker.scheduler = _ExternalScheduler(server, knobs, worker.scheduler.cost)
+    worker.scheduler = _ExternalScheduler(server, worker.scheduler)
     return worker
 
 
 class _ExternalScheduler(Scheduler):
     """The gateway hears of a step only once the next has begun, so what it then sends misses that one."""
 
-    def __init__(self, server: ServerInfo, knobs: WorkerKnobs, cost: PrefillCost) -> None:
-        super().__init__(knobs, BlockCache(1, 1), cost)
-        self._server, self._queue = server, AdmissionQueue(knobs.of)
+    def __init__(self, server: ServerInfo, like: Scheduler) -> None:
+        super().__init__(like.knobs, BlockCache(1, 1), like.cost)
+        self._server, self._queue = server, AdmissionQueue(like.knobs)
+        self._queue.deadlines.predictor = like.deadlines.predictor
         self._slots = _UNLIMITED if "max_running" in server.assumed else server.max_running
         self._entries: dict[Sequence, QueueEntry] = {}
         self._owners: dict[QueueEntry, Sequence] = {}
@@ -44,10 +44,16 @@ class _ExternalScheduler(Scheduler):
 
     def add(self, request: Submit) -> Sequence:
         """In the twin's prompts, what is cached is a leading run of another token."""
-        sequence = self.sequences[request.id] = Sequence(request, "")
+        sequence = self.sequences[request.id] = Sequence(request, "", self.cache.clock.now)
         sequence.computed = sum(1 for _ in takewhile(request.prompt[-1].__ne__, request.prompt))
         entry = self._entries[sequence] = QueueEntry(
-            request.traffic_class, sequence.pending, 1, self._server.slices, self._server.slice_unit
+            request.traffic_class,
+            sequence.pending,
+            divisible=self._server.slices,
+            unit=self._server.slice_unit,
+            flow_name=sequence.flow_name,
+            arrived_at=sequence.arrived_at,
+            cached=sequence.computed,
         )
         entry.divisible &= self._queue.needs_slices(self._server.chunk, entry.unit)
         self._owners[entry] = sequence
@@ -65,6 +71,8 @@ class _ExternalScheduler(Scheduler):
         for sequence, span, tokens in zip(step.sequences, step.spans, sampled, strict=True):
             sequence.computed += len(span.tokens)
             sequence.extend(tokens)
+            if tokens:
+                self._queue.produce(self._entries[sequence], len(tokens), self.cache.clock.now)
             sequence.decoding = bool(sequence.produced)
             sliced = not sequence.decoding and sequence.computed >= self._sent[sequence]
             if sequence.finish or sliced:
@@ -81,13 +89,13 @@ class _ExternalScheduler(Scheduler):
             elif sequence.decoding:
                 self._queue.end_prefill(self._entries[sequence])
             else:
-                self._queue.requeue(self._entries[sequence], sequence.pending)
+                self._queue.requeue(self._entries[sequence], sequence.pending, sequence.computed)
         if self._unreported:
             self._unreported.clear()
             self._admit()
 
     def _admit(self) -> None:
-        for entry in self._queue.admit(self._slots):
+        for entry in self._queue.admit(self._slots, self.cache.clock.now):
             self._sent[self._owners[entry]] = self._owners[entry].computed + entry.grant
 
     def _fill(self) -> dict[Sequence, Span]:

@@ -8,6 +8,7 @@ from statistics import fmean
 from enforcers.config import Configuration
 from engine.knobs import DEFAULT_CLASS
 from engine.reports import Guesses, Role
+from engine.scheduler.step_time import StepTime, fit
 from intent.cluster.links import LinkSpec
 from intent.objective import Objective
 from intent.schema import Intent
@@ -15,7 +16,6 @@ from intent.vocabulary import LINK_METRICS
 from planner.model import kv_capacity, lossy_kv
 from planner.model.links.compile import link_class
 from planner.model.site import Site
-from planner.model.step_time import StepTime, fit
 from planner.twin import hit_curves
 from planner.twin.cluster import VirtualWorker
 from planner.twin.drafts import SimulatedDrafter

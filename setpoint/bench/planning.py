@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import typer
 
 from engine.reports import WorkerInfo
+from engine.scheduler.step_time import fit
 from intent.cluster.schema import Cluster
 from intent.schema import Intent
 from planner.model.site import Site
-from planner.model.step_time import fit
 from setpoint.bench.loop import strategies
 from setpoint.bench.loop.rig import real_fleet
 from setpoint.bench.loop.scenarios import Arrival, Conditions, Scenario

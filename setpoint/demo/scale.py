@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import cycle
 
+from engine.scheduler.step_time import fit
 from planner.model.site import Site
-from planner.model.step_time import fit
 from setpoint.demo.stage import CAPACITY_BIT_S
 from setpoint.traffic.prompts import TimedPrompt, Workload, scaled
 from setpoint.traffic.traces import Trace

@@ -17,7 +17,7 @@ _ROLE = "You tune an LLM server. Answer with the remedy for the problem.\n" + "\
 # Each sentence starts with the noun that starts its remedy's name: a small model follows a word better than a meaning.
 _FOR_THE_MODEL = {
     Cause.OVERLOAD: "The slots of the batch are all taken, and requests queue for them.",
-    Cause.INTERFERENCE: "The chunks of prefill hold the worker for {seconds} a step.",
+    Cause.INTERFERENCE: "The weights are slow, and prefill holds the worker for {seconds} a step.",
     Cause.LARGE_BATCH: "The batch of {requests} requests slows each step.",
     Cause.LOW_PRIORITY: "The floor is all that it gets under {subject}.",
     Cause.EQUAL_PRIORITY: "The priority is the same as that of {subject}.",
@@ -34,7 +34,6 @@ _EXAMPLES = (  # the symptom, the finding and the remedy
     (_ITL, Finding(Cause.LARGE_BATCH, requests=24), "batch_smaller"),
     (_TTFT, Finding(Cause.SLOW_PATH, "up", bit_s=6e9, shaped_bit_s=10e9), "path_followed"),
     ("eval throughput is 9/s, target 40/s.", Finding(Cause.LOW_PRIORITY, "voice"), "floor_larger"),
-    (_TTFT, Finding(Cause.INTERFERENCE, seconds=0.9), "chunks_shorter"),
     ("rag cache_hit_rate is 20%, target 60%.", Finding(Cause.CACHE_MISS, share=0.7), "cache_larger"),
     ("code tpot p50 is 40ms, target 30ms.", Finding(Cause.REPEATED_TEXT), "drafts_added"),
     ("api link_delay p50 is 9ms, target 6ms.", Finding(Cause.KV_TRANSFER, "sync"), "link_reserved"),
@@ -69,7 +68,7 @@ def _past_remedy(cause: Cause, history: Sequence[Plan]) -> list[str]:
     for plan in history:
         if plan.outcome == "confirmed" and plan.remedies and cause in plan.causes:
             is_shown = any(finding.cause is cause and remedy in plan.remedies for _, finding, remedy in _EXAMPLES)
-            return [] if is_shown else plan.remedies[:1]
+            return [] if is_shown else [name for name in plan.remedies[:1] if name in REMEDIES]
     return []
 
 

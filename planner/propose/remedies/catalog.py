@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from pydantic import JsonValue
 
 from enforcers.config import Settings, class_knob, link_target, spec_of, worker_target
-from engine.knobs import PLANNER_CLASS, ClassKnobs, Formats
+from engine.knobs import ClassKnobs, Formats
 from intent.vocabulary import LINK_METRICS
 from planner.assurance import cache_sizing
 from planner.model import lossy_kv
 from planner.model.goal import Goal
 from planner.model.stated import allowed_profiles, quality_budgets
-from planner.model.step_time import fit
 from planner.model.tuning import TIE_BREAK
 from planner.propose.situation import Situation
 
@@ -36,44 +35,25 @@ class Remedy:
         return bool(specs) and all(spec.pauses or spec.lossy for spec in specs)
 
 
-def _shorter_chunks(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
-    """Halvings and the steps between them, down from the token budget. Each comes with the time that it takes in the
-    fastest formats allowed, to which the scheduler then holds a step whatever the worker's speed."""
-    budget = max((knobs.token_budget for knobs in situation.stated.workers.values()), default=0)
-    sizes = [size for power in range(16, 2, -1) for size in (3 << power - 1, 1 << power) if size < budget]
-    site = situation.site
-    profiles = [each for name in list(site.workers)[:1] for each in allowed_profiles(site, situation.intents, name)]
-    times = [min(fit(tuple(profile.steps)).prefill_s(size) for profile in profiles) for size in sizes]
-    limits: list[Values] = [{"chunk": size, "step_s": float(f"{s:.2g}")} for size, s in zip(sizes, times, strict=True)]
-    yield from _limits(situation, goals, limits, skip_role="decode", also=[PLANNER_CLASS])
-
-
 def _fewer_running(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
-    most = max((knobs.max_running for knobs in situation.stated.workers.values()), default=0)
-    limits: list[Values] = [{"max_running": 1 << power} for power in range(10, -1, -1) if 1 << power < most]
-    yield from _limits(situation, goals, limits, skip_role="prefill")
-
-
-def _limits(
-    situation: Situation, goals: Sequence[Goal], limits: list[Values], skip_role: str, also: Sequence[str] = ()
-) -> Iterator[Settings]:
-    """Ever tighter limits on the classes that compete with the goals' classes, starting with no limit.
+    """Ever fewer slots for the classes that compete with the goals' classes, starting with no limit.
 
     A goal on the gaps between tokens limits every class, since its own class and higher ones make such gaps too.
     """
-    if not (limits and (requests := _about_requests(goals))):
+    stated = situation.stated.workers
+    if not (stated and (requests := _about_requests(goals))):
         return
     top, spared = max(goal.rank for goal in requests), {goal.intent.traffic_class for goal in requests}
     everyone = any(goal.objective.metric in ("itl", "tpot") for goal in requests)
-    workers = [name for name in situation.stated.workers if situation.site.workers[name].role != skip_role]
+    workers = [name for name in stated if situation.site.workers[name].role != "prefill"]
     rivals = [
         name
-        for name, own in next(iter(situation.stated.workers.values())).classes.items()
-        if (name in situation.twin.demands or name in also)
-        and (everyone or (name not in spared and own.priority <= top))
+        for name, own in next(iter(stated.values())).classes.items()
+        if name in situation.twin.demands and (everyone or (name not in spared and own.priority <= top))
     ]
-    for limit in [{knob: ClassKnobs.model_fields[knob].default for knob in limits[0]}, *limits]:
-        values = {class_knob(name, knob): value for name in rivals for knob, value in limit.items()}
+    most = max(knobs.max_running for knobs in stated.values())
+    for slots in [ClassKnobs().max_running, *(1 << power for power in range(10, -1, -1) if 1 << power < most)]:
+        values: Values = {class_knob(name, "max_running"): slots for name in rivals}
         yield dict.fromkeys(map(worker_target, workers), values)
 
 
@@ -191,16 +171,14 @@ def _has_traffic(situation: Situation, name: str) -> bool:
     return name in situation.twin.demands or any(load.demand_bit_s.get(name) for load in situation.twin.links.values())
 
 
-BATCH_SMALLER = Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running, precaution=True)
 WEIGHTS_LIGHTER = Remedy("weights_lighter", "a faster weight format, within the quality budget", _lighter_weights)
 # In alphabetical order, since the model is offered them unranked. Plans store the names.
 REMEDIES = {
     remedy.name: remedy
     for remedy in (
-        BATCH_SMALLER,
+        Remedy("batch_smaller", "fewer requests of other classes in the batch", _fewer_running),
         Remedy("budget_larger", "more tokens in each step", _larger_budget),
         Remedy("cache_larger", "more room for cached prefixes", _larger_cache),
-        Remedy("chunks_shorter", "shorter prefill chunks for other classes", _shorter_chunks, precaution=True),
         Remedy("drafts_added", "drafting tokens that repeat earlier text", _more_drafts),
         Remedy("eviction_plain", "evicting the oldest prefixes first", _plain_eviction),
         Remedy("floor_larger", "a larger share of the engine under higher classes", _larger_min_share),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from enforcers.config import Configuration
 from engine.reports import StepSample
-from planner.model.step_time import fit
+from engine.scheduler.step_time import fit
 from planner.twin.workload import RECENT_S
 from setpoint.bench.loop.judging import WINDOW_S, RequestRecord
 from setpoint.bench.loop.playback import Playback

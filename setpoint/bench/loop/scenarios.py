@@ -12,10 +12,10 @@ from msgspec.structs import replace as with_fields
 
 from engine.knobs import BLOCK_TOKENS
 from engine.reports import WorkerInfo
+from engine.scheduler.step_time import fit
 from intent.cluster.schema import Cluster
 from intent.schema import Intent
 from planner.model.site import Site
-from planner.model.step_time import fit
 from setpoint.traffic.prompts import TimedPrompt, Workload, scaled
 from setpoint.traffic.traces import Trace, read_trace
 

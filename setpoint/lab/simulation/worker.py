@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
 from engine.reports import ClassLoad, StepSample, TierLoad, WorkerReport
+from engine.scheduler.predictor import StepPredictor
+from engine.scheduler.step_time import fit
 from engine.tiers.demand import CacheDemand
 from planner.model.site import Site
-from planner.model.step_time import fit
 from planner.twin.cluster import VirtualWorker
 
 
@@ -33,6 +34,7 @@ class SimulatedWorker(VirtualWorker):
             if self._wanted.key != self.scheduler.knobs.key:
                 profile = self._profiles[self._wanted.key]
                 self.kv_bytes, self.step_time = profile.kv_bytes_per_token, fit(tuple(profile.steps))
+                self.scheduler.deadlines.predictor = StepPredictor(self.step_time)
                 self._pause_s = self._switch_s if self.busy_s else 0.0
                 self._steps = []
             self.scheduler.configure(self._wanted, self.kv_bytes * BLOCK_TOKENS)

@@ -3,7 +3,7 @@
 import pytest
 
 from engine.reports import StepSample
-from planner.model.step_time import fit
+from engine.scheduler.step_time import fit
 from tests.support.world import profile, step_s
 
 

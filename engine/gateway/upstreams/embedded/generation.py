@@ -5,6 +5,7 @@ anyone else, and does not count against its class's latencies.
 """
 
 import asyncio
+import time
 import uuid
 from collections import deque
 from contextlib import suppress
@@ -116,6 +117,7 @@ class _Choice:
         self._assign()
 
     def _assign(self) -> None:
+        self._submit.waited_s = time.monotonic() - self._generation.tracker.arrived_at
         assignment = self._pool.assign(self._submit)
         if self._index == 0:
             self._generation.tracker.assigned(assignment.decoder.name)

@@ -16,6 +16,7 @@ from engine.gateway.upstreams.external.request import NAMED_UNITS, ProxiedReques
 from engine.gateway.upstreams.external.server import read_all
 from engine.gateway.upstreams.external.worker import ExternalWorker
 from engine.scheduler.admission_queue import QueueEntry
+from engine.scheduler.fair_queue import flow_name
 
 MOST_ANSWER_BYTES = 256 * 2**20
 TRACING_HEADERS = ("traceparent", "tracestate", "X-Request-Id")
@@ -30,7 +31,16 @@ class Attempt:
         self.heard_at: float | None = None
         self.cached_tokens: int | None = None  # before its own slices were sent
         self._tokens = worker.tokens_of(proxied)
-        self._entry = QueueEntry(self._class, worker.uncached(proxied), proxied.sequences, unit=worker.slice_unit)
+        uncached = worker.uncached(proxied)
+        self._entry = QueueEntry(
+            self._class,
+            uncached,
+            proxied.sequences,
+            unit=worker.slice_unit,
+            flow_name=flow_name(tracker.tenant, str(id(self))),
+            arrived_at=tracker.arrived_at,
+            cached=max(self._tokens - uncached, 0),
+        )
         self._lengths: dict[int, int] = {}  # of each choice whose prefill has ended, without its latest token
         self._new_blocks = worker.remember(proxied)
 
@@ -90,7 +100,7 @@ class Attempt:
         """Returns with a grant for all that is left of the prompt."""
         worker, entry = self._worker, self._entry
         self.heard_at, tokens = time.monotonic(), list[int]()
-        if entry.divisible and 2 * self._tokens > worker.lease.value.of(self._class).chunk:
+        if entry.divisible and 2 * self._tokens > worker.queue.chunk(entry):
             tokens = await slices.tokenize(worker.server, self._proxied, self._model)
         blocks = block_ids(b"", f"{self._model}/{body.get('cache_salt')}", tokens[:NAMED_UNITS])
         done = slots.common(slot.tokens, tokens) if slot else worker.computed.match(blocks)
@@ -100,13 +110,13 @@ class Attempt:
         if not 0 < len(tokens) < (worker.monitor.settings.context_tokens or 2**31):  # too long a one is refused
             return
         self._tokens, wasted = len(tokens), 0
-        worker.queue.requeue(entry, len(tokens) - done)
+        worker.queue.requeue(entry, len(tokens) - done, done)
         await worker.wait_for_grant(entry)
         while entry.grant < entry.tokens:
             wasted += max(done - await self._send_slice(tokens[: done + entry.grant], done, slot, body), 0)
             entry.divisible = wasted < len(tokens)  # a server that keeps losing the slices gets the rest whole
             done += entry.grant
-            worker.queue.requeue(entry, len(tokens) - done)
+            worker.queue.requeue(entry, len(tokens) - done, done)
             await worker.wait_for_grant(entry)
         worker.computed.add(blocks, worker.cache_blocks)
         if slot:
@@ -167,6 +177,7 @@ class Attempt:
     def _record_tokens(self, index: int, tokens: int, now: float) -> None:
         steps, first = self._worker.steps, index not in self._lengths
         length = self._lengths[index] = self._lengths.get(index, self._tokens - 1) + tokens
+        self._worker.queue.produce(self._entry, tokens, now)
         if first:
             computed = max(self._entry.tokens, 1)
             steps.token((self, index), computed, max(self._tokens - computed, 0), now)

@@ -47,21 +47,26 @@ class ControlHandler:
         steps, busy_s = worker.steps.take(), worker.busy.take(time.monotonic())
         if len(self._live) < _LIVE_STEPS:
             self._live.extend(steps)
+        worker.learn_speed(self._profile(), steps)
         if load and load.waiting:
             self._seen_running = max(self._seen_running, load.running or 0)
         classes = {name: ClassLoad(busy_s=seconds) for name, seconds in busy_s.items()}
         for name, queue in worker.queue.classes.items():
             own = classes.setdefault(name, ClassLoad())
-            own.running, own.waiting = queue.slots, sum(not entry.slots for entry in queue.waiting)
+            own.running, own.waiting = queue.slots, len(queue.waiting)
         report = WorkerReport(worker.lease.value.key, steps, classes, 0, 0, info=self._info(), server=load)
         report.prompt_tokens, report.cached_tokens = worker.counts["prompt_tokens"], worker.counts["cached_tokens"]
         worker.counts.clear()
         return report
 
+    def _profile(self) -> list[StepSample]:
+        """A server that could not be timed when it came up is known by its first live steps."""
+        return self._monitor.probed.steps or (list(self._live) if len(self._live) == _LIVE_STEPS else [])
+
     def _info(self) -> WorkerInfo:
         worker, settings, probed = self._worker, self._monitor.settings, self._monitor.probed
         address, kind = self._server.address, self._server.kind
-        steps = probed.steps or (list(self._live) if len(self._live) == _LIVE_STEPS else [])
+        steps = self._profile()
         stated = {"max_running": worker.slots, "token_budget": address.token_budget or settings.token_budget}
         unsaid = settings.priority_sign is None and probed.takes_priority
         server = ServerInfo(

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from engine.gateway import limits
@@ -20,7 +21,10 @@ from engine.gateway.upstreams.prefixes import MOST_INDEXED, PrefixIndex
 from engine.gateway.upstreams.routing import estimate_first_token_s
 from engine.knobs import BLOCK_TOKENS, ClassKnobs
 from engine.lease import Lease
+from engine.reports import StepSample
 from engine.scheduler.admission_queue import AdmissionQueue, QueueEntry
+from engine.scheduler.predictor import StepPredictor
+from engine.scheduler.step_time import fit
 from engine.servers.kinds import ExternalKnobs
 
 SILENCE_S = 10.0  # after which a request ends, if its server is out
@@ -44,7 +48,7 @@ class ExternalWorker:
         self.name, self.server = address.name, ServerClient(address, key)
         self.lease = Lease(ExternalKnobs())
         self.monitor = Monitor(self.server, cluster_model, self._on_change, lambda: self.queue.slots)
-        self.queue = AdmissionQueue(lambda name: self.lease.value.of(name))
+        self.queue = AdmissionQueue(self.lease.value)
         self.steps, self.prefixes, self.slot_table = StepEstimator(), PrefixIndex(), SlotTable(0)
         self.busy = BusyTime()
         self.computed = PrefixIndex()  # like `prefixes`, in the server's own tokens, of what could be sliced
@@ -71,7 +75,7 @@ class ExternalWorker:
 
     @property
     def slicing(self) -> bool:
-        return self.can_slice and any(own.chunk < _PLAIN.chunk for own in self.lease.value.classes.values())
+        return self.can_slice and any(own.bounds_prefill for own in self.lease.value.classes.values())
 
     @property
     def chooses_slots(self) -> bool:
@@ -158,10 +162,20 @@ class ExternalWorker:
 
     def admit(self) -> None:
         """Call it whenever an entry or a knob has changed."""
+        if self.queue.knobs is not self.lease.value:
+            self.queue.configure(self.lease.value)
         if not (self.monitor.fault or self.monitor.measuring):
-            for entry in self.queue.admit(self.slots or limits.OPEN_SEQUENCES):
+            for entry in self.queue.admit(self.slots or limits.OPEN_SEQUENCES, time.monotonic()):
                 if not self._granted[entry].done():
                     self._granted[entry].set_result(None)
+
+    def learn_speed(self, profile: Sequence[StepSample], steps: Iterable[StepSample]) -> None:
+        """From the steps that were timed when the server came up, and from those seen since the last call."""
+        deadlines = self.queue.deadlines
+        if profile and (model := fit(tuple(profile))) != deadlines.predictor.model:
+            deadlines.predictor = StepPredictor(model)
+        for step in steps:
+            deadlines.predictor.learn(step)
 
     def lost(self, cause: str) -> RequestError:
         return unavailable(f"worker {self.name} was lost: {cause}; send the request again", "worker_lost")
@@ -177,4 +191,5 @@ class ExternalWorker:
                     request.fail(self.lost(fault))
         elif self.server.address.engine == "llama.cpp" and len(self.slot_table) != self.monitor.settings.max_running:
             self.slot_table = SlotTable(self.monitor.settings.max_running or 0)
+        self.learn_speed(self.monitor.probed.steps, ())
         self.admit()
