@@ -97,7 +97,7 @@ def _recall(_: _State, runtime: Runtime[_Context]) -> _State:
     for past in recall.successes(situation.precedent, situation.history)[:MOST_RECALLED]:
         assert past.precedent
         tuning = combined(situation.stated, situation.tuning, past.precedent.tuning)
-        if critic.forbidden(situation, tuning):
+        if not REMEDIES.keys() >= set(past.remedies) or critic.forbidden(situation, tuning):
             continue
         if (found := score(tuning)).settled and not critic.objection(score.present, found):
             plan = writer.of_remedies(found, past.remedies, f"Plan {past.id} fixed a similar case with", "memory")

@@ -4,8 +4,8 @@ import asyncio
 import json
 import ssl
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 import aiohttp
 
@@ -22,12 +22,16 @@ class Result:
     started: float  # by time.monotonic
     status: int = 0  # of HTTP; 0 if there was no answer
     error: str | None = None
-    ttft_s: float | None = None
+    chunks_s: list[float] = field(default_factory=list)  # when each piece of the answer came, from `started`
     e2e_s: float = 0.0
     prompt_tokens: int = 0
     cached_tokens: int = 0
     output_tokens: int = 0
     text: str = ""
+
+    @property
+    def ttft_s(self) -> float | None:
+        return self.chunks_s[0] if self.chunks_s else None
 
     @property
     def ok(self) -> bool:
@@ -49,7 +53,12 @@ def open_session(
 
 
 async def send(
-    session: aiohttp.ClientSession, url: str, traffic_class: str, prompt: list[int] | str, max_tokens: int
+    session: aiohttp.ClientSession,
+    url: str,
+    traffic_class: str,
+    prompt: list[int] | str,
+    max_tokens: int,
+    fields: Mapping[str, object] | None = None,
 ) -> Result:
     """One completion of exactly `max_tokens` from the gateway at `url`. A failure is a result, not an exception."""
     body = {
@@ -59,6 +68,7 @@ async def send(
         "ignore_eos": True,
         "stream": True,
         "stream_options": {"include_usage": True},
+        **(fields or {}),
     }
     result = Result(time.monotonic())
     try:
@@ -118,6 +128,7 @@ async def closed_loop(
     duration_s: float,
     clients: int,
     on_result: OnResult = lambda result: None,
+    fields: Mapping[str, object] | None = None,
 ) -> list[Result]:
     """Each client takes the next call when its last is answered, for `duration_s`. It cancels as `open_loop` does."""
     results: list[Result] = []
@@ -126,7 +137,7 @@ async def closed_loop(
 
     async def client() -> None:
         while time.monotonic() < end and (call := next(remaining, None)):
-            result = await send(session, url, traffic_class, call.prompt, call.max_tokens)
+            result = await send(session, url, traffic_class, call.prompt, call.max_tokens, fields)
             results.append(result)
             on_result(result)
             if not result.ok:
@@ -150,8 +161,8 @@ async def _read_stream(response: aiohttp.ClientResponse, result: Result) -> None
         if "error" in event:
             result.error = _message(data)
             return
-        if event.get("choices") and result.ttft_s is None:
-            result.ttft_s = time.monotonic() - result.started
+        if event.get("choices"):
+            result.chunks_s.append(time.monotonic() - result.started)
         result.text += "".join(choice.get("text") or "" for choice in event.get("choices") or ())
         if usage := event.get("usage"):
             result.prompt_tokens = usage.get("prompt_tokens", 0)

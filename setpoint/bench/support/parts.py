@@ -1,6 +1,6 @@
 """For benchmarks that are made of parts, each with a goal."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import typer
@@ -30,8 +30,16 @@ def figures_table(figures: Mapping[str, object], digits: int = 4) -> RenderableT
     return table(("figure", "value"), rows)
 
 
-def run_parts(parts: Mapping[str, Callable[[], PartResult]], as_json: bool, only: Iterable[str] | None = None) -> None:
-    """Measure the parts, by default all, and print their figures. Exits with 1 if one misses its goal."""
+def run_parts(
+    parts: Mapping[str, Callable[[], PartResult]],
+    as_json: bool,
+    only: Iterable[str] | None = None,
+    peers: Collection[str] = (),
+) -> None:
+    """Measure the parts, by default all, and print their figures. Exits with 1 if one misses its goal.
+
+    The parts in `peers` measure other software, for comparison, and do not count.
+    """
     results = {}
     for name in dict.fromkeys(map(str, only or parts)):
         typer.echo(f"measuring {name}", err=True)
@@ -41,5 +49,5 @@ def run_parts(parts: Mapping[str, Callable[[], PartResult]], as_json: bool, only
     else:
         for name, result in results.items():
             say(f"{name}: {'met' if result.met else 'MISSED'} ({result.goal})", figures_table(result.figures), "")
-    if not all(result.met for result in results.values()):
+    if not all(result.met for name, result in results.items() if name not in peers):
         raise typer.Exit(1)
