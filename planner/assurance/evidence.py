@@ -144,19 +144,15 @@ class Evidence:
     def steps(self, configuration: Configuration) -> dict[str, list[StepSample]]:
         return recent_steps(self._metrics, configuration, self.changed_at)
 
-    def since(self, site: Site, goal: Goal, start: float, by_outcome: bool = False) -> MetricReading:
-        """Of the requests that arrived from `start` on."""
-        intent, objective, metrics = goal.intent, goal.objective, self._metrics
-        note = unseen(site, metrics, intent, objective, STALE_S)
-        if note and objective.metric not in LINK_METRICS:
-            return MetricReading(note=note)
-        reading = read(
-            site, _Since(site, metrics, max(start, self._recovered_at), by_outcome), intent, objective, metrics
-        )
-        return MetricReading(note=note) if note and reading.value is None else reading
+    def since(self, site: Site, goal: Goal, start: float) -> MetricReading:
+        """Of the requests that arrived from `start` on, and no others.
+
+        The scheduler serves requests that are too late last, so those from before a change may wait long after it.
+        """
+        return self._read(site, goal, start, arrived_from=start)
 
     def recent(self, site: Site, goal: Goal) -> MetricReading:
-        return self.since(site, goal, self._metrics.now - RECENT_S)
+        return self._read(site, goal, self._metrics.now - RECENT_S)
 
     def since_a_change(self, site: Site, goal: Goal, seconds: float) -> MetricReading | None:
         """From the latest change in the last `seconds` that has enough samples behind it. A start is one."""
@@ -182,11 +178,22 @@ class Evidence:
     def _over(self, site: Site, goal: Goal, seconds: float) -> MetricReading:
         """By the requests that arrived in the last `seconds`. If those give no value, by the ones that ended then."""
         start = self._metrics.now - seconds
-        reading = self.since_a_change(site, goal, seconds) or self.since(site, goal, start)
+        reading = self.since_a_change(site, goal, seconds) or self._read(site, goal, start)
         counted_from = max(start, self._recovered_at)
         if reading.value is None and self._metrics.has_late_outcomes(goal.intent.traffic_class, counted_from):
-            return self.since(site, goal, start, by_outcome=True)
+            return self._read(site, goal, start, by_outcome=True)
         return reading
+
+    def _read(
+        self, site: Site, goal: Goal, start: float, by_outcome: bool = False, arrived_from: float = -math.inf
+    ) -> MetricReading:
+        intent, objective, metrics = goal.intent, goal.objective, self._metrics
+        note = unseen(site, metrics, intent, objective, STALE_S)
+        if note and objective.metric not in LINK_METRICS:
+            return MetricReading(note=note)
+        samples = _Since(site, metrics, max(start, self._recovered_at), by_outcome)
+        reading = read(site, samples, intent, objective, metrics, arrived_from)
+        return MetricReading(note=note) if note and reading.value is None else reading
 
     def planning_readings(
         self, site: Site, readings: Mapping[Goal, MetricReading]

@@ -47,6 +47,7 @@ class _Question:
     objective: Objective
     in_flight: Sequence[InFlight]
     now: float
+    arrived_from: float
     levels: Mapping[str, float] | None  # of the class's caps now, if the samples reach up to the present
 
     @property
@@ -61,12 +62,19 @@ class _Question:
 
 
 def read(
-    site: Site, samples: Samples, intent: Intent, objective: Objective, live: Metrics | None = None
+    site: Site,
+    samples: Samples,
+    intent: Intent,
+    objective: Objective,
+    live: Metrics | None = None,
+    arrived_from: float = -math.inf,
 ) -> MetricReading:
-    """With `live`, the samples reach up to the present, so the requests that are still open count too."""
+    """With `live`, the samples reach up to the present, so open requests count too, from `arrived_from` on."""
     in_flight = live.in_flight(intent.traffic_class) if live else []
     levels = live.levels.get(intent.traffic_class, {}) if live else None
-    question = _Question(site, samples, intent, objective, in_flight, live.gateway_at if live else 0, levels)
+    question = _Question(
+        site, samples, intent, objective, in_flight, live.gateway_at if live else 0, arrived_from, levels
+    )
     if objective.metric in _LINK_READERS:
         return _worst_link(question)
     if not site.workers:
@@ -137,7 +145,7 @@ def _latency(q: _Question) -> MetricReading:
             "e2e": request.arrived_at,
             "itl": request.last_token_at,
         }.get(metric)
-        if started is not None and q.now - started > q.objective.value:
+        if started is not None and started >= q.arrived_from and q.now - started > q.objective.value:
             sketch.add(q.now - started)
     return _statistic(sketch, q.objective, sketch.lost - lost_samples(metric, traffic.counts, 0))
 

@@ -1,15 +1,18 @@
 """Once the objectives hold: the tuning that keeps them safe, and is best by what the intents say to optimize."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from enforcers.config import Settings
+from enforcers.config import Settings, class_knob, worker_target
+from engine.knobs import ClassKnobs
 from intent.schema import Intent
 from intent.vocabulary import RANK
+from planner.model.goal import Goal
 from planner.propose import critic, search
 from planner.propose.remedies.catalog import REMEDIES, WEIGHTS_LIGHTER, Remedy
 from planner.propose.scoring import Score, Scorer
+from planner.propose.situation import Situation
 
 WORTHWHILE_GAIN = 1.1
 WORTH_A_DISRUPTION = 1.25
@@ -20,6 +23,31 @@ class Gain(NamedTuple):
     score: Score
     remedies: list[str]
     summary: str  # completes "The objectives hold, with room for"
+
+
+def _shorter_steps(situation: Situation, goals: Sequence[Goal]) -> Iterator[Settings]:
+    """Steps shorter than any deadline needs, for the sake of a class that optimizes latency.
+
+    The first rung lifts every such limit, and the limits on chunks that a stored plan may hold.
+    """
+    workers, plain = situation.stated.workers, ClassKnobs()
+    lifted = {
+        worker_target(worker): {
+            class_knob(name, knob): getattr(plain, knob) for name in knobs.classes for knob in ("chunk", "step_s")
+        }
+        for worker, knobs in workers.items()
+    }
+    yield lifted
+    favoured = {goal.intent.traffic_class for goal in goals if goal.intent.optimize == "latency"}
+    others = [name for name in situation.twin.demands if name not in favoured]
+    longest_s = max((step.seconds for steps in situation.steps.values() for step in steps), default=0)
+    for share in (1 / 2, 1 / 4, 1 / 8, 1 / 16) if favoured and longest_s else ():
+        limits = {class_knob(name, "step_s"): float(f"{share * longest_s:.2g}") for name in others}
+        yield {target: values | limits for target, values in lifted.items()}
+
+
+# Deadlines size the steps for the objectives, so the last of these repairs no miss.
+_REMEDIES = [*REMEDIES.values(), Remedy("steps_shorter", "shorter steps for other classes' prefill", _shorter_steps)]
 
 
 def pursue(score: Scorer) -> Gain:
@@ -70,8 +98,8 @@ def _improve(
     """Formats come first, since they change what every other knob should be."""
     current, used = score.present, []
     goals = list(score.situation.readings)
-    disruptive = [remedy for remedy in REMEDIES.values() if remedy.is_disruptive(score.situation, goals)]
-    for remedy in sorted(REMEDIES.values(), key=lambda remedy: remedy not in disruptive):
+    disruptive = [remedy for remedy in _REMEDIES if remedy.is_disruptive(score.situation, goals)]
+    for remedy in sorted(_REMEDIES, key=lambda remedy: remedy not in disruptive):
         safe = [each for each in candidates(remedy, current) if _safe(current, each)]
         most = max(map(merit, safe), default=0)
         if most > (WORTH_A_DISRUPTION if remedy in disruptive else WORTHWHILE_GAIN) * merit(current):

@@ -44,9 +44,10 @@ class PlanWriter:
     def of_remedies(self, found: Score, remedies: list[str], lead: str, proposed_by: ProposedBy = "search") -> Plan:
         """`lead` begins the rationale, as in "The model chose"."""
         changes = self.changes(found)
-        what = ", and ".join(REMEDIES[name].description for name in remedies)
         if self.trigger == "optimize":  # it may walk a remedy's ladder either way
             what = ", ".join(dict.fromkeys(KnobPath.parse(change.knob).name for change in changes))
+        else:
+            what = ", and ".join(REMEDIES[name].description for name in remedies)
         rationale = f"{lead}: {what}."
         if expected := found.predictions(self.score.present.missed):
             rationale += f" The twin expects {', '.join(expected)}."

@@ -19,12 +19,11 @@ from setpoint.bench.flood import calls, tokens_per_s
 from setpoint.bench.support.documents import document
 from setpoint.bench.support.parts import PartResult, run_parts
 from setpoint.bench.support.peers import Peer, VllmOption, given_peers
-from setpoint.bench.support.ranks import percentile
 from setpoint.bench.support.servers import setpoint_server
-from setpoint.client.rest import Client
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import Failure
+from setpoint.traffic.geometry import percentile
 from setpoint.traffic.load import Result, closed_loop, open_loop, open_session, send
 from setpoint.traffic.prompts import TimedPrompt
 
@@ -77,10 +76,7 @@ def main(
 
 
 def _setpoint(seconds: float, seed: int) -> PartResult:
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        setpoint_server(Path(folder), {"planner": {"mode": "frozen"}}) as server,
-    ):
+    with setpoint_server({"planner": {"mode": "frozen"}}) as server:
         baseline = asyncio.run(_baseline(server.url))
         intents = [document("flood", priority="best-effort")]
         for name, targets_s in baseline.targets_s.items():
@@ -88,7 +84,7 @@ def _setpoint(seconds: float, seed: int) -> PartResult:
                 f"{metric} p95 <= {math.floor(target_s * 1e4) / 10}ms" for metric, target_s in targets_s.items()
             ]
             intents.append(document(name, objectives=objectives))
-        with Client(server.control_url, server.token) as client:
+        with server.client() as client:
             client.apply("\n---\n".join(intents))
         return asyncio.run(_mixed(server.url, baseline, seconds, seed))
 

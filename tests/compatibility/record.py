@@ -23,7 +23,7 @@ from planner.record import packing
 from setpoint import Client
 from setpoint.storage.archive import StoredRecord
 from setpoint.storage.store import Store
-from tests.support.flood import flooded
+from tests.support.drift import drifted
 from tests.support.server import TOKEN, Server, document
 from tests.support.world import Answers
 
@@ -99,7 +99,7 @@ def main(target):
         (folder / "state").mkdir()
         with Server(folder) as server, Client(server.url, TOKEN) as client:
             secrets, lists = _operate(client), listings(server)
-        world = flooded(server.state, Answers("chunks_shorter"))  # the planner's own plans, on a virtual clock
+        world = drifted(server.state, Answers("weights_lighter"))  # the planner's own plans, on a virtual clock
         world.controller.set_frozen(True)
         world.store.close()
         with closing(sqlite3.connect(server.state / "setpoint.db")) as connection:

@@ -57,7 +57,8 @@ def test_a_server_starts_on_it_and_everything_still_holds(stored, tmp_path):
     secrets, lists = expected["secrets"], expected["lists"]
     with Server(tmp_path) as server, Client(server.url, secrets["ci"]) as client:
         found = listings(server)
-        found["manifests"] = [each for each in found["manifests"] if each["metadata"]["name"] != "chat"]  # came later
+        later = ("chat", "voice", "default")  # applied for the planner's plans, after the lists were read
+        found["manifests"] = [each for each in found["manifests"] if each["metadata"]["name"] not in later]
         assert as_in(lists, found) == lists
         assert {each.name: each.generation for each in client.status().intents} == expected["generations"]
         assert (client.whoami().role, client.status().mode) == ("operator", "frozen")

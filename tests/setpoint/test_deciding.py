@@ -3,7 +3,7 @@
 import pytest
 
 from planner.control.decisions import Refusal
-from tests.support.flood import flooded
+from tests.support.drift import drifted
 from tests.support.readings import gateway, judged
 
 
@@ -22,7 +22,7 @@ def test_an_error_rate_has_a_budget_and_a_mean_or_an_idle_class_has_none():
 
 
 def test_a_rejected_plan_is_never_applied_and_not_offered_again(tmp_path):
-    world = flooded(tmp_path, planner={"mode": "advise"})
+    world = drifted(tmp_path, planner={"mode": "advise"})
     (plan,), before = world.chosen, world.configuration
     assert world.controller.reject(plan).outcome == "rejected"
     with pytest.raises(Refusal, match="only a pending plan"):

@@ -24,7 +24,7 @@ def server(tmp_path_factory):
 @pytest.mark.parametrize(
     ("cause", "remedy"),
     [
-        (Finding(Cause.INTERFERENCE, seconds=3.1), "chunks_shorter"),
+        (Finding(Cause.INTERFERENCE, seconds=3.1), "weights_lighter"),
         (Finding(Cause.SLOW_PATH, "east", bit_s=70e6, shaped_bit_s=100e6), "path_followed"),
         (Finding(Cause.LOW_PRIORITY, "agents"), "floor_larger"),
         (Finding(Cause.KV_TRANSFER, "rsync (port 873)"), "link_reserved"),

@@ -1,4 +1,4 @@
-"""A chat class with a latency target, and a flood of batch requests that breaks it."""
+"""A chat class with a latency target, and a flood of batch requests beside it."""
 
 from tests.support.world import World, intent
 
@@ -10,9 +10,9 @@ def chat(target="400ms", **fields):
     return intent("chat", f"ttft p95 <= {target}", **{"priority": "high", **fields})
 
 
-def flooded(tmp_path, advisor=None, seconds=60, **cluster):
+def flooded(tmp_path, seconds=60, **cluster):
     """Chat is met, and then a flood arrives."""
-    world = World(tmp_path, advisor, **cluster)
+    world = World(tmp_path, **cluster)
     world.controller.amend([chat()])
     world.periodic["chat"] = CHAT
     world.run(20)

@@ -49,7 +49,7 @@ class SearchSpace:
         """Coordinate search: every remedy coarsely, formats first, and then finely."""
         goals = list(self._situation.readings)
         disruptive = {name for name in self.ladders if REMEDIES[name].is_disruptive(self._situation, goals)}
-        order = sorted(self.ladders, key=lambda name: (name not in disruptive, name != "chunks_shorter"))
+        order = sorted(self.ladders, key=lambda name: name not in disruptive)
         lengths = {name: len(self.ladders[name]) for name in order}
         coarse = {name: range(0, length + 1, 1 + length // _COARSE_RUNGS) for name, length in lengths.items()}
         return self.refined(_sweep({}, coarse, self.goodput))

@@ -6,49 +6,61 @@ from intent.errors import InputError
 from intent.llm.replies import EndpointError
 from planner.control.decisions import Refusal
 from planner.reports.preview import warnings
+from tests.support.drift import BUDGET, LONG_CHAT, SHORT_CHAT, drifted
 from tests.support.flood import CHAT, FLOOD, TARGET_S, chat, flooded
 from tests.support.world import Answers, World, intent
 
 
-def test_an_intent_applied_under_a_flood_is_met_and_the_flood_keeps_most_of_its_work(tmp_path):
+def test_an_intent_applied_under_a_flood_holds_from_its_first_request_and_the_flood_keeps_most_of_its_work(tmp_path):
     world = World(tmp_path)
     world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
     world.run(60)
     before = world.tokens_per_s("batch", 40)
     assert max(world.ttfts("chat", 30)) > 2 * TARGET_S
     world.controller.amend([chat()])
-    world.run(25)
-    assert world.status("chat").state == "met"
-    assert [(plan.trigger, plan.outcome) for plan in world.chosen] == [("intent", "confirmed")]
-    world.run(60)
-    assert max(world.ttfts("chat", 60)) <= TARGET_S
+    world.run(85)
+    assert (world.status("chat").state, world.chosen) == ("met", [])
+    assert max(world.ttfts("chat", 84)) <= TARGET_S
     assert world.tokens_per_s("batch", 40) > 0.75 * before
 
 
+@pytest.mark.parametrize("mode", ["auto", "frozen"])
+def test_a_flood_that_nothing_announced_breaks_no_target_and_needs_no_plan(tmp_path, mode):
+    world = flooded(tmp_path, planner={"mode": mode})
+    assert max(world.ttfts("chat", 80)) <= TARGET_S
+    assert not world.chosen
+
+
+def test_a_busy_neighbour_is_met_by_the_scheduler_with_no_plan(tmp_path):
+    world = flooded(tmp_path, seconds=20)
+    world.slowdown = lambda knobs: 1.8
+    world.run(90)
+    assert max(world.ttfts("chat", 80)) <= TARGET_S
+    assert not world.chosen
+
+
 def test_drift_is_repaired_with_the_remedy_that_the_model_chose(tmp_path):
-    world = flooded(tmp_path, Answers("chunks_shorter"))
+    world = drifted(tmp_path, Answers("weights_lighter"))
     (plan,) = world.chosen
     assert (plan.trigger, plan.proposed_by, plan.outcome) == ("drift", "llm", "confirmed")
     assert len(plan.rounds[0].offered) >= 3
-    assert plan.rounds[0].answer == '{"remedy": "chunks_shorter"}'
-    assert {change.knob.rpartition(".")[2] for change in plan.changes} == {"chunk", "step_s"}
+    assert plan.rounds[0].answer == '{"remedy": "weights_lighter"}'
+    assert [(change.knob, change.after) for change in plan.changes] == [("weights", "int8")]
     assert plan.measured["chat ttft p95"] == pytest.approx(plan.predicted["chat ttft p95"], rel=0.3)
     assert max(world.ttfts("chat", 30)) <= TARGET_S
 
 
 def test_the_critics_objection_goes_back_to_the_model(tmp_path):
-    model = Answers("budget_larger", "chunks_shorter")
-    world = World(tmp_path, model)
-    world.controller.amend([chat(), intent("voice", priority="high")])
-    world.controller.amend([intent("default", "quality_loss <= 2%")])
-    world.periodic |= {"chat": CHAT, "voice": (5.0, 10, 2)}
-    world.closed["batch"] = FLOOD
+    model = Answers("batch_smaller", "weights_lighter")
+    world = drifted(tmp_path, model, seconds=0)
+    world.controller.amend([intent("alarms", priority="critical")])  # a fourth remedy, so that it is asked again
+    world.periodic["alarms"] = (2.0, 4, 1)
     world.run(30)
     first = world.chosen[0]
     assert [each.objection for each in first.rounds[:2]] == ["it would not help", None]
-    assert "budget_larger" not in first.rounds[1].offered
-    assert "budget_larger: it would not help" in model.questions[1]
-    assert "budget_larger" not in first.remedies
+    assert "batch_smaller" not in first.rounds[1].offered
+    assert "batch_smaller: it would not help" in model.questions[1]
+    assert "batch_smaller" not in first.remedies
 
 
 @pytest.mark.parametrize(
@@ -56,17 +68,14 @@ def test_the_critics_objection_goes_back_to_the_model(tmp_path):
     [(EndpointError("gave no answer within 15 s"), "the model gave no answer"), ("rm -rf /", "schema")],
 )
 def test_search_plans_alone_when_the_model_is_late_or_wrong_and_says_so(tmp_path, answer, said):
-    world = World(tmp_path, Answers(answer))
-    world.controller.amend([chat(), intent("default", "quality_loss <= 2%")])
-    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
-    world.run(30)
+    world = drifted(tmp_path, Answers(answer), seconds=30)
     assert world.chosen[0].proposed_by == "search"
     assert said in world.chosen[0].rationale
     assert world.status("chat").holds_now
 
 
 def test_under_steady_load_it_settles_and_stays_still(tmp_path):
-    world = flooded(tmp_path, seconds=150)
+    world = drifted(tmp_path, seconds=150)
     settled = len(world.chosen)
     world.run(600)
     assert len(world.chosen) == settled
@@ -74,8 +83,8 @@ def test_under_steady_load_it_settles_and_stays_still(tmp_path):
 
 
 def test_a_plan_that_does_not_help_is_rolled_back_and_not_tried_again(tmp_path):
-    world = flooded(tmp_path, seconds=0)
-    world.slowdown = lambda knobs: 1 if knobs.of("default").chunk > 512 else 12  # a fault that the twin cannot know
+    world = drifted(tmp_path, seconds=0)
+    world.slowdown = lambda knobs: 3 if knobs.weights == "int8" else 1  # a fault that the twin cannot know
     world.run(150)
     assert world.chosen[0].outcome == "rolled_back"
     tried = [str(plan.changes) for plan in world.chosen]
@@ -84,7 +93,7 @@ def test_a_plan_that_does_not_help_is_rolled_back_and_not_tried_again(tmp_path):
 
 
 def test_a_plan_on_probation_is_leased_and_a_confirmed_one_is_not(tmp_path):
-    world = flooded(tmp_path, seconds=10)
+    world = drifted(tmp_path, seconds=10)
     assert world.chosen[0].outcome == "probation"
     assert world.expires_s > 0
     world.run(30)
@@ -93,11 +102,11 @@ def test_a_plan_on_probation_is_leased_and_a_confirmed_one_is_not(tmp_path):
 
 
 def test_a_plan_that_a_target_refuses_is_rejected(tmp_path):
-    world = flooded(tmp_path, seconds=0)
+    world = drifted(tmp_path, seconds=0)
     world.refuses = True
     world.run(10)
     assert world.chosen[0].outcome == "rejected"
-    assert world.knobs.of("default").chunk > 512
+    assert world.knobs.weights == "fp32"
 
 
 def test_a_target_below_the_idle_latency_is_infeasible_and_takes_nothing_from_the_others(tmp_path):
@@ -166,20 +175,20 @@ def test_a_budget_that_a_pin_overrides_says_so(tmp_path):
     assert world.status("batch").state == "met"
 
 
-def test_a_loosened_target_gives_the_work_back(tmp_path):
+def test_a_loosened_target_gives_the_work_back_at_once(tmp_path):
     world = World(tmp_path)
     world.controller.amend([chat("170ms")])
     world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
     world.run(90)
     tight = world.tokens_per_s("batch", 50)
     world.controller.amend([chat("2s")])
-    world.run(150)
-    assert (world.chosen[-1].trigger, world.chosen[-1].outcome) == ("optimize", "confirmed")
+    world.run(50)
+    assert not world.chosen
     assert world.tokens_per_s("batch", 50) > 1.2 * tight
 
 
 def test_in_advise_mode_a_plan_waits_for_approval_even_across_a_restart(tmp_path):
-    world = flooded(tmp_path, planner={"mode": "advise"})
+    world = drifted(tmp_path, planner={"mode": "advise"})
     (plan,) = world.chosen
     assert plan.outcome == "pending"
     assert world.status("chat").state == "violated"
@@ -192,14 +201,14 @@ def test_in_advise_mode_a_plan_waits_for_approval_even_across_a_restart(tmp_path
 
 
 def test_a_plan_made_for_other_intents_cannot_be_approved(tmp_path):
-    world = flooded(tmp_path, planner={"mode": "advise"})
+    world = drifted(tmp_path, planner={"mode": "advise"})
     world.controller.amend([chat("600ms")])
     with pytest.raises(Refusal, match="rejected"):
         world.controller.approve(world.chosen[0])
 
 
 def test_frozen_the_planner_does_nothing_but_what_is_stated_still_applies(tmp_path):
-    world = flooded(tmp_path, planner={"mode": "frozen"})
+    world = drifted(tmp_path, planner={"mode": "frozen"})
     assert world.knobs.of("chat").priority > world.knobs.of("default").priority
     assert not world.chosen
     world.controller.set_frozen(False)
@@ -208,7 +217,7 @@ def test_frozen_the_planner_does_nothing_but_what_is_stated_still_applies(tmp_pa
 
 
 def test_after_a_rollback_the_planner_holds_still_until_it_is_resumed(tmp_path):
-    world = flooded(tmp_path)
+    world = drifted(tmp_path)
     assert world.controller.roll_back().outcome == "rolled_back"
     assert world.store.plans(1)[0].trigger == "operator"
     world.restart()
@@ -221,18 +230,18 @@ def test_after_a_rollback_the_planner_holds_still_until_it_is_resumed(tmp_path):
 
 
 def test_a_restart_keeps_confirmed_choices_and_drops_one_on_probation(tmp_path):
-    world = flooded(tmp_path, seconds=10)
+    world = drifted(tmp_path, seconds=10)
     world.restart()
     assert world.chosen[0].outcome == "rolled_back"
-    assert world.knobs.of("default").chunk > 512
+    assert world.knobs.weights == "fp32"
     world.run(60)
     confirmed = world.knobs
     world.restart()
     assert world.knobs == confirmed
-    assert confirmed.of("default").chunk < 512
+    assert confirmed.weights == "int8"
 
 
-def test_a_class_that_gets_an_intent_stays_under_the_limits_it_had_as_default(tmp_path):
+def test_a_flood_that_gets_an_intent_of_its_own_still_breaks_no_target(tmp_path):
     world = flooded(tmp_path)
     world.controller.amend([intent("batch", priority="low")])
     world.run(30)
@@ -260,17 +269,17 @@ def test_a_contradiction_is_refused_and_changes_nothing(tmp_path):
 
 
 def test_a_situation_seen_before_is_repaired_from_memory_even_after_a_restart(tmp_path):
-    model = Answers("chunks_shorter")
-    world = flooded(tmp_path, model, seconds=40)
+    model = Answers("weights_lighter")
+    world = drifted(tmp_path, model, seconds=40)
     first = world.chosen[0]
-    world.controller.amend([], ["chat"])
-    assert world.knobs.of("default").chunk > 512
-    world.closed.clear()
-    world.run(15)
+    world.periodic["chat"] = SHORT_CHAT
+    world.run(25)
+    world.controller.amend([], ["default"])
+    assert world.knobs.weights == "fp32"
     world.restart()
-    world.controller.amend([chat()])
+    world.controller.amend([BUDGET])
     world.run(20)
-    world.closed["batch"] = FLOOD
+    world.periodic["chat"] = LONG_CHAT
     world.run(25)
     again = world.chosen[-1]
     assert (again.proposed_by, again.outcome, again.changes) == ("memory", "confirmed", first.changes)
@@ -278,23 +287,21 @@ def test_a_situation_seen_before_is_repaired_from_memory_even_after_a_restart(tm
     assert len(model.questions) == 1
 
 
-def test_a_plan_is_not_blamed_for_a_flood_that_begins_during_its_probation(tmp_path):
+def test_a_plan_is_not_blamed_for_a_load_that_begins_during_its_probation(tmp_path):
     world = World(tmp_path)
     world.controller.amend([chat("250ms"), intent("default", "quality_loss <= 2%")])
     world.periodic["chat"] = (0.25, 30, 2)
     world.run(6)
     assert (world.chosen[0].outcome, world.knobs.weights) == ("probation", "int8")
-    world.closed["batch"] = FLOOD
+    world.periodic["chat"] = (0.5, 330, 2)  # too long for any weights
     world.run(70)
-    assert world.chosen[0].outcome == "confirmed"
+    assert (world.chosen[0].outcome, world.knobs.weights) == ("confirmed", "int8")
     assert "load changed" in world.chosen[0].verdict
-    assert max(world.ttfts("chat", 15)) <= 0.25
 
 
 def test_quality_is_given_back_when_the_pressure_ends(tmp_path):
     world = World(tmp_path)
-    budget = intent("default", "quality_loss <= 2%", optimize="quality")
-    world.controller.amend([budget, chat("2s"), intent("batch", "throughput >= 30/s")])
+    world.controller.amend([BUDGET, chat("2s"), intent("batch", "throughput >= 30/s")])
     world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
     world.run(50)
     assert world.knobs.weights == "int8"
@@ -311,8 +318,20 @@ def test_optimizing_for_latency_spends_the_slack_on_the_class_that_asks(tmp_path
         world.controller.amend([chat("2s", optimize=goal)])
         world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
         world.run(60)
-        worst[goal] = max(world.ttfts("chat", 20))
+        worst[goal] = max(each.ended_at - each.arrived_at for each in world.finished[-40:] if each.sender == "chat")
     assert worst["latency"] < worst["throughput"] / 3
+
+
+def test_the_work_that_was_given_up_for_latency_is_given_back(tmp_path):
+    world = World(tmp_path)
+    world.controller.amend([chat("2s", optimize="latency")])
+    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+    world.run(60)
+    held_back = world.tokens_per_s("batch", 40)
+    world.controller.amend([chat("2s")])
+    world.run(80)
+    assert world.knobs.of("default").step_s is None
+    assert world.tokens_per_s("batch", 40) > 1.2 * held_back
 
 
 def test_a_batch_that_is_full_gets_more_slots(tmp_path):

@@ -15,6 +15,7 @@ from planner.control.rounds import Rounds
 from planner.metrics.recent import Reports
 from planner.twin.workload import LinkLoad
 from setpoint.storage.store import Store
+from tests.support.drift import LONG_CHAT, drifted
 from tests.support.flood import CHAT, FLOOD, chat, flooded
 from tests.support.split_cluster import BACKUP, forecast, split_site
 from tests.support.split_cluster import CHAT as CHAT_DEMAND
@@ -67,7 +68,7 @@ def test_overload_does_not_look_like_less_demand(tmp_path):
 def test_milliseconds_are_not_seconds(tmp_path, target, state):
     world = World(tmp_path, planner={"mode": "frozen"})
     world.controller.amend([chat(target)])
-    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+    world.periodic["chat"] = LONG_CHAT
     world.run(30)
     assert world.status("chat").state == state
     with pytest.raises((InputError, ValueError), match="no unit"):
@@ -91,7 +92,7 @@ def test_a_manual_edit_is_undone_within_a_tick_and_nothing_else_is_configured(tm
 
 
 def test_stale_metrics_confirm_no_plan(tmp_path):
-    world = flooded(tmp_path, seconds=10)
+    world = drifted(tmp_path, seconds=10)
     assert world.chosen[0].outcome == "probation"
     world.mute = True
     world.run(120)
@@ -116,14 +117,14 @@ def test_a_priority_holds_on_the_kv_link_too():
 
 
 def test_the_planner_can_be_tried_without_letting_it_act(tmp_path):
-    world = flooded(tmp_path, seconds=120, planner={"mode": "advise"})
+    world = drifted(tmp_path, seconds=120, planner={"mode": "advise"})
     assert [plan.outcome for plan in world.chosen] == ["pending"]
     assert world.chosen[0].predicted["chat ttft p95"] <= 0.4
     assert world.configuration == world.controller.desired.stated
 
 
 def test_a_plan_is_not_blamed_for_a_process_that_fails_during_its_probation(tmp_path):
-    world = flooded(tmp_path, seconds=10)
+    world = drifted(tmp_path, seconds=10)
     world.mute, world.slowdown = True, lambda knobs: 30
     world.run(3)
     world.mute = False
@@ -165,7 +166,7 @@ def test_the_misses_of_a_plan_that_was_rolled_back_cause_no_further_plan(tmp_pat
 
 
 def test_the_backlog_of_a_plan_that_was_rolled_back_is_not_shed(tmp_path):
-    world = slowed_by_a_plan(tmp_path, times=25)
+    world = slowed_by_a_plan(tmp_path, times=35)
     world.run(30)
     assert max(world.ttfts("chat", 40)) > 5
     assert not world.shed
@@ -173,6 +174,6 @@ def test_the_backlog_of_a_plan_that_was_rolled_back_is_not_shed(tmp_path):
 
 def test_misses_that_begin_after_a_rollback_are_repaired(tmp_path):
     world = slowed_by_a_plan(tmp_path)
-    world.closed["batch"] = FLOOD
-    world.run(35)
+    world.periodic["chat"] = (0.19, 4, 70)  # they overfill the batch
+    world.run(60)
     assert (world.chosen[1].trigger, world.chosen[1].outcome) == ("drift", "confirmed")

@@ -4,7 +4,8 @@ from concurrent.futures import CancelledError, Future
 
 import pytest
 
-from tests.support.flood import CHAT, FLOOD, chat
+from tests.support.drift import BUDGET, LONG_CHAT
+from tests.support.flood import chat
 from tests.support.world import World, intent
 
 
@@ -34,7 +35,7 @@ def planning(tmp_path, jobs, *intents, **loads):
 
 
 def test_intents_are_judged_while_a_job_runs_and_no_second_job_starts(tmp_path, jobs):
-    world = planning(tmp_path, jobs, chat(), periodic={"chat": CHAT}, closed={"batch": FLOOD})
+    world = planning(tmp_path, jobs, chat(), BUDGET, periodic={"chat": LONG_CHAT})
     world.run(15)
     ((work, future),) = jobs
     assert (world.status("chat").state, world.chosen) == ("violated", [])
@@ -44,7 +45,7 @@ def test_intents_are_judged_while_a_job_runs_and_no_second_job_starts(tmp_path, 
 
 
 def test_new_intents_cancel_the_job_that_was_started_for_the_old_ones(tmp_path, jobs):
-    world = planning(tmp_path, jobs, chat(), periodic={"chat": CHAT}, closed={"batch": FLOOD})
+    world = planning(tmp_path, jobs, chat(), BUDGET, periodic={"chat": LONG_CHAT})
     world.controller.amend([chat("5s")])
     assert world.controller.status().planner == "watching"
     with pytest.raises(CancelledError):
@@ -63,7 +64,7 @@ def test_a_rules_plan_that_ends_after_a_freeze_is_not_applied(tmp_path, jobs):
 
 
 def test_a_job_that_fails_ends_no_assurance(tmp_path, jobs):
-    world = planning(tmp_path, jobs, chat(), periodic={"chat": CHAT}, closed={"batch": FLOOD})
+    world = planning(tmp_path, jobs, chat(), BUDGET, periodic={"chat": LONG_CHAT})
     jobs[0][1].set_exception(RuntimeError("a fault"))
     world.controller.collect()
     assert world.controller.status().planner == "watching"

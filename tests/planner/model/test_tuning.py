@@ -36,3 +36,10 @@ def test_a_class_that_is_being_shed_is_admitted_again_once_it_states_an_error_ra
 def test_a_limit_on_a_class_stays_only_while_an_objective_could_need_it(knob, applied, deleted, limited):
     after = tuned("worker/w0", knob, 16).with_intents(applied, deleted, START)
     assert after.tuning == ({"worker/w0": {f"classes.batch.{knob}": 16}} if limited else {})
+
+
+def test_a_class_that_gets_an_intent_stays_under_the_limits_it_had_as_default():
+    limit = Change(target="worker/w0", knob="classes.default.max_running", before=None, after=2)
+    desired = Desired(site(), {}).with_intents([CHAT], [], START).with_changes([limit])
+    after = desired.with_intents([intent("batch", priority="low")], [], START)
+    assert after.configuration.workers["w0"].of("batch").max_running == 2

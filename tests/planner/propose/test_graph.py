@@ -11,14 +11,16 @@ from planner.propose.graph import propose
 from planner.propose.situation import Situation
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand, LinkLoad
-from tests.support.split_cluster import BACKUP, CHAT, FLOOD, desired_on, split_site
+from tests.support.drift import BUDGET
+from tests.support.split_cluster import BACKUP, CHAT, FLOOD, desired_on, forecast, split_site
 from tests.support.world import START, Answers, site
 
 
-def planned(objective, observed, demands, link, advisor=None):
-    desired = desired_on(split_site(), objective)
+def planned(objective, observed, demands, link, advisor=None, others=()):
+    desired = desired_on(split_site(), objective).with_intents(others, (), START)
     twin = Twin(desired.site, demands, {}, {"kv": link})
-    situation = Situation(desired.intents, {desired.goals[0]: MetricReading(observed, 20)}, desired.stated, {}, twin)
+    (goal,) = (goal for goal in desired.goals if goal.intent.name == "chat")
+    situation = Situation(desired.intents, {goal: MetricReading(observed, 20)}, desired.stated, {}, twin)
     return propose(situation, "drift", START, advisor, lambda: None).plan
 
 
@@ -31,21 +33,21 @@ def test_a_path_that_lost_capacity_is_diagnosed_and_followed():
     assert [(change.target, change.knob) for change in plan.changes] == [("link/kv", "min_rate_bit_s")]
 
 
-def test_a_flood_is_repaired_on_the_prefill_worker_alone():
-    plan = planned("ttft <= 600ms", 1.2, {"chat": CHAT, "default": FLOOD}, LinkLoad(None, {BACKUP: math.inf}))
-    assert plan.remedies == ["chunks_shorter"]
-    assert {change.target for change in plan.changes} == {"worker/p0"}
-    assert plan.predicted["chat ttft p95"] <= 0.6
+def test_a_flood_on_a_prefill_worker_needs_no_plan():
+    demands, link = {"chat": CHAT, "default": FLOOD}, LinkLoad(None, {BACKUP: math.inf})
+    result, goal = forecast(split_site(), "ttft <= 600ms", demands, {"kv": link})
+    assert (ttft_s := result.value(goal.intent, goal.objective)) <= 0.6
+    assert planned("ttft <= 600ms", ttft_s, demands, link) is None
 
 
 def test_a_search_that_is_out_of_time_settles_for_the_first_remedy_that_helps(monkeypatch):
     link = LinkLoad(200_000_000, {BACKUP: math.inf}, 0.05)
-    trouble = ("ttft <= 600ms", 1.2, {"chat": CHAT, "default": FLOOD}, link)
+    trouble = ("ttft <= 300ms", 1.2, {"chat": CHAT, "default": FLOOD}, link, None, [BUDGET])
     monkeypatch.setattr("planner.propose.search.PATIENCE_S", math.inf)
     thorough = planned(*trouble)
     monkeypatch.setattr("planner.propose.search.PATIENCE_S", 0)
     hasty = planned(*trouble)
-    assert thorough.remedies[:2] == ["path_followed", "chunks_shorter"]
+    assert thorough.remedies[:2] == ["path_followed", "weights_lighter"]
     assert hasty.remedies == ["path_followed"]
     assert hasty.twin_runs < thorough.twin_runs
 

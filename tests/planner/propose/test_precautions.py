@@ -1,4 +1,4 @@
-"""Precautions against the floods that intents announce."""
+"""Precautions against the bulk copies that intents announce."""
 
 import math
 
@@ -14,37 +14,14 @@ from tests.support.split_cluster import split_site
 from tests.support.world import START, World, intent
 
 
-def announced(tmp_path):
+def test_an_announced_flood_in_the_engine_needs_no_precaution(tmp_path):
     world = World(tmp_path)
     world.controller.amend([chat(), intent("batch", priority="low")])
-    return world
-
-
-def test_an_announced_flood_breaks_nothing_when_it_comes(tmp_path):
-    world = announced(tmp_path)
     world.periodic["chat"] = CHAT
     world.run(30)
-    assert "precaution against a flood of batch" in world.chosen[0].rationale
     world.closed["batch"] = FLOOD
     world.run(60)
     assert max(world.ttfts("chat", 90)) <= TARGET_S
-    assert [plan.outcome for plan in world.chosen] == ["confirmed"]
-
-
-def test_a_busy_neighbour_is_met_by_the_scheduler_with_no_new_plan(tmp_path):
-    world = announced(tmp_path)
-    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
-    world.run(40)
-    planned = len(world.chosen)
-    world.slowdown = lambda knobs: 1.8
-    world.run(90)
-    assert max(world.ttfts("chat", 85)) <= TARGET_S
-    assert len(world.chosen) == planned
-
-
-def test_no_precaution_is_taken_without_traffic_to_protect(tmp_path):
-    world = announced(tmp_path)
-    world.run(120)
     assert not world.chosen
 
 

@@ -16,7 +16,8 @@ from planner.propose.scoring import Score, best
 from planner.reports.report import report
 from planner.reports.usage import used
 from setpoint.storage.downtime import note_down
-from tests.support.flood import CHAT, FLOOD, chat, flooded
+from tests.support.drift import BUDGET, LONG_CHAT, VOICE, drifted
+from tests.support.flood import CHAT, FLOOD, chat
 from tests.support.world import START, World, intent
 
 
@@ -60,13 +61,12 @@ def test_a_recovery_is_seen_again_soon_after_a_restart(tmp_path):
 
 
 def test_a_plan_and_its_rollback_leave_the_misses_in_the_window(tmp_path):
-    world = flooded(tmp_path, seconds=25)
+    world = drifted(tmp_path, seconds=25)
     assert world.chosen[0].outcome == "confirmed"
     found, missed = objective_of(world), [each for each in world.ttfts("chat", 45) if each > 0.4]
     assert (found.state, found.recovering, world.status("chat").standing) == ("violated", True, "recovering")
     assert found.error_budget == pytest.approx(1 - len(missed) / found.samples / 0.05)
-    del world.closed["batch"]
-    world.fail("batch")
+    world.periodic["chat"] = CHAT
     world.controller.roll_back()
     world.run(12)
     assert (objective_of(world).state, objective_of(world).recovering) == ("violated", True)
@@ -139,14 +139,14 @@ def test_outside_its_schedule_a_class_is_served_as_default_and_counted_under_its
 
 def untested(tmp_path):
     """A plan goes live, and all traffic has ended."""
-    world = flooded(tmp_path, seconds=0, planner={"mode": "advise"})
+    world = drifted(tmp_path, seconds=0, planner={"mode": "advise"})
     while not world.chosen:
         world.run(1)
-    world.periodic.clear(), world.closed.clear(), world._due.clear()
+    world.periodic.clear(), world._due.clear()
     world.run(13)
     world.controller.approve(world.chosen[0])
     world.run(90)
-    assert [(plan.outcome, plan.measured) for plan in world.chosen] == [("unverified", {})]
+    assert [(plan.outcome, plan.measured) for plan in world.chosen] == [("unverified", {"default quality_loss": 0.01})]
     assert world.controller.desired.tuning and world.expires_s is None
     return world
 
@@ -156,10 +156,10 @@ def test_a_plan_that_no_traffic_tested_is_unverified_and_confirmed_when_it_retur
     world = untested(tmp_path)
     if restarted:
         world.restart()
-    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+    world.periodic["chat"] = LONG_CHAT
     world.run(30)
     plan = world.chosen[0]
-    assert (plan.outcome, list(plan.measured)) == ("confirmed", ["chat ttft p95"])
+    assert (plan.outcome, list(plan.measured)) == ("confirmed", ["chat ttft p95", "default quality_loss"])
     assert "measured" in plan.verdict
 
 
@@ -167,7 +167,7 @@ def test_an_unverified_plan_is_rolled_back_if_returning_traffic_shows_that_it_do
     world = untested(tmp_path)
     tuned = world.knobs
     world.slowdown = lambda knobs: 8.0 if knobs == tuned else 1.0
-    world.periodic["chat"], world.closed["batch"] = CHAT, FLOOD
+    world.periodic |= {"chat": LONG_CHAT, "voice": VOICE}
     world.run(45)
     assert world.chosen[0].outcome == "rolled_back"
     assert world.knobs != tuned
@@ -230,10 +230,10 @@ def test_achievable_is_never_worse_than_what_was_observed_and_needs_proof(object
 
 
 def test_a_probation_that_outlasts_its_patience_says_why(tmp_path):
-    world = flooded(tmp_path, seconds=0)
+    world = drifted(tmp_path, seconds=0)
     while not world.chosen:
         world.run(1)
-    world.periodic["chat"] = (8.0, 30, 8)
+    world.periodic["chat"] = (8.0, *LONG_CHAT[1:])
     world.run(30)
     assert world.controller.status().planner.startswith(
         "plan 2 is on probation for up to 60 s, since chat ttft p95 has"
@@ -242,21 +242,22 @@ def test_a_probation_that_outlasts_its_patience_says_why(tmp_path):
 
 def reaction(tmp_path, window):
     world = World(tmp_path)
-    world.controller.amend([chat(window=window)])
+    world.controller.amend([chat(window=window), BUDGET])
     world.controller.set_frozen(True)
     world.periodic["chat"] = CHAT
     world.run(700)
     world.controller.set_frozen(False)
     world.run(10)
-    world.closed["batch"], began, known = FLOOD, world.now(), len(world.chosen)
+    world.periodic["chat"], began, known = LONG_CHAT, world.now(), len(world.chosen)
     world.run(120)
     return [((plan.created_at - began).total_seconds(), plan.outcome) for plan in world.chosen[known:]]
 
 
-def test_a_long_window_neither_slows_the_planner_nor_makes_it_plan_again(tmp_path):
+def test_a_long_window_holds_the_planner_only_while_misses_may_be_chance_and_causes_no_second_plan(tmp_path):
     (tmp_path / "short").mkdir(), (tmp_path / "long").mkdir()
     short, long = reaction(tmp_path / "short", "60s"), reaction(tmp_path / "long", "30d")
-    assert long == short and short[0][0] <= 10
+    assert [outcome for _, outcome in short] == [outcome for _, outcome in long] == ["confirmed"]
+    assert short[0][0] <= long[0][0] <= 10  # 9 misses among 60 are three deviations more than a p95 allows
 
 
 def test_a_status_that_the_loop_has_not_renewed_is_not_met(tmp_path):
@@ -317,7 +318,7 @@ def test_the_misses_of_a_workers_fault_cause_no_plan_and_its_return_begins_a_rec
 def test_what_an_idle_class_missed_long_ago_is_no_cause_for_a_plan(tmp_path):
     world = sending(tmp_path, chat(window="24h"))
     world.controller.set_frozen(True)
-    world.closed["batch"] = FLOOD
+    world.periodic["chat"] = LONG_CHAT
     world.run(30)
     del world.periodic["chat"]
     world.run(70)

@@ -7,7 +7,6 @@ import pytest
 from intent.errors import InputError
 from setpoint.bench.loop import strategies
 from setpoint.bench.loop.judging import RequestRecord, judge
-from setpoint.bench.loop.oracle import SearchSpace
 from setpoint.bench.loop.results import ResultCache
 from setpoint.bench.loop.scenarios import Arrival, Conditions, Scenario
 from tests.support.world import intent, site
@@ -38,15 +37,12 @@ def test_a_request_that_never_ends_is_a_miss():
     assert judge(scenario(), [RequestRecord("chat", 40, 0, math.inf)]).met == 3 / 4
 
 
-def test_under_a_flood_the_planner_comes_near_the_best_fixed_configuration_and_poor_ones_do_not():
+def test_under_a_flood_deadlines_meet_every_window_and_do_more_work_than_a_timid_chunk():
     run = flood()
-    space = SearchSpace([run])
-    best, (records, plans) = space.goodput(space.best()), strategies.planned(run, 0, None)
-    default = judge(run, strategies.fixed(run, 0, {}))
+    planned = judge(run, strategies.planned(run, 0, None)[0])
     timid = judge(run, strategies.fixed(run, 0, {"worker/w0": {"classes.batch.chunk": 32}}))
-    assert (default.met, timid.met, judge(run, records).met) == (0.5, 1, 1)
-    assert "chunks_shorter" in plans[0].remedies
-    assert default.goodput < timid.goodput < 0.9 * best < judge(run, records).goodput <= best
+    assert (timid.met_all, planned.met_all) == (1, 1)
+    assert timid.goodput < 0.9 * planned.goodput
 
 
 def test_a_result_in_the_cache_is_not_worked_out_again(tmp_path):

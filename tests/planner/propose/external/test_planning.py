@@ -54,8 +54,17 @@ def planned(desired, observed):
     return propose(situation, "intent", START, None, lambda: None).plan
 
 
+def held(site, target_s):
+    """Chat's p95 with no plan, and the share of all work that is kept."""
+    twin, desired = Twin(site, LOAD, {}, {}), desired_on(site, f"ttft p95 <= {target_s}s")
+    free, bound, goal = twin.run(desired_on(site).stated), twin.run(desired.stated), desired.goals[0]
+    assert free.value(goal.intent, goal.objective) > target_s
+    return bound.value(goal.intent, goal.objective), bound.tokens_per_s / free.tokens_per_s
+
+
 def worst_ttft_s(site, **limits):
-    desired = desired_on(site, "ttft p99 <= 1s")
+    """With no deadline, so that only the limits size the slices."""
+    desired = desired_on(site)
     configuration = desired.stated.overlaid({"worker/old": {f"classes.default.{k}": v for k, v in limits.items()}})
     return max(Twin(site, LOAD, {}, {}).run(configuration).outcome.classes["chat"].latencies["ttft"][3:])
 
@@ -69,21 +78,16 @@ def test_chat_waits_for_one_whole_prompt_or_one_slice_and_then_for_its_own():
 
 
 @pytest.mark.parametrize("target_s", [0.3, 1.0])
-def test_the_planner_holds_chat_with_the_gateways_knobs_alone_and_keeps_batch_going(target_s):
-    desired = desired_on(outside(), f"ttft p95 <= {target_s}s")
-    plan, twin = planned(desired, 5.0), Twin(desired.site, LOAD, {}, {})
-    assert {change.knob.rpartition(".")[2] for change in plan.changes} <= {"chunk", "max_running"}
-    before, after = (twin.run(each.configuration) for each in (desired, desired.with_changes(plan.changes)))
-    goal = desired.goals[0]
-    assert after.value(goal.intent, goal.objective) <= target_s < before.value(goal.intent, goal.objective)
-    assert after.tokens_per_s > 0.7 * before.tokens_per_s
+def test_the_gateways_queue_holds_chat_with_no_plan_and_keeps_batch_going(target_s):
+    ttft_s, kept = held(outside(), target_s)
+    assert ttft_s <= target_s and kept > 0.85
+    assert planned(desired_on(outside(), f"ttft p95 <= {target_s}s"), ttft_s) is None
 
 
-def test_slots_are_kept_free_where_slices_alone_would_only_just_do():
-    plan = planned(desired_on(outside(), "ttft p95 <= 1s"), 5.0)
-    assert plan.remedies == ["chunks_shorter", "batch_smaller"]
-    assert [change.after for change in plan.changes if change.knob == "classes.default.max_running"] == [2]
-    assert plan.predicted["chat ttft p95"] < 0.5
+def test_a_slot_is_kept_free_so_that_chat_does_not_wait_for_long_answers():
+    desired, long_answers = desired_on(outside(), "ttft p95 <= 1s"), Demand((RequestShape(4, 0, 400),), clients=8)
+    forecast = Twin(desired.site, {"chat": CHAT, "default": long_answers}, {}, {}).run(desired.stated)
+    assert max(forecast.outcome.classes["chat"].latencies["ttft"]) < 0.2
 
 
 def test_in_a_mixed_cluster_a_remedy_changes_only_the_workers_that_have_its_knob():
@@ -94,8 +98,7 @@ def test_in_a_mixed_cluster_a_remedy_changes_only_the_workers_that_have_its_knob
     assert sorted(knobs) == sorted(
         [("worker/old", "classes.chat.floor"), *(("worker/w0", knob) for knob in everywhere)]
     )
-    assert desired.stated.workers["old"].classes["chat"] == ClassKnobs(priority=60)
-    assert {change.target for change in planned(desired, 5.0).changes} == {"worker/w0", "worker/old"}
+    assert desired.stated.workers["old"].classes["chat"] == ClassKnobs(priority=60, ttft_s=1)
 
 
 def test_a_far_slower_external_worker_gets_none_of_a_light_load_in_the_twin():
@@ -130,7 +133,7 @@ def test_a_target_that_the_gateway_cannot_hold_gets_flags_and_their_gain():
     desired = desired_on(
         outside("vllm", max_running=64, assumed=("token_budget",), by_priority=None), "ttft p95 <= 400ms"
     )
-    (advice,) = advice_for(desired.with_changes(planned(desired, 5.0).changes))
+    (advice,) = advice_for(desired)
     assert shlex.join(advice.flags) == "--long-prefill-token-threshold 64"
     assert advice.predicted["chat ttft p95"] < 0.4 < 400 * TOKEN_S * 0.8 < advice.present["chat ttft p95"]
 
@@ -142,7 +145,7 @@ DECODING = {"default": Demand((RequestShape(4, 0, 200),), clients=8)}
 def test_more_slots_are_advised_where_they_are_the_limit(replicas, flag):
     (advice,) = advice_for(desired_on(outside("sglang", max_running=2, replicas=replicas), "ttft p95 <= 1s"), DECODING)
     assert advice.flags == ["--max-running-requests", flag]
-    rates = [clients / (STEP_S + clients * TOKEN_S) for clients in (2, 8)]
+    rates = [clients / (STEP_S + clients * TOKEN_S) for clients in (1, 7)]  # one slot is kept for chat
     assert [each["tokens a second"] for each in (advice.present, advice.predicted)] == pytest.approx(rates, rel=0.1)
 
 
@@ -158,16 +161,16 @@ def test_no_limit_that_is_only_assumed_is_advised_or_exported(engine):
 
 def test_no_budget_is_advised_that_the_real_limit_on_requests_might_not_fit_in():
     def budgets(assumed):
-        site = outside("sglang", max_running=64, token_budget=8192, assumed=assumed, by_priority=True)
-        return [each.settings.get("token_budget") for each in advice_for(desired_on(site, "ttft p95 <= 700ms"))]
+        site = outside("vllm", max_running=64, token_budget=8192, assumed=assumed, by_priority=True)
+        return [each.settings.get("token_budget") for each in advice_for(desired_on(site, "itl p99 <= 400ms"))]
 
-    assert (budgets(()), budgets(("max_running",))) == ([128], [])
+    assert (budgets(()), budgets(("max_running",))) == ([128], [None])
 
 
 def test_a_measured_limit_on_a_prompts_step_is_not_advised_again_and_export_says_to_keep_it():
     site = outside("vllm", max_running=64, assumed=("token_budget",), by_priority=None, chunk=64)
     desired = desired_on(site, "ttft p95 <= 400ms")
-    assert advice_for(desired.with_changes(planned(desired, 5.0).changes)) == []
+    assert advice_for(desired) == []
     assert "about 64 tokens" in launches(site, desired.configuration, "vllm", ())[0].notes[0]
 
 
@@ -188,14 +191,9 @@ def test_a_target_that_is_only_just_held_gets_flags_that_give_it_a_margin():
 
 
 def test_vllms_slices_are_whole_blocks_and_spare_batch_where_a_whole_prompt_is_too_long_a_wait():
-    kept = {}
-    for slices in (False, True):
-        site = outside("vllm", max_running=64, slices=slices, slice_unit=128)
-        desired, twin = desired_on(site, "ttft p95 <= 600ms"), Twin(site, LOAD, {}, {})
-        after, goal = twin.run(desired.with_changes(planned(desired, 5.0).changes).configuration), desired.goals[0]
-        assert (after.value(goal.intent, goal.objective) <= 0.6) == slices
-        kept[slices] = after.tokens_per_s / twin.run(desired.configuration).tokens_per_s
-    assert kept[True] > 0.85
+    assert held(outside("vllm", max_running=64, slices=False), 0.6)[0] > 0.6
+    ttft_s, kept = held(site := outside("vllm", max_running=64, slices=True, slice_unit=128), 0.6)
+    assert ttft_s <= 0.6 and kept > 0.85
     assert worst_ttft_s(site, chunk=16, max_running=1) == pytest.approx(128 * TOKEN_S + STEP_S + 16 * TOKEN_S, rel=0.15)
 
 

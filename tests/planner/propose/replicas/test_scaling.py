@@ -20,10 +20,9 @@ def crew_with(folder, roles, load, *intents, **cluster):
 
 
 def test_a_lost_worker_is_named_and_the_plan_is_for_those_that_are_left(tmp_path):
-    strict = intent("chat", "ttft p95 <= 400ms", priority="high", window="20s")
-    crew = crew_with(tmp_path, {"a": "both", "b": "both"}, (1, 20, 2), strict)
+    crew = crew_with(tmp_path, {"a": "both", "b": "both"}, (1, 20, 2))
     crew.kill("b")
-    crew.load["default"] = (0.3, 1500, 2)
+    crew.load["chat"] = (5.3, 4, 70)  # more at once than a batch holds
     crew.run(70)
     plan = crew.chosen[0]
     assert {change.target for each in crew.chosen for change in each.changes} == {"worker/a"}
