@@ -26,6 +26,7 @@ SHORTEST_DEADLINE_S = 45.0
 IMPROVEMENT = 0.85
 GROSS = 2.0
 MOST_LISTED = 4
+_FAR_FEWER = 0.5
 _WITHOUT_TRAFFIC = ("memory", "quality_loss")  # these have a value at any time
 
 
@@ -162,9 +163,11 @@ def _summary(since: Mapping[Goal, MetricReading], aimed_at: Sequence[Goal]) -> s
 
 
 def _is_better(goal: Goal, after: MetricReading, before: MetricReading) -> bool:
-    """A percentile that is lost to failures both times can still have fewer misses behind it."""
-    if after.value == before.value == math.inf and after.missed is not None and before.missed is not None:
-        return after.missed < IMPROVEMENT * before.missed
+    """Late requests are served last, so a percentile that is no nearer can still have far fewer misses behind it."""
+    if after.missed is not None and before.missed is not None:
+        is_lost = after.value == before.value == math.inf
+        if after.missed < (IMPROVEMENT if is_lost else _FAR_FEWER) * before.missed:
+            return True
     return _miss_ratio(goal, after) < IMPROVEMENT * _miss_ratio(goal, before)
 
 

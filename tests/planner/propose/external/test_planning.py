@@ -162,7 +162,7 @@ def test_no_limit_that_is_only_assumed_is_advised_or_exported(engine):
 def test_no_budget_is_advised_that_the_real_limit_on_requests_might_not_fit_in():
     def budgets(assumed):
         site = outside("vllm", max_running=64, token_budget=8192, assumed=assumed, by_priority=True)
-        return [each.settings.get("token_budget") for each in advice_for(desired_on(site, "itl p99 <= 400ms"))]
+        return [each.settings.get("token_budget") for each in advice_for(desired_on(site, "e2e p95 <= 2s"))]
 
     assert (budgets(()), budgets(("max_running",))) == ([128], [None])
 
