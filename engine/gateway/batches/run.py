@@ -21,7 +21,6 @@ _PAUSE_S = 1.0
 _LONGEST_PAUSE_S = 5.0  # whatever Retry-After says, since an operator may raise the cap
 _RATE_SPAN_S = 120.0
 _SURE_AFTER_S = 20.0
-_NOT_THE_ROWS_FAULT = ("no_worker", "shutting_down", "not_configured")
 
 
 class RowRate:
@@ -125,7 +124,7 @@ class JobRun:
         del self.in_flight[row]
         if error is None:
             self._finish(rows.answered(row, exchange.id, 200, bytes(channel.answer)))
-        elif error.status == 429 or error.code in _NOT_THE_ROWS_FAULT:
+        elif _asks_to_wait(error):
             self._most_in_flight = max(len(self.in_flight), 1)
             row.was_refused = True
             self.queue.append(row)
@@ -149,7 +148,14 @@ class JobRun:
     def _pause(self, error: RequestError) -> None:
         now, wait_s = time.monotonic(), error.retry_after_s or _PAUSE_S
         self.retry_at, self._paused_until = now + wait_s, now + min(wait_s, _LONGEST_PAUSE_S)
-        self.refused = str(error) if error.outcome in ("limited", "shed") else f"workers fail ({error.code or 500})"
+        self.refused = (
+            str(error) if error.outcome in ("limited", "shed") else f"workers fail ({error.code or error.status})"
+        )
+
+
+def _asks_to_wait(error: RequestError) -> bool:
+    """Load, a cap or an outage. A worker that was lost under the row may have been lost because of it."""
+    return error.status == 429 or (error.status == 503 and error.code != "worker_lost")
 
 
 def _is_suspect(row: BatchRow) -> bool:

@@ -88,9 +88,9 @@ class BatchStore:
             except BaseException:
                 folder.close()
                 raise
+            self._opened = folder
             for record in records:
                 self._remember(record)
-            self._opened = folder
             self._discard(folder.names())
 
     @_in_thread

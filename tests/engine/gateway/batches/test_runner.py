@@ -8,6 +8,7 @@ import pytest
 
 from engine.gateway import limits
 from engine.gateway.batches.folder import BatchFolder
+from engine.gateway.errors import UpstreamError
 from engine.messages import Output
 from tests.support.batches import prompts
 from tests.support.waiting import until
@@ -151,6 +152,19 @@ async def test_a_row_that_breaks_its_worker_fails_alone(jobs):
     (failed,) = await jobs.lines(job.error_file_id)
     assert (failed["custom_id"], failed["response"]["status_code"], job.request_counts.completed) == ("row-1", 500, 3)
     assert texts(jobs).count("Say 1") == limits.ROW_TRIES
+
+
+async def test_rows_outwait_an_external_server_that_says_it_is_unavailable(jobs, monkeypatch):
+    serve, refusals = jobs.rig.gateway.serve, [UpstreamError(503, b"Loading model", {})] * 2 * limits.ROW_TRIES
+
+    async def loading(exchange):
+        if refusals:
+            raise refusals.pop()
+        await serve(exchange)
+
+    monkeypatch.setattr(jobs.rig.gateway, "serve", loading)
+    jobs.rig.says("Yes")
+    assert (await jobs.ended(await jobs.create(prompts(1)))).request_counts.completed == 1
 
 
 async def test_a_full_disk_holds_a_job_and_loses_no_row(jobs, monkeypatch):
