@@ -54,8 +54,8 @@ class RequestError(Exception):
 class UpstreamError(RequestError):
     """An external server's own error, for the client as it came."""
 
-    def __init__(self, status: int, data: bytes, headers: Mapping[str, str]) -> None:
-        outcome: RequestOutcome = "shed" if status == 429 else "invalid" if status < 500 else "failed"
+    def __init__(self, status: int, data: bytes, headers: Mapping[str, str], is_invalid: bool = False) -> None:
+        outcome: RequestOutcome = "shed" if status == 429 else "invalid" if status < 500 or is_invalid else "failed"
         super().__init__(status, outcome, "the server refused the request")
         self._data = data
         self.headers = {name: headers[name] for name in ("Content-Type", "Retry-After") if name in headers}

@@ -33,6 +33,7 @@ class Kind:
     joins_adapter_names: bool = False  # an adapter is asked for as `base:adapter`
     loads_adapters: bool = True  # under new names, while it runs
     may_sleep: bool = False  # when idle, and a request for its metrics keeps it awake
+    parse_path: str = ""  # reads a chat and computes nothing, where a malformed chat gets a 500 and not a 400
 
     @property
     def flags_to_measure(self) -> list[str]:
@@ -58,6 +59,7 @@ KINDS = {
         joins_stop=False,
         loads_adapters=False,
         may_sleep=True,
+        parse_path="/apply-template",
     ),
     "vllm": Kind(
         restart_knobs={

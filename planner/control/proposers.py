@@ -40,7 +40,7 @@ class ReplicaProposer:
         if seen.now < self._scale_down_from:
             return None
         self.delay_scale_down(seen.now)
-        return _job(lambda pause: scaling.scale_down(Scorer(situation, pause), at))
+        return _job(lambda pause: scaling.scale_down(Scorer(situation, pause), at), is_optimizing=True)
 
 
 class RoundProposer:
@@ -82,5 +82,5 @@ class RuleProposer:
         return None
 
 
-def _job(make_plan: Callable[[Pause], Plan | None]) -> PlanningJob:
-    return PlanningJob(lambda pause: Proposal(make_plan(pause), unreached=None))
+def _job(make_plan: Callable[[Pause], Plan | None], is_optimizing: bool = False) -> PlanningJob:
+    return PlanningJob(lambda pause: Proposal(make_plan(pause), unreached=None), is_optimizing)

@@ -18,7 +18,7 @@ from planner.model.goal import Goal
 from planner.model.plan import Outcome, Plan, Trigger
 from planner.model.site import Site
 from planner.model.store import Records
-from planner.model.tuning import changes_between, changes_roles
+from planner.model.tuning import changes_roles
 
 LEASE_MARGIN_S = 30.0
 
@@ -78,7 +78,7 @@ class Rollout:
 
     def set_desired(self, desired: Desired, trigger: Trigger, why: str) -> None:
         """What is stated needs no probation. A plan that was made for the old intents is withdrawn."""
-        changes = changes_between(self.desired.configuration, desired.configuration)
+        changes = self.desired.changes_to(desired)
         self._keep(desired)
         self.withdraw("the intents changed")
         if not changes:

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 
-from enforcers.config import Configuration, Settings, link_target, worker_target
+from enforcers.config import Configuration, KnobPath, Settings, link_target, worker_target
 from enforcers.link.commands import tc_commands
+from engine.knobs import JOB_CLASSES
 from engine.scheduler.step_time import StepTime, fit
 from intent import conflicts
 from intent.errors import InputError
@@ -111,6 +112,11 @@ class Desired:
 
     def changes_for(self, settings: Settings) -> list[Change]:
         return changes_between(self.configuration, self.stated.overlaid(combined(self.stated, self.tuning, settings)))
+
+    def changes_to(self, after: "Desired") -> list[Change]:
+        """Without the knobs of the classes that serve batch jobs, which only follow from the others."""
+        changes = changes_between(self.configuration, after.configuration)
+        return [change for change in changes if KnobPath.parse(change.knob).traffic_class not in JOB_CLASSES]
 
     def link_commands(self, changes: Iterable[Change]) -> list[str]:
         """The tc commands for the whole tree of every link that the changes touch."""

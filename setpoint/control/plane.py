@@ -21,7 +21,6 @@ from planner.control.controller import Controller
 from planner.control.restart_advice import RestartAdvice
 from planner.model.desired import Desired
 from planner.model.site import Site
-from planner.model.tuning import changes_between
 from planner.reports import preview
 from planner.reports.burn_rate import Burn, burn_rates
 from planner.reports.report import report
@@ -181,7 +180,7 @@ class ControlPlane:
                 for written, (reading, lines) in zip(amendment.intents, read, strict=True):
                     if lines:  # only now, or a refused change would fix a reading that nobody was shown
                         self.translator.corrections.keep_reading(written, reading)
-        changes = changes_between(before.configuration, after.configuration)
+        changes = before.changes_to(after)
         stored, targets = before.stored, preview.targets(after, predicted)
         same = {intent.name: stored[intent.name].intent == intent for intent in intents if intent.name in stored}
         return Applied(

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from enforcers.link.policy import LinkClass, LinkPolicy
-from engine.knobs import Admission, ClassKnobs, WorkerKnobs
+from engine.knobs import Admission, ClassKnobs, GatewayKnobs, WorkerKnobs
 
 _INTRODUCTION = """# Knobs
 
@@ -14,12 +14,13 @@ A knob is a setting that can change while Setpoint serves. Intents and [plans](p
 target and a knob, such as `worker/w0` and `classes.batch.chunk`.
 
 To fix a knob of the first table yourself, name it under `pin` in the [cluster file](cluster-file.md). An external
-worker has [only four knobs](external-workers.md#knobs), for each class.
+worker has [only some knobs](external-workers.md#knobs), for each class.
 
 `python -m setpoint.reference.knobs` writes this page."""
 _SECTIONS: dict[str, type[BaseModel]] = {
     "`worker/NAME`": WorkerKnobs,
     "`worker/NAME`, for each class": ClassKnobs,
+    "`gateway`": GatewayKnobs,
     "`gateway`, for each class": Admission,
     "`link/NAME`": LinkPolicy,
     "`link/NAME`, for each class": LinkClass,

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import aiohttp
 
+from engine.gateway.api.bodies import CHAT
 from engine.gateway.block_ids import block_ids
 from engine.gateway.errors import UpstreamError
 from engine.gateway.measure.tracker import RequestTracker
@@ -92,9 +93,19 @@ class Attempt:
             self._worker.monitor.take_out(self._worker.server.key_error)
             raise self._worker.lost("it refuses the gateway's key")
         if response.status >= 400:
-            raise UpstreamError(response.status, await read_all(response), response.headers)
+            data = await read_all(response)
+            is_invalid = response.status == 500 and await self._fails_to_parse(data)
+            raise UpstreamError(response.status, data, response.headers, is_invalid)
         if response.status != 200:
             raise self._worker.lost(f"it answered HTTP {response.status}")
+
+    async def _fails_to_parse(self, error: bytes) -> bool:
+        """Whether a 500 is the request's own fault: a route that computes nothing gives the very same error."""
+        server = self._worker.server
+        if not (server.kind.parse_path and self._proxied.path == CHAT):
+            return False
+        async with await server.post(server.kind.parse_path, self._proxied.body | {"model": self._model}) as response:
+            return response.status == 500 and await read_all(response) == error
 
     async def _send_ahead(self, slot: slots.Slot | None, body: Json) -> None:
         """Returns with a grant for all that is left of the prompt."""

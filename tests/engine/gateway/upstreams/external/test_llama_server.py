@@ -87,6 +87,19 @@ async def metric(direct, name):
     return next(float(line.split()[1]) for line in lines if line.startswith(f"llamacpp:{name} "))
 
 
+async def test_a_malformed_chat_is_not_the_failure_of_its_class_though_it_gets_a_500(rig, direct):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,"}}
+    await rig.info()
+    for fields in (
+        {"messages": [{"content": "no role"}]},
+        {"messages": QUESTION, "tools": [{"type": "function"}]},
+        {"messages": [{"role": "user", "content": [image]}]},
+    ):
+        theirs, ours = await direct.post("/v1/chat/completions", json=fields), await rig.post(**fields)
+        assert (ours.status, await ours.read()) == (theirs.status, await theirs.read())
+    assert (rig.totals()["arrived"], rig.totals()["failed"]) == (0, 0)
+
+
 async def test_the_gateway_answers_as_the_server_does_and_hangs_up_with_its_client(rig, direct):
     info = await rig.info()
     assert (info.context_tokens, info.server.max_running, info.server.measured, info.server.slices) == (
