@@ -118,7 +118,8 @@ class AdmissionController:
         """Charge the open requests, store the counts, and forget the tenants that need no account."""
         now = self._clock()
         for permit in self._permits:
-            permit.settle(now)
+            if permit.has_used_more:
+                permit.settle(now)
         self._ledger.write()
         if now - self._swept_at >= LEVEL_S:
             self._swept_at = now

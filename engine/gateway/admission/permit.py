@@ -61,6 +61,11 @@ class Permit:
         for account in self._accounts:
             account.charge(now, request_rate=self._prompts, input_throughput=prompt_tokens)
 
+    @property
+    def has_used_more(self) -> bool:
+        """Than it was last charged for. Most open requests of a flood only wait."""
+        return self._request.output_tokens != self._charged.output_tokens or self._request.busy_s != self._charged_s
+
     def settle(self, now: float, owes_prompt: bool = False, completed: bool = False) -> None:
         """Charge what it has used since the last call. The prompt counts from the first token on."""
         request, before, most = self._request, self._charged, self._most

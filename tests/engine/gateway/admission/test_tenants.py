@@ -44,6 +44,13 @@ async def test_a_spent_budget_gives_a_429_that_counts_as_limited(rig):
     assert (totals["arrived"], totals["limited"], totals["completed"]) == (3, 1, 2)
 
 
+async def test_an_open_request_is_charged_as_it_goes(rig):
+    rig.worker.answer = rig.ids("one two three")
+    await rig.configure(default={"budgets": [{"metric": "tokens", "limit": 1000, "period": "month"}]})
+    await rig.post(prompt=[5] * 10, max_tokens=100, stream=True)
+    await until(lambda: rig.gateway.report().levels == {"default": {"class/tokens/month/UTC": 13}})
+
+
 async def test_a_tenants_output_is_paced_apart_from_the_others(rig):
     rig.says("one two three")
     await rig.configure(default={"each_tenant": {"max_token_rate": 0.001}})
