@@ -109,3 +109,4 @@ class Output(Struct, omit_defaults=True):
     transfer_bytes: int = 0
     routing_stats: RoutingStats | None = None  # beside `cached_tokens`
     busy_s: float = 0.0  # its share of one step's time, by tokens
+    embedding: bytes | None = None  # from an encoder, as little-endian fp32

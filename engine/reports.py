@@ -1,5 +1,6 @@
 """What workers and the gateway tell the control plane. A report holds what happened since the last one."""
 
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
@@ -65,6 +66,7 @@ class WorkerInfo(Struct):
     host_memory_bytes: int = 0  # that was available once the model was loaded
     kv_audit: KVAudit | None = None  # None if the device's own KV is pinned to int8
     server: ServerInfo | None = None  # of an external worker
+    is_encoder: bool = False  # it makes embeddings, and has neither KV nor a choice of formats
 
 
 class Reuse(Struct):
@@ -105,6 +107,10 @@ class Guesses(NamedTuple):
     tokens: int = 0
     drafted: int = 0
     right: int = 0
+
+    @classmethod
+    def total(cls, parts: Iterable["Guesses"]) -> "Guesses":
+        return cls(*map(sum, zip(*parts, strict=True)))
 
 
 class WorkerReport(Struct):
@@ -170,6 +176,7 @@ class ClassSecond(Struct):
     shapes: list[RequestShape] = []  # of at most 32 completed requests
     phases: Phases = Phases()  # summed over the completed requests
     batch: int = 0
+    model: str = ""  # if the cluster has several
 
 
 SECOND_COUNTS = (
@@ -198,6 +205,26 @@ class InFlight(NamedTuple):
     arrived_at: float
     last_token_at: float | None
     shape: RequestShape
+    model: str = ""  # if the cluster has several
+
+
+def traffic_name(traffic_class: str, model: str | None) -> str:
+    """Names a class's requests to one of several models, in the record and in the gateway's knobs."""
+    return f"{traffic_class}@{model}" if model else traffic_class
+
+
+def class_of(traffic: str) -> str:
+    return traffic.partition("@")[0]
+
+
+def model_of(traffic: str) -> str:
+    return traffic.partition("@")[2]
+
+
+def traffic_names(counted: ClassSecond | InFlight) -> tuple[str, ...]:
+    """It counts for its class, and for the class's requests to its model."""
+    name = counted.traffic_class
+    return (name, traffic_name(name, counted.model)) if counted.model else (name,)
 
 
 class JobReport(Struct):

@@ -33,7 +33,7 @@ def check(intents: Sequence[Intent]) -> None:
         by_traffic[intent.traffic_class, intent.match].append(intent)
     for group in by_traffic.values():
         _check_otherwise(group)
-        for scheduled in _by_link(group):
+        for scheduled in (scheduled for own in _by_model(group) for scheduled in _by_link(own)):
             _check_choices(scheduled)
             _check_bounds(scheduled)
     for scheduled in _by_link([intent for intent in intents if reserved_share(intent, "link_share")]):
@@ -43,14 +43,22 @@ def check(intents: Sequence[Intent]) -> None:
 
 
 def merge(intents: Iterable[Intent]) -> list[Intent]:
-    """One intent for each class, match and link, with the strictest of each bound. The first gives its name.
+    """One intent for each class, model, match and link, with the strictest of each bound. The first gives its name.
 
     Budgets and caps for each tenant are left out, since each needs its own intent's time zone or `per`.
+    An intent for one model that chooses no priority takes that of its class.
     """
-    groups: dict[tuple[str, Match | None, str | None], list[Intent]] = defaultdict(list)
+    groups: dict[tuple[str, str | None, Match | None, str | None], list[Intent]] = defaultdict(list)
     for intent in intents:
-        groups[intent.traffic_class, intent.match, intent.link].append(intent)
-    return [_merged(group) for group in groups.values()]
+        groups[intent.traffic_class, intent.model, intent.match, intent.link].append(intent)
+    merged = [_merged(group) for group in groups.values()]
+    of_class = {each.traffic_class: each.priority for each in merged if not (each.model or each.match or each.link)}
+    return [
+        each.model_copy(update={"priority": of_class.get(each.traffic_class, "normal")})
+        if each.model and each.priority == "normal"
+        else each
+        for each in merged
+    ]
 
 
 def _merged(group: list[Intent]) -> Intent:
@@ -74,6 +82,16 @@ def _merged(group: list[Intent]) -> Intent:
 def _of_the_class(intent: Intent) -> list[Objective]:
     """Without the caps that bind each tenant. Enough tenants can add up to any floor."""
     return [each for each in intent.objectives if not (intent.per == "tenant" and each.is_admission_cap)]
+
+
+def _by_model(intents: list[Intent]) -> Iterator[list[Intent]]:
+    """What binds each model's requests. A floor of the whole class does not, since other models may fill it."""
+    shared = [intent for intent in intents if intent.model is None]
+    yield shared
+    for model in dict.fromkeys(intent.model for intent in intents if intent.model):
+        caps = ((intent, tuple(each for each in intent.objectives if each.op == "<=")) for intent in shared)
+        own = (intent for intent in intents if intent.model == model)
+        yield [*(intent.model_copy(update={"objectives": kept}) for intent, kept in caps), *own]
 
 
 def _by_link(intents: list[Intent]) -> Iterator[Scheduled]:

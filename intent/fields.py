@@ -12,6 +12,7 @@ from intent.units import plain
 from intent.vocabulary import RESERVED_CLASSES
 
 NAME = re.compile(r"[a-z0-9]([a-z0-9._-]{0,61}[a-z0-9])?")
+_MODEL_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./:@+-]{0,127}")
 
 
 class Spec(BaseModel):
@@ -31,6 +32,12 @@ def safe_name(written: Any) -> str:
             "with a letter or digit at each end"
         )
     return name
+
+
+def _model_id(written: str) -> str:
+    if not _MODEL_ID.fullmatch(written):
+        raise InputError(f"{quoted(written)} is not a model's name; use up to 128 letters, digits and _./:@+-")
+    return written
 
 
 def free_class(name: str) -> str:
@@ -65,3 +72,4 @@ def written_as(pattern: str) -> WithJsonSchema:
 
 Name = Annotated[str, BeforeValidator(safe_name), written_as(NAME.pattern)]
 ClassName = Annotated[Name, AfterValidator(free_class)]
+ModelId = Annotated[str, AfterValidator(_model_id), written_as(_MODEL_ID.pattern)]  # its letter case counts

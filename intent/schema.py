@@ -8,11 +8,20 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, field_validator, model_validator
 
 from intent.errors import InputError, quoted
-from intent.fields import Name, Spec, free_class, one_of, with_unit, written_as
+from intent.fields import ModelId, Name, Spec, free_class, one_of, with_unit, written_as
 from intent.objective import Objective
 from intent.schedule import DAYS, Schedule, parse_days, parse_timezone, parse_when
 from intent.units import parse_duration, plain, show
-from intent.vocabulary import ADMISSION_METRICS, API_VERSION, Optimize, Otherwise, Per, Priority
+from intent.vocabulary import (
+    ADMISSION_METRICS,
+    API_VERSION,
+    LINK_METRICS,
+    Optimize,
+    Otherwise,
+    Per,
+    Priority,
+    traffic_label,
+)
 
 MAX_OBJECTIVES = 32
 MAX_TEXT = 2000
@@ -100,6 +109,7 @@ class Intent(Spec):
     traffic_class: Name = Field(default_factory=lambda fields: fields.get("name", ""), alias="class")
     priority: Annotated[Priority, one_of(Priority, "priority")] = "normal"
     per: Annotated[Per, one_of(Per, "scope")] = Field(default="class", description="Whom each cap binds.")
+    model: ModelId | None = Field(default=None, description="By default the class's requests to every model.")
     match: Match | None = None
     link: Name | None = Field(default=None, description="By default every link.")
     when: Hours | None = Field(default=None, description="Such as 08:00-20:00. It may cross midnight.")
@@ -139,6 +149,8 @@ class Intent(Spec):
     def _otherwise_can_apply(self) -> Self:
         if self.otherwise != "serve" and self.match:
             raise InputError(f"otherwise: {self.otherwise} is about requests, and a match is about packets; remove one")
+        if self.otherwise != "serve" and self.model:
+            raise InputError(f"otherwise: {self.otherwise} closes a whole class; put it in an intent without a model")
         if self.otherwise != "serve" and not (self.when or self.days or self.untranslated):
             raise InputError(f"otherwise: {self.otherwise} needs a schedule; give when or days, or leave it out")
         return self
@@ -147,12 +159,20 @@ class Intent(Spec):
     def _objectives_suit_the_scope(self) -> Self:
         if self.per == "tenant" and self.match:
             raise InputError("packets have no tenant; remove `per: tenant` or the match")
+        if self.model and (self.match or self.link):
+            raise InputError("a link knows no models; remove the model, or the match and the link")
         for each in self.objectives:
+            if self.model and (each.metric in LINK_METRICS or each.metric == "engine_share"):
+                raise InputError(f"{each.metric} is shared by all models; put it in an intent without a model")
             if self.match and each.metric in _OF_REQUESTS_ALONE:
                 raise InputError(f"{each.metric} is about requests, and match about packets; use two intents")
             if self.per == "tenant" and each.metric in _DIVISIBLE and not each.is_admission_cap:
                 raise InputError(f"{each} cannot be held for each tenant; put it in an intent without `per: tenant`")
         return self
+
+    @property
+    def traffic(self) -> str:
+        return traffic_label(self.traffic_class, self.model)
 
     @property
     def untranslated(self) -> bool:
@@ -176,7 +196,7 @@ class Intent(Spec):
             "objectives": [objective.model_dump() for objective in self.objectives],
             **self.model_dump(
                 mode="json",
-                include={"per", "link", "timezone", "days", "otherwise", "window_s", "optimize", "text"},
+                include={"per", "model", "link", "timezone", "days", "otherwise", "window_s", "optimize", "text"},
                 exclude_defaults=True,
             ),
         }

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from intent.objective import Bound
+from intent.vocabulary import traffic_label
 
 State = Literal["met", "violated", "unknown", "infeasible"]
 NO_REMEDY = "no remedy found"  # in the reason of a violated objective, once the planner has searched in vain
@@ -41,6 +42,7 @@ class IntentStatus(BaseModel):
     traffic_class: str = Field(alias="class")
     priority: str
     per: str = Field(default="class", exclude_if=lambda per: per == "class")
+    model: str | None = Field(default=None, exclude_if=lambda value: value is None)
     match: dict[str, int | str] | None
     when: str | None
     otherwise: str = Field(default="serve", exclude_if=lambda value: value == "serve")
@@ -50,6 +52,10 @@ class IntentStatus(BaseModel):
     generation: int
     observed_generation: int = Field(alias="observedGeneration")
     conditions: list[Condition]
+
+    @property
+    def traffic(self) -> str:
+        return traffic_label(self.traffic_class, self.model)
 
     @property
     def holds_now(self) -> bool:

@@ -1,11 +1,11 @@
-"""What each class and tenant has used and cost, as the API, the CLI and the console see it."""
+"""What each class, tenant and model has used and cost, as the API, the CLI and the console see it."""
 
 from datetime import datetime
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-UsageBy = Literal["class", "tenant"]
+UsageBy = Literal["class", "tenant", "model"]
 
 
 class CurvePoint(BaseModel):
@@ -86,3 +86,18 @@ class UsageByTenant(BaseModel):
     since: datetime
     until: datetime
     tenants: list[TenantUsage] = []
+
+
+class ModelUsage(BaseModel):
+    model: str
+    classes: list[str]
+    requests: int  # that were completed
+    prompt_tokens: int
+    output_tokens: int
+    cost: float | None  # in USD, by the cluster file's prices
+
+
+class UsageByModel(BaseModel):
+    since: datetime
+    until: datetime
+    models: list[ModelUsage] = []

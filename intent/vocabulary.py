@@ -80,3 +80,8 @@ ONLY_OP: dict[str, Op] = {
     **dict.fromkeys(["input_throughput", "concurrency", "tokens", "spend"], "<="),
     "cache_hit_rate": ">=",
 }
+
+
+def traffic_label(traffic_class: str, model: str | None) -> str:
+    """`chat` for a class, and `chat@small` for its requests to one model."""
+    return f"{traffic_class}@{model}" if model else traffic_class

@@ -89,6 +89,7 @@ class Credential(ResponseBody):
     created_at: datetime
     revoked_at: datetime | None = None
     expires_at: datetime | None = None
+    models: list[str] = Field([], exclude_if=lambda value: not value)  # to which a key is limited
 
 
 class Issued(Credential):

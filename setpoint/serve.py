@@ -108,10 +108,10 @@ def running(
         processes = stack.enter_context(
             ProcessManager(cluster, state, inference_host, inference_port, keys.path, certificate)
         )
-        advisor = stack.enter_context(closing(advisor_for(processes, state)))
-        if cluster.embedded:
-            log.info("loading %s; the first start also measures its formats, for about a minute", cluster.model)
+        for source in cluster.sources.values():
+            log.info("loading %s; the first start also measures its formats, for about a minute", source)
         site = processes.start()
+        advisor = stack.enter_context(closing(advisor_for(processes, site, state)))
         clock = SystemClock()
         record = Record(clock, StoredRecord(store.database), machine.boot())
         controller = Controller(site, store, Enforcers(processes.sockets), Rounds(advisor), clock, record)

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from intent.report import Report
 from intent.status import Series, Status
-from intent.usage import Usage, UsageByTenant
+from intent.usage import Usage, UsageByModel, UsageByTenant
 from planner.api.atlas import Atlas
 from planner.api.batches import BatchStatus
 from planner.api.overview import Event, Identity, Link, Worker
@@ -40,6 +40,7 @@ class Api(Protocol):
 
     def usage(self) -> Usage: ...
 
+    def usage_by_model(self, since: str) -> UsageByModel: ...
     def usage_by_tenant(self, since: str) -> UsageByTenant: ...
 
     def report(self, since: str) -> Report: ...

@@ -15,13 +15,10 @@ AnyBackend = Backend[Any, Any, Any]
 
 def choose_backend(device: str, threads: int) -> tuple[AnyBackend, list[str]]:
     """The fastest backend that works there, and what the operator should know about it."""
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
-        raise ModelError(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
-    torch.set_num_threads(threads)
-    if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
+    if (chosen := choose_device(device, threads)).type == "cpu":
         return _for_cpu(threads)
     try:
-        return _for_gpu(device), []
+        return _for_gpu(chosen), []
     except ModelError as error:
         if device != "auto":
             raise
@@ -29,17 +26,27 @@ def choose_backend(device: str, threads: int) -> tuple[AnyBackend, list[str]]:
         return backend, [f"the GPU is not used: {error}", *notes]
 
 
-def _for_gpu(device: str) -> AnyBackend:
+def choose_device(device: str, threads: int) -> torch.device:
+    """It also gives torch its threads."""
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", device):
+        raise ModelError(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
+    torch.set_num_threads(threads)
+    if device == "cpu" or (device == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
     index, count = int(device.partition(":")[2] or 0), torch.cuda.device_count()
     if index >= count:
         raise ModelError(f"there is no device {device}: torch {torch.__version__} sees {count} GPUs; use auto or cpu")
-    if torch.cuda.get_device_capability(index) < (8, 0):
-        raise ModelError(f"{torch.cuda.get_device_name(index)} has no bf16; the kernels need Ampere or later")
+    return torch.device("cuda", index)
+
+
+def _for_gpu(device: torch.device) -> AnyBackend:
+    if torch.cuda.get_device_capability(device.index) < (8, 0):
+        raise ModelError(f"{torch.cuda.get_device_name(device.index)} has no bf16; the kernels need Ampere or later")
     try:
         from engine.backends.cuda.backend import CudaBackend
     except ImportError as error:
         raise ModelError(f"the GPU kernels need Triton: {error}") from error
-    return CudaBackend(torch.device("cuda", index))
+    return CudaBackend(device)
 
 
 def _for_cpu(threads: int) -> tuple[AnyBackend, list[str]]:

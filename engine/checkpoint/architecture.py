@@ -91,7 +91,8 @@ def from_config(config: dict[str, Any]) -> Architecture:
         config = config["text_config"] | {"model_type": "gemma3_text"}
     family = config.get("model_type")
     if family not in FAMILIES:
-        raise ModelError(f"the architecture {family!r} is not supported; use Llama, Qwen2, Qwen3 or Gemma 3 text")
+        known = "Llama, Qwen2, Qwen3 or Gemma 3 text, or for embeddings BERT, RoBERTa or XLM-RoBERTa"
+        raise ModelError(f"the architecture {family!r} is not supported; use {known}")
     config = _DEFAULTS[family] | {key: value for key, value in config.items() if value is not None}
     for feature in ("mlp_bias", "attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention"):
         if config.get(feature):

@@ -1,12 +1,19 @@
 """Finds a model's files, and downloads them from the hub if need be."""
 
+from collections.abc import Iterator
 from http import HTTPStatus
+from itertools import chain
 from pathlib import Path
+
+import msgspec
 
 from engine.checkpoint.base import ModelError, read_json
 
 WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
 TEMPLATE_FILES = {"default": "chat_template.jinja", "tool_use": "additional_chat_templates/tool_use.jinja"}
+ENCODER_FAMILIES = ("bert", "roberta", "xlm-roberta")
+SENTENCE_CONFIG, SENTENCE_PROMPTS = "sentence_bert_config.json", "config_sentence_transformers.json"
+_SENTENCE_MODULES = "modules.json"
 _BESIDE_CONFIG = (
     "generation_config.json",
     "tokenizer.json",
@@ -15,6 +22,11 @@ _BESIDE_CONFIG = (
     *TEMPLATE_FILES.values(),
     WEIGHTS_INDEX,
 )
+
+
+class _SentenceModule(msgspec.Struct):
+    type: str
+    path: str
 
 
 def fetch(model: str) -> Path:
@@ -39,6 +51,29 @@ def weight_files(path: Path) -> list[Path]:
     return [path / name for name in sorted(set(read_json(path / WEIGHTS_INDEX).get("weight_map", {}).values()))]
 
 
+def is_encoder(path: Path) -> bool:
+    return path.is_dir() and read_json(path / "config.json").get("model_type") in ENCODER_FAMILIES
+
+
+def sentence_modules(folder: Path) -> dict[str, str]:
+    """The steps from a text to its embedding, such as `Pooling`, each with its subfolder."""
+    if not (listing := folder / _SENTENCE_MODULES).exists():
+        return {}
+    try:
+        modules = msgspec.json.decode(listing.read_bytes(), type=list[_SentenceModule])
+    except (OSError, msgspec.DecodeError) as error:
+        raise ModelError(f"can't read {listing}: {error}") from error
+    return {each.type.rpartition(".")[2]: each.path for each in modules}
+
+
+def _sentence_files(folder: Path) -> Iterator[str]:
+    """What an encoder may have beside its weights. Take them one by one, since the first names the last."""
+    if is_encoder(folder):
+        yield from (_SENTENCE_MODULES, SENTENCE_CONFIG, SENTENCE_PROMPTS)
+        if pooling := sentence_modules(folder).get("Pooling"):
+            yield f"{pooling}/config.json"
+
+
 def _begins_as_gguf(path: Path) -> bool:
     """Ollama names its files by their digest."""
     try:
@@ -60,8 +95,9 @@ def _from_hub(name: str) -> Path:
         config = try_to_load_from_cache(name, "config.json")
         if isinstance(config, str):
             folder = Path(config).parent
-            # An interrupted download may have everything but the chat template.
-            if not _missing(folder) and (folder / "tokenizer_config.json").exists():
+            # An interrupted download may have everything but the chat template, or but the pooling.
+            was_asked_for = (try_to_load_from_cache(name, file) is not None for file in _sentence_files(folder))
+            if not _missing(folder) and (folder / "tokenizer_config.json").exists() and all(was_asked_for):
                 return folder
         return _download(name)
     except Exception as error:  # the hub's errors share no base class with those of its HTTP client
@@ -83,7 +119,7 @@ def _download(name: str) -> Path:
             if not any(getattr(response, "status_code", None) == HTTPStatus.NOT_FOUND for response in responses):
                 raise
 
-    for file in _BESIDE_CONFIG:
+    for file in chain(_BESIDE_CONFIG, _sentence_files(folder)):
         download_if_there(file)
     for weights in weight_files(folder):
         download_if_there(weights.relative_to(folder).as_posix())

@@ -16,13 +16,16 @@ import msgspec
 import uvloop
 
 from engine.checkpoint import ModelError, fetch
+from engine.checkpoint.files import is_encoder
 from engine.gateway.admission.keys import KeyStore
 from engine.gateway.admission.ledger import Ledger
 from engine.gateway.batches.store import BatchStore
 from engine.gateway.dialects.response_store import ResponseStore
+from engine.gateway.inputs.encoder import EncoderInputs
 from engine.gateway.inputs.processor import InputProcessor
 from engine.gateway.measure.access_log import AccessLog
 from engine.gateway.measure.recorder import Recorder
+from engine.gateway.model import ModelSetup
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
@@ -31,6 +34,14 @@ from engine.ipc.ports import ListenError, listen
 from engine.ipc.tls import Certificate
 from engine.process import capabilities, heap, logs
 from engine.reports import Cursor
+
+
+class _ModelOption(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    source: str = ""  # of the tokenizer, if it has embedded workers
+    aliases: list[str] = []
+    workers: list[str] = []  # their sockets for requests
+    external: list[Address] = []
 
 
 def main() -> None:
@@ -43,25 +54,13 @@ def main() -> None:
     except ListenError as error:
         _give_up(str(error))
     try:
-        processor = InputProcessor.load(fetch(options.model)) if options.worker else None
+        models = [_setup(each) for each in options.model]
         tls = Certificate(options.tls_cert, options.tls_key).serving() if options.tls_cert else None
     except (ModelError, ValueError) as error:
         _give_up(str(error))
-    workers = [EmbeddedWorker(path) for path in options.worker]
     planner_key = os.environ.get("SETPOINT_PLANNER_KEY")
-    gateway = Gateway(
-        options.model_name or options.model,
-        processor,
-        workers,
-        planner_key,
-        KeyStore(options.keys),
-        options.saved_knobs,
-        Ledger(options.ledger),
-    )
-    gateway.model.pool.addresses = [
-        (each, os.environ.get(each.api_key_env or "", "").strip()) for each in options.external
-    ]
-    gateway.model.recorder = _recorder(options.record_trace) if options.record_trace else None
+    gateway = Gateway(models, planner_key, KeyStore(options.keys), options.saved_knobs, Ledger(options.ledger))
+    gateway.models.default.recorder = _recorder(options.record_trace) if options.record_trace else None
     gateway.access_log = AccessLog(options.access_log)
     gateway.dialects.store = ResponseStore(options.responses)
     gateway.cors_origins = options.cors_origin
@@ -77,6 +76,16 @@ def main() -> None:
             options.last_report.write_bytes(msgspec.msgpack.encode(gateway.report(after=Cursor())))
 
 
+def _setup(option: _ModelOption) -> ModelSetup:
+    processor: InputProcessor | EncoderInputs | None = None
+    if option.workers:
+        path = fetch(option.source)
+        processor = EncoderInputs(path) if is_encoder(path) else InputProcessor.load(path)
+    workers = [EmbeddedWorker(Path(each)) for each in option.workers]
+    addresses = [(each, os.environ.get(each.api_key_env or "", "").strip()) for each in option.external]
+    return ModelSetup(option.name, processor, workers, addresses, option.aliases)
+
+
 async def _run(
     gateway: Gateway, listener: socket.socket, control: Path, tls: ssl.SSLContext | None, batches: BatchStore | None
 ) -> None:
@@ -89,17 +98,14 @@ async def _run(
 
 def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="engine.gateway", description=__doc__)
-    parser.add_argument("--model", required=True, help="a hub name, a folder or a GGUF file")
-    parser.add_argument("--model-name", help="what clients see; the default is --model")
+    model = msgspec.json.Decoder(_ModelOption).decode
+    parser.add_argument("--model", type=model, action="append", required=True, metavar="JSON", help="with its workers")
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--keys", type=Path, help="the file of the keys' digests; without it none is needed")
     parser.add_argument("--tls-cert", type=Path)
     parser.add_argument("--tls-key", type=Path)
     parser.add_argument("--control", type=Path, required=True, help="the socket for the control plane's calls")
-    parser.add_argument("--worker", type=Path, nargs="*", action="extend", default=[], help="workers' request sockets")
-    address = msgspec.json.Decoder(Address).decode
-    parser.add_argument("--external", type=address, action="append", default=[], metavar="JSON", help="a worker by URL")
     parser.add_argument("--cors-origin", action="append", default=[], help="of web pages that may call it")
     parser.add_argument("--record-trace", type=Path, metavar="FILE", help="append the traffic, without its text")
     parser.add_argument("--access-log", type=Path, metavar="FILE", help="append a line for each request")

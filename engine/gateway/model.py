@@ -5,31 +5,36 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.json import encode
 
 from engine.gateway import limits
 from engine.gateway.admission.rates import Pacer
 from engine.gateway.api import http
-from engine.gateway.api.bodies import BODY_TYPES, AnyBody, ChatBody, read_body, read_request
+from engine.gateway.api.bodies import BODY_TYPES, EMBEDDINGS, AnyBody, ChatBody, read_body, read_request
 from engine.gateway.api.channel import ClientChannel
-from engine.gateway.errors import RequestError, shed, unsupported
+from engine.gateway.api.embeddings import EmbeddingBody, embeddings_answer, read_embedding_request
+from engine.gateway.errors import RequestError, invalid, shed, unsupported
 from engine.gateway.exchange import Exchange
-from engine.gateway.inputs.processor import InputProcessor, TokenizedRequest, needs_compiling
+from engine.gateway.inputs.encoder import EncoderInputs
+from engine.gateway.inputs.processor import InputProcessor, needs_compiling
 from engine.gateway.measure.recorder import Recorder
 from engine.gateway.measure.tracker import RequestTracker
 from engine.gateway.output.builders import ChatBuilder, CompletionBuilder, ResponseBuilder
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
+from engine.gateway.upstreams.embedded.embedding import Embedding
 from engine.gateway.upstreams.embedded.generation import Generation
 from engine.gateway.upstreams.embedded.pool import EmbeddedPool
 from engine.gateway.upstreams.external.request import ProxiedRequest
+from engine.gateway.upstreams.external.server import Address
 from engine.gateway.upstreams.pool import Pool, Serve
 from engine.knobs import GatewayKnobs
 from engine.process.fair_threads import FairThreads
 from engine.process.work_queue import Submitter
 
 _INLINE_BYTES = 2048  # under a millisecond of tokenizing; anything longer, or a schema to compile, leaves the loop
+T = TypeVar("T")
 
 
 class ClientRequest(NamedTuple):
@@ -42,23 +47,26 @@ class ClientRequest(NamedTuple):
     priority: int
 
 
-class ServedModel:
-    """`processor` is None if the model has no embedded worker."""
+class ModelSetup(NamedTuple):
+    """What the gateway is told of a model."""
 
-    def __init__(
-        self,
-        name: str,
-        processor: InputProcessor | None,
-        workers: Sequence[EmbeddedWorker],
-        knobs: Callable[[], GatewayKnobs],
-    ) -> None:
-        self.name = name
+    name: str
+    processor: InputProcessor | EncoderInputs | None = None  # None if the model has no embedded worker
+    workers: Sequence[EmbeddedWorker] = ()
+    addresses: Sequence[tuple[Address, str | None]] = ()  # of its external workers, each with its key
+    aliases: Sequence[str] = ()
+
+
+class ServedModel:
+    def __init__(self, setup: ModelSetup, knobs: Callable[[], GatewayKnobs]) -> None:
+        self.name, self.aliases = setup.name, setup.aliases
         self.created = int(time.time())
-        self.embedded = EmbeddedPool(workers, knobs)
-        self.pool = Pool(name, self.embedded, knobs)
+        self.embedded = EmbeddedPool(setup.workers, knobs)
+        self.pool = Pool(setup.name, setup.aliases, self.embedded, knobs)
+        self.pool.addresses = setup.addresses
         self.recorder: Recorder | None = None
-        self._processor = processor
-        self._generations: set[Generation] = set()
+        self._processor = setup.processor
+        self._open: set[Generation | Embedding] = set()
         self._threads = FairThreads("tokenize")
         self._counting_thread = ThreadPoolExecutor(1, "count")  # apart, so that no generation waits for /tokenize
         self._open_counts = 0
@@ -73,11 +81,11 @@ class ServedModel:
 
     @property
     def max_body_bytes(self) -> int:
-        return limits.EXTERNAL_BODY_BYTES if self.pool.workers else limits.BODY_BYTES
+        return limits.EXTERNAL_BODY_BYTES if self.pool.addresses else limits.BODY_BYTES
 
     async def prepare(self, request: ClientRequest) -> Serve:
         """Parse the body, and return what serves it. Raises a RequestError if no worker could."""
-        if not self.pool.workers:
+        if not self.pool.may_serve(request.tracker.traffic_class):
             return self._prepare_embedded(request)
         proxied = ProxiedRequest(request.exchange.path, read_body(request.data, dict), request.tenant, self.pool.secret)
         is_own_model = (await self.pool.resolve(proxied.body.get("model"))).embedded
@@ -101,7 +109,7 @@ class ServedModel:
             self._open_counts -= 1
 
     async def _prompt_tokens(self, path: str, body: dict[str, Any]) -> list[int]:
-        if not self.pool.workers:
+        if not self.pool.may_serve():
             return await self._own_prompt_tokens(path, body)
         proxied = ProxiedRequest(path, body, None, self.pool.secret)
         servers = await self.pool.resolve(body.get("model"))
@@ -121,24 +129,46 @@ class ServedModel:
 
     def fail(self, error: RequestError) -> None:
         """End every open request."""
-        for generation in self._generations:
+        for generation in self._open:
             generation.fail(error)
         self.pool.fail(error)
 
     def _prepare_embedded(self, request: ClientRequest) -> Serve:
-        body = read_request(request.data, BODY_TYPES[request.exchange.path])
+        processor, path = self._processor, request.exchange.path
+        if len(request.data) > limits.BODY_BYTES:  # the port takes more, for another model's external workers
+            raise RequestError(413, "invalid", f"the body is over the limit of {limits.BODY_BYTES} bytes")
+        if isinstance(processor, EncoderInputs) and path == EMBEDDINGS:
+            return partial(self._embed, processor, request, read_embedding_request(request.data))
+        if processor and (isinstance(processor, EncoderInputs) or path == EMBEDDINGS):
+            makes = "text, and no embeddings" if path == EMBEDDINGS else "embeddings, and no text"
+            raise invalid(f"model {self.name} makes {makes}; /v1/models lists the others", "model", "unsupported_value")
+        if path == EMBEDDINGS:
+            raise self.embedded.no_worker()
+        body = read_request(request.data, BODY_TYPES[path])
         if request.tenant:  # no key may learn from the cache what another has sent
             body.cache_salt = f"{request.tenant}/{body.cache_salt or ''}"
         return partial(self._serve_embedded, request, body)
 
+    async def _embed(self, inputs: EncoderInputs, request: ClientRequest, body: EmbeddingBody, _: Pacer) -> None:
+        prompts = await self._run(request, partial(inputs.process, body))
+        embedding = Embedding(prompts, body.encoded, request.tracker, self.embedded)
+        self._open.add(embedding)
+        try:
+            vectors = await embedding.vectors()
+        finally:
+            self._open.remove(embedding)
+        await request.exchange.channel.send_whole(embeddings_answer(self.name, vectors, request.tracker.prompt_tokens))
+
     async def _serve_embedded(self, request: ClientRequest, body: AnyBody, pacer: Pacer) -> None:
         context_tokens = self.embedded.context_tokens()
-        if self._processor is None or context_tokens is None:
+        if not isinstance(self._processor, InputProcessor) or context_tokens is None:
             raise self.embedded.no_worker()
-        tokenized = await self._tokenize(self._processor, body, request, context_tokens)
+        tokenized = await self._run(
+            request, partial(self._processor.process, body, context_tokens), needs_compiling(body)
+        )
         vocabulary = self._processor.vocabulary
         generation = Generation(tokenized, vocabulary, request.tracker, pacer)
-        self._generations.add(generation)
+        self._open.add(generation)
         try:
             generation.start(self.embedded)
             if isinstance(body, ChatBody):
@@ -151,18 +181,16 @@ class ServedModel:
                 await _send_whole(request.exchange.channel, generation, builder)
         finally:
             generation.abort()  # a hang-up cancels this task, and so arrives here
-            self._generations.remove(generation)
+            self._open.remove(generation)
             if self.recorder:
                 self.recorder.add(tokenized.tenant, tokenized.prompts, tokenized.n, request.tracker)
 
-    async def _tokenize(
-        self, processor: InputProcessor, body: AnyBody, request: ClientRequest, context_tokens: int
-    ) -> TokenizedRequest:
+    async def _run(self, request: ClientRequest, tokenize: Callable[[], T], is_slow: bool = False) -> T:
         size_bytes, tracker = len(request.data), request.tracker
-        if size_bytes <= _INLINE_BYTES and not needs_compiling(body):
-            return processor.process(body, context_tokens)
+        if size_bytes <= _INLINE_BYTES and not is_slow:
+            return tokenize()
         client = Submitter(request.priority, tracker.traffic_class, tracker.tenant)
-        return await self._threads.run(client, size_bytes, partial(processor.process, body, context_tokens))
+        return await self._threads.run(client, size_bytes, tokenize)
 
 
 async def _send_whole(channel: ClientChannel, generation: Generation, builder: ResponseBuilder) -> None:

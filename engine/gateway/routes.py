@@ -17,7 +17,7 @@ from engine.gateway.service import Gateway
 
 
 def application(gateway: Gateway) -> web.Application:
-    app = web.Application(client_max_size=gateway.model.max_body_bytes)
+    app = web.Application(client_max_size=max(model.max_body_bytes for model in gateway.models))
     middleware.install(app, gateway.access_log)
     app.add_routes(
         [
@@ -46,27 +46,28 @@ async def _serve(gateway: Gateway, request: web.Request) -> web.StreamResponse:
 
 
 async def _tokenize(gateway: Gateway, request: web.Request) -> web.Response:
+    principal = gateway.authenticate(request)
     async with gateway.body_of(request) as data:
         path, body = as_request(read_body(data, dict))
-        tokens = await gateway.tokenize(path, body)
-    context_tokens = gateway.model.pool.context_tokens(str(body.get("model") or ""))
+        tokens = await gateway.tokenize(path, body, principal)
+    model = await gateway.models.resolve(body.get("model"), principal)
+    context_tokens = model.pool.context_tokens(str(body.get("model") or ""))
     return json_response({"count": len(tokens), "max_model_len": context_tokens, "tokens": tokens})
 
 
 async def _list_models(gateway: Gateway, request: web.Request) -> web.Response:
-    gateway.authenticate(request)
-    model = gateway.model
-    cards = [_model_card(model, name, parent) for name, parent in model.pool.catalog().parents().items()]
-    return json_response({"object": "list", "data": cards if model.has_workers else []})
+    models = [model for model in gateway.models.open_to(gateway.authenticate(request)) if model.has_workers]
+    cards = [_model_card(each, *listed) for each in models for listed in each.pool.catalog().parents().items()]
+    return json_response({"object": "list", "data": cards})
 
 
 async def _get_model(gateway: Gateway, request: web.Request) -> web.Response:
-    gateway.authenticate(request)
-    model = gateway.model
+    name = request.match_info["name"]
+    model = await gateway.models.resolve(name, gateway.authenticate(request))
     if not model.has_workers:
         raise web.HTTPNotFound
-    catalog, name = model.pool.catalog(), request.match_info["name"]
-    if catalog.servers_of(name).embedded:
+    catalog = model.pool.catalog()
+    if name not in model.aliases and catalog.servers_of(name).embedded:
         name = model.name
     return json_response(_model_card(model, name, catalog.parents().get(name)))
 
@@ -78,12 +79,12 @@ def _model_card(model: ServedModel, name: str, parent: str | None) -> dict[str, 
 
 async def _health(gateway: Gateway, _: web.Request) -> web.Response:
     """It is 200 while any worker can serve, so that a load balancer keeps such a gateway."""
-    embedded, pool = gateway.model.embedded, gateway.model.pool
-    missing = [worker.name for worker in embedded.workers if worker.info is None]
-    out = [worker.name for worker in pool.workers if worker not in pool.ready]
+    models = gateway.models
+    missing = [worker.name for model in models for worker in model.embedded.workers if worker.info is None]
+    out = [worker.name for model in models for worker in model.pool.workers if worker not in model.pool.ready]
     if gateway.draining:
         status = "draining"
-    elif (missing or out) and not (pool.ready or embedded.context_tokens()):
+    elif (missing or out) and not any(model.pool.ready or model.embedded.context_tokens() for model in models):
         status = "waiting for workers"
     elif not gateway.config.has_knobs:
         status = "waiting for the control plane"

@@ -53,9 +53,7 @@ async def serving(
         for chore in gateway.arrivals.watch, *chores:
             stack.callback(asyncio.create_task(chore()).cancel)
         await stack.enter_async_context(gateway.access_log.writing())
-        for worker in gateway.model.embedded.workers:
-            stack.callback(asyncio.create_task(worker.keep_connected()).cancel)
-        await stack.enter_async_context(gateway.model.pool.running())
+        await stack.enter_async_context(gateway.models.running())
         app_runner = web.AppRunner(app)
         await app_runner.setup()
         stack.push_async_callback(app_runner.cleanup)

@@ -15,21 +15,20 @@ from engine.gateway.admission.keys import KeyStore, Principal
 from engine.gateway.admission.ledger import Ledger
 from engine.gateway.admission.tenants import Caller, tenant_name
 from engine.gateway.api import http
-from engine.gateway.api.bodies import BODY_TYPES
+from engine.gateway.api.bodies import BODY_TYPES, EMBEDDINGS
 from engine.gateway.api.envelope import read_envelope
 from engine.gateway.config import GatewayConfig
 from engine.gateway.dialects.routes import Dialects
 from engine.gateway.dialects.translation import as_chat
 from engine.gateway.errors import RequestError, RequestOutcome, unavailable
 from engine.gateway.exchange import CLIENT_LEFT, Exchange
-from engine.gateway.inputs.processor import InputProcessor
 from engine.gateway.measure.access_log import AccessLog
 from engine.gateway.measure.arrivals import ArrivalClock
 from engine.gateway.measure.metrics import PrometheusMetrics
 from engine.gateway.measure.report_buffer import ReportBuffer
 from engine.gateway.measure.tracker import RequestStats, RequestTracker
-from engine.gateway.model import ClientRequest, ServedModel
-from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
+from engine.gateway.model import ClientRequest, ModelSetup
+from engine.gateway.model_table import ModelTable
 from engine.knobs import DEFAULT_CLASS, JOB_CLASSES, PLANNER_CLASS, GatewayKnobs
 from engine.messages import DRAIN_S
 from engine.reports import Cursor, GatewayReport
@@ -42,17 +41,15 @@ class Gateway:
 
     def __init__(
         self,
-        model_name: str,
-        processor: InputProcessor | None,
-        workers: Sequence[EmbeddedWorker],
-        planner_key: str | None,
+        models: Sequence[ModelSetup],
+        planner_key: str | None = None,
         keys: KeyStore | None = None,
         saved_knobs: Path | None = None,
         ledger: Ledger | None = None,
     ) -> None:
         self.config = GatewayConfig(saved_knobs)
-        self.model = ServedModel(model_name, processor, workers, self.config.knobs)
-        self.metrics = PrometheusMetrics(lambda: self.model.connected_workers)
+        self.models = ModelTable(models, self.config.knobs)
+        self.metrics = PrometheusMetrics(lambda: self.models.connected_workers)
         self.arrivals = ArrivalClock()
         self.access_log = AccessLog()
         self.dialects = Dialects(self.authenticate, self.body_of, self.tokenize)
@@ -61,13 +58,13 @@ class Gateway:
         self.keys = keys or KeyStore()
         self._classifier = Classifier(self.config.knobs, planner_key, self.keys)
         self.ledger = ledger or Ledger()
-        self.admission = AdmissionController(self.config.knobs, self.ledger, lambda: self.model.connected_workers)
+        self.admission = AdmissionController(self.config.knobs, self.ledger, lambda: self.models.connected_workers)
         self._stats, self._reports = RequestStats(), ReportBuffer()
 
     @property
     def paths(self) -> list[str]:
         """The routes that `serve` answers."""
-        return [*BODY_TYPES, *Dialects.PATHS]
+        return [*BODY_TYPES, EMBEDDINGS, *Dialects.PATHS]
 
     def authenticate(self, request: web.Request) -> Principal | None:
         return self._classifier.authenticate(request.headers)
@@ -115,14 +112,16 @@ class Gateway:
             admission.check(caller)  # spares reading a body that would be refused
             with admission.receiving(caller) as reserve:
                 data = await exchange.channel.receive(reserve)
-                user, prompts, sequences = read_envelope(data)
+                name, user, prompts, sequences = read_envelope(data)
+                model = await self.models.resolve(name, principal)
+                tracker.choose_model(model.name, self.models.has_several)
                 tracker.tenant = caller.tenant or tenant_name(user)
                 outcome = "hung_up"  # unless an error says otherwise; a completed request has closed its tracker
                 if self.draining:
                     raise _shutting_down()
                 with admission.admit(caller._replace(tenant=tracker.tenant), tracker, prompts, sequences) as pacer:
                     salt, priority = principal.tenant if principal else None, admission.priority(caller)
-                    serve = await self.model.prepare(ClientRequest(exchange, data, salt, tracker, priority))
+                    serve = await model.prepare(ClientRequest(exchange, data, salt, tracker, priority))
                     await serve(pacer)
         except RequestError as error:
             outcome = error.outcome
@@ -136,9 +135,10 @@ class Gateway:
             gave_up_in_a_pause = outcome == "hung_up" and self.arrivals.is_catching_up()
             tracker.close("failed" if gave_up_in_a_pause else outcome)
 
-    async def tokenize(self, path: str, body: dict[str, Any]) -> list[int]:
+    async def tokenize(self, path: str, body: dict[str, Any], principal: Principal | None) -> list[int]:
         """The prompt of a chat or completion request, as a worker would read it. It counts for no class."""
-        return await self.model.tokenize(path, body)
+        model = await self.models.resolve(body.get("model"), principal)
+        return await model.tokenize(path, body)
 
     def configure(self, knobs: dict[str, Any], expires_s: float | None = None) -> None:
         wanted = GatewayKnobs.model_validate(knobs)
@@ -164,7 +164,8 @@ class Gateway:
         deadline = time.monotonic() + DRAIN_S
         while self.admission.open_requests and time.monotonic() < deadline:
             await asyncio.sleep(_DRAIN_POLL_S)
-        self.model.fail(_shutting_down())
+        for model in self.models:
+            model.fail(_shutting_down())
 
 
 def _shutting_down() -> RequestError:

@@ -1,5 +1,6 @@
 """A loaded model with its KV cache: all that the scheduler's side of a worker knows of tensors."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
@@ -84,12 +85,12 @@ class Model:
             self._warm()
         self.formats = formats
 
-    def default_blocks(self) -> int:
-        """A cache that fits in every format, the scratch block included."""
+    def default_blocks(self, share: float = 1.0) -> int:
+        """A cache that fits in every format into that share of the free memory, the scratch block included."""
         if isinstance(self.backend, Accelerator):
-            return self.backend.affordable_blocks(self.architecture, self.weight_bytes, self._cache)
+            return math.ceil(share * self.backend.affordable_blocks(self.architecture, self.weight_bytes, self._cache))
         full = self.backend.new_cache(self.architecture, 1, "full").block_bytes
-        affordable = int(heap.available_bytes() * CPU_CACHE_SHARE) // full
+        affordable = int(heap.available_bytes() * CPU_CACHE_SHARE * share) // full
         return 1 + min(CPU_CACHE_TOKENS // BLOCK_TOKENS, affordable)
 
     def set_cache(self, blocks: int) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from weakref import WeakValueDictionary
 
-from engine.knobs import BLOCK_TOKENS, WorkerKnobs
+from engine.knobs import BLOCK_TOKENS, ClassKnobs, WorkerKnobs
 from engine.kv.cache import BlockCache, Quota
 from engine.kv.keys import KeyChain
 from engine.kv.prefill_cost import PrefillCost
@@ -54,6 +54,10 @@ class Scheduler:
     @property
     def has_work(self) -> bool:
         return any(queue.has_demand for queue in self._batch.queues.values())
+
+    @property
+    def classes_with_work(self) -> list[ClassKnobs]:
+        return [queue.knobs for queue in self._batch.queues.values() if queue.has_demand]
 
     def watch(self, admitted: Callable[[Sequence], None], ended: Callable[[str, list[bytes]], None]) -> None:
         """Hear of each request when it first runs, and of the class and the keys that it leaves in the cache."""

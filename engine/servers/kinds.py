@@ -34,6 +34,7 @@ class Kind:
     loads_adapters: bool = True  # under new names, while it runs
     may_sleep: bool = False  # when idle, and a request for its metrics keeps it awake
     parse_path: str = ""  # reads a chat and computes nothing, where a malformed chat gets a 500 and not a 400
+    is_opaque: bool = False  # only OpenAI's own routes and fields are known of it, and each request may cost money
 
     @property
     def flags_to_measure(self) -> list[str]:
@@ -106,5 +107,21 @@ KINDS = {
         name_flag="--served-model-name",
         null_usage=True,
         joins_adapter_names=True,
+    ),
+    "openai": Kind(
+        restart_knobs={},
+        max_running=256,
+        token_budget=8192,
+        largest_defaults={},
+        metrics={},
+        metrics_flag="",
+        cached_flag="",
+        priority_sign=0,
+        salts=False,
+        name_flag="",
+        running_usage=False,
+        joins_stop=False,
+        loads_adapters=False,
+        is_opaque=True,
     ),
 }

@@ -27,6 +27,10 @@ def parse() -> Namespace:
     parser.add_argument("--disk-tier", type=Path, metavar="FOLDER", help="for the disk tier, and this worker alone")
     parser.add_argument("--knobs", default="{}", metavar="JSON", help="those that differ from the device's defaults")
     parser.add_argument("--quality-text", type=Path, help="the text on which quality loss is measured")
+    parser.add_argument("--neighbours", type=Path, metavar="FOLDER", help="shared with the workers of other models")
+    parser.add_argument("--pool", default="", help="with --neighbours, the name of its own model")
+    parser.add_argument("--cores", type=int, default=1, help="that it shares with its neighbours")
+    parser.add_argument("--memory-share", type=float, default=1.0, help="its part of the memory for KV")
     arguments = parser.parse_args()
     if arguments.threads < 1:
         parser.error("--threads must be at least 1")

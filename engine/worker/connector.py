@@ -8,12 +8,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
+from engine.core import Engine
 from engine.knobs import DEFAULT_CLASS
 from engine.kv.transfer.inbox import Inbox
 from engine.kv.transfer.protocol import TransferError, TransferLimits
 from engine.kv.transfer.receiver import Receiver, ReceiverSpec
 from engine.kv.transfer.sender import Destination, Sender
-from engine.messages import Output
+from engine.messages import Output, RoutingStats
 from engine.reports import WorkerInfo
 from engine.tiers.export import Prefilled
 from engine.worker.thread import EngineThread
@@ -32,9 +33,9 @@ class _Progress:
 class KvConnector:
     """Lives on the sockets' thread."""
 
-    def __init__(self, thread: EngineThread, info: WorkerInfo, secret: bytes) -> None:
+    def __init__(self, thread: EngineThread, engine: Engine, info: WorkerInfo, secret: bytes) -> None:
         self._thread = thread
-        self._engine = thread.engine
+        self._engine = engine
         self._info = info
         self._has_secret = bool(secret)
         self._sending: dict[str, _Progress] = {}
@@ -54,6 +55,9 @@ class KvConnector:
             self._sender.prune({DEFAULT_CLASS, *self._engine.knobs.classes})
         progress = self._sending.setdefault(prefilled.request.id, _Progress())
         progress.parts.append(asyncio.create_task(self._send(prefilled, progress, on_end)))
+
+    def routing_stats(self) -> RoutingStats:
+        return self._engine.tiers.routing_stats()
 
     def abort(self, request_id: str) -> None:
         for task in self._sending.pop(request_id, _Progress()).parts:

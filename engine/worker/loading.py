@@ -2,10 +2,18 @@
 
 import json
 from argparse import Namespace
+from contextlib import nullcontext
+from pathlib import Path
 from typing import NamedTuple
 
+from filelock import FileLock
+
+from engine.backends.choice import choose_device
 from engine.checkpoint import ModelError, fetch
+from engine.checkpoint.files import is_encoder
 from engine.core import Engine
+from engine.encoder.engine import EncoderEngine
+from engine.encoder.model import Encoder
 from engine.knobs import BLOCK_TOKENS, Formats, WorkerKnobs
 from engine.model.model import Model
 from engine.model.profile import identity, kv_audit, profiles
@@ -19,14 +27,41 @@ _SLOWER = 1.2  # well beyond noise, since workers that pass KV must all come to 
 
 
 class Loaded(NamedTuple):
-    engine: Engine
+    engine: Engine | EncoderEngine
     info: WorkerInfo
-    grammars: GrammarCompiler
+    grammars: GrammarCompiler | None
 
 
 def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
-    pins = _read_pins(arguments.knobs)
-    path = fetch(arguments.model)
+    pins, path = _read_pins(arguments.knobs), fetch(arguments.model)
+    # The workers of several models load in turn, so that each measures its own speed and the memory that is left.
+    with FileLock(arguments.neighbours / "loading.lock") if arguments.neighbours else nullcontext():
+        return (
+            _load_encoder(arguments, path) if is_encoder(path) else _load_generator(arguments, path, pins, kv_address)
+        )
+
+
+def _load_encoder(arguments: Namespace, path: Path) -> Loaded:
+    if arguments.role in ("prefill", "decode"):
+        raise ModelError(f"an encoder has one phase, so it cannot have the role {arguments.role}; leave the role out")
+    engine = EncoderEngine(Encoder(path, choose_device(arguments.device, arguments.threads)))
+    info = WorkerInfo(
+        model=arguments.model,
+        role=arguments.role,
+        device=str(engine.model.device),
+        backend="encoder",
+        context_tokens=engine.model.config.context,
+        device_blocks=engine.scheduler.cache.capacity,
+        kv_address=None,
+        profiles=[FormatProfile(Formats().model_dump(), 0.0, 0.0, engine.model.weight_bytes, 1, engine.profile)],
+        is_encoder=True,
+    )
+    return Loaded(engine, info, None)
+
+
+def _load_generator(
+    arguments: Namespace, path: Path, pins: dict[str, object], kv_address: tuple[str, int] | None
+) -> Loaded:
     pinned = WorkerKnobs.model_validate(pins) if "weights" in pins else None  # so as not to pack larger ones first
     model = Model.load(path, arguments.device, pinned, arguments.threads)
     knobs = WorkerKnobs(**model.formats.model_dump() | pins)
@@ -39,7 +74,7 @@ def load(arguments: Namespace, kv_address: tuple[str, int] | None) -> Loaded:
         knobs = WorkerKnobs(**default.formats | pins)
     model.set_formats(knobs)
     audit = kv_audit(model, path, arguments.quality_text)
-    model.set_cache(_blocks(model, measured, arguments.device_tier_bytes))
+    model.set_cache(_blocks(model, measured, arguments.device_tier_bytes, arguments.memory_share))
     disk = DiskTier(arguments.disk_tier, repr(identity(model, path))) if arguments.disk_tier else None
     engine = Engine(model, knobs, disk, measured)
     info = WorkerInfo(
@@ -73,10 +108,10 @@ def _read_pins(text: str) -> dict[str, object]:
     return read_knobs(pins).model_dump(exclude_unset=True)
 
 
-def _blocks(model: Model, measured: list[FormatProfile], tier_bytes: int | None) -> int:
+def _blocks(model: Model, measured: list[FormatProfile], tier_bytes: int | None, memory_share: float) -> int:
     """With the scratch block. The tier must hold its size in whichever format is chosen later."""
     if tier_bytes is None:
-        return model.default_blocks()
+        return model.default_blocks(memory_share)
     block_bytes = BLOCK_TOKENS * max(profile.kv_bytes_per_token for profile in measured)
     if tier_bytes < block_bytes:
         raise ValueError(f"a device tier of {tier_bytes} bytes holds no block of KV; one takes {block_bytes}")

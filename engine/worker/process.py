@@ -10,11 +10,13 @@ from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
 
+from engine.core import Engine
 from engine.ipc import ports, wire
 from engine.process import heap
 from engine.worker import control
 from engine.worker.connector import KvConnector
 from engine.worker.loading import Loaded, load
+from engine.worker.neighbours import Neighbours
 from engine.worker.requests import RequestServer
 from engine.worker.thread import EngineThread
 from engine.worker.watchdog import Watchdog
@@ -30,7 +32,7 @@ def start(arguments: Namespace, end: Callable[[int], object]) -> Callable[[], No
     loaded = load(arguments, listener.getsockname()[:2] if listener else None)
     heap.trim()
     gc.freeze()  # or each full collection would walk all of torch, in the middle of some step
-    thread = EngineThread(loaded.engine)
+    thread = EngineThread(loaded.engine, _neighbours(arguments, loaded.info.device))
     loop = asyncio.new_event_loop()
     requests = loop.run_until_complete(_open(arguments, thread, loaded, secret, listener))
     watchdog = Watchdog(thread, requests, end)
@@ -40,11 +42,17 @@ def start(arguments: Namespace, end: Callable[[int], object]) -> Callable[[], No
     return partial(thread.run, requests.emit)
 
 
+def _neighbours(arguments: Namespace, device: str) -> Neighbours | None:
+    if arguments.neighbours is None:
+        return None
+    return Neighbours(arguments.neighbours, arguments.name, arguments.pool, device, arguments.threads, arguments.cores)
+
+
 async def _open(
     arguments: Namespace, thread: EngineThread, loaded: Loaded, secret: bytes, listener: socket.socket | None
 ) -> RequestServer:
-    connector = KvConnector(thread, loaded.info, secret)
-    if listener:
+    connector = KvConnector(thread, loaded.engine, loaded.info, secret) if isinstance(loaded.engine, Engine) else None
+    if connector and listener:
         connector.listen(listener)
     requests = RequestServer(thread, loaded.info, connector, loaded.grammars)
     try:

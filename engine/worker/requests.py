@@ -29,8 +29,9 @@ class RequestServer:
     """Runs on the sockets' thread. Only `emit` is called from the engine's thread."""
 
     def __init__(
-        self, thread: EngineThread, info: WorkerInfo, connector: KvConnector, grammars: GrammarCompiler
+        self, thread: EngineThread, info: WorkerInfo, connector: KvConnector | None, grammars: GrammarCompiler | None
     ) -> None:
+        """An encoder has neither a `connector` nor `grammars`."""
         self._thread = thread
         self._info, self._first_role = info, info.role
         self._writers: set[asyncio.StreamWriter] = set()
@@ -67,7 +68,7 @@ class RequestServer:
                         self._submit(prompts.restore(request), writer)
                     case Abort(request_id) if self._owners.get(request_id) is writer:
                         self._abort(request_id)
-                    case Recompute(request_id) if self._owners.get(request_id) is writer:
+                    case Recompute(request_id) if self._connector and self._owners.get(request_id) is writer:
                         self._connector.inbox.settle(request_id, None)
         except ConnectionError:
             pass
@@ -85,7 +86,7 @@ class RequestServer:
     def _on_step(self, outputs: list[Output], prefilled: list[Prefilled]) -> None:
         self._send_outputs(outputs)
         for each in prefilled:
-            if each.request.id in self._owners:
+            if self._connector and each.request.id in self._owners:
                 self._connector.send(each, self._send_outputs)
 
     def _submit(self, request: Submit, writer: asyncio.StreamWriter) -> None:
@@ -97,15 +98,15 @@ class RequestServer:
             return
         self._owners[request.id] = writer
         grammar = request.sampling.grammar
-        if grammar is not None and not request.send_to:
-            self._compiling[request.id] = asyncio.create_task(self._compile(request, grammar))
+        if self._grammars and grammar is not None and not request.send_to:
+            self._compiling[request.id] = asyncio.create_task(self._compile(request, grammar, self._grammars))
         else:
             self._start(request, None, time.monotonic())
 
-    async def _compile(self, request: Submit, grammar: str) -> None:
+    async def _compile(self, request: Submit, grammar: str, compiler: GrammarCompiler) -> None:
         """A large grammar takes a second, which neither the steps nor the sockets should wait for."""
         received_at = time.monotonic()
-        compile_it = partial(self._grammars.compile, grammar)
+        compile_it = partial(compiler.compile, grammar)
         try:
             self._start(
                 request, await self._compilers.run(self._client(request), len(grammar), compile_it), received_at
@@ -123,7 +124,7 @@ class RequestServer:
                 self.emit([Output(request.id, finish="refused", error=str(error))], [])
 
         self._thread.submit(self._client(request), request.id, add)
-        if request.awaits_kv:
+        if self._connector and request.awaits_kv:
             self._connector.inbox.expect(request.id)
 
     def _client(self, request: Submit) -> Submitter:
@@ -134,21 +135,23 @@ class RequestServer:
         del self._owners[request_id]
         if task := self._compiling.pop(request_id, None):
             task.cancel()
-        self._connector.abort(request_id)
-        self._connector.inbox.drop(request_id)
+        if self._connector:
+            self._connector.abort(request_id)
+            self._connector.inbox.drop(request_id)
         self._thread.abort(request_id)
 
     def _send_outputs(self, outputs: list[Output]) -> None:
         frames: defaultdict[asyncio.StreamWriter, list[Output]] = defaultdict(list)
         for output in outputs:
             if writer := self._owners.get(output.id):
-                if output.cached_tokens is not None:
-                    output.routing_stats = self._thread.engine.tiers.routing_stats()
+                if self._connector and output.cached_tokens is not None:
+                    output.routing_stats = self._connector.routing_stats()
                 frames[writer].append(output)
                 if output.finish:
                     del self._owners[output.id]
+                if self._connector and output.finish:
                     self._connector.abort(output.id)
-                if output.finish == "refused":
+                if self._connector and output.finish == "refused":
                     self._connector.inbox.drop(output.id)
         for writer, frame in frames.items():
             _write(writer, frame)

@@ -4,10 +4,12 @@ import itertools
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 from engine.core import Engine
+from engine.encoder.engine import EncoderEngine
 from engine.knobs import WorkerKnobs
 from engine.kv.payload import KvPayload
 from engine.lease import Lease
@@ -15,38 +17,58 @@ from engine.messages import Output
 from engine.process.work_queue import Submitter
 from engine.tiers.export import Prefilled
 from engine.worker.intake import Intake
+from engine.worker.neighbours import Neighbours
 
 MAX_FAILED_STEPS = 10  # in a row. After some faults a GPU fails every step, until its process ends
+_GIVE_WAY_S = 0.005  # then it looks again
+Emit = Callable[[list[Output], list[Prefilled]], None]
 log = logging.getLogger(__name__)
 
 
 class EngineThread:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine | EncoderEngine, neighbours: Neighbours | None = None) -> None:
+        self.engine, self._neighbours = engine, neighbours
         self.iteration: int | None = None  # counts the loop's passes; None while it waits for work
         self._lease = Lease(engine.knobs)
         self._intake = Intake()
         self._posted: SimpleQueue[Callable[[], object]] = SimpleQueue()
 
-    def run(self, emit: Callable[[list[Output], list[Prefilled]], None]) -> None:
+    def run(self, emit: Emit) -> None:
         """Returns only once the model has stopped working. `emit` must not block."""
-        engine = self.engine
+        engine, neighbours, is_giving_way = self.engine, self._neighbours, False
         for iteration in itertools.count():
             self.iteration = None
-            awaited = None if engine.has_work or self._intake else self._posted.get()
+            awaited = self._await_work(is_giving_way)
             self.iteration = iteration
             if awaited:
                 awaited()
             for _ in range(self._posted.qsize()):
                 self._posted.get()()
             self._intake.add_some()
-            if engine.prefilled:  # a peer's fetch does not wait for another step
-                emit([], engine.take_prefilled())
-            if engine.has_work and ((outputs := engine.step()) or engine.prefilled):
-                emit(outputs, engine.take_prefilled())
+            self._emit([], emit)  # a peer's fetch does not wait for another step
+            is_giving_way = False
+            if engine.has_work:
+                is_giving_way = bool(neighbours and not neighbours.may_step(engine.scheduler.classes_with_work))
+                if not is_giving_way:
+                    self._emit(engine.step(), emit)
             if engine.failed_steps >= MAX_FAILED_STEPS:
                 log.error("%d steps in a row have failed, so the model is taken for broken", engine.failed_steps)
                 return
+
+    def _await_work(self, is_giving_way: bool) -> Callable[[], object] | None:
+        if not (self.engine.has_work or self._intake):
+            if self._neighbours:
+                self._neighbours.rest()
+            return self._posted.get()
+        if is_giving_way and not self._intake:
+            with suppress(Empty):
+                return self._posted.get(timeout=_GIVE_WAY_S)
+        return None
+
+    def _emit(self, outputs: list[Output], emit: Emit) -> None:
+        prefilled = self.engine.take_prefilled() if isinstance(self.engine, Engine) else []
+        if outputs or prefilled:
+            emit(outputs, prefilled)
 
     def post(self, work: Callable[[], object]) -> None:
         self._posted.put(work)
@@ -56,6 +78,7 @@ class EngineThread:
         self.post(partial(self._intake.push, client, request_id, add))
 
     def deliver(self, request_id: str, payload: KvPayload | None) -> None:
+        assert isinstance(self.engine, Engine)
         self.post(partial(self._intake.add_now, request_id))
         self.post(partial(self.engine.deliver, request_id, payload))
 

@@ -7,8 +7,9 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from intent.cluster.fields import Url, Variable
+from intent.cluster.models import MAX_MODELS
 from intent.errors import InputError, quoted
-from intent.fields import ClassName, Spec, written_as
+from intent.fields import ClassName, ModelId, Spec, written_as
 
 
 def _origin(written: str) -> str:
@@ -37,6 +38,7 @@ class ApiKeySpec(Spec):
     traffic_class: ClassName = Field(alias="class")
     key_env: Variable | None = Field(default=None, description="The environment variable with the key.")
     sha256: Digest | None = Field(default=None, description="The key's digest.")
+    models: tuple[ModelId, ...] = Field(default=(), max_length=MAX_MODELS, description="By default every model.")
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:

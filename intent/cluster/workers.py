@@ -1,22 +1,24 @@
 """The cluster file's workers: embedded ones, and engines that already run."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from intent.cluster.fields import Namespace, NodeName, Url, Variable, check_distinct, matching
+from intent.cluster.models import ModelName, PriceSpec
 from intent.errors import InputError, quoted
-from intent.fields import Name, Spec, one_of, with_unit, written_as
+from intent.fields import ClassName, Name, Spec, one_of, with_unit, written_as
 from intent.schema import Port, read_port
-from intent.units import parse_size
+from intent.units import parse_duration, parse_size
 
 Role = Literal["both", "prefill", "decode", "spare"]
-Engine = Literal["embedded", "llama.cpp", "vllm", "sglang"]
+Engine = Literal["embedded", "llama.cpp", "vllm", "sglang", "openai"]
 _DEVICE = r"auto|cpu|cuda(:\d+)?"
 _OF_EMBEDDED = ("threads", "netns", "kv_address", "device_tier_bytes", "max_host_tier_bytes", "max_disk_tier_bytes")
-_OF_EXTERNAL = ("api_key_env", "max_running", "token_budget", "kv_ports")
+_OF_EXTERNAL = ("api_key_env", "max_running", "token_budget", "kv_ports", "remote_model", "overflow")
 
 
 def _address(written: str) -> str:
@@ -39,17 +41,20 @@ Ports = Annotated[
 ]
 
 
-class PriceSpec(Spec):
-    """What tokens cost, in USD for a million."""
+class OverflowSpec(Spec):
+    """Which requests a worker takes, once the other workers of its model are down or behind."""
 
-    input: float = Field(ge=0, le=1e6, description="Of prompts, cached or not.")
-    output: float = Field(ge=0, le=1e6)
+    classes: tuple[ClassName, ...] = Field(min_length=1, max_length=1000)
+    after_s: Annotated[float, Field(ge=0, le=3600), with_unit(parse_duration)] = Field(
+        default=1.0, alias="after", description="The wait for a first token that counts as behind; by default 1s."
+    )
 
 
 class WorkerSpec(Spec):
     """An embedded worker, or an engine that already runs at `url`."""
 
     name: Name
+    model: ModelName | None = Field(default=None, description="The name of its model; by default the first.")
     role: Annotated[Role, one_of(Role, "role")] = "both"
     device: Device = "auto"
     engine: Annotated[Engine, one_of(Engine, "engine")] = "embedded"
@@ -71,6 +76,8 @@ class WorkerSpec(Spec):
     api_key_env: Variable | None = Field(
         default=None, description="The environment variable with an external server's key."
     )
+    remote_model: ModelName | None = Field(default=None, description="What an external server calls the model.")
+    overflow: OverflowSpec | None = None
     max_running: int | None = Field(
         default=None, ge=1, le=4096, description="Requests that an external server runs at once."
     )
@@ -86,7 +93,9 @@ class WorkerSpec(Spec):
         if self.engine != "embedded" and not self.url:
             raise InputError(f"worker {self.name} runs {self.engine} and has no url; say where it listens")
         if self.engine == "embedded" and self.url:
-            raise InputError(f"worker {self.name} has a url and no engine; add engine: llama.cpp, vllm or sglang")
+            raise InputError(
+                f"worker {self.name} has a url and no engine; add engine: llama.cpp, vllm, sglang or openai"
+            )
         return self
 
     @model_validator(mode="after")
@@ -109,14 +118,18 @@ def _checked(workers: tuple[WorkerSpec, ...]) -> tuple[WorkerSpec, ...]:
     """Raises an InputError unless they can serve together."""
     check_distinct("two workers are named", [worker.name for worker in workers])
     check_distinct("two workers listen on", [worker.kv_address for worker in workers if worker.kv_address])
-    check_distinct(
-        "two workers are at", [worker.url.rstrip("/").removesuffix("/v1") for worker in workers if worker.url]
-    )
-    roles = {worker.role for worker in workers}
+    urls = [
+        worker.url.rstrip("/").removesuffix("/v1") for worker in workers if worker.url and worker.engine != "openai"
+    ]
+    check_distinct("two workers are at", urls)  # a provider has many models behind one
+    return workers
+
+
+def check_roles(pool: Iterable[WorkerSpec]) -> None:
+    roles = {worker.role for worker in pool}
     for present, needed in (("prefill", "decode"), ("decode", "prefill")):
         if present in roles and needed not in roles:
             raise InputError(f"there is a {present} worker and no {needed} worker; add one, or use role: both")
-    return workers
 
 
 Workers = Annotated[tuple[WorkerSpec, ...], Field(max_length=64), AfterValidator(_checked)]

@@ -13,10 +13,11 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString
 from intent import conflicts
 from intent.cluster.clients import ApiKeySpec, WebhookSpec
 from intent.cluster.links import LinkSpec
+from intent.cluster.models import ModelSpec
 from intent.cluster.planner import PlannerSpec
 from intent.cluster.replicas import Bounds, Replicas
 from intent.cluster.schema import Cluster
-from intent.cluster.workers import WorkerSpec
+from intent.cluster.workers import OverflowSpec, WorkerSpec
 from intent.errors import InputError, errors_from, quoted, suggest
 from intent.files.tree import YamlNode, read_trees
 from intent.objective import Objective
@@ -30,17 +31,20 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _SECTIONS: dict[str, type[BaseModel]] = {
     "match": Match,
+    "overflow": OverflowSpec,
     "planner": PlannerSpec,
     "replicas": Replicas,
     **dict.fromkeys(Replicas.model_fields, Bounds),
 }
 _LISTS: dict[str, type[BaseModel]] = {
     "objectives": Objective,
+    "models": ModelSpec,
     "workers": WorkerSpec,
     "links": LinkSpec,
     "apiKeys": ApiKeySpec,
     "webhooks": WebhookSpec,
 }
+_LISTS_OF_NAMES = {(ApiKeySpec, "models"), (ModelSpec, "aliases"), (OverflowSpec, "classes")}
 _USED_BY = {"Intent": "setpoint apply -f", "Cluster": "setpoint serve -f"}
 
 
@@ -160,11 +164,13 @@ def normalized_key(key: str) -> str:
 
 def _build(model: type[Model], fields: dict[str, YamlNode], line: int) -> Model:
     return _validated(
-        model, {key: _field(key, node) for key, node in fields.items() if node.value is not None}, fields, line
+        model, {key: _field(model, key, node) for key, node in fields.items() if node.value is not None}, fields, line
     )
 
 
-def _field(key: str, node: YamlNode) -> Any:
+def _field(model: type[BaseModel], key: str, node: YamlNode) -> Any:
+    if (model, key) in _LISTS_OF_NAMES:
+        return _data(node) if isinstance(node.value, list) else [_data(node)]
     if key in _SECTIONS:
         return _section(_SECTIONS[key], node, key)
     if key in _LISTS:

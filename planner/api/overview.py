@@ -94,6 +94,7 @@ class Worker(BaseModel):
     classes: list[WorkerClass]
     external: External | None = None
     node: str | None = None  # on Ray
+    model: str | None = None  # if the cluster has several
 
     @property
     def is_stopped_spare(self) -> bool:

@@ -6,8 +6,10 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
+from engine.reports import traffic_name
 from intent.objective import Objective
 from intent.status import IntentStatus, ObjectiveStatus, Point, Series, State
+from intent.vocabulary import LATENCY_METRICS
 from planner.assurance import cache_sizing
 from planner.assurance.calibration import observe_twin
 from planner.assurance.evidence import Evidence
@@ -68,7 +70,7 @@ class Assurance:
         return {
             goal: self.evidence.reading(desired.site, goal)
             for goal in desired.goals
-            if (goal.intent.traffic_class, goal.objective) not in self._infeasible
+            if (goal.intent.traffic, goal.objective) not in self._infeasible
         }
 
     def planning_readings(self, desired: Desired) -> tuple[dict[Goal, MetricReading], list[Goal]]:
@@ -79,14 +81,14 @@ class Assurance:
         for goal in list(self.unreached):
             if state_of(goal.objective, self.evidence.reading(desired.site, goal)) != "violated":
                 del self.unreached[goal]
-        limits = {(goal.intent.traffic_class, goal.objective): limit for goal, limit in self.unreached.items()}
+        limits = {(goal.intent.traffic, goal.objective): limit for goal, limit in self.unreached.items()}
         limits = {key: limit for key, limit in limits.items() if key[1].metric != "cache_hit_rate"}
         limits |= self._beyond_cache | self._infeasible
         statuses = []
         for name, (intent, generation) in sorted(desired.stored.items()):
             active = name in desired.active
             objectives = [
-                self._status(desired.site, Goal(intent, own), limits.get((intent.traffic_class, own)))
+                self._status(desired.site, Goal(intent, own), limits.get((intent.traffic, own)))
                 if active
                 else ObjectiveStatus(**own.model_dump(), reason="outside its schedule")
                 for own in intent.objectives
@@ -118,19 +120,28 @@ class Assurance:
         return state_of(goal.objective, reading) == "met" and not is_missed_again
 
     def _find_limits(self, desired: Desired) -> None:
-        site, intents, configuration = desired.site, desired.intents, desired.configuration
-        twin = self.twin(desired)
-        sets, slowdown = twin.working_sets, min(twin.slowdowns.values(), default=1)
-        cheapest = hit_curves.with_tiers(site, None, sets, twin.demands)  # with all that a cache could spare
+        whole = self.twin(desired)
         self._infeasible, self._beyond_cache = {}, {}
-        for name in desired.active:
-            intent = desired.stored[name].intent
-            for objective in intent.objectives:
-                key = intent.traffic_class, objective
-                if limit := proven_limit(desired, *key, cheapest.get(intent.traffic_class), slowdown):
-                    self._infeasible[key] = limit
-                elif limit := cache_sizing.out_of_reach(site, intents, configuration, sets, *key):
-                    self._beyond_cache[key] = limit
+        goals: defaultdict[str | None, list[Goal]] = defaultdict(list)
+        for intent in desired.active_intents:
+            for goal in (Goal(intent, objective) for objective in intent.objectives):
+                goals[_deciding_model(whole, goal)].append(goal)
+        for model, own in goals.items():
+            if model is None:
+                self._find_limits_of(own, desired, whole)
+            elif model in desired.pools:
+                self._find_limits_of(own, desired.pools[model], whole.of_pool(model))
+
+    def _find_limits_of(self, goals: list[Goal], desired: Desired, twin: Twin) -> None:
+        site, intents, configuration = desired.site, desired.intents, desired.configuration
+        sets, slowdown = {} if site.has_several_models else twin.working_sets, min(twin.slowdowns.values(), default=1)
+        cheapest = hit_curves.with_tiers(site, None, sets, twin.demands)  # with all that a cache could spare
+        for goal in goals:
+            name, objective = goal.intent.traffic_class, goal.objective
+            if limit := proven_limit(desired, name, objective, cheapest.get(name), slowdown):
+                self._infeasible[goal.intent.traffic, objective] = limit
+            elif sets and (limit := cache_sizing.out_of_reach(site, intents, configuration, sets, name, objective)):
+                self._beyond_cache[goal.intent.traffic, objective] = limit
 
     def plot(self, at: datetime, desired: Desired, statuses: list[IntentStatus]) -> None:
         """Add a point to each objective's series."""
@@ -155,3 +166,11 @@ class Assurance:
             for (name, objective), points in list(self._points.items())
             if not names or name in names
         ]
+
+
+def _deciding_model(twin: Twin, goal: Goal) -> str | None:
+    """The one model whose pool decides whether the goal is within reach. None if the whole cluster does."""
+    if goal.intent.model or goal.objective.metric not in (*LATENCY_METRICS, "cache_hit_rate"):
+        return goal.intent.model
+    used = [model for model in twin.site.pools if traffic_name(goal.intent.traffic_class, model) in twin.demands]
+    return used[0] if len(used) == 1 else None

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from enforcers.config import Configuration
 from engine.knobs import JOB_CLASSES
-from engine.reports import Guesses, StepSample
+from engine.reports import Guesses, StepSample, traffic_name
 from engine.scheduler.step_time import fit
 from intent.schema import Intent
 from intent.vocabulary import LATENCY_METRICS
 from planner.metrics.recent import Metrics
 from planner.model.site import Site
-from planner.model.stated import serving
+from planner.model.stated import of_pool, serving
 from planner.twin import hit_curves
 from planner.twin.twin import Twin
 from planner.twin.workload import RECENT_S, observe_class, observe_link
@@ -35,18 +35,18 @@ def recent_steps(
 
 def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration) -> Twin:
     demands = {}
-    for name, stated in (serving(intents) | {name: list[Intent]() for name in JOB_CLASSES}).items():
-        waited_for = any(objective.metric in LATENCY_METRICS for intent in stated for objective in intent.objectives)
-        if demand := observe_class(metrics, name, waited_for):
-            demands[name] = demand
+    for pool in site.pools.values():
+        for name, stated in (serving(of_pool(pool, intents)) | {name: list[Intent]() for name in JOB_CLASSES}).items():
+            waited_for = any(each.metric in LATENCY_METRICS for intent in stated for each in intent.objectives)
+            traffic = traffic_name(name, pool.model)
+            if demand := observe_class(metrics, traffic, waited_for):
+                demands[traffic if site.has_several_models else name] = demand
     slowdowns = {
         name: fit(tuple(site.profile(name, configuration.workers[name].key).steps)).slowdown(steps)
         for name, steps in recent_steps(metrics, configuration).items()
         if name in site.serving
     }
     links = {name: observe_link(metrics.of_link(name, metrics.now - LINK_RECENT_S)) for name in configuration.links}
-    guesses = [
-        each.guesses for name in configuration.workers for each in metrics.of_worker(name, metrics.now - RECENT_S)
-    ]
-    working_sets = hit_curves.observe(site, metrics, intents, configuration)
-    return Twin(site, demands, slowdowns, links, working_sets, Guesses(*map(sum, zip(*guesses, strict=True))))
+    reports = {name: metrics.of_worker(name, metrics.now - RECENT_S) for name in configuration.workers}
+    guesses = {name: Guesses.total(each.guesses for each in own) for name, own in reports.items()}
+    return Twin(site, demands, slowdowns, links, hit_curves.observe(site, metrics, intents, configuration), guesses)

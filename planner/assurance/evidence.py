@@ -65,8 +65,8 @@ class _Since:
     def engines(self, traffic_class: str) -> Tally:
         return tally.of_engines(self.site, self._workers(), traffic_class)
 
-    def cluster(self) -> Tally:
-        return tally.of_cluster(self.site, self._workers())
+    def cluster(self, model: str = "") -> Tally:
+        return tally.of_cluster(self.site, self._workers(), model)
 
     def queue(self, link: str, link_class: str) -> Tally | None:
         reports = self.metrics.of_link(link, self.start)
@@ -180,7 +180,7 @@ class Evidence:
         start = self._metrics.now - seconds
         reading = self.since_a_change(site, goal, seconds) or self._read(site, goal, start)
         counted_from = max(start, self._recovered_at)
-        if reading.value is None and self._metrics.has_late_outcomes(goal.intent.traffic_class, counted_from):
+        if reading.value is None and self._metrics.has_late_outcomes(site.traffic_of(goal.intent), counted_from):
             return self._read(site, goal, start, by_outcome=True)
         return reading
 

@@ -89,6 +89,8 @@ class Controller:
         if proposal.stuck:
             self._triggers.back_off(self._clock.monotonic())
             self._records.record("planner", proposal.stuck)
+        if proposal.has_more:
+            self._triggers.optimize_again()
         if proposal.plan:
             self._submit(proposal.plan)
 

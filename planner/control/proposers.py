@@ -1,13 +1,14 @@
 """The three sources of plans, each with its own timing. The controller polls them in this order."""
 
 from collections.abc import Callable
-from functools import partial
 
 from enforcers.config import link_target
+from engine.reports import class_of
 from planner.control.triggers import Triggers
 from planner.model.plan import Plan
 from planner.propose.graph import propose
 from planner.propose.llm.advisor import Advisor
+from planner.propose.pools import first_with_a_plan
 from planner.propose.proposer import Observation, PlanningJob, Proposal
 from planner.propose.remedies import cache_release, shedding
 from planner.propose.replicas import scaling
@@ -35,12 +36,16 @@ class ReplicaProposer:
             return None
         self._check_from = seen.now + BOUNDS_EVERY_S
         situation, at = seen.situation(), seen.at
+
+        def scorer(pause: Pause) -> Scorer:
+            return Scorer(next(iter(situation.by_pool().values())), pause)  # only the default model has bounds
+
         if excess(situation.site, roles(situation, situation.tuning)):
-            return _job(lambda pause: scaling.restore_bounds(Scorer(situation, pause), at))
+            return _job(lambda pause: scaling.restore_bounds(scorer(pause), at))
         if seen.now < self._scale_down_from:
             return None
         self.delay_scale_down(seen.now)
-        return _job(lambda pause: scaling.scale_down(Scorer(situation, pause), at), is_optimizing=True)
+        return _job(lambda pause: scaling.scale_down(scorer(pause), at), is_optimizing=True)
 
 
 class RoundProposer:
@@ -55,7 +60,12 @@ class RoundProposer:
         with_goals = {goal.intent.traffic_class for goal in seen.readings}
         if (trigger := self._triggers.due(seen.now, drifting, with_goals, seen.twin)) is None:
             return None
-        return PlanningJob(partial(propose, seen.situation(), trigger, seen.at, self._advisor), trigger == "optimize")
+        situation, at = seen.situation(), seen.at
+
+        def run(pause: Pause) -> Proposal:
+            return first_with_a_plan(situation, lambda pool: propose(pool, trigger, at, self._advisor, pause))
+
+        return PlanningJob(run, trigger == "optimize")
 
 
 class RuleProposer:
@@ -75,7 +85,8 @@ class RuleProposer:
         desired, at = seen.desired, seen.at
         unplanned = {goal for goal in seen.missed if not self._triggers.has_planned_for(goal.label)}
         spared = {goal.intent.traffic_class for goal in unplanned | seen.evidence.just_restored}
-        if limits := {name: most for name, most in shedding.limits(desired, seen.metrics) if name not in spared}:
+        due = (each for pool in desired.pools.values() for each in shedding.limits(pool, seen.metrics))
+        if limits := {name: most for name, most in due if class_of(name) not in spared}:
             return _job(lambda _: shedding.plan(desired, limits, at))
         if sizes := cache_release.smaller_tiers(desired, seen.metrics, seen.evidence.unchanged_s):
             return _job(lambda _: cache_release.plan(desired, sizes, at))

@@ -34,7 +34,7 @@ def notes(rollout: Rollout, metrics: Metrics) -> Iterator[str]:
             yield f"{target} is a spare that cannot start: {why}"
         else:
             yield f"{target} is lost, and the planner does without it: {why}"
-    counts = Counter[str](info.role for info in site.serving.values())
+    counts = Counter[str](info.role for info in next(iter(site.pools.values())).serving.values())
     for role, bounds in site.cluster.replicas.by_role().items():
         if counts[role] < bounds.least:
             yield f"role {role} has {counts[role]} of the {bounds.least} workers that it must have"

@@ -39,7 +39,7 @@ class Triggers:
         self._backoff_s = min(2 * self._backoff_s, LONGEST_BACKOFF_S)
 
     def optimize_again(self) -> None:
-        """An optimizing round was cancelled, so the present load still needs one."""
+        """An optimizing round was cancelled or left a pool out, so the present load still needs one."""
         self._optimized_for = None
 
     def has_planned_for(self, label: str) -> bool:
@@ -58,7 +58,7 @@ class Triggers:
         self._calm_from = now if drifting else self._calm_from
         if now < self._backoff_until and drifting <= self._planned_for:  # a new miss skips the old one's backoff
             return None
-        trigger = self._urgent(now, with_goals & twin.demands.keys())
+        trigger = self._urgent(now, with_goals & twin.classes)
         if trigger:
             self._drifting_ticks = 0
             self._planned_for |= drifting

@@ -41,9 +41,10 @@ class MetricReading:
 
 @dataclass(frozen=True)
 class _Question:
-    site: Site
+    site: Site  # of an intent for one model, that model's pool
     samples: Samples
     intent: Intent
+    traffic: str
     objective: Objective
     in_flight: Sequence[InFlight]
     now: float
@@ -52,7 +53,7 @@ class _Question:
 
     @property
     def always_busy(self) -> bool:
-        name = self.intent.traffic_class
+        name = self.traffic
         reports = min(self.samples.reports, self.samples.seconds(name) + 1)
         return self.samples.requests(name).counts["busy_reports"] >= 0.9 * reports
 
@@ -70,10 +71,13 @@ def read(
     arrived_from: float = -math.inf,
 ) -> MetricReading:
     """With `live`, the samples reach up to the present, so open requests count too, from `arrived_from` on."""
-    in_flight = live.in_flight(intent.traffic_class) if live else []
-    levels = live.levels.get(intent.traffic_class, {}) if live else None
+    if intent.model and intent.model not in site.pools:
+        return MetricReading(note=f"the cluster has no model {intent.model}")
+    traffic, site = site.traffic_of(intent), site.pools.get(intent.model or "", site)
+    in_flight = live.in_flight(traffic) if live else []
+    levels = live.levels.get(traffic, {}) if live else None
     question = _Question(
-        site, samples, intent, objective, in_flight, live.gateway_at if live else 0, arrived_from, levels
+        site, samples, intent, traffic, objective, in_flight, live.gateway_at if live else 0, arrived_from, levels
     )
     if objective.metric in _LINK_READERS:
         return _worst_link(question)
@@ -91,6 +95,7 @@ def unseen(site: Site, metrics: Metrics, intent: Intent, objective: Objective, p
     if objective.metric in _LINK_READERS:
         latest = (metrics.of_link(link.name, metrics.now - MIN_SECONDS) for link in _links(site, intent))
         return next(filter(None, (reports[-1].fault if reports else STALE for reports in latest)), None)
+    site = site.pools.get(intent.model or "", site)
     if not site.workers or (objective.metric in EMBEDDED_METRICS and not site.embedded):
         return None
     workers = site.serving.keys() & site.embedded if objective.metric in ("quality_loss", "memory") else ()
@@ -136,7 +141,7 @@ def _sketch(tally: Tally, metric: str) -> Sketch:
 
 def _latency(q: _Question) -> MetricReading:
     """A request that failed, was shed or is still waiting past the target counts as a miss."""
-    traffic, metric = q.samples.requests(q.intent.traffic_class), q.objective.metric
+    traffic, metric = q.samples.requests(q.traffic), q.objective.metric
     sketch = _sketch(traffic, metric)
     sketch.add(math.inf, lost_samples(metric, traffic.counts, traffic.counts["estimated"]))
     for request in q.in_flight:
@@ -151,7 +156,7 @@ def _latency(q: _Question) -> MetricReading:
 
 
 def _rate(q: _Question) -> MetricReading:
-    name, is_cap = q.intent.traffic_class, q.objective.op == "<="
+    name, is_cap = q.traffic, q.objective.op == "<="
     counts, seconds = q.samples.requests(name).counts, q.samples.seconds(name)
     if q.objective.metric == "throughput":
         done = int(counts["output_tokens"])
@@ -176,7 +181,7 @@ def _rate(q: _Question) -> MetricReading:
 
 
 def _input_rate(q: _Question) -> MetricReading:
-    name = q.intent.traffic_class
+    name = q.traffic
     tokens, seconds = int(q.samples.requests(name).counts["prompt_tokens"]), q.samples.seconds(name)
     if seconds < MIN_SECONDS:
         return MetricReading(samples=tokens, note="too soon to tell")
@@ -184,7 +189,7 @@ def _input_rate(q: _Question) -> MetricReading:
 
 
 def _engine_share(q: _Question) -> MetricReading:
-    name, target = q.intent.traffic_class, q.objective.value
+    name, target = q.traffic, q.objective.value
     counts, seconds = q.samples.requests(name).counts, q.samples.seconds(name)
     if q.objective.op == ">=" and not (counts["arrived"] or counts["busy_reports"]):
         return MetricReading(note=IDLE)
@@ -200,7 +205,7 @@ def _engine_share(q: _Question) -> MetricReading:
 
 def _level(q: _Question) -> MetricReading:
     """The most that the gateway saw in use of a cap. A budget that is judged now goes by the present period."""
-    cap, name = q.objective, q.intent.traffic_class
+    cap, name = q.objective, q.traffic
     if cap.metric == "spend" and (unpriced := q.site.cluster.unpriced):
         return MetricReading(note=f"worker {unpriced[0]} has no price")
     level, traffic = level_name(q.intent.per, cap.metric, cap.period, q.intent.timezone), q.samples.requests(name)
@@ -223,7 +228,7 @@ def _overshoot(q: _Question) -> float:
         case "input_throughput":
             return cap.value + longest
         case "engine_share":
-            name = q.intent.traffic_class
+            name = q.traffic
             requests = max(q.samples.requests(name).counts["completed"], 1)
             usual_s = q.samples.engines(name).counts["busy_s"] / requests / _engines(q)
             return cap.value * ENGINE_BURST_S + 2 * usual_s
@@ -237,30 +242,31 @@ def _engines(q: _Question) -> int:
 
 
 def _error_rate(q: _Question) -> MetricReading:
-    counts = q.samples.requests(q.intent.traffic_class).counts
+    counts = q.samples.requests(q.traffic).counts
     return _share(
         lost_samples("error_rate", counts, counts["estimated"]), counts["completed"], int(counts["estimated"])
     )
 
 
 def _cache_hit_rate(q: _Question) -> MetricReading:
-    counts = q.samples.requests(q.intent.traffic_class).counts
-    if blind := [name for name, info in q.site.serving.items() if info.server and not info.server.counts_cached]:
+    counts = q.samples.requests(q.traffic).counts
+    servers = {name: info.server for name, info in q.site.serving.items() if name not in q.site.overflow}
+    if blind := [name for name, server in servers.items() if server and not server.counts_cached]:
         return MetricReading(note=f"{blind[0]} does not count cached tokens")
     if counts["completed"] >= MIN_SAMPLES and counts["prompt_tokens"]:
         return MetricReading(counts["cached_tokens"] / counts["prompt_tokens"], int(counts["completed"]))
     # Misses can make the queue longer than the window. Then it goes by the prompts that began in the window.
-    begun = q.samples.engines(q.intent.traffic_class).counts
+    begun = q.samples.engines(q.traffic).counts
     if begun["begun"] >= MIN_SAMPLES and q.queued:
         return MetricReading(begun["begun_cached"] / begun["begun_tokens"], int(begun["begun"]))
     return _too_few(counts["completed"])
 
 
 def _peak(q: _Question) -> MetricReading:
-    cluster, name, metric = q.samples.cluster(), q.intent.traffic_class, q.objective.metric
+    cluster, name, metric = q.samples.cluster(q.site.model), q.traffic, q.objective.metric
     if not (samples := int(cluster.counts["worker_reports"])):
         return MetricReading(note=STALE)
-    is_shared = metric == "quality_loss" or name == DEFAULT_CLASS
+    is_shared = metric == "quality_loss" or q.intent.traffic_class == DEFAULT_CLASS
     peak = (cluster if is_shared else q.samples.engines(name)).peaks.get(metric, 0)
     if q.objective.op == ">=" and peak < q.objective.value and not q.queued:
         return MetricReading(peak, samples, "demand is below the floor", excused=True)
@@ -271,7 +277,7 @@ def _cost(q: _Question) -> MetricReading:
     """The class pays for the window in proportion to its share of the engines' time and memory."""
     if not q.site.cluster.cost_per_hour:
         return MetricReading(note="the cluster file states no costPerHour")
-    name = q.intent.traffic_class
+    name = q.traffic
     counts = q.samples.requests(name).counts
     if counts["completed"] < MIN_SAMPLES:
         return _too_few(counts["completed"])

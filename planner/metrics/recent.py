@@ -16,6 +16,7 @@ from engine.reports import (
     RequestShape,
     WorkerInfo,
     WorkerReport,
+    traffic_names,
 )
 from engine.sketch import Sketch
 
@@ -53,7 +54,10 @@ class ClassWindow:
 
 
 class Metrics:
-    """Times are on this machine's monotonic clock, which all of Setpoint's processes share."""
+    """Times are on this machine's monotonic clock, which all of Setpoint's processes share.
+
+    Where a class's name is asked for, a `traffic_name` gives its requests to one model.
+    """
 
     def __init__(self, now: float) -> None:
         self.now = self.started_at = now
@@ -81,11 +85,13 @@ class Metrics:
     def _add_gateway(self, report: GatewayReport) -> None:
         self.gateway_at, self.unclaimed, self.levels = self.now, report.unclaimed, report.levels
         for second in report.seconds:
-            self._seconds[second.traffic_class].append((self.now, second))
+            for name in traffic_names(second):
+                self._seconds[name].append((self.now, second))
         self._in_flight = defaultdict(list)
         for request in report.in_flight:
-            self._in_flight[request.traffic_class].append(request)
-        self._concurrency.append((self.now, Counter(request.traffic_class for request in report.in_flight)))
+            for name in traffic_names(request):
+                self._in_flight[name].append(request)
+        self._concurrency.append((self.now, Counter({name: len(own) for name, own in self._in_flight.items()})))
 
     def _forget(self, before: float, sparse_before: float) -> None:
         timelines: list[deque[tuple[float, Any]]] = [self._concurrency, *self._workers.values(), *self._links.values()]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from enforcers.link.policy import ClassTraffic, LinkReport
-from engine.reports import SECOND_COUNTS, ClassSecond, WorkerReport
+from engine.reports import SECOND_COUNTS, ClassSecond, WorkerReport, class_of, model_of
 from engine.sketch import Sketch
 from planner.metrics import shares
 from planner.model import lossy_kv
@@ -51,7 +51,7 @@ class Samples(Protocol):
     def seconds(self, traffic_class: str) -> float: ...
     def requests(self, traffic_class: str) -> Tally: ...
     def engines(self, traffic_class: str) -> Tally: ...
-    def cluster(self) -> Tally: ...
+    def cluster(self, model: str = "") -> Tally: ...
     def queue(self, link: str, link_class: str) -> Tally | None:
         """None if the link has not reported."""
 
@@ -62,9 +62,9 @@ def of_requests(second: ClassSecond) -> Tally:
     return tally
 
 
-def of_engines(site: Site, reports: WorkerReports, traffic_class: str) -> Tally:
-    tally, held_bytes = Tally(), 0
-    for worker, own in reports.items():
+def of_engines(site: Site, reports: WorkerReports, traffic: str) -> Tally:
+    tally, held_bytes, traffic_class = Tally(), 0, class_of(traffic)
+    for worker, own in _of_model(site, reports, model_of(traffic)).items():
         loads = [(report, load) for report in own if (load := report.classes.get(traffic_class))]
         for report, load in loads:
             tally.counts.add({name: getattr(load, name) for name in _LOAD_COUNTS})
@@ -79,8 +79,9 @@ def of_engines(site: Site, reports: WorkerReports, traffic_class: str) -> Tally:
     return tally
 
 
-def of_cluster(site: Site, reports: WorkerReports) -> Tally:
+def of_cluster(site: Site, reports: WorkerReports, model: str = "") -> Tally:
     """The loss of quality is that of each worker's last report."""
+    reports = _of_model(site, reports, model)
     tally, every = Tally(), [report for own in reports.values() for report in own]
     tally.counts.add({"weight": sum(shares.weight(each, load) for each in every for load in each.classes.values())})
     if embedded := {worker: own for worker, own in reports.items() if own and _holds_memory(site, worker)}:
@@ -93,6 +94,10 @@ def of_cluster(site: Site, reports: WorkerReports) -> Tally:
         )
         tally.peaks["quality_loss"] = max(losses, default=0)
     return tally
+
+
+def _of_model(site: Site, reports: WorkerReports, model: str) -> WorkerReports:
+    return {name: own for name, own in reports.items() if name in site.pools[model].workers} if model else reports
 
 
 def _holds_memory(site: Site, worker: str) -> bool:

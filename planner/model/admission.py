@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from engine.knobs import DEFAULT_CLASS, Admission, Budget, Caps, Price
+from engine.reports import traffic_name
 from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from intent.schema import Intent
 from intent.vocabulary import Per
 from planner.model.jobs import Gates
+from planner.model.site import Site
 
 _KNOB_OF = {
     "request_rate": "max_request_rate",
@@ -19,16 +21,27 @@ _KNOB_OF = {
 }
 
 
-def admissions(ranks: Mapping[str, int], active: Mapping[str, Sequence[Intent]], gates: Gates) -> dict[str, Admission]:
-    """`active` holds each class's intents as they were written. A class that is not in it has the caps of `default`."""
+def admissions(site: Site, ranks: Mapping[str, int], intents: Iterable[Intent], gates: Gates) -> dict[str, Admission]:
+    """By class and, with several models, by class and model. `intents` are active, and as they were written.
+
+    A class that has no intent for all models has the caps of `default`.
+    """
+    active: dict[str, list[Intent]] = {DEFAULT_CLASS: []}
+    for intent in intents:
+        if intent.match is None:
+            active.setdefault(site.traffic_of(intent), []).append(intent)
     found = {}
     for name, rank in ranks.items():
-        intents = active.get(name, active[DEFAULT_CLASS])
-        each_tenant = Caps(**_caps(intents, "tenant"))
         found[name] = Admission(
-            priority=rank, each_tenant=each_tenant, **_caps(intents, "class"), **gates.get(name, {})
+            priority=rank, **_admission(active.get(name, active[DEFAULT_CLASS])), **gates.get(name, {})
         )
+        for model in site.pools if site.has_several_models else ():
+            found[traffic_name(name, model)] = Admission(**_admission(active.get(traffic_name(name, model), ())))
     return found
+
+
+def _admission(intents: Sequence[Intent]) -> dict[str, Any]:
+    return _caps(intents, "class") | {"each_tenant": Caps(**_caps(intents, "tenant"))}
 
 
 def _caps(intents: Iterable[Intent], per: Per) -> dict[str, Any]:
@@ -50,7 +63,8 @@ def prices(cluster: Cluster) -> dict[str, Price]:
 
 def check_priced(cluster: Cluster, intent: Intent) -> None:
     """Raises InputError for a cap on spend that some tokens would not count against."""
-    if any(each.metric == "spend" for each in intent.objectives) and (unpriced := cluster.unpriced):
+    unpriced = (cluster.pool(intent.model) if intent.model else cluster).unpriced
+    if unpriced and any(each.metric == "spend" for each in intent.objectives):
         raise InputError(
             f'intent "{intent.name}" caps spend, and worker {unpriced[0]} has no price; add '
             "`price: {input: 0.20, output: 0.80}` to the cluster file, in USD for a million tokens"

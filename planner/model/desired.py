@@ -19,7 +19,7 @@ from planner.model.goal import Goal
 from planner.model.links import critic as link_critic
 from planner.model.plan import Change
 from planner.model.site import Site
-from planner.model.stated import allowed_profiles, off_schedule, stated_configuration
+from planner.model.stated import allowed_profiles, of_pool, off_schedule, stated_configuration
 from planner.model.store import StoredIntent
 from planner.model.tuning import carried_over, changes_between, combined, objections
 
@@ -42,7 +42,21 @@ class Desired:
     def intents(self) -> list[Intent]:
         """Active and merged, and one for each class whose schedule has ended."""
         active = conflicts.merge(self.active_intents)
-        return active + off_schedule(active, [each.intent for each in self.stored.values()])
+        every = active + off_schedule(active, [each.intent for each in self.stored.values()])
+        return every if self.site.has_several_models else of_pool(self.site, every)
+
+    @property
+    def pools(self) -> dict[str, "Desired"]:
+        """By model, what of this concerns its workers."""
+        return self._pools if self.site.has_several_models else dict.fromkeys(self.site.pools, self)
+
+    @cached_property
+    def _pools(self) -> dict[str, "Desired"]:
+        stated, tuning = self.stated, self.tuning
+        return {
+            model: replace(self, site=pool, stated=pool.own_part(stated), tuning=pool.own_tuning(stated, tuning))
+            for model, pool in self.site.pools.items()
+        }
 
     @cached_property
     def goals(self) -> list[Goal]:
@@ -81,6 +95,7 @@ class Desired:
         """Raises InputError if the intents cannot hold together, on this cluster."""
         stored = {name: each for name, each in self.stored.items() if name not in deleted}
         for intent in intents:
+            self.site.cluster.require_models(filter(None, [intent.model]), f'intent "{intent.name}"')
             check_priced(self.site.cluster, intent)
             known = stored.get(intent.name)
             if known is None or known.intent != intent:

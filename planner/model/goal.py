@@ -17,11 +17,11 @@ class Goal:
     @property
     def label(self) -> str:
         """The name under which a plan's predicted and measured values are kept, such as `chat ttft p95`."""
-        return " ".join(filter(None, (self.intent.traffic_class, self.objective.metric, self.objective.stat)))
+        return " ".join(filter(None, (self.intent.traffic, self.objective.metric, self.objective.stat)))
 
     @property
     def rank(self) -> int:
         return RANK[self.intent.priority]
 
     def __str__(self) -> str:
-        return f"{self.intent.traffic_class} {self.objective}"
+        return f"{self.intent.traffic} {self.objective}"

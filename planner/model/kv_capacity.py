@@ -25,8 +25,13 @@ class TierLimits(NamedTuple):
 def stated_memory(intents: Iterable[Intent], traffic_class: str, op: str, site: Site) -> int | None:
     """One worker's equal part of a class's tightest `memory` objective."""
     own = (intent for intent in intents if intent.traffic_class == traffic_class and intent.match is None)
-    values = [o.value for intent in own for o in intent.objectives if (o.metric, o.op) == ("memory", op)]
-    return int((min if op == "<=" else max)(values)) // len(site.embedded) if values and site.embedded else None
+    parts = [
+        int(objective.value) // (len(site.embedded) + (0 if intent.model else site.neighbours))
+        for intent in (own if site.embedded else ())
+        for objective in intent.objectives
+        if (objective.metric, objective.op) == ("memory", op)
+    ]
+    return (min if op == "<=" else max)(parts, default=None)
 
 
 def quota(site: Site, intents: Sequence[Intent], traffic_class: str) -> dict[str, Any]:
@@ -80,7 +85,7 @@ def tier_limits(site: Site, intents: Sequence[Intent], worker: str, knobs: Worke
     spec, pin = next(each for each in site.cluster.workers if each.name == worker), site.cluster.pin
     host = spec.max_host_tier_bytes
     if host is None:
-        host = int(HOST_SHARE * site.workers[worker].host_memory_bytes) // max(len(site.embedded), 1)
+        host = int(HOST_SHARE * site.workers[worker].host_memory_bytes) // max(len(site.embedded) + site.neighbours, 1)
     if (cap := stated_memory(intents, DEFAULT_CLASS, "<=", site)) is not None:
         host = max(0, min(host, cap - memory_bytes(site, worker, knobs) + knobs.host_tier_bytes))
     return TierLimits(pin.get("host_tier_bytes", host), pin.get("disk_tier_bytes", spec.max_disk_tier_bytes))
@@ -99,4 +104,5 @@ def objections(site: Site, intents: Sequence[Intent], tuned: Configuration) -> I
 
 
 def _can_shrink(site: Site, worker: str) -> bool:
-    return site.workers[worker].device == "cpu" and "device_tier_bytes" not in site.cluster.pin
+    info = site.workers[worker]
+    return info.device == "cpu" and not info.is_encoder and "device_tier_bytes" not in site.cluster.pin

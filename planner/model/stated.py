@@ -6,7 +6,7 @@ from typing import Any
 
 from enforcers.config import Configuration
 from enforcers.link.policy import Flow
-from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, Admission, ClassKnobs, GatewayKnobs
+from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, Admission, ClassKnobs, GatewayKnobs, WorkerKnobs
 from engine.reports import FormatProfile
 from intent.conflicts import reserved_share
 from intent.schema import Intent
@@ -35,9 +35,25 @@ def serving(intents: Iterable[Intent]) -> dict[str, list[Intent]]:
 def off_schedule(active: Sequence[Intent], stored: Iterable[Intent]) -> list[Intent]:
     """Outside its schedules a class keeps its name, and is served with the priority of `default`."""
     classes = serving(active)
-    default = next(iter(classes[DEFAULT_CLASS]), Intent(name=DEFAULT_CLASS))
+    priority = next((each.priority for each in classes[DEFAULT_CLASS] if each.model is None), "normal")
     names = sorted(serving(stored).keys() - classes.keys())
-    return [Intent(name=name, priority=default.priority) for name in names]
+    return [Intent(name=name, priority=priority) for name in names]
+
+
+def of_pool(pool: Site, intents: Sequence[Intent]) -> list[Intent]:
+    """Of the merged intents, those that bind one model's pool. A class with none there is served as `default` is."""
+    if not any(intent.model for intent in intents):
+        return list(intents)
+    own = [intent for intent in intents if intent.model is None or intent.model in pool.pools]
+    chosen = {intent.traffic_class: intent.priority for intent in own if intent.model}
+    own = [
+        each.model_copy(update={"priority": chosen[each.traffic_class]})
+        if each.match is None and each.traffic_class in chosen
+        else each
+        for each in own
+    ]
+    default = [Intent(name=DEFAULT_CLASS, priority=chosen[DEFAULT_CLASS])] if DEFAULT_CLASS in chosen else []
+    return own + off_schedule(own + default, intents)
 
 
 def rank(intents: Iterable[Intent]) -> int:
@@ -65,9 +81,9 @@ def quality_budgets(intents: Iterable[Intent]) -> dict[str, float]:
     return {name: fallback if budget is None else budget for name, budget in own.items()}
 
 
-def allowed_profiles(site: Site, intents: Iterable[Intent], worker: str) -> list[FormatProfile]:
+def allowed_profiles(site: Site, intents: Sequence[Intent], worker: str) -> list[FormatProfile]:
     """The formats that the worker starts with, then the others that the pins and every quality budget allow."""
-    budget, baseline = min(quality_budgets(intents).values()), site.baseline(worker).key
+    budget, baseline = min(quality_budgets(of_pool(site.pool_of(worker), intents)).values()), site.baseline(worker).key
     profiles = site.profiles(worker)
     others = [
         profile
@@ -92,36 +108,46 @@ def stated_configuration(
     """`intents` are active and merged from `unmerged`. A class keeps the mark that it has in `previous`."""
     classes = serving(intents)
     marks = _marks(classes, previous) if site.kv_ports else {}
+    ranks = {name: rank(stated) for name, stated in classes.items()}
+    admissions = admission.admissions(site, ranks, intents if unmerged is None else unmerged, gates or {})
+    admissions[PLANNER_CLASS] = Admission(priority=_planner_rank(classes))
+    workers = {
+        name: knobs
+        for pool in site.pools.values()
+        for name, knobs in _worker_knobs(pool, of_pool(pool, intents), marks).items()
+    }
+    flows = {
+        name: tuple(Flow(ports=(port, port), protocol="tcp", dscp=mark or None) for port in site.kv_ports)
+        for name, mark in marks.items()
+    }
+    flows = with_kv_ports(site, flows, ranks)
+    routing = {"routing": site.cluster.routing.replace("-", "_"), "peer_fetch": site.cluster.peer_fetch}
+    return Configuration(
+        gateway=GatewayKnobs.model_validate(
+            routing | {"prices": admission.prices(site.cluster), "classes": admissions}
+        ),
+        workers={name: workers[name] for name in site.workers},
+        links={link.name: stated_policy(link, intents, flows) for link in site.cluster.links},
+    )
+
+
+def _worker_knobs(pool: Site, intents: Sequence[Intent], marks: Mapping[str, int]) -> dict[str, WorkerKnobs]:
+    classes = serving(intents)
     knobs = {
         name: ClassKnobs(
             priority=rank(stated),
             floor=min_share(stated),
             mark=marks.get(name, 0),
             **deadlines(stated),
-            **quota(site, intents, name),
+            **quota(pool, intents, name),
         )
         for name, stated in classes.items()
     }
-    caps = {name: device_cap(site, intents, name, allowed_profiles(site, intents, name)) for name in site.workers}
     knobs[PLANNER_CLASS] = ClassKnobs(priority=_planner_rank(classes), floor=PLANNER_MIN_SHARE)
-    ranks = {name: rank(stated) for name, stated in classes.items()}
-    knobs |= job_classes(ranks, classes)
-    admissions = admission.admissions(ranks, serving(intents if unmerged is None else unmerged), gates or {})
-    admissions[PLANNER_CLASS] = Admission(priority=knobs[PLANNER_CLASS].priority)
-    flows = {
-        name: tuple(Flow(ports=(port, port), protocol="tcp", dscp=mark or None) for port in site.kv_ports)
-        for name, mark in marks.items()
-    }
-    flows = with_kv_ports(site, flows, ranks)
-    own = {name: {"classes": live_knobs(knobs) if info.server else knobs} for name, info in site.workers.items()}
-    routing = {"routing": site.cluster.routing.replace("-", "_"), "peer_fetch": site.cluster.peer_fetch}
-    return Configuration(
-        gateway=GatewayKnobs.model_validate(
-            routing | {"prices": admission.prices(site.cluster), "classes": admissions}
-        ),
-        workers={name: site.baseline(name).model_copy(update=own[name] | caps[name]) for name in site.workers},
-        links={link.name: stated_policy(link, intents, flows) for link in site.cluster.links},
-    )
+    knobs |= job_classes({name: rank(stated) for name, stated in classes.items()}, classes)
+    caps = {name: device_cap(pool, intents, name, allowed_profiles(pool, intents, name)) for name in pool.workers}
+    own = {name: {"classes": live_knobs(knobs) if info.server else knobs} for name, info in pool.workers.items()}
+    return {name: pool.baseline(name).model_copy(update=own[name] | caps[name]) for name in pool.workers}
 
 
 def _planner_rank(classes: Mapping[str, list[Intent]]) -> int:

@@ -16,6 +16,7 @@ from enforcers.config import (
     worker_target,
 )
 from engine.knobs import DEFAULT_CLASS, Controls, KnobSpec
+from engine.reports import traffic_name
 from intent.schema import Intent
 from intent.units import show
 from intent.vocabulary import LINK_METRICS, RANK
@@ -23,7 +24,7 @@ from planner.model import kv_capacity, lossy_kv
 from planner.model.links import critic as link_critic
 from planner.model.plan import Change
 from planner.model.site import Site
-from planner.model.stated import cap, quality_budgets, serving
+from planner.model.stated import cap, of_pool, quality_budgets, serving
 
 TIE_BREAK = 5  # how far a class may be lifted above those of its own stated priority; they are 20 apart
 
@@ -36,7 +37,7 @@ def combined(stated: Configuration, tuning: Settings, changes: Settings) -> Sett
 
 
 def without_shedding(tuning: Settings, classes: Collection[str] | None = None) -> Settings:
-    """`tuning` without the limits on admission of these classes, or of any."""
+    """`tuning` without the limits on admission of these classes or `traffic_name`s, or of any."""
     kept = {
         knob: value
         for knob, value in tuning.get(GATEWAY, {}).items()
@@ -68,10 +69,12 @@ def objections(site: Site, intents: Sequence[Intent], stated: Configuration, tun
     except ValueError as error:
         return [f"it is out of bounds: {error}"]
     found = [why for change in stated.differences(tuned) if (why := _overrules(site, *change))]
-    found += _quality_objections(site, intents, stated, tuned)
-    found += _shedding_objections(intents, stated, tuned)
-    found += lossy_kv.objections(site, stated, tuned, min(quality_budgets(intents).values()))
-    found += kv_capacity.objections(site, intents, tuned)
+    for pool in site.pools.values():
+        own, after = of_pool(pool, intents), pool.own_part(tuned)
+        found += _quality_objections(pool, own, stated, after)
+        found += _shedding_objections(pool, own, stated, after)
+        found += lossy_kv.objections(pool, stated, after, min(quality_budgets(own).values()))
+        found += kv_capacity.objections(pool, own, after)
     for link in site.cluster.links:
         if link_target(link.name) in tuning:
             found += link_critic.objections(tuned.links[link.name], link.capacity_bit_s)
@@ -159,8 +162,11 @@ def _quality_objections(
             yield f"{knobs.weights} loses {loss} of quality, and {strictest} allows {allowed}"
 
 
-def _shedding_objections(intents: Sequence[Intent], stated: Configuration, tuned: Configuration) -> Iterator[str]:
+def _shedding_objections(
+    pool: Site, intents: Sequence[Intent], stated: Configuration, tuned: Configuration
+) -> Iterator[str]:
     for name, own in serving(intents).items():
-        limited = tuned.gateway.of(name).max_in_flight < stated.gateway.of(name).max_in_flight
+        names = {name, traffic_name(name, pool.model)}
+        limited = any(tuned.gateway.of(each).max_in_flight < stated.gateway.of(each).max_in_flight for each in names)
         if limited and cap(own, "error_rate") is not None:
             yield f"{name} states an error rate, so it is not shed"

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from enforcers.config import KnobPath
+from engine.reports import traffic_name
 from planner.model.finding import Finding
 from planner.model.plan import Change, Plan, ProposedBy, Trigger
 from planner.model.tuning import changes_between, without_shedding
@@ -24,7 +25,8 @@ class PlanWriter:
         situation = self.score.situation
         arriving = {name for name, demand in situation.twin.demands.items() if demand.arrivals}
         before, after = ({g.intent.traffic_class for g in goals} for goals in (self.score.missed_goals, found.missed))
-        tuning = without_shedding(found.tuning, arriving & (before - after))
+        served = {traffic_name(name, situation.site.model) for name in arriving & (before - after)}
+        tuning = without_shedding(found.tuning, served)
         return changes_between(situation.configuration, situation.stated.overlaid(tuning))
 
     def plan(self, found: Score, changes: list[Change], rationale: str, proposed_by: ProposedBy = "search") -> Plan:

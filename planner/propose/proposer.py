@@ -22,6 +22,7 @@ class Proposal:
     plan: Plan | None = None
     unreached: dict[Goal, Limit] | None = field(default_factory=dict)  # None from a job that pursued no goal
     stuck: str | None = None  # why there is no plan, though something is wrong
+    has_more: bool = False  # other models' pools have not been looked at yet
 
 
 @dataclass(frozen=True)

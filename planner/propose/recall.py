@@ -48,10 +48,13 @@ def distance(one: Outline, other: Outline) -> float:
 
 
 def precedent(intents: Iterable[Intent], twin: Twin, tuning: Settings) -> Precedent:
-    """Shedding is left out: it comes and goes by a rule of its own, and is no part of what was tried."""
-    stated = "\n".join(intent.model_dump_json(exclude_defaults=True) for intent in intents)
+    """Shedding is left out: it comes and goes by a rule of its own, and is no part of what was tried.
+
+    A plan for one model's pool is no precedent for another's.
+    """
+    stated = "\n".join(intent.model_dump_json(exclude_defaults=True) for intent in intents) + twin.site.model
     digest = hashlib.sha256(stated.encode()).hexdigest()[:16]
-    return Precedent(intents=digest, load=outline(twin), tuning=without_shedding(tuning))
+    return Precedent(intents=digest, load=outline(twin.whole or twin), tuning=without_shedding(tuning))
 
 
 def failures(now: Precedent, plans: Iterable[Plan]) -> list[Settings]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from enforcers.config import Configuration, Settings
@@ -10,12 +10,14 @@ from engine.knobs import WorkerKnobs
 from engine.reports import StepSample
 from engine.servers.reports import ServerInfo
 from intent.schema import Intent
+from intent.vocabulary import LINK_METRICS
 from planner.assurance import cache_sizing
 from planner.assurance.judge import state_of
 from planner.metrics.readings import MetricReading
 from planner.model.goal import Goal
 from planner.model.plan import Plan, Precedent
 from planner.model.site import Site
+from planner.model.stated import of_pool
 from planner.propose import recall
 from planner.twin.twin import Twin
 
@@ -40,6 +42,32 @@ class Situation:
     @cached_property
     def configuration(self) -> Configuration:
         return self.stated.overlaid(self.tuning)
+
+    def by_pool(self) -> dict[str, "Situation"]:
+        """By model, what a plan for its workers may change and must keep. With several, this runs the twin."""
+        if not self.site.has_several_models:
+            return dict.fromkeys(self.site.pools, self)
+        outcomes = self.twin.by_pool(self.configuration)
+        return {model: self._of_pool(replace(self.twin.of_pool(model), elsewhere=outcomes)) for model in outcomes}
+
+    def _of_pool(self, twin: Twin) -> "Situation":
+        pool, only_elsewhere = twin.site, self.twin.classes - twin.classes
+
+        def concerns(goal: Goal) -> bool:
+            if goal.intent.model:
+                return goal.intent.model == pool.model
+            is_shared = goal.objective.metric in (*LINK_METRICS, "memory", "quality_loss")
+            return is_shared or goal.intent.traffic_class not in only_elsewhere
+
+        return Situation(
+            of_pool(pool, self.intents),
+            {goal: reading for goal, reading in self.readings.items() if concerns(goal)},
+            pool.own_part(self.stated),
+            pool.own_tuning(self.stated, self.tuning),
+            twin,
+            {name: steps for name, steps in self.steps.items() if name in pool.workers},
+            self.history,
+        )
 
     @cached_property
     def precedent(self) -> Precedent:
@@ -75,7 +103,7 @@ class Situation:
 
     @property
     def drafts_would_hit(self) -> bool:
-        guesses = self.twin.guesses
+        guesses = self.twin.all_guesses
         return guesses.tokens >= _FEWEST_GUESSES and guesses.right > LEAST_ACCEPTANCE * guesses.tokens
 
     def needs_cache(self, goal: Goal) -> bool:

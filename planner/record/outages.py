@@ -4,7 +4,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 
-from engine.reports import GatewayReport
+from engine.reports import GatewayReport, traffic_names
 from planner.record.archive import Contact, Gap
 
 GAPS_KEPT = 2000
@@ -42,8 +42,10 @@ class Outages:
         self.contact = Contact(
             at=at,
             cursor=report.cursor,
-            open=Counter(each.traffic_class for each in report.in_flight),
-            unanswered=Counter(each.traffic_class for each in report.in_flight if each.last_token_at is None),
+            open=Counter(name for each in report.in_flight for name in traffic_names(each)),
+            unanswered=Counter(
+                name for each in report.in_flight if each.last_token_at is None for name in traffic_names(each)
+            ),
         )
         self._recent_rates = None
         return lost

@@ -13,7 +13,7 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
-from engine.reports import Cursor, GatewayReport
+from engine.reports import Cursor, GatewayReport, traffic_name, traffic_names
 from planner.metrics import tally
 from planner.metrics.recent import Reports
 from planner.metrics.tally import Counts, Tally
@@ -140,10 +140,11 @@ class Record:
     def _hear(self, report: GatewayReport, offset: int) -> None:
         by_second: defaultdict[int, defaultdict[str, Tally]] = defaultdict(partial(defaultdict, Tally))
         for second in report.seconds:
-            by_second[second.booked + offset][second.traffic_class].add(tally.of_requests(second))
-            if second.traffic_class not in self._first_seen:
-                known = list(self._first_seen.items())[1 - FIRST_SEEN_KEPT :]
-                self._first_seen = {**dict(known), second.traffic_class: second.second + offset}
+            for name in traffic_names(second):
+                by_second[second.booked + offset][name].add(tally.of_requests(second))
+                if name not in self._first_seen:
+                    known = list(self._first_seen.items())[1 - FIRST_SEEN_KEPT :]
+                    self._first_seen = {**dict(known), name: second.second + offset}
         self._fail(self._outages.hear(report, offset))
         for at, tallies in by_second.items():
             self._book(at, tallies)
@@ -192,11 +193,13 @@ def _of_round(site: Site, reports: Reports) -> dict[str, Tally]:
     """All but the gateway's seconds, which say for themselves when they were."""
     workers = {name: [report] for name, report in reports.workers.items()}
     classes = {name for report in reports.workers.values() for name in report.classes}
-    found = defaultdict(Tally, {name: tally.of_engines(site, workers, name) for name in classes})
-    found[CLUSTER] = tally.of_cluster(site, workers)
+    found = defaultdict[str, Tally](Tally)
+    for model in ["", *(site.pools if site.has_several_models else ())]:
+        found |= {(name := traffic_name(each, model)): tally.of_engines(site, workers, name) for each in classes}
+        found[traffic_name(CLUSTER, model)] = tally.of_cluster(site, workers, model)
     if reports.gateway:
         found[CLUSTER].counts["reports"] = 1
-        for name in {request.traffic_class for request in reports.gateway.in_flight}:
+        for name in {name for request in reports.gateway.in_flight for name in traffic_names(request)}:
             found[name].counts["busy_reports"] = 1
         for name, levels in reports.gateway.levels.items():
             found[name].peaks |= {level: value for level, value in levels.items() if value}

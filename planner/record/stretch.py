@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from engine.reports import class_of, traffic_name
 from planner.metrics.tally import Counts, Tally
 from planner.record import outages
 from planner.record.archive import Gap
 
-CLUSTER = "/cluster"  # the other subjects are classes, and no class has a slash in its name
+CLUSTER = "/cluster"  # other subjects are named by `traffic_name`, and no class has a slash in its name
 
 
 def queue_subject(link: str, link_class: str) -> str:
@@ -16,7 +17,7 @@ def queue_subject(link: str, link_class: str) -> str:
 
 
 def is_class(subject: str) -> bool:
-    return not subject.startswith("/")
+    return not subject.startswith("/") and subject == class_of(subject)
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,8 @@ class Stretch:
     def engines(self, traffic_class: str) -> Tally:
         return self.total(traffic_class)
 
-    def cluster(self) -> Tally:
-        return self.total(CLUSTER)
+    def cluster(self, model: str = "") -> Tally:
+        return self.total(traffic_name(CLUSTER, model))
 
     def queue(self, link: str, link_class: str) -> Tally:
         return self.total(queue_subject(link, link_class))

@@ -6,7 +6,7 @@ from statistics import fmean, median
 
 from enforcers.config import worker_target
 from engine.knobs import DEFAULT_CLASS, Formats
-from engine.reports import RequestShape
+from engine.reports import RequestShape, class_of, traffic_name
 from planner.api.atlas import Atlas, AtlasPoint
 from planner.assurance.calibration import observe_twin
 from planner.metrics.recent import Metrics
@@ -32,6 +32,10 @@ class AtlasInputs:
 
     @classmethod
     def of(cls, desired: Desired, metrics: Metrics) -> "AtlasInputs":
+        """Of the first model that generates text, if there is one."""
+        desired = min(
+            desired.pools.values(), key=lambda pool: any(each.is_encoder for each in pool.site.workers.values())
+        )
         twin = observe_twin(desired.site, metrics, desired.intents, desired.configuration)
         return cls(desired, twin, list(_present(desired, metrics)))
 
@@ -81,7 +85,8 @@ class AtlasInputs:
 
 def _present(desired: Desired, metrics: Metrics) -> Iterator[AtlasPoint]:
     """All classes together, over the last seconds. An idle cluster is a point at zero."""
-    windows = [metrics.of_class(name, metrics.now - RECENT_S) for name in desired.configuration.gateway.classes]
+    classes = dict.fromkeys(map(class_of, desired.configuration.gateway.classes))
+    windows = [metrics.of_class(traffic_name(name, desired.site.model), metrics.now - RECENT_S) for name in classes]
     seconds = max(windows[0].seconds, 1)
 
     def mean_s(metric: str) -> float:

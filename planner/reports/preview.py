@@ -27,9 +27,10 @@ def targets(desired: Desired, predicted: Mapping[str, float]) -> dict[str, list[
 
 
 def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
-    site, budgets = desired.site, quality_budgets(desired.intents)
-    strictest = min(budgets, key=budgets.__getitem__)
     for intent in intents:
+        own = desired.pools.get(intent.model or "", desired)
+        site, budgets = own.site, quality_budgets(own.intents)
+        strictest = min(budgets, key=budgets.__getitem__)
         on_links = intent.match or any(objective.metric in LINK_METRICS for objective in intent.objectives)
         if on_links and not site.cluster.links:
             yield f"{intent.name}: the cluster has no links, so nothing is shaped"
@@ -42,7 +43,7 @@ def warnings(desired: Desired, intents: Iterable[Intent]) -> Iterator[str]:
                 yield f"{intent.name}: the cluster has no workers, so {objective.metric} cannot be judged"
             elif objective.metric in EMBEDDED_METRICS and not site.embedded:
                 yield f"{intent.name}: {objective.metric} cannot be seen from outside a worker, so it cannot be judged"
-            elif limit := proven_limit(desired, intent.traffic_class, objective):
+            elif limit := proven_limit(own, intent.traffic_class, objective):
                 best = show(objective.metric, limit.achievable, 2)
                 yield f"{intent.name}: {objective} is out of reach; {best} is achievable: {limit.reason}"
             elif objective.metric == "quality_loss" and objective.value > budgets[strictest]:

@@ -51,7 +51,7 @@ def report(
     for intent in intents:
         stated[intent.traffic_class].append(intent)
     served = (name for name, total in totals.items() if is_class(name) and _ended(total))
-    names = sorted(only or {*stated, *served, *+Counter(stretch.estimated)})
+    names = sorted(only or {*stated, *served, *filter(is_class, +Counter(stretch.estimated))})
     return Report(
         since=record.moment_of(start),
         until=record.moment_of(min(end, now)),
@@ -99,7 +99,7 @@ def _attainments(site: Site, intent: Intent, objective: Objective, steps: Sequen
     """Over several links, the worst one's."""
     if objective.metric not in (*LATENCY_METRICS, "error_rate", "packet_loss"):
         return []
-    subjects = [intent.traffic_class]
+    subjects = [site.traffic_of(intent)]
     if objective.metric in ("link_delay", "packet_loss"):
         links = (link.name for link in site.cluster.links if link.is_meant_by(intent.link))
         subjects = [queue_subject(link, link_class(intent)) for link in links]

@@ -5,11 +5,12 @@ import math
 import random
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import cycle, pairwise
 
 from engine.gateway.upstreams.routing import TokenizedPrompt
 from engine.knobs import Routing
+from engine.reports import traffic_name
 from planner.twin.cluster import VirtualCluster, VirtualRequest, VirtualWorker
 from planner.twin.link import VirtualLink
 from planner.twin.workload import Demand
@@ -25,6 +26,18 @@ class ClassOutcome:
     output_tokens: int = 0
     computed_tokens: int = 0  # prompt and output
     counted: bool = True  # false if a sample of the cluster got none of its requests
+    demands: list[Demand] = field(default_factory=list)  # that it came of: one for each model
+
+    def add(self, other: "ClassOutcome", scale: float) -> None:
+        """`other` as if it had run `scale` times as long, so that its samples have their true weight."""
+        for metric, seconds in other.latencies.items():
+            ordered, count = sorted(seconds), math.ceil(scale * len(seconds))
+            self.latencies[metric] += [ordered[-1 - index * len(ordered) // count] for index in range(count)]
+        self.requests += round(scale * other.requests)
+        self.output_tokens += round(scale * other.output_tokens)
+        self.computed_tokens += round(scale * other.computed_tokens)
+        self.counted &= other.counted
+        self.demands += other.demands
 
 
 @dataclass
@@ -33,6 +46,21 @@ class Outcome:
     classes: dict[str, ClassOutcome]
     busy_s: float = 1.0  # of the busiest worker
     tokens: int = 0  # computed, for all classes
+
+
+def side_by_side(by_model: Mapping[str, Outcome], lead: str | None = None) -> Outcome:
+    """Of several pools, by class and by `traffic_name`. With a `lead`, the work and the time are that pool's alone."""
+    seconds = by_model[lead].seconds if lead else max(each.seconds for each in by_model.values())
+    whole = Outcome(seconds, defaultdict(ClassOutcome), busy_s=0.0)
+    for model, outcome in by_model.items():
+        scale = seconds / max(outcome.seconds, 1e-9)  # each pool is simulated for as long as its own load needs
+        if lead in (None, model):
+            whole.tokens += round(scale * outcome.tokens)
+            whole.busy_s = max(whole.busy_s, scale * outcome.busy_s if outcome.classes else 0)
+        for name, own in outcome.classes.items():
+            for total in (whole.classes[name], whole.classes[traffic_name(name, model)]):
+                total.add(own, scale)
+    return replace(whole, classes=dict(whole.classes))
 
 
 class Simulation:

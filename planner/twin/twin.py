@@ -1,13 +1,14 @@
 """The twin: a cluster and its recent load, asked what another configuration would deliver."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import TypeVar
 
 from enforcers.config import Configuration
 from engine.knobs import DEFAULT_CLASS
-from engine.reports import Guesses, Role
+from engine.reports import Guesses, Role, class_of, model_of
 from engine.scheduler.step_time import StepTime, fit
 from intent.cluster.links import LinkSpec
 from intent.objective import Objective
@@ -23,31 +24,72 @@ from planner.twin.external import virtual_server
 from planner.twin.link import VirtualLink
 from planner.twin.link_rates import GOODPUT, delay_s, shares
 from planner.twin.sample import Sample
-from planner.twin.simulation import Outcome, Simulation
+from planner.twin.simulation import Outcome, Simulation, side_by_side
 from planner.twin.workload import IDLE_LINK, Demand, LinkLoad
 
 SHORTEST_S, LONGEST_S = 20.0, 90.0
 ARRIVALS_WANTED = 40
 # Hits come from the working set's curve. The made-up prompts never return, so keeping them would only take time.
 _PLAIN_CACHE = {"eviction": "lru", "pinning": False, "host_tier_bytes": 0, "disk_tier_bytes": 0}
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Twin:
+    """With several models, each pool is simulated apart, under its own model's traffic."""
+
     site: Site
-    demands: Mapping[str, Demand]
+    demands: Mapping[str, Demand]  # by class; if the site has several models, by `traffic_name`
     slowdowns: Mapping[str, float]  # by worker
     links: Mapping[str, LinkLoad]
     working_sets: hit_curves.WorkingSets = field(default_factory=dict)
-    guesses: Guesses = field(default_factory=Guesses)
+    guesses: Mapping[str, Guesses] = field(default_factory=dict)  # by worker
+    whole: "Twin | None" = None  # set if this is one pool of several
+    elsewhere: Mapping[str, Outcome] = field(default_factory=dict)  # then what the others deliver meanwhile, by model
+
+    @property
+    def classes(self) -> set[str]:
+        """Those with traffic."""
+        return set(map(class_of, self.demands))
+
+    @property
+    def all_guesses(self) -> Guesses:
+        return Guesses.total(self.guesses.values())
+
+    def of_pool(self, model: str) -> "Twin":
+        if not self.site.has_several_models:
+            return self
+        pool = self.site.pools[model]
+
+        def own(by_worker: Mapping[str, T]) -> dict[str, T]:
+            return {name: each for name, each in by_worker.items() if name in pool.workers}
+
+        demands = {class_of(name): each for name, each in self.demands.items() if model_of(name) == model}
+        working_sets = {name: own(sets) for name, sets in self.working_sets.items()}
+        return Twin(pool, demands, own(self.slowdowns), self.links, working_sets, own(self.guesses), self)
 
     def step_time(self, worker: str, formats_key: str) -> StepTime:
         return fit(tuple(self.site.profile(worker, formats_key).steps)).scaled(self.slowdowns.get(worker, 1.0))
 
     def run(self, configuration: Configuration, horizon_s: float | None = None) -> "Forecast":
+        outcomes = self.by_pool(configuration, horizon_s)
+        if self.site.has_several_models or self.site.model:
+            return Forecast(self, configuration, side_by_side({**self.elsewhere, **outcomes}, self.site.model or None))
+        return Forecast(self, configuration, *outcomes.values())
+
+    def by_pool(self, configuration: Configuration, horizon_s: float | None = None) -> dict[str, Outcome]:
+        """By model, each with its outcomes by class."""
+        twins = {model: self.of_pool(model) for model in self.site.pools}
+        outcomes = {model: twin._simulate(configuration, horizon_s) for model, twin in twins.items()}
+        for model, outcome in outcomes.items():
+            for name, own in outcome.classes.items():
+                own.demands = [twins[model].demands[name]]
+        return outcomes
+
+    def _simulate(self, configuration: Configuration, horizon_s: float | None) -> Outcome:
         roles = self.site.roles(configuration.workers)
         if not self.demands or not roles:
-            return Forecast(self, configuration, Outcome(1.0, {}))
+            return Outcome(1.0, {})
         sample, link = Sample.of(self.site, configuration, roles, self.slowdowns), self.site.kv_link
         workers = [self._worker(name, roles[name], configuration, factor) for name, factor in sample.workers.items()]
         policy, load = (configuration.links[link.name], self.link(link.name)) if link else (None, IDLE_LINK)
@@ -57,13 +99,13 @@ class Twin:
         gateway = configuration.gateway
         if sample.share == 1:
             kv_link = VirtualLink(policy, load, gateway.classes)
-            return Forecast(self, configuration, Simulation(workers, kv_link, gateway.routing, demands).run(horizon_s))
+            return Simulation(workers, kv_link, gateway.routing, demands).run(horizon_s)
         kv_link = VirtualLink(policy, sample.background_load(load, gateway.classes), ())
         outcome = Simulation(workers, kv_link, gateway.routing, sample.scaled_down(demands)).run(
             min(horizon_s, SHORTEST_S)
         )
         ranks = {name: workers[0].scheduler.knobs.of(name).priority for name in demands}
-        return Forecast(self, configuration, sample.scaled_up(outcome, demands, ranks))
+        return sample.scaled_up(outcome, demands, ranks)
 
     def _worker(self, name: str, role: Role, configuration: Configuration, time_factor: float) -> VirtualWorker:
         info, knobs, link = self.site.workers[name], configuration.workers[name], self.site.kv_link
@@ -74,7 +116,7 @@ class Twin:
         if info.server:
             return virtual_server(info.server, knobs, step_time)
         worker = VirtualWorker(role, plain, info.device_blocks, kv_bytes, step_time)
-        worker.drafter = SimulatedDrafter(self.guesses)
+        worker.drafter = SimulatedDrafter(self.all_guesses)
         return worker
 
     def steady(self, configuration: Configuration, traffic_class: str) -> tuple[float, float] | None:
@@ -113,17 +155,20 @@ class Forecast:
             values = [value for link in links if (value := self._on_link(link, intent, objective)) is not None]
             return max(values, default=None) if objective.op == "<=" else min(values, default=None)
         site, workers, name = self.twin.site, self.configuration.workers, intent.traffic_class
+        if intent.model and intent.model not in site.pools:
+            return None
+        traffic, site = self.outcome.classes.get(site.traffic_of(intent)), site.pools.get(intent.model or "", site)
         if objective.metric == "cache_hit_rate":
-            return hit_curves.hit_rate(site, workers, name, self.twin.working_sets.get(name, {}))
+            sets = self.twin.working_sets.get(name, {})
+            return hit_curves.hit_rate(site, workers, name, {each: sets[each] for each in site.workers if each in sets})
         if (objective.metric, objective.op, name) == ("memory", "<=", DEFAULT_CLASS):
             return sum(kv_capacity.memory_bytes(site, each, workers[each]) for each in site.roles(workers)) or None
-        traffic = self.outcome.classes.get(intent.traffic_class)
         if traffic is None:
             return None
         if objective.op == ">=" and objective.metric in ("throughput", "request_rate"):
             done = traffic.output_tokens if objective.metric == "throughput" else traffic.requests
             rate = done / self.outcome.seconds
-            unknown = not traffic.counted or (self._asks_less(intent, objective) and rate < objective.value)
+            unknown = not traffic.counted or (_asks_less(traffic.demands, objective) and rate < objective.value)
             return None if unknown else rate
         samples = sorted(traffic.latencies.get(objective.metric, ()))
         if not samples:
@@ -131,11 +176,6 @@ class Forecast:
         if objective.percent is None:
             return fmean(samples)
         return samples[max(math.ceil((percent or objective.percent) / 100 * len(samples)), 1) - 1]
-
-    def _asks_less(self, intent: Intent, floor: Objective) -> bool:
-        demand = self.twin.demands[intent.traffic_class]
-        each = fmean(shape.output_tokens for shape in demand.shapes) if floor.metric == "throughput" else 1
-        return not demand.clients and demand.rate * each < floor.value
 
     def _on_link(self, link: LinkSpec, intent: Intent, objective: Objective) -> float | None:
         policy, load, name = self.configuration.links[link.name], self.twin.link(link.name), link_class(intent)
@@ -147,3 +187,11 @@ class Forecast:
             on_the_wire_bit_s = shares(policy, load.demand_bit_s, load.path_bit_s)[name] / GOODPUT
             return on_the_wire_bit_s / (link.capacity_bit_s if objective.metric == "link_share" else 1)
         return None
+
+
+def _asks_less(demands: Sequence[Demand], floor: Objective) -> bool:
+    def asked(demand: Demand) -> float:
+        each = fmean(shape.output_tokens for shape in demand.shapes) if floor.metric == "throughput" else 1
+        return math.inf if demand.clients else demand.rate * each
+
+    return sum(map(asked, demands)) < floor.value

@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import secrets
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime, timedelta
 from typing import Literal
@@ -57,10 +57,13 @@ class Credentials:
     def listed(self, kind: Kind) -> list[Credential]:
         return [_shown(row) for row in self._rows if row.kind == kind]
 
-    def issue(self, kind: Kind, name: str, grant: str, lifetime_s: float | None = None) -> Issued:
+    def issue(
+        self, kind: Kind, name: str, grant: str, lifetime_s: float | None = None, models: Sequence[str] = ()
+    ) -> Issued:
         secret = _PREFIXES[kind] + secrets.token_urlsafe(32)
         row = CredentialRow(kind=kind, name=name, grant=grant, digest=digest(secret.encode()), created_at=_now())
         row.expires_at = None if lifetime_s is None else _now(lifetime_s)
+        row.models = " ".join(models) or None
         with self._lock:
             if self._find(kind, name) or (kind, name) == ("token", SERVER_ADMIN.name):
                 raise Refusal(f"the name {quoted(name)} has been given to a {kind} already; choose another")
@@ -114,7 +117,7 @@ def _has_expired(row: CredentialRow) -> bool:
 
 
 def _shown(row: CredentialRow) -> Credential:
-    grant = {"role" if row.kind == "token" else "class": row.grant}
+    grant = {"role" if row.kind == "token" else "class": row.grant, "models": (row.models or "").split()}
     return Credential.model_validate(row.model_dump(include={"name", "created_at", "revoked_at", "expires_at"}) | grant)
 
 

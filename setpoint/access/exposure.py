@@ -35,10 +35,13 @@ class InferenceKeys:
         # Two names, so that a start on loopback never opens an exposed gateway that an earlier server left running.
         self.path = state / (REQUIRED_KEYS_FILE if self._must_have_keys else KEYS_FILE)
         self._stated: dict[str, str] = {}
+        self._stated_models: dict[str, tuple[str, ...]] = {}
         for spec in cluster.api_keys:
             known = spec.sha256 or digest(from_environment(spec.key_env or "", "an inference key").encode())
             if self._stated.setdefault(known, spec.traffic_class) != spec.traffic_class:
                 raise InputError(f"classes {self._stated[known]} and {spec.traffic_class} have the same API key")
+            if self._stated_models.setdefault(known, spec.models) != spec.models:
+                raise InputError(f"a key of class {spec.traffic_class} is given twice, with different models")
 
     @contextmanager
     def publishing(self, made: list[CredentialRow]) -> Iterator[None]:
@@ -52,7 +55,9 @@ class InferenceKeys:
         held = [key for key in made if not key.revoked_at and key.digest not in self._stated]
         expires = {key.digest: datetime.fromisoformat(key.expires_at).timestamp() for key in held if key.expires_at}
         classes, names = {key.digest: key.grant for key in held}, {key.digest: key.name for key in held}
-        ring = msgspec.json.encode(Keyring(required, classes | self._stated, expires, names))
+        models = {key.digest: tuple((key.models or "").split()) for key in held} | self._stated_models
+        limited = {known: own for known, own in models.items() if own}
+        ring = msgspec.json.encode(Keyring(required, classes | self._stated, expires, names, limited))
         is_there = self.path.is_file() and self.path.read_bytes() == ring  # then a restart needs no room on the disk
         with nullcontext() if is_there else atomic_write(self.path, ring):
             yield

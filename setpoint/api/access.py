@@ -6,7 +6,8 @@ from typing import Annotated
 from fastapi import Depends, Request, Response
 from pydantic import BaseModel, Field, WithJsonSchema
 
-from intent.fields import NAME, ClassName, Name
+from intent.cluster.models import MAX_MODELS
+from intent.fields import NAME, ClassName, ModelId, Name
 from planner.api.overview import AccessRole, Identity
 from setpoint.access.audit import AuditAction
 from setpoint.access.credentials import Credentials, Kind
@@ -32,6 +33,7 @@ class NewKey(BaseModel, extra="forbid"):
     name: Annotated[Name, _AS_NAME]
     traffic_class: Annotated[ClassName, _AS_NAME, Field(alias="class")]
     expires_in_s: _Lifetime = None
+    models: list[ModelId] = Field([], max_length=MAX_MODELS, description="By default every model.")
 
 
 async def _credentials(request: Request, response: Response) -> Credentials:
@@ -74,8 +76,10 @@ def list_keys(_: Admin, credentials: Issuer) -> Keys:
 @router.post("/keys", status_code=201)
 def create_key(by: Admin, plane: Plane, credentials: Issuer, key: NewKey) -> Issued:
     """From the first key on, the inference port takes no request without one."""
-    issued = credentials.issue("key", key.name, key.traffic_class, key.expires_in_s)
-    plane.audit.record(by, [AuditAction("key.create", key.name, after={"class": key.traffic_class})])
+    plane.site.cluster.require_models(key.models, "the key")
+    issued = credentials.issue("key", key.name, key.traffic_class, key.expires_in_s, key.models)
+    granted = issued.model_dump(include={"traffic_class", "models"}, by_alias=True)
+    plane.audit.record(by, [AuditAction("key.create", key.name, after=granted)])
     return issued
 
 

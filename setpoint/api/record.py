@@ -9,7 +9,7 @@ from intent.errors import InputError
 from intent.fields import safe_name
 from intent.period import EARLIEST, Period
 from intent.report import Report
-from intent.usage import Usage, UsageBy, UsageByTenant
+from intent.usage import Usage, UsageBy, UsageByModel, UsageByTenant
 from planner.reports.usage import add_live_state, used
 from setpoint.api.routes import During, Plane, Viewer, api_router
 
@@ -40,13 +40,15 @@ def get_report(
 
 
 @router.get("/usage")
-def get_usage(_: Viewer, plane: Plane, period: Past, by: UsageBy = "class") -> Usage | UsageByTenant:
+def get_usage(_: Viewer, plane: Plane, period: Past, by: UsageBy = "class") -> Usage | UsageByTenant | UsageByModel:
     """What was used and what it cost, by default since the record began.
 
     By class, it has the state of every tier. By tenant, it has what is left of each budget.
     """
     if by == "tenant":
         return plane.usage_by_tenant(period)
+    if by == "model":
+        return plane.usage_by_model(period)
     usage = used(plane.record, plane.site, *map(plane.record.time_of, period))
     with plane.controller() as controller:
         add_live_state(usage, controller.in_force, controller.assurance.metrics)

@@ -10,7 +10,7 @@ import httpx
 
 from intent.report import Report
 from intent.status import IntentStatus, Series, Status
-from intent.usage import Usage, UsageByTenant
+from intent.usage import Usage, UsageByModel, UsageByTenant
 from planner.api.atlas import Atlas
 from planner.api.batches import BatchStatus
 from planner.api.overview import AccessRole, Event, Export, Identity, Link, Worker
@@ -168,8 +168,10 @@ class Client:
     def keys(self) -> list[models.Credential]:
         return self._ask(models.Keys, "GET", "/keys").keys
 
-    def create_key(self, name: str, traffic_class: str, expires_in_s: float | None = None) -> models.Issued:
-        body = {"name": name, "class": traffic_class, "expires_in_s": expires_in_s}
+    def create_key(
+        self, name: str, traffic_class: str, expires_in_s: float | None = None, only_models: Sequence[str] = ()
+    ) -> models.Issued:
+        body = {"name": name, "class": traffic_class, "expires_in_s": expires_in_s, "models": list(only_models)}
         return self._ask(models.Issued, "POST", "/keys", json=body)
 
     def revoke_key(self, name: str) -> models.Credential:
@@ -185,6 +187,9 @@ class Client:
 
     def usage_by_tenant(self, since: Time = None, until: Time = None) -> UsageByTenant:
         return self._ask(UsageByTenant, "GET", "/usage", params={**_period(since, until), "by": "tenant"})
+
+    def usage_by_model(self, since: Time = None, until: Time = None) -> UsageByModel:
+        return self._ask(UsageByModel, "GET", "/usage", params={**_period(since, until), "by": "model"})
 
     def report(self, since: Time = None, until: Time = None, classes: Sequence[str] = ()) -> Report:
         """What each class got; by default over the 24 hours before `until`."""

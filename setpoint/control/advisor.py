@@ -11,6 +11,7 @@ from intent.cluster.schema import Cluster
 from intent.cluster.workers import WorkerSpec
 from intent.llm.client import Endpoint
 from intent.llm.replies import EndpointError
+from planner.model.site import Site
 from planner.propose.llm.prompt import Message
 from setpoint.access.endpoints import configured_endpoint
 from setpoint.processes.cleanup import sweep
@@ -63,15 +64,20 @@ class OwnEngine:
             self._processes.stop()
 
 
-def advisor_for(processes: ProcessManager, state: Path) -> Endpoint | OwnEngine:
-    cluster, spec = processes.cluster, processes.cluster.planner
-    # With only external workers, the served model may be huge, or no more than a name.
-    only_external = cluster.external and not cluster.embedded
-    model = spec.model or (DEFAULT_MODEL if only_external else cluster.model)
+def advisor_for(processes: ProcessManager, site: Site, state: Path) -> Endpoint | OwnEngine:
+    spec, model = processes.cluster.planner, processes.cluster.planner.model or _own_generator(site)
     sweep(state / PLANNER_FOLDER)  # a killed control plane's: it serves no client, and may never be asked again
     if endpoint := configured_endpoint(spec):
         return endpoint
-    if (cluster.embedded or (cluster.external and spec.model)) and model == cluster.model:
+    if model and site.workers and model in site.pools:
         verify = processes.certificate.pinned() if processes.certificate else True
         return Endpoint(f"{processes.inference_url}/v1", model, processes.planner_key, verify=verify)
-    return OwnEngine(model, state / PLANNER_FOLDER)
+    return OwnEngine(model or DEFAULT_MODEL, state / PLANNER_FOLDER)
+
+
+def _own_generator(site: Site) -> str | None:
+    """The first model that embedded workers generate text with. An external one may be huge, or cost money."""
+    if not site.workers:
+        return site.cluster.served[0].source
+    pools = site.pools.items()
+    return next((model for model, pool in pools if any(not each.is_encoder for each in pool.embedded.values())), None)

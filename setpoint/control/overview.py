@@ -52,6 +52,7 @@ def _worker(site: Site, name: str, knobs: WorkerKnobs, metrics: Metrics) -> Work
         name=name,
         role=info.role,
         node=site.nodes.get(name),
+        model=site.pool_of(name).model or None,
         device=info.device,
         backend=info.backend,
         up=latest is not None,

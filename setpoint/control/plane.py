@@ -14,7 +14,7 @@ from intent.period import Period
 from intent.report import PlanNote, Report
 from intent.schema import Intent
 from intent.status import Series, Status
-from intent.usage import UsageByTenant
+from intent.usage import UsageByModel, UsageByTenant
 from planner.api.overview import Identity, Link, Worker
 from planner.api.results import Applied
 from planner.control.controller import Controller
@@ -28,7 +28,7 @@ from setpoint.access.audit import Audit, AuditAction
 from setpoint.control import overview
 from setpoint.control.batches import BatchMonitor
 from setpoint.control.etags import Expected
-from setpoint.control.tenants import usage_by_tenant
+from setpoint.control.tenants import usage_by_model, usage_by_tenant
 from setpoint.control.translation import Translator
 from setpoint.control.webhooks import Webhooks
 from setpoint.processes.manager import ProcessManager
@@ -74,6 +74,7 @@ class ControlPlane:
         self._controller, self._processes, self._webhooks = controller, processes, webhooks
         self.record = controller.assurance.record
         self.batches = BatchMonitor(processes.sockets[GATEWAY])
+        self._ledger = store.database.path.with_name(LEDGER_FILE)
         self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="control")
@@ -133,9 +134,14 @@ class ControlPlane:
         return found
 
     def usage_by_tenant(self, period: Period) -> UsageByTenant:
-        ledger, knobs = self.store.database.path.with_name(LEDGER_FILE), self._controller.desired.stated.gateway
-        since = max(period.since, self.record.moment_of(self.record.began))
-        return usage_by_tenant(ledger, knobs, period._replace(since=since), datetime.now(UTC))
+        knobs = self._controller.desired.stated.gateway
+        return usage_by_tenant(self._ledger, knobs, self._recorded(period), datetime.now(UTC))
+
+    def usage_by_model(self, period: Period) -> UsageByModel:
+        return usage_by_model(self._ledger, self.site.cluster, self._recorded(period), datetime.now(UTC))
+
+    def _recorded(self, period: Period) -> Period:
+        return period._replace(since=max(period.since, self.record.moment_of(self.record.began)))
 
     def burn_rates(self) -> list[Burn]:
         return list(burn_rates(self.record, self.site, self.intents()))

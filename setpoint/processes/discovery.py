@@ -45,15 +45,17 @@ def discover(
 ) -> Site | None:
     """None while a process is still starting. An absent one is not waited for, since the rest can serve.
 
-    Raises StartError if a process that was started just now gives up, or if no worker can run.
+    Raises StartError if a process that was started just now gives up, or if no worker of a model can run.
     """
     for target, why in placement.failed.items():
         if target not in adopted:
             raise StartError(f"{target} did not start: {why}")
     expected = sockets.keys() - {*stopped, *placement.absent}
-    if cluster.embedded and not any(worker_target(each.name) in expected for each in cluster.embedded):
-        target = next(target for each in cluster.embedded if (target := worker_target(each.name)) not in stopped)
-        raise StartError(f"{target} cannot run, and nor can any other: {placement.absent[target]}")
+    for model in cluster.sources:
+        targets = [worker_target(each.name) for each in cluster.pool(model).embedded]
+        if expected.isdisjoint(targets):
+            target = next(target for target in targets if target not in stopped)
+            raise StartError(f"{target} cannot run, and nor can any other: {placement.absent[target]}")
     if expected & placement.pending or not all(wire.listens(sockets[target]) for target in expected):
         return None
     workers = [*cluster.embedded, *cluster.external]
@@ -75,6 +77,6 @@ def nodes_by_worker(cluster: Cluster, placement: Placement) -> dict[str, str]:
 
 def _presumed(cluster: Cluster, worker: WorkerSpec, heard: Mapping[str, WorkerInfo]) -> WorkerInfo:
     """A worker that has not reported yet is assumed to be like the running one whose spec is closest."""
-    others = (each for each in cluster.embedded if each.name in heard)
+    others = (each for each in cluster.pool(cluster.model_of(worker).name).embedded if each.name in heard)
     like = max(others, key=lambda each: (each.device == worker.device, each.node == worker.node))
     return replace(heard[like.name], role=worker.role, kv_address=None, notes=[])

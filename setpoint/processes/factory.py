@@ -4,12 +4,14 @@ import hashlib
 import json
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from enforcers.config import GATEWAY, link_target, worker_target
 from engine.ipc.tls import Certificate
 from intent.cluster.links import LinkSpec
+from intent.cluster.models import ModelSpec
 from intent.cluster.schema import Cluster
 from intent.cluster.workers import WorkerSpec
 from setpoint.access.secrets import from_environment, kept_secret
@@ -18,7 +20,14 @@ from setpoint.processes.child import Child
 from setpoint.processes.cleanup import RECORD_SUFFIX
 from setpoint.processes.namespaces import in_netns
 from setpoint.processes.run_folder import socket_folder
-from setpoint.storage.state import BATCHES_FOLDER, GATEWAY_KNOBS_FILE, LAST_REPORT_FILE, LEDGER_FILE, RESPONSES_FOLDER
+from setpoint.storage.state import (
+    BATCHES_FOLDER,
+    GATEWAY_KNOBS_FILE,
+    LAST_REPORT_FILE,
+    LEDGER_FILE,
+    NEIGHBOURS_FOLDER,
+    RESPONSES_FOLDER,
+)
 
 _MOST_THREADS = 16
 
@@ -55,13 +64,13 @@ class ProcessFactory:
         return kept_secret(self._state / "kv-key")
 
     def placed_worker(self, worker: WorkerSpec, model: str, kv_address: str | None, kv_key: str) -> Child:
-        target = worker_target(worker.name)
+        target, pool = worker_target(worker.name), self._cluster.model_of(worker).name
         options = {
             "name": worker.name,
             "model": model,
             "role": worker.role,
             "device": worker.device,
-            "threads": worker.threads or threads_each(len(self._cluster.embedded)),
+            "threads": worker.threads or threads_each(len(self._cluster.pool(pool).embedded)),
             "requests": self.path(target, ".requests"),
             "kv-listen": kv_address,
             "device-tier-bytes": worker.device_tier_bytes,
@@ -69,16 +78,24 @@ class ProcessFactory:
             "knobs": json.dumps(self._cluster.pin),
             "quality-text": self._cluster.quality_text,
         }
-        child = self.child(target, "engine.worker", _options(options))
+        child = self.child(target, "engine.worker", _options(options | self._sharing(pool)))
         child.env = {"SETPOINT_KV_SECRET": kv_key}
         child.sockets = [*child.sockets, self.path(target, ".requests")]
         child.argv = in_netns(worker.netns, child.argv) if worker.netns else child.argv
         return child
 
-    def gateway(self, model: str, listener: GatewayListener, planner_key: str) -> Child:
-        options = {"model": model, "model-name": self._cluster.model, "host": listener.host, "port": listener.port}
+    def _sharing(self, pool: str) -> dict[str, object]:
+        """With several models on the machine, each pool may use all cores, and gives way to more urgent work."""
+        if len(self._cluster.sources) < 2:
+            return {}
+        folder, share = self._state / NEIGHBOURS_FOLDER, 1 / len(self._cluster.embedded)
+        return {"neighbours": folder, "pool": pool, "cores": machine.cores(), "memory-share": share}
+
+    def gateway(self, paths: Mapping[str, Path], listener: GatewayListener, planner_key: str) -> Child:
         chain, key = listener.certificate or (None, None)
-        options |= {
+        options: dict[str, object] = {
+            "host": listener.host,
+            "port": listener.port,
             "keys": listener.keys,
             "tls-cert": chain,
             "tls-key": key,
@@ -89,15 +106,24 @@ class ProcessFactory:
             "access-log": self._state / "logs" / "access.log",
             "responses": self._state / RESPONSES_FOLDER,
         }
-        workers = [f"--worker={self.path(worker_target(each.name), '.requests')}" for each in self._cluster.embedded]
-        workers += [f"--external={self._address(each)}" for each in self._cluster.external]
-        child = self.child(GATEWAY, "engine.gateway", [*_options(options), *workers])
+        models = [f"--model={json.dumps(self._model(each, paths.get(each.name)))}" for each in self._cluster.served]
+        child = self.child(GATEWAY, "engine.gateway", [*_options(options), *models])
         child.env = {"SETPOINT_PLANNER_KEY": planner_key} | self._external_keys()
         child.argv = [*child.argv, *(f"--cors-origin={origin}" for origin in self._cluster.cors_origins)]
         if trace := self._cluster.record_trace:
             child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
             child.env = {**child.env, "SETPOINT_TRACE_KEY": kept_secret(self._state / "trace-key")}
         return child
+
+    def _model(self, model: ModelSpec, path: Path | None) -> dict[str, object]:
+        pool = self._cluster.pool(model.name)
+        return {
+            "name": model.name,
+            "source": str(path or ""),
+            "aliases": model.aliases,
+            "workers": [str(self.path(worker_target(each.name), ".requests")) for each in pool.embedded],
+            "external": [self._address(each) for each in pool.external],
+        }
 
     def _external_keys(self) -> dict[str, str]:
         """By variable. They are among the gateway's secrets, so a gateway that holds an old key is not adopted."""
@@ -107,10 +133,16 @@ class ProcessFactory:
             if each.api_key_env
         }
 
-    def _address(self, worker: WorkerSpec) -> str:
+    def _address(self, worker: WorkerSpec) -> dict[str, object]:
         """Names the key's variable and not the key, which must not be on a command line."""
         stated = worker.model_dump(include={"name", "engine", "url", "api_key_env", "max_running", "token_budget"})
-        return json.dumps(stated | {"control": str(self.path(worker_target(worker.name), ".sock"))})
+        model, overflow = self._cluster.model_of(worker), worker.overflow
+        stated["control"] = str(self.path(worker_target(worker.name), ".sock"))
+        if self._cluster.models or worker.remote_model or overflow or worker.engine == "openai":
+            stated |= {"remote_model": worker.remote_model, "known_as": list(filter(None, [model.name, model.source]))}
+        if overflow:
+            stated |= {"overflow_classes": overflow.classes, "overflow_after_s": overflow.after_s}
+        return stated
 
     def child(self, target: str, module: str, arguments: list[str]) -> Child:
         control, record = self.path(target, ".sock"), self.path(target, RECORD_SUFFIX)

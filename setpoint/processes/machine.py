@@ -1,13 +1,17 @@
-"""What this machine has to give: cores and ports, and which boot it is on."""
+"""What this machine has to give: cores, memory and ports, and which boot it is on."""
 
 import os
 import socket
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import psutil
 
+from engine.process import heap
+
 CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+NVIDIA_DRIVER = Path("/dev/nvidiactl")
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
@@ -18,6 +22,20 @@ def cores() -> int:
         quota, period = map(int, CONTAINER_QUOTA.read_text().split())
         usable = min(usable, max(1, quota // period))
     return min(usable, psutil.cpu_count(logical=False) or usable)
+
+
+def memory_for(replaced: Iterable[psutil.Process]) -> int:
+    """The bytes that are available, with those of the processes that will be adopted or replaced."""
+    held = 0
+    for process in replaced:
+        with suppress(psutil.Error):
+            held += process.memory_info().rss
+    return heap.available_bytes() + held
+
+
+def has_gpu() -> bool:
+    """By its driver, so as not to load torch."""
+    return NVIDIA_DRIVER.exists()
 
 
 def boot() -> str:

@@ -22,11 +22,12 @@ from planner.metrics.recent import Reports
 from planner.model.site import Site
 from setpoint.access.secrets import kept_secret
 from setpoint.addresses import own_url
-from setpoint.processes import cleanup
+from setpoint.processes import cleanup, machine
 from setpoint.processes.child import Child
 from setpoint.processes.discovery import Placement, discover, nodes_by_worker, stoppable_targets, stopped_targets
 from setpoint.processes.factory import GatewayListener, ProcessFactory
 from setpoint.processes.factory import StartError as StartError
+from setpoint.processes.memory import require_room
 from setpoint.processes.polling import ReportPoller
 from setpoint.processes.ray.runtime import RayRuntime
 from setpoint.processes.running import find_running
@@ -92,8 +93,8 @@ class ProcessManager:
     def start(self, stopping: Callable[[], bool] = lambda: False) -> Site:
         """Returns once every model is loaded and measured. Call `stop` whether it succeeds or not."""
         self._require_port()
-        model = str(downloaded(self.cluster.model)) if self.cluster.embedded else self.cluster.model
-        children = [*self._runtime.children(model), self._factory.gateway(model, self._listener, self.planner_key)]
+        paths = self._model_paths()
+        children = [*self._runtime.children(paths), self._factory.gateway(paths, self._listener, self.planner_key)]
         self._children = {child.name: child for child in children}
         self._clear_unwanted()
         _wait_for(self._start_required, stopping)
@@ -102,6 +103,14 @@ class ProcessManager:
         self._supervisor.fail_fast = False
         self._poller = ReportPoller(self.cluster, self.sockets, self._state / LAST_REPORT_FILE)
         return site
+
+    def _model_paths(self) -> dict[str, Path]:
+        """Downloads each model that embedded workers load, and refuses several that would not fit together."""
+        paths = {name: downloaded(source) for name, source in self.cluster.sources.items()}
+        if len(paths) > 1 and self.cluster.runtime == "local":
+            running = [process for own in find_running(self._run).values() for process in own]
+            require_room(self.cluster, paths, machine.memory_for(running), machine.has_gpu())
+        return paths
 
     def _clear_unwanted(self) -> None:
         """End what an earlier control plane left running and this cluster does not have."""

@@ -13,8 +13,8 @@ from setpoint.processes.supervisor import ProcessStatus
 
 
 class Runtime(Protocol):
-    def children(self, model: str) -> list[Child]:
-        """The processes that it may need on this machine."""
+    def children(self, paths: Mapping[str, Path]) -> list[Child]:
+        """The processes that it may need on this machine. `paths` has the files of each model that is loaded."""
 
     def files(self) -> list[Path]:
         """Its other files in the socket folder, which the cleanup must spare."""
@@ -31,9 +31,10 @@ class LocalRuntime:
         self._cluster, self._factory = cluster, factory
         self._stoppable = stoppable_targets(cluster)
 
-    def children(self, model: str) -> list[Child]:
+    def children(self, paths: Mapping[str, Path]) -> list[Child]:
         agents = [self._factory.agent(link) for link in self._cluster.links]
-        return agents + [self._factory.worker(worker, model) for worker in self._cluster.embedded]
+        models = {worker: self._cluster.model_of(worker).name for worker in self._cluster.embedded}
+        return agents + [self._factory.worker(worker, str(paths[model])) for worker, model in models.items()]
 
     def files(self) -> list[Path]:
         return []

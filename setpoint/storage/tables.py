@@ -73,6 +73,7 @@ class CredentialRow(SQLModel, table=True):
     created_at: str
     revoked_at: str | None = None
     expires_at: str | None = None
+    models: str | None = None  # to which a key is limited, with spaces between them
 
 
 class RollupRow(SQLModel, table=True):

@@ -10,6 +10,7 @@ import typer
 import setpoint
 from engine.gateway.api.bodies import ChatBody, CompletionBody
 from engine.gateway.api.fields import REFUSED_BY_NAME
+from engine.gateway.model import ModelSetup
 from engine.gateway.routes import application
 from engine.gateway.service import Gateway
 from intent.files.json_schema import cluster_schema, intent_schema
@@ -23,7 +24,7 @@ PINNED = Path(__file__).with_name("surface.txt")
 def facts():
     yield from _command("setpoint", typer.main.get_command(cli.create_app("")))
     yield from _control_port()
-    for route in application(Gateway("any", None, [], None)).router.routes():
+    for route in application(Gateway([ModelSetup("any")])).router.routes():
         yield f"inference {route.method} {route.resource.canonical}"
     for body in (ChatBody, CompletionBody):
         yield from (f"inference {body.__name__}.{field}" for field in (*body.__struct_fields__, *REFUSED_BY_NAME))

@@ -13,6 +13,7 @@ from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from intent.files.documents import read_cluster
 from planner.api.overview import Worker
+from planner.model.site import Site
 from setpoint.bench.support import stand_in
 from setpoint.bench.support.servers import running
 from setpoint.control.advisor import Endpoint, OwnEngine, advisor_for
@@ -87,5 +88,6 @@ def test_the_planner_never_loads_the_model_of_an_external_worker(embedded, named
     workers = [{"name": "old", "engine": "vllm", "url": "http://a.invalid"}] + [{"name": "w0"}] * embedded
     spec = Cluster(model="org/huge", workers=workers, planner={"model": named})
     processes = SimpleNamespace(cluster=spec, certificate=None, inference_url="http://a.invalid", planner_key="k")
-    advisor = advisor_for(processes, tmp_path)
+    infos = {each.name: SimpleNamespace(server=each.url, is_encoder=False) for each in spec.workers}
+    advisor = advisor_for(processes, Site(spec, infos), tmp_path)
     assert (type(advisor), advisor.model if kind is Endpoint else advisor._model) == (kind, model)

@@ -139,7 +139,7 @@ class World(SimulatedCluster):
 
     def run(self, seconds):
         for _ in range(seconds):
-            self._serve_until(self.time + 1)
+            self.serve_until(self.time + 1)
             self.controller.tick(Reports() if self.mute else self.reports(self.controller.assurance.record.cursor))
             self.controller.collect()
 
@@ -156,7 +156,7 @@ class World(SimulatedCluster):
         """Like no other."""
         return [next(self._numbers)] * tokens
 
-    def _serve_until(self, end):
+    def serve_until(self, end):
         self.shape_links()
         while self.time < end:
             for name, (gap_s, prompt, output) in self.periodic.items():

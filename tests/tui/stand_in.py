@@ -6,7 +6,7 @@ from datetime import timedelta
 from intent.files.documents import read_intents
 from intent.report import ClassReport, ObjectiveReport, Outage, Report
 from intent.status import Status
-from intent.usage import ClassUsage, CurvePoint, Usage, UsageByTenant
+from intent.usage import ClassUsage, CurvePoint, Usage, UsageByModel, UsageByTenant
 from planner.api.atlas import Atlas, AtlasPoint
 from planner.api.batches import BatchStatus
 from planner.api.overview import Event, Identity, Link, Queue, Tier, Worker, WorkerClass
@@ -215,6 +215,9 @@ class StandIn:
         return self._answer(
             "usage", Usage(since=NOW, until=NOW, seconds=60, cost_per_hour=0.1, classes=self.usage_list)
         )
+
+    def usage_by_model(self, since):
+        return self._answer("usage_by_model", UsageByModel(since=NOW, until=NOW))
 
     def usage_by_tenant(self, since):
         return self._answer("usage_by_tenant", UsageByTenant(since=NOW, until=NOW))

@@ -20,7 +20,7 @@ def plans_for(intent: IntentStatus, plans: Sequence[Plan]) -> list[Plan]:
         for plan in reversed(plans)
         if plan.proposed_by != "stated"
         and (
-            any(label.split()[0] == intent.traffic_class for label in plan.predicted)
+            any(label.split()[0] == intent.traffic for label in plan.predicted)
             or any(f".{intent.traffic_class}." in change.knob for change in plan.changes)
         )
     ]
@@ -51,7 +51,7 @@ def intent_page(intent: IntentStatus, plans: Sequence[Plan], events: Sequence[Ev
     history = [event for event in reversed(events) if event.message.startswith(f"{intent.name} is ")]
     body = sheet(
         {
-            "Class": [f"{intent.traffic_class}, priority {intent.priority}"],
+            "Class": [f"{intent.traffic}, priority {intent.priority}"],
             "Match": [f"{key} {value}" for key, value in (intent.match or {}).items()],
             "When": [intent.when or ""],
             "Otherwise": ["" if intent.otherwise == "serve" else intent.otherwise],

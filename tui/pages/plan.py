@@ -74,7 +74,7 @@ def _effect(plan: Plan, status: Status | None) -> Table:
     targets: dict[str, list[ObjectiveStatus]] = {label: [] for label in plan.predicted | plan.measured}
     for intent in status.intents if status else []:
         for objective in intent.objectives:
-            targets.get(f"{intent.traffic_class} {measure(objective)}", []).append(objective)
+            targets.get(f"{intent.traffic} {measure(objective)}", []).append(objective)
     rows: list[tuple[Text | str, ...]] = [
         (
             label,

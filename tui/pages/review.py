@@ -7,6 +7,7 @@ from rich.console import Group
 from rich.text import Text
 
 from intent.status import ObjectiveStatus, Status
+from intent.vocabulary import traffic_label
 from planner.api.results import Applied
 from tui.pages.plan import against, diff
 from tui.text.wording import amount, grid, measure, plain, sheet, target
@@ -66,10 +67,13 @@ def _outcomes(applied: Applied) -> list[str]:
 def _goals(applied: Applied, status: Status | None) -> Iterator[_Goal]:
     """Every objective that would exist after the change."""
     stated = {
-        intent["name"]: (intent["class"], [ObjectiveStatus(**each) for each in intent["objectives"]])
+        intent["name"]: (
+            traffic_label(intent["class"], intent.get("model")),
+            [ObjectiveStatus(**each) for each in intent["objectives"]],
+        )
         for intent in applied.intents
     }
-    stored = {intent.name: (intent.traffic_class, intent.objectives) for intent in (status.intents if status else [])}
-    for name, (traffic_class, objectives) in (stored | stated).items():
+    stored = {intent.name: (intent.traffic, intent.objectives) for intent in (status.intents if status else [])}
+    for name, (traffic, objectives) in (stored | stated).items():
         if name not in applied.deleted:
-            yield from (_Goal(name, f"{traffic_class} {measure(each)}", each) for each in objectives)
+            yield from (_Goal(name, f"{traffic} {measure(each)}", each) for each in objectives)

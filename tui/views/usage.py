@@ -1,4 +1,4 @@
-"""What each class has used and cost, and its busiest tenants."""
+"""What each class has used and cost, its busiest tenants, and the models that it uses."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -6,19 +6,20 @@ from typing import NamedTuple
 from rich.table import Table
 from rich.text import Text
 
-from intent.usage import ClassUsage, TenantUsage, Usage, UsageByTenant
+from intent.usage import ClassUsage, ModelUsage, TenantUsage, Usage, UsageByModel, UsageByTenant
 from tui.text.reporting import budgets_left
 from tui.text.wording import gauge, plain, share, sheet, size_text, time_text
 from tui.views.view import TableView
 
 TENANTS_SHOWN = 20
-_Answer = tuple[Usage, UsageByTenant]
+_Answer = tuple[Usage, UsageByTenant, UsageByModel]
 
 
 class UsageRow(NamedTuple):
     used: ClassUsage
     since: datetime
     tenants: list[TenantUsage]
+    models: list[ModelUsage]  # none if the cluster has only one
 
 
 class UsageView(TableView[_Answer, UsageRow]):
@@ -30,15 +31,19 @@ class UsageView(TableView[_Answer, UsageRow]):
     POLL_INTERVAL_S = 2.0
 
     def fetch(self) -> _Answer:
-        return self.session.api.usage(), self.session.api.usage_by_tenant("24h")
+        api = self.session.api
+        return api.usage(), api.usage_by_tenant("24h"), api.usage_by_model("24h")
 
     def itemize(self, answer: _Answer) -> dict[str, UsageRow]:
-        usage, by_tenant = answer
-        rows = {each.traffic_class: UsageRow(each, usage.since, []) for each in usage.classes}
+        usage, by_tenant, by_model = answer
+        rows = {each.traffic_class: UsageRow(each, usage.since, [], []) for each in usage.classes}
         for tenant in by_tenant.tenants:
             for name in rows.keys() & tenant.classes:
                 if len(rows[name].tenants) < TENANTS_SHOWN:
                     rows[name].tenants.append(tenant)
+        for model in by_model.models if len(by_model.models) > 1 else ():
+            for name in rows.keys() & model.classes:
+                rows[name].models.append(model)
         return rows
 
     def row(self, item: UsageRow) -> tuple[Text | str, ...]:
@@ -65,9 +70,15 @@ class UsageView(TableView[_Answer, UsageRow]):
                 "KV moved": [", ".join(f"{way} {size_text(size)}" for way, size in moved.items())],
                 "Cost": ["unknown: state costPerHour in the cluster file" if used.cost_usd is None else ""],
                 "Tenants,\nlast 24h": list(map(_tenant_line, item.tenants)),
+                "Models, all\nclasses, 24h": list(map(_model_line, item.models)),
                 "Hits by\ncache size": Text("\n").join(curve),
             }
         )
+
+
+def _model_line(own: ModelUsage) -> str:
+    cost = "" if own.cost is None else f", ${own.cost:,.4f}"
+    return f"{own.model}: {own.prompt_tokens:,} in, {own.output_tokens:,} out{cost}"
 
 
 def _tenant_line(own: TenantUsage) -> str:

@@ -24,6 +24,8 @@ class WorkersView(TableView[list[Worker], Worker]):
 
     def row(self, item: Worker) -> tuple[Text | str, ...]:
         name, weights = plain(item.name, "bold"), knob_value(item.formats.get("weights"))
+        if item.model:
+            name.append_text(plain(f" {item.model}", "dim not bold"))
         device = item.backend if item.external else item.device
         if not item.up:
             state = Text("- off", "dim") if item.is_stopped_spare else Text("✗ down", "bold red")

@@ -8,6 +8,7 @@ from engine.gateway import limits
 from engine.gateway.admission.keys import KeyStore, Principal
 from engine.gateway.admission.tenants import Caller, tenant_in
 from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, GatewayKnobs
+from engine.reports import model_of
 
 CLASS_HEADERS = ("X-Setpoint-Class", "x-llm-d-inference-objective")
 
@@ -49,7 +50,7 @@ class Classifier:
         return sorted(name for name in lately if not self._claimed(name))
 
     def _claimed(self, name: str) -> bool:
-        return name == DEFAULT_CLASS or (name in self._knobs().classes and name != PLANNER_CLASS)
+        return name == DEFAULT_CLASS or (name in self._knobs().classes and name != PLANNER_CLASS and not model_of(name))
 
     def _note_unclaimed(self, name: str, now: float) -> None:
         shown = re.sub(r"[^\w.-]", "?", name[: limits.UNCLAIMED_CHARS])  # it ends up on an operator's terminal

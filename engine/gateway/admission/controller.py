@@ -11,11 +11,11 @@ from engine.gateway.admission.account import CLOSED_RETRY_S, Account
 from engine.gateway.admission.capacity import SharedCapacity
 from engine.gateway.admission.ledger import Ledger
 from engine.gateway.admission.permit import Metered, Permit
-from engine.gateway.admission.rates import Pacer
+from engine.gateway.admission.rates import Pacer, PacerChain
 from engine.gateway.admission.tenants import Caller
 from engine.gateway.errors import RequestError, shed
 from engine.knobs import PLANNER_CLASS, Admission, GatewayKnobs
-from engine.reports import LEVEL_S, level_name
+from engine.reports import LEVEL_S, level_name, traffic_name
 
 _OVERDRAFT = 1.25  # of `max_in_flight`, while one tenant holds most of it
 _SETTLE_EVERY_S = 0.5
@@ -78,25 +78,29 @@ class AdmissionController:
 
     @contextlib.contextmanager
     def admit(self, caller: Caller, request: Metered, prompts: int = 1, sequences: int = 1) -> Iterator[Pacer]:
-        """Hold the request's place and charge what it uses, or raise a 429. The request's start may raise one too."""
-        name, whole, tenant = (
-            caller.traffic_class,
-            self._class_account(caller.traffic_class),
-            self._tenant_account(caller),
-        )
-        assert tenant.tenant
-        self.check(caller._replace(tenant=tenant.tenant, has_key=True), prompts, sequences)
+        """Hold the request's place and charge what it uses, or raise a 429. The request's start may raise one too.
+
+        With several models, it is held to the caps of its class, and to those of its class for its model.
+        """
+        name, tenant_name = caller.traffic_class, self._ledger.account_name(caller)
+        for_model = traffic_name(name, request.model)
+        scopes = [name, for_model] if request.model and for_model in self._knobs().classes else [name]
+        callers = [caller._replace(traffic_class=scope, tenant=tenant_name, has_key=True) for scope in scopes]
+        pairs = [(self._class_account(each.traffic_class), self._tenant_account(each)) for each in callers]
+        accounts = [account for pair in pairs for account in pair]
+        for each in callers:
+            self.check(each, prompts, sequences)
         with self._sequences.holding(caller, self.priority(caller), sequences):
-            self._tenants[name][tenant.tenant] = tenant
-            self._ledger.enrol(name, tenant.tenant)
+            for _, tenant in pairs:
+                self._tenants[tenant.traffic_class][tenant_name] = tenant
+            self._ledger.enrol(name, tenant_name)
             prices, now = self._knobs().prices, self._clock()
-            permit = Permit((whole, tenant), request, prompts, sequences, self._ledger, prices, self._engines(), now)
+            permit = Permit(accounts, request, prompts, sequences, self._ledger, prices, self._engines(), now)
             request.on_start = lambda *tokens: permit.start(self._clock(), *tokens)
             self._permits[permit] = None
             has_failed = False
             try:
-                paced = whole if tenant.caps().max_token_rate is None else tenant
-                yield paced.background_pacer if caller.is_background else paced.pacer
+                yield _pacer(pairs, caller.is_background)
             except RequestError as error:
                 has_failed = True
                 if error.outcome in ("invalid", "limited") and not request.output_tokens:
@@ -106,7 +110,7 @@ class AdmissionController:
                 request.on_start = None
                 del self._permits[permit]
                 permit.close(self._clock(), has_failed)
-                if whole.caps().budgets or tenant.caps().budgets:
+                if any(account.caps().budgets for account in accounts):
                     self._ledger.write()
 
     async def keep_settled(self) -> None:
@@ -186,3 +190,10 @@ class AdmissionController:
             may_overdraw and any(2 * each.open_requests > most for each in self._tenants[whole.traffic_class].values())
         ):
             raise shed(f"class {whole.traffic_class} is at its limit of {most} requests in flight")
+
+
+def _pacer(pairs: list[tuple[Account, Account]], is_background: bool) -> Pacer:
+    """Each pair is the account of a class, or of a class for one model, and that of the request's tenant within it."""
+    paced = [whole if tenant.caps().max_token_rate is None else tenant for whole, tenant in pairs]
+    of_class, *of_model = (each.background_pacer if is_background else each.pacer for each in paced)
+    return PacerChain(of_model[0], of_class) if of_model and paced[1].caps().max_token_rate is not None else of_class

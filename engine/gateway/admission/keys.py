@@ -19,6 +19,7 @@ class Keyring(msgspec.Struct, omit_defaults=True):
     classes: dict[str, str]  # by the SHA-256 of the key, in hexadecimal
     expires: dict[str, float] = {}  # by the same digest, in Unix time
     names: dict[str, str] = {}  # likewise, of the keys that have one
+    models: dict[str, tuple[str, ...]] = {}  # likewise, of the keys that are limited to these
 
 
 class Principal(NamedTuple):
@@ -28,6 +29,7 @@ class Principal(NamedTuple):
     tenant: str  # the start of its digest, which keeps its cached prefixes apart
     key: str = ""  # its digest, which owns what the key stores
     name: str = ""
+    models: tuple[str, ...] = ()  # that it may use; none is all
 
 
 class KeyStore:
@@ -64,7 +66,8 @@ class KeyStore:
             raise _refused("the API key is missing, wrong or revoked; send `Authorization: Bearer KEY`")
         if self._ring.expires.get(digest, math.inf) <= time.time():
             raise _refused("the API key has expired; ask for a new one")
-        return Principal(self._ring.classes[digest], digest[:16], digest, self._ring.names.get(digest, ""))
+        name, models = self._ring.names.get(digest, ""), self._ring.models.get(digest, ())
+        return Principal(self._ring.classes[digest], digest[:16], digest, name, models)
 
     def _refresh(self, path: Path) -> None:
         """On every request, so that a revocation holds from the moment that it is acknowledged."""

@@ -16,6 +16,7 @@ from engine.gateway.admission import ledger_file
 from engine.gateway.admission.ledger_file import MINUTE_S, LedgerFile, Used
 from engine.gateway.admission.tenants import ANONYMOUS, OTHERS, Caller
 from engine.knobs import Budget
+from engine.reports import traffic_name
 
 _TIDY_EVERY_S = 10
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ class Ledger:
     def __init__(self, path: Path | None = None, clock: Callable[[], float] = time.time) -> None:
         self.clock, self._path = clock, path
         self._file: LedgerFile | None = None
-        self._unwritten: dict[tuple[str, str], tuple[int, Used]] = {}  # each with the minute in which it began
+        self._unwritten: dict[tuple[str, str, str], tuple[int, Used]] = {}  # each with the minute in which it began
         self._minute = 0
         self._periods: defaultdict[str, dict[tuple[str, str], PeriodTotals]] = defaultdict(dict)
         self._seen_at: defaultdict[str, OrderedDict[str, float]] = defaultdict(OrderedDict)  # the longest unseen first
@@ -74,18 +75,19 @@ class Ledger:
     def enrol(self, traffic_class: str, tenant: str) -> None:
         self._note_seen(traffic_class, tenant, self.clock())
 
-    def add(self, traffic_class: str, tenant: str, used: Used) -> None:
+    def add(self, traffic_class: str, tenant: str, used: Used, model: str = "") -> None:
         now = self.clock()
         if (minute := int(now - now % MINUTE_S)) != self._minute:
             self._minute = minute
             self.write()
-        self._unwritten.setdefault((traffic_class, tenant), (minute, Used()))[1].add(used)
-        for totals in self._periods[traffic_class].values():
-            if totals.start <= now < totals.end:
-                totals.add(tenant, used)
+        self._unwritten.setdefault((traffic_class, tenant, model), (minute, Used()))[1].add(used)
+        for traffic in {traffic_class, traffic_name(traffic_class, model)}:
+            for totals in self._periods[traffic].values():
+                if totals.start <= now < totals.end:
+                    totals.add(tenant, used)
 
     def totals(self, traffic_class: str, budget: Budget) -> PeriodTotals:
-        """All that the class has used in the budget's present period, also before there was such a budget."""
+        """All that a class or `traffic_name` has used in the present period, also before it had the budget."""
         known, key, now = self._periods[traffic_class], (budget.period, budget.timezone), self.clock()
         if key not in known or not known[key].start <= now < known[key].end:
             known[key] = self._read(traffic_class, *calendar_period(budget, now))
@@ -146,8 +148,8 @@ class Ledger:
                 totals.add(tenant, used)
         except sqlite3.Error as error:
             self._note_failure(error)
-        for (name, tenant), (minute, used) in self._unwritten.items():
-            if name == traffic_class and start <= minute < end:
+        for (name, tenant, model), (minute, used) in self._unwritten.items():
+            if traffic_class in (name, traffic_name(name, model)) and start <= minute < end:
                 totals.add(tenant, used)
         return totals
 

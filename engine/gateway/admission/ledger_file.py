@@ -6,14 +6,16 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from engine.reports import class_of, model_of, traffic_name
+
 MINUTE_S, _DAY_S = 60, 86400
 KEPT_S = 400 * _DAY_S
 # Rows older than the first number are merged into spans of the second. Local days begin on a quarter hour.
 _COARSENING = ((2 * _DAY_S, 15 * MINUTE_S), (35 * _DAY_S, _DAY_S))
 _CREATE = """CREATE TABLE IF NOT EXISTS used (
-    span INTEGER, start INTEGER, class TEXT, tenant TEXT,
+    span INTEGER, start INTEGER, class TEXT, tenant TEXT, model TEXT,
     requests INTEGER, prompt_tokens INTEGER, output_tokens INTEGER, usd REAL,
-    PRIMARY KEY (span, start, class, tenant)
+    PRIMARY KEY (span, start, class, tenant, model)
 ) WITHOUT ROWID"""
 _ADDING = """ON CONFLICT DO UPDATE SET requests = requests + excluded.requests, usd = usd + excluded.usd,
     prompt_tokens = prompt_tokens + excluded.prompt_tokens, output_tokens = output_tokens + excluded.output_tokens"""
@@ -56,16 +58,18 @@ class LedgerFile:
     def close(self) -> None:
         self._db.close()
 
-    def add(self, rows: Iterable[tuple[int, str, str, Used]]) -> None:
-        """Each with the start of its minute, its class and its tenant. All are written, or none."""
+    def add(self, rows: Iterable[tuple[int, str, str, str, Used]]) -> None:
+        """Each with the start of its minute, its class, its tenant and its model. All are written, or none."""
         values = [(*key, used.requests, used.prompt_tokens, used.output_tokens, used.usd) for *key, used in rows]
         with self._db:
-            self._db.executemany(f"INSERT INTO used VALUES ({MINUTE_S}, ?, ?, ?, ?, ?, ?, ?) {_ADDING}", values)
+            self._db.executemany(f"INSERT INTO used VALUES ({MINUTE_S}, ?, ?, ?, ?, ?, ?, ?, ?) {_ADDING}", values)
 
-    def totals(self, traffic_class: str, since: float, until: float) -> dict[str, Used]:
-        """By tenant."""
-        query = f"SELECT tenant, {_SUMS} FROM used WHERE {_SPANS} AND start >= ? AND start < ? AND class = ? GROUP BY 1"
-        return {tenant: Used(*sums) for tenant, *sums in self._db.execute(query, (since, until, traffic_class))}
+    def totals(self, traffic: str, since: float, until: float) -> dict[str, Used]:
+        """By tenant, of a class or a `traffic_name`."""
+        query = f"""SELECT tenant, {_SUMS} FROM used
+            WHERE {_SPANS} AND start >= ? AND start < ? AND class = ? AND ? IN ('', model) GROUP BY 1"""
+        rows = self._db.execute(query, (since, until, class_of(traffic), model_of(traffic)))
+        return {tenant: Used(*sums) for tenant, *sums in rows}
 
     def last_seen(self, since: float) -> list[tuple[str, str, int]]:
         """Class, tenant and time, the longest unseen first."""
@@ -73,17 +77,17 @@ class LedgerFile:
         return self._db.execute(query, (since,)).fetchall()
 
 
-def read(path: Path, since: float, until: float) -> dict[str, dict[str, Used]]:
-    """By class and tenant, from every row that overlaps the range."""
+def read(path: Path, since: float, until: float, by_model: bool = False) -> dict[str, dict[str, Used]]:
+    """By class and tenant, from every row that overlaps the range. `by_model`, each class is a `traffic_name`."""
     found: dict[str, dict[str, Used]] = {}
     if not path.exists():
         return found
-    query = f"""SELECT class, tenant, {_SUMS} FROM used
-        WHERE {_SPANS} AND start > :since - {_DAY_S} AND start + span > :since AND start < :until GROUP BY 1, 2"""
+    query = f"""SELECT class, {"model" if by_model else "NULL"}, tenant, {_SUMS} FROM used
+        WHERE {_SPANS} AND start > :since - {_DAY_S} AND start + span > :since AND start < :until GROUP BY 1, 2, 3"""
     with closing(sqlite3.connect(path, timeout=_TIDY_WAIT_S)) as db:
         has_table = db.execute("SELECT 1 FROM sqlite_schema").fetchone()
-        for name, tenant, *sums in db.execute(query, {"since": since, "until": until}) if has_table else ():
-            found.setdefault(name, {})[tenant] = Used(*sums)
+        for name, model, tenant, *sums in db.execute(query, {"since": since, "until": until}) if has_table else ():
+            found.setdefault(traffic_name(name, model), {})[tenant] = Used(*sums)
     return found
 
 
@@ -101,7 +105,8 @@ def tidy(path: Path, now: float) -> None:
         with db:
             for age_s, coarser in _COARSENING:
                 old = f"FROM used WHERE span = {span} AND start < {int(now - age_s)}"
-                merged = f"SELECT {coarser}, start - start % {coarser}, class, tenant, {_SUMS} {old} GROUP BY 2, 3, 4"
+                keys = f"{coarser}, start - start % {coarser}, class, tenant, model"
+                merged = f"SELECT {keys}, {_SUMS} {old} GROUP BY 2, 3, 4, 5"
                 db.execute(f"INSERT INTO used {merged} {_ADDING}")
                 db.execute(f"DELETE {old}")
                 span = coarser

@@ -1,6 +1,6 @@
 """One admitted request: what it holds of its class's and its tenant's caps, and what it is charged."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 from engine.gateway import limits
@@ -14,6 +14,7 @@ from engine.knobs import Price
 class Metered(Protocol):
     """A request's totals so far."""
 
+    model: str
     prompt_tokens: int
     output_tokens: int
     is_timed: bool
@@ -28,7 +29,7 @@ class Permit:
 
     def __init__(
         self,
-        accounts: tuple[Account, Account],
+        accounts: Sequence[Account],
         request: Metered,
         prompts: int,
         sequences: int,
@@ -37,7 +38,7 @@ class Permit:
         engines: int,
         now: float,
     ) -> None:
-        """`accounts` are those of its class and its tenant."""
+        """`accounts` begin with those of its class and its tenant."""
         self._accounts, self._request, self._ledger, self._prices = accounts, request, ledger, prices
         self._prompts, self._sequences, self._engines = prompts, sequences, engines
         request.is_timed = any(account.caps().max_engine_share is not None for account in accounts)
@@ -78,7 +79,7 @@ class Permit:
         added.requests = int(completed)
         if added != Used():
             tenant = self._accounts[1]
-            self._ledger.add(tenant.traffic_class, tenant.tenant or "", added)
+            self._ledger.add(tenant.traffic_class, tenant.tenant or "", added, request.model)
         added_s = (request.busy_s - self._charged_s) / self._engines
         for account in self._accounts:
             account.charge(now, throughput=added.output_tokens, engine_share=added_s)

@@ -5,6 +5,7 @@ import bisect
 import math
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Protocol
 
 _EXACT_WINDOWS_S = (10, 60)
@@ -143,3 +144,30 @@ class Pacer:
             self._then.offer(request)
         else:
             request.release()
+
+
+@dataclass(frozen=True)
+class _Forwarded:
+    request: Paced
+    to: Pacer
+
+    def release(self) -> None:
+        self.to.offer(self.request)
+
+    def cut_off(self) -> None:
+        self.request.cut_off()
+
+
+class PacerChain(Pacer):
+    """Holds a request to two pacers that are otherwise apart. It has no rate of its own."""
+
+    def __init__(self, first: Pacer, second: Pacer) -> None:
+        super().__init__(lambda: None)
+        self._first, self._second = first, second
+
+    def offer(self, request: Paced) -> None:
+        self._first.offer(_Forwarded(request, self._second))
+
+    def withdraw(self, request: Paced) -> None:
+        self._first.withdraw(_Forwarded(request, self._second))
+        self._second.withdraw(request)

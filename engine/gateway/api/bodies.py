@@ -222,7 +222,7 @@ class ChatBody(Body, kw_only=True):
 
 
 AnyBody = ChatBody | CompletionBody
-CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
 BODY_TYPES: dict[str, type[AnyBody]] = {CHAT: ChatBody, COMPLETIONS: CompletionBody}
 B = TypeVar("B")
 

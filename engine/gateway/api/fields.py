@@ -65,7 +65,7 @@ HONOURED = (
 )
 
 IGNORED = (
-    Fields("model", "An embedded worker has one model, and answers to any name."),
+    Fields("model", "Chooses among several models. A cluster with one model answers to any name."),
     Fields(
         "user safety_identifier metadata store request_id rid session_id custom_labels",
         "Labels for a provider's own records.",

@@ -122,7 +122,7 @@ class BatchRunner:
         in_flight = [row for run in runs for row in run.in_flight]
         rows_left = limits.ROWS_IN_FLIGHT - len(in_flight)
         bytes_left = limits.ROW_BYTES_IN_FLIGHT - sum(len(row.body) for row in in_flight)
-        most_awaiting = limits.ROWS_QUEUED * max(self._gateway.model.connected_workers, 1)
+        most_awaiting = limits.ROWS_QUEUED * max(self._gateway.models.connected_workers, 1)
         for run in runs:
             while awaiting[run.lane] < most_awaiting and rows_left > 0 and bytes_left > 0 and run.wants_a_row:
                 if run.cursor and run.should_read_rows:

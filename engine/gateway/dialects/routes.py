@@ -17,7 +17,7 @@ from engine.gateway.dialects.translation import ApiDialect, in_clients_terms
 from engine.gateway.errors import unsupported
 
 RESPONSES_PATH, MESSAGES_PATH = "/v1/responses", "/v1/messages"
-Tokenize = Callable[[str, Json], Awaitable[list[int]]]
+Tokenize = Callable[[str, Json, Principal | None], Awaitable[list[int]]]
 
 
 class Dialects:
@@ -61,10 +61,11 @@ class Dialects:
         return http.json_response({"id": response_id, "object": "response", "deleted": True})
 
     async def _count_tokens(self, path: str, request: web.Request) -> web.Response:
-        dialect = self.of(path, self._authenticate(request))
+        principal = self._authenticate(request)
+        dialect = self.of(path, principal)
         with in_clients_terms(dialect):
             async with self._body_of(request) as data:
-                tokens = await self._tokenize(CHAT, await dialect.to_chat(data))
+                tokens = await self._tokenize(CHAT, await dialect.to_chat(data), principal)
         head = {"object": "response.input_tokens"} if path == RESPONSES_PATH else {}
         return http.json_response(head | {"input_tokens": len(tokens)})
 

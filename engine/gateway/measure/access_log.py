@@ -56,6 +56,7 @@ def _measured(tracker: RequestTracker) -> dict[str, object]:
     return {
         "class": tracker.traffic_class,
         "tenant": tracker.tenant or None,
+        "model": tracker.model or None,
         "worker": tracker.worker,
         "outcome": tracker.outcome,
         "prompt_tokens": tracker.prompt_tokens,

@@ -8,15 +8,26 @@ from collections.abc import Callable
 from engine.gateway import limits
 from engine.gateway.errors import RequestOutcome
 from engine.gateway.measure.metrics import ClassMetrics
-from engine.reports import SECOND_COUNTS, ClassSecond, InFlight, Latency, Phases, RequestShape
+from engine.reports import (
+    SECOND_COUNTS,
+    ClassSecond,
+    InFlight,
+    Latency,
+    Phases,
+    RequestShape,
+    class_of,
+    model_of,
+    traffic_name,
+)
 from engine.sketch import Sketch
 
 _PRECISIONS = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1)  # of an entry's age: how far a merge may move it
 
 
 class _Entry:
-    def __init__(self, traffic_class: str, second: int, booked: int) -> None:
-        self.counts = ClassSecond(traffic_class, second, booked)
+    def __init__(self, traffic: str, second: int, booked: int) -> None:
+        self.traffic = traffic
+        self.counts = ClassSecond(class_of(traffic), second, booked, model=model_of(traffic))
         self.sketches: defaultdict[Latency, Sketch] = defaultdict(Sketch)
 
     def absorb(self, other: "_Entry") -> None:
@@ -30,7 +41,7 @@ class _Entry:
 
 
 class RequestStats:
-    """Counts and latency sketches, by class and second."""
+    """Counts and latency sketches, by `traffic_name` and second."""
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.clock = clock
@@ -38,8 +49,8 @@ class RequestStats:
         self._merged: list[_Entry] = []
         self.running: dict[RequestTracker, None] = {}  # in order, so that the same traffic gives the same plan
 
-    def entry(self, traffic_class: str, at: float) -> _Entry:
-        key = traffic_class, int(at), int(self.clock())
+    def entry(self, traffic: str, at: float) -> _Entry:
+        key = traffic, int(at), int(self.clock())
         entry = self._entries.get(key)
         if entry is None:
             if len(self._entries) >= limits.UNREPORTED_SECONDS // 2:
@@ -51,7 +62,7 @@ class RequestStats:
         """While no control plane asks, every count is kept, and older ones are dated less exactly."""
         entries = [*self._merged, *self._entries.values()]
         for precision in (*_PRECISIONS, math.inf):
-            keys = [(each.counts.traffic_class, _age_band(now - each.counts.booked, precision)) for each in entries]
+            keys = [(each.traffic, _age_band(now - each.counts.booked, precision)) for each in entries]
             if len(set(keys)) <= limits.UNREPORTED_SECONDS // 2:
                 break
         merged: dict[tuple[str, int], _Entry] = {}
@@ -82,6 +93,8 @@ class RequestTracker:
     def __init__(self, stats: RequestStats, metrics: ClassMetrics, traffic_class: str, arrived_at: float) -> None:
         self.traffic_class = traffic_class
         self.arrived_at = arrived_at
+        self.model = ""  # once the body has named it
+        self._traffic = traffic_class
         self.tenant = ""  # empty if the request names none
         self.worker: str | None = None  # that makes its tokens, once one is chosen
         self.prompt_tokens = self.cached_tokens = self.output_tokens = 0
@@ -97,6 +110,9 @@ class RequestTracker:
         self._last_token_at: float | None = None
         self._prefill_s = self._transfer_s = 0.0
         self._gaps_s = 0.0
+
+    def choose_model(self, name: str, is_one_of_several: bool) -> None:
+        self.model, self._traffic = name, traffic_name(self.traffic_class, name if is_one_of_several else None)
 
     def start(self, prompt_tokens: int, max_tokens: int) -> None:
         """The request is valid and goes to a worker, or to another one. Raises a 429 if it is over a cap on tokens."""
@@ -121,7 +137,7 @@ class RequestTracker:
         unseen = max(output_tokens - self.output_tokens, 0)
         self.prompt_tokens = prompt_tokens
         self.output_tokens += unseen
-        self._stats.entry(self.traffic_class, self._stats.clock()).counts.output_tokens += unseen
+        self._stats.entry(self._traffic, self._stats.clock()).counts.output_tokens += unseen
         self._metrics.output_tokens.inc(unseen)
 
     def prompt(self, tokens: int, cached: int) -> None:
@@ -145,7 +161,7 @@ class RequestTracker:
         if self._last_token_at is None:
             self._first_token_at = now
             self._sample("ttft", now - self.arrived_at)
-        entry = self._stats.entry(self.traffic_class, now)
+        entry = self._stats.entry(self._traffic, now)
         if choice in self._choice_token_at:
             gap = now - self._choice_token_at[choice]
             self._gaps_s += gap
@@ -183,7 +199,7 @@ class RequestTracker:
 
     def in_flight(self) -> InFlight:
         shape = RequestShape(self.prompt_tokens, self.cached_tokens, self._max_tokens)
-        return InFlight(self.traffic_class, self.arrived_at, self._last_token_at, shape)
+        return InFlight(self.traffic_class, self.arrived_at, self._last_token_at, shape, model=model_of(self._traffic))
 
     def _record(self, outcome: RequestOutcome) -> None:
         counts, now = self._counts(), self._stats.clock()
@@ -209,8 +225,8 @@ class RequestTracker:
             counts.unanswered += self._last_token_at is None
 
     def _counts(self) -> ClassSecond:
-        return self._stats.entry(self.traffic_class, self.arrived_at).counts
+        return self._stats.entry(self._traffic, self.arrived_at).counts
 
     def _sample(self, latency: Latency, seconds: float) -> None:
-        self._stats.entry(self.traffic_class, self.arrived_at).sketches[latency].add(seconds)
+        self._stats.entry(self._traffic, self.arrived_at).sketches[latency].add(seconds)
         self._metrics.latencies[latency].observe(seconds)

@@ -1,8 +1,9 @@
-"""Where a request goes in a cluster that has external workers, and where it goes next if that fails."""
+"""Where a request goes in a pool that has external workers, and where it goes next if that fails."""
 
 import asyncio
 import contextlib
 import secrets
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from engine.gateway.errors import RequestError, UpstreamError, invalid, unavaila
 from engine.gateway.exchange import Exchange
 from engine.gateway.measure.recorder import Recorder
 from engine.gateway.measure.tracker import RequestTracker
+from engine.gateway.upstreams.backlog import Backlog, Waiter
 from engine.gateway.upstreams.embedded.pool import EmbeddedPool
 from engine.gateway.upstreams.external import slices
 from engine.gateway.upstreams.external.catalog import Catalog, ModelServers
@@ -42,8 +44,15 @@ class _EmbeddedUpstream:
     def load(self) -> int:
         return min(worker.load for worker in self._pool.decoders())
 
+    @property
+    def token_s(self) -> float:
+        return min(worker.stats.token_s for worker in self._pool.workers)
+
+    def uncached(self, proxied: ProxiedRequest) -> int:
+        return proxied.size - self.prefixes.match(proxied.blocks)
+
     def first_token_s(self, proxied: ProxiedRequest) -> float:
-        uncached, load = proxied.size - self.prefixes.match(proxied.blocks), self.load
+        uncached, load = self.uncached(proxied), self.load
         prefillers = self._pool.with_role("both", "prefill") or self._pool.decoders()
         return min(estimate_first_token_s(each.backlog, load, uncached, each.stats.token_s) for each in prefillers)
 
@@ -55,14 +64,17 @@ _AnyUpstream = ExternalWorker | _EmbeddedUpstream
 
 
 class Pool:
-    def __init__(self, cluster_model: str, embedded: EmbeddedPool, knobs: Callable[[], GatewayKnobs]) -> None:
+    def __init__(
+        self, cluster_model: str, aliases: Sequence[str], embedded: EmbeddedPool, knobs: Callable[[], GatewayKnobs]
+    ) -> None:
         self.addresses: Sequence[tuple[Address, str | None]] = ()  # each with its key
         self.workers: list[ExternalWorker] = []
         self.secret = secrets.token_bytes()
-        self._cluster_model = cluster_model
+        self._cluster_model, self._aliases = cluster_model, aliases
         self._embedded, self._embedded_upstream = embedded, _EmbeddedUpstream(embedded)
         self._router = Router(lambda: knobs().routing)
         self._has_keys = False
+        self._backlog = Backlog()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -83,12 +95,19 @@ class Pool:
         return [worker for worker in self.workers if not (worker.monitor.fault or worker.monitor.measuring)]
 
     def catalog(self) -> Catalog:
-        return Catalog(self._cluster_model, self.workers, has_embedded=bool(self._embedded.workers))
+        return Catalog(self._cluster_model, self.workers, bool(self._embedded.workers), self._aliases)
 
-    async def resolve(self, model: object) -> ModelServers:
+    def may_serve(self, traffic_class: str | None = None) -> bool:
+        """Whether any external worker may get requests of the class. With none, whether any may get every class's."""
+        return any(not worker.overflow_classes or traffic_class in worker.overflow_classes for worker in self.workers)
+
+    async def refresh(self, model: object) -> None:
         """A name that no server lists may be an adapter that was just loaded, so the servers are asked again."""
         if self.catalog().is_unlisted(model):
             await asyncio.gather(*(worker.monitor.refresh_models() for worker in self.workers))
+
+    async def resolve(self, model: object) -> ModelServers:
+        await self.refresh(model)
         return self.catalog().servers_of(model)
 
     def context_tokens(self, model: str) -> int | None:
@@ -134,29 +153,61 @@ class Pool:
                 own = self._embedded_candidates(failed) if embedded and servers.embedded else []
                 if own and tracker.traffic_class == PLANNER_CLASS:
                     upstream = own[0]
-                elif candidates := _candidates(proxied, own, servers, failed):
+                elif candidates := self._with_overflow(
+                    _candidates(proxied, own, servers, failed), servers, tracker, failed
+                ):
                     upstream = self._router.choose(candidates, proxied)
                 else:
                     break
                 should_record = isinstance(upstream, ExternalWorker)
                 try:
                     if isinstance(upstream, ExternalWorker):
-                        return await Relay(upstream, proxied, tracker, pacer, servers.names[upstream]).serve(exchange)
+                        relay = Relay(upstream, proxied, tracker, pacer, (servers.names | servers.overflow)[upstream])
+                        with self._waiting(upstream, proxied, tracker, relay.is_waiting):
+                            return await relay.serve(exchange)
                     assert embedded
-                    upstream.remember(proxied)
-                    return await embedded(pacer)
+                    with self._waiting(upstream, proxied, tracker, lambda: not tracker.output_tokens):
+                        upstream.remember(proxied)
+                        return await embedded(pacer)
                 except RequestError as error:
                     should_record &= error.outcome != "invalid"
                     if tracker.output_tokens or not _worth_another_try(error):
                         raise
                     failed[upstream] = error
         finally:
-            if recorder and should_record:
+            if recorder and should_record and not proxied.is_embedding:
                 recorder.add(proxied.tenant, [proxied.trace_tokens(tracker.prompt_tokens)], 1, tracker)
         if failed:
             raise next(reversed(failed.values()))
         out = ", ".join(worker.name for worker in self.workers if worker.monitor.fault)
         raise unavailable(f"no worker that can serve this request is up; out: {out}", "no_worker")
+
+    def _with_overflow(
+        self,
+        own: Sequence[_AnyUpstream],
+        servers: ModelServers,
+        tracker: RequestTracker,
+        failed: dict[_AnyUpstream, RequestError],
+    ) -> Sequence[_AnyUpstream]:
+        """The overflow workers that the class may use, if `own` is empty or is too far behind. Else `own`."""
+        name = tracker.traffic_class
+        allowed = [each for each in servers.overflow if name in each.overflow_classes and not each.monitor.fault]
+        untried = [each for each in allowed if each not in failed]
+        if not (own and untried):
+            return own or untried
+        wait_s = self._backlog.wait_s(name, time.monotonic())
+        return [each for each in untried if wait_s > each.server.address.overflow_after_s] or own
+
+    def _waiting(
+        self, upstream: _AnyUpstream, proxied: ProxiedRequest, tracker: RequestTracker, is_waiting: Callable[[], bool]
+    ) -> contextlib.AbstractContextManager[None]:
+        if not any(tracker.traffic_class in each.overflow_classes for each in self.workers):
+            return contextlib.nullcontext()
+        if isinstance(upstream, ExternalWorker) and upstream.overflow_classes:
+            return contextlib.nullcontext()
+        workers = len(self._embedded.decoders()) + sum(not each.overflow_classes for each in self.ready)
+        prefill_s = upstream.uncached(proxied) * upstream.token_s / max(workers, 1)
+        return self._backlog.holding(tracker.traffic_class, Waiter(tracker.arrived_at, prefill_s, is_waiting))
 
     def _embedded_candidates(self, failed: dict[_AnyUpstream, RequestError]) -> list[_AnyUpstream]:
         """Once for each worker, so that round robin gives each its turn."""

@@ -17,7 +17,7 @@ def merge_into(new: Sequence[Intent], existing: Sequence[Intent], unstated_stats
     result = {intent.name: intent for intent in existing}
     updated: set[str] = set()
     for intent in new:
-        same_class = [each for each in existing if each.traffic_class == intent.traffic_class]
+        same_class = [each for each in existing if each.traffic == intent.traffic]
         matches = {each.match for each in same_class}
         if intent.match is None and len(matches) == 1 and intent.traffic_class != DEFAULT_CLASS:
             intent = intent.model_copy(update={"match": matches.pop()})

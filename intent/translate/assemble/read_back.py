@@ -36,6 +36,7 @@ def _sentence(intent: Intent) -> str:
         who = "Traffic" if intent.traffic_class == DEFAULT_CLASS else who
         who += f" ({', '.join(f'{key} {value}' for key, value in intent.match.stated().items())})"
     scope = [f"on link {intent.link}"] if intent.link else []
+    scope += [f"for model {intent.model}"] if intent.model else []
     scope += [f"from {intent.when.replace('-', ' to ')} {intent.timezone}"] if intent.when else []
     scope += [f"on {', '.join(day.title() for day in intent.days)}"] if intent.days else []
     gets = [f"{intent.priority} priority"] if intent.priority != "normal" or not intent.objectives else []

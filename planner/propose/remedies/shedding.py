@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
 from enforcers.config import GATEWAY, Settings, class_knob
+from engine.reports import traffic_name
 from intent.schema import Intent
 from planner.metrics.recent import ClassWindow, Metrics
 from planner.model.desired import Desired
@@ -33,8 +34,11 @@ def plan(desired: Desired, limits: Mapping[str, int], at: datetime) -> Plan:
 
 
 def limits(desired: Desired, metrics: Metrics) -> Iterator[tuple[str, int]]:
-    """The classes whose `max_in_flight` should change. The lowest class's queue grows first, so it is shed first."""
-    classes = serving(desired.intents)
+    """The classes whose `max_in_flight` should change. The lowest class's queue grows first, so it is shed first.
+
+    `desired` is of one pool. With several, only a class's requests to that pool's model are shed.
+    """
+    classes = {traffic_name(name, desired.site.model): own for name, own in serving(desired.intents).items()}
     for name in sorted(classes, key=lambda name: rank(classes[name])):
         if cap(classes[name], "error_rate") is not None:  # it would rather wait than fail
             continue

@@ -40,7 +40,9 @@ def main(
     with stop_on_signals():
         with real_fleet() as (fleet, info):
             scenarios = Scenarios(info, traces)
-            advisor = PatientAdvisor(Endpoint(f"{fleet.inference_url}/v1", fleet.cluster.model, fleet.planner_key))
+            advisor = PatientAdvisor(
+                Endpoint(f"{fleet.inference_url}/v1", fleet.cluster.served[0].name, fleet.planner_key)
+            )
             if names and not is_live:
                 runs = virtual.compare(scenarios, names, seeds, seconds, advisor, cache)
             if with_steady and not is_live:

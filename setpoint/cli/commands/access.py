@@ -77,6 +77,9 @@ def create_key(
     client: Client,
     name: Holder,
     traffic_class: Annotated[str, typer.Option("--class", metavar="NAME", help="The class of its requests.")],
+    model: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Limit it to this model; may be repeated.")
+    ] = None,
     expires_in: ExpiresIn = None,
     as_json: Json = False,
 ) -> None:
@@ -87,10 +90,11 @@ def create_key(
     Examples:
       setpoint key create web-app --class chat
       setpoint key create trial --class chat --expires-in 14d
+      setpoint key create indexer --class batch --model embed
     """
     expires_in_s = None if expires_in is None else parse_duration(expires_in)
     classes = sorted({intent.traffic_class for intent in client.status().intents})
-    issued = client.create_key(name, traffic_class, expires_in_s)
+    issued = client.create_key(name, traffic_class, expires_in_s, model or ())
     _print_secret(issued, "Every inference request needs a key now.", as_json)
     if issued.traffic_class not in (*classes, DEFAULT_CLASS):
         known = f" The classes with an intent are: {', '.join(classes)}." if classes else ""
@@ -138,7 +142,8 @@ def _list(plural: str, grant: str, found: list[Credential], as_json: bool) -> No
 
 def _row(credential: Credential) -> tuple[str, ...]:
     times = credential.created_at, credential.expires_at, credential.revoked_at
-    return credential.name, credential.role or credential.traffic_class or "", *map(moment, times)
+    models = f" (only {', '.join(credential.models)})" if credential.models else ""
+    return credential.name, f"{credential.role or credential.traffic_class}{models}", *map(moment, times)
 
 
 def _revoked(credential: Credential, as_json: bool) -> None:

@@ -26,7 +26,7 @@ def validate(files: Files = None, as_json: Json = False) -> None:
         print_json({"intents": [intent.canonical() for intent in intents]})
         return
     rows = [
-        (each.name, each.traffic_class, each.priority, "\n".join(map(str, each.objectives)) or each.text or "-")
+        (each.name, each.traffic, each.priority, "\n".join(map(str, each.objectives)) or each.text or "-")
         for each in intents
     ]
     if rows:

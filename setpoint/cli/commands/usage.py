@@ -1,10 +1,10 @@
-"""What each class or tenant has used and cost."""
+"""What each class, tenant or model has used and cost."""
 
 from typing import Annotated
 
 import typer
 
-from intent.usage import ClassUsage, TenantUsage, Usage, UsageBy, UsageByTenant
+from intent.usage import ClassUsage, ModelUsage, TenantUsage, Usage, UsageBy, UsageByModel, UsageByTenant
 from setpoint.client.rest import Client
 from setpoint.terminal.options import Json, Since, Until
 from setpoint.terminal.output import print_csv, print_json, require_one_form, say, table
@@ -20,26 +20,35 @@ def usage(
     by: Annotated[UsageBy, typer.Option(help="Whose usage to show.")] = "class",
     since: Since = None,
     until: Until = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print a row for each class or tenant, in base units.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the table as CSV, in base units.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show each class's KV, the compute that it spared, and its cost.
 
     By default, counts run from the first start. The bill is divided by engine time and by KV kept in memory.
     With --by tenant, it shows each tenant's tokens, their price, and what is left of each budget.
+    With --by model, it shows each model's tokens and their price.
 
     Examples:
       setpoint usage
       setpoint usage --by tenant
+      setpoint usage --by model
       setpoint usage --since 30d --csv > usage.csv
     """
     require_one_form(as_csv, as_json)
-    found = client.usage_by_tenant(since, until) if by == "tenant" else client.usage(since, until)
+    found = {"class": client.usage, "tenant": client.usage_by_tenant, "model": client.usage_by_model}[by](since, until)
     if as_json:
         print_json(found)
     elif isinstance(found, UsageByTenant):
         _show_tenants(found, as_csv)
-    elif as_csv:
+    elif isinstance(found, UsageByModel):
+        _show_models(found, as_csv)
+    elif isinstance(found, Usage):
+        _show_classes(found, as_csv)
+
+
+def _show_classes(found: Usage, as_csv: bool) -> None:
+    if as_csv:
         _write_csv(found)
     else:
         _print(found)
@@ -56,10 +65,23 @@ def _show_tenants(found: UsageByTenant, as_csv: bool) -> None:
         say("", "For costs, state a price in the cluster file.")
 
 
+def _show_models(found: UsageByModel, as_csv: bool) -> None:
+    if as_csv:
+        columns = ["model", "requests", "prompt_tokens", "output_tokens", "cost"]
+        print_csv(columns, (each.model_dump(include=set(columns)) for each in found.models))
+        return
+    rows = ((each.model, *_amounts(each)) for each in found.models)
+    say(f"Since {found.since:%Y-%m-%d %H:%M:%S %Z}", "", table(("model", *_TENANT_HEADINGS[1:-1]), rows))
+
+
 def _tenant_row(own: TenantUsage) -> tuple[str, ...]:
+    return (own.tenant, *_amounts(own), budgets_left(own))
+
+
+def _amounts(own: TenantUsage | ModelUsage) -> tuple[str, ...]:
     counts = (f"{count:,}" for count in (own.requests, own.prompt_tokens, own.output_tokens))
     cost = "-" if own.cost is None else f"${own.cost:,.4f}"
-    return (own.tenant, ", ".join(own.classes), *counts, cost, budgets_left(own))
+    return (", ".join(own.classes), *counts, cost)
 
 
 def _write_csv(found: Usage) -> None:

@@ -103,8 +103,9 @@ def _worker_row(worker: Worker) -> tuple[str, ...]:
         for tier in worker.tiers
         if tier.size_bytes
     ]
+    name = f"{worker.name} ({worker.model})" if worker.model else worker.name
     return (
-        f"{worker.name} on {worker.node}" if worker.node else worker.name,
+        f"{name} on {worker.node}" if worker.node else name,
         worker.role,
         "up" if worker.up else "out" if worker.external else "stopped" if worker.is_stopped_spare else "silent",
         f"{worker.running}/{worker.max_running}",

@@ -14,7 +14,7 @@ from intent.cluster.schema import Cluster
 from intent.cluster.workers import WorkerSpec
 from intent.errors import InputError
 
-_SHARED = {"model", "pin", "quality_text", "disk_tier_path"}
+_SHARED = {"pin", "quality_text", "disk_tier_path"}
 
 
 class RayNode(Struct, frozen=True):
@@ -72,10 +72,11 @@ def actor_specs(cluster: Cluster, nodes: Sequence[RayNode]) -> dict[str, ActorSp
     spread = math.ceil(by_node[None] / max(len({node.address for node in nodes if node.alive}), 1))
     shared = _with_whole_paths(cluster).model_dump(mode="json", include=_SHARED)
     for worker in embedded:
+        own = shared | {"model": _whole_source(cluster.sources[cluster.model_of(worker).name])}
         has_gpus = any(node.gpus for node in nodes if worker.node in (None, node.address))
         gpus = int(worker.device == "cuda" or (worker.device == "auto" and has_gpus))
         process = ProcessSpec(
-            worker.node, worker.model_dump(mode="json"), None, shared, bool(cluster.kv_address_of(worker))
+            worker.node, worker.model_dump(mode="json"), None, own, bool(cluster.kv_address_of(worker))
         )
         named = max((count for node, count in by_node.items() if node and worker.node in (None, node)), default=0)
         found[worker_target(worker.name)] = ActorSpec(process, worker.threads or 1, gpus, named + spread)
@@ -96,9 +97,13 @@ def _address(placed: WorkerSpec | LinkSpec, nodes: Sequence[RayNode]) -> str | N
 
 
 def _with_whole_paths(cluster: Cluster) -> Cluster:
-    """A node has another working folder. A hub name stays one, since each node has its own cache."""
+    """A node has another working folder."""
     paths = {name: path for name in ("quality_text", "disk_tier_path") if (path := getattr(cluster, name))}
     whole: dict[str, object] = {name: path.expanduser().absolute() for name, path in paths.items()}
-    if (model := Path(cluster.model).expanduser()).exists():
-        whole["model"] = str(model.absolute())
     return cluster.model_copy(update=whole)
+
+
+def _whole_source(source: str) -> str:
+    """A hub name stays one, since each node has its own cache."""
+    path = Path(source).expanduser()
+    return str(path.absolute()) if path.exists() else source

@@ -35,7 +35,7 @@ class RayRuntime:
         self._nodes: list[RayNode] = []
         self._is_everywhere = any(link.node is None for link in cluster.links)
 
-    def children(self, model: str) -> list[Child]:
+    def children(self, paths: Mapping[str, Path]) -> list[Child]:
         from setpoint.processes.ray.identity import kept_identity
 
         cluster_id = hashlib.sha256(kept_secret(self._state / "ray-id").encode()).hexdigest()[:12]

@@ -16,6 +16,7 @@ from engine.checkpoint import load_tokenizer
 from engine.gateway.dialects.response_store import ResponseStore
 from engine.gateway.inputs.processor import InputProcessor
 from engine.gateway.measure.access_log import AccessLog
+from engine.gateway.model import ModelSetup
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
@@ -136,7 +137,9 @@ async def start(processor, tokenizer, sockets, monkeypatch):
                 await worker.start()
                 stack.callback(worker.stop)
             links = [EmbeddedWorker(worker.path) for worker in workers]
-            gateway = Gateway("smol", processor if roles else None, links, "planner-key", keys, saved_knobs)
+            gateway = Gateway(
+                [ModelSetup("smol", processor if roles else None, links)], "planner-key", keys, saved_knobs
+            )
             gateway.cors_origins = cors_origins
             if state:
                 gateway.access_log = AccessLog(state / "access.log")

@@ -27,6 +27,10 @@ def running(module, *arguments, **options):
             process.kill()
 
 
+def model_option(source, *workers):
+    return json.dumps({"name": "m", "source": str(source), "workers": list(map(str, workers))})
+
+
 def wait_until_healthy(url, *processes):
     def is_healthy():
         assert all(process.poll() is None for process in processes), "a process ended at start-up"
@@ -39,7 +43,7 @@ def wait_until_healthy(url, *processes):
 def test_a_port_in_use_is_one_line_and_exit_2(sockets):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        arguments = "--model", "unused", "--port", port, "--control", sockets / "g"
+        arguments = "--model", model_option("unused"), "--port", port, "--control", sockets / "g"
         with running("engine.gateway", *arguments, stderr=subprocess.PIPE, text=True) as gateway:
             (line,) = gateway.communicate()[1].splitlines()
     assert gateway.returncode == 2
@@ -49,11 +53,11 @@ def test_a_port_in_use_is_one_line_and_exit_2(sockets):
 def test_the_official_client_against_a_real_worker(sockets, smollm):
     port, requests = free_port(), sockets / "w.sock"
     worker_arguments = "--name", "w", "--role", "both", "--device", "cpu", "--threads", 1, "--requests", requests
-    gateway_arguments = "--port", port, "--control", sockets / "g", "--worker", requests, "--batches", sockets / "b"
+    gateway_arguments = "--port", port, "--control", sockets / "g", "--batches", sockets / "b"
     gateway_arguments += "--access-log", sockets / "access.log"
     with (
         running("engine.worker", "--model", smollm, "--control", sockets / "c", *worker_arguments) as worker,
-        running("engine.gateway", "--model", smollm, *gateway_arguments) as gateway,
+        running("engine.gateway", "--model", model_option(smollm, requests), *gateway_arguments) as gateway,
         openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="none", max_retries=0) as client,
     ):
         wait_until_healthy(f"http://127.0.0.1:{port}", worker, gateway)
@@ -92,7 +96,7 @@ def test_the_official_client_against_a_real_worker(sockets, smollm):
 async def test_a_job_outlasts_a_killed_gateway_and_each_row_has_one_result(sockets, smollm, tokenizer):
     port, worker, rows = free_port(), ScriptedWorker(sockets / "w.sock"), 100
     await worker.start()
-    command = "engine.gateway", "--model", smollm, "--port", port, "--control", sockets / "g", "--worker", worker.path
+    command = "engine.gateway", "--model", model_option(smollm, worker.path), "--port", port, "--control", sockets / "g"
     command += "--batches", sockets / "b"
     url = f"http://127.0.0.1:{port}"
 

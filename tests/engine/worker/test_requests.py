@@ -35,7 +35,7 @@ async def rig(tiny):
     engine = new_engine(tiny)
     thread = SimpleNamespace(engine=engine, submit=lambda _, __, add: add(), deliver=engine.deliver, abort=engine.abort)
     info = WorkerInfo("tiny", "both", "cpu", "none", 1024, 64, None, [])
-    requests = RequestServer(thread, info, KvConnector(thread, info, b""), grammars=None)
+    requests = RequestServer(thread, info, KvConnector(thread, thread.engine, info, b""), grammars=None)
     gateway, worker = socket.socketpair()
     worker.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     conversing = asyncio.create_task(requests.serve_connection(*await asyncio.open_unix_connection(sock=worker)))

@@ -55,7 +55,7 @@ def test_a_search_that_is_out_of_time_settles_for_the_first_remedy_that_helps(mo
 @pytest.mark.parametrize(("right", "remedies"), [(800, ["drafts_added"]), (100, None)])
 def test_drafts_are_planned_only_for_text_that_repeats(right, remedies):
     desired, demands = desired_on(site(), "tpot <= 20ms"), {"chat": Demand((RequestShape(8, 0, 100),), (1, 0, 0, 0))}
-    twin = Twin(desired.site, demands, {}, {}, guesses=Guesses(1000, 900, right))
+    twin = Twin(desired.site, demands, {}, {}, guesses={"w0": Guesses(1000, 900, right)})
     situation = Situation(desired.intents, {desired.goals[0]: MetricReading(0.027, 20)}, desired.stated, {}, twin)
     plan = propose(situation, "drift", START, None, lambda: None).plan
     assert (plan and plan.remedies) == remedies

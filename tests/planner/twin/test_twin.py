@@ -29,7 +29,7 @@ def test_a_flood_alone_is_served_at_the_speed_of_full_steps():
 def test_drafts_speed_up_decode_by_as_much_as_they_are_right():
     desired, demands = desired_on(site(), "tpot mean <= 1s"), {"chat": Demand((RequestShape(8, 0, 200),), clients=1)}
     drafting, goal = desired.stated.overlaid({"worker/w0": {"speculation": 2}}), desired.goals[0]
-    result = Twin(desired.site, demands, {}, {}, guesses=Guesses(100, 100, 50)).run(drafting)
+    result = Twin(desired.site, demands, {}, {}, guesses={"w0": Guesses(100, 100, 50)}).run(drafting)
     assert result.value(goal.intent, goal.objective) == pytest.approx(step_s("fp32", 1, 3) / 1.75, rel=0.07)
     assert result.tokens_per_s == pytest.approx(1.75 / step_s("fp32", 1, 3), rel=0.1)
 

@@ -29,7 +29,7 @@ def measured(body: Json, proxied: ProxiedRequest, kind: Kind) -> Json:
     if (
         not proxied.is_streamed(kind)
         or not isinstance(options, dict | None)
-        or (proxied.stream and not kind.running_usage)
+        or (proxied.stream and not (kind.running_usage or kind.is_opaque))
     ):
         return body
     counts = {"include_usage": True} | ({"continuous_usage_stats": True} if kind.running_usage else {})

@@ -103,12 +103,12 @@ class ControlHandler:
         if server.fault:
             return
         yield from self._catalog().notes(self._worker)
-        if not server.measured and not self._monitor.measuring:
+        if not (server.measured or self._monitor.measuring or kind.is_opaque):
             yield "it could not be timed with /v1/completions, so planning waits until traffic has shown its speed"
         if self._monitor.shows_metrics is False:
             way_out = f"; start it with {kind.metrics_flag}" * bool(kind.metrics_flag)
             yield f"it shows no metrics, so requests that bypass the gateway are not seen{way_out}"
         if self._monitor.probed.steps and not server.counts_cached and kind.cached_flag:
             yield f"it does not count cached tokens, so cache_hit_rate is unknown; start it with {kind.cached_flag}"
-        if self._has_keys() and not kind.salts:
+        if self._has_keys() and not (kind.salts or kind.is_opaque):
             yield f"{server.engine} shares its prefix cache among all API keys"

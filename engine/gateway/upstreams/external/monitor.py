@@ -22,6 +22,7 @@ FAILED_CHECKS = 2  # in a row, take it out
 RETIME_S = 30.0  # and twice as long each time
 MODELS_WAIT_S = 1.0  # that a request waits for a fresh list of models
 _SETTINGS_EVERY = 5  # checks; it may have been restarted with other flags between two
+_OPAQUE_EVERY = 30  # checks, between two questions to a provider that is up
 _SCRAPE_S, _RESCRAPE_S = 2.0, 30.0
 log = logging.getLogger(__name__)
 
@@ -82,9 +83,10 @@ class Monitor:
 
     async def _check(self) -> None:
         failures = 0
+        every = _OPAQUE_EVERY if self._server.kind.is_opaque else _SETTINGS_EVERY
         for number in count():
             try:
-                if self.fault or failures or not number % _SETTINGS_EVERY:
+                if self.fault or failures or not number % every:
                     await self._inspect()
                 else:
                     await self._server.check_health()
@@ -105,6 +107,10 @@ class Monitor:
         """
         settings = await read_settings(self._server, self._cluster_model, self.settings)
         await self._server.check_health()
+        if self._server.kind.is_opaque:  # it is sent nothing that no client asked for
+            self.settings, self.fault = settings, None
+            self._changed()
+            return
         is_new = settings.at_launch != self.settings.at_launch or bool(self.fault and not self.probed.steps)
         is_back = bool(self.fault) and self.checked.is_set() and not self._sent()
         self.settings, self.fault, self.measuring = settings, None, is_new or is_back
@@ -130,7 +136,7 @@ class Monitor:
 
     async def _scrape(self) -> None:
         await self.checked.wait()
-        while True:
+        while self._server.kind.metrics:
             if self._lets_it_sleep:
                 self.load = None
             elif not self.fault:

@@ -53,6 +53,11 @@ class Relay:
     def heard_at(self) -> float | None:
         return time.monotonic() if self._read else self._attempt.heard_at
 
+    def is_waiting(self) -> bool:
+        """For its first token, as far as that shows. A text that comes whole shows only a wait in the gateway."""
+        shows = self._proxied.is_embedding or self._proxied.is_streamed(self._worker.server.kind)
+        return not self._tracker.output_tokens if shows else self.heard_at is None
+
     async def serve(self, exchange: Exchange) -> None:
         """Raises a RequestError only while the client has been sent nothing. Cancelling it hangs up on the server."""
         self._worker.in_flight.add(self)
@@ -118,7 +123,7 @@ class Relay:
             return
         if status := event.error_status:
             raise UpstreamError(status, encode(event.data), _JSON)
-        if event.is_whole and not event.choices:
+        if event.is_whole and not (event.data.get("data") if self._proxied.is_embedding else event.choices):
             raise self._worker.lost("its answer is not OpenAI's")
         if not self._has_prefilled and (event.tokens or event.is_end) and self._attempt.granted_at:
             self._has_prefilled = True
@@ -167,7 +172,7 @@ class Relay:
         if self._error and not tracker.output_tokens:
             return  # it may yet be served elsewhere
         if not tracker.output_tokens:
-            tracker.token(0)  # it ended at once
+            tracker.token(0, count=int(not self._proxied.is_embedding))  # it ended at once
         if usage:
             own = self._attempt.cached_tokens
             usage = usage if own is None else usage._replace(cached_tokens=own)

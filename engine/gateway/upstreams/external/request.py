@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 from msgspec.json import encode
 
 from engine.gateway import limits
-from engine.gateway.api.bodies import CHAT, COMPLETIONS
+from engine.gateway.api.bodies import CHAT, COMPLETIONS, EMBEDDINGS
 from engine.gateway.block_ids import block_ids
 from engine.gateway.errors import invalid
 from engine.servers.kinds import Kind
@@ -24,6 +24,7 @@ _JOINABLE = frozenset(
     min_p typical_p presence_penalty frequency_penalty repetition_penalty repeat_penalty logit_bias response_format
     structured_outputs grammar json_schema regex ebnf chat_template_kwargs reasoning_effort""".split()  # noqa: SIM905
 )
+_PROMPT_FIELDS = {CHAT: "messages", COMPLETIONS: "prompt", EMBEDDINGS: "input"}
 _OFF_BY_DEFAULT = ("logprobs", "echo")
 
 
@@ -32,21 +33,23 @@ class ProxiedRequest:
 
     def __init__(self, path: str, body: dict[str, Any], tenant: str | None, secret: bytes) -> None:
         self.path, self.body = path, body
-        self.stream = body.get("stream") is True
+        self.is_embedding = path == EMBEDDINGS
+        self.stream = body.get("stream") is True and not self.is_embedding
         if not isinstance(body.get("stream"), bool | None):
             raise invalid("stream must be true or false", "stream")
-        if (field := "messages" if path == CHAT else "prompt") not in body:
+        if (field := _PROMPT_FIELDS[path]) not in body:
             raise invalid(f"the body has no {field}", field)
         options = body.get("stream_options")
         options = options if isinstance(options, dict) else {}
         self.wants_usage = bool(options.get("include_usage"))
         self.wants_running_usage = self.wants_usage and bool(options.get("continuous_usage_stats"))
         self.salt = None if tenant is None else _digest(encode([tenant, body.get("cache_salt")])).hex()
-        prompts = _prompts(body.get("prompt")) if path == COMPLETIONS else [b"".join(_conversation(body))]
-        self.sequences = len(prompts) * _count(body.get("n"), 1)
+        prompts = [b"".join(_conversation(body))] if path == CHAT else _prompts(body[field])
+        self.sequences = 1 if self.is_embedding else len(prompts) * _count(body.get("n"), 1)
         if self.sequences > limits.CHOICES:
             raise invalid(f"the prompts times n make {self.sequences} choices; the limit is {limits.CHOICES}", "n")
-        self.max_tokens = _count(body.get("max_completion_tokens") or body.get("max_tokens"), 2**31)
+        longest = _count(body.get("max_completion_tokens") or body.get("max_tokens"), 2**31)
+        self.max_tokens = 0 if self.is_embedding else longest
         self.is_text = isinstance(prompts[0], bytes)
         self.has_media = path == CHAT and any(map(_is_media, _parts(body)))
         units = [_units(prompt) for prompt in prompts]
@@ -62,7 +65,7 @@ class ProxiedRequest:
     def is_streamed(self, kind: Kind) -> bool:
         """Whether the server is asked for a stream. A whole answer would not show when its first token came."""
         joins = all(_joinable(*field) for field in self.body.items()) and (kind.joins_stop or not self.body.get("stop"))
-        return self.stream or (self.sequences == 1 and joins)
+        return self.stream or (self.sequences == 1 and joins and not self.is_embedding)
 
 
 def _joinable(name: str, value: object) -> bool:

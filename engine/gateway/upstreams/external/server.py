@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import aiohttp
 from msgspec import Struct
@@ -14,7 +15,7 @@ from engine.servers.kinds import KINDS
 
 ANSWER_S = 5.0  # for a connection, and for each question about the server itself
 _KEEP_ALIVE_S = 2.0  # well under a server's own, or a request may be sent just as its connection is closed
-_ROUTES = ("/chat/completions", "/completions", "/v1")
+_ROUTES = ("/chat/completions", "/completions", "/embeddings")
 
 
 class Address(Struct):
@@ -27,6 +28,10 @@ class Address(Struct):
     api_key_env: str | None = None
     max_running: int | None = None
     token_budget: int | None = None
+    remote_model: str | None = None  # what the server calls the model
+    known_as: tuple[str, ...] = ()  # if the file binds it to its model, the names under which it may list that one
+    overflow_classes: tuple[str, ...] = ()  # if there are any, it takes only their overflow
+    overflow_after_s: float = 0.0
 
 
 class ServerFault(Exception):
@@ -39,6 +44,10 @@ class HttpAnswer(NamedTuple):
 
 
 def root_of(url: str) -> str:
+    return _without_route(url).removesuffix("/v1")
+
+
+def _without_route(url: str) -> str:
     """People give the URL that they give to an OpenAI client, or to curl."""
     url = url.rstrip("/")
     for route in _ROUTES:
@@ -51,6 +60,8 @@ class ServerClient:
 
     def __init__(self, address: Address, key: str | None) -> None:
         self.address, self.kind, self.url = address, KINDS[address.engine], root_of(address.url)
+        base = _without_route(address.url)
+        self._v1 = base if self.kind.is_opaque and urlsplit(base).path else f"{self.url}/v1"  # a provider's may differ
         # llama-server closes a connection after each stream, though its headers promise to keep it.
         reuse: Json = {"force_close": True} if address.engine == "llama.cpp" else {"keepalive_timeout": _KEEP_ALIVE_S}
         self._session = aiohttp.ClientSession(
@@ -63,9 +74,12 @@ class ServerClient:
     async def close(self) -> None:
         await self._session.close()
 
+    def _url_of(self, path: str) -> str:
+        return self._v1 + path.removeprefix("/v1") if path.startswith("/v1/") else self.url + path
+
     async def post(self, path: str, body: Json, headers: dict[str, str] | None = None) -> aiohttp.ClientResponse:
         headers = {"Content-Type": "application/json", **(headers or {})}
-        return await self._session.post(self.url + path, data=encode(body), headers=headers, allow_redirects=False)
+        return await self._session.post(self._url_of(path), data=encode(body), headers=headers, allow_redirects=False)
 
     async def ask(self, path: str, body: Json) -> Json:
         """Empty if it refuses."""
@@ -76,7 +90,7 @@ class ServerClient:
         """Raises a ServerFault if there is no answer, or the key is refused."""
         try:
             timeout = aiohttp.ClientTimeout(total=ANSWER_S)
-            async with self._session.get(self.url + path, timeout=timeout, allow_redirects=False) as response:
+            async with self._session.get(self._url_of(path), timeout=timeout, allow_redirects=False) as response:
                 answer = HttpAnswer(response.status, await read_all(response))
         except TimeoutError:
             raise ServerFault(f"it did not answer {path} within {ANSWER_S:g} s") from None
@@ -93,6 +107,8 @@ class ServerClient:
 
     async def check_health(self) -> None:
         """A proxy in front of it may pass on only /v1."""
+        if self.kind.is_opaque:  # it has no such route, and its list of models is read instead
+            return
         status = (await self.get("/health")).status
         if status in (403, 404):
             status = (await self.get("/v1/models")).status

@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from engine.gateway.upstreams.external.events import Json, read_object, whole_number
-from engine.gateway.upstreams.external.server import ServerClient, ServerFault
+from engine.gateway.upstreams.external.server import Address, HttpAnswer, ServerClient, ServerFault
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class ServerSettings:
 
 
 async def read_settings(server: ServerClient, cluster_model: str, before: ServerSettings) -> ServerSettings:
+    if server.kind.is_opaque:
+        return await _of_provider(server, before)
     listed = await read_models(server, cluster_model)
     if server.address.engine == "llama.cpp":
         return await _of_llama_cpp(server, listed, before)
@@ -46,9 +48,11 @@ async def read_settings(server: ServerClient, cluster_model: str, before: Server
 
 async def read_models(server: ServerClient, cluster_model: str) -> ServerSettings:
     """Only what /v1/models says."""
-    cards = await _cards(server)
-    bases = [card for card in cards if not card.get("parent")] or cards
+    cards = _cards(await server.get("/v1/models"))
+    bases = _bases(cards)
     own = next((card for card in bases if cluster_model in _names(card)), bases[0])
+    if server.address.known_as:  # only llama-server lists names that are different models
+        own = _bound_card(server.address, bases, are_one_model=server.address.engine != "llama.cpp")
     return ServerSettings(
         model=str(own["id"]),
         models=tuple(name for card in bases for name in _names(card)),
@@ -57,8 +61,30 @@ async def read_models(server: ServerClient, cluster_model: str) -> ServerSetting
     )
 
 
-async def _cards(server: ServerClient) -> list[Json]:
-    listed = await server.get("/v1/models")
+async def _of_provider(server: ServerClient, before: ServerSettings) -> ServerSettings:
+    """Clients reach only the one model that the cluster file chose. A provider need not list that one, or any."""
+    address, answer = server.address, await server.get("/v1/models")
+    if answer.status == 429 and before.model:
+        return before
+    cards = [] if address.remote_model and answer.status in (403, 404, 405) else _cards(answer)
+    if address.remote_model:
+        own = next((card for card in cards if address.remote_model in _names(card)), {"id": address.remote_model})
+    else:
+        own = _bound_card(address, _bases(cards), are_one_model=False)
+    return ServerSettings(model=address.remote_model or str(own["id"]), context_tokens=_size(own.get("max_model_len")))
+
+
+def _bound_card(address: Address, cards: list[Json], are_one_model: bool) -> Json:
+    wanted = (address.remote_model,) if address.remote_model else address.known_as
+    if own := next((card for name in wanted for card in cards if name in _names(card)), None):
+        return own
+    if not address.remote_model and (are_one_model or len(cards) == 1):
+        return cards[0]
+    listed = ", ".join(str(card["id"])[:100] for card in cards[:5]) + ", …" * bool(cards[5:])
+    raise ServerFault(f"it lists no model {wanted[0]}, but {listed}; name one of them in remoteModel")
+
+
+def _cards(listed: HttpAnswer) -> list[Json]:
     cards = [card for card in _objects(read_object(listed.body).get("data")) if card.get("id")]
     if listed.status == 503:
         raise ServerFault("it answers HTTP 503; it may be loading")
@@ -67,6 +93,11 @@ async def _cards(server: ServerClient) -> list[Json]:
     if cards[0].get("owned_by") == "setpoint":
         raise ServerFault("that is a Setpoint gateway; check the url, or choose another --inference-port")
     return cards
+
+
+def _bases(cards: list[Json]) -> list[Json]:
+    """Without the adapters."""
+    return [card for card in cards if not card.get("parent")] or cards
 
 
 def _names(card: Json) -> list[str]:

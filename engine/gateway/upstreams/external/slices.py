@@ -17,7 +17,7 @@ def can_slice(proxied: ProxiedRequest) -> bool:
     body = proxied.body
     uncached = body.get("cache_prompt") is False or body.get("prompt_logprobs") is not None
     own_way = any(body.get(name) for name in _OWN_WAY) or "id_slot" in body
-    return proxied.sequences == 1 and not (proxied.has_media or uncached or own_way)
+    return proxied.sequences == 1 and not (proxied.is_embedding or proxied.has_media or uncached or own_way)
 
 
 async def tokenize(server: ServerClient, proxied: ProxiedRequest, model: str) -> list[int]:

@@ -46,6 +46,7 @@ class ExternalWorker:
 
     def __init__(self, address: Address, key: str | None, cluster_model: str) -> None:
         self.name, self.server = address.name, ServerClient(address, key)
+        self.overflow_classes = address.overflow_classes
         self.lease = Lease(ExternalKnobs())
         self.monitor = Monitor(self.server, cluster_model, self._on_change, lambda: self.queue.slots)
         self.queue = AdmissionQueue(self.lease.value)
@@ -131,6 +132,8 @@ class ExternalWorker:
 
     def learn(self, proxied: ProxiedRequest, usage: TokenCounts) -> None:
         self.counts.update(prompt_tokens=usage.prompt_tokens, cached_tokens=usage.cached_tokens or 0)
+        if self.server.kind.is_opaque:  # it is not probed
+            self.monitor.probed.counts_cached |= usage.cached_tokens is not None
         if proxied.is_text and proxied.sequences == 1 and not proxied.has_media:
             template, each = self._token_fits.get(proxied.path, (0, 1))
             error = (usage.prompt_tokens - self.tokens_of(proxied)) * (

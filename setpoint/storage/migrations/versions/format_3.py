@@ -1,13 +1,14 @@
-"""The record of what clients got is stored."""
+"""The record of what clients got is stored, and a key can be limited to some models."""
 
 from alembic import op
-from sqlalchemy import JSON, Column, Integer, LargeBinary
+from sqlalchemy import JSON, Column, Integer, LargeBinary, String
 
 revision = "3"
 down_revision = "2"
 
 
 def upgrade() -> None:
+    op.add_column("credential", Column("models", String))
     op.create_table(
         "rollup",
         Column("id", Integer, primary_key=True),

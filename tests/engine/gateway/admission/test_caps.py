@@ -37,7 +37,7 @@ class Door:
 
     def begin(self, tenant="", prompt=10, output=10, n=1, worker="w0", has_key=False):
         """Returns the function that ends the request."""
-        request = SimpleNamespace(prompt_tokens=prompt, output_tokens=0, busy_s=0.0, worker="", outcome=None)
+        request = SimpleNamespace(model="m", prompt_tokens=prompt, output_tokens=0, busy_s=0.0, worker="", outcome=None)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self.controller.admit(Caller("rag", tenant, has_key), request, 1, n))
             request.on_start(prompt, n * output)

@@ -13,7 +13,7 @@ async def test_a_trace_keeps_shared_prefixes_across_a_restart_but_not_across_ten
     path = tmp_path / "trace.jsonl"
     rig.says("ok")
     for count, fields in enumerate([{}, {}, {"cache_salt": "another"}], 1):
-        rig.gateway.model.recorder = Recorder(path, b"secret")
+        rig.gateway.models.default.recorder = Recorder(path, b"secret")
         await rig.post(prompt=[9] * 32 + [count] * 20, **fields)
         await until(lambda count=count: len(rows(path)) == count)
     assert [request.blocks for request in read_trace(path).requests] == [(0, 1, 2), (0, 1, 3), (4, 5, 6)]
@@ -26,7 +26,7 @@ async def test_a_full_file_is_set_aside_and_one_that_cannot_be_written_stops_no_
     monkeypatch.setattr("engine.gateway.measure.recorder.FILE_BYTES", 1)
     path = tmp_path / "trace.jsonl"
     rig.says("ok")
-    rig.gateway.model.recorder = Recorder(path, b"secret")
+    rig.gateway.models.default.recorder = Recorder(path, b"secret")
     for tokens in (1, 2, 3):
         await rig.post(prompt=[9] * tokens)
         await until(lambda tokens=tokens: [row["input_length"] for row in rows(path)] == [tokens])

@@ -111,7 +111,7 @@ async def test_a_lost_worker_ends_its_requests_and_is_found_again(rig):
     totals = await rig.totals()
     assert (totals["arrived"], totals["failed"], totals["unanswered"]) == (3, 3, 2)
     await rig.worker.start()
-    await until(rig.gateway.model.embedded.context_tokens)
+    await until(rig.gateway.models.default.embedded.context_tokens)
     assert [(await rig.http.get("/health")).status, (await rig.post(max_tokens=1)).status] == [200, 200]
 
 

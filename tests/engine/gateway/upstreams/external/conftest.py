@@ -8,6 +8,7 @@ from pathlib import Path
 import aiohttp
 import pytest
 
+from engine.gateway.model import ModelSetup
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.upstreams.external.server import Address
@@ -21,7 +22,7 @@ class Rig:
 
     def __init__(self, gateway, http, folder):
         self.gateway, self.http, self.folder = gateway, http, folder
-        self.workers = gateway.model.pool.workers
+        self.workers = gateway.models.default.pool.workers
         self._counts = Counter()
 
     async def call(self, method, returns=object, worker=0, **params):
@@ -77,8 +78,8 @@ def start(stack, monkeypatch):
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
 
     async def start(*servers, key=None, suffix="", gateway=None, **address):
-        gateway = gateway or Gateway("org/huge-model", None, [], "planner-key")
-        gateway.model.pool.addresses = [
+        gateway = gateway or Gateway([ModelSetup("org/huge-model")], "planner-key")
+        gateway.models.default.pool.addresses = [
             (Address(f"w{i}", each.engine, each.url + suffix, str(folder / f"w{i}.sock"), **address), key)
             for i, each in enumerate(servers)
         ]

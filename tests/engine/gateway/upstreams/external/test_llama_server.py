@@ -13,6 +13,7 @@ import pytest
 
 from enforcers.config import Configuration
 from engine.checkpoint import fetch
+from engine.gateway.model import ModelSetup
 from engine.gateway.service import Gateway
 from engine.knobs import ClassKnobs, WorkerKnobs
 from planner.propose.llm import prompt
@@ -191,13 +192,13 @@ async def test_of_a_routers_models_only_the_clusters_is_loaded_and_timed(start, 
     command += ["--threads", 1, "--ctx-size", 512, "--parallel", 2, "--kv-unified", "--models-max", 1]
     stack.enter_context(running("llama-server", command, tmp_path / "log", port, LLAMA_CACHE=str(tmp_path)))
     router = SimpleNamespace(engine="llama.cpp", url=f"http://127.0.0.1:{port}")
-    rig = await start(router, gateway=Gateway("second", None, [], None))
+    rig = await start(router, gateway=Gateway([ModelSetup("second")]))
     direct = await stack.enter_async_context(aiohttp.ClientSession(router.url))
 
     async def loaded():
         return [card["id"] for card in (await get(direct, "/v1/models"))["data"] if card["status"]["value"] == "loaded"]
 
-    await until(lambda: rig.gateway.model.pool.ready)
+    await until(lambda: rig.gateway.models.default.pool.ready)
     info = await rig.info()
     assert (info.model, info.context_tokens, info.server.max_running, info.server.measured) == ("second", 512, 2, True)
     assert await loaded() == ["second"]

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from enforcers.config import Configuration
+from engine.gateway.model import ModelSetup
 from engine.gateway.service import Gateway
 from engine.servers.kinds import ExternalKnobs
 from intent.cluster.schema import Cluster
@@ -19,7 +20,7 @@ def two_models(stand_in, start):
     async def two_models(cluster_model):
         first, second = await stand_in(), await stand_in()
         first.models, second.models, second.adapters = ["one"], ["two", "second"], []
-        rig = await start(first, second, gateway=Gateway(cluster_model, None, [], None))
+        rig = await start(first, second, gateway=Gateway([ModelSetup(cluster_model)]))
         rig.gateway.configure({"routing": "round_robin"})
         return rig, first, second
 
@@ -85,11 +86,11 @@ async def test_an_adapter_answers_from_the_moment_it_is_loaded(stand_in, start, 
 async def test_no_other_model_answers_for_a_name_that_a_server_that_was_never_up_may_have(stand_in, start):
     first, second = await stand_in(), await stand_in(up=False)
     first.models, second.models = ["one"], ["two"]
-    rig = await start(first, second, gateway=Gateway("one", None, [], None))
+    rig = await start(first, second, gateway=Gateway([ModelSetup("one")]))
     assert ((await rig.post(model="two")).status, first.bodies) == (503, [])
     assert await answered(rig, [first], model="one") == await answered(rig, [first]) == [["one"] * 4]
     await second.start()
-    await until(lambda: len(rig.gateway.model.pool.ready) == 2)
+    await until(lambda: len(rig.gateway.models.default.pool.ready) == 2)
     assert await answered(rig, [first, second], model="two") == [[], ["two"] * 4]
 
 

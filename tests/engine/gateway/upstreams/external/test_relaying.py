@@ -170,7 +170,7 @@ async def test_after_its_first_token_a_request_is_never_sent_again(stand_in, sta
 async def test_a_trace_has_one_row_for_each_valid_request_however_it_ends(stand_in, start, tmp_path):
     server, path = await stand_in(), tmp_path / "trace.jsonl"
     rig = await start(server)
-    rig.gateway.model.recorder = Recorder(path, b"secret")
+    rig.gateway.models.default.recorder = Recorder(path, b"secret")
     server.script = [text("a"), asyncio.Event()]
     (await rig.post(prompt=[7], stream=True)).close()
     await until(lambda: server.hang_ups)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from engine.gateway.model import ModelSetup
 from engine.gateway.service import Gateway
 from setpoint.bench.support.peers import given_peers
 from tests.support.waiting import until
@@ -26,7 +27,7 @@ def vllm(tmp_path_factory):
 
 
 async def test_its_unshown_flags_are_measured_and_a_sliced_prompt_is_computed_once(start, vllm, brief_probe):
-    rig = await start(vllm, gateway=Gateway(MODEL, None, [], None))
+    rig = await start(vllm, gateway=Gateway([ModelSetup(MODEL)]))
     worker = rig.workers[0]
     await until(lambda: worker.monitor.load)
     server = (await rig.info()).server

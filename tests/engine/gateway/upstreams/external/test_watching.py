@@ -8,6 +8,7 @@ from aiohttp import web
 from engine.checkpoint import fetch
 from engine.gateway.admission.keys import KeyStore
 from engine.gateway.inputs.processor import InputProcessor
+from engine.gateway.model import ModelSetup
 from engine.gateway.service import Gateway
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
 from engine.gateway.upstreams.external.steps import StepEstimator
@@ -27,7 +28,7 @@ async def test_a_server_that_is_down_at_the_start_is_measured_and_used_once_it_i
     assert (response.status, (await response.json())["error"]["code"]) == (503, "no_worker")
     assert (await rig.http.get("/health")).status == 503
     await server.start()
-    await until(lambda: rig.gateway.model.pool.ready)
+    await until(lambda: rig.gateway.models.default.pool.ready)
     info = (await rig.report()).info
     assert (info.server.fault, info.server.measured, info.context_tokens) == (None, True, 4096)
     assert [(await rig.post()).status, (await rig.http.get("/health")).status] == [200, 200]
@@ -46,7 +47,7 @@ async def restart(rig, server, **changes):
     await until(lambda: rig.workers[0].monitor.fault)
     vars(server).update(changes)
     await server.start()
-    await until(lambda: rig.gateway.model.pool.ready)
+    await until(lambda: rig.gateway.models.default.pool.ready)
 
 
 async def test_priorities_follow_a_restart_of_a_server_that_does_not_show_its_flags(stand_in, start):
@@ -115,7 +116,7 @@ async def test_an_unhealthy_server_gets_nothing_new_and_finishes_what_it_began(s
     begun, queued = await rig.post(stream=True), rig.begin()
     await until(lambda: len(rig.workers[0].in_flight) == 2)
     await well.start()
-    await until(lambda: len(rig.gateway.model.pool.ready) == 2)
+    await until(lambda: len(rig.gateway.models.default.pool.ready) == 2)
     sick.healthy = False
     assert (await queued).status == 200
     assert [(await rig.post()).status for _ in range(3)] == [200] * 3
@@ -249,7 +250,7 @@ async def test_two_keys_never_share_a_cache_salt(stand_in, start, tmp_path):
     ring = {"required": True, "classes": {hashlib.sha256(key).hexdigest(): "default" for key in (b"one", b"two")}}
     (tmp_path / "keys").write_text(json.dumps(ring))
     server = await stand_in()
-    rig = await start(server, gateway=Gateway("m", None, [], None, KeyStore(tmp_path / "keys")))
+    rig = await start(server, gateway=Gateway([ModelSetup("m")], None, KeyStore(tmp_path / "keys")))
     for key in ("one", "two", "one"):
         await rig.post(headers={"Authorization": f"Bearer {key}"}, cache_salt="same")
     one, two, again = (body["cache_salt"] for body in server.bodies)
@@ -264,7 +265,7 @@ async def test_embedded_and_external_workers_stand_in_for_each_other(stand_in, s
     link, server = EmbeddedWorker(scripted.path), await stand_in()
     server.models = ["m"]
     processor = InputProcessor.load(fetch("HuggingFaceTB/SmolLM2-135M-Instruct"))
-    rig = await start(server, gateway=Gateway("m", processor, [link], None))
+    rig = await start(server, gateway=Gateway([ModelSetup("m", processor, [link])]))
     await until(lambda: link.info)
     rig.gateway.configure({"routing": "round_robin"})
 
@@ -281,11 +282,11 @@ async def test_embedded_and_external_workers_stand_in_for_each_other(stand_in, s
     assert (await rig.post(max_tokens=-1)).status == 400
     assert await served_outside(model="any name") == 2
     server.models = ["another"]
-    await until(lambda: rig.workers[0].monitor.settings.model == "another" and rig.gateway.model.pool.ready)
+    await until(lambda: rig.workers[0].monitor.settings.model == "another" and rig.gateway.models.default.pool.ready)
     assert (await served_outside(model="m"), await served_outside(model="another")) == (0, 4)
     assert "it gets no request for m" in (await rig.info()).notes[0]
     server.models = ["m"]
-    await until(lambda: rig.workers[0].monitor.settings.model == "m" and rig.gateway.model.pool.ready)
+    await until(lambda: rig.workers[0].monitor.settings.model == "m" and rig.gateway.models.default.pool.ready)
     await server.stop()
     assert await served_outside() == 0
     assert rig.totals()["arrived"] == rig.totals()["completed"] == 36

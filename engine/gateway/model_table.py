@@ -1,0 +1,65 @@
+"""The gateway's models, and which of them a request's name and key reach."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+
+from engine.gateway.admission.keys import Principal
+from engine.gateway.errors import RequestError
+from engine.gateway.model import ModelSetup, ServedModel
+from engine.knobs import GatewayKnobs
+
+
+class ModelTable:
+    """The first model is the default."""
+
+    def __init__(self, setups: Sequence[ModelSetup], knobs: Callable[[], GatewayKnobs]) -> None:
+        self._models = [ServedModel(setup, knobs) for setup in setups]
+        self._by_name = {name: model for model in self._models for name in (model.name, *model.aliases)}
+        self.default = self._models[0]
+
+    def __iter__(self) -> Iterator[ServedModel]:
+        return iter(self._models)
+
+    @property
+    def has_several(self) -> bool:
+        return len(self._models) > 1
+
+    @property
+    def connected_workers(self) -> int:
+        return sum(model.connected_workers for model in self)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as stack:
+            for model in self:
+                for worker in model.embedded.workers:
+                    stack.callback(asyncio.create_task(worker.keep_connected()).cancel)
+                await stack.enter_async_context(model.pool.running())
+            yield
+
+    def open_to(self, principal: Principal | None) -> list[ServedModel]:
+        return [model for model in self if not (principal and principal.models) or model.name in principal.models]
+
+    async def resolve(self, name: object, principal: Principal | None) -> ServedModel:
+        """Raises a 404 for a name that none of several models has, and a 403 for a model that the key may not use."""
+        allowed = self.open_to(principal)
+        model: ServedModel | None = self.default
+        if self.has_several and isinstance(name, str) and name:
+            model = self._by_name.get(name) or await _with_adapter(allowed, name)
+        if model is None:
+            message = f"there is no model {str(name)[:200]!r}; use {_names(allowed)}"
+            raise RequestError(404, "invalid", message, code="model_not_found", param="model")
+        if model not in allowed:
+            message = f"this API key may not use the model {model.name}; it may use {_names(allowed)}"
+            raise RequestError(403, "invalid", message, code="model_not_found", param="model")
+        return model
+
+
+async def _with_adapter(models: Sequence[ServedModel], name: str) -> ServedModel | None:
+    await asyncio.gather(*(model.pool.refresh(name) for model in models))
+    return next((model for model in models if not model.pool.catalog().is_unlisted(name)), None)
+
+
+def _names(models: Sequence[ServedModel]) -> str:
+    return ", ".join(model.name for model in models) or "none of this cluster's"

@@ -1,0 +1,33 @@
+import pytest
+
+from engine.checkpoint import fetch
+from intent.cluster.schema import Cluster
+from intent.errors import InputError
+from setpoint.processes.manager import ProcessManager
+from setpoint.processes.memory import require_room
+from setpoint.processes.run_folder import socket_folder
+from setpoint.processes.running import find_running
+from tests.support.encoders import MINILM
+
+MODELS = [{"name": "small", "source": "HuggingFaceTB/SmolLM2-135M-Instruct"}, {"name": "embed", "source": MINILM}]
+
+
+def two_models(**options):
+    return Cluster(
+        models=MODELS, workers=[{"name": "w0", "device": "cpu", **options}, {"name": "e0", "model": "embed"}]
+    )
+
+
+def test_the_weights_of_every_model_count():
+    """135 and 22 million parameters in fp32 are 0.63 GB, beside 0.8 GB for two processes."""
+    paths = {each["name"]: fetch(each["source"]) for each in MODELS}
+    require_room(two_models(), paths, 1_450_000_000, has_gpu=False)
+    with pytest.raises(InputError, match=r"w0 .* e0 "):
+        require_room(two_models(), paths, 1_400_000_000, has_gpu=False)
+
+
+def test_what_would_not_fit_is_refused_before_any_process_starts(tmp_path):
+    with ProcessManager(two_models(deviceTier="100TB"), tmp_path, "127.0.0.1", 0) as processes:
+        with pytest.raises(InputError, match="this machine has"):
+            processes.start()
+        assert not find_running(socket_folder(tmp_path))
