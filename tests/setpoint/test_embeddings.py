@@ -10,6 +10,7 @@ from langchain_openai import OpenAIEmbeddings
 from engine.checkpoint import fetch
 from setpoint.client.rest import Client
 from setpoint.processes.machine import free_port
+from tests.support.batches import jsonl
 from tests.support.encoders import MINILM, minilm_embeddings
 from tests.support.server import TOKEN, Server, document
 from tests.support.waiting import eventually
@@ -74,6 +75,18 @@ def test_every_way_to_ask_gives_the_vectors_of_transformers(server):
 def test_what_would_give_a_wrong_vector_is_refused(server, options, cause):
     with pytest.raises(openai.BadRequestError, match=cause):
         embed(server, **options)
+
+
+def test_a_batch_job_gives_the_same_vectors_and_keeps_to_its_keys_models(server):
+    client, endpoint = server.openai, "/v1/embeddings"
+    rows = [*({"model": "embed", "input": text} for text in TEXTS), {"model": "coder", "input": "Hi"}]
+    file = client.files.create(file=jsonl(rows, endpoint), purpose="batch")
+    job = client.batches.create(input_file_id=file.id, endpoint=endpoint, completion_window="24h")
+    job = eventually(lambda: client.batches.retrieve(job.id), lambda job: job.status == "completed")
+    lines = map(json.loads, client.files.content(job.output_file_id).content.splitlines())
+    found = sorted((line["custom_id"], line["response"]["body"]["data"][0]["embedding"]) for line in lines)
+    torch.testing.assert_close(torch.tensor([vector for _, vector in found]), embed(server, TEXTS), atol=1e-4, rtol=0)
+    assert client.files.content(job.error_file_id).json()["response"]["status_code"] == 403
 
 
 def test_an_encoder_writes_no_text_and_the_key_reaches_no_other_model(server):
