@@ -40,6 +40,8 @@ def parse() -> Namespace:
 def main() -> None:
     capabilities.drop()
     arguments = parse()
+    # torch's threads would spin for milliseconds at each barrier, on the cores that the thread they await needs.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     logs.configure(f"worker/{arguments.name}", logging.WARNING)
     opened: list[Path] = []
 
