@@ -1,38 +1,25 @@
 """The shape of a model, read from its checkpoint."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from engine.checkpoint.base import ModelError, read_json
-from engine.checkpoint.rope import Rope, read_rope
+from engine.checkpoint.families import FAMILIES
+from engine.checkpoint.families.base import Config, Family
+from engine.checkpoint.files import ENCODER_FAMILIES
+from engine.checkpoint.rope import Rope, read_rope, read_unrotated
 
 Activation = Literal["silu", "gelu"]  # GELU in its tanh form
 
-FAMILIES = ("llama", "qwen2", "qwen3", "gemma3_text")
 _ACTIVATIONS: dict[str, Activation] = {"silu": "silu", "gelu_pytorch_tanh": "gelu"}
-
-# Checkpoints leave out what equals transformers' defaults for their family.
-_QWEN_DEFAULTS = {"max_position_embeddings": 32768, "sliding_window": 4096, "max_window_layers": 28}
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    "llama": {"max_position_embeddings": 2048},
-    "qwen2": _QWEN_DEFAULTS,
-    "qwen3": _QWEN_DEFAULTS | {"head_dim": 128},
-    "gemma3_text": {
-        "vocab_size": 262208,
-        "num_attention_heads": 8,
-        "num_key_value_heads": 4,
-        "head_dim": 256,
-        "max_position_embeddings": 131072,
-        "hidden_activation": "gelu_pytorch_tanh",
-        "tie_word_embeddings": True,
-        "query_pre_attn_scalar": 256,
-        "sliding_window": 4096,
-        "sliding_window_pattern": 6,
-        "rope_theta": 1_000_000.0,
-        "rope_local_base_freq": 10_000.0,
-    },
-}
+_UNSUPPORTED = (
+    "mlp_bias",
+    "lm_head_bias",
+    "attn_logit_softcapping",
+    "final_logit_softcapping",
+    "use_bidirectional_attention",
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +39,35 @@ class Architecture:
     attention_scale: float
     embedding_scale: float
     windows: tuple[int, ...]  # for each layer, how many positions a token sees; 0 is all
-    ropes: tuple[Rope, ...]  # for each layer
+    ropes: tuple[Rope | None, ...]  # for each layer
+    # The repr names the disk tier's files. What only some models have stays out of it, and is in `options`.
+    unrotated: int = field(default=0, repr=False)  # elements at the end of each head that RoPE leaves alone
+
+    @property
+    def options(self) -> tuple[object, ...]:
+        return (self.unrotated,) if self.unrotated else ()
+
+    @property
+    def traits(self) -> Family:
+        return FAMILIES[self.family]
+
+    @property
+    def projections(self) -> dict[str, tuple[int, int]]:
+        """The outputs and inputs of a layer's matrices, by Llama's names."""
+        hidden, inner = self.hidden, self.intermediate
+        q, kv = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        attention = {"q_proj": (q, hidden), "k_proj": (kv, hidden), "v_proj": (kv, hidden), "o_proj": (hidden, q)}
+        return attention | {"gate_proj": (inner, hidden), "up_proj": (inner, hidden), "down_proj": (hidden, inner)}
+
+    @property
+    def notes(self) -> list[str]:
+        """For the operator: where less is served than the configuration states."""
+        if not any(rope and rope.context_limit for rope in self.ropes):
+            return []
+        return [
+            f"the context is {self.context} tokens, since this model changes its RoPE beyond that; for its whole "
+            "context, give short_factor the values of long_factor in its config.json"
+        ]
 
     @property
     def layer_parameters(self) -> int:
@@ -78,25 +93,28 @@ def read_architecture(path: Path) -> Architecture:
         return from_config(read_json(path / "config.json"))
     except KeyError as error:
         raise ModelError(f"{path}: the model's configuration lacks {error}") from error
-    except (TypeError, ValueError, ZeroDivisionError) as error:
+    except (TypeError, ValueError, IndexError, ZeroDivisionError) as error:
         raise ModelError(f"{path}: the model's configuration is not valid: {error}") from error
 
 
-def from_config(config: dict[str, Any]) -> Architecture:
+def from_config(config: Config) -> Architecture:
     """From the contents of a transformers config.json."""
     if config.get("quantization_config"):
         method = config["quantization_config"].get("quant_method", "an unknown method")
         raise ModelError(f"this checkpoint is quantized with {method}; give the unquantized one, or a GGUF file")
     if config.get("model_type") == "gemma3":  # the text half of a multimodal checkpoint
         config = config["text_config"] | {"model_type": "gemma3_text"}
-    family = config.get("model_type")
-    if family not in FAMILIES:
-        known = "Llama, Qwen2, Qwen3 or Gemma 3 text, or for embeddings BERT, RoBERTa or XLM-RoBERTa"
-        raise ModelError(f"the architecture {family!r} is not supported; use {known}")
-    config = _DEFAULTS[family] | {key: value for key, value in config.items() if value is not None}
-    for feature in ("mlp_bias", "attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention"):
+    name = config.get("model_type")
+    if name not in FAMILIES:
+        known = f"{', '.join(FAMILIES)}, or for embeddings {', '.join(ENCODER_FAMILIES)}"
+        raise ModelError(f"the architecture {name!r} is not supported; use {known}")
+    family = FAMILIES[name]
+    config = _with_defaults(config, family)
+    for feature in _UNSUPPORTED:
         if config.get(feature):
-            raise ModelError(f"{family} with {feature} is not supported")
+            raise ModelError(f"{name} with {feature} is not supported")
+    if not config.get("is_causal", True):
+        raise ModelError(f"{name} with is_causal false is not supported")
     activation = config.get("hidden_activation") or config.get("hidden_act", "silu")
     if activation not in _ACTIVATIONS:
         raise ModelError(f"the activation {activation!r} is not supported")
@@ -104,10 +122,13 @@ def from_config(config: dict[str, Any]) -> Architecture:
     kv_heads, head_dim = int(config.get("num_key_value_heads", heads)), int(config.get("head_dim", hidden // heads))
     if heads % kv_heads:
         raise ValueError(f"{heads} heads can't share {kv_heads} KV heads")
-    sliding = _sliding_layers(config)
-    ropes = tuple(read_rope(config, local) for local in sliding)
+    sliding = _sliding_layers(config, family)
+    ropes = tuple(
+        read_rope(config, family, head_dim, local) if family.rotates(config, layer) else None
+        for layer, local in enumerate(sliding)
+    )
     return Architecture(
-        family=family,
+        family=name,
         layers=len(sliding),
         hidden=hidden,
         intermediate=int(config["intermediate_size"]),
@@ -115,21 +136,33 @@ def from_config(config: dict[str, Any]) -> Architecture:
         kv_heads=kv_heads,
         head_dim=head_dim,
         vocab=int(config["vocab_size"]),
-        context=max(int(config["max_position_embeddings"]), *(rope.stretched_context for rope in ropes)),
+        context=_context(config, [rope for rope in ropes if rope]),
         eps=float(config.get("rms_norm_eps", 1e-6)),
         activation=_ACTIVATIONS[activation],
         tied=bool(config.get("tie_word_embeddings")),
         attention_scale=config.get("query_pre_attn_scalar", head_dim) ** -0.5,
-        embedding_scale=hidden**0.5 if family == "gemma3_text" else 1.0,
+        embedding_scale=hidden**0.5 if family.scales_embedding else 1.0,
         windows=tuple(int(config["sliding_window"]) if local else 0 for local in sliding),
         ropes=ropes,
+        unrotated=read_unrotated(config, family, head_dim),
     )
 
 
-def _sliding_layers(config: dict[str, Any]) -> list[bool]:
+def _with_defaults(config: Config, family: Family) -> Config:
+    """A null asks for the default, except that a null window is no window."""
+    no_window = {"sliding_window": 0} if config.get("sliding_window", True) is None else {}
+    return family.defaults | {key: value for key, value in config.items() if value is not None} | no_window
+
+
+def _sliding_layers(config: Config, family: Family) -> list[bool]:
     layers = range(config["num_hidden_layers"])
-    if "layer_types" in config:
-        return [kind == "sliding_attention" for kind, _ in zip(config["layer_types"], layers, strict=True)]
-    if config["model_type"] == "gemma3_text":
-        return [(layer + 1) % config["sliding_window_pattern"] != 0 for layer in layers]
-    return [bool(config.get("use_sliding_window")) and layer >= config["max_window_layers"] for layer in layers]
+    if "layer_types" not in config:
+        return [bool(config.get("sliding_window")) and family.slides(config, layer) for layer in layers]
+    if others := set(config["layer_types"]) - {"full_attention", "sliding_attention"}:
+        raise ModelError(f"layers of the type {min(others)!r} are not supported")
+    return [kind == "sliding_attention" for kind, _ in zip(config["layer_types"], layers, strict=True)]
+
+
+def _context(config: Config, ropes: list[Rope]) -> int:
+    stated = max([int(config["max_position_embeddings"]), *(rope.stretched_context for rope in ropes)])
+    return min([stated, *(rope.context_limit for rope in ropes if rope.context_limit)])

@@ -24,6 +24,8 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "qwen3": _SMALL | {"num_attention_heads": 8, "num_key_value_heads": 2, "hidden_size": 1024},
     "gemma3_text": _SMALL
     | {"num_attention_heads": 2, "num_key_value_heads": 1, "sliding_window": 24, "sliding_window_pattern": 2},
+    "smollm3": _SMALL | {"num_attention_heads": 3, "num_key_value_heads": 1, "no_rope_layers": [1, 0]},
+    "phi3": _SMALL | {"num_attention_heads": 3, "partial_rotary_factor": 0.75, "sliding_window": 24},
 }
 # New tokens of each sequence in each step: graphs of both kinds, a step too large for one, and padded rows.
 STEPS = [[20, 2, 0, 0], [7, 1, 130, 0], [1, 1, 1, 2100], [1, 1, 1, 0], [1, 3, 1, 1], *[[1, 1, 1, 1]] * 3, [0, 0, 0, 1]]

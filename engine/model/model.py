@@ -49,7 +49,7 @@ class Model:
         architecture = read_architecture(path)
         backend, notes = choose_backend(device, threads)
         model = cls(architecture, open_tensors(path, architecture), backend, formats)
-        model.threads, model.notes = threads, notes
+        model.threads, model.notes = threads, notes + architecture.notes
         return model
 
     @property

@@ -13,23 +13,18 @@ class RandomTensors:
     the same tensor; `device` only draws them."""
 
     def __init__(self, architecture: Architecture, device: str = "cpu") -> None:
-        hidden, inner, dim = architecture.hidden, architecture.intermediate, architecture.head_dim
-        q, kv = architecture.heads * dim, architecture.kv_heads * dim
+        hidden, dim, projections = architecture.hidden, architecture.head_dim, architecture.projections
         self._family, self._device = architecture.family, device
+        self._hidden, self._norm_offset = hidden, architecture.traits.norm_offset
         self._shapes: dict[str, tuple[int, ...]] = {
             "embed_tokens": (architecture.vocab, hidden),
             "lm_head": (architecture.vocab, hidden),
-            "q_proj": (q, hidden),
-            "k_proj": (kv, hidden),
-            "v_proj": (kv, hidden),
-            "o_proj": (hidden, q),
-            "gate_proj": (inner, hidden),
-            "up_proj": (inner, hidden),
-            "down_proj": (hidden, inner),
             "q_norm": (dim,),
             "k_norm": (dim,),
+            **projections,
         }
-        self._hidden = hidden
+        for whole, parts in architecture.traits.fused.items():
+            self._shapes[whole] = (sum(projections[part][0] for part in parts), hidden)
 
     def __contains__(self, name: str) -> bool:
         return name.endswith(".weight") or (self._family == "qwen2" and "o_proj" not in name)
@@ -42,5 +37,5 @@ class RandomTensors:
         if noise.dim() == 2:
             noise *= shape[1] ** -0.5
         else:
-            noise = noise * 0.2 + (kind == "weight" and self._family != "gemma3_text")  # Gemma adds the 1 itself
+            noise = noise * 0.2 + (1 - self._norm_offset if kind == "weight" else 0)
         return noise.to(torch.bfloat16)

@@ -12,6 +12,7 @@ from engine.checkpoint import ModelError
 from engine.checkpoint.architecture import Architecture
 from engine.checkpoint.rope import Rope
 from engine.knobs import WeightFormat
+from engine.model.layout import LlamaLayout
 from engine.model.tensors import Tensors
 
 
@@ -49,9 +50,8 @@ class Weights:
     """Holds the constants, and packs the matrices anew for each format."""
 
     def __init__(self, architecture: Architecture, tensors: Tensors, backend: AnyBackend) -> None:
-        self._shape, self._tensors, self._backend = architecture, tensors, backend
+        self._shape, self._tensors, self._backend = architecture, LlamaLayout(tensors, architecture), backend
         self._pinned: dict[tuple[str, ...], Tensor] = {}
-        self._gemma = architecture.family == "gemma3_text"
         self.layers = [self._constants(layer) for layer in range(architecture.layers)]
         self.final_norm = self._norm("norm", architecture.hidden)
 
@@ -73,9 +73,9 @@ class Weights:
         )
 
     def _constants(self, layer: int) -> LayerConstants:
-        shape, at = self._shape, f"layers.{layer}"
+        shape, at, output_norms = self._shape, f"layers.{layer}", self._shape.traits.output_norms
         q_norm = k_norm = None
-        if shape.family in ("qwen3", "gemma3_text"):
+        if shape.traits.qk_norms:
             q_norm, k_norm = (self._norm(f"{at}.self_attn.{name}", shape.head_dim) for name in ("q_norm", "k_norm"))
         angles = self._angles[shape.ropes[layer]]
         # Llama's "post attention" norm is the MLP's input; Gemma's really follows attention.
@@ -85,20 +85,14 @@ class Weights:
             qkv_bias=self._bias(self._qkv_rows(at)),
             attention=Attention(layer, angles, q_norm, k_norm, shape.windows[layer], shape.attention_scale),
             out_bias=self._bias({f"{at}.self_attn.o_proj": shape.hidden}),
-            after_attention=middle if self._gemma else None,
-            mlp_norm=self._norm(f"{at}.pre_feedforward_layernorm", shape.hidden) if self._gemma else middle,
-            after_mlp=self._norm(f"{at}.post_feedforward_layernorm", shape.hidden) if self._gemma else None,
+            after_attention=middle if output_norms else None,
+            mlp_norm=self._norm(f"{at}.pre_feedforward_layernorm", shape.hidden) if output_norms else middle,
+            after_mlp=self._norm(f"{at}.post_feedforward_layernorm", shape.hidden) if output_norms else None,
         )
 
     @cached_property
-    def _angles(self) -> dict[Rope, Tensor]:
-        """In fp32 and in transformers' order of operations: a late position magnifies any other rounding."""
-        dim, tables = self._shape.head_dim, {}
-        for rope in set(self._shape.ropes):
-            frequencies = 1 / rope.theta ** (torch.arange(0, dim, 2) / dim) * torch.tensor(rope.stretch(dim)).float()
-            angle = torch.arange(self._shape.context)[:, None] * frequencies
-            tables[rope] = (torch.cat([angle.cos(), angle.sin()], 1) * rope.amplitude).to(self._backend.device)
-        return tables
+    def _angles(self) -> dict[Rope | None, Tensor]:
+        return {rope: _angle_table(self._shape, rope).to(self._backend.device) for rope in set(self._shape.ropes)}
 
     def _qkv_rows(self, at: str) -> dict[str, int]:
         heads = {"q": self._shape.heads, "k": self._shape.kv_heads, "v": self._shape.kv_heads}
@@ -124,7 +118,7 @@ class Weights:
         return bias.to(self._backend.device, torch.float32)
 
     def _norm(self, name: str, width: int) -> Norm:
-        weight = self._read(f"{name}.weight", (width,)).float() + (1 if self._gemma else 0)
+        weight = self._read(f"{name}.weight", (width,)).float() + self._shape.traits.norm_offset
         return Norm(weight.to(self._backend.device), self._shape.eps)
 
     def _read(self, name: str, shape: tuple[int, ...]) -> Tensor:
@@ -136,3 +130,17 @@ class Weights:
         if tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
             raise ModelError(f"the tensor {name} is {tensor.dtype}; give a checkpoint in fp32, fp16 or bf16")
         return tensor
+
+
+def _angle_table(shape: Architecture, rope: Rope | None) -> Tensor:
+    """In fp32 and in transformers' order of operations: a late position magnifies any other rounding.
+
+    A pair that RoPE leaves alone is turned by an angle of 0.
+    """
+    cos, sin = torch.ones(shape.context, shape.head_dim // 2), torch.zeros(shape.context, shape.head_dim // 2)
+    if rope:
+        dim = shape.head_dim - shape.unrotated
+        frequencies = 1 / rope.theta ** (torch.arange(0, dim, 2) / dim) * torch.tensor(rope.stretch(dim)).float()
+        angle = torch.arange(shape.context)[:, None] * frequencies
+        cos[:, : dim // 2], sin[:, : dim // 2] = angle.cos() * rope.amplitude, angle.sin() * rope.amplitude
+    return torch.cat([cos, sin], 1)

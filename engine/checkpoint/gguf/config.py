@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from engine.checkpoint.base import ModelError
 from engine.checkpoint.gguf.header import read_header
 from engine.checkpoint.gguf.values import read_values
 
+# The converter rearranges each family's tensors in its own way. Mistral's files say "llama".
+_FAMILIES = {"llama": "llama", "qwen2": "qwen2", "qwen3": "qwen3", "gemma3": "gemma3_text"}
 _KEYS = {
     "block_count": "num_hidden_layers",
     "context_length": "max_position_embeddings",
@@ -41,7 +44,10 @@ def read_config(path: Path) -> dict[str, Any]:
     config = {name: stated[key] for key, name in _KEYS.items() if key in stated}
     if stated.get("expert_count"):
         family += " with experts"
-    config["model_type"] = "gemma3_text" if family == "gemma3" else family
+    if family not in _FAMILIES:
+        known = ", ".join(_FAMILIES)
+        raise ModelError(f"the architecture {family!r} is not supported in a GGUF file; use {known}, or safetensors")
+    config["model_type"] = _FAMILIES[family]
     config["vocab_size"] = tensors["token_embd.weight"].shape[0]
     config["tie_word_embeddings"] = "output.weight" not in tensors
     if "rope_freqs.weight" in tensors:

@@ -54,6 +54,7 @@ class ChatTemplate:
         environment.filters["tojson"] = _to_json
         environment.globals.update(raise_exception=_refuse, strftime_now=lambda form: datetime.now().strftime(form))
         self.thinks = THINK_OPEN in source or THINK_CLOSE in source
+        self._shows_calls = "tool_calls" in source
         self._template = environment.from_string(source)
         self._variables = jinja2.meta.find_undeclared_variables(environment.parse(source))
         self._special_tokens = dict(special_tokens)
@@ -64,6 +65,8 @@ class ChatTemplate:
         tools = [{"type": "function", "function": msgspec.to_builtins(each)} for each in functions] or None
         if "tools" not in self._variables:
             turns, tools = _spelled_out(turns, tools), None
+        elif not self._shows_calls:  # SmolLM3's lists the tools, and expects earlier calls in the content
+            turns = [_with_calls_as_text(turn) for turn in turns]
         variables = {"documents": None, **self._effort(body), **(body.chat_template_kwargs or {}), "tools": tools}
         if body.continue_final_message:
             return self._continued(turns, variables)
@@ -181,20 +184,24 @@ def _short_id(call_id: str | None) -> str:
     return hashlib.sha256((call_id or "").encode()).hexdigest()[:_SHORT_ID_CHARS]
 
 
+def _with_calls_as_text(turn: Turn) -> Turn:
+    calls = [OPEN + _to_json(call["function"]) + CLOSE for call in turn.get("tool_calls", ())]
+    rest = {key: value for key, value in turn.items() if key != "tool_calls"}
+    return rest | {"content": "\n".join(filter(None, [turn["content"], *calls]))}
+
+
 def _spelled_out(turns: list[Turn], tools: list[dict[str, Any]] | None) -> list[Turn]:
     """The same conversation for a template that knows no tools: they, their calls and their results as text."""
     plain: list[Turn] = []
     after_result = False
-    for turn in turns:
-        calls = [OPEN + _to_json(call["function"]) + CLOSE for call in turn.get("tool_calls", ())]
-        role, content = turn["role"], "\n".join(filter(None, [turn["content"], *calls]))
+    for turn in map(_with_calls_as_text, turns):
+        role, content = turn["role"], turn["content"]
         if role == "tool":
             role, content = "user", f"<tool_response>{content}</tool_response>"
         if after_result and role == "user":  # some templates insist that roles alternate
             plain[-1]["content"] += "\n" + content
         else:
             plain.append({**turn, "role": role, "content": content})
-            plain[-1].pop("tool_calls", None)
         after_result = turn["role"] == "tool"
     if tools:
         note = _TOOLS_NOTE.format(tools="\n".join(_to_json(tool["function"]) for tool in tools))

@@ -1,34 +1,13 @@
 import pytest
 import torch
-import transformers
 
 from engine.span import Span
-
-SMALL = {
-    "vocab_size": 320,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "max_position_embeddings": 256,
-}
+from tests.support import families
 
 
 @pytest.fixture
 def random_model():
-    """Makes a model of transformers whose matrices have unit gain and whose norms are uneven, so all of it matters."""
-
-    @torch.no_grad()
-    def make(family, **settings):
-        torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(family, **SMALL | settings)
-        model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
-        for weight in model.parameters():
-            weight.normal_(0, weight.shape[1] ** -0.5) if weight.dim() == 2 else weight.normal_(0.7, 0.3)
-        return model
-
-    return make
+    return families.random_model
 
 
 @pytest.fixture

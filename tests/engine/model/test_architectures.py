@@ -11,23 +11,10 @@ from engine.backends.reference import ReferenceBackend
 from engine.checkpoint import ModelError, load_tokenizer
 from engine.checkpoint.architecture import from_config, read_architecture
 from engine.model.model import Model
+from engine.model.profile import identity
 from engine.model.tensors import open_tensors
 from engine.span import Span
-
-LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
-YARN = {"factor": 4.0, "original_max_position_embeddings": 64}
-GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 24, "sliding_window": 20}
-CASES = {
-    "llama": ("llama", {"attention_bias": True}),
-    "llama 3": ("llama", {"rope_scaling": {"rope_type": "llama3", **LLAMA3}, "tie_word_embeddings": True}),
-    "linear rope": ("llama", {"rope_scaling": {"rope_type": "linear", "factor": 2.0}}),
-    "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}),
-    "qwen3": ("qwen3", {"head_dim": 32, "rope_scaling": {"rope_type": "yarn", **YARN}}),
-    "gemma 3": (
-        "gemma3_text",
-        GEMMA | {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},
-    ),
-}
+from tests.support.families import CASES, GEMMA, LONG, LONGROPE, PHI, SHORT
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -46,8 +33,44 @@ def test_a_config_of_transformers_4_means_the_same_as_its_rewrite(case, random_m
     family, settings = CASES[case]
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 4, "vocab_size": 320}
     old = sizes | {"num_attention_heads": 4, "num_key_value_heads": 2, "rope_theta": 5e5} | settings
+    old |= {"pad_token_id": None}
     new = transformers.AutoConfig.for_model(family, **json.loads(json.dumps(old))).to_dict()
     assert from_config(old | {"model_type": family}) == from_config(new)
+
+
+def test_a_missing_window_is_the_default_one_and_a_null_window_is_none():
+    config = {"model_type": "mistral", "hidden_size": 64, "intermediate_size": 96, "vocab_size": 8}
+    config |= {"num_hidden_layers": 1, "num_attention_heads": 8}
+    assert from_config(config).windows == (transformers.MistralConfig().sliding_window,)
+    assert from_config(config | {"sliding_window": None}).windows == (0,)
+
+
+def test_longrope_ends_where_its_frequencies_would_change_and_says_how_to_go_on(random_model, logit_error, tmp_path):
+    """The sequences have 70 tokens, so transformers takes the long factors."""
+    theirs = random_model("phi3", **PHI | {"original_max_position_embeddings": 32})
+    theirs.save_pretrained(tmp_path)
+    model = Model.load(tmp_path, "cpu")
+    assert model.architecture.context == 32
+    assert "give short_factor the values of long_factor" in model.notes[-1]
+
+    config = json.loads((tmp_path / "config.json").read_text())
+    assert config["rope_parameters"]["short_factor"] == SHORT
+    config["rope_parameters"]["short_factor"] = LONG
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    model = Model.load(tmp_path, "cpu")
+    assert (model.architecture.context, model.architecture.notes) == (256, [])
+    assert logit_error(model, theirs) < 1e-4
+
+
+def test_a_llama_is_named_as_in_the_first_release_so_that_its_disk_tier_is_found(tiny_path):
+    rope = "Rope(theta=10000.0, kind='default', factor=1.0, original_context=0, slow=1.0, fast=1.0, truncate=True, "
+    rope += "amplitude=1.0, divisors=())"
+    _, architecture, _ = identity(Model.load(tiny_path, "cpu"), tiny_path)
+    assert repr(architecture) == (
+        "Architecture(family='llama', layers=2, hidden=128, intermediate=256, heads=2, kv_heads=1, head_dim=64, "
+        "vocab=288, context=8192, eps=1e-06, activation='silu', tied=False, attention_scale=0.125, "
+        f"embedding_scale=1.0, windows=(0, 0), ropes=({rope}, {rope}))"
+    )
 
 
 def test_the_text_half_of_a_multimodal_gemma_is_served(random_model, logit_error, tmp_path):
@@ -75,8 +98,16 @@ def test_smollm_writes_the_greedy_text_of_transformers(smollm):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ({"model_type": "mixtral"}, "'mixtral' is not supported"),
-        ({"rope_scaling": {"type": "longrope"}}, "'longrope' is not supported"),
+        ({"model_type": "mamba"}, "'mamba' is not supported"),
+        ({"rope_scaling": {"type": "dynamic"}}, "'dynamic' is not supported"),
+        ({"rope_scaling": LONGROPE | {"short_mscale": 1.2}}, "short_mscale is not supported"),
+        ({"rope_scaling": LONGROPE}, "each need 8 positive numbers"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor is not supported"),
+        ({"layer_types": ["full_attention", "linear_attention"]}, "'linear_attention' are not supported"),
+        ({"lm_head_bias": True}, "lm_head_bias is not supported"),
+        ({"is_causal": False}, "is_causal false is not supported"),
+        ({"model_type": "smollm3", "no_rope_layers": [1]}, "not valid"),
+        ({"model_type": "phi3"}, "lacks the tensor layers.0.self_attn.q_proj"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantized with awq"),
         ({"hidden_act": "relu"}, "'relu' is not supported"),
         ({"hidden_size": None}, "lacks 'hidden_size'"),

@@ -8,14 +8,16 @@ pytest.importorskip("triton")
 from engine.backends.cuda.batch import BatchShape
 from engine.backends.cuda.graphs import bucket
 from engine.checkpoint import ModelError
-from engine.checkpoint.architecture import from_config
+from engine.checkpoint.architecture import from_config, read_architecture
 from engine.knobs import Formats
 from engine.kv.moves import Drop, Offload, Restore
 from engine.model.gpu_check import CONFIGS, check_all, check_model, worst_error
 from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
+from engine.model.tensors import open_tensors
 from engine.span import Span, placeholder
 from engine.tiers.pinned import PinnedHostStore
+from tests.support.families import CASES, random_model
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -32,6 +34,21 @@ def small_model(backend, **changes):
 def test_logits_match_the_reference_through_padded_batches(backend, family, formats):
     check = check_model(backend, family, formats, [[3, 1], [1, 1]])
     assert check.passed, check
+
+
+@pytest.mark.parametrize("case", ["mistral", "smollm3", "phi-4-mini"])
+@torch.no_grad()
+def test_logits_equal_transformers(backend, case, tmp_path):
+    """Few tokens and heads, since the interpreter pays for each."""
+    family, settings = CASES[case]
+    theirs = random_model(family, **settings | {"num_key_value_heads": 1})
+    theirs.save_pretrained(tmp_path)
+    architecture, ids = read_architecture(tmp_path), [7, 300, 41, 5, 99, 180, 12]
+    model = Model(architecture, open_tensors(tmp_path, architecture), backend, Formats(weights="fp32"))
+    model.set_cache(2)
+    got = [model.step([Span(ids[:6], 0, [1], 6)]).clone(), model.step([Span(ids[6:], 6, [1], 1)])]
+    limit = 0.05 if backend.device.type == "cuda" else 1e-4
+    assert worst_error(torch.cat(got), theirs(torch.tensor([ids])).logits[0]) < limit
 
 
 @needs_gpu

@@ -43,6 +43,17 @@ def test_a_template_without_tools_gets_them_as_text():
     ]
 
 
+def test_a_template_that_lists_tools_and_leaves_out_calls_gets_the_calls_as_text():
+    assert render("{{ tools[0].function.name }}|" + PLAIN).split("|") == [
+        "clock",
+        "user:Time?",
+        'assistant:<tool_call>{"name": "clock", "arguments": {"z": "<"}}</tool_call>',
+        "tool:noon",
+        "tool:UTC",
+        "",
+    ]
+
+
 def test_a_template_with_tools_renders_as_in_transformers():
     source = """{{ bos_token }}{{ thinking }}{{ documents is none }}{{ extra.list[0] }}
     {% for tool in tools %}{{ tool | tojson(indent=2) }}{% endfor %}

@@ -1,0 +1,19 @@
+"""The families of models that the engine runs, by the `model_type` of their config.json."""
+
+from engine.checkpoint.families.base import Family
+from engine.checkpoint.families.gemma3 import GEMMA3
+from engine.checkpoint.families.llama import LLAMA
+from engine.checkpoint.families.mistral import MISTRAL
+from engine.checkpoint.families.phi3 import PHI3
+from engine.checkpoint.families.qwen import QWEN2, QWEN3
+from engine.checkpoint.families.smollm3 import SMOLLM3
+
+FAMILIES: dict[str, Family] = {
+    "llama": LLAMA,
+    "mistral": MISTRAL,
+    "smollm3": SMOLLM3,
+    "phi3": PHI3,
+    "qwen2": QWEN2,
+    "qwen3": QWEN3,
+    "gemma3_text": GEMMA3,
+}
