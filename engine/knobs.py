@@ -228,6 +228,7 @@ class Admission(Caps):
     """How the gateway admits one class. Its own caps bind the class as a whole."""
 
     priority: Annotated[int, knob("Higher gets threads, buffers and connections first.", ge=0, le=100)] = 40
+    has_deadlines: Annotated[bool, knob("Routing expects it to overtake equal classes that have none.")] = False
     each_tenant: Caps = Caps()
     max_in_flight: Annotated[
         int, knob("Requests beyond this get a 429.", "requests", Controls.SHEDDING, ge=1, le=4096)

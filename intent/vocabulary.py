@@ -33,6 +33,7 @@ Dimension = Literal["time", "rate", "fraction", "size", "price", "bandwidth", "c
 Per = Literal["class", "tenant"]
 CalendarPeriod = Literal["hour", "day", "month"]
 
+DEADLINE_METRICS = ("ttft", "itl", "tpot", "e2e")  # their targets become deadlines in the scheduler
 API_VERSION = "setpoint/v1"
 DEFAULT_CLASS = "default"
 DEFAULT_STAT = "p95"

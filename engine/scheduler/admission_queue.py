@@ -54,6 +54,11 @@ class EntryQueue(ClassQueue[QueueEntry]):
         self.traffic_class = traffic_class
         self.running: list[QueueEntry] = []  # that hold slots
         self.slots = 0
+        self.backlog = 0  # prompt tokens, waiting or granted
+
+    @property
+    def requests(self) -> int:
+        return len(self.running) + len(self.waiting)
 
     @property
     def prefilling(self) -> list[QueueEntry]:
@@ -79,9 +84,12 @@ class AdmissionQueue:
         self.classes: dict[str, EntryQueue] = {}
         self.deadlines = Deadlines()
         self.slots = 0  # that are taken
-        self.backlog = 0  # prompt tokens, waiting or granted
         self._peak = 0, 0.0
         self.configure(knobs)
+
+    @property
+    def backlog(self) -> int:
+        return sum(queue.backlog for queue in self.classes.values())
 
     def configure(self, knobs: WorkerKnobs) -> None:
         self.knobs = knobs
@@ -93,16 +101,16 @@ class AdmissionQueue:
         name, entry.tokens = entry.traffic_class, max(entry.tokens, 1)
         self.classes.setdefault(name, EntryQueue(self.knobs, name)).add(entry)
         self.deadlines.arrived(entry)
-        self.backlog += entry.tokens
+        self.classes[entry.traffic_class].backlog += entry.tokens
 
     def requeue(self, entry: QueueEntry, tokens: int, cached: int) -> None:
         """The entry keeps its slot and its place, and waits for a new grant with `tokens` left."""
         self.end_prefill(entry)
         entry.tokens, entry.cached = max(tokens, 1), cached
-        self.backlog += entry.tokens
+        self.classes[entry.traffic_class].backlog += entry.tokens
 
     def end_prefill(self, entry: QueueEntry) -> None:
-        self.backlog -= entry.tokens
+        self.classes[entry.traffic_class].backlog -= entry.tokens
         entry.cached += entry.tokens
         entry.grant = entry.tokens = 0
 

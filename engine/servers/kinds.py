@@ -33,6 +33,11 @@ class Kind:
     joins_adapter_names: bool = False  # an adapter is asked for as `base:adapter`
     loads_adapters: bool = True  # under new names, while it runs
     may_sleep: bool = False  # when idle, and a request for its metrics keeps it awake
+    closes_connections: bool = False  # after a stream, so that none can be used again
+    caches_by_slot: bool = False  # each slot keeps its last prompt, to the token
+    caches_by_block: bool = False  # its metrics give the size of a block
+    reused_words: int = 160  # a prompt of so many is longer than a block of its cache
+    prefills_apart: bool = False  # prompts get steps of their own
     parse_path: str = ""  # reads a chat and computes nothing, where a malformed chat gets a 500 and not a 400
     is_opaque: bool = False  # only OpenAI's own routes and fields are known of it, and each request may cost money
 
@@ -60,6 +65,9 @@ KINDS = {
         joins_stop=False,
         loads_adapters=False,
         may_sleep=True,
+        closes_connections=True,
+        caches_by_slot=True,
+        reused_words=48,
         parse_path="/apply-template",
     ),
     "vllm": Kind(
@@ -82,6 +90,7 @@ KINDS = {
         metrics_flag="",
         cached_flag="--enable-prompt-tokens-details",
         priority_sign=-1,
+        caches_by_block=True,
         salts=True,
         name_flag="--served-model-name",
     ),
@@ -106,6 +115,7 @@ KINDS = {
         salts=True,
         name_flag="--served-model-name",
         null_usage=True,
+        prefills_apart=True,
         joins_adapter_names=True,
     ),
     "openai": Kind(

@@ -8,7 +8,7 @@ from engine.reports import traffic_name
 from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from intent.schema import Intent
-from intent.vocabulary import Per
+from intent.vocabulary import DEADLINE_METRICS, Per
 from planner.model.jobs import Gates
 from planner.model.site import Site
 
@@ -32,8 +32,12 @@ def admissions(site: Site, ranks: Mapping[str, int], intents: Iterable[Intent], 
             active.setdefault(site.traffic_of(intent), []).append(intent)
     found = {}
     for name, rank in ranks.items():
+        has_deadlines = any(each.metric in DEADLINE_METRICS for own in active.get(name, ()) for each in own.objectives)
         found[name] = Admission(
-            priority=rank, **_admission(active.get(name, active[DEFAULT_CLASS])), **gates.get(name, {})
+            priority=rank,
+            has_deadlines=has_deadlines,
+            **_admission(active.get(name, active[DEFAULT_CLASS])),
+            **gates.get(name, {}),
         )
         for model in site.pools if site.has_several_models else ():
             found[traffic_name(name, model)] = Admission(**_admission(active.get(traffic_name(name, model), ())))

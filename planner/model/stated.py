@@ -10,7 +10,7 @@ from engine.knobs import DEFAULT_CLASS, PLANNER_CLASS, Admission, ClassKnobs, Ga
 from engine.reports import FormatProfile
 from intent.conflicts import reserved_share
 from intent.schema import Intent
-from intent.vocabulary import LATENCY_METRICS, RANK
+from intent.vocabulary import DEADLINE_METRICS, LATENCY_METRICS, RANK
 from planner.model import admission, lossy_kv
 from planner.model.external_knobs import live_knobs, with_kv_ports
 from planner.model.jobs import Gates, job_classes
@@ -71,7 +71,7 @@ def min_share(intents: Iterable[Intent]) -> float:
 
 def deadlines(intents: Sequence[Intent]) -> dict[str, Any]:
     """The tightest target of each latency binds every request, whichever statistic it is stated for."""
-    return {f"{metric}_s": cap(intents, metric) for metric in ("ttft", "itl", "tpot", "e2e")}
+    return {f"{metric}_s": cap(intents, metric) for metric in DEADLINE_METRICS}
 
 
 def quality_budgets(intents: Iterable[Intent]) -> dict[str, float]:

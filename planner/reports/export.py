@@ -6,7 +6,11 @@ from collections.abc import Iterator, Sequence
 from pydantic import JsonValue
 
 from enforcers.config import Configuration, KnobPath, worker_target
-from engine.knobs import JOB_CLASSES, PLANNER_CLASS, ClassKnobs, WorkerKnobs
+from engine.knobs import BLOCK_TOKENS, JOB_CLASSES, PLANNER_CLASS, ClassKnobs, WorkerKnobs
+from engine.scheduler.deadlines import Deadlines
+from engine.scheduler.predictor import StepPredictor
+from engine.scheduler.step_time import StepTime, fit
+from engine.scheduler.time_budget import TimeBudget
 from engine.servers.kinds import KINDS, LIVE_KNOBS
 from engine.servers.reports import ServerInfo
 from planner.api.overview import Advice, Launch
@@ -47,7 +51,10 @@ def launches(site: Site, configuration: Configuration, engine: str, advice: Sequ
     found = []
     for name, knobs in configuration.workers.items():
         server, own = site.workers[name].server, next((each for each in advice if each.worker == name), None)
-        translated = _of_server(server, knobs, engine, own) if server else _of_embedded(knobs, engine)
+        if server:
+            translated = _of_server(server, knobs, engine, own)
+        else:
+            translated = _of_embedded(knobs, _chunk(knobs, fit(tuple(site.profile(name, knobs.key).steps))), engine)
         parts = [*translated, *_for_classes(knobs, engine), KINDS[engine].flags_to_measure]
         flags = [word for part in parts if isinstance(part, list) for word in part]
         notes = [part for part in parts if isinstance(part, str)]
@@ -69,8 +76,17 @@ def _of_server(server: ServerInfo, knobs: WorkerKnobs, engine: str, advice: Advi
         yield advice.text
 
 
-def _of_embedded(knobs: WorkerKnobs, engine: str) -> Iterator[list[str] | str]:
-    kind, chunk = KINDS[engine], min((own.chunk for own in _clients(knobs).values()), default=knobs.token_budget)
+def _chunk(knobs: WorkerKnobs, step_time: StepTime) -> int:
+    """Other engines know no deadlines, so they get the fixed chunk that would keep the tightest one on this worker."""
+    deadlines, clients = Deadlines(StepPredictor(step_time)), _clients(knobs).values()
+    deadlines.configure(knobs.classes)
+    gaps_s = [gap_s for own in clients for gap_s in (own.itl_s, own.tpot_s) if gap_s]
+    fitting = TimeBudget(deadlines).fitting(knobs.token_budget, 0, min([deadlines.arrival_limit_s(0), *gaps_s]))
+    return min([max(fitting, BLOCK_TOKENS), *(own.chunk for own in clients)])
+
+
+def _of_embedded(knobs: WorkerKnobs, chunk: int, engine: str) -> Iterator[list[str] | str]:
+    kind = KINDS[engine]
     budget = knobs.token_budget if engine == "vllm" else min(knobs.token_budget, chunk)
     yield kind.flags("token_budget", math.ceil(max(budget, knobs.max_running) / _LEAST_BUDGET) * _LEAST_BUDGET)
     yield kind.flags("max_running", knobs.max_running)

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import count
 
 from engine.gateway.upstreams.prefixes import PrefixIndex
-from engine.gateway.upstreams.routing import Router, TokenizedPrompt, estimate_first_token_s
+from engine.gateway.upstreams.routing import QueuedWork, Router, TokenizedPrompt, estimate_first_token_s, waits_for
 from engine.knobs import BLOCK_TOKENS, Routing, WorkerKnobs
 from engine.kv.cache import BlockCache
 from engine.kv.keys import KeyChain
@@ -32,7 +32,7 @@ class VirtualWorker:
         self.scheduler.deadlines.predictor = StepPredictor(step_time)
         self.drafter = SimulatedDrafter(Guesses())
         self.prefixes = PrefixIndex()
-        self.backlog: dict[str, int] = {}  # by request, the prompt tokens that the router expects it to compute
+        self.queued = QueuedWork()
         self.step: Step | None = None
         self.done_at = math.inf
         self.busy_s = 0.0
@@ -44,11 +44,11 @@ class VirtualWorker:
 
     def first_token_s(self, prompt: TokenizedPrompt) -> float:
         uncached = prompt.tokens - self.prefixes.match(prompt.blocks)
-        return estimate_first_token_s(sum(self.backlog.values()), self.load, uncached, self.scheduler.cost.token_s)
+        return estimate_first_token_s(self.queued.by_class, prompt.waits_for, uncached, self.scheduler.cost.token_s)
 
-    def expect(self, request_id: str, prompt: TokenizedPrompt) -> None:
+    def expect(self, request_id: str, traffic_class: str, prompt: TokenizedPrompt) -> None:
         """The prompt has been routed here."""
-        self.backlog[request_id] = prompt.tokens - self.prefixes.match(prompt.blocks)
+        self.queued.add(request_id, traffic_class, prompt.tokens - self.prefixes.match(prompt.blocks))
         self.prefixes.add(prompt.blocks, self.scheduler.cache.device_limit + self.scheduler.cache.host_limit)
 
     def warm(self, prefix: list[int]) -> None:
@@ -99,7 +99,7 @@ class VirtualRequest:
 
     def abort(self) -> None:
         self.on_tokens = None
-        self.prefiller.backlog.pop(self.id, None)
+        self.prefiller.queued.remove(self.id)
         for worker in {self.prefiller, self.decoder}:
             worker.inbox.append(Abort(self.id))
 
@@ -123,8 +123,9 @@ class VirtualCluster:
     ) -> VirtualRequest:
         """`routed` is what the router knows of the prompt."""
         request_id, sampling = str(next(self.fresh_tokens)), Sampling(max_tokens=max(output_tokens, 1))
-        prefiller, decoder = self._route(routed)
-        prefiller.expect(request_id, routed)
+        knobs = next(iter(self.workers)).scheduler.knobs
+        prefiller, decoder = self._route(routed._replace(waits_for=waits_for(traffic_class, knobs)))
+        prefiller.expect(request_id, traffic_class, routed)
         # The worker adds the time at which it reads the request.
         submit = partial(Submit, request_id, prompt, sampling, traffic_class, waited_s=-self.now)
         if prefiller is not decoder:
@@ -176,15 +177,15 @@ class VirtualCluster:
             if span.logits:
                 tokens.append(next(self.fresh_tokens))
                 request.token_times += [self.now] * len(tokens)
-                worker.backlog.pop(sequence.id, None)
+                worker.queued.end_prefill(sequence.id)
                 if request.on_tokens:
                     request.on_tokens(len(tokens))
             request.computed_tokens += len(span.tokens) - wrong
             sampled.append(tokens)
         for sequence in worker.scheduler.record(step, sampled):
+            worker.queued.remove(sequence.id)
             if sequence.prefill_only:
                 request = self.open[sequence.id]
-                worker.backlog.pop(sequence.id, None)
                 uncached = max(request.shape.prompt_tokens - request.shape.cached_tokens, 1)
                 request.sent_at, request.sent_bytes = self.now, uncached * worker.kv_bytes
                 self.link.send(sequence.id, request.traffic_class, request.sent_bytes)

@@ -11,6 +11,7 @@ from engine.scheduler.scheduler import Scheduler
 from engine.scheduler.sequence import Sequence
 from engine.scheduler.step import Step
 from engine.scheduler.step_time import StepTime
+from engine.servers.kinds import KINDS
 from engine.servers.reports import ServerInfo
 from engine.span import Span
 from planner.twin.cluster import VirtualWorker
@@ -101,7 +102,7 @@ class _ExternalScheduler(Scheduler):
     def _fill(self) -> dict[Sequence, Span]:
         """Decode first, then prompts in the order of their coming. SGLang gives prompts steps of their own."""
         decoding = {each: Span([0], each.computed, (), 1) for each in self._running if each.decoding}
-        apart = self._server.engine == "sglang"
+        apart = KINDS[self._server.engine].prefills_apart
         left, prompts = self._server.token_budget - (0 if apart else len(decoding)), {}
         chunk = self._server.chunk if self._server.chunk and len(self._sent) > 1 else _UNLIMITED
         for sequence in self._prompts() if len(decoding) < len(self._sent) else ():

@@ -138,6 +138,7 @@ class ProcessFactory:
         stated = worker.model_dump(include={"name", "engine", "url", "api_key_env", "max_running", "token_budget"})
         model, overflow = self._cluster.model_of(worker), worker.overflow
         stated["control"] = str(self.path(worker_target(worker.name), ".sock"))
+        stated["last_seen"] = str(self._state / f"worker-{worker.name}.seen")
         if self._cluster.models or worker.remote_model or overflow or worker.engine == "openai":
             stated |= {"remote_model": worker.remote_model, "known_as": list(filter(None, [model.name, model.source]))}
         if overflow:

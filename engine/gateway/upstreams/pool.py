@@ -25,7 +25,7 @@ from engine.gateway.upstreams.external.request import ProxiedRequest
 from engine.gateway.upstreams.external.server import Address
 from engine.gateway.upstreams.external.worker import ExternalWorker
 from engine.gateway.upstreams.prefixes import MOST_INDEXED, PrefixIndex
-from engine.gateway.upstreams.routing import Router, estimate_first_token_s
+from engine.gateway.upstreams.routing import Router, estimate_first_token_s, waits_for
 from engine.ipc import wire
 from engine.knobs import PLANNER_CLASS, GatewayKnobs
 
@@ -52,9 +52,12 @@ class _EmbeddedUpstream:
         return proxied.size - self.prefixes.match(proxied.blocks)
 
     def first_token_s(self, proxied: ProxiedRequest) -> float:
-        uncached, load = self.uncached(proxied), self.load
+        uncached = self.uncached(proxied)
         prefillers = self._pool.with_role("both", "prefill") or self._pool.decoders()
-        return min(estimate_first_token_s(each.backlog, load, uncached, each.stats.token_s) for each in prefillers)
+        return min(
+            estimate_first_token_s(each.queued.by_class, proxied.waits_for, uncached, each.stats.token_s)
+            for each in prefillers
+        )
 
     def remember(self, proxied: ProxiedRequest) -> None:
         self.prefixes.add(proxied.blocks, sum(each.stats.cache_blocks for each in self._pool.workers) or MOST_INDEXED)
@@ -72,7 +75,7 @@ class Pool:
         self.secret = secrets.token_bytes()
         self._cluster_model, self._aliases = cluster_model, aliases
         self._embedded, self._embedded_upstream = embedded, _EmbeddedUpstream(embedded)
-        self._router = Router(lambda: knobs().routing)
+        self._knobs, self._router = knobs, Router(lambda: knobs().routing)
         self._has_keys = False
         self._backlog = Backlog()
 
@@ -144,6 +147,7 @@ class Pool:
         pacer: Pacer,
     ) -> None:
         """`embedded` serves it on the embedded workers, if they can. It is tried again only before its first token."""
+        proxied.waits_for = waits_for(tracker.traffic_class, self._knobs())
         self._has_keys |= proxied.salt is not None and tracker.traffic_class != PLANNER_CLASS
         failed: dict[_AnyUpstream, RequestError] = {}
         should_record = False  # `embedded` records its own requests

@@ -1,20 +1,40 @@
 """Chooses a worker for a request. It has no clock or socket, so the gateway and the twin run this same class."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from itertools import count
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from engine.gateway.upstreams.prefixes import PrefixIndex
-from engine.knobs import Routing
+from engine.knobs import GatewayKnobs, Routing, WorkerKnobs
 
 SEQUENCE_TOKENS = 32  # a sequence in flight delays a new request like so much prefill
 ABOUT_EQUAL = 1.1  # times the soonest first token
+_OVERTAKEN_TOKENS = 64
+WaitsFor = Callable[[str], bool]
+"""Whether a request is served after the waiting work of this class."""
 R_contra = TypeVar("R_contra", contravariant=True)
+
+
+def waits_for_all(_: str) -> bool:
+    return True
+
+
+def waits_for(traffic_class: str, knobs: GatewayKnobs | WorkerKnobs) -> WaitsFor:
+    """A request overtakes lower priorities. One with a deadline also overtakes equal classes that have none."""
+    own = knobs.of(traffic_class)
+
+    def is_ahead(name: str) -> bool:
+        other = knobs.of(name)
+        return (other.priority, other.has_deadlines) >= (own.priority, own.has_deadlines)
+
+    return is_ahead
 
 
 class TokenizedPrompt(NamedTuple):
     tokens: int
     blocks: Sequence[int] = ()  # the ids of those that a cache could hold
+    waits_for: WaitsFor = waits_for_all
 
 
 class Upstream(Protocol[R_contra]):
@@ -34,8 +54,36 @@ class Upstream(Protocol[R_contra]):
 U = TypeVar("U", bound=Upstream[Any])
 
 
-def estimate_first_token_s(backlog_tokens: int, load: int, uncached_tokens: int, token_s: float) -> float:
-    return (backlog_tokens + SEQUENCE_TOKENS * load + uncached_tokens) * token_s
+def estimate_first_token_s(queued: Mapping[str, int], waits_for: WaitsFor, uncached: int, token_s: float) -> float:
+    """`queued` is each class's work, in prompt tokens. Work that the request overtakes costs it at most one step."""
+    ahead = sum(tokens for name, tokens in queued.items() if waits_for(name))
+    return (ahead + min(sum(queued.values()) - ahead, _OVERTAKEN_TOKENS) + uncached) * token_s
+
+
+class QueuedWork:
+    """What was sent to one worker and is not done yet."""
+
+    def __init__(self) -> None:
+        self.by_class: Counter[str] = Counter()
+        self.prompt_tokens = 0
+        self._requests: dict[str, tuple[str, int]] = {}  # each one's class, and its prompt tokens still to compute
+
+    def add(self, request_id: str, traffic_class: str, uncached: int) -> None:
+        self._requests[request_id] = traffic_class, uncached
+        self.by_class[traffic_class] += uncached + SEQUENCE_TOKENS
+        self.prompt_tokens += uncached
+
+    def end_prefill(self, request_id: str) -> None:
+        name, uncached = self._requests.get(request_id, ("", 0))
+        if uncached:
+            self._requests[request_id] = name, 0
+            self.by_class[name] -= uncached
+            self.prompt_tokens -= uncached
+
+    def remove(self, request_id: str) -> None:
+        self.end_prefill(request_id)
+        if request := self._requests.pop(request_id, None):
+            self.by_class -= Counter({request[0]: SEQUENCE_TOKENS})
 
 
 class Router:

@@ -9,7 +9,7 @@ import msgspec
 
 from engine.gateway import limits
 from engine.gateway.upstreams.prefixes import PrefixIndex
-from engine.gateway.upstreams.routing import TokenizedPrompt, estimate_first_token_s
+from engine.gateway.upstreams.routing import QueuedWork, TokenizedPrompt, estimate_first_token_s
 from engine.ipc import wire
 from engine.knobs import BLOCK_TOKENS
 from engine.messages import Abort, Command, Output, RepeatedPrompts, RoutingStats, Submit
@@ -44,8 +44,7 @@ class EmbeddedWorker:
         self.prefixes = PrefixIndex()
         self.stats = RoutingStats(0, 0, FIRST_TOKEN_S)
         self.byte_s = _FIRST_BYTE_S  # of the KV that it sends
-        self.backlog = 0  # prompt tokens that it has yet to compute
-        self._uncached: dict[str, int] = {}
+        self.queued = QueuedWork()
 
     @property
     def load(self) -> int:
@@ -55,11 +54,11 @@ class EmbeddedWorker:
         return prompt.tokens - self.prefixes.match(prompt.blocks)
 
     def first_token_s(self, prompt: TokenizedPrompt) -> float:
-        return estimate_first_token_s(self.backlog, self.load, self.uncached(prompt), self.stats.token_s)
+        return estimate_first_token_s(self.queued.by_class, prompt.waits_for, self.uncached(prompt), self.stats.token_s)
 
     def submit(self, command: Submit, listener: Listener, uncached: int = 0) -> None:
-        self._listeners[command.id], self._uncached[command.id] = listener, uncached
-        self.backlog += uncached
+        self._listeners[command.id] = listener
+        self.queued.add(command.id, command.traffic_class, uncached)
         self.send(self._prompts.leave_out(command))
 
     def fetch_skipped(self) -> None:
@@ -71,7 +70,7 @@ class EmbeddedWorker:
 
     def abort(self, request_id: str) -> None:
         """Nothing happens if the request has ended here."""
-        self.backlog -= self._uncached.pop(request_id, 0)
+        self.queued.remove(request_id)
         if self._listeners.pop(request_id, None):
             self.send(Abort(request_id))
 
@@ -133,9 +132,11 @@ class EmbeddedWorker:
                     listener.on_output(self, output)
 
     def _learn(self, output: Output) -> None:
+        if output.finish:
+            self.queued.remove(output.id)
         if output.busy_s:
             return
-        self.backlog -= self._uncached.pop(output.id, 0)
+        self.queued.end_prefill(output.id)
         self.stats = output.routing_stats or self.stats
         if output.transfer_s and output.transfer_bytes >= _TIMED_FROM_BYTES:
             self.byte_s = (self.byte_s + output.transfer_s / output.transfer_bytes) / 2
@@ -144,6 +145,6 @@ class EmbeddedWorker:
         if self._writer:
             self._writer.transport.abort()
         self.info = self._writer = None
-        self.prefixes, self.backlog, self._uncached = PrefixIndex(), 0, {}
+        self.prefixes, self.queued = PrefixIndex(), QueuedWork()
         while self._listeners:
             self._listeners.popitem()[1].on_lost(self)

@@ -81,7 +81,7 @@ class Embedding:
     def _send(self) -> None:
         tracker = self._tracker
         while self._unsent and len(self._sent) < limits.EMBEDDING_WINDOW and not self._ended.is_set():
-            if (worker := min(self._pool.decoders(), key=lambda each: each.backlog, default=None)) is None:
+            if (worker := min(self._pool.decoders(), key=lambda each: each.queued.prompt_tokens, default=None)) is None:
                 self.fail(self._pool.no_worker())
                 return
             if not (self._sent or self._vectors):

@@ -8,7 +8,7 @@ from engine.gateway.block_ids import block_ids
 from engine.gateway.errors import RequestError, unavailable
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
 from engine.gateway.upstreams.prefixes import PrefixIndex
-from engine.gateway.upstreams.routing import Router, TokenizedPrompt, estimate_first_token_s
+from engine.gateway.upstreams.routing import Router, TokenizedPrompt, estimate_first_token_s, waits_for
 from engine.knobs import BLOCK_TOKENS, GatewayKnobs
 from engine.messages import Submit
 
@@ -40,7 +40,7 @@ class PeerFetch(NamedTuple):
 
     def first_token_s(self, prompt: TokenizedPrompt) -> float:
         token_s = self.worker.stats.token_s
-        queued_s = estimate_first_token_s(self.worker.backlog, self.load, 0, token_s)
+        queued_s = estimate_first_token_s(self.worker.queued.by_class, prompt.waits_for, 0, token_s)
         return max(queued_s, self.transfer_s) + (prompt.tokens - self.tokens) * token_s
 
 
@@ -77,7 +77,9 @@ class EmbeddedPool:
         ]
 
     def assign(self, submit: Submit) -> Assignment:
-        prompt = TokenizedPrompt(len(submit.prompt), self._block_ids(submit))
+        prompt = TokenizedPrompt(
+            len(submit.prompt), self._block_ids(submit), waits_for(submit.traffic_class, self._knobs())
+        )
         total_tokens = prompt.tokens + submit.sampling.max_tokens
         if not (decoders := self.decoders(total_tokens)):
             raise self.no_worker()
@@ -121,8 +123,8 @@ class EmbeddedPool:
 def _worthwhile_fetches(workers: list[EmbeddedWorker], prompt: TokenizedPrompt) -> list[PeerFetch]:
     """From the worker with the longest cached prefix, to each that would take longer to compute that prefix."""
     cached = {worker: worker.prefixes.match(prompt.blocks) for worker in workers}
-    holder = max(workers, key=lambda worker: (cached[worker], -worker.backlog))
-    step_s = min(holder.backlog, _STEP_TOKENS) * holder.stats.token_s
+    holder = max(workers, key=lambda worker: (cached[worker], -worker.queued.prompt_tokens))
+    step_s = min(holder.queued.prompt_tokens, _STEP_TOKENS) * holder.stats.token_s
     fetches = []
     for worker in workers:
         lacking = cached[holder] - cached[worker]

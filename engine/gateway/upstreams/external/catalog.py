@@ -71,7 +71,11 @@ class Catalog:
                 f"it serves {settings.model}, so it gets no request for {wanted};"
                 f" if they are one model, start it with {worker.server.kind.name_flag} {wanted}"
             )
-        elif self._is_assumed and not _is_bound(worker) and (len(self._unbound_names) > 1 or settings.is_router):
+        elif (
+            self._is_assumed
+            and not _is_bound(worker)
+            and (len(self._unbound_names) > 1 or settings.is_router or self._never_up)
+        ):
             yield f"no worker lists {wanted}, so its {settings.model} answers for that name and any unknown one"
 
     @property

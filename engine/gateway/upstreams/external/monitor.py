@@ -49,12 +49,12 @@ class Monitor:
         self._models_lock, self._models_asked_at = asyncio.Lock(), 0.0
         self._retime_s, self._retime_at = RETIME_S, 0.0
         self._saved_probe = Path(server.address.control).with_suffix(".timed")  # so that a crash costs no new probe
-        with contextlib.suppress(OSError, msgspec.DecodeError):
-            url, settings, probed = msgspec.json.decode(
-                self._saved_probe.read_bytes(), type=tuple[str, ServerSettings, ProbeResult]
-            )
-            if url == server.url:
-                self.settings, self.probed = settings, probed
+        self._last_seen = Path(server.address.last_seen) if server.address.last_seen else None
+        for path in filter(None, (self._last_seen, self._saved_probe)):
+            with contextlib.suppress(OSError, msgspec.DecodeError):
+                saved = msgspec.json.decode(path.read_bytes(), type=tuple[str, ServerSettings, ProbeResult])
+                if saved[0] == server.url:
+                    _, self.settings, self.probed = saved
 
     def take_out(self, fault: str) -> None:
         if fault != self.fault:
@@ -115,6 +115,8 @@ class Monitor:
         is_back = bool(self.fault) and self.checked.is_set() and not self._sent()
         self.settings, self.fault, self.measuring = settings, None, is_new or is_back
         is_idle = not (self._sent() or self.bypassing) and time.monotonic() >= self._retime_at
+        if is_new and self._last_seen:
+            self._save(self._last_seen, ProbeResult())  # its speed and flags may differ by the next start
         try:
             if is_new or is_back:
                 await self._measure(is_first=True, known=None if is_new else self.probed)
@@ -131,8 +133,11 @@ class Monitor:
         self.probed = found if is_first or found.complete else self.probed
         self._retime_s = RETIME_S if is_first else 2 * self._retime_s
         self._retime_at = time.monotonic() + self._retime_s
+        self._save(self._saved_probe, self.probed)
+
+    def _save(self, path: Path, probed: ProbeResult) -> None:
         with contextlib.suppress(OSError):
-            self._saved_probe.write_bytes(msgspec.json.encode((server.url, settings, self.probed)))
+            path.write_bytes(msgspec.json.encode((self._server.url, self.settings, probed)))
 
     async def _scrape(self) -> None:
         await self.checked.wait()

@@ -22,7 +22,6 @@ _PROMPT_WORDS = (4, 16, 64, 256, 1024)
 _LONG_STEP_S = 0.4  # the next prompt would take four times as long
 _BATCHES = (1, 4, 16)
 _OUTPUT_TOKENS = 8
-_REUSED_WORDS = {"llama.cpp": 48, "vllm": 160, "sglang": 160}  # more than a block of its cache
 _WORD_IDS = range(1000, 2000)
 _SHARED_WORDS = 512
 _SHARED_STEPS = 64
@@ -68,7 +67,7 @@ async def probe(
         async with asyncio.timeout(BUDGET_S):
             await _answer_style(server, model, found.style)
             token_s = await _features(server, model, found, slots, context_tokens or 2**31)
-            if server.address.engine == "vllm":
+            if server.kind.caches_by_block:
                 affordable = round(BUDGET_S / 4 / token_s)
                 await _blocks(server, model, found, context_tokens or 2**31)
                 await _chunk(server, model, found, min(_SHARED_WORDS, (context_tokens or 2**31) // 2, affordable))
@@ -104,12 +103,12 @@ async def _answer_style(server: ServerClient, model: str, style: AnswerStyle) ->
 
 async def _features(server: ServerClient, model: str, found: ProbeResult, slots: int, context_tokens: int) -> float:
     """Returns about how long a prompt takes for each token."""
-    prompt = _prompt(min(_REUSED_WORDS[server.address.engine], max(context_tokens // 2, 1)))
+    prompt = _prompt(min(server.kind.reused_words, max(context_tokens // 2, 1)))
     first = await _send(server, {"model": model, "prompt": prompt, "max_tokens": 1})
     again = await _send(server, {"model": model, "prompt": f"{prompt} day", "max_tokens": 1})
     found.counts_cached = again.usage.cached_tokens is not None
     found.reuses_prefixes = (again.usage.cached_tokens or 0) > first.usage.prompt_tokens / 2
-    if server.address.engine == "llama.cpp" and found.reuses_prefixes:
+    if server.kind.caches_by_slot and found.reuses_prefixes:
         # Each must take the slot that is longest unused, and would take another's if they shared two first digits.
         for word in islice(cycle(_TEXT.split()), slots):
             await _send(server, {"model": model, "prompt": f"{word} {_prompt(12)}", "max_tokens": 1})

@@ -12,6 +12,7 @@ from engine.gateway import limits
 from engine.gateway.api.bodies import CHAT, COMPLETIONS, EMBEDDINGS
 from engine.gateway.block_ids import block_ids
 from engine.gateway.errors import invalid
+from engine.gateway.upstreams.routing import WaitsFor, waits_for_all
 from engine.servers.kinds import Kind
 
 NAMED_UNITS = 2**16  # of a longer prompt, only so much is compared with earlier ones
@@ -55,6 +56,7 @@ class ProxiedRequest:
         units = [_units(prompt) for prompt in prompts]
         self.size, self.units = sum(map(len, units)), units[0][:NAMED_UNITS].tolist()
         self.tenant = self.salt or str(body.get("cache_salt") or "")
+        self.waits_for: WaitsFor = waits_for_all
         self.blocks = block_ids(secret, self.tenant, self.units)
 
     def trace_tokens(self, tokens: int) -> list[int]:

@@ -32,6 +32,7 @@ class Address(Struct):
     known_as: tuple[str, ...] = ()  # if the file binds it to its model, the names under which it may list that one
     overflow_classes: tuple[str, ...] = ()  # if there are any, it takes only their overflow
     overflow_after_s: float = 0.0
+    last_seen: str | None = None  # a file that keeps what it served, for when it is down at the next start
 
 
 class ServerFault(Exception):
@@ -62,8 +63,7 @@ class ServerClient:
         self.address, self.kind, self.url = address, KINDS[address.engine], root_of(address.url)
         base = _without_route(address.url)
         self._v1 = base if self.kind.is_opaque and urlsplit(base).path else f"{self.url}/v1"  # a provider's may differ
-        # llama-server closes a connection after each stream, though its headers promise to keep it.
-        reuse: Json = {"force_close": True} if address.engine == "llama.cpp" else {"keepalive_timeout": _KEEP_ALIVE_S}
+        reuse: Json = {"force_close": True} if self.kind.closes_connections else {"keepalive_timeout": _KEEP_ALIVE_S}
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, **reuse),
             timeout=aiohttp.ClientTimeout(connect=ANSWER_S),

@@ -18,7 +18,7 @@ from engine.gateway.upstreams.external.server import Address, ServerClient
 from engine.gateway.upstreams.external.slots import SlotTable
 from engine.gateway.upstreams.external.steps import StepEstimator
 from engine.gateway.upstreams.prefixes import MOST_INDEXED, PrefixIndex
-from engine.gateway.upstreams.routing import estimate_first_token_s
+from engine.gateway.upstreams.routing import SEQUENCE_TOKENS, estimate_first_token_s
 from engine.knobs import BLOCK_TOKENS, ClassKnobs
 from engine.lease import Lease
 from engine.reports import StepSample
@@ -66,7 +66,7 @@ class ExternalWorker:
     @property
     def can_slice(self) -> bool:
         probed = self.monitor.probed
-        if self.server.address.engine == "llama.cpp":
+        if self.server.kind.caches_by_slot:
             return probed.reuses_prefixes and bool(self.slot_table)
         return bool(probed.block_tokens)
 
@@ -122,7 +122,9 @@ class ExternalWorker:
         return self.tokens_of(proxied) <= (self.monitor.settings.context_tokens or 2**31) * proxied.sequences
 
     def first_token_s(self, proxied: ProxiedRequest) -> float:
-        return estimate_first_token_s(self.queue.backlog, self.load, self.uncached(proxied), self.token_s)
+        queued = {name: own.backlog + SEQUENCE_TOKENS * own.requests for name, own in self.queue.classes.items()}
+        bypassing = SEQUENCE_TOKENS * self.monitor.bypassing
+        return estimate_first_token_s(queued, proxied.waits_for, bypassing + self.uncached(proxied), self.token_s)
 
     def remember(self, proxied: ProxiedRequest) -> list[int]:
         """Takes the prompt to be cached from now on, and returns those of its blocks that were not."""

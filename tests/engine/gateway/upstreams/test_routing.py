@@ -1,7 +1,10 @@
 from dataclasses import dataclass, field
 
+import pytest
+
 from engine.gateway.upstreams.prefixes import PrefixIndex
-from engine.gateway.upstreams.routing import Router
+from engine.gateway.upstreams.routing import QueuedWork, Router, estimate_first_token_s, waits_for
+from engine.knobs import GatewayKnobs
 
 
 @dataclass(eq=False)
@@ -33,3 +36,20 @@ def test_a_fallback_is_chosen_only_if_it_is_clearly_sooner():
     router, plain, sooner = Router(lambda: "prefix"), Fixed(1, load=3), Fixed(0.8)
     assert router.choose([plain], "request", [Fixed(0.95)]) is plain
     assert router.choose([plain], "request", [sooner]) is sooner
+
+
+@pytest.mark.parametrize(
+    ("chat", "overtakes"), [({"priority": 60}, True), ({"has_deadlines": True}, True), ({}, False)]
+)
+def test_a_request_goes_where_it_waits_least_though_that_worker_has_more_to_do(chat, overtakes):
+    ahead = waits_for("chat", GatewayKnobs(classes={"chat": chat, "batch": {}}))
+    flooded, busy = QueuedWork(), QueuedWork()
+    for index in range(8):
+        flooded.add(str(index), "batch", 1000)
+    busy.add("0", "chat", 700)
+    flooded_s, busy_s = (estimate_first_token_s(each.by_class, ahead, 20, 0.001) for each in (flooded, busy))
+    assert (flooded_s < busy_s) is overtakes
+    for index in range(8):
+        flooded.end_prefill(str(index // 2))
+        flooded.remove(str(index))
+    assert (flooded.by_class, flooded.prompt_tokens) == ({}, 0)

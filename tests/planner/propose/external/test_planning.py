@@ -24,6 +24,7 @@ from planner.reports import preview
 from planner.reports.export import as_of, launches
 from planner.twin.twin import Twin
 from planner.twin.workload import Demand
+from tests.support import world
 from tests.support.waiting import eventually
 from tests.support.world import START, intent, site
 
@@ -262,3 +263,10 @@ def test_an_earlier_plan_is_exported_without_what_came_after_it():
     later = [plan(2, ("token_budget", 1024, 2048), ("max_running", 32, 64)), plan(3, ("max_running", 64, 128))]
     knobs = as_of("w0", WorkerKnobs(token_budget=2048, max_running=128, speculation=2), first, later)
     assert knobs == WorkerKnobs(token_budget=1024, speculation=2, classes={"gone": ClassKnobs(chunk=64)})
+
+
+def test_a_deadline_is_exported_as_the_chunk_that_keeps_it():
+    on = world.site()
+    (launch,) = launches(on, desired_on(on, "itl p95 <= 200ms").configuration, "vllm", ())
+    chunk = int(launch.flags[launch.flags.index("--long-prefill-token-threshold") + 1])
+    assert 0.1 < world.step_s("fp32", 1, chunk) <= 0.2

@@ -94,6 +94,16 @@ async def test_no_other_model_answers_for_a_name_that_a_server_that_was_never_up
     assert await answered(rig, [first, second], model="two") == [[], ["two"] * 4]
 
 
+async def test_no_other_model_answers_after_a_restart_while_the_right_server_is_down(stand_in, start, tmp_path):
+    right, other = await stand_in(), await stand_in()
+    right.models, other.models = ["one"], ["two"]
+    before = await start(right, gateway=Gateway([ModelSetup("one")]), last_seen=str(tmp_path / "seen"))
+    await right.close()
+    (before.folder / "w0.timed").unlink()  # as a clean stop does
+    rig = await start(right, other, gateway=Gateway([ModelSetup("one")]), last_seen=str(tmp_path / "seen"))
+    assert ((await rig.post(model="one")).status, other.bodies) == (503, [])
+
+
 @pytest.mark.parametrize("asked", ["served:adapter", "org/huge-model:adapter", "adapter"])
 @pytest.mark.parametrize(("engine", "sent"), [("sglang", "served:adapter"), ("vllm", "adapter")])
 async def test_an_adapter_is_asked_for_as_its_engine_names_it(stand_in, start, engine, asked, sent):
