@@ -17,7 +17,7 @@ from engine.scheduler.fair_queue import Entry, FairQueue
 
 _LEAST_HORIZON = 2048
 _HORIZON_STEPS = 4
-_LONG_PROMPT = 512
+_LONG_PROMPT = 128
 _AMPLE = 4  # times the time that a class's waiting prompts need
 
 

@@ -54,7 +54,8 @@ def launches(site: Site, configuration: Configuration, engine: str, advice: Sequ
         if server:
             translated = _of_server(server, knobs, engine, own)
         else:
-            translated = _of_embedded(knobs, _chunk(knobs, fit(tuple(site.profile(name, knobs.key).steps))), engine)
+            profile = site.profiles(name).get(knobs.key) or site.workers[name].profiles[0]
+            translated = _of_embedded(knobs, _chunk(knobs, fit(tuple(profile.steps))), engine)
         parts = [*translated, *_for_classes(knobs, engine), KINDS[engine].flags_to_measure]
         flags = [word for part in parts if isinstance(part, list) for word in part]
         notes = [part for part in parts if isinstance(part, str)]

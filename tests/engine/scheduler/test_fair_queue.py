@@ -31,7 +31,7 @@ def test_tenants_get_equal_tokens_whatever_their_numbers_and_sizes():
     worker.flood("default", 24, 300, tenant="many")
     worker.flood("default", 2, 900, tenant="few")
     worker.run(10)
-    worker.flood("default", 5, 50, tenant="newcomer")
+    worker.flood("default", 20, 50, tenant="newcomer")
     worker.work.clear()
     worker.run(30)
     for tenant in ("many", "few", "newcomer"):
