@@ -258,6 +258,7 @@ class GatewayReport(Struct):
     levels: dict[
         str, dict[str, float]
     ] = {}  # by class and `level_name`: the most in use of a cap, since the last report
+    steps_aside: bool = False  # it is ending, and new connections wait for the next gateway
 
 
 def level_name(per: str, metric: str, period: str | None = None, timezone: str = "") -> str:

@@ -30,6 +30,7 @@ from engine.gateway.server import serving
 from engine.gateway.service import Gateway
 from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
 from engine.gateway.upstreams.external.server import Address
+from engine.ipc import handover
 from engine.ipc.ports import ListenError, listen
 from engine.ipc.tls import Certificate
 from engine.process import capabilities, heap, logs
@@ -50,7 +51,7 @@ def main() -> None:
     logs.configure("gateway")
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # the other cores are the kernels'
     try:
-        listener = listen(options.host, options.port)
+        listener = handover.inherited() or listen(options.host, options.port)
     except ListenError as error:
         _give_up(str(error))
     try:

@@ -33,7 +33,7 @@ from engine.knobs import DEFAULT_CLASS, JOB_CLASSES, PLANNER_CLASS, GatewayKnobs
 from engine.messages import DRAIN_S
 from engine.reports import Cursor, GatewayReport
 
-_DRAIN_POLL_S = 0.02
+DRAIN_POLL_S = 0.02
 
 
 class Gateway:
@@ -53,7 +53,7 @@ class Gateway:
         self.arrivals = ArrivalClock()
         self.access_log = AccessLog()
         self.dialects = Dialects(self.authenticate, self.body_of, self.tokenize)
-        self.draining = self.has_reported = False
+        self.draining = self.steps_aside = self.has_reported = False
         self.cors_origins: Sequence[str] = ()
         self.keys = keys or KeyStore()
         self._classifier = Classifier(self.config.knobs, planner_key, self.keys)
@@ -156,14 +156,16 @@ class Gateway:
         reports.add(self._stats.collect())
         seconds, in_flight, unclaimed = reports.after(since), self._stats.in_flight(), self._classifier.unclaimed(now)
         levels = self.admission.take_levels()
-        return GatewayReport(now, seconds, in_flight, unclaimed, reports.cursor, list(self.arrivals.pauses), levels)
+        report = GatewayReport(now, seconds, in_flight, unclaimed, reports.cursor, list(self.arrivals.pauses), levels)
+        report.steps_aside = self.steps_aside
+        return report
 
-    async def drain(self) -> None:
+    async def drain(self, spent_s: float = 0.0) -> None:
         """Take no new request, give the open ones a little time, and end the rest with an error."""
         self.draining = True
-        deadline = time.monotonic() + DRAIN_S
+        deadline = time.monotonic() + DRAIN_S - spent_s
         while self.admission.open_requests and time.monotonic() < deadline:
-            await asyncio.sleep(_DRAIN_POLL_S)
+            await asyncio.sleep(DRAIN_POLL_S)
         for model in self.models:
             model.fail(_shutting_down())
 

@@ -28,6 +28,7 @@ from planner.record.stretch import CLUSTER, Stretch, queue_subject
 
 STORE_EVERY_S = 5.0
 FIRST_SEEN_KEPT = 2000
+HANDOVER_S = 30.0  # a gateway that takes longer to follow one that stepped aside has caused an outage
 _RATES_OVER_S = (10, 60, 600)  # a class's recent rate is over the first of these that holds enough arrivals
 _ENOUGH_ARRIVALS = 10
 
@@ -49,6 +50,7 @@ class Record:
         self.rollups = Rollups(archive, mark.rolled)
         self._outages = Outages(archive.gaps(), mark.contact, self._rates_before)
         self._booked_at, self._stored_at, self._has_looked = self.now, -math.inf, False
+        self._stepped_aside: str | None = None  # the run of the last gateway that did
         self._totals: dict[int, dict[str, Tally]] = {}  # by the edge from which they run
         self._windows: dict[int, Stretch] = {}
         self._decoded = cache(packing.decode)
@@ -78,6 +80,7 @@ class Record:
         if self._down_at and not self._has_looked:
             self._stopped_at(self._down_at, is_lost=True)
         if reports.gateway:
+            self._note_handover(reports.gateway)
             self._hear(reports.gateway, self._offset)
         else:
             self._outages.silence()
@@ -136,6 +139,14 @@ class Record:
             if contact.at < report.now + offset <= self._booked_at:
                 self._hear(replace(report, seconds=self.cursor.unheard(report.cursor.run, report.seconds)), offset)
                 self._outages.contact.ended = None if self._has_looked else "stopped"
+                self._stepped_aside = report.cursor.run if report.steps_aside else None
+
+    def _note_handover(self, report: GatewayReport) -> None:
+        """Requests that waited for the next gateway are counted by it, so none is estimated for the time between."""
+        contact = self._outages.contact
+        follows = contact and contact.cursor.run == self._stepped_aside != report.cursor.run
+        if contact and follows and self.now - contact.at <= HANDOVER_S:
+            contact.ended = "stopped"
 
     def _hear(self, report: GatewayReport, offset: int) -> None:
         by_second: defaultdict[int, defaultdict[str, Tally]] = defaultdict(partial(defaultdict, Tally))

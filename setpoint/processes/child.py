@@ -6,16 +6,17 @@ import hashlib
 import json
 import os
 import signal
+import socket
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
 import psutil
 
-from engine.ipc import wire
+from engine.ipc import handover, wire
 from engine.process import logs
 from setpoint.processes import cleanup
 from setpoint.processes.hang_detection import HangDetector, Probe
@@ -38,6 +39,7 @@ class Child:
     sockets: Sequence[Path]  # the control socket first, which `argv` names
     record: Path
     log: Path
+    listener: Callable[[], socket.socket] | None = None  # gives the socket that the process inherits
     restarts: int = 0  # since it was last steady
     _process: psutil.Process | None = None
     _detector: HangDetector = field(default_factory=HangDetector)
@@ -66,15 +68,20 @@ class Child:
 
     def _spawn(self) -> None:
         """Works on a full disk too."""
-        for socket in filter(Path.is_socket, self.sockets):
-            socket.unlink(missing_ok=True)
+        for path in filter(Path.is_socket, self.sockets):
+            path.unlink(missing_ok=True)
         self.log.parent.mkdir(exist_ok=True)  # an operator may have deleted it to make room
         env = {**os.environ, **self.env, logs.FILE_VARIABLE: str(self.log)}
+        inherited = [self.listener().fileno()] if self.listener else []
+        if inherited:
+            env[handover.FD_VARIABLE] = str(inherited[0])
         # The mask is inherited, so Ctrl-C and a closed terminal reach only the control plane, which stops in order.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGHUP})
         try:
             with self.log.open("ab") as log:
-                self._process = psutil.Popen(self.argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env)
+                self._process = psutil.Popen(
+                    self.argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=env, pass_fds=inherited
+                )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         self._detector, self._answers_since, self._hang = HangDetector(), None, None
@@ -114,7 +121,9 @@ class Child:
         try:
             self._spawn()
         except OSError as error:
-            return f"{self.name} has ended and could not be restarted: {error.strerror}; it will be tried again"
+            return (
+                f"{self.name} has ended and could not be restarted: {error.strerror or error}; it will be tried again"
+            )
         return f"{self.name} {event}"
 
     def _probe(self, process: psutil.Process) -> None:

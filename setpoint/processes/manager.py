@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 import httpx
-import psutil
 
 from enforcers.config import GATEWAY, link_target, worker_target
 from engine.checkpoint import ModelError, fetch
-from engine.ipc import ports
 from engine.ipc.tls import Certificate
 from engine.reports import Cursor
 from intent.cluster.schema import Cluster
@@ -27,6 +25,7 @@ from setpoint.processes.child import Child
 from setpoint.processes.discovery import Placement, discover, nodes_by_worker, stoppable_targets, stopped_targets
 from setpoint.processes.factory import GatewayListener, ProcessFactory
 from setpoint.processes.factory import StartError as StartError
+from setpoint.processes.inference_port import InferencePort
 from setpoint.processes.memory import require_room
 from setpoint.processes.polling import ReportPoller
 from setpoint.processes.ray.runtime import RayRuntime
@@ -54,6 +53,7 @@ class ProcessManager:
         self._listener, self.certificate = GatewayListener(host, port, keys, certificate), certificate
         self._factory = ProcessFactory(cluster, state)
         self._run = self._factory.folder
+        self._inference_port = InferencePort(host, port, self.sockets[GATEWAY])
         self.planner_key = kept_secret(state / "planner-key")
         self._children: dict[str, Child] = {}
         self._events: deque[str] = deque(maxlen=_EVENTS_KEPT)
@@ -72,6 +72,7 @@ class ProcessManager:
         """A control plane that fails must not take down what was serving without it."""
         if self._inherits and isinstance(error, Exception):
             self._supervisor.detach()
+            self._inference_port.close()
             if left := ", ".join(sorted(find_running(self._run))):
                 log.warning("left running: %s; `setpoint down --state %s` ends them", left, self._state)
             else:
@@ -92,10 +93,11 @@ class ProcessManager:
 
     def start(self, stopping: Callable[[], bool] = lambda: False) -> Site:
         """Returns once every model is loaded and measured. Call `stop` whether it succeeds or not."""
-        self._require_port()
+        self._inference_port.open()
         paths = self._model_paths()
         children = [*self._runtime.children(paths), self._factory.gateway(paths, self._listener, self.planner_key)]
         self._children = {child.name: child for child in children}
+        self._children[GATEWAY].listener = self._inference_port.listener
         self._clear_unwanted()
         _wait_for(self._start_required, stopping)
         self.cluster, adopted = _wait_for(self._survey, stopping)
@@ -140,17 +142,6 @@ class ProcessManager:
         self._supervise(())
         return self._runtime.survey()
 
-    def _require_port(self) -> None:
-        """Check the port first, so that a serving gateway is not replaced by one that cannot listen."""
-        gateways = find_running(self._run).get(self.sockets[GATEWAY].stem, [])
-        try:
-            is_ours = any(f"--port={self.port}" in each.cmdline() for each in gateways)
-            ports.listen(self._host, 0 if is_ours else self.port).close()
-        except psutil.Error:  # it has just ended, and the new one will speak for itself
-            return
-        except ports.ListenError as error:
-            raise StartError(str(error)) from None
-
     def _site(self, adopted: Collection[str]) -> Site | None:
         """None until every process is up that can be."""
         stopped = stopped_targets(self.cluster, adopted)
@@ -175,7 +166,9 @@ class ProcessManager:
 
     def _stop(self) -> None:
         """The gateway first, so that its requests can finish."""
+        self._inference_port.close()
         self._supervisor.stop(first=[GATEWAY])
+        self._inference_port.close()  # a restart may have opened it again just then
         cleanup.sweep(self._state)  # whatever an interrupted `start` had not adopted yet
         if self._poller:
             self._poller.close()

@@ -4,9 +4,11 @@ import csv
 import json
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
+from itertools import takewhile
 
 import httpx
 import pytest
@@ -16,7 +18,7 @@ from setpoint.bench.support import stand_in
 from setpoint.bench.support.servers import running
 from setpoint.cli.app import run
 from setpoint.processes.machine import free_port
-from setpoint.processes.running import find_running
+from setpoint.processes.running import find_running, is_running
 from setpoint.storage import backups
 from tests.support.server import TOKEN, Server, document, external_cluster
 from tests.support.waiting import eventually
@@ -120,6 +122,28 @@ def test_the_streams_of_a_lost_gateway_count_as_failed_and_its_outage_is_charged
     assert outage.estimated == {name: own.estimated}
     assert eventually(lambda: rig.client.intent(name).state == "violated")
     rig.recovered()
+
+
+def test_a_gateway_that_is_replaced_under_load_fails_no_request_and_loses_no_count(rig):
+    rig.state("replaced", "error_rate <= 1%")
+    rig.served("replaced", 10)
+    old, done = rig.gateway(), threading.Event()
+
+    def keep_asking():
+        return [rig.ask("replaced", 5) for _ in takewhile(lambda _: not done.is_set(), range(5000))]
+
+    with ThreadPoolExecutor(3) as clients:
+        loops = [clients.submit(keep_asking) for _ in range(3)]
+        try:
+            old.terminate()
+            eventually(lambda: not is_running(old))
+            assert rig.ask("replaced")
+        finally:
+            done.set()
+    answers = [answer for loop in loops for answer in loop.result()]
+    assert answers and all(answers)
+    own = eventually(lambda: rig.of("replaced"), lambda own: own.requests >= 11 + len(answers))
+    assert (own.requests, own.failed, own.estimated) == (11 + len(answers), 0, 0)
 
 
 def test_windows_and_usage_go_on_after_a_kill_a_restart_and_a_restore(tmp_path):

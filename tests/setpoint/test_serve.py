@@ -3,6 +3,7 @@
 import signal
 import subprocess
 
+import httpx
 import psutil
 import pytest
 
@@ -46,10 +47,25 @@ def test_serving_outlives_a_killed_control_plane_and_the_next_one_adopts_it(tmp_
         assert is_gone(gateway)
 
 
+def test_the_port_stays_open_for_a_control_plane_that_adopted_the_gateway_and_shuts_with_it(tmp_path):
+    with Server(tmp_path) as server:
+        (gateway,) = server.children()
+        server.process.kill()
+        server.process.wait()
+        server.start()
+        gateway.kill()
+        eventually(lambda: is_gone(gateway))
+        assert httpx.get(f"{server.inference_url}/v1/models", trust_env=False, timeout=60).is_success
+    with pytest.raises(httpx.ConnectError):
+        httpx.get(server.inference_url, trust_env=False)
+
+
 def test_a_dead_gateway_is_restarted_and_ctrl_c_leaves_no_process(tmp_path):
     with Server(tmp_path) as server:
         (first,) = server.children()
         first.kill()
+        eventually(lambda: is_gone(first))
+        assert httpx.get(f"{server.inference_url}/v1/models", trust_env=False, timeout=60).is_success  # it waits
         (second,) = eventually(lambda: set(server.children()) - {first})
         eventually(lambda: answers(server.inference_url))
         server.process.send_signal(signal.SIGINT)

@@ -15,6 +15,10 @@ class BoundedServer(web.Server):
         self._idle: dict[web.RequestHandler, None] = {}  # oldest first
         self._transports: dict[web.RequestHandler, asyncio.Transport] = {}
 
+    @property
+    def is_idle(self) -> bool:
+        return len(self._idle) == len(self._transports)
+
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
         self._transports[handler], self._idle[handler] = transport, None
