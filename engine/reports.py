@@ -206,6 +206,7 @@ class InFlight(NamedTuple):
     last_token_at: float | None
     shape: RequestShape
     model: str = ""  # if the cluster has several
+    tenant: str = ""
 
 
 def traffic_name(traffic_class: str, model: str | None) -> str:

@@ -32,7 +32,9 @@ class Period(NamedTuple):
     @classmethod
     def read(cls, since: str | None, until: str | None, now: datetime) -> Self:
         """A time with no zone is in UTC."""
-        period = cls(EARLIEST if since is None else _at(since, now), LATEST if until is None else _at(until, now))
+        period = cls(
+            EARLIEST if since is None else moment_at(since, now), LATEST if until is None else moment_at(until, now)
+        )
         if period.since >= period.until:
             raise InputError(f"since ({quoted(since)}) is not before until ({quoted(until)}); a duration is a time ago")
         return period
@@ -41,6 +43,6 @@ class Period(NamedTuple):
 ALWAYS = Period()
 
 
-def _at(text: str, now: datetime) -> datetime:
+def moment_at(text: str, now: datetime) -> datetime:
     time = read_time(text)
     return now - time if isinstance(time, timedelta) else time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from rich.console import RenderableType
 from rich.text import Text
 
 from intent.status import IntentStatus
@@ -13,6 +14,7 @@ from tui.editor import Editor
 from tui.pages.intent import intent_page
 from tui.pages.plan import plan_page
 from tui.pages.review import applied_message
+from tui.pages.why import why_page
 from tui.session import ConsoleSession
 from tui.text.wording import plain
 
@@ -62,13 +64,11 @@ def resume(session: ConsoleSession) -> None:
 
 
 def show_yaml(session: ConsoleSession, intent: IntentStatus) -> None:
-    page = PageDialog("YAML", Text("Loading…", "dim"))
-    session.app.push_screen(page)
-    session.call(
-        partial(session.api.manifest, intent.name),
-        lambda manifest: page.box.show(plain(manifest.yaml.strip())),
-        lambda error: page.box.show(plain(f"✗ {error}", "bold red")),
-    )
+    _show(session, "YAML", lambda: plain(session.api.manifest(intent.name).yaml.strip()))
+
+
+def show_why(session: ConsoleSession, intent: IntentStatus) -> None:
+    _show(session, "Why", lambda: why_page(session.api.why(intent.traffic_class)))
 
 
 def edit(session: ConsoleSession, intent: IntentStatus) -> None:
@@ -88,6 +88,12 @@ def new(session: ConsoleSession) -> None:
 def delete(session: ConsoleSession, intent: IntentStatus) -> None:
     page, request = intent_page(intent, [], []), partial(session.api.delete, intent.name)
     session.confirm("Delete this intent?", page, request, lambda applied: session.notify(applied_message(applied)))
+
+
+def _show(session: ConsoleSession, heading: str, load: Callable[[], RenderableType]) -> None:
+    page = PageDialog(heading, Text("Loading…", "dim"))
+    session.app.push_screen(page)
+    session.call(load, page.box.show, lambda error: page.box.show(plain(f"✗ {error}", "bold red")))
 
 
 def _decide(session: ConsoleSession, plan: Plan, verb: str, request: Callable[[int], Plan], remark: str = "") -> None:

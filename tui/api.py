@@ -9,6 +9,7 @@ from intent.usage import Usage, UsageByModel, UsageByTenant
 from planner.api.atlas import Atlas
 from planner.api.batches import BatchStatus
 from planner.api.overview import Event, Identity, Link, Worker
+from planner.api.questions import Why
 from planner.api.results import Applied, Manifest
 from planner.model.plan import Plan
 
@@ -44,6 +45,8 @@ class Api(Protocol):
     def usage_by_tenant(self, since: str) -> UsageByTenant: ...
 
     def report(self, since: str) -> Report: ...
+
+    def why(self, traffic_class: str) -> Why: ...
 
     def atlas(self) -> Atlas: ...
 

@@ -22,6 +22,7 @@ KEYS = [
     Binding("a", "chosen('approve')", "approve", tooltip="Approve the chosen plan, if it is pending"),
     Binding("x", "chosen('reject')", "reject", tooltip="Reject the chosen plan, if it is pending"),
     Binding("r", "chosen('rollback')", "roll back", tooltip="Undo the chosen plan; the planner then pauses until u"),
+    Binding("w", "chosen('why')", "why", tooltip="Show where the chosen intent's time goes, and the causes"),
     Binding("y", "chosen('yaml')", "yaml", tooltip="Show the chosen intent's YAML"),
     Binding("e", "chosen('edit')", "edit", tooltip="Edit the chosen intent as YAML"),
     Binding("n", "new", "new", show=False, tooltip="Write new intents as YAML"),

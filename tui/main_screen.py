@@ -12,7 +12,7 @@ from tui.views import VIEWS
 from tui.views.report import ReportView
 
 ON_A_PLAN = {"approve": actions.approve, "reject": actions.reject, "rollback": actions.roll_back}
-ON_AN_INTENT = {"yaml": actions.show_yaml, "edit": actions.edit, "delete": actions.delete}
+ON_AN_INTENT = {"why": actions.show_why, "yaml": actions.show_yaml, "edit": actions.edit, "delete": actions.delete}
 
 
 class MainScreen(MainLayout):

@@ -33,13 +33,16 @@ def recent_steps(
     return {name: steps if len(steps) >= _FEW_STEPS else since(name, -math.inf) for name, steps in found.items()}
 
 
-def observe_twin(site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration) -> Twin:
+def observe_twin(
+    site: Site, metrics: Metrics, intents: Sequence[Intent], configuration: Configuration, over_s: float = RECENT_S
+) -> Twin:
+    """`over_s` is how far back the classes' traffic is taken from."""
     demands = {}
     for pool in site.pools.values():
         for name, stated in (serving(of_pool(pool, intents)) | {name: list[Intent]() for name in JOB_CLASSES}).items():
             waited_for = any(each.metric in LATENCY_METRICS for intent in stated for each in intent.objectives)
             traffic = traffic_name(name, pool.model)
-            if demand := observe_class(metrics, traffic, waited_for):
+            if demand := observe_class(metrics, traffic, waited_for, over_s):
                 demands[traffic if site.has_several_models else name] = demand
     slowdowns = {
         name: fit(tuple(site.profile(name, configuration.workers[name].key).steps)).slowdown(steps)

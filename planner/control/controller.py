@@ -14,7 +14,7 @@ from intent.status import IntentStatus, Status
 from planner.assurance.assurance import Assurance
 from planner.assurance.judge import outdated
 from planner.control import membership, status
-from planner.control.decisions import Refusal, pending_plan, plan_to_undo
+from planner.control.decisions import Refusal, pending_plan, plan_to_undo, require_room_for_a_plan
 from planner.control.probation import Probation
 from planner.control.proposers import ReplicaProposer, RoundProposer, RuleProposer
 from planner.control.rollout import Rollout, Targets
@@ -141,6 +141,16 @@ class Controller:
             self._set_desired(desired, "intent", " ".join(f"{verb} {', '.join(names)}." for verb, names in done))
             self._judge()
 
+    def observation(self) -> Observation:
+        return Observation(self.assurance, self.desired, self._records, self._clock)
+
+    def offer(self, plan: Plan, checked_against: Desired) -> None:
+        """Takes a plan from outside, which the critic has passed. It goes ahead of a round that is still planning."""
+        require_room_for_a_plan(self._rollout.state, self.mode)
+        if (checked_against.stated, checked_against.tuning) != (self.desired.stated, self.desired.tuning):
+            raise Refusal("the settings changed while the proposal was being checked; propose it again")
+        self._submit(plan)
+
     def approve(self, plan: Plan) -> Plan:
         pending = pending_plan(self._rollout.state, plan, "approved")
         self._begin(pending)
@@ -202,7 +212,7 @@ class Controller:
         may_yet_answer = self._rollout.faults.keys() - self.desired.site.lost.keys()
         if may_yet_answer or self.mode not in ("auto", "advise"):
             return
-        seen = Observation(self.assurance, self.desired, self._records, self._clock)
+        seen = self.observation()
         for proposer in self._proposers:
             if job := proposer.poll(seen):
                 self._rollout.enter(self._rounds.start(job))

@@ -1,6 +1,6 @@
-"""Whether an operator may approve, reject or roll back a plan."""
+"""Whether an operator may propose, approve, reject or roll back a plan."""
 
-from planner.control.states import AwaitingApproval, ControllerState
+from planner.control.states import AwaitingApproval, ControllerState, Planning, Watching
 from planner.model.desired import Desired
 from planner.model.plan import Plan
 from planner.model.store import Records
@@ -10,6 +10,13 @@ PLANS_SEARCHED = 1000
 
 class Refusal(Exception):
     """An operator asked for something that the present state does not allow."""
+
+
+def require_room_for_a_plan(state: ControllerState, mode: str) -> None:
+    if mode not in ("auto", "advise"):
+        raise Refusal(f"the planner is {mode}, so it takes no plan; an operator can `setpoint resume` it")
+    if not isinstance(state, Watching | Planning):
+        raise Refusal("another plan is on probation or awaits approval; propose again once it has its outcome")
 
 
 def pending_plan(state: ControllerState, plan: Plan, to_be: str) -> Plan:

@@ -58,7 +58,7 @@ class Samples(Protocol):
 
 def of_requests(second: ClassSecond) -> Tally:
     tally = Tally(sketches={name: Sketch(buckets) for name, buckets in second.latencies.items() if buckets})
-    tally.counts.add({name: getattr(second, name) for name in SECOND_COUNTS})
+    tally.counts.add({name: getattr(second, name) for name in SECOND_COUNTS} | second.phases._asdict())
     return tally
 
 
@@ -72,6 +72,7 @@ def of_engines(site: Site, reports: WorkerReports, traffic: str) -> Tally:
             if load.reuse and site.workers[worker].role != "decode":
                 reuse = load.reuse
                 tally.counts.add({"begun": reuse.prompts, "begun_tokens": reuse.tokens, "begun_cached": reuse.cached})
+                tally.counts.add({"begun_reusable": sum(reuse.shared.values())})
         if _holds_memory(site, worker):
             held_bytes += max((load.device_bytes + load.host_bytes for _, load in loads), default=0)
     if held_bytes:

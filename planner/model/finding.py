@@ -7,19 +7,26 @@ from enum import StrEnum, auto
 class Cause(StrEnum):
     """Plans store these values, so none may be renamed or removed."""
 
-    OVERLOAD = auto()  # the batch is full, and requests queue for a slot
-    INTERFERENCE = auto()  # a step with prefill takes up to `seconds`
+    OVERLOAD = auto()  # `value` requests arrive a second, more than the workers serve in time
+    INTERFERENCE = auto()  # the class `subject` takes `share` of the workers; or a step with prefill takes `seconds`
+    NOISY_TENANT = auto()  # the tenant `subject` holds `share` of the class's open requests
+    LONG_PROMPTS = auto()  # a prompt has `value` tokens
+    LONG_OUTPUTS = auto()  # an answer has `value` tokens
+    RATE_LIMIT = auto()  # a cap refused `share` of the requests; or the cap `subject` is reached
     LARGE_BATCH = auto()  # a step that decodes `requests` at once takes `seconds`
     LOW_PRIORITY = auto()  # the class `subject` has a higher priority, and has traffic
     EQUAL_PRIORITY = auto()  # the class `subject` has the same priority, and a backlog
-    CACHE_MISS = auto()  # with no eviction, the hit rate would be `share`
+    CACHE_MISS = auto()  # the hit rate is `value`; with no eviction it would be `share`
     REPEATED_TEXT = auto()  # speculative drafts would often be accepted
     MEMORY = auto()
-    KV_TRANSFER = auto()  # the link class `subject` fills the link that KV crosses
+    KV_TRANSFER = auto()  # a transfer takes `seconds`; the link class `subject` fills the link
+    LINK_CONGESTION = auto()  # the link class `subject` takes `share` of a link
     SLOW_PATH = auto()  # the path behind the link `subject` delivers `bit_s` of `shaped_bit_s`
     SLOW_WORKER = auto()  # the worker `subject` runs at `share` of its profiled speed
     LOST_WORKER = auto()  # the target `subject`, a worker or a link's agent, is lost
-    NONE = auto()  # nothing in the load explains the miss
+    FAILURES = auto()  # `requests` failed, though no worker was lost
+    UNEXPLAINED = auto()  # an objective is missed, and no measurement says why
+    NONE = auto()  # nothing is wrong; in a plan, nothing in the load explains the miss
 
 
 @dataclass(frozen=True)
@@ -33,3 +40,6 @@ class Finding:
     share: float = 0
     bit_s: float = 0
     shaped_bit_s: float = 0
+    value: float = 0
+    usual: float | None = None  # what `value` was while the class did well, if that is known
+    factor: float = 1  # about how many times worse it makes things; findings are ranked by it

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue
 from planner.model.finding import Cause
 
 Trigger = Literal["intent", "drift", "schedule", "optimize", "operator"]
-ProposedBy = Literal["llm", "memory", "search", "stated"]
+ProposedBy = Literal["llm", "memory", "search", "rule", "agent", "stated"]
 Outcome = Literal["pending", "probation", "unverified", "confirmed", "rolled_back", "rejected"]
 
 

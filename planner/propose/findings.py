@@ -1,4 +1,4 @@
-"""Finds the causes of missed goals in the measurements."""
+"""The findings of a plan: the diagnosis of its classes, and what the twin shows that a knob could answer."""
 
 import math
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from enforcers.config import worker_target
 from engine.knobs import JOB_CLASSES
 from intent.vocabulary import LINK_METRICS, RANK
+from planner.diagnosis.causes import diagnose
 from planner.model.finding import Cause, Finding
 from planner.model.goal import Goal
 from planner.model.site import Site
@@ -15,8 +16,8 @@ from planner.propose.situation import Situation
 from planner.twin import hit_curves
 
 NOTABLE = 0.3  # the share of a target that a cause must take to be named
-MOST_EXPLAINED = 2  # goals, and slow workers
-SLOW = 1.5  # a worker's live step time over its profile's
+MOST_EXPLAINED = 2  # goals
+_NOT_FOR_A_PLAN = (Cause.NONE, Cause.UNEXPLAINED, Cause.LOST_WORKER)  # every plan names the lost workers itself
 
 
 def explained_goals(score: Scorer) -> list[Goal]:
@@ -35,9 +36,13 @@ def in_the_load(score: Scorer) -> list[Finding]:
     return list(dict.fromkeys(found)) or [Finding(Cause.NONE)]
 
 
-def slow_workers(situation: Situation) -> list[Finding]:
-    slow = [(name, slowdown) for name, slowdown in situation.twin.slowdowns.items() if slowdown > SLOW]
-    return [Finding(Cause.SLOW_WORKER, name, share=1 / slowdown) for name, slowdown in slow[:MOST_EXPLAINED]]
+def for_a_plan(score: Scorer) -> list[Finding]:
+    """What `setpoint why` says of the classes that miss, and then what else a remedy may answer."""
+    cases, classes = score.situation.cases, dict.fromkeys(goal.intent.traffic_class for goal in explained_goals(score))
+    measured = [finding for name in classes for finding in diagnose(cases.case(name))] if cases else []
+    found = [finding for finding in measured if finding.cause not in _NOT_FOR_A_PLAN]
+    named = {*(finding.cause for finding in found), *([Cause.NONE] if found else [])}
+    return [*dict.fromkeys(found), *(finding for finding in in_the_load(score) if finding.cause not in named)]
 
 
 def lost_workers(site: Site) -> list[Finding]:
@@ -55,7 +60,9 @@ def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[Finding]:
     if metric == "kv_transfer_time":
         return
     if situation.needs_cache(goal):
-        yield Finding(Cause.CACHE_MISS, share=hit_curves.best_hit_rate(situation.twin.working_sets.get(name, {})))
+        sets = situation.twin.working_sets.get(name, {})
+        hit_rate = hit_curves.hit_rate(situation.site, situation.configuration.workers, name, sets)
+        yield Finding(Cause.CACHE_MISS, share=hit_curves.best_hit_rate(sets), value=hit_rate or 0)
     if metric == "cache_hit_rate":
         return
     if metric == "memory":

@@ -85,7 +85,7 @@ def _readmit(_: _State, runtime: Runtime[_Context]) -> _State:
     if not (changes := writer.changes(score.present)):
         return _State(proposal=Proposal(stuck=f"{score.situation.violated[0]} is missed, and the twin sees no cause"))
     why = "Shed requests miss an objective, and the twin predicts that all of them could now be served in time."
-    plan = writer.plan(score.present, changes, why)
+    plan = writer.plan(score.present, changes, why, "rule")
     plan.precedent = None  # no tuning is tried, so there is none to remember
     return _State(proposal=Proposal(plan))
 

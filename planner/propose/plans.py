@@ -6,6 +6,7 @@ from datetime import datetime
 
 from enforcers.config import KnobPath
 from engine.reports import traffic_name
+from planner.diagnosis.wording import sentences
 from planner.model.finding import Finding
 from planner.model.plan import Change, Plan, ProposedBy, Trigger
 from planner.model.tuning import changes_between, without_shedding
@@ -59,12 +60,11 @@ class PlanWriter:
 
     def add_diagnosis(self, plan: Plan) -> None:
         """For a plan that repairs a miss."""
-        found = [*findings.slow_workers(self.score.situation), *findings.in_the_load(self.score)]
-        add_findings(plan, found, wording.symptoms(self.score))
+        add_findings(plan, findings.for_a_plan(self.score), wording.symptoms(self.score))
 
 
 def add_findings(plan: Plan, found: Sequence[Finding], symptoms: str = "") -> None:
     """They go before what the plan says already."""
-    if text := f"{symptoms} {wording.sentences(found)}".strip():
+    if text := f"{symptoms} {sentences(found)}".strip():
         plan.diagnosis, plan.rationale = f"{text} {plan.diagnosis}".strip(), f"{text} {plan.rationale}"
         plan.causes = list(dict.fromkeys([*(finding.cause for finding in found), *plan.causes]))

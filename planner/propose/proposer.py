@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from planner.assurance.assurance import Assurance
+from planner.assurance.evidence import RECENT_S, USUAL_S
 from planner.assurance.judge import Limit
+from planner.diagnosis.case import CaseReader
 from planner.model.clock import Clock
 from planner.model.desired import Desired
 from planner.model.goal import Goal
@@ -39,13 +41,16 @@ class Observation:
         self.now, self.at = clock.monotonic(), clock.now()
         self.twin = assurance.twin(desired)
         self.readings, self.missed = assurance.planning_readings(desired)
-        self._records = records
+        self._records, self._record = records, assurance.record
 
     def situation(self) -> Situation:
         """A snapshot, for a job."""
         desired, history = self.desired, self._records.chosen_plans(PLANS_RECALLED)[::-1]
         steps = self.evidence.steps(desired.configuration)
-        return Situation(desired.intents, self.readings, desired.stated, desired.tuning, self.twin, steps, history)
+        cases = CaseReader(self._record, desired.site, desired.intents, self.metrics, (RECENT_S, USUAL_S))
+        return Situation(
+            desired.intents, self.readings, desired.stated, desired.tuning, self.twin, steps, history, cases
+        )
 
 
 class Proposer(Protocol):

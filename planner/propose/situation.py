@@ -13,6 +13,7 @@ from intent.schema import Intent
 from intent.vocabulary import LINK_METRICS
 from planner.assurance import cache_sizing
 from planner.assurance.judge import state_of
+from planner.diagnosis.case import CaseReader
 from planner.metrics.readings import MetricReading
 from planner.model.goal import Goal
 from planner.model.plan import Plan, Precedent
@@ -34,6 +35,7 @@ class Situation:
     twin: Twin
     steps: Mapping[str, list[StepSample]] = field(default_factory=dict)  # recent ones, by worker
     history: Sequence[Plan] = ()  # newest first
+    cases: CaseReader | None = None  # reads the record, for a plan's diagnosis
 
     @property
     def site(self) -> Site:
@@ -67,6 +69,7 @@ class Situation:
             twin,
             {name: steps for name, steps in self.steps.items() if name in pool.workers},
             self.history,
+            self.cases,
         )
 
     @cached_property

@@ -6,15 +6,16 @@ clock moves no window. That clock only says how long the machine was off, and wh
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import cache, partial
 from itertools import takewhile
 
 from msgspec.structs import replace
 
+from enforcers.config import link_target, worker_target
 from engine.reports import Cursor, GatewayReport, traffic_name, traffic_names
-from planner.metrics import tally
+from planner.metrics import pressure, tally
 from planner.metrics.recent import Reports
 from planner.metrics.tally import Counts, Tally
 from planner.model.clock import Clock
@@ -24,7 +25,7 @@ from planner.record.archive import Archive, Bookmark, Contact, Gap, NullArchive
 from planner.record.outages import Outages
 from planner.record.packing import Packed
 from planner.record.rollups import Rollups
-from planner.record.stretch import CLUSTER, Stretch, queue_subject
+from planner.record.stretch import CLUSTER, Stretch, queue_subject, target_subject
 
 STORE_EVERY_S = 5.0
 FIRST_SEEN_KEPT = 2000
@@ -216,4 +217,22 @@ def _of_round(site: Site, reports: Reports) -> dict[str, Tally]:
             found[name].peaks |= {level: value for level, value in levels.items() if value}
     for link, report in reports.links.items():
         found |= {queue_subject(link, name): tally.of_queue([report], name) for name in report.classes}
+    for subject, more in _of_pressure(site, reports):
+        found[subject].add(more)
     return found
+
+
+def _of_pressure(site: Site, reports: Reports) -> Iterator[tuple[str, Tally]]:
+    yield from pressure.of_exposure(reports.workers.values()).items()
+    for link, report in reports.links.items():
+        yield target_subject(link_target(link)), pressure.of_link(report)
+    if reports.gateway is None:  # then a silent worker is more likely to be cut off than lost
+        return
+    for name, info in site.workers.items():
+        if info.role != "spare":
+            yield target_subject(worker_target(name)), pressure.of_worker(site, name, reports.workers.get(name))
+    by_class = defaultdict(list)
+    for request in reports.gateway.in_flight:
+        by_class[request.traffic_class].append(request)
+    for name, requests in by_class.items():
+        yield name, pressure.of_open_requests(requests)

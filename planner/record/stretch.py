@@ -12,6 +12,11 @@ from planner.record.archive import Gap
 CLUSTER = "/cluster"  # other subjects are named by `traffic_name`, and no class has a slash in its name
 
 
+def target_subject(target: str) -> str:
+    """Of a worker or a link."""
+    return f"/{target}"
+
+
 def queue_subject(link: str, link_class: str) -> str:
     return f"/link/{link}/{link_class}"
 

@@ -34,7 +34,7 @@ class VirtualWorker:
         self.prefixes = PrefixIndex()
         self.queued = QueuedWork()
         self.step: Step | None = None
-        self.done_at = math.inf
+        self.began_at, self.done_at = 0.0, math.inf  # of that step
         self.busy_s = 0.0
         self.inbox: list[Submit | Abort | tuple[str, range]] = []  # as in a real worker, read between steps
 
@@ -76,7 +76,7 @@ class VirtualWorker:
             size = len(step.spans), step.tokens, step.attended
             seconds = self.seconds(*size)
             self.scheduler.learn(StepSample(*size, seconds))
-            self.step, self.done_at, self.busy_s = step, now + seconds, self.busy_s + seconds
+            self.step, self.began_at, self.done_at, self.busy_s = step, now, now + seconds, self.busy_s + seconds
 
     def seconds(self, sequences: int, tokens: int, attended: int) -> float:
         return self.step_time.seconds(sequences, tokens, attended)
@@ -92,6 +92,7 @@ class VirtualRequest:
     decoder: VirtualWorker
     computed_tokens: int = 0
     sent_bytes: int = 0
+    began_at: float = 0.0  # its first step
     sent_at: float | None = None
     delivered_at: float | None = None
     token_times: list[float] = field(default_factory=list)
@@ -169,8 +170,8 @@ class VirtualCluster:
         sampled, finished = [], []
         for sequence, span in zip(step.sequences, step.spans, strict=True):
             request, tokens, wrong = self.open[sequence.id], [], 0
-            if not request.computed_tokens and span.cached:
-                request.shape = request.shape._replace(cached_tokens=span.cached)
+            if not request.computed_tokens:
+                request.began_at, request.shape = worker.began_at, request.shape._replace(cached_tokens=span.cached)
             if span.logits > 1:
                 tokens = worker.drafter.right(len(drafts(span)))
                 wrong = len(drafts(span)) - len(tokens)

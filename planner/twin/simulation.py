@@ -130,5 +130,6 @@ def _arrivals(name: str, demand: Demand) -> Iterator[tuple[float, str]]:
     rng = random.Random(f"{SEED} {name}")
     yield from [(0.0, name)] * demand.clients
     for second, arrived in enumerate(cycle(demand.arrivals if any(demand.arrivals) else ())):
-        for index in range(arrived):
-            yield second + (index + rng.random()) / arrived, name
+        draws = [rng.random() for _ in range(arrived)]
+        offsets = sorted(draws) if demand.is_scattered else [(n + draw) / arrived for n, draw in enumerate(draws)]
+        yield from ((second + offset, name) for offset in offsets)

@@ -21,6 +21,7 @@ class Demand:
     shapes: tuple[RequestShape, ...]
     arrivals: tuple[int, ...] = ()  # in each second, repeating
     clients: int = 0
+    is_scattered: bool = False  # a second's arrivals fall anywhere in it, and not one in each equal part
 
     @property
     def rate(self) -> float:
@@ -41,13 +42,13 @@ class LinkLoad:
 IDLE_LINK = LinkLoad(None, {})
 
 
-def observe_class(metrics: Metrics, traffic_class: str, waited_for: bool) -> Demand | None:
+def observe_class(metrics: Metrics, traffic_class: str, waited_for: bool, over_s: float = RECENT_S) -> Demand | None:
     """None if the class has sent nothing lately.
 
     A standing backlog is taken for clients who will use whatever they are given. That does not go for a class that
     is `waited_for` (it has a latency objective): its backlog is the symptom to be repaired, not its demand.
     """
-    traffic = metrics.of_class(traffic_class, metrics.now - RECENT_S)
+    traffic = metrics.of_class(traffic_class, metrics.now - over_s)
     # A request in flight states only a limit on its output, and that is often the whole context.
     longest = max((shape.output_tokens for shape in traffic.shapes), default=_ASSUMED_OUTPUT_TOKENS)
     open_ended = (request.shape for request in traffic.in_flight)
@@ -61,7 +62,7 @@ def observe_class(metrics: Metrics, traffic_class: str, waited_for: bool) -> Dem
         return Demand(shapes, clients=max(latest))
     if not shapes or not seconds:
         return None
-    first = min(seconds) if len(seconds) > 2 else int(metrics.now - RECENT_S)
+    first = min(seconds) if len(seconds) > 2 else int(metrics.now - over_s)
     end = max(int(metrics.now), first + 1)  # the present second is not over
     arrivals = tuple(traffic.arrivals[second] for second in range(first, end))
     return Demand(shapes, arrivals) if any(arrivals) else None

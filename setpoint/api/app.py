@@ -10,7 +10,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 
 from intent.files.json_schema import intent_schema
 from setpoint.access.credentials import Credentials
-from setpoint.api import access, atlas, batches, export, intents, plans, problems, record, sentences, watching
+from setpoint.api import access, atlas, batches, export, intents, plans, problems, record, sentences, tools, watching
 from setpoint.api.guard import Guard
 from setpoint.api.metrics import ControlMetrics
 from setpoint.control.plane import ControlPlane
@@ -41,7 +41,7 @@ def create_app(plane: ControlPlane, credentials: Credentials, stopping: Callable
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.plane, app.state.credentials, app.state.stopping = plane, credentials, stopping
-    for routes in (intents, sentences, plans, watching, atlas, export, record, batches, access):
+    for routes in (intents, sentences, plans, watching, atlas, export, record, batches, tools, access):
         app.include_router(routes.router)
     app.add_middleware(Guard, credentials=credentials)
     problems.install(app)

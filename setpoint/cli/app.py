@@ -27,6 +27,8 @@ COMMANDS = {
     **dict.fromkeys(("translate", "correct", "corrections"), "sentences"),
     **dict.fromkeys(("plan", "apply", "delete"), "changes"),
     **dict.fromkeys(("status", "get", "wait"), "intents"),
+    **dict.fromkeys(("why", "what-if"), "questions"),
+    "mcp": "mcp",
     **dict.fromkeys(("history", "explain", "approve", "reject", "rollback", "freeze", "resume"), "plans"),
     **dict.fromkeys(("workers", "links", "events"), "watching"),
     **dict.fromkeys(("whoami", "token", "key", "audit"), "access"),
@@ -50,7 +52,7 @@ def create_app(wanted: str) -> typer.Typer:
     app.callback(invoke_without_command=True)(_root)
     for name in [wanted] if wanted in COMMANDS else COMMANDS:
         module = importlib.import_module(f"setpoint.cli.commands.{COMMANDS[name]}")
-        command = getattr(module, f"{name}_" if keyword.iskeyword(name) else name)
+        command = getattr(module, f"{name}_" if keyword.iskeyword(name) else name.replace("-", "_"))
         if isinstance(command, Group):
             group = typer.Typer(rich_markup_mode=None, help=command.help, epilog=_examples(*command.commands.values()))
             for verb, function in command.commands.items():

@@ -1,20 +1,23 @@
 """A typed client of the control plane's REST API."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
 
 import httpx
+from pydantic_core import to_json
 
 from intent.report import Report
 from intent.status import IntentStatus, Series, Status
 from intent.usage import Usage, UsageByModel, UsageByTenant
+from planner.api import questions, tools
 from planner.api.atlas import Atlas
 from planner.api.batches import BatchStatus
 from planner.api.overview import AccessRole, Event, Export, Identity, Link, Worker
 from planner.api.results import Applied, Manifest
+from planner.api.tools import Given, PlannerTool, Returned
 from planner.model.plan import Plan
 from setpoint import schemas as models
 from setpoint.client.connection import DEFAULT_URL, ApiError, Transport
@@ -194,6 +197,27 @@ class Client:
     def report(self, since: Time = None, until: Time = None, classes: Sequence[str] = ()) -> Report:
         """What each class got; by default over the 24 hours before `until`."""
         return self._ask(Report, "GET", "/report", params={**_period(since, until), "class": list(classes)})
+
+    def why(self, traffic_class: str, at: Time = None) -> questions.Why:
+        """Where a class's time went, and the causes of its trouble; by default now."""
+        return self.call(tools.FINDINGS, {"class": traffic_class, "at": _period(at, None).get("since")})
+
+    def what_if(
+        self,
+        load: Mapping[str, float] | None = None,
+        workers: int | None = None,
+        intents: str = "",
+        traffic: Mapping[str, object] | None = None,
+        model: str | None = None,
+    ) -> questions.WhatIf:
+        """`load` is a factor by class, `intents` is YAML, and `traffic` states by class what it would send."""
+        asked = {"load": dict(load or {}), "workers": workers, "intents": intents, "traffic": dict(traffic or {})}
+        return self.call(tools.SIMULATE, asked | {"model": model})
+
+    def call(self, tool: PlannerTool[Given, Returned], arguments: Given | Mapping[str, object]) -> Returned:
+        """One of `planner.api.tools`. The server checks the arguments."""
+        content, headers = to_json(arguments), {"Content-Type": "application/json"}
+        return self._ask(tool.result, "POST", f"/tools/{tool.name}", content=content, headers=headers)
 
     def inference_url(self) -> str:
         """Where the same server takes completions."""

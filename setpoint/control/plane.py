@@ -24,6 +24,7 @@ from planner.model.site import Site
 from planner.reports import preview
 from planner.reports.burn_rate import Burn, burn_rates
 from planner.reports.report import report
+from planner.tools.toolbox import Toolbox
 from setpoint.access.audit import Audit, AuditAction
 from setpoint.control import overview
 from setpoint.control.batches import BatchMonitor
@@ -75,6 +76,9 @@ class ControlPlane:
         self.record = controller.assurance.record
         self.batches = BatchMonitor(processes.sockets[GATEWAY])
         self._ledger = store.database.path.with_name(LEDGER_FILE)
+        self.tools = Toolbox(
+            self.controller, store, SystemClock(), lambda each: translator.read(each, self.classes())[0]
+        )
         self._lock = threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="control")

@@ -46,6 +46,7 @@ def _with_zone(text: str | None) -> str | None:
 
 _WHEN = "how long ago, such as 12h, or a time, such as 2026-03-02T08:00."
 Since = Annotated[str | None, typer.Option(metavar="TIME", callback=_with_zone, help=f"From: {_WHEN}")]
+At = Annotated[str | None, typer.Option(metavar="TIME", callback=_with_zone, help=f"By default now: {_WHEN}")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", callback=_with_zone, help=f"Up to: {_WHEN}")]
 
 

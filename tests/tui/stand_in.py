@@ -10,6 +10,7 @@ from intent.usage import ClassUsage, CurvePoint, Usage, UsageByModel, UsageByTen
 from planner.api.atlas import Atlas, AtlasPoint
 from planner.api.batches import BatchStatus
 from planner.api.overview import Event, Identity, Link, Queue, Tier, Worker, WorkerClass
+from planner.api.questions import Explanation, TimeSpent, Why
 from planner.api.results import Applied, Manifest
 from planner.model.plan import Change
 from tests.support.fake_api import NOW, intent, plan, series
@@ -221,6 +222,12 @@ class StandIn:
 
     def usage_by_tenant(self, since):
         return self._answer("usage_by_tenant", UsageByTenant(since=NOW, until=NOW))
+
+    def why(self, traffic_class):
+        cause = Explanation(cause="noisy_tenant", evidence='Tenant "[bold]x" holds 90%.', remedy="Cap each tenant.")
+        time = TimeSpent(queue=2.0, prefill=0.1, transfer=0, decode=0.3)
+        seen = {"since": NOW, "until": NOW, "requests": 40, "missed": []}
+        return self._answer("why", Why(traffic_class=traffic_class, findings=[cause], time=time, **seen))
 
     def report(self, since):
         self.reported.append(since)

@@ -142,3 +142,10 @@ async def test_text_from_the_server_is_never_markup_or_an_escape(api):
         for key, beside in (("4", "Formats"), ("5", "Fault"), ("6", "message")):
             console.type(key)
             await console.sees(spelled, beside, without=["\x1b"])
+
+
+async def test_one_key_on_a_violated_intent_shows_why(api):
+    async with running(api) as console:
+        await console.sees("w why")
+        console.type("w")
+        await console.sees("40 requests", 'noisy_tenant: Tenant "[bold]x" holds 90%.', "Cap each tenant.", "queue")

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from intent.objective import Bound
     from intent.report import ObjectiveReport
     from intent.status import IntentStatus, ObjectiveStatus
+    from planner.api.questions import ObjectiveForecast
     from planner.api.results import Applied
     from planner.model.plan import Change, Plan
 
@@ -63,13 +64,13 @@ def badge(state: str) -> Text:
     return Text(f"{sign} {state.replace('_', ' ')}", style)
 
 
-def measure(objective: Bound | ObjectiveReport) -> str:
+def measure(objective: Bound | ObjectiveReport | ObjectiveForecast) -> str:
     if objective.period:
         return f"{objective.metric}/{objective.period}"
     return f"{objective.metric} {objective.stat}" if objective.stat else objective.metric
 
 
-def target(objective: Bound | ObjectiveReport) -> str:
+def target(objective: Bound | ObjectiveReport | ObjectiveForecast) -> str:
     return f"{objective.op} {show(objective.metric, objective.value)}"
 
 

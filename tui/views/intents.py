@@ -12,7 +12,7 @@ from tui.widgets.basic import LiveText
 class IntentsView(ObjectivesView):
     NAME = "intents"
     ABOUT = "State, error budget and plots of each intent"
-    ACTIONS = frozenset({"yaml", "edit", "delete", "span"})
+    ACTIONS = frozenset({"why", "yaml", "edit", "delete", "span"})
 
     def __init__(self, session: ConsoleSession) -> None:
         super().__init__(session, follow=False)

@@ -22,7 +22,7 @@ from tui.widgets.table import LiveTable
 class LiveView(ObjectivesView):
     NAME = "live"
     ABOUT = "Intents, plots and plans together"
-    ACTIONS = frozenset({"edit"})
+    ACTIONS = frozenset({"why", "edit"})
 
     def __init__(self, session: ConsoleSession) -> None:
         super().__init__(session, follow=True)

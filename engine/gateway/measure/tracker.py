@@ -199,7 +199,9 @@ class RequestTracker:
 
     def in_flight(self) -> InFlight:
         shape = RequestShape(self.prompt_tokens, self.cached_tokens, self._max_tokens)
-        return InFlight(self.traffic_class, self.arrived_at, self._last_token_at, shape, model=model_of(self._traffic))
+        return InFlight(
+            self.traffic_class, self.arrived_at, self._last_token_at, shape, model_of(self._traffic), self.tenant
+        )
 
     def _record(self, outcome: RequestOutcome) -> None:
         counts, now = self._counts(), self._stats.clock()

@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from planner.diagnosis.wording import filled
 from planner.model.finding import Cause, Finding
 from planner.model.plan import Plan
 from planner.propose.remedies.catalog import REMEDIES
-from planner.propose.wording import sentence
 
 Message = dict[str, str]
 
@@ -60,7 +60,7 @@ def messages(
 
 
 def _question(symptoms: str, finding: Finding) -> str:
-    return f"{symptoms} Cause: {sentence(finding, _FOR_THE_MODEL)}"
+    return f"{symptoms} Cause: {filled(_FOR_THE_MODEL[finding.cause], finding)}"
 
 
 def _past_remedy(cause: Cause, history: Sequence[Plan]) -> list[str]:

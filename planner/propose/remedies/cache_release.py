@@ -32,7 +32,7 @@ def plan(desired: Desired, sizes: Mapping[str, int], at: datetime) -> Plan:
     freed_bytes = sum(desired.configuration.workers[worker].host_tier_bytes - size for worker, size in sizes.items())
     why = f"The working set has shrunk, so {show('memory', freed_bytes, 2)} of host memory is given back."
     changes = desired.changes_for({worker_target(worker): {"host_tier_bytes": size} for worker, size in sizes.items()})
-    return Plan(created_at=at, trigger="optimize", proposed_by="search", changes=changes, rationale=why)
+    return Plan(created_at=at, trigger="optimize", proposed_by="rule", changes=changes, rationale=why)
 
 
 def _needed_bytes(desired: Desired, metrics: Metrics, worker: str) -> int:

@@ -29,7 +29,7 @@ def plan(desired: Desired, limits: Mapping[str, int], at: datetime) -> Plan:
         why = f"The pressure on {', '.join(limits)} has eased, so more of its requests are admitted."
     changes = desired.changes_for(settings)
     return Plan(
-        created_at=at, trigger="drift" if shed else "optimize", proposed_by="search", changes=changes, rationale=why
+        created_at=at, trigger="drift" if shed else "optimize", proposed_by="rule", changes=changes, rationale=why
     )
 
 

@@ -73,8 +73,8 @@ class SimulatedCluster:
             self.workers[name].configure(desired.workers[name])
         return dict.fromkeys(silent, "it does not answer")
 
-    def submit(self, sender: str, prompt: list[int], output_tokens: int) -> ObservedRequest:
-        request = ObservedRequest(sender, self.monotonic(), len(prompt))
+    def submit(self, sender: str, prompt: list[int], output_tokens: int, tenant: str = "") -> ObservedRequest:
+        request = ObservedRequest(sender, self.monotonic(), len(prompt), tenant)
         if self._gateway is None:
             return self._end(request, None)
         try:

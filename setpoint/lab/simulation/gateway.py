@@ -29,6 +29,7 @@ class ObservedRequest:
     sender: str  # the class that it asked for
     arrived_at: float
     prompt_tokens: int
+    tenant: str = ""
     cached_tokens: int = 0
     token_times: list[float] = field(default_factory=list)
     ended_at: float = math.inf
@@ -51,9 +52,10 @@ class SimulatedGateway:
         """Returns the request's class. Raises a RequestError if it is refused."""
         name = self._classifier.classify(None, {"X-Setpoint-Class": request.sender}, request.arrived_at)
         tracker = RequestTracker(self._stats, self._metrics.of(name), name, request.arrived_at)
+        tracker.tenant = request.tenant
         try:
             with ExitStack() as admission:
-                admission.enter_context(self._admission.admit(Caller(name, ""), tracker))
+                admission.enter_context(self._admission.admit(Caller(name, request.tenant), tracker))
                 tracker.start(request.prompt_tokens, max_tokens)
                 self._admitted[request] = tracker, admission.pop_all()
         except RequestError as error:
@@ -66,6 +68,7 @@ class SimulatedGateway:
         if not request.token_times:
             request.cached_tokens = served.shape.cached_tokens
             tracker.prompt(request.prompt_tokens, request.cached_tokens)
+            tracker.prefilled((served.sent_at or self._clock()) - served.began_at)
             if served.sent_at is not None and served.delivered_at is not None:
                 tracker.transfer(served.delivered_at - served.sent_at, served.sent_bytes)
         request.token_times += [self._clock()] * tokens

@@ -1,5 +1,6 @@
 """The twin's virtual worker, with what a real one adds: it takes new knobs, and it reports."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
 from engine.knobs import BLOCK_TOKENS, WorkerKnobs
@@ -21,7 +22,9 @@ class SimulatedWorker(VirtualWorker):
         super().__init__(info.role, knobs, info.device_blocks, profile.kv_bytes_per_token, fit(tuple(profile.steps)))
         self._initial_role, self._wanted = info.role, knobs
         self._pause_s, self._reported_evictions = 0.0, 0
+        self.slowed_by = 1.0  # a further factor, for this worker alone
         self._steps: list[StepSample] = []
+        self._busy_s: defaultdict[str, float] = defaultdict(float)  # by class, since the last report
         self._demand = CacheDemand(self.scheduler)
         self.scheduler.watch(self._demand.admitted, self._demand.ended)
 
@@ -39,9 +42,13 @@ class SimulatedWorker(VirtualWorker):
                 self._steps = []
             self.scheduler.configure(self._wanted, self.kv_bytes * BLOCK_TOKENS)
         super().start_step(now)
+        if step := self.step:
+            token_s = (self.done_at - now) / step.tokens
+            for sequence, span in zip(step.sequences, step.spans, strict=True):
+                self._busy_s[sequence.request.traffic_class] += token_s * len(span.tokens)
 
     def seconds(self, sequences: int, tokens: int, attended: int) -> float:
-        seconds = super().seconds(sequences, tokens, attended) * self._slowdown(self.scheduler.knobs)
+        seconds = super().seconds(sequences, tokens, attended) * self._slowdown(self.scheduler.knobs) * self.slowed_by
         self._steps.append(StepSample(sequences, tokens, attended, seconds))
         pause_s, self._pause_s = self._pause_s, 0.0
         return seconds + pause_s
@@ -51,6 +58,9 @@ class SimulatedWorker(VirtualWorker):
         classes = self.scheduler.load()
         for name, reuse in self._demand.take().items():
             classes.setdefault(name, ClassLoad()).reuse = reuse
+        for name, seconds in self._busy_s.items():
+            classes.setdefault(name, ClassLoad()).busy_s = seconds
+        self._busy_s.clear()
         host = TierLoad("host", "full", cache.host_limit * cache.block_bytes, cache.host_blocks * cache.block_bytes)
         memory_bytes = self._profiles[key].weight_bytes + cache.device_limit * cache.block_bytes + host.used_bytes
         evicted = cache.evicted - self._reported_evictions

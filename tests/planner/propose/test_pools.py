@@ -11,6 +11,7 @@ from planner.metrics.recent import Reports
 from planner.model.site import Site
 from planner.reports import preview
 from setpoint.storage.store import Store
+from tests.support.questions import ask, causes
 from tests.support.world import World, at_once, intent, site
 
 SLOWER = 4
@@ -124,3 +125,18 @@ def test_an_overload_of_one_model_sheds_no_request_to_another(pools):
     pools.run(40)
     limits = [pools.configuration.gateway.of(name).max_in_flight for name in ("chat", "chat@small", "chat@big")]
     assert limits[:2] == [1024, 1024] and limits[2] < 100
+
+
+def test_why_and_what_if_keep_to_the_pool_that_a_class_uses(pools, monkeypatch):
+    """A prompt takes 0.12 s on the small model and 0.49 s on the big one, so 5 a second need 3 or 4 big workers."""
+    monkeypatch.setattr("planner.tools.what_if.REQUESTS_A_RUN", 100)
+    pools.now, pools.monotonic = pools.small.now, pools.small.monotonic
+    pools.controller.set_frozen(True)
+    pools.controller.amend([intent("chat", "ttft p50 <= 2s"), intent("code", "ttft p50 <= 2s")])
+    pools.small.periodic["chat"], pools.big.periodic["code"] = (1, 60, 2), (1, 60, 2)
+    pools.run(12)
+    needed = {model: ask(pools, "simulate", load={"code": 5}, model=model).workers_needed for model in pools.pools}
+    assert needed["small"] == 1 and needed["big"] in (3, 4)
+    pools.big.kill("b0")
+    pools.run(5)
+    assert (causes(pools, "chat"), causes(pools, "code")) == (["none"], ["lost_worker"])

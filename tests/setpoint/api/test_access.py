@@ -15,10 +15,11 @@ ROLES = ["viewer", "operator", "admin"]
 LEAST_ROLE = {
     "viewer": """GET /intents, GET /intents/{name}, GET /manifests, GET /manifests/{name}, POST /translate,
         GET /corrections, GET /plans, GET /plans/{plan_id}, GET /workers, GET /links, GET /series, GET /events,
-        GET /events/recent, GET /whoami, GET /usage, GET /atlas""",
+        GET /events/recent, GET /whoami, GET /usage, GET /atlas, POST /tools/metrics, POST /tools/findings,
+        POST /tools/knobs, POST /tools/plans, POST /tools/simulate, POST /tools/check""",
     "operator": """POST /intents, PUT /intents/{name}, DELETE /intents/{name}, POST /corrections,
         DELETE /corrections/{id}, POST /plans/{plan_id}/approve, POST /plans/{plan_id}/reject,
-        POST /plans/{plan_id}/rollback, POST /planner/{action}, POST /batches/{batch_id}/cancel""",
+        POST /plans/{plan_id}/rollback, POST /planner/{action}, POST /tools/propose, POST /batches/{batch_id}/cancel""",
     "admin": "GET /tokens, POST /tokens, DELETE /tokens/{name}, GET /keys, POST /keys, DELETE /keys/{name}, GET /audit",
 }
 _numbers = itertools.count()

@@ -2,9 +2,9 @@
 
 import pytest
 
+from planner.diagnosis import wording
 from planner.model.finding import Cause, Finding
 from planner.model.plan import Plan
-from planner.propose import wording
 from planner.propose.llm import prompt
 from tests.support.world import START
 
