@@ -45,7 +45,7 @@ class Engine:
         """Without a profile of its formats, the engine learns its speed from its first steps."""
         model.set_formats(knobs)
         self.model, shape = model, model.architecture
-        cost = PrefillCost(doubles_at=shape.layer_parameters / (2 * shape.layers * shape.heads * shape.head_dim))
+        cost = PrefillCost(doubles_at=shape.active_layer_parameters / (2 * shape.layers * shape.heads * shape.head_dim))
         self.scheduler = Scheduler(knobs, BlockCache(model.blocks, *block_sizes(model, knobs)), cost)
         self.scheduler.deadlines.steps_ahead = 2 if model.runs_ahead else 1
         self._timed_steps = {Formats(**profile.formats).key: tuple(profile.steps) for profile in profiles}

@@ -1,12 +1,13 @@
 """What a device must offer for the forward pass to run on it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import torch
 from torch import Tensor
 
 from engine.checkpoint.architecture import Activation, Architecture
+from engine.checkpoint.families.base import Experts
 from engine.knobs import ActivationFormat, Formats, KVFormat, WeightFormat
 from engine.span import Span
 
@@ -27,6 +28,12 @@ class Attention(NamedTuple):
     k_norm: Norm | None
     window: int  # a token sees this many positions, its own included; 0 is all
     scale: float  # of q . k
+
+
+def route(scores: Tensor, experts: Experts) -> tuple[Tensor, Tensor]:
+    """For each row of a router's scores, the shares and the indices of its best experts, as [rows, active]."""
+    shares, chosen = scores.float().softmax(-1).topk(experts.active)
+    return shares / shares.sum(-1, keepdim=True) if experts.normalized else shares, chosen
 
 
 class PackedWeight(Protocol):
@@ -96,6 +103,12 @@ class Backend(Protocol[W, C, B]):
     def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> W:
         """[vocab, hidden] for `embed`, for `head`, or for both when they are tied. It may be finer than `fmt`."""
 
+    def pack_experts(self, weights: Iterable[Tensor], count: int, fmt: WeightFormat, gated: bool = False) -> W:
+        """`count` matrices of one shape, as a stack for `mix_experts`."""
+
+    def pack_router(self, weight: Tensor, fmt: WeightFormat) -> W:
+        """For use beside experts in `fmt`. It is not rounded, since a small error there picks another expert."""
+
     def new_cache(self, architecture: Architecture, blocks: int, kv_format: KVFormat) -> C: ...
 
     def reset(self) -> None:
@@ -117,6 +130,11 @@ class Backend(Protocol[W, C, B]):
         self, batch: B, x: Tensor, residual: Tensor, norm: Norm, weight: W, activation: Activation
     ) -> Tensor:
         """residual += x; then, with h = norm(residual), activation(h @ gate^T) * (h @ up^T)."""
+
+    def mix_experts(
+        self, batch: B, x: Tensor, scores: Tensor, gate_up: W, down: W, experts: Experts, activation: Activation
+    ) -> Tensor:
+        """For each row, the gated MLPs of the experts that `route` chooses, added up by their shares."""
 
     def attend(self, batch: B, qkv: Tensor, attention: Attention) -> Tensor:
         """For rows of [q | k | v]: norm and rotate q and k, cache k and v, and attend causally through the cache."""

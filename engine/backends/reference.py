@@ -1,16 +1,17 @@
 """Every operation in plain fp32 torch: what the other backends are tested against, and the last resort on a CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from engine.backends.base import Attention, Forward, Norm
+from engine.backends.base import Attention, Forward, Norm, route
 from engine.backends.paged import PagedCache, to_int8
 from engine.checkpoint import ModelError
 from engine.checkpoint.architecture import Activation, Architecture
+from engine.checkpoint.families.base import Experts
 from engine.knobs import BLOCK_TOKENS, Formats, KVFormat, WeightFormat
 from engine.span import Span
 
@@ -27,6 +28,10 @@ class ReferenceWeight(NamedTuple):
     @property
     def nbytes(self) -> int:
         return self.data.nbytes + (0 if self.scale is None else self.scale.nbytes)
+
+    def expert(self, index: int) -> "ReferenceWeight":
+        """Of a stack, which has one more axis in front."""
+        return ReferenceWeight(self.data[index], None if self.scale is None else self.scale[index])
 
     def rows(self, index: Tensor | slice) -> Tensor:
         data = self.data[index]
@@ -62,7 +67,7 @@ class ReferenceBackend:
         used = {formats.weights, formats.prefill_weights or formats.weights}
         if "fp8" in used:
             raise ModelError("fp8 weights need a GPU that has fp8; use int8 on a CPU")
-        widths = (architecture.hidden, architecture.intermediate, architecture.heads * architecture.head_dim)
+        widths = architecture.matrix_widths
         grouped = {*used, formats.activations, formats.prefill_activations} & {"int8", "int4"}
         if grouped and any(width % GROUP for width in widths):
             raise ModelError(f"{min(grouped)} needs widths that are multiples of {GROUP}; this model has {widths}")
@@ -80,6 +85,16 @@ class ReferenceBackend:
 
     def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> ReferenceWeight:
         return self.pack(weight, "int8" if fmt == "int4" else fmt)
+
+    def pack_experts(
+        self, weights: Iterable[Tensor], count: int, fmt: WeightFormat, gated: bool = False
+    ) -> ReferenceWeight:
+        parts = [self.pack(weight, fmt) for weight in weights]
+        scales = [part.scale for part in parts if part.scale is not None]
+        return ReferenceWeight(torch.stack([part.data for part in parts]), torch.stack(scales) if scales else None)
+
+    def pack_router(self, weight: Tensor, fmt: WeightFormat) -> ReferenceWeight:
+        return self.pack(weight, "fp32")
 
     def new_cache(self, architecture: Architecture, blocks: int, kv_format: KVFormat) -> PagedCache:
         return PagedCache(architecture, blocks, kv_format, torch.float32, self.device)
@@ -130,8 +145,24 @@ class ReferenceBackend:
         weight: ReferenceWeight,
         activation: Activation,
     ) -> Tensor:
-        gate, up = self.norm_project(batch, x, residual, norm, weight, None).chunk(2, -1)
-        return (functional.silu(gate) if activation == "silu" else functional.gelu(gate, approximate="tanh")) * up
+        return _gated(self.norm_project(batch, x, residual, norm, weight, None), activation)
+
+    def mix_experts(
+        self,
+        batch: ReferenceBatch,
+        x: Tensor,
+        scores: Tensor,
+        gate_up: ReferenceWeight,
+        down: ReferenceWeight,
+        experts: Experts,
+        activation: Activation,
+    ) -> Tensor:
+        (shares, chosen), mixed = route(scores, experts), torch.zeros_like(x)
+        for expert in sorted(set(chosen.flatten().tolist())):
+            rows, ranks = torch.where(chosen == expert)
+            inner = _gated(self.project(batch, x[rows], gate_up.expert(expert), None), activation)
+            mixed[rows] += self.project(batch, inner, down.expert(expert), None) * shares[rows, ranks, None]
+        return mixed
 
     def attend(self, batch: ReferenceBatch, qkv: Tensor, attention: Attention) -> Tensor:
         shape, kv = batch.cache.architecture, batch.cache.layers[attention.layer]
@@ -169,6 +200,11 @@ class ReferenceBackend:
 def _grouped_int8(matrix: Tensor) -> tuple[Tensor, Tensor]:
     values, scale = to_int8(torch.unflatten(matrix.float(), 1, (-1, GROUP)))
     return values, scale[..., None]
+
+
+def _gated(x: Tensor, activation: Activation) -> Tensor:
+    gate, up = x.chunk(2, -1)
+    return (functional.silu(gate) if activation == "silu" else functional.gelu(gate, approximate="tanh")) * up
 
 
 def _normed(x: Tensor, norm: Norm | None) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from engine.checkpoint.base import ModelError, read_json
 from engine.checkpoint.families import FAMILIES
-from engine.checkpoint.families.base import Config, Family
+from engine.checkpoint.families.base import Config, Experts, Family
 from engine.checkpoint.files import ENCODER_FAMILIES
 from engine.checkpoint.rope import Rope, read_rope, read_unrotated
 
@@ -42,10 +42,11 @@ class Architecture:
     ropes: tuple[Rope | None, ...]  # for each layer
     # The repr names the disk tier's files. What only some models have stays out of it, and is in `options`.
     unrotated: int = field(default=0, repr=False)  # elements at the end of each head that RoPE leaves alone
+    experts: Experts | None = field(default=None, repr=False)
 
     @property
     def options(self) -> tuple[object, ...]:
-        return (self.unrotated,) if self.unrotated else ()
+        return tuple(option for option in (self.unrotated, self.experts) if option)
 
     @property
     def traits(self) -> Family:
@@ -70,10 +71,15 @@ class Architecture:
         ]
 
     @property
-    def layer_parameters(self) -> int:
-        """In the matrices of all layers."""
-        attention = 2 * (self.heads + self.kv_heads) * self.head_dim
-        return self.layers * self.hidden * (attention + 3 * self.intermediate)
+    def matrix_widths(self) -> tuple[int, ...]:
+        """The numbers of inputs that the layers' matrices have."""
+        experts = (self.experts.width,) if self.experts else ()
+        return self.hidden, self.intermediate, self.heads * self.head_dim, *experts
+
+    @property
+    def active_layer_parameters(self) -> int:
+        """Those that one token meets in the matrices of all layers."""
+        return self._in_layers(self.experts.active if self.experts else 0)
 
     @property
     def kv_values_per_token(self) -> int:
@@ -81,7 +87,19 @@ class Architecture:
 
     @property
     def parameters(self) -> int:
-        return self.layer_parameters + self.vocab * self.hidden * (1 if self.tied else 2)
+        vocabulary = self.vocab * self.hidden * (1 if self.tied else 2)
+        return self._in_layers(self.experts.count if self.experts else 0) + vocabulary
+
+    def experts_in(self, layer: int) -> Experts | None:
+        return self.experts if self.experts and layer in self.experts.layers else None
+
+    def _in_layers(self, counted_experts: int) -> int:
+        attention = 2 * (self.heads + self.kv_heads) * self.head_dim
+        mlps = (
+            experts.count + 3 * counted_experts * experts.width if experts else 3 * self.intermediate
+            for experts in map(self.experts_in, range(self.layers))
+        )
+        return self.hidden * (self.layers * attention + sum(mlps))
 
 
 def read_architecture(path: Path) -> Architecture:
@@ -145,6 +163,7 @@ def from_config(config: Config) -> Architecture:
         windows=tuple(int(config["sliding_window"]) if local else 0 for local in sliding),
         ropes=ropes,
         unrotated=read_unrotated(config, family, head_dim),
+        experts=family.experts(config),
     )
 
 

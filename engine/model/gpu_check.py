@@ -26,6 +26,10 @@ CONFIGS: dict[str, dict[str, Any]] = {
     | {"num_attention_heads": 2, "num_key_value_heads": 1, "sliding_window": 24, "sliding_window_pattern": 2},
     "smollm3": _SMALL | {"num_attention_heads": 3, "num_key_value_heads": 1, "no_rope_layers": [1, 0]},
     "phi3": _SMALL | {"num_attention_heads": 3, "partial_rotary_factor": 0.75, "sliding_window": 24},
+    # Every token takes all experts, since bf16 may rightly break a near tie between two of them the other way.
+    "qwen3_moe": _SMALL
+    | {"num_attention_heads": 3, "num_key_value_heads": 1, "moe_intermediate_size": 128}
+    | {"num_experts": 3, "num_experts_per_tok": 3},
 }
 # New tokens of each sequence in each step: graphs of both kinds, a step too large for one, and padded rows.
 STEPS = [[20, 2, 0, 0], [7, 1, 130, 0], [1, 1, 1, 2100], [1, 1, 1, 0], [1, 3, 1, 1], *[[1, 1, 1, 1]] * 3, [0, 0, 0, 1]]

@@ -12,6 +12,7 @@ class LlamaLayout:
     def __init__(self, stored: Tensors, architecture: Architecture) -> None:
         self._stored, self._shape = stored, architecture
         self._fused_into = {part: whole for whole, parts in architecture.traits.fused.items() for part in parts}
+        self._stored_as = {**architecture.traits.renamed, **self._fused_into}
 
     def __contains__(self, name: str) -> bool:
         return self._stored_name(name) in self._stored
@@ -25,7 +26,7 @@ class LlamaLayout:
         return tensor
 
     def _stored_name(self, name: str) -> str:
-        return ".".join(self._fused_into.get(word, word) for word in name.split("."))
+        return ".".join(self._stored_as.get(word, word) for word in name.split("."))
 
     def _part(self, whole: Tensor, name: str, module: str) -> Tensor:
         parts = self._shape.traits.fused[self._fused_into[module]]

@@ -1,6 +1,7 @@
 """Random weights for any architecture: checks and benchmarks that need no download."""
 
 import zlib
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -25,13 +26,18 @@ class RandomTensors:
         }
         for whole, parts in architecture.traits.fused.items():
             self._shapes[whole] = (sum(projections[part][0] for part in parts), hidden)
+        self._expert_shapes: dict[str, tuple[int, ...]] = {}
+        if experts := architecture.experts:
+            self._shapes["gate"] = (experts.count, hidden)
+            for module, shape in replace(architecture, intermediate=experts.width).projections.items():
+                self._expert_shapes[architecture.traits.renamed.get(module, module)] = shape
 
     def __contains__(self, name: str) -> bool:
         return name.endswith(".weight") or (self._family == "qwen2" and "o_proj" not in name)
 
     def __getitem__(self, name: str) -> Tensor:
         *_, module, kind = name.split(".")
-        shape = self._shapes.get(module, (self._hidden,))
+        shape = (self._expert_shapes if ".experts." in name else self._shapes).get(module, (self._hidden,))
         generator = torch.Generator(self._device).manual_seed(zlib.crc32(name.encode()))
         noise = torch.randn(shape[:1] if kind == "bias" else shape, generator=generator, device=self._device)
         if noise.dim() == 2:

@@ -52,8 +52,10 @@ def time_steps(model: Model) -> list[StepSample]:
 
 def _time(model: Model, anchor: Anchor) -> StepSample:
     free = cycle(range(1, model.blocks))
+    tokens = iter(_tokens(model, sum(new for _, new in anchor)))  # all different, or they would share their experts
     spans = [
-        Span(_tokens(model, new), cached, list(islice(free, blocks_for(cached + new))), 1) for cached, new in anchor
+        Span(list(islice(tokens, new)), cached, list(islice(free, blocks_for(cached + new))), 1)
+        for cached, new in anchor
     ]
     on_cpu = model.device.type == "cpu"
     if not on_cpu:

@@ -1,5 +1,6 @@
 """Turns a checkpoint's tensors into a backend's weights."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from engine.backends.base import Attention, Norm, PackedWeight
 from engine.backends.choice import AnyBackend
 from engine.checkpoint import ModelError
 from engine.checkpoint.architecture import Architecture
+from engine.checkpoint.families.base import Experts
 from engine.checkpoint.rope import Rope
 from engine.knobs import WeightFormat
 from engine.model.layout import LlamaLayout
@@ -31,8 +33,9 @@ class LayerConstants(NamedTuple):
 class LayerMatrices(NamedTuple):
     qkv: PackedWeight
     out: PackedWeight
-    gate_up: PackedWeight
+    gate_up: PackedWeight  # with a router, these two are stacks of experts
     down: PackedWeight
+    router: PackedWeight | None = None
 
 
 class Matrices(NamedTuple):
@@ -43,7 +46,7 @@ class Matrices(NamedTuple):
     head: PackedWeight
 
     def parts(self) -> list[PackedWeight]:
-        return [self.embedding, self.head, *(matrix for layer in self.layers for matrix in layer)]
+        return [self.embedding, self.head, *(matrix for layer in self.layers for matrix in layer if matrix is not None)]
 
 
 class Weights:
@@ -64,13 +67,25 @@ class Weights:
 
     def _pack_layer(self, layer: int, fmt: WeightFormat) -> LayerMatrices:
         shape, pack, at = self._shape, self._backend.pack, f"layers.{layer}"
-        gate_up = {f"{at}.mlp.gate_proj": shape.intermediate, f"{at}.mlp.up_proj": shape.intermediate}
-        return LayerMatrices(
-            qkv=pack(self._matrix(shape.hidden, self._qkv_rows(at)), fmt),
-            out=pack(self._matrix(shape.heads * shape.head_dim, {f"{at}.self_attn.o_proj": shape.hidden}), fmt),
-            gate_up=pack(self._matrix(shape.hidden, gate_up), fmt, gated=True),
-            down=pack(self._matrix(shape.intermediate, {f"{at}.mlp.down_proj": shape.hidden}), fmt),
-        )
+        qkv = pack(self._matrix(shape.hidden, self._qkv_rows(at)), fmt)
+        out = pack(self._matrix(shape.heads * shape.head_dim, {f"{at}.self_attn.o_proj": shape.hidden}), fmt)
+        if experts := shape.experts_in(layer):
+            return LayerMatrices(qkv, out, *self._pack_experts(f"{at}.mlp", experts, fmt))
+        gate_up = pack(self._gate_up(f"{at}.mlp", shape.intermediate), fmt, gated=True)
+        return LayerMatrices(qkv, out, gate_up, pack(self._down(f"{at}.mlp", shape.intermediate), fmt))
+
+    def _pack_experts(self, at: str, experts: Experts, fmt: WeightFormat) -> Iterator[PackedWeight]:
+        """Each expert is read only when the backend asks for it."""
+        backend, names = self._backend, [f"{at}.experts.{index}" for index in range(experts.count)]
+        yield backend.pack_experts((self._gate_up(name, experts.width) for name in names), len(names), fmt, gated=True)
+        yield backend.pack_experts((self._down(name, experts.width) for name in names), len(names), fmt)
+        yield backend.pack_router(self._matrix(self._shape.hidden, {f"{at}.gate": experts.count}), fmt)
+
+    def _gate_up(self, mlp: str, width: int) -> Tensor:
+        return self._matrix(self._shape.hidden, {f"{mlp}.gate_proj": width, f"{mlp}.up_proj": width})
+
+    def _down(self, mlp: str, width: int) -> Tensor:
+        return self._matrix(width, {f"{mlp}.down_proj": self._shape.hidden})
 
     def _constants(self, layer: int) -> LayerConstants:
         shape, at, output_norms = self._shape, f"layers.{layer}", self._shape.traits.output_norms

@@ -110,8 +110,10 @@ def ceiling(load: Load, shape: Architecture, roofline: CpuRoofline) -> float:
     tokens = load.clients * (load.prompt_tokens if load.is_prefill else 1)
     context = load.prompt_tokens / 2 if load.is_prefill else load.prompt_tokens + load.output_tokens / 2
     head = shape.vocab * shape.hidden
-    read = (shape.layer_parameters + head) * WEIGHT_BYTES + load.clients * context * shape.kv_values_per_token * 4
-    linear = tokens * shape.layer_parameters + load.clients * head
+    read = (
+        shape.active_layer_parameters + head
+    ) * WEIGHT_BYTES + load.clients * context * shape.kv_values_per_token * 4
+    linear = tokens * shape.active_layer_parameters + load.clients * head
     attention = tokens * context * shape.layers * 2 * shape.heads * shape.head_dim
     return tokens / max(read / roofline.bytes_per_s, linear / roofline.int8_per_s + attention / roofline.fp32_per_s)
 

@@ -95,7 +95,11 @@ def _rates(model: Model, formats: Formats, roofline: GpuRoofline) -> dict[str, R
 
     rates = {f"{clients} x {context}": decode(clients, context) for clients, context in DECODES}
     rates["64 sampled"] = decode(64, 1024, temperature=0.8, top_p=0.95)
-    flop = 2 * PREFILL_TOKENS * (shape.layer_parameters + PREFILL_TOKENS * shape.layers * shape.heads * shape.head_dim)
+    flop = (
+        2
+        * PREFILL_TOKENS
+        * (shape.active_layer_parameters + PREFILL_TOKENS * shape.layers * shape.heads * shape.head_dim)
+    )
     seconds = loads.prefill_s(PREFILL_TOKENS)
     return rates | {"prefill": Rate(PREFILL_TOKENS / seconds, flop / roofline.flop_per_s / seconds)}
 

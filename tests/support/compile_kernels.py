@@ -14,9 +14,11 @@ from triton.backends.compiler import GPUTarget
 from engine.backends.base import Attention, Norm
 from engine.backends.cuda.backend import CudaBackend
 from engine.backends.cuda.batch import BatchShape, pack, unpack
+from engine.backends.cuda.experts import mix_experts, stack
 from engine.backends.cuda.linear import linear, quantize
 from engine.backends.cuda.rowwise import add_rmsnorm, gate
 from engine.checkpoint.architecture import from_config
+from engine.checkpoint.families.base import Experts
 
 
 def launch_everything(capability):
@@ -36,6 +38,9 @@ def launch_everything(capability):
     for fmt in ("int8", "int4"):
         for count in (1, 129):
             linear(rows(count, 512), quantize(rows(64, 512), fmt))
+    for fmt in ("bf16", "int4") if capability < 90 else ("int8", "fp8"):
+        gate_up, down = (stack([quantize(rows(outputs, 128), fmt)] * 2) for outputs in (256, 128))
+        mix_experts(rows(1, 128), rows(1, 2), gate_up, down, Experts(2, 1, 128, True, (0,)), "silu")
     if capability >= 90:
         linear(rows(1, 512), quantize(rows(64, 512), "fp8"))
 

@@ -21,16 +21,20 @@ GEMMA = {"head_dim": 32, "query_pre_attn_scalar": 24, "sliding_window": 20}
 SHORT, LONG = [1.0, 1.1, 1.3, 1.7, 2.0, 2.5], [1.5, 2.0, 4.0, 9.0, 20.0, 40.0]
 LONGROPE = {"type": "longrope", "short_factor": SHORT, "long_factor": LONG}
 PHI = {"partial_rotary_factor": 0.75, "rope_scaling": LONGROPE, "original_max_position_embeddings": 128}
+QWEN_EXPERTS = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 40}
 CASES = {
     "llama": ("llama", {"attention_bias": True}),
     "llama 3": ("llama", {"rope_scaling": {"rope_type": "llama3", **LLAMA3}, "tie_word_embeddings": True}),
     "linear rope": ("llama", {"rope_scaling": {"rope_type": "linear", "factor": 2.0}}),
     "mistral": ("mistral", {"sliding_window": 5, "head_dim": 32}),
+    "mixtral": ("mixtral", {"num_local_experts": 4}),
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 5}),
     "phi-3": ("phi3", {"sliding_window": 20}),
     "phi-4-mini": ("phi3", PHI | {"tie_word_embeddings": True}),
     "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}),
     "qwen3": ("qwen3", {"head_dim": 32, "rope_scaling": {"rope_type": "yarn", **YARN}}),
+    "qwen3-moe": ("qwen3_moe", QWEN_EXPERTS | {"norm_topk_prob": True}),
+    "qwen3-moe with a dense layer": ("qwen3_moe", QWEN_EXPERTS | {"mlp_only_layers": [0]}),
     "gemma 3": (
         "gemma3_text",
         GEMMA | {"sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}},

@@ -3,7 +3,8 @@
 import ctypes
 from array import array
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import torch
@@ -13,16 +14,17 @@ from engine.backends.base import Attention, Forward, Norm
 from engine.backends.cpu import build, structs
 from engine.backends.cpu.cache import CpuCache
 from engine.backends.cpu.kernels import Kernels, address
-from engine.backends.cpu.memory import Arena, Slab, pages
+from engine.backends.cpu.memory import Arena, Slab, aligned, pages
 from engine.backends.cpu.program import Program
 from engine.checkpoint import ModelError
 from engine.checkpoint.architecture import Activation, Architecture
+from engine.checkpoint.families.base import Experts
 from engine.knobs import Formats, KVFormat, WeightFormat
 from engine.span import Span
 
 
 class Panels(NamedTuple):
-    """A matrix in the layout of csrc/weight.h."""
+    """A matrix in the layout of csrc/weight.h, or the first of a stack of equal ones that fills `nbytes`."""
 
     struct: structs.WeightStruct
     slab: Slab
@@ -66,19 +68,27 @@ class CpuBackend:
                 raise ModelError(f"int8 activations need int8 or int4 weights on a CPU, not {weights}; use auto")
 
     def pack(self, weight: Tensor, fmt: WeightFormat, gated: bool = False) -> Panels:
-        return self._pack(weight, fmt, gated, self._arenas[fmt])
+        return self._pack([weight], 1, fmt, gated, self._arenas[fmt])
 
     def pack_vocabulary(self, weight: Tensor, fmt: WeightFormat) -> Panels:
         """Four bits in the head cost far more quality than anywhere else."""
-        return self._pack(weight, "int8" if fmt == "int4" else fmt, False, self._arenas[fmt])
+        return self._pack([weight], 1, "int8" if fmt == "int4" else fmt, False, self._arenas[fmt])
 
-    def _pack(self, weight: Tensor, fmt: WeightFormat, gated: bool, arena: Arena) -> Panels:
-        outputs, inputs = weight.shape
-        struct = structs.WeightStruct(None, structs.FORMATS[fmt], gated, outputs // 2 if gated else outputs, inputs)
-        size = self.kernels.packed_bytes(struct)
-        slab, struct.data = arena.take(size)
-        self.kernels.pack(struct, weight)
-        return Panels(struct, slab, size)
+    def pack_experts(self, weights: Iterable[Tensor], count: int, fmt: WeightFormat, gated: bool = False) -> Panels:
+        return self._pack(weights, count, fmt, gated, self._arenas[fmt])
+
+    def pack_router(self, weight: Tensor, fmt: WeightFormat) -> Panels:
+        return self._pack([weight], 1, "fp32", False, self._arenas[fmt])
+
+    def _pack(self, weights: Iterable[Tensor], count: int, fmt: WeightFormat, gated: bool, arena: Arena) -> Panels:
+        first = next(rest := iter(weights))
+        outputs, inputs = first.shape
+        layout = structs.FORMATS[fmt], gated, outputs // 2 if gated else outputs, inputs
+        stride = aligned(self.kernels.packed_bytes(structs.WeightStruct(None, *layout)))
+        slab, start = arena.take(count * stride)
+        for index, weight in zip(range(count), chain([first], rest), strict=True):
+            self.kernels.pack(structs.WeightStruct(start + index * stride, *layout), weight)
+        return Panels(structs.WeightStruct(start, *layout), slab, count * stride)
 
     def new_cache(self, architecture: Architecture, blocks: int, kv_format: KVFormat) -> CpuCache:
         return CpuCache(self.kernels, architecture, blocks, kv_format)
@@ -134,6 +144,35 @@ class CpuBackend:
         self, batch: Program, x: Tensor, residual: Tensor, norm: Norm, weight: Panels, activation: Activation
     ) -> Tensor:
         return _project(batch, x, weight, **_normed(batch, residual, norm), activation=structs.ACTIVATIONS[activation])
+
+    def mix_experts(
+        self,
+        batch: Program,
+        x: Tensor,
+        scores: Tensor,
+        gate_up: Panels,
+        down: Panels,
+        experts: Experts,
+        activation: Activation,
+    ) -> Tensor:
+        inner, outputs = (batch.new(experts.active * stack.struct.outputs) for stack in (gate_up, down))
+        out, common = batch.new(down.struct.outputs), {"int8_activations": batch.int8_activations}
+        arguments = structs.ExpertsArgs(
+            gate_up=structs.ProjectArgs(
+                gate_up.struct, out=batch.place(inner), activation=structs.ACTIVATIONS[activation], **common
+            ),
+            down=structs.ProjectArgs(down.struct, out=batch.place(outputs), **common),
+            gate_up_stride=gate_up.nbytes // experts.count,
+            down_stride=down.nbytes // experts.count,
+            x=batch.place(x),
+            scores=batch.place(scores),
+            out=batch.place(out),
+            count=experts.count,
+            active=experts.active,
+            normalized=experts.normalized,
+        )
+        batch.add("experts", arguments, gate_up, down)
+        return out
 
     def attend(self, batch: Program, qkv: Tensor, attention: Attention) -> Tensor:
         out = batch.new(batch.architecture.heads * batch.architecture.head_dim)

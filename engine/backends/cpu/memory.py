@@ -12,6 +12,10 @@ _SLAB = 256 << 20
 _ALIGNMENT = 64
 
 
+def aligned(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
 def pages(size: int) -> Tensor:
     """Zeroed bytes on huge pages, where the system has them. Reading a little past the end is harmless."""
     rounded = size + -size % _HUGE_PAGE  # or the mapping's place would decide whether the last page is huge
@@ -41,5 +45,5 @@ class Arena:
             slab = Slab(max(size, _SLAB))
             self._open = weakref.ref(slab)
         start = slab.memory.data_ptr() + slab.used
-        slab.used += size + -size % _ALIGNMENT
+        slab.used += aligned(size)
         return slab, start

@@ -43,6 +43,14 @@ class ProjectArgs(Structure):
     )
 
 
+class ExpertsArgs(Structure):
+    _fields_ = (
+        *_each(ProjectArgs, "gate_up down"),
+        *_each(c_size_t, "gate_up_stride down_stride"),
+        *_each(c_int32, "x scores out count active normalized"),
+    )
+
+
 class AttendArgs(Structure):
     _fields_ = (
         *_each(NormStruct, "q_norm k_norm"),

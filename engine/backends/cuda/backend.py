@@ -1,7 +1,7 @@
 """The fused operations on an NVIDIA GPU, in bf16."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -14,11 +14,13 @@ from engine.backends.base import Attention, Forward, Norm
 from engine.backends.cuda.attention import attend
 from engine.backends.cuda.batch import BatchShape, CudaBatch, pack, unpack
 from engine.backends.cuda.cache import SlabCache
+from engine.backends.cuda.experts import mix_experts, stack
 from engine.backends.cuda.graphs import BUFFER_WORDS, WARMED, CudaGraphRunner, bucket
 from engine.backends.cuda.linear import ALIGNMENT, CudaWeight, linear, quantize
 from engine.backends.cuda.rowwise import add_rmsnorm, gate, rope_write
 from engine.checkpoint import ModelError
 from engine.checkpoint.architecture import Activation, Architecture
+from engine.checkpoint.families.base import Experts
 from engine.knobs import Formats, KVFormat, WeightFormat
 from engine.span import Span
 
@@ -61,7 +63,7 @@ class CudaBackend:
         if architecture.head_dim not in (16, 32, 64, 128, 256):
             raise ModelError(f"the GPU kernels need heads of 16, 32, 64, 128 or 256, not {architecture.head_dim}")
         qkv = (architecture.heads + 2 * architecture.kv_heads) * architecture.head_dim
-        widths = architecture.hidden, architecture.intermediate, architecture.heads * architecture.head_dim, qkv
+        widths = *architecture.matrix_widths, qkv
         prefill = formats.prefill_weights or formats.weights, formats.prefill_activations
         for weights, activations in (prefill, (formats.weights, formats.activations)):
             if weights == "fp8" and not self._has_fp8:
@@ -80,6 +82,13 @@ class CudaBackend:
         if (packed := self._vocabularies.get(weight)) is None:
             packed = self._vocabularies[weight] = self.pack(weight, "bf16" if self._on_gpu else "fp32")
         return packed
+
+    def pack_experts(self, weights: Iterable[Tensor], count: int, fmt: WeightFormat, gated: bool = False) -> CudaWeight:
+        with self._room_for(f"the weights in {fmt}"):
+            return stack([self.pack(weight, fmt) for weight in weights])
+
+    def pack_router(self, weight: Tensor, fmt: WeightFormat) -> CudaWeight:
+        return self.pack(weight, "fp32")
 
     def new_cache(self, architecture: Architecture, blocks: int, kv_format: KVFormat) -> SlabCache:
         with self._room_for(f"{blocks} blocks of KV"):
@@ -148,6 +157,18 @@ class CudaBackend:
         self, batch: CudaBatch, x: Tensor, residual: Tensor, norm: Norm, weight: CudaWeight, activation: Activation
     ) -> Tensor:
         return gate(linear(add_rmsnorm(x, residual, norm), weight), activation)
+
+    def mix_experts(
+        self,
+        batch: CudaBatch,
+        x: Tensor,
+        scores: Tensor,
+        gate_up: CudaWeight,
+        down: CudaWeight,
+        experts: Experts,
+        activation: Activation,
+    ) -> Tensor:
+        return mix_experts(x, scores, gate_up, down, experts, activation)
 
     def attend(self, batch: CudaBatch, qkv: Tensor, attention: Attention) -> Tensor:
         kv = batch.cache.layers[attention.layer]

@@ -4,16 +4,20 @@ from engine.checkpoint.families.base import Family
 from engine.checkpoint.families.gemma3 import GEMMA3
 from engine.checkpoint.families.llama import LLAMA
 from engine.checkpoint.families.mistral import MISTRAL
+from engine.checkpoint.families.mixtral import MIXTRAL
 from engine.checkpoint.families.phi3 import PHI3
 from engine.checkpoint.families.qwen import QWEN2, QWEN3
+from engine.checkpoint.families.qwen3_moe import QWEN3_MOE
 from engine.checkpoint.families.smollm3 import SMOLLM3
 
 FAMILIES: dict[str, Family] = {
     "llama": LLAMA,
     "mistral": MISTRAL,
+    "mixtral": MIXTRAL,
     "smollm3": SMOLLM3,
     "phi3": PHI3,
     "qwen2": QWEN2,
     "qwen3": QWEN3,
+    "qwen3_moe": QWEN3_MOE,
     "gemma3_text": GEMMA3,
 }

@@ -24,6 +24,8 @@ def test_logits_equal_transformers(case, random_model, logit_error, tmp_path):
     theirs.save_pretrained(tmp_path, max_shard_size="100KB")
     assert len(list(tmp_path.glob("*.safetensors"))) > 1
     architecture = read_architecture(tmp_path)
+    matrices = (weight for weight in theirs.parameters() if weight.dim() > 1)
+    assert architecture.parameters == sum(weight.numel() for weight in matrices)
     assert logit_error(Model(architecture, open_tensors(tmp_path, architecture), ReferenceBackend()), theirs) < 1e-4
     assert logit_error(Model.load(tmp_path, "cpu"), theirs) < 1e-4
 
@@ -36,6 +38,13 @@ def test_a_config_of_transformers_4_means_the_same_as_its_rewrite(case, random_m
     old |= {"pad_token_id": None}
     new = transformers.AutoConfig.for_model(family, **json.loads(json.dumps(old))).to_dict()
     assert from_config(old | {"model_type": family}) == from_config(new)
+
+
+def test_qwen3_30b_a3b_has_the_parameters_of_its_name():
+    config = {"model_type": "qwen3_moe", "hidden_size": 2048, "intermediate_size": 6144, "vocab_size": 151936}
+    shape = from_config(config | {"num_hidden_layers": 48, "num_attention_heads": 32, "head_dim": 128})
+    assert shape.parameters == pytest.approx(30.5e9, rel=0.002)
+    assert shape.active_layer_parameters + 2 * shape.vocab * shape.hidden == pytest.approx(3.3e9, rel=0.02)
 
 
 def test_a_missing_window_is_the_default_one_and_a_null_window_is_none():
@@ -105,6 +114,7 @@ def test_smollm_writes_the_greedy_text_of_transformers(smollm):
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor is not supported"),
         ({"layer_types": ["full_attention", "linear_attention"]}, "'linear_attention' are not supported"),
         ({"lm_head_bias": True}, "lm_head_bias is not supported"),
+        ({"model_type": "mixtral", "num_experts_per_tok": 9}, "can't use 9 of 8 experts"),
         ({"is_causal": False}, "is_causal false is not supported"),
         ({"model_type": "smollm3", "no_rope_layers": [1]}, "not valid"),
         ({"model_type": "phi3"}, "lacks the tensor layers.0.self_attn.q_proj"),

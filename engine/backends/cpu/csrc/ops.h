@@ -58,6 +58,14 @@ struct project {
     int32_t is_head;  // takes the wanted rows, and writes the logits
 };
 
+struct experts {
+    // Of the first expert. Each `out` is `active` times as wide as the weight's outputs, and their `x` is not used.
+    struct project gate_up, down;
+    size_t gate_up_stride, down_stride;  // bytes from one expert to the next
+    place x, scores, out;
+    int32_t count, active, normalized;
+};
+
 struct attend {
     struct norm q_norm, k_norm;
     const float *angles;

@@ -1,5 +1,5 @@
 // A linear layer with what surrounds it: the residual and the norm before, the bias or the gate after.
-#include "ops.h"
+#include "project.h"
 #include "tiles.h"
 
 // Every panel passes over one band of rows before the next band starts, so that the band stays in the L2 cache.
@@ -8,18 +8,16 @@
 #define NEAR_BYTES 256  // how far ahead of itself a single tile prefetches
 #define ROWS_PREPARED_AT_ONCE 4
 
-struct job {
-    const struct step *step;
-    const struct project *op;
-    int rows, band_rows, panels;
-    int integers;
-    uint8_t *prepared;
-    size_t row_bytes;
-    float *out;
-};
+void prepare_row(const struct product *job, int row, const float *x) {
+    const struct weight *w = &job->op->weight;
+    void *to = job->prepared + row * job->row_bytes;
+    if (job->integers) quantize_row(to, x, w->inputs, offset_of(w->format));
+    else if (is_quantized(w->format)) turn_row(to, x, w->inputs);
+    else pad_row(to, x, w->inputs);
+}
 
 static void prepare_rows(const void *argument, int item, void *scratch) {
-    const struct job *job = argument;
+    const struct product *job = argument;
     const struct project *op = job->op;
     int width = op->weight.inputs, first = item * ROWS_PREPARED_AT_ONCE;
     for (int row = first; row < min(job->rows, first + ROWS_PREPARED_AT_ONCE); row++) {
@@ -32,9 +30,7 @@ static void prepare_rows(const void *argument, int item, void *scratch) {
             normalize_row(normed, residual, op->norm.gain, width, op->norm.epsilon);
             x = normed;
         }
-        if (job->integers) quantize_row(to, x, width, offset_of(op->weight.format));
-        else if (is_quantized(op->weight.format)) turn_row(to, x, width);
-        else pad_row(to, x, width);
+        prepare_row(job, row, x);
     }
 }
 
@@ -52,7 +48,7 @@ struct finish {
     int count;
 };
 
-INLINE struct finish plan_finish(const struct job *job, int index) {
+INLINE struct finish plan_finish(const struct product *job, int index) {
     const struct weight *w = &job->op->weight;
     int first = index * panel_outputs(w);
     struct finish finish = {.out = job->out + first, .count = min(panel_outputs(w), w->outputs - first)};
@@ -81,8 +77,8 @@ INLINE struct cursor plan_prefetch(const struct weight *w, int panel, int tiles)
     return ahead;
 }
 
-static void multiply_panel(const void *argument, int item, void *scratch) {
-    const struct job *job = argument;
+void multiply_panel(const void *argument, int item, void *scratch) {
+    const struct product *job = argument;
     const struct weight *w = &job->op->weight;
     int band = item / job->panels, panel = item % job->panels;
     int row = band * job->band_rows, rows = min(job->band_rows, job->rows - row);
@@ -106,24 +102,31 @@ static void multiply_panel(const void *argument, int item, void *scratch) {
     }
 }
 
-EXPORT int project(const struct step *step, const struct project *op) {
+struct product plan_product(const struct step *step, const struct project *op, int rows, float *out) {
     const struct weight *w = &op->weight;
-    struct job job = {
+    struct product job = {
         .step = step,
         .op = op,
-        .rows = op->is_head ? step->wanted_count : step->rows,
+        .rows = rows,
         .panels = panel_count(w),
         .integers = is_quantized(w->format) && op->int8_activations,
-        .out = op->is_head ? step->logits : matrix_at(step, op->out),
+        .out = out,
     };
     job.row_bytes = block_count(w) * (job.integers ? sizeof(struct block) : BLOCK * sizeof(float));
-    if (!job.rows) return OK;
-    job.band_rows = ceil_div(job.rows, ceil_div(job.rows, max(LEAST_BAND_ROWS, BAND_BYTES / job.row_bytes)));
+    job.band_rows = ceil_div(rows, ceil_div(rows, max(LEAST_BAND_ROWS, BAND_BYTES / job.row_bytes)));
+    return job;
+}
+
+EXPORT int project(const struct step *step, const struct project *op) {
+    const struct weight *w = &op->weight;
+    int rows = op->is_head ? step->wanted_count : step->rows;
+    if (!rows) return OK;
+    struct product job = plan_product(step, op, rows, op->is_head ? step->logits : matrix_at(step, op->out));
     if (!reserve_thread_scratch(step->pool, unpacked_bytes(w))) return OUT_OF_MEMORY;
     if (op->norm.gain || is_quantized(w->format) || w->inputs % BLOCK) {
         if (!(job.prepared = shared_scratch(step->pool, job.rows * job.row_bytes))) return OUT_OF_MEMORY;
         parallel_for(step->pool, ceil_div(job.rows, ROWS_PREPARED_AT_ONCE), prepare_rows, &job);
     } else job.prepared = (uint8_t *)matrix_at(step, op->x);
-    parallel_for(step->pool, ceil_div(job.rows, job.band_rows) * job.panels, multiply_panel, &job);
+    parallel_for(step->pool, product_items(&job), multiply_panel, &job);
     return OK;
 }

@@ -29,6 +29,14 @@ SHAPES = {
         "sliding_window": 21,
         "sliding_window_pattern": 2,
     },
+    "experts": {
+        "model_type": "qwen3_moe",
+        "num_attention_heads": 4,
+        "head_dim": 16,
+        "num_experts": 9,
+        "num_experts_per_tok": 4,
+        "moe_intermediate_size": 45,
+    },
     # Wide enough for a long prompt to be split into bands of rows.
     "wide": {"model_type": "llama", "num_attention_heads": 2, "intermediate_size": 3200, "num_hidden_layers": 1},
 }

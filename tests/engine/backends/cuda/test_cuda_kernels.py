@@ -1,6 +1,7 @@
 """Each kernel against plain torch: on the GPU if there is one, else in Triton's interpreter."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,6 +18,8 @@ from engine.backends.cuda.linear import linear, quantize
 from engine.backends.cuda.rowwise import add_rmsnorm, gate
 from engine.backends.reference import ReferenceBackend
 from engine.checkpoint.architecture import from_config
+from engine.checkpoint.families.base import Experts
+from engine.knobs import Formats
 from engine.model.gpu_check import restored, worst_error
 from engine.span import Span
 
@@ -54,6 +57,22 @@ def test_a_quantized_linear_equals_its_rounded_weights_at_any_batch(backend, fmt
     for rows in (1, 17, 40, 131):
         x = noise(backend, rows, k)
         assert worst_error(linear(x, weight), x.float() @ restored(weight).T) < (0.05 if fmt == "fp8" else LIMIT)
+
+
+@pytest.mark.parametrize(("fmt", "rows"), [("bf16", 1), ("bf16", 70), ("int8", 20), ("int4", 20), ("fp8", 3)])
+def test_each_row_gets_its_own_experts_however_many_pick_them(backend, fmt, rows):
+    """Expert 0 is picked by every row and expert 2 by none."""
+    if fmt == "fp8" and Formats(weights="fp8") not in backend.candidate_formats():
+        pytest.skip("this card has no fp8")
+    experts, reference = Experts(4, 2, 64, False, (0,)), ReferenceBackend()
+    x, scores = noise(backend, rows, 128), torch.randn(rows, 4) + torch.tensor([4.0, 0, -20, 0])
+    weights = [[noise(backend, 128, inputs) * 0.1 for _ in range(4)] for inputs in (128, 64)]
+    ours = [backend.pack_experts(each, 4, fmt) for each in weights]
+    rounded = [reference.pack_experts([restored(quantize(w, fmt)).cpu() for w in each], 4, "fp32") for each in weights]
+    batch = SimpleNamespace(int8_activations=False)
+    want = reference.mix_experts(batch, x.float().cpu(), scores, *rounded, experts, "silu")
+    got = backend.mix_experts(None, x, scores.to(backend.device), *ours, experts, "silu")
+    assert worst_error(got, want) < 2 * LIMIT
 
 
 def attention_error(backend, group, dim, window, kv_format, sizes, first_block=1):

@@ -1,0 +1,26 @@
+// The parts of a linear layer that a mixture of experts runs too.
+#pragma once
+
+#include "ops.h"
+
+// Some rows times one matrix.
+struct product {
+    const struct step *step;
+    const struct project *op;
+    int rows, band_rows, panels;
+    int integers;
+    uint8_t *prepared;  // the rows, as `prepare_row` leaves them
+    size_t row_bytes;
+    float *out;
+};
+
+// For at least one row. The caller sets `prepared`.
+struct product plan_product(const struct step *step, const struct project *op, int rows, float *out);
+
+// Puts `x` into the form that the matrix multiplies, as this row of `prepared`.
+void prepare_row(const struct product *job, int row, const float *x);
+
+INLINE int product_items(const struct product *job) { return ceil_div(job->rows, job->band_rows) * job->panels; }
+
+// A task over `product_items`. It needs `unpacked_bytes` of scratch.
+void multiply_panel(const void *product, int item, void *scratch);
