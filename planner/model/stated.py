@@ -110,11 +110,14 @@ def stated_configuration(
     marks = _marks(classes, previous) if site.kv_ports else {}
     ranks = {name: rank(stated) for name, stated in classes.items()}
     admissions = admission.admissions(site, ranks, intents if unmerged is None else unmerged, gates or {})
-    admissions[PLANNER_CLASS] = Admission(priority=_planner_rank(classes))
+    # Setpoint's own classes rank by the intents for all models, since pools may share a machine.
+    own = {PLANNER_CLASS: ClassKnobs(priority=_planner_rank(classes), floor=PLANNER_MIN_SHARE)}
+    own |= job_classes(ranks, classes)
+    admissions[PLANNER_CLASS] = Admission(priority=own[PLANNER_CLASS].priority)
     workers = {
         name: knobs
         for pool in site.pools.values()
-        for name, knobs in _worker_knobs(pool, of_pool(pool, intents), marks).items()
+        for name, knobs in _worker_knobs(pool, of_pool(pool, intents), marks, own).items()
     }
     flows = {
         name: tuple(Flow(ports=(port, port), protocol="tcp", dscp=mark or None) for port in site.kv_ports)
@@ -131,7 +134,9 @@ def stated_configuration(
     )
 
 
-def _worker_knobs(pool: Site, intents: Sequence[Intent], marks: Mapping[str, int]) -> dict[str, WorkerKnobs]:
+def _worker_knobs(
+    pool: Site, intents: Sequence[Intent], marks: Mapping[str, int], own_classes: Mapping[str, ClassKnobs]
+) -> dict[str, WorkerKnobs]:
     classes = serving(intents)
     knobs = {
         name: ClassKnobs(
@@ -143,8 +148,7 @@ def _worker_knobs(pool: Site, intents: Sequence[Intent], marks: Mapping[str, int
         )
         for name, stated in classes.items()
     }
-    knobs[PLANNER_CLASS] = ClassKnobs(priority=_planner_rank(classes), floor=PLANNER_MIN_SHARE)
-    knobs |= job_classes({name: rank(stated) for name, stated in classes.items()}, classes)
+    knobs |= own_classes
     caps = {name: device_cap(pool, intents, name, allowed_profiles(pool, intents, name)) for name in pool.workers}
     own = {name: {"classes": live_knobs(knobs) if info.server else knobs} for name, info in pool.workers.items()}
     return {name: pool.baseline(name).model_copy(update=own[name] | caps[name]) for name in pool.workers}

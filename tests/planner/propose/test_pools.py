@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from engine.knobs import LATE_JOB_CLASS
 from engine.reports import Cursor, GatewayReport
 from intent.errors import InputError
 from planner.control.controller import Controller
@@ -84,6 +85,12 @@ def test_an_intent_for_one_model_binds_only_that_models_workers_and_requests(poo
     assert [admissions[name].max_request_rate for name in ("chat", "chat@small", "chat@big")] == [None, 3, None]
     with pytest.raises(InputError, match='names the model "bigg"'):
         pools.controller.amend([of_chat("other", model="bigg")])
+
+
+def test_a_late_job_on_one_model_takes_no_larger_share_from_a_target_on_another(pools):
+    pools.controller.amend([of_chat("own", "ttft p95 <= 200ms", model="small", priority="low")])
+    late = pools.configuration.workers["b0"].of(LATE_JOB_CLASS)
+    assert (late.priority, late.floor) == (19, 0.05)
 
 
 def test_each_models_traffic_is_judged_and_simulated_on_its_own_workers(pools):
