@@ -211,6 +211,7 @@ class Price(Knobs):
 
     input: float = Field(ge=0)
     output: float = Field(ge=0)
+    model: str = ""  # that the worker serves, where the cluster has several
 
 
 class Caps(Knobs):

@@ -165,27 +165,29 @@ class AdmissionQueue:
         queues = in_order((own for own in self.classes.values() if own.waiting or own.prefilling), self.deadlines)
         firsts = {queue: first for queue in queues if (first := queue.next_entry(may_admit=True))}
         works = {queue: _work(first, first.slice(self.chunk(first))) for queue, first in firsts.items()}
-        free = slots - self.slots
+        free, is_reserve_wanted = slots - self.slots, False
         for queue in sorted(works, key=lambda queue: queue.credit < works[queue]):
             first = firsts[queue]
             needed = 0 if first.slots else min(first.sequences, max(slots, 1), queue.knobs.max_running)
-            may_start = not needed or self._has_slots(queue, needed, free, slots)
-            if needed > free and queue.slots + needed <= queue.knobs.max_running:
-                free = 0  # or smaller requests would keep it out for ever
+            may_start = not needed or queue.slots + needed <= queue.knobs.max_running
+            # A request that lacks slots holds back those behind it, or smaller ones would keep it out for ever.
+            if may_start and needed > max(free, 0):
+                may_start, free = False, 0
+            elif may_start and needed and not queue.knobs.has_deadlines:
+                is_reserve_wanted = is_reserve_wanted or self._takes_reserved_slots(queue, needed, slots)
+                may_start = not is_reserve_wanted
             entry = first if may_start else queue.next_entry(may_admit=False)
             if entry and self._has_room(queue, entry, queues, is_due=queue.credit >= works[queue]):
                 self._grant(queue, entry, needed if may_start else 0, share_horizon(max(works.values())))
                 return entry
         return None
 
-    def _has_slots(self, queue: EntryQueue, needed: int, free: int, slots: int) -> bool:
+    def _takes_reserved_slots(self, queue: EntryQueue, needed: int, slots: int) -> bool:
         """Nothing can be preempted from outside, so classes with no deadline leave slots to those that have one."""
-        if needed > free or queue.slots + needed > queue.knobs.max_running:
-            return False
-        if queue.knobs.has_deadlines or not self.deadlines.any_from(queue.knobs.priority):
-            return True
         taken = self.slots - self._deadline_slots
-        return not taken or taken + needed <= slots - min(self._recent_deadline_slots() + 1, slots // 2)
+        if not (taken and self.deadlines.any_from(queue.knobs.priority)):
+            return False
+        return taken + needed > slots - min(self._recent_deadline_slots() + 1, slots // 2)
 
     @property
     def _deadline_slots(self) -> int:

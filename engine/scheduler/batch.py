@@ -1,6 +1,5 @@
 """The running sequences: who gets a slot and blocks, and who gives them up."""
 
-import math
 from collections import Counter
 from collections.abc import Callable
 
@@ -115,8 +114,7 @@ class Batch:
         self._release(sequence, RetentionHint(self.retention.worth(sequence.computed)))
         sequence.rewind()
         is_alone = all(other.flow_name != sequence.flow_name for other in queue.running)
-        sequence.handicap = -math.inf if is_alone else 0
-        queue.waiting.put_back(sequence)
+        queue.waiting.put_back(sequence, is_first=is_alone)
         self.preemptions += 1
 
     def end(self, sequence: Sequence) -> None:

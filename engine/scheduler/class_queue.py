@@ -48,6 +48,11 @@ class ClassQueue(Generic[Entry]):
         raise NotImplementedError
 
     @property
+    def is_borrowing(self) -> bool:
+        """Whether it runs work that higher classes cannot preempt. All of that counts against its later share."""
+        return False
+
+    @property
     def is_urgent(self) -> bool:
         return self.due_at < math.inf
 
@@ -84,10 +89,13 @@ class ClassQueue(Generic[Entry]):
     def account(self, work: int, total: int, horizon: int, deprived: bool) -> None:
         """Book `total` work of the worker, of which `work` was this class's. Only a `deprived` class earns credit."""
         self.recent_work = self.recent_work * horizon / (horizon + total) + work
-        credit = self.credit + self.knobs.floor * total - work
+        before = self.credit
+        credit = before + self.knobs.floor * total - work
         most = (horizon / 2 if deprived else max(self.credit, 0)) if self.has_demand else 0
         least = -self.knobs.floor * horizon
-        self.credit = max(least, min(credit, most))
+        self.credit = min(credit, most)
+        if not self.is_borrowing:
+            self.credit = max(self.credit, min(least, before))
         self.over_min_share = credit <= least
 
 

@@ -28,6 +28,7 @@ class Queued:
     max_output: int
     late = False  # it can no longer get its first token in time
     handicap = 0.0  # later requests may overtake it by so many tokens
+    handicap_ends = math.inf  # once its class has done so much work
     place = 0.0  # in its class's order, once it has left the queue
 
     @property
@@ -40,9 +41,10 @@ Entry = TypeVar("Entry", bound=Queued)
 
 
 @dataclass(eq=False)
-class Flow(Generic[Entry]):
+class TenantQueue(Generic[Entry]):
     served: float = 0.0
     waiting: deque[Entry] = field(default_factory=deque)
+    late: deque[Entry] = field(default_factory=deque)
     members: int = 0  # that wait or run
 
 
@@ -50,9 +52,10 @@ class FairQueue(Generic[Entry]):
     """A request is a member from `add` to `leave`, so an idle tenant takes no memory."""
 
     def __init__(self) -> None:
-        self._flows: dict[str, Flow[Entry]] = {}
-        self._backlogged: dict[Flow[Entry], None] = {}
-        self._late: deque[Entry] = deque()
+        self._flows: dict[str, TenantQueue[Entry]] = {}
+        self._backlogged: dict[TenantQueue[Entry], None] = {}
+        self._with_late: dict[TenantQueue[Entry], None] = {}
+        self._work = 0
         self._level = 0.0  # at which a flow begins to wait
         self._late_credit = 0.0
         self.late_members = 0
@@ -64,45 +67,49 @@ class FairQueue(Generic[Entry]):
     def __iter__(self) -> Iterator[Entry]:
         for flow in self._backlogged:
             yield from flow.waiting
-        yield from self._late
+        for flow in self._with_late:
+            yield from flow.late
 
     def add(self, entry: Entry) -> None:
-        flow = self._flows.setdefault(entry.flow_name, Flow())
+        flow = self._flows.setdefault(entry.flow_name, TenantQueue())
         flow.members += 1
         if not flow.waiting:
             flow.served = max(flow.served, self._level)
+        entry.handicap_ends = self._work + entry.handicap
         flow.waiting.append(entry)
         self._backlogged[flow] = None
         self._size += 1
 
-    def put_back(self, entry: Entry) -> None:
-        """A member that had left the queue waits again, ahead of the rest of its flow."""
+    def put_back(self, entry: Entry, is_first: bool) -> None:
+        """A member that had left the queue waits again: ahead of its flow or, if `is_first`, of all flows."""
+        entry.handicap, entry.handicap_ends = -math.inf if is_first else 0, math.inf
         flow = self._flows[entry.flow_name]
         self._size += 1
         if entry.late:
-            self._late.appendleft(entry)
+            flow.late.appendleft(entry)
+            self._with_late[flow] = None
             return
         flow.waiting.appendleft(entry)
         self._backlogged[flow] = None
 
     def first(self) -> Entry | None:
-        if self._late and (self._late_turn or not self._backlogged):
-            return self._late[0]
+        if self._with_late and (self._late_turn or not self._backlogged):
+            return min(self._with_late, key=lambda flow: flow.served).late[0]
         if not self._backlogged:
             return None
-        return min(self._backlogged, key=lambda flow: flow.served + flow.waiting[0].handicap).waiting[0]
+        return min(self._backlogged, key=lambda flow: flow.served + self._handicap(flow.waiting[0])).waiting[0]
 
     def order(self, entry: Entry, is_waiting: bool) -> tuple[bool, float]:
         """The least goes first. It compares a waiting request with those whose prefill has begun."""
-        place = self._flows[entry.flow_name].served + entry.handicap if is_waiting else entry.place
-        return entry.late != self._late_turn, place
+        place = self._flows[entry.flow_name].served if is_waiting else entry.place
+        return entry.late != self._late_turn, place + self._handicap(entry)
 
     def take(self, entry: Entry) -> None:
         """The entry stops waiting, and stays a member."""
         flow = self._flows[entry.flow_name]
-        entry.place = flow.served + max(entry.handicap, 0)
-        if not entry.late and entry.handicap > -math.inf:
+        if not entry.late and entry.handicap >= 0:
             self._level = max(self._level, flow.served)
+        entry.place, entry.handicap = flow.served, max(entry.handicap, 0)
         self._unlist(entry)
 
     def leave(self, entry: Entry, is_waiting: bool) -> None:
@@ -120,7 +127,9 @@ class FairQueue(Generic[Entry]):
         """The entry goes behind all that can still make their deadline."""
         if is_waiting:
             self._unlist(entry)
-            self._late.append(entry)
+            flow = self._flows[entry.flow_name]
+            flow.late.append(entry)
+            self._with_late[flow] = None
             self._size += 1
         entry.late = True
         self.late_members += 1
@@ -139,16 +148,18 @@ class FairQueue(Generic[Entry]):
     def _late_turn(self) -> bool:
         return self._late_credit >= _LATE_TURN_TOKENS
 
+    def _handicap(self, entry: Entry) -> float:
+        return entry.handicap if self._work < entry.handicap_ends else 0
+
     def _charge(self, entry: Entry, work: int) -> None:
+        self._work += work
         self._flows[entry.flow_name].served += work
         self._level += work / len(self._flows)
 
     def _unlist(self, entry: Entry) -> None:
-        self._size -= 1
-        if entry.late:
-            self._late.remove(entry)
-            return
         flow = self._flows[entry.flow_name]
-        flow.waiting.remove(entry)
-        if not flow.waiting:
-            del self._backlogged[flow]
+        entries, flows = (flow.late, self._with_late) if entry.late else (flow.waiting, self._backlogged)
+        entries.remove(entry)
+        self._size -= 1
+        if not entries:
+            del flows[flow]

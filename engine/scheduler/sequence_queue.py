@@ -48,9 +48,13 @@ class SequenceQueue(ClassQueue[Sequence]):
             return self.is_urgent and not (self.has_time or other.knobs.has_deadlines)
         return self.knobs.priority > other.knobs.priority
 
+    @property
+    def is_borrowing(self) -> bool:
+        return any(sequence.for_min_share and not sequence.decoding for sequence in self.running)
+
     def min_share_slots(self, slots: int) -> int:
         return math.ceil(self.knobs.floor * slots)
 
     def protects(self, sequence: Sequence) -> bool:
-        """A slot taken for the minimum share is kept for a while, or two classes would only preempt each other."""
-        return sequence.for_min_share and not self.over_min_share
+        """A slot taken for the minimum share outlasts its prefill, or two classes would only preempt each other."""
+        return sequence.for_min_share and not (sequence.decoding and self.over_min_share)

@@ -13,7 +13,7 @@ from engine.scheduler.time_budget import TimeBudget
 from engine.span import Span
 
 _PAUSES_IN_A_STEP = 32  # steps without prefill that cost about as much as one full step
-_LEAST_URGENT_CHUNK = 8
+_LEAST_CHUNK = 8  # of a class with a deadline, unless a higher class's deadline forbids it
 
 
 class StepBuilder:
@@ -150,7 +150,9 @@ class StepBuilder:
             return 0
         if for_min_share or not self._spans:
             return BLOCK_TOKENS
-        return _LEAST_URGENT_CHUNK if queue.is_urgent else 0
+        if not queue.knobs.has_deadlines:
+            return 0
+        return self._time.fitting(_LEAST_CHUNK, 0, self._time.longest_s(queue.knobs.priority + 1, has_time=False))
 
     def _longest_s(self, queue: SequenceQueue) -> float:
         longest_s = self._time.longest_s(queue.knobs.priority, queue.has_time)

@@ -62,7 +62,11 @@ def _caps(intents: Iterable[Intent], per: Per) -> dict[str, Any]:
 
 
 def prices(cluster: Cluster) -> dict[str, Price]:
-    return {each.name: Price(**price.model_dump()) for each in cluster.workers if (price := cluster.price_of(each))}
+    return {
+        each.name: Price(**price.model_dump(), model=cluster.model_of(each).name if len(cluster.served) > 1 else "")
+        for each in cluster.workers
+        if (price := cluster.price_of(each))
+    }
 
 
 def check_priced(cluster: Cluster, intent: Intent) -> None:

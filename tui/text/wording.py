@@ -228,4 +228,6 @@ def knob_value(value: JsonValue) -> str:
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
     if isinstance(value, int) and not isinstance(value, bool):
         return f"{value:,}"
+    if isinstance(value, dict):
+        value = {name: each for name, each in value.items() if each not in (None, [])}
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

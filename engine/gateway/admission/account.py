@@ -134,6 +134,9 @@ class Account:
         if free > 0 and free >= needed:
             return
         cap = f"{_amount(budget, budget.limit)} in each {budget.period} ({budget.metric})"
+        if needed > budget.limit > 0:
+            alone = f"this request alone may need {_amount(budget, needed)}, so shorten it, or lower n or max_tokens"
+            raise self._refusal(cap, CLOSED_RETRY_S, alone)
         if left > 0 and left >= needed:
             raise self._refusal(cap, _SOON_S, "open requests may use the rest, so it may lift as they end")
         ends = datetime.fromtimestamp(totals.end, ZoneInfo(budget.timezone)).isoformat(timespec="minutes")

@@ -108,9 +108,12 @@ class Permit:
         self._held, self._held_s = held, held_s
 
     def _priced(self, prompt_tokens: int, output_tokens: int) -> Used:
-        """Until a worker is chosen, at the highest price."""
-        worker = self._request.worker
-        prices = [price for name, price in self._prices.items() if not worker or name == worker]
+        """Until a worker is chosen, at the highest price of the request's model."""
+        worker, model = self._request.worker, self._request.model
+        if worker:
+            prices = [price for name, price in self._prices.items() if name == worker]
+        else:
+            prices = [price for price in self._prices.values() if price.model in ("", model)]
         usd = max((each.input * prompt_tokens + each.output * output_tokens for each in prices), default=0) / 1e6
         return Used(0, prompt_tokens, output_tokens, usd)
 

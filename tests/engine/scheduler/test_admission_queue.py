@@ -138,3 +138,15 @@ def test_a_tenant_does_not_wait_behind_the_queue_of_another():
     entries = [QueueEntry("chat", 100, flow_name=name) for name in ["noisy"] * 24 + ["quiet"]]
     queue = queue_with(entries, chat={})
     assert entries[-1] in list(queue.admit(2, now=0))
+
+
+def test_a_request_with_many_choices_is_not_kept_out_by_the_slots_that_are_left_free():
+    queue = timed_queue(idle={"priority": 60, "ttft_s": 1}, normal={}, low={"priority": 0})
+    for _ in range(12):
+        queue.add(QueueEntry("low", 1))
+    running, wide = list(queue.admit(8, now=0)), QueueEntry("normal", 1, sequences=2)
+    queue.add(wide)
+    for _ in range(2):
+        queue.remove(running.pop(0))
+        running += queue.admit(8, now=0)
+    assert wide in running

@@ -141,3 +141,19 @@ def test_a_target_binds_as_soon_as_it_is_applied_and_a_pinned_chunk_still_binds(
     assert longest[0] == pytest.approx(0.25, abs=0.01)
     assert 0.05 < longest[1] < 0.1
     assert longest[2] <= STEP_S + 21 * TOKEN_S
+
+
+def test_a_late_request_does_not_wait_behind_the_late_ones_of_a_noisy_tenant():
+    worker = TimedWorker({"chat": {"ttft_s": 0.3}})
+    worker.flood("chat", 200, 200, tenant="noisy")
+    quiet = worker.send("chat", 400, tenant="quiet", at=2)
+    worker.run(12)
+    assert quiet.ttft < 10
+
+
+def test_a_tight_gap_does_not_stop_the_prefill_of_its_own_class():
+    worker = TimedWorker({"chat": {"itl_s": 0.008}})
+    worker.send("chat", 10, 2000)
+    second = worker.send("chat", 100, at=0.5)
+    worker.run(2)
+    assert second.ttft < 0.5

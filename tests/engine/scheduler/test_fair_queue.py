@@ -61,3 +61,20 @@ def test_an_equal_class_gets_a_slot_though_another_holds_them_all():
     worker.run(1)
     assert sum(bool(each.times) for each in sent) == 4
     assert worker.scheduler.preemptions == 4
+
+
+def test_a_long_prompt_is_overtaken_by_no_more_than_its_own_work_however_many_clients_there_are():
+    worker = TimedWorker({})
+    worker.flood("default", 50, 100)
+    long = worker.send("default", 2000, at=1)
+    worker.run(12)
+    assert long.ttft < 5 + 2 + 2 + 1  # those ahead of it, those that overtake it, itself, and the steps' fixed cost
+
+
+def test_a_minimum_share_finishes_a_prompt_that_needs_the_blocks_of_a_higher_class_and_then_repays_it():
+    worker = TimedWorker({"high": {}, "low": {"priority": 0}}, blocks=512)
+    worker.flood("high", 3, 3000, 10)
+    worker.flood("low", 1, 6000)
+    worker.run(130)
+    assert any(each.times for each in worker.served.values() if each.traffic_class == "low")
+    assert worker.work["low"] <= 0.12 * worker.work["high"]

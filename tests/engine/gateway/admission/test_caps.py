@@ -112,6 +112,17 @@ def test_spend_goes_by_the_price_of_the_worker_that_served():
     assert "$1 in each day (spend)" in str(door.refusal)
 
 
+def test_a_request_is_not_refused_at_the_price_of_another_model():
+    prices = {"w0": {"input": 0.1, "output": 0.1, "model": "m"}, "w1": {"input": 15, "output": 60, "model": "large"}}
+    assert Door(budget(0.1, "spend"), prices=prices).serves(prompt=10_000)
+
+
+def test_a_request_that_no_period_could_hold_is_not_told_to_wait_for_the_next():
+    door = Door(budget(100))
+    assert not door.serves(prompt=201)
+    assert str(door.refusal).endswith("may need 201 tokens, so shorten it, or lower n or max_tokens")
+
+
 def test_a_count_outlasts_a_gateway_that_never_closed_its_file(tmp_path):
     knobs = {"each_tenant": budget(20)}
     killed = Door(knobs, tmp_path / "tenants.db")
