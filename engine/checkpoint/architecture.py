@@ -8,6 +8,7 @@ from engine.checkpoint.base import ModelError, read_json
 from engine.checkpoint.families import FAMILIES
 from engine.checkpoint.families.base import Config, Experts, Family
 from engine.checkpoint.files import ENCODER_FAMILIES
+from engine.checkpoint.quantization import Quantization, read_quantization
 from engine.checkpoint.rope import Rope, read_rope, read_unrotated
 
 Activation = Literal["silu", "gelu"]  # GELU in its tanh form
@@ -43,10 +44,11 @@ class Architecture:
     # The repr names the disk tier's files. What only some models have stays out of it, and is in `options`.
     unrotated: int = field(default=0, repr=False)  # elements at the end of each head that RoPE leaves alone
     experts: Experts | None = field(default=None, repr=False)
+    quantization: Quantization | None = field(default=None, repr=False)
 
     @property
     def options(self) -> tuple[object, ...]:
-        return tuple(option for option in (self.unrotated, self.experts) if option)
+        return tuple(option for option in (self.unrotated, self.experts, self.quantization) if option)
 
     @property
     def traits(self) -> Family:
@@ -62,13 +64,21 @@ class Architecture:
 
     @property
     def notes(self) -> list[str]:
-        """For the operator: where less is served than the configuration states."""
-        if not any(rope and rope.context_limit for rope in self.ropes):
-            return []
-        return [
-            f"the context is {self.context} tokens, since this model changes its RoPE beyond that; for its whole "
-            "context, give short_factor the values of long_factor in its config.json"
-        ]
+        """For the operator: where the model is not served as its configuration would lead one to expect."""
+        notes = []
+        if any(rope and rope.context_limit for rope in self.ropes):
+            notes.append(
+                f"the context is {self.context} tokens, since this model changes its RoPE beyond that; for its whole "
+                "context, give short_factor the values of long_factor in its config.json"
+            )
+        if self.quantization:
+            notes.append(
+                f"the {self.quantization.method} weights are decoded at loading, and take as much memory as "
+                "unquantized ones in the worker's format"
+            )
+        if self.quantization and self.quantization.rounds_activations:
+            notes.append("the checkpoint's rounding of activations or KV is not used; the worker's formats decide that")
+        return notes
 
     @property
     def matrix_widths(self) -> tuple[int, ...]:
@@ -117,9 +127,7 @@ def read_architecture(path: Path) -> Architecture:
 
 def from_config(config: Config) -> Architecture:
     """From the contents of a transformers config.json."""
-    if config.get("quantization_config"):
-        method = config["quantization_config"].get("quant_method", "an unknown method")
-        raise ModelError(f"this checkpoint is quantized with {method}; give the unquantized one, or a GGUF file")
+    quantization = read_quantization(config)
     if config.get("model_type") == "gemma3":  # the text half of a multimodal checkpoint
         config = config["text_config"] | {"model_type": "gemma3_text"}
     name = config.get("model_type")
@@ -164,6 +172,7 @@ def from_config(config: Config) -> Architecture:
         ropes=ropes,
         unrotated=read_unrotated(config, family, head_dim),
         experts=family.experts(config),
+        quantization=quantization or read_quantization(config),
     )
 
 

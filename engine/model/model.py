@@ -13,7 +13,8 @@ from engine.backends.choice import AnyBackend, choose_backend
 from engine.checkpoint.architecture import Architecture, read_architecture
 from engine.knobs import BLOCK_TOKENS, Formats, WeightFormat
 from engine.model.forward import ForwardPass
-from engine.model.tensors import Tensors, open_tensors
+from engine.model.quantized_tensors import QuantizedTensors
+from engine.model.tensors import SafetensorsFiles, Tensors
 from engine.model.weights import Matrices, Weights
 from engine.process import heap
 from engine.span import Span, holds_prefill
@@ -21,6 +22,15 @@ from engine.span import Span, holds_prefill
 CPU_CACHE_TOKENS = 32768
 CPU_CACHE_SHARE = 0.25  # of the available memory, at most
 _COPIED_AT_ONCE = 16  # blocks
+
+
+def open_tensors(path: Path, architecture: Architecture) -> Tensors:
+    if path.is_dir():
+        stored = SafetensorsFiles(path)
+        return QuantizedTensors(stored, architecture.quantization) if architecture.quantization else stored
+    from engine.model.gguf_tensors import GgufTensors
+
+    return GgufTensors(path, architecture)
 
 
 class Model:

@@ -3,12 +3,14 @@
 from pathlib import Path
 from typing import Protocol
 
+import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from engine.checkpoint import ModelError
-from engine.checkpoint.architecture import Architecture
 from engine.checkpoint.files import weight_files
+
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class Tensors(Protocol):
@@ -45,11 +47,3 @@ class SafetensorsFiles:
         except (OSError, SafetensorError) as error:
             raise ModelError(f"can't read {stored} from {file}: {error}") from error
         return tensor
-
-
-def open_tensors(path: Path, architecture: Architecture) -> Tensors:
-    if path.is_dir():
-        return SafetensorsFiles(path)
-    from engine.model.gguf_tensors import GgufTensors
-
-    return GgufTensors(path, architecture)

@@ -15,7 +15,7 @@ from engine.checkpoint.families.base import Experts
 from engine.checkpoint.rope import Rope
 from engine.knobs import WeightFormat
 from engine.model.layout import LlamaLayout
-from engine.model.tensors import Tensors
+from engine.model.tensors import FLOATS, Tensors
 
 
 class LayerConstants(NamedTuple):
@@ -142,7 +142,7 @@ class Weights:
         tensor = self._tensors[name]
         if tensor.shape != shape:
             raise ModelError(f"the tensor {name} is {tuple(tensor.shape)}, but the configuration says {shape}")
-        if tensor.dtype not in (torch.float32, torch.float16, torch.bfloat16):
+        if tensor.dtype not in FLOATS:
             raise ModelError(f"the tensor {name} is {tensor.dtype}; give a checkpoint in fp32, fp16 or bf16")
         return tensor
 

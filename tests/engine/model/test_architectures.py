@@ -10,9 +10,8 @@ from safetensors.torch import load_file, save_file
 from engine.backends.reference import ReferenceBackend
 from engine.checkpoint import ModelError, load_tokenizer
 from engine.checkpoint.architecture import from_config, read_architecture
-from engine.model.model import Model
+from engine.model.model import Model, open_tensors
 from engine.model.profile import identity
-from engine.model.tensors import open_tensors
 from engine.span import Span
 from tests.support.families import CASES, GEMMA, LONG, LONGROPE, PHI, SHORT
 
@@ -118,7 +117,6 @@ def test_smollm_writes_the_greedy_text_of_transformers(smollm):
         ({"is_causal": False}, "is_causal false is not supported"),
         ({"model_type": "smollm3", "no_rope_layers": [1]}, "not valid"),
         ({"model_type": "phi3"}, "lacks the tensor layers.0.self_attn.q_proj"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantized with awq"),
         ({"hidden_act": "relu"}, "'relu' is not supported"),
         ({"hidden_size": None}, "lacks 'hidden_size'"),
         ({"num_key_value_heads": 3}, "4 heads can't share 3"),

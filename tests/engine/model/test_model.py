@@ -9,8 +9,7 @@ from engine.backends.reference import ReferenceBackend
 from engine.checkpoint import ModelError
 from engine.checkpoint.architecture import read_architecture
 from engine.knobs import Formats
-from engine.model.model import Model
-from engine.model.tensors import open_tensors
+from engine.model.model import Model, open_tensors
 from engine.span import Span
 
 

@@ -12,9 +12,8 @@ from engine.checkpoint.architecture import from_config, read_architecture
 from engine.knobs import Formats
 from engine.kv.moves import Drop, Offload, Restore
 from engine.model.gpu_check import CONFIGS, check_all, check_model, worst_error
-from engine.model.model import Model
+from engine.model.model import Model, open_tensors
 from engine.model.synthetic import RandomTensors
-from engine.model.tensors import open_tensors
 from engine.span import Span, placeholder
 from engine.tiers.pinned import PinnedHostStore
 from tests.support.families import CASES, random_model
