@@ -150,10 +150,10 @@ def _prompts(case: ClassCase) -> Iterator[Finding]:
 
 def _outputs(case: ClassCase) -> Iterator[Finding]:
     now, before = case.now, case.before
-    if before and now.answered >= _FEW_REQUESTS and now.output_tokens >= MUCH * before.output_tokens:
-        factor = 1 + (now.output_tokens / max(before.output_tokens, 1) - 1) * before.phases.decode_s / sum(
-            before.phases
-        )
+    if before is None or now.answered < _FEW_REQUESTS or not before.phases.decode_s:
+        return
+    if (times := now.output_tokens / max(before.output_tokens, 1)) >= MUCH:
+        factor = 1 + (times - 1) * before.phases.decode_s / sum(before.phases)
         yield Finding(Cause.LONG_OUTPUTS, value=now.output_tokens, usual=before.output_tokens, factor=factor)
 
 

@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from statistics import median
+from statistics import fmean, median, pstdev
 from typing import NamedTuple
 
 from engine.reports import RequestShape, class_of, model_of, traffic_name
@@ -27,8 +27,9 @@ from planner.twin.workload import Demand
 OBSERVED_S = 120.0  # of recent traffic
 BUDGET_S = 20.0  # no further run of the twin begins after this
 REQUESTS_A_RUN, SHORTEST_S, LONGEST_S = 400, 5, 120
+MOST_TOKENS_PER_S = 2_000_000  # of prompts; a run holds those of SHORTEST_S such seconds in memory, at most
 SPEED_DOUBT = 0.08  # of a step's time, under a load that was not seen
-LEAST_DOUBT = 0.2  # a range reaches at least so far to each side
+MODEL_DOUBT = 1.25  # for all that the twin leaves out; a range reaches at least this factor to each side
 MOST_CORRECTION = 2.0
 _LEANS = (0, 1, -1, 0.5, -0.5)  # of each run, in doubts: towards slower steps and more load
 _KEEPING_UP = 0.8  # the share of its arrivals that a class completes in a run, if its queue is not growing
@@ -51,6 +52,15 @@ class _ScaledDemand(NamedTuple):
     factor: float = 1.0
     doubt: float = 0.0  # the relative error of its measured rate
 
+    @property
+    def rate(self) -> float:
+        """A client that waits for each answer counts as a request a second."""
+        return (self.demand.rate + self.demand.clients) * self.factor
+
+    @property
+    def tokens_per_s(self) -> float:
+        return self.rate * fmean(shape.prompt_tokens for shape in self.demand.shapes)
+
 
 @dataclass
 class _Trial:
@@ -66,7 +76,8 @@ class _Trial:
         if (workers, lean) not in self._runs:
             twin, configuration = with_workers(self.twin, self.desired.configuration, self.model, workers)
             rate = sum(own.demand.rate * own.factor for own in self.loads.values())
-            seconds = min(max(round(REQUESTS_A_RUN / max(rate, 1e-9)), SHORTEST_S), LONGEST_S)
+            fitting_s = SHORTEST_S * MOST_TOKENS_PER_S / max(sum(own.tokens_per_s for own in self.loads.values()), 1)
+            seconds = max(round(min(REQUESTS_A_RUN / max(rate, 1e-9), fitting_s, LONGEST_S)), SHORTEST_S)
             demands = {name: _drawn(name, own, seconds, lean) for name, own in self.loads.items()}
             slowdowns = {name: own * (1 + lean * SPEED_DOUBT) for name, own in twin.slowdowns.items()}
             self._runs[workers, lean] = replace(twin, demands=demands, slowdowns=slowdowns).run(configuration, seconds)
@@ -104,7 +115,9 @@ def answer(question: q.WhatIfQuestion, present: Present, desired: Desired) -> q.
     served = {name for name in trial.loads if model_of(name) in ("", model)}
     its_goals = (goal for goal in desired.goals if goal.intent.model in (None, model))
     predicted = [
-        goal for goal in its_goals if goal.intent.traffic_class in map(class_of, served) and forecast(goal).high
+        goal
+        for goal in its_goals
+        if goal.intent.traffic_class in map(class_of, served) and forecast(goal).state != "unknown"
     ]
 
     def is_enough(count: int) -> bool:
@@ -156,8 +169,10 @@ def _loads(question: q.WhatIfQuestion, twin: Twin, desired: Desired, model: str)
         factor = own.factor * question.load.get(class_of(name), 1)
         is_capped = most is not None and own.demand.rate * factor > most
         loads[name] = own._replace(factor=(most or 0) / own.demand.rate if is_capped else factor)
-    if sum((own.demand.rate + own.demand.clients) * own.factor for own in loads.values()) > q.MOST_RATE:
-        raise InputError(f"the twin takes at most {q.MOST_RATE} requests a second; ask about a part of the cluster")
+    rate, tokens_per_s = sum(own.rate for own in loads.values()), sum(own.tokens_per_s for own in loads.values())
+    if rate > q.MOST_RATE or tokens_per_s > MOST_TOKENS_PER_S:
+        limit = f"at most {q.MOST_RATE} requests and {MOST_TOKENS_PER_S:,} prompt tokens a second"
+        raise InputError(f"the twin takes {limit}; ask about a part of the load and the workers")
     return {name: own for name, own in loads.items() if own.factor}
 
 
@@ -190,15 +205,18 @@ def _corrections(present: Present, model: str, workers: int) -> dict[str, float]
 
 
 def _forecast(objective: Objective, values: list[float], correction: float) -> q.ObjectiveForecast:
-    """A correction rests on few samples, so the prediction takes half of it, and the range spans none to all."""
+    """A correction rests on few samples, so the prediction takes half of it, and the other half is a doubt.
+
+    The doubts are independent, so their logarithms add as squares.
+    """
     found = q.ObjectiveForecast.model_validate(
         objective.model_dump(include={"metric", "stat", "op", "value", "period"})
     )
     if values:
-        middle, half = median(values), math.sqrt(correction)
-        found.predicted = middle * half
-        found.low = min(min(values) * half, middle * min(correction, 1), found.predicted / (1 + LEAST_DOUBT))
-        found.high = max(max(values) * half, middle * max(correction, 1), found.predicted * (1 + LEAST_DOUBT))
+        half, scatter = math.sqrt(correction), pstdev(math.log(max(value, 1e-9)) for value in values)
+        reach = math.exp(math.hypot(2 * scatter, math.log(half), math.log(MODEL_DOUBT)))
+        found.predicted = median(values) * half
+        found.low, found.high = found.predicted / reach, max(found.predicted * reach, max(values) * half)
         if objective.metric in ("cache_hit_rate", "link_share"):
             found.high = min(found.high, 1)
         found.state = "met" if objective.holds(found.predicted) else "violated"

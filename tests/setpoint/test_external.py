@@ -22,6 +22,8 @@ from tests.support.server import Server, document, external_cluster
 from tests.support.waiting import eventually
 from tui.views.workers import WorkersView
 
+SHAPE = {"prompt_tokens": 20, "output_tokens": 2}
+
 
 def test_a_server_that_starts_late_and_dies_is_served_shown_exported_and_reported(tmp_path):
     port = free_port()
@@ -46,6 +48,9 @@ def test_a_server_that_starts_late_and_dies_is_served_shown_exported_and_reporte
             eventually(lambda: shown().up)
             assert complete().json()["choices"][0]["text"] == " 0 1"
             assert f"old: server: vllm at http://127.0.0.1:{port}, serving stand-in" in cli("workers")
+            asked = {"workers": 2, "traffic": {"chat": {"requests_per_s": 1, "shapes": [SHAPE]}}}
+            assert server.http.post("/api/v1/tools/simulate", json=asked).json()["intents"][0]["objectives"][0]["high"]
+            assert json.loads(cli("why", "default", "--json"))["findings"][0]["cause"] != "slow_worker"
             flags = "--max-num-seqs 8 --scheduling-policy priority --enable-prompt-tokens-details\n"
             assert (
                 cli("export", "--engine", "vLLM") == cli("export", "latest", "--engine=vllm", "--worker=old") == flags

@@ -33,3 +33,4 @@ async def test_the_report_goes_through_its_time_ranges(api):
         for since in ("24h", "7d", "30d"):
             await console.until(lambda since=since: api.reported[-1:] == [since])
             console.type("t")
+        await console.until(lambda: api.reported[-1] == "1h")

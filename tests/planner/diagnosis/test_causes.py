@@ -38,6 +38,7 @@ def test_a_class_that_does_well_has_no_cause_and_its_time_is_that_of_its_steps(w
     [
         ((0.08, 60, 4), None, 1, ["overload"], "(usually 2"),
         ((0.5, 400, 4), None, 1, ["long_prompts"], "has 400 tokens"),
+        ((0.5, 60, 400), None, 1, ["long_outputs"], "(usually"),
         (None, (4, 800, 4), 1, ["interference"], "Class batch takes"),
         (None, None, 5, ["slow_worker"], "Worker w0 runs at 2"),
         ((0.5, 400, 4), None, 2.5, ["long_prompts", "slow_worker"], "has 400 tokens"),

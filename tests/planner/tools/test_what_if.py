@@ -61,6 +61,11 @@ def test_a_search_that_is_out_of_time_says_so(world, monkeypatch):
     [
         ({"load": {"batch": 2}}, "no traffic lately"),
         ({"traffic": RAG}, "has no intent"),
+        (
+            {"traffic": {"chat": {"requests_per_s": 500, "shapes": [{"prompt_tokens": 8000, "output_tokens": 1}]}}},
+            "tokens a",
+        ),
+        ({"model": "other"}, "no model"),
         ({"traffic": {"chat": RAG["rag"] | {"shapes": [{"prompt_tokens": 9000, "output_tokens": 1}]}}}, "at most 8192"),
         ({"traffic": {"chat": RAG["rag"] | {"requests_per_s": 900}}, "load": {"chat": 2}}, "at most 1000"),
     ],
