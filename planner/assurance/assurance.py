@@ -55,6 +55,7 @@ class Assurance:
         """Returns the outages that have just ended."""
         self._twin = None
         self.metrics.add(now, reports, max((each.intent.window_s for each in desired.stored.values()), default=0))
+        self.evidence.note_prompts(reports.workers.values())
         ended = self.record.add(desired.site, reports)
         if ended:
             self.evidence.recovered(now)
@@ -140,7 +141,11 @@ class Assurance:
             name, objective = goal.intent.traffic_class, goal.objective
             if limit := proven_limit(desired, name, objective, cheapest.get(name), slowdown):
                 self._infeasible[goal.intent.traffic, objective] = limit
-            elif sets and (limit := cache_sizing.out_of_reach(site, intents, configuration, sets, name, objective)):
+            elif (
+                sets
+                and self.evidence.shows_reuse(goal.intent)
+                and (limit := cache_sizing.out_of_reach(site, intents, configuration, sets, name, objective))
+            ):
                 self._beyond_cache[goal.intent.traffic, objective] = limit
 
     def plot(self, at: datetime, desired: Desired, statuses: list[IntentStatus]) -> None:

@@ -10,8 +10,9 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from enforcers.config import Configuration, TargetKind
-from engine.reports import GatewayReport, StepSample
+from engine.reports import GatewayReport, StepSample, WorkerReport
 from intent.objective import Objective
+from intent.schema import Intent
 from intent.vocabulary import LINK_METRICS
 from planner.assurance.calibration import recent_steps
 from planner.assurance.judge import allowed_misses, state_of
@@ -23,6 +24,7 @@ from planner.model.goal import Goal
 from planner.model.plan import Plan
 from planner.model.site import Site
 from planner.model.tuning import changed_specs, changes_roles
+from planner.twin import hit_curves
 
 RECENT_S = 12.0  # just long enough for ten samples at one request a second
 USUAL_S = 60.0  # however long a window is, the planner looks at this much first
@@ -83,6 +85,7 @@ class Evidence:
         self._restored: set[Goal] = set()
         self._faulty_at = self._recovered_at = -math.inf
         self._absent: set[str] = set()
+        self._prompting: dict[str, tuple[float, float]] = {}  # by class, since when and until when, with no long pause
         self._settling_plan: int | None = None
         self._queued: deque[int] | None = None  # the last ticks' queue, while that plan settles
 
@@ -108,6 +111,19 @@ class Evidence:
         if self._absent - absent:
             self.recovered(self._metrics.now)
         self._absent = absent
+
+    def note_prompts(self, reports: Iterable[WorkerReport]) -> None:
+        """Once a tick."""
+        now = self._metrics.now
+        self._prompting = {name: own for name, own in self._prompting.items() if now - own[1] < USUAL_S}
+        for name in {name for report in reports for name, load in report.classes.items() if load.reuse}:
+            self._prompting[name] = self._prompting.get(name, (now, now))[0], now
+
+    def shows_reuse(self, intent: Intent) -> bool:
+        """Whether the class's first minute has left the window. No cache can hit a conversation's first prompt."""
+        began, _ = self._prompting.get(intent.traffic_class, (math.inf, math.inf))
+        window_s = min(max(intent.window_s, hit_curves.SHORTEST_S), MOST_KEPT_S)
+        return self._metrics.now - max(began, self._recovered_at) >= USUAL_S + window_s
 
     def was_faulty(self, since: float) -> bool:
         """Then requests failed with a process, whatever the plan."""

@@ -119,10 +119,26 @@ def test_more_than_the_prompts_repeat_is_infeasible_with_the_most_that_they_do(t
     assert "repeats" in objective.reason
 
 
+def test_the_first_prompts_of_a_class_prove_no_hit_rate_infeasible_and_nor_do_those_after_a_pause(tmp_path):
+    world, states = CacheWorld(tmp_path), set()
+    world.controller.amend([intent("agents", "cache_hit_rate >= 70%")])
+    load = world.periodic.pop("agents")
+    for first in (0, CONVERSATIONS):
+        world.periodic["agents"], world._turns = load, cycle(range(first, first + CONVERSATIONS))
+        for _ in range(130):
+            world.run(1)
+            states.add(world.status("agents").state)
+        assert world.status("agents").state == "met"
+        world.periodic.clear()
+        world.run(70)
+    assert states == {"unknown", "violated", "met"}
+
+
 def test_what_is_called_achievable_is_never_less_than_what_is_observed(tmp_path):
     world, pairs = CacheWorld(tmp_path), []
     world.controller.amend([intent("agents", "cache_hit_rate >= 95%", window_s=200)])
-    for _ in range(100):
+    world.run(250)
+    for _ in range(30):
         world.run(1)
         pairs += [(o.observed, o.achievable) for o in world.status("agents").objectives if o.state == "infeasible"]
     assert max(pairs)[0] > 0.5 and all(observed <= achievable for observed, achievable in pairs)
