@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from enforcers.config import worker_target
 from engine.knobs import JOB_CLASSES
+from engine.scheduler.deadlines import HEADROOM
 from intent.vocabulary import LINK_METRICS, RANK
 from planner.diagnosis.causes import diagnose
 from planner.model.finding import Cause, Finding
@@ -72,12 +73,12 @@ def _in_the_engine(situation: Situation, goal: Goal) -> Iterator[Finding]:
     ranks |= {other: rank(stated) for other, stated in serving(situation.intents).items()}
     busy = [other for other, demand in demands.items() if other != name and demand.clients > 1]
     steps = [step for own in situation.steps.values() for step in own]
-    notable_s = NOTABLE * goal.objective.value if goal.objective.op == "<=" else math.inf
+    target_s = goal.objective.value if goal.objective.op == "<=" else math.inf
     prefill_s = max((step.seconds for step in steps if step.tokens > 2 * step.sequences), default=0)
     decode = max((step for step in steps if step.tokens == step.sequences), key=lambda step: step.seconds, default=None)
-    if prefill_s > notable_s:
+    if prefill_s > HEADROOM * target_s:  # a shorter step is one that the scheduler has sized for the deadline
         yield Finding(Cause.INTERFERENCE, seconds=prefill_s)
-    if decode and decode.sequences > 4 and decode.seconds > notable_s:
+    if decode and decode.sequences > 4 and decode.seconds > NOTABLE * target_s:
         yield Finding(Cause.LARGE_BATCH, seconds=decode.seconds, requests=decode.sequences)
     if metric != "ttft" and situation.drafts_would_hit:
         yield Finding(Cause.REPEATED_TEXT)

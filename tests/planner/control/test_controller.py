@@ -5,6 +5,7 @@ import pytest
 from intent.errors import InputError
 from intent.llm.replies import EndpointError
 from planner.control.decisions import Refusal
+from planner.model.finding import Cause
 from planner.reports.preview import warnings
 from tests.support.drift import BUDGET, LONG_CHAT, SHORT_CHAT, drifted
 from tests.support.flood import CHAT, FLOOD, TARGET_S, chat, flooded
@@ -43,6 +44,7 @@ def test_drift_is_repaired_with_the_remedy_that_the_model_chose(tmp_path):
     world = drifted(tmp_path, Answers("weights_lighter"))
     (plan,) = world.chosen
     assert (plan.trigger, plan.proposed_by, plan.outcome) == ("drift", "llm", "confirmed")
+    assert plan.causes == [Cause.NONE]  # steps of the length that the deadline allows are no cause
     assert len(plan.rounds[0].offered) >= 3
     assert plan.rounds[0].answer == '{"remedy": "weights_lighter"}'
     assert [(change.knob, change.after) for change in plan.changes] == [("weights", "int8")]
