@@ -22,7 +22,7 @@ from setpoint.client.rest import Client
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
 from setpoint.terminal.output import Failure
-from setpoint.traffic.load import closed_loop, open_loop, open_session
+from setpoint.traffic.load import Result, closed_loop, open_loop, open_session
 from setpoint.traffic.prompts import TimedPrompt
 
 _WORD_TOKENS = range(1000, 2000)  # lower ones may be answered with half a character, on which llama-server fails
@@ -48,6 +48,18 @@ class _Load:
 class _Alone(NamedTuple):
     idle_s: float
     figures: Figures
+
+
+class _Results(NamedTuple):
+    chats: list[Result]
+    batches: list[Result]
+
+    def figures(self, start: float, seconds: float) -> Figures:
+        return {
+            "p95_s": flood.p95_s(self.chats, start, start + seconds),
+            "batch_tokens_s": flood.tokens_per_s(self.batches, start, start + seconds),
+            "errors": sum(not result.ok for result in [*self.chats, *self.batches]),
+        }
 
 
 def main(
@@ -108,19 +120,14 @@ def _vllm(peer: Peer, folder: Path, load: _Load, goal: FloodGoal) -> Generator[P
         yield _judged(VLLM_RESTARTED, alone, behind | {"flags": " ".join(flags)})
 
 
-async def _flood(url: str, load: _Load, unmeasured_s: float, seconds: float) -> Figures:
-    start = time.monotonic() + unmeasured_s
+async def _flood(url: str, load: _Load, seconds: float) -> _Results:
     paced = (call._replace(arrival_s=at) for at, call in zip(count(), load.chat))
     async with _session() as session:
         chats, batches = await asyncio.gather(
-            open_loop(session, url, "chat", paced, unmeasured_s + seconds),
-            closed_loop(session, url, "batch", load.batch, unmeasured_s + seconds, flood.FLOOD_CLIENTS),
+            open_loop(session, url, "chat", paced, seconds),
+            closed_loop(session, url, "batch", load.batch, seconds, flood.FLOOD_CLIENTS),
         )
-    return {
-        "p95_s": flood.p95_s(chats, start, start + seconds),
-        "batch_tokens_s": flood.tokens_per_s(batches, start, start + seconds),
-        "errors": sum(not result.ok for result in [*chats, *batches]),
-    }
+    return _Results(chats, batches)
 
 
 def _session() -> aiohttp.ClientSession:
@@ -131,19 +138,19 @@ def _session() -> aiohttp.ClientSession:
 async def _alone(url: str, load: _Load) -> _Alone:
     async with _session() as session:
         idle_s = await flood.idle_ttft_s(session, url, load.chat)
-    return _Alone(idle_s, await _flood(url, load, flood.RAMP_S, load.seconds))
+    start = time.monotonic() + flood.RAMP_S
+    return _Alone(idle_s, (await _flood(url, load, flood.RAMP_S + load.seconds)).figures(start, load.seconds))
 
 
 async def _behind(server: Server, load: _Load, target_s: float) -> Figures:
-    """Only the intent is given. The planner finds the limits, and is measured from its deadline on."""
+    """Only the intent is given, under the flood. Every request from then on counts."""
     await _until_ready(server)
-    figures, outcome = await asyncio.gather(
-        _flood(server.url, load, flood.RAMP_S + flood.DEADLINE_S, load.seconds),
-        asyncio.to_thread(flood.apply_and_watch, server, target_s, time.monotonic() + flood.RAMP_S),
+    results, (applied_at, outcome) = await asyncio.gather(
+        _flood(server.url, load, flood.RAMP_S + flood.APPLYING_S + load.seconds),
+        asyncio.to_thread(flood.apply_and_watch, server, target_s, time.monotonic() + flood.RAMP_S, load.seconds),
     )
     with server.client() as client:
-        predicted = [value for plan in client.plans() if plan.stands for value in plan.predicted.values()]
-        return figures | outcome | {"predicted_p95_s": predicted[-1] if predicted else None, "advice": _advice(client)}
+        return results.figures(applied_at, load.seconds) | outcome | {"advice": _advice(client)}
 
 
 async def _until_ready(server: Server) -> None:
@@ -159,7 +166,7 @@ async def _until_ready(server: Server) -> None:
 
 async def _advised_flags(server: Server, load: _Load, target_s: float) -> list[str]:
     """What `export` says once the flood has run under this target."""
-    flooding = asyncio.create_task(_flood(server.url, load, 0, _ADVICE_S))
+    flooding = asyncio.create_task(_flood(server.url, load, _ADVICE_S))
     with server.client() as client:
         await asyncio.to_thread(flood.apply_intent, client, target_s)
         while not flooding.done():

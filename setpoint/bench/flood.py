@@ -25,7 +25,7 @@ from setpoint.traffic.load import Result, closed_loop, open_loop, open_session, 
 from setpoint.traffic.prompts import END_TOKEN, FIRST_TOKEN, TimedPrompt
 
 FLOOD_CLIENTS, BATCH_PROMPT_TOKENS, IDLE_REQUESTS = 8, 400, 10
-DEADLINE_S = 45.0
+APPLYING_S = 5.0  # at most; the load goes on for that much longer
 BATCH_KEPT = 0.6
 RAMP_S = 10.0  # until the flood's clients are out of step with each other
 ChatPrompt = Annotated[int, typer.Option(min=1, max=1024, help="Tokens in a chat prompt.")]
@@ -48,7 +48,7 @@ def main(
         figures = asyncio.run(_measure(server, chat, batch, times_idle, seconds))
     met = (
         figures["p95_after_s"] <= figures["target_s"]
-        and figures["met_and_confirmed_after_s"] is not None
+        and figures["met_after_s"] is not None
         and figures["batch_kept"] >= BATCH_KEPT
     )
     if as_json:
@@ -69,16 +69,15 @@ async def _measure(
 ) -> dict[str, Any]:
     async with open_session() as session:
         idle_s = await idle_ttft_s(session, server.url, chat)
-        duration_s = RAMP_S + seconds + DEADLINE_S + seconds
+        duration_s = RAMP_S + seconds + APPLYING_S + seconds
         paced = (call._replace(arrival_s=call.arrival_s - IDLE_REQUESTS) for call in chat)
         before = time.monotonic() + RAMP_S
         say(f"flooding for {duration_s:.0f} s", stderr=True)
-        chats, batches, outcome = await asyncio.gather(
+        chats, batches, (after, outcome) = await asyncio.gather(
             open_loop(session, server.url, "chat", paced, duration_s),
             closed_loop(session, server.url, "batch", batch, duration_s, FLOOD_CLIENTS),
-            asyncio.to_thread(apply_and_watch, server, times_idle * idle_s, before + seconds),
+            asyncio.to_thread(apply_and_watch, server, times_idle * idle_s, before + seconds, seconds),
         )
-    after = before + seconds + DEADLINE_S
     rates = [tokens_per_s(batches, start, start + seconds) for start in (before, after)]
     return {
         "idle_s": idle_s,
@@ -103,19 +102,22 @@ def apply_intent(client: Client, target_s: float) -> None:
     client.apply(document("chat", priority="high", objectives=[f"ttft p95 <= {math.floor(target_s * 1000)}ms"]))
 
 
-def apply_and_watch(server: Server, target_s: float, at: float) -> dict[str, Any]:
-    """Applies the intent at the time `at`, and watches until the deadline. A `met` that is lost does not count."""
+def apply_and_watch(server: Server, target_s: float, at: float, seconds: float) -> tuple[float, dict[str, Any]]:
+    """Applies the intent at the time `at`, and watches its status. A `met` that is lost again does not count.
+
+    Returns the time at which the server acknowledged the intent, and what followed.
+    """
     time.sleep(at - time.monotonic())
     with server.client() as client:
         apply_intent(client, target_s)
-        since_s = None
-        while (elapsed_s := time.monotonic() - at) < DEADLINE_S:
-            plans = client.plans()
-            settled = all(plan.outcome != "probation" for plan in plans) and client.intent("chat").holds_now
-            confirmed = any(plan.outcome == "confirmed" for plan in plans)
-            since_s = (since_s or elapsed_s) if settled and confirmed else None
+        applied_at, since_s = time.monotonic(), None
+        if applied_at - at > APPLYING_S:
+            raise Failure(f"applying the intent took {applied_at - at:.0f} s, which voids the figures")
+        while (elapsed_s := time.monotonic() - applied_at) < seconds:
+            since_s = (since_s or elapsed_s) if client.intent("chat").holds_now else None
             time.sleep(1)
-    return {"met_and_confirmed_after_s": since_s, "plans": [_told(plan, plans[0]) for plan in plans[1:]]}
+        plans = client.plans()
+    return applied_at, {"met_after_s": since_s, "plans": [_told(plan, plans[0]) for plan in plans[1:]]}
 
 
 def _told(plan: Plan, first: Plan) -> str:

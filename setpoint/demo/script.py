@@ -26,6 +26,7 @@ FLOOD_CLIENTS = 8
 CAPACITY_LEFT = 0.5
 IDLE_REQUESTS = 7
 CALM_FOR_S = 6.0
+FLOOD_WATCHED_S = 20.0
 UNHARMED_AFTER_S = 30.0  # a change of the world that has broken nothing by then will not
 
 
@@ -80,7 +81,7 @@ class Script:
         say(f"A flood arrives unannounced: {FLOOD_CLIENTS} batch clients with prompts of {scale.batch_tokens} tokens")
         flood = random_prompts(0, scale.batch_tokens, BATCH_OUTPUT_TOKENS)
         self._begin(closed_loop(session, url, "batch", flood, self._left_s, FLOOD_CLIENTS, self._count))
-        await self._until_repaired(self._left_s / 2)
+        await self._through_the_flood()
 
         say("Batch gets an intent of its own: a low priority, and a floor under its throughput")
         await asyncio.to_thread(self.client.apply, scale.batch_intent(every_s), "demo")
@@ -106,6 +107,19 @@ class Script:
                 raise StartError(f"the idle cluster failed a request: {result.error}")
             times.append(result.ttft_s)
         return median(times)
+
+    async def _through_the_flood(self) -> None:
+        """The scheduler's deadlines should absorb it. That is said only if they did."""
+        narrator, known = self.narrator, len(self.narrator.plans)
+
+        def is_harmed() -> bool:
+            return narrator.states.get("chat") != "met" or len(narrator.plans) > known
+
+        await self._watch(is_harmed, min(FLOOD_WATCHED_S, self._left_s / 4))
+        if is_harmed():
+            await self._until_repaired(self._left_s / 2, unharmed_after_s=0)
+        else:
+            narrator.announce("Chat is still met, with no plan: the scheduler sizes each step to chat's deadline")
 
     async def _until_repaired(
         self, most_s: float, unharmed_after_s: float = UNHARMED_AFTER_S, calm_for_s: float = CALM_FOR_S

@@ -3,14 +3,14 @@
 import random
 import time
 from collections import defaultdict
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import psutil
 import typer
 
-from setpoint.bench.faults import checks
+from setpoint.bench.faults import checks, planning
 from setpoint.bench.faults.checks import Trial
 from setpoint.bench.faults.intent_writer import IntentWriter
 from setpoint.bench.faults.invariants import InvariantError, until
@@ -25,6 +25,7 @@ from setpoint.terminal.output import print_json, say, table
 
 WARM_UP = 1 / 3  # of the run. The control plane's history of metrics takes ten minutes to fill
 READ_EVERY_S, CHANGE_EVERY_S, TELL_EVERY_S = 5, 20, 60
+PLAN_EVERY_S, PLAN_FOR_S = 120, 40
 ALLOWED = {"memory_mib": 2.0, "descriptors": 1, "threads": 1}  # growth, from the first to the last quarter
 _CHURN = 0.1
 
@@ -38,7 +39,7 @@ class ResourceSample(NamedTuple):
 
 
 def main(
-    minutes: Annotated[float, typer.Option(min=0.5, max=10_080, metavar="N", help="A third is warm-up.")] = 45,
+    minutes: Annotated[float, typer.Option(min=1, max=10_080, metavar="N", help="A third is warm-up.")] = 45,
     seed: Annotated[int, typer.Option(metavar="N", help="Of the requests and the changes.")] = 0,
     logs: Logs = None,
     as_json: Json = False,
@@ -49,8 +50,10 @@ def main(
         with closing(CheckedLoad(testbed.inference_url, seed, clients=1, pause_s=2, churn=_CHURN)) as load:
             trial = Trial(testbed, load, IntentWriter(testbed.client, random.Random(seed)), random.Random(seed))
             pids = trial.pids()
-            readings = _soak(trial, 60 * minutes)
-        findings = _findings(trial, pids)
+            with ExitStack() as violation:
+                readings = _soak(trial, 60 * minutes, violation)
+            plans = sum(plan.proposed_by != "stated" for plan in testbed.client.plans())
+        findings = _findings(trial, pids) + ([] if plans else ["the planner made no plan"])
     processes = {
         role: _judged([each for each in readings[role] if each.second >= 60 * minutes * WARM_UP]) for role in ROLES
     }
@@ -77,7 +80,8 @@ def main(
     raise typer.Exit(1 if findings else 0)
 
 
-def _soak(trial: Trial, seconds: float) -> dict[str, list[ResourceSample]]:
+def _soak(trial: Trial, seconds: float, violation: ExitStack) -> dict[str, list[ResourceSample]]:
+    """Now and then, `violation` holds a miss that takes a plan to mend."""
     readings, began, turn = defaultdict(list), time.monotonic(), 0
     while (second := time.monotonic() - began) < seconds + READ_EVERY_S:
         for role, found in trial.testbed.processes().items():
@@ -86,6 +90,10 @@ def _soak(trial: Trial, seconds: float) -> dict[str, list[ResourceSample]]:
         if turn % (CHANGE_EVERY_S // READ_EVERY_S) == 0:
             trial.writer.change()
             _replace_a_class(trial, turn)
+        if (since_s := turn * READ_EVERY_S % PLAN_EVERY_S) == 0:
+            violation.enter_context(planning.forcing_a_plan(trial))
+        elif since_s == PLAN_FOR_S:
+            violation.close()
         if turn % (TELL_EVERY_S // READ_EVERY_S) == 0:
             now = (f"{role} {each[-1].memory_mib:.1f} MiB {each[-1].descriptors} fd" for role, each in readings.items())
             say(
