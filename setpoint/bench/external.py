@@ -150,7 +150,7 @@ async def _behind(server: Server, load: _Load, target_s: float) -> Figures:
         asyncio.to_thread(flood.apply_and_watch, server, target_s, time.monotonic() + flood.RAMP_S, load.seconds),
     )
     with server.client() as client:
-        return results.figures(applied_at, load.seconds) | outcome | {"advice": _advice(client)}
+        return {**results.figures(applied_at, load.seconds), **outcome, "advice": _advice(client)}
 
 
 async def _until_ready(server: Server) -> None:

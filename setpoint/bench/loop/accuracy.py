@@ -1,4 +1,4 @@
-"""How far the twin is from a live run: the same arrivals and configuration, played in simulation."""
+"""How far the twin is from a live run: the same arrivals and configurations, played in simulation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,18 +27,20 @@ class _Replay(Scenario):
 
 
 def errors(
-    scenario: Scenario, configuration: Configuration, records: list[RequestRecord], steps: Steps
+    scenario: Scenario, phases: Sequence[Configuration], records: list[RequestRecord], steps: Steps
 ) -> dict[str, dict[str, list[float]]]:
     """For each half of the run. Corrected, each window goes by the live steps before it, and never by its own."""
-    ((name, knobs),) = configuration.workers.items()
-    model = fit(tuple(scenario.site.profile(name, knobs.key).steps))
-    corrections = [
-        model.slowdown([step for at_s, own in steps if start - RECENT_S < at_s <= start for step in own])
-        for start in range(0, int(scenario.seconds), WINDOW_S)
-    ]
+
+    def correction(start: float) -> float:
+        ((name, knobs),) = phases[start > scenario.change_s].workers.items()
+        model = fit(tuple(scenario.site.profile(name, knobs.key).steps))
+        return model.slowdown([step for at_s, own in steps if start - RECENT_S < at_s <= start for step in own])
+
+    corrections = list(map(correction, range(0, int(scenario.seconds), WINDOW_S)))
     found = {}
     for kind, slowdowns in (("corrected", corrections), ("from the profile alone", [1.0])):
-        predicted = Playback(_Replay(**vars(scenario), slowdowns=slowdowns), configuration, 0, step_noise=0).play()
+        replay = _Replay(**vars(scenario), slowdowns=slowdowns)
+        predicted = Playback(replay, phases[0], 0, step_noise=0).play_phases(phases[1])
         pairs = [(_half(scenario, records, half), _half(scenario, predicted, half)) for half in (0, 1)]
         found[kind] = {figure: [abs(twin[figure] / real[figure] - 1) for real, twin in pairs] for figure in FIGURES}
     return found

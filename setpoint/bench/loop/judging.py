@@ -25,8 +25,7 @@ class RequestRecord(NamedTuple):
 
 class Figures(NamedTuple):
     goodput: float  # tokens a second
-    met: float  # the share of windows, without the first after the start and the first after the change
-    met_all: float
+    met: float  # the share of windows, the first after the start and after the change included
     recovery_s: float  # from the change to the arrival of the last request in its first run of misses
 
 
@@ -54,14 +53,11 @@ def judge(scenario: Scenario, records: Sequence[RequestRecord]) -> Figures:
             ranks[name] <= ranks[record.traffic_class] for name in missed[int(done_s / WINDOW_S)]
         )
 
-    change_s = scenario.seconds / 2
-    settled = [missed[window] for window in windows if window not in (0, int(change_s / WINDOW_S))]
     late = [each.at_s for each in records if each.traffic_class in targets and not in_time(each)]
     return Figures(
         goodput=sum(record.tokens for record in records if counts(record)) / scenario.seconds,
-        met=settled.count(set()) / len(settled),
-        met_all=missed.count(set()) / len(missed),
-        recovery_s=_end_of_run(sorted(late), change_s) - change_s,
+        met=missed.count(set()) / len(missed),
+        recovery_s=_end_of_run(sorted(late), scenario.change_s) - scenario.change_s,
     )
 
 

@@ -4,7 +4,7 @@ import asyncio
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,11 +13,11 @@ from typing import Any
 import aiohttp
 import psutil
 
-from enforcers.config import Settings
+from enforcers.config import Configuration
 from enforcers.enforcer import Enforcers
 from engine.reports import Cursor, StepSample
 from intent.files.documents import to_yaml
-from setpoint.bench.loop import accuracy, strategies
+from setpoint.bench.loop import accuracy
 from setpoint.bench.loop.judging import RequestRecord, judge
 from setpoint.bench.loop.playback import GRACE_S
 from setpoint.bench.loop.rig import real_fleet
@@ -28,7 +28,7 @@ from setpoint.terminal.output import Failure
 from setpoint.traffic.geometry import percentile
 from setpoint.traffic.load import open_session, send
 
-SCENARIOS = ("flood", "long-prompts", "neighbour")  # those that need no link, and so can be put to llama-server too
+SCENARIOS = ("flood", "long-prompts", "neighbour", "mixed", "mixed-shift")  # that need no link and no small tier
 PEER_SLOTS, PEER_SLOT_TOKENS = 16, 2048
 PEER_S = 180  # it sheds nothing, so a longer run would only lengthen its queue
 _SPIN = "import sys, time\nend = time.monotonic() + float(sys.argv[1])\nwhile time.monotonic() < end: pass"
@@ -46,28 +46,35 @@ def planner(scenario: Scenario) -> dict[str, Any]:
     return _figures(scenario, records) | {"plans": told, "plans_at_s": times, "control_plane_cores": share}
 
 
-def fixed(scenario: Scenario, tuning: Settings) -> dict[str, Any]:
+def fixed(scenario: Scenario, phases: Sequence[Configuration]) -> dict[str, Any]:
     """With no control plane, so that the worker's reports can show how well the twin foresees the run."""
-    configuration, steps = strategies.stated(scenario).stated.overlaid(tuning), list[tuple[float, list[StepSample]]]()
+    steps = list[tuple[float, list[StepSample]]]()
     with real_fleet() as (fleet, _):
-        if faults := Enforcers(fleet.sockets).reconcile(configuration):
-            raise Failure(f"the fixed configuration was refused: {faults}")
+
+        def enforce(configuration: Configuration) -> None:
+            if faults := Enforcers(fleet.sockets).reconcile(configuration):
+                raise Failure(f"the fixed configuration was refused: {faults}")
 
         async def listen() -> None:
             began = time.monotonic()
             while await asyncio.sleep(1, True):
-                reports = await asyncio.to_thread(fleet.reports, configuration.workers, Cursor())
+                reports = await asyncio.to_thread(fleet.reports, phases[0].workers, Cursor())
                 steps.extend((time.monotonic() - began, each.steps) for each in reports.workers.values())
+
+        async def change() -> None:
+            await asyncio.sleep(scenario.change_s)
+            await asyncio.to_thread(enforce, phases[1])
 
         async def play() -> list[RequestRecord]:
             listening = asyncio.create_task(listen())
             try:
-                return await _play(scenario, fleet.inference_url)
+                return (await asyncio.gather(_play(scenario, fleet.inference_url), change()))[0]
             finally:
                 listening.cancel()
 
+        enforce(phases[0])
         records = asyncio.run(play())
-    return _figures(scenario, records) | {"twin_errors": accuracy.errors(scenario, configuration, records, steps)}
+    return _figures(scenario, records) | {"twin_errors": accuracy.errors(scenario, phases, records, steps)}
 
 
 def peer(scenario: Scenario, program: Path, gguf: Path) -> dict[str, Any]:

@@ -40,6 +40,15 @@ class Playback(SimulatedCluster):
             each_second()
         return [_record(request) for request in (*self.ended, *self.open.values())]
 
+    def play_phases(self, after: Configuration) -> list[RequestRecord]:
+        """With another configuration from the scenario's change on."""
+
+        def follow() -> None:
+            if self.monotonic() >= self._scenario.change_s and self.configuration is not after:
+                self.reconcile(after)
+
+        return self.play(follow)
+
     def _link_load(self, policy: LinkPolicy, at_s: float) -> LinkLoad:
         conditions = self._scenario.conditions(at_s)
         path_bit_s = round(conditions.path_share * policy.rate_bit_s) if conditions.path_share < 1 else None

@@ -1,49 +1,46 @@
-"""The loop benchmark's results as tables, and as a plot in text."""
+"""The loop benchmark's results as tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, median
 from typing import Any
 
 from rich.console import RenderableType
 
 from setpoint.bench.loop.scenarios import SETTLING_S
-from setpoint.bench.loop.virtual import PLANNERS, STRATEGIES
+from setpoint.bench.loop.virtual import BASELINE, PLANNERS, Runs
 from setpoint.terminal.output import table
 
-FEASIBLE = 0.9  # a scenario counts as feasible if its best fixed configuration meets this share of the windows
-_BAR_WIDTH = 50
-
-Runs = dict[str, dict[str, list[dict[str, Any]]]]
+WINDOWS_MET, LEAST_RATIO = 0.99, 0.97  # the goals
 
 
-def summary(twin: Runs) -> dict[str, Any]:
-    """Goodput ratios are taken for each scenario, and then averaged."""
-    feasible = [name for name, own in twin.items() if _mean(own["best fixed"], "met") >= FEASIBLE]
-    figures: dict[str, Any] = {}
-    for strategy in STRATEGIES:
+def summary(twin: Mapping[str, Runs]) -> dict[str, dict[str, Any]]:
+    """By strategy. Goodput ratios are taken for each scenario, and then averaged."""
+    figures = {}
+    for strategy in next(iter(twin.values())):
         every = [run for own in twin.values() for run in own[strategy]]
-        reachable = [run for name in feasible for run in twin[name][strategy]] or every
-        figures[strategy] = {
-            "met": _mean(reachable, "met"),
-            "met_all": _mean(reachable, "met_all"),
-            "goodput": _mean(every, "goodput"),
-            "of_best_fixed": fmean(_ratio(own, strategy) for own in twin.values()),
+        ratios = {name: _ratio(own, strategy) for name, own in twin.items()}
+        totals = {key: sum(run[key] for run in every) for key in ("plans", "rolled_back", "mends", "advised")}
+        figures[strategy] = totals | {
+            "met": _mean(every, "met"),
+            "of_best_fixed": fmean(ratios.values()),
+            "by_scenario": ratios,
             "recovery_s": _mean(every, "recovery_s"),
-        } | {key: sum(run[key] for run in every) for key in ("plans", "rolled_back", "mends", "advised")}
-        figures[strategy]["twin_runs"] = sum(run["twin_runs"] for run in every) / max(figures[strategy]["mends"], 1)
-    return {"feasible": feasible, "contenders": figures}
+            "twin_runs": sum(run["twin_runs"] for run in every) / max(totals["mends"], 1),
+        }
+    return figures
 
 
-def of_twin(twin: Runs) -> Iterator[RenderableType]:
-    figures = summary(twin)["contenders"]
-    yield "On the twin. Goodput in tokens a second (its range over the seeds), and the share of windows met:"
-    yield table(["strategy", *twin], [[each, *(_cell(own[each]) for own in twin.values())] for each in STRATEGIES])
-    ratios = ", ".join(f"{name} {_ratio(own, 'planner'):.2f}" for name, own in twin.items())
-    yield f"\nThe planner's goodput over the best fixed configuration's: {ratios}."
-    yield "\nGoodput over that of the best fixed configurations; windows met, without and with the first ones:"
-    for name, own in figures.items():
-        bar = "█" * round(own["of_best_fixed"] * _BAR_WIDTH)
-        yield f"{name:12} {bar:{_BAR_WIDTH + 5}} {own['of_best_fixed']:.2f}  {own['met']:.1%}  {own['met_all']:.1%}"
+def meets_goals(figures: Mapping[str, Any]) -> bool:
+    """One strategy's, from `summary`."""
+    return bool(figures["met"] >= WINDOWS_MET and min(figures["by_scenario"].values()) >= LEAST_RATIO)
+
+
+def of_twin(twin: Mapping[str, Runs]) -> Iterator[RenderableType]:
+    figures = summary(twin)
+    yield "On the twin. Goodput in tokens a second, its ratio to the best fixed configurations, and windows met:"
+    rows = [[name, *(_cell(own, each) for each in figures)] for name, own in twin.items()]
+    overall = ["all", *(f"{own['of_best_fixed']:.2f}x, {own['met']:.1%}" for own in figures.values())]
+    yield table(["scenario", *figures], [*rows, overall])
     yield ""
     yield table(
         ["remedies chosen by", "plans", "rolled back", "repairs", "as advised", "twin runs each", "recovery"],
@@ -53,8 +50,8 @@ def of_twin(twin: Runs) -> Iterator[RenderableType]:
                 *(f"{own[key]:.3g}" for key in ("plans", "rolled_back", "mends", "advised", "twin_runs")),
                 f"{own['recovery_s']:.1f} s",
             ]
-            for name in PLANNERS
-            if (own := figures[name])
+            for name, own in figures.items()
+            if name in PLANNERS
         ],
     )
 
@@ -62,14 +59,13 @@ def of_twin(twin: Runs) -> Iterator[RenderableType]:
 def of_live(live: dict[str, dict[str, dict[str, Any]]]) -> Iterator[RenderableType]:
     yield "Live:"
     yield table(
-        ["scenario", "strategy", "goodput", "met", "with first", "p95 TTFT", "samples"],
+        ["scenario", "strategy", "goodput", "met", "p95 TTFT", "samples"],
         [
             [
                 name,
                 strategy,
                 f"{run['goodput']:.0f}",
                 f"{run['met']:.0%}",
-                f"{run['met_all']:.0%}",
                 f"{run['p95_ttft_s']:.2f} s",
                 str(run["samples"]),
             ]
@@ -77,7 +73,7 @@ def of_live(live: dict[str, dict[str, dict[str, Any]]]) -> Iterator[RenderableTy
             for strategy, run in own.items()
         ],
     )
-    every = [own["best fixed"]["twin_errors"] for own in live.values()]
+    every = [own[BASELINE]["twin_errors"] for own in live.values()]
     for kind, figures in every[0].items():
         for figure in figures:
             errors = [error for each in every for error in each[kind][figure]]
@@ -101,13 +97,17 @@ def of_steady(runs: Sequence[dict[str, Any]]) -> Iterator[RenderableType]:
         yield f"  {run['met']:.0%} of the windows were met{cores}."
 
 
-def _cell(runs: Sequence[dict[str, Any]]) -> str:
-    goodputs = [run["goodput"] for run in runs]
-    return f"{fmean(goodputs):.0f} ({min(goodputs):.0f}-{max(goodputs):.0f}) {_mean(runs, 'met'):.0%}"
+def _cell(own: Runs, strategy: str) -> str:
+    return f"{_goodput(own, strategy):.0f}, {_ratio(own, strategy):.2f}x, {_mean(own[strategy], 'met'):.0%}"
 
 
-def _ratio(own: dict[str, list[dict[str, Any]]], strategy: str) -> float:
-    return _mean(own[strategy], "goodput") / max(_mean(own["best fixed"], "goodput"), 1e-9)
+def _ratio(own: Runs, strategy: str) -> float:
+    return _goodput(own, strategy) / max(_goodput(own, BASELINE), 1e-9)
+
+
+def _goodput(own: Runs, strategy: str) -> float:
+    """On the seeds for which the baseline was tuned."""
+    return _mean(own[strategy][: len(own[BASELINE])], "goodput")
 
 
 def _mean(runs: Sequence[dict[str, Any]], key: str) -> float:

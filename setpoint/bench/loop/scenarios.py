@@ -22,6 +22,9 @@ from setpoint.traffic.traces import Trace, read_trace
 TRACES = "azure-2023-conversation.csv", "mooncake-conversation.jsonl", "agent-sessions"
 CHAT_PROMPT, CHAT_OUTPUT, BATCH_OUTPUT, AGENT_PROMPT = 64, 8, 32, 1024  # tokens, at most
 CHAT_SHARE = 0.35  # of an engine in its exact formats, if each request ran alone
+# Three classes of one priority: most prompt and output tokens, and targets as multiples of the idle latency.
+MIXED = {"short": (24, 16, {"ttft": 5, "tpot": 8}), "medium": (120, 24, {"ttft": 6}), "long": (700, 8, {"ttft": 8})}
+MIXED_SHARE = 0.4  # like CHAT_SHARE, in equal parts
 FLOOD = 1.5  # times what the fastest format could prefill
 BULK = "copy (port 873)"
 SETTLING_S = 150
@@ -54,14 +57,25 @@ class Scenario:
     before: Conditions
     after: Conditions
 
+    @property
+    def change_s(self) -> float:
+        return self.seconds / 2
+
     def conditions(self, at_s: float) -> Conditions:
-        return self.before if at_s < self.seconds / 2 else self.after
+        return self.before if at_s < self.change_s else self.after
+
+    def phase(self, index: int) -> "Scenario":
+        """The time before the change, or after it, as a scenario of its own."""
+        start, span = index * self.change_s, self.change_s
+        arrivals = [each._replace(at_s=each.at_s - start) for each in self.arrivals if 0 <= each.at_s - start < span]
+        conditions = self.conditions(start)
+        return replace(self, arrivals=arrivals, seconds=span, before=conditions, after=conditions)
 
 
 class Scenarios:
     """`info` is what one worker that does both phases measured of itself."""
 
-    NAMES = ("flood", "long-prompts", "working-set", "congested-link", "slow-path", "neighbour")
+    NAMES = ("flood", "long-prompts", "working-set", "congested-link", "slow-path", "neighbour", "mixed", "mixed-shift")
 
     def __init__(self, info: WorkerInfo, traces: Path) -> None:
         self._info = info
@@ -74,7 +88,7 @@ class Scenarios:
         chat, batch = _intent("chat", "high", f"ttft p95 <= {4 * idle_s:.3f}s"), _intent("batch", "low")
         budget = _intent("default", "normal", "quality_loss <= 1%")
         alone, calm = Site(Cluster(), {"w0": self._info}), Conditions()
-        chatting, flood = self._chat(), self._batch(1000)
+        chatting, flood = self._interactive("chat", CHAT_PROMPT, CHAT_OUTPUT, CHAT_SHARE), self._batch(1000)
 
         def scenario(
             site: Site, intents: list[Intent], first: list[Load], second: list[Load], *conditions: Conditions
@@ -93,6 +107,10 @@ class Scenarios:
         if name == "neighbour":
             loads = [chatting, flood]
             return scenario(alone, [chat, batch, budget], loads, loads, calm, Conditions(slowdown=1.8))
+        if name in ("mixed", "mixed-shift"):
+            intents, (short, *others) = [*map(self._mixed_intent, MIXED), batch], map(self._mixed_load, MIXED)
+            first = [short, *others] if name == "mixed" else [*others, flood]
+            return scenario(alone, intents, first, [short, *others, flood])
         if name == "working-set":
             agents = _intent("agents", "high", f"ttft p75 <= {self._fastest.prefill_s(AGENT_PROMPT) / 4:.3f}s")
             small = Site(Cluster(), {"w0": with_fields(self._info, device_blocks=4 * AGENT_PROMPT // BLOCK_TOKENS)})
@@ -113,11 +131,20 @@ class Scenarios:
         infos = {"p0": prefill, "d0": with_fields(decode, kv_address=("10.0.0.2", 7100))}
         return Site(Cluster.model_validate({"workers": workers, "links": links}), infos)
 
-    def _chat(self) -> Load:
-        workload = scaled(self._azure, CHAT_PROMPT, CHAT_OUTPUT)
+    def _interactive(self, traffic_class: str, prompt_tokens: int, output_tokens: int, share: float) -> Load:
+        workload = scaled(self._azure, prompt_tokens, output_tokens)
         each_s = self._exact.prefill_s(round(workload.mean_prompt_tokens))
-        each_s += (workload.mean_output_tokens - 1) * self._exact.prefill_s(1, CHAT_PROMPT)
-        return _paced("chat", workload, CHAT_SHARE / each_s)
+        each_s += (workload.mean_output_tokens - 1) * self._exact.prefill_s(1, prompt_tokens)
+        return _paced(traffic_class, workload, share / each_s)
+
+    def _mixed_load(self, name: str) -> Load:
+        prompt_tokens, output_tokens, _ = MIXED[name]
+        return self._interactive(name, prompt_tokens, output_tokens, MIXED_SHARE / len(MIXED))
+
+    def _mixed_intent(self, name: str) -> Intent:
+        prompt_tokens, _, times_idle = MIXED[name]
+        idle_s = {"ttft": self._exact.prefill_s(prompt_tokens), "tpot": self._exact.prefill_s(1, prompt_tokens)}
+        return _intent(name, "normal", *(f"{key} p95 <= {n * idle_s[key]:.3f}s" for key, n in times_idle.items()))
 
     def _batch(self, prompt_tokens: int) -> Load:
         workload = scaled(self._mooncake, prompt_tokens, BATCH_OUTPUT)

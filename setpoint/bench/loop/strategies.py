@@ -1,4 +1,4 @@
-"""What controls the simulated cluster: nothing, a threshold, or the planner with one advisor or another."""
+"""What controls the simulated cluster: fixed configurations, or the planner with one advisor or another."""
 
 import json
 import random
@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from enforcers.config import Settings, class_knob, worker_target
+from enforcers.config import Configuration
 from planner.control.controller import Controller
 from planner.control.rounds import Rounds
 from planner.model.desired import Desired
@@ -23,10 +23,8 @@ from setpoint.bench.loop.playback import Playback
 from setpoint.bench.loop.scenarios import Scenario
 from setpoint.lab.simulation.cluster import START
 from setpoint.storage.store import Store
-from setpoint.traffic.geometry import percentile
 
 _PATIENCE_S = 600.0
-THRESHOLD_EVERY_S = 5
 ANSWER_S = 4.0  # charged for each question to the model, which in life shares a busy engine
 
 
@@ -60,29 +58,9 @@ def stated(scenario: Scenario) -> Desired:
     return Desired(scenario.site, {}).with_intents(scenario.intents, (), START)
 
 
-def fixed(scenario: Scenario, seed: int, tuning: Settings) -> list[RequestRecord]:
-    """With no tuning this is the default configuration, in which the stated priorities hold already."""
-    return Playback(scenario, stated(scenario).stated.overlaid(tuning), seed).play()
-
-
-def threshold(scenario: Scenario, seed: int) -> list[RequestRecord]:
-    """Halves the others' prefill chunk while the first intent is missed, and doubles it under half the target."""
-    base, intent = stated(scenario).stated, scenario.intents[0]
-    playback, objective = Playback(scenario, base, seed), intent.objectives[0]
-    largest = chunk = max(knobs.token_budget for knobs in base.workers.values())
-    seen = 0
-
-    def steer() -> None:
-        nonlocal chunk, seen
-        if playback.monotonic() % THRESHOLD_EVERY_S:
-            return
-        times = [each.ttft_s for each in playback.ended[seen:] if each.sender == intent.traffic_class]
-        seen, ratio = len(playback.ended), percentile(times or [0], objective.percent or 50) / objective.value
-        chunk = max(chunk // 2, 8) if ratio > 1 else min(2 * chunk, largest) if ratio < 0.5 else chunk
-        others = {class_knob(name, "chunk"): chunk for name in base.gateway.classes if name != intent.traffic_class}
-        playback.reconcile(base.overlaid({worker_target(name): dict(others) for name in base.workers}))
-
-    return playback.play(steer)
+def fixed(scenario: Scenario, seed: int, phases: Sequence[Configuration]) -> list[RequestRecord]:
+    """The first configuration until the scenario's change, and the last one from then on."""
+    return Playback(scenario, phases[0], seed).play_phases(phases[-1])
 
 
 def planned(

@@ -1,76 +1,66 @@
 """Every strategy on every scenario, in simulation, over many seeds."""
 
 from collections.abc import Sequence
-from statistics import fmean
+from dataclasses import dataclass
 from typing import Any
 
+from enforcers.config import Configuration
 from planner.model.plan import Plan
 from planner.propose.llm.advisor import Advisor
-from setpoint.bench.loop import strategies
+from setpoint.bench.loop import oracle, strategies
 from setpoint.bench.loop.judging import RequestRecord, judge
-from setpoint.bench.loop.oracle import Choice, SearchSpace, best_single
 from setpoint.bench.loop.results import ResultCache
 from setpoint.bench.loop.scenarios import STEADY, STEADY_S, Scenario, Scenarios
 from setpoint.lab.simulation.cluster import START
 from setpoint.terminal.output import say
 
-SEARCHED_SEEDS = 2  # the oracle sees the first ones, which are also scored
-WIDELY_SEARCHED_S = 180
 PLANNERS = ("planner", "search", "random")
-STRATEGIES = (*PLANNERS, "best fixed", "best single", "threshold", "default")
+STRATEGIES = (*PLANNERS, "frozen")
+BASELINE = "best fixed"
+Runs = dict[str, list[dict[str, Any]]]  # by strategy, each seed's figures
 
 
-def space(scenarios: Scenarios, name: str, seconds: float) -> SearchSpace:
-    return SearchSpace([scenarios.make(name, seed, seconds) for seed in range(SEARCHED_SEEDS)])
+@dataclass(frozen=True)
+class Comparison:
+    """The baseline is tuned on the first `tuned_seeds`, and runs only on those: on others it has no hindsight."""
 
+    scenarios: Scenarios
+    seconds: float
+    tuned_seeds: int
+    advisor: Advisor
+    cache: ResultCache
 
-def best(scenarios: Scenarios, name: str, own: SearchSpace, seconds: float, cache: ResultCache) -> Choice:
-    """The wide search is on shorter runs, and the fine one on `own`."""
-    short_s = min(seconds, WIDELY_SEARCHED_S)
-    rough = cache.once(f"best {name} {short_s}", lambda: space(scenarios, name, short_s).best())
-    return cache.once(f"best {name} {seconds}", own.refined, rough)
+    def baseline(self, name: str) -> list[Configuration]:
+        """For each phase."""
+        say(f"searching for the best fixed configurations of {name}", stderr=True)
+        runs = [self.scenarios.make(name, seed, self.seconds) for seed in range(self.tuned_seeds)]
+        tunings = self.cache.once(f"best {name} {self.seconds} {self.tuned_seeds}", oracle.best_tunings, runs)
+        return oracle.configurations(runs[0], tunings)
 
+    def runs(self, name: str, chosen: Sequence[str], seeds: int) -> Runs:
+        baseline = self.baseline(name)
 
-def steady(scenarios: Scenarios, seeds: int, advisor: Advisor, cache: ResultCache) -> list[dict[str, Any]]:
-    def run(seed: int) -> dict[str, Any]:
-        scenario = scenarios.make(STEADY, seed, STEADY_S)
-        return _figures(scenario, *strategies.planned(scenario, seed, advisor))
+        def best_fixed(seed: int) -> dict[str, Any]:
+            scenario = self.scenarios.make(name, seed, self.seconds)
+            return _figures(scenario, strategies.fixed(scenario, seed, baseline), [])
 
-    return [cache.once(f"twin {STEADY} {seed}", run, seed) for seed in range(seeds)]
+        key = f"twin {name} {self.seconds} {BASELINE} {self.tuned_seeds}"
+        found = {each: [self._run(name, self.seconds, each, seed) for seed in range(seeds)] for each in chosen}
+        tuned = [self.cache.once(f"{key} {seed}", best_fixed, seed) for seed in range(self.tuned_seeds)]
+        return found | {BASELINE: tuned}
 
+    def steady(self, strategy: str, seeds: int) -> list[dict[str, Any]]:
+        return [self._run(STEADY, STEADY_S, strategy, seed) for seed in range(seeds)]
 
-def compare(
-    scenarios: Scenarios, names: Sequence[str], seeds: int, seconds: float, advisor: Advisor, cache: ResultCache
-) -> dict[str, dict[str, list[dict[str, Any]]]]:
-    """By scenario and strategy, each seed's figures."""
-    spaces = {name: space(scenarios, name, seconds) for name in names}
-    bests: dict[str, Choice] = {}
-    for name in names:
-        say(f"searching for the best fixed configuration of {name}", stderr=True)
-        bests[name] = best(scenarios, name, spaces[name], seconds, cache)
-
-    def merit(choice: Choice) -> float:
-        return fmean(spaces[name].goodput(choice) / spaces[name].goodput(bests[name]) for name in names)
-
-    single = cache.once(f"single {names} {seconds}", lambda: best_single(list(bests.values()), merit))
-
-    def run(scenario: Scenario, seed: int, strategy: str) -> dict[str, Any]:
-        if strategy in PLANNERS:
-            advisors = {"planner": advisor, "search": None, "random": strategies.RandomAdvisor(seed)}
+    def _run(self, name: str, seconds: float, strategy: str, seed: int) -> dict[str, Any]:
+        def run() -> dict[str, Any]:
+            scenario = self.scenarios.make(name, seed, seconds)
+            if strategy not in PLANNERS:
+                return _figures(scenario, strategies.fixed(scenario, seed, [strategies.stated(scenario).stated]), [])
+            advisors = {"planner": self.advisor, "search": None, "random": strategies.RandomAdvisor(seed)}
             return _figures(scenario, *strategies.planned(scenario, seed, advisors[strategy]))
-        if strategy == "threshold":
-            return _figures(scenario, strategies.threshold(scenario, seed), [])
-        choice = {"best fixed": bests[scenario.name], "best single": single, "default": {}}[strategy]
-        return _figures(scenario, strategies.fixed(scenario, seed, spaces[scenario.name].tuning(choice)), [])
 
-    results: dict[str, dict[str, list[dict[str, Any]]]] = {name: {each: [] for each in STRATEGIES} for name in names}
-    for seed in range(seeds):
-        say(f"seed {seed + 1} of {seeds}", stderr=True)
-        for name in names:
-            scenario = scenarios.make(name, seed, seconds)
-            for strategy, runs in results[name].items():
-                runs.append(cache.once(f"twin {name} {seconds} {seed} {strategy}", run, scenario, seed, strategy))
-    return results
+        return self.cache.once(f"twin {name} {seconds} {strategy} {seed}", run)
 
 
 def _figures(scenario: Scenario, records: list[RequestRecord], plans: list[Plan]) -> dict[str, Any]:
