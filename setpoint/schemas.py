@@ -56,6 +56,7 @@ class Reading(ResponseBody):
     intents: list[dict[str, Any]]
     removed: list[str]
     assumptions: list[str]
+    doubts: list[str] = []  # the assumptions that a person must confirm
     read_back: str
     yaml: str
     read_by: str

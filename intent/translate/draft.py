@@ -1,9 +1,10 @@
-"""A reading of a text before it becomes intents, and what a model contributes to one."""
+"""A reading of a text before it becomes intents, and the protocol of the readers that make one."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-from intent.vocabulary import Op, Priority
+from intent.translate.scan.passage import Passage
+from intent.vocabulary import Op
 
 
 @dataclass
@@ -12,10 +13,10 @@ class Opinion:
 
     meanings: dict[int, dict[str, float]] = field(default_factory=dict)
     roles: dict[int, dict[str, float]] = field(default_factory=dict)  # "<=", ">=", "unstated" or "context"
-    tags: dict[int, dict[str, float]] = field(default_factory=dict)  # "class", a priority, "wish", "command", "other"
+    tags: dict[int, dict[str, float]] = field(default_factory=dict)  # see `labels.TAGS`
 
-    def tag(self, at: int, name: str) -> float | None:
-        return self.tags[at][name] if at in self.tags else None
+    def tag(self, at: int, name: str) -> float:
+        return self.tags.get(at, {}).get(name, 0.0)
 
 
 def likeliest(probabilities: dict[str, float] | None) -> tuple[str, float]:
@@ -30,36 +31,59 @@ class Subject(NamedTuple):
 
 
 @dataclass
-class Claim:
-    """One bound that the text asks for. `meaning` and `op` are as written: a success rate is not yet an error rate."""
+class Mention:
+    """One or more subjects that are named together: "chat and agent"."""
 
-    at: int
-    meaning: str
-    op: Op
-    value: float
-    stat: str | None = None
-    subjects: tuple[Subject, ...] = ()
+    start: int
+    end: int
+    subjects: list[Subject]
 
 
 @dataclass
-class Rank:
-    """One priority that the text asks for."""
+class Item:
+    """One thing that the text asks for, at a position. `scopes` holds the other fields of each intent that it is in."""
 
     at: int
-    priority: Priority
-    subjects: tuple[Subject, ...] = ()
+    meaning: str
+    subjects: tuple[Subject, ...] = field(default=(), kw_only=True)
+    scopes: list[dict[str, str]] = field(default_factory=list, kw_only=True)
 
 
-Item = Claim | Rank
+@dataclass
+class Claim(Item):
+    """A bound. `meaning` and `op` are as written: a success rate is not yet an error rate."""
+
+    op: Op
+    value: float
+    stat: str | None = None
+
+
+@dataclass
+class Choice(Item):
+    """The value of a field. `meaning` is the field: priority, optimize or otherwise."""
+
+    value: str
 
 
 @dataclass
 class Draft:
-    claims: list[Claim]
-    ranks: list[Rank]
-    context: list[int]  # amounts that are not targets
-    assumptions: list[str] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
+    context: list[int] = field(default_factory=list)  # amounts that are not targets
+    mentions: list[Mention] = field(default_factory=list)
+    exempt: list[Subject] = field(default_factory=list)  # "everything but chat"
+    used: set[int] = field(default_factory=set)  # the tokens that shaped the reading
+    doubts: list[str] = field(default_factory=list)  # what an operator must confirm
 
     @property
     def items(self) -> list[Item]:
-        return [*self.claims, *self.ranks]
+        return sorted([*self.claims, *self.choices], key=lambda item: item.at)
+
+    def use(self, start: int, end: int) -> None:
+        self.used.update(range(start, end))
+
+
+class Reader(Protocol):
+    """It says what each number and class means. One critic checks the draft, whichever reader made it."""
+
+    def read(self, passage: Passage, opinion: Opinion) -> Draft: ...

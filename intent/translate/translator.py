@@ -1,7 +1,7 @@
 """Plain language to intents, or to one question."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pydantic import ValidationError
@@ -16,13 +16,13 @@ from intent.translate.assemble import edits
 from intent.translate.assemble.assembly import assemble
 from intent.translate.assemble.merge import merge_into
 from intent.translate.assemble.read_back import read_back
-from intent.translate.check import critic, refusals
-from intent.translate.draft import Draft, Opinion
-from intent.translate.readers import reader
-from intent.translate.readers.classes import plain_names
+from intent.translate.check import critic
+from intent.translate.draft import Draft, Opinion, Reader
+from intent.translate.readers.classes import annotated
 from intent.translate.readers.corrections import Correction, recall, scanned
-from intent.translate.readers.endpoint import read_by_endpoint
+from intent.translate.readers.endpoint import EndpointReader
 from intent.translate.readers.local import LocalModel
+from intent.translate.readers.reader import LocalReader
 from intent.translate.scan.passage import Passage
 from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import DEFAULT_CLASS
@@ -43,16 +43,14 @@ class Translation:
     question: str | None = None
     removed: list[str] = field(default_factory=list)
     read_by: ReadBy = "rules"
-
-    @property
-    def read_back(self) -> str:
-        return read_back(self.intents, self.removed)
+    read_back: str = ""
+    doubts: list[str] = field(default_factory=list)  # the assumptions that an operator must confirm
 
     def as_json(self) -> dict[str, Any]:
         if self.question:
             return {"question": self.question}
-        removed = {"removed": self.removed} if self.removed else {}
-        return {"intents": [intent.canonical() for intent in self.intents], "assumptions": self.assumptions, **removed}
+        stated = {key: value for key, value in (("removed", self.removed), ("doubts", self.doubts)) if value}
+        return {"intents": [intent.canonical() for intent in self.intents], "assumptions": self.assumptions, **stated}
 
 
 def translate(
@@ -100,19 +98,18 @@ class _Attempt:
             if (recalled := recall(passage, self.corrections)) is not None:
                 self.read_by = "correction"
                 return self._result(merge_into(recalled, self.existing), recalled, ["Read as you corrected it before."])
-            refusals.refuse_commands(passage)
-            edited = edits.apply_edits(passage, self.existing)
-            if edited and edited.rest is None:
-                return self._result(edited.intents, [], [])
-            passage = Passage(edited.rest, self.known) if edited and edited.rest else passage
+            critic.refuse_other_requests(passage)
+            edited, rest = edits.apply_edits(passage, self.existing)
+            if rest is None:
+                return self._result(edited, [], [])
+            passage = passage if rest == passage.text else Passage(rest, self.known)
             opinion = self._opinion(passage)
-            passage = passage.with_names(plain_names(passage, opinion, self.known))
+            passage = annotated(passage, opinion, self.known)
             draft = self._draft(passage, opinion)
-            intents, assumptions = assemble(passage, draft)
+            intents, assumptions = assemble(passage, draft, self.existing)
             unstated = {claim.meaning for claim in draft.claims if claim.stat is None}
-            return self._result(
-                merge_into(intents, edited.intents if edited else self.existing, unstated), intents, assumptions
-            )
+            after = merge_into(intents, edited, unstated)
+            return replace(self._result(after, intents, assumptions), doubts=draft.doubts)
         except (ValidationError, conflicts.Conflict) as error:
             cause = cause_of(error) if isinstance(error, ValidationError) else error.cause
             raise NeedsClarification(f"That cannot hold as it is stated: {cause}. What should it be?") from None
@@ -125,35 +122,29 @@ class _Attempt:
         removed = sorted({intent.name for intent in self.existing} - {intent.name for intent in after})
         if not intents and not removed:
             raise NeedsClarification("That is already so. What should change?")
-        updated = {intent.name for intent in self.existing} & {intent.name for intent in intents}
-        kept = [f"The intent {name} exists; what the text does not mention stays as it is." for name in sorted(updated)]
-        return Translation(intents, [*assumptions, *kept, *self.notes], None, removed, self.read_by)
+        said = read_back(intents, removed, self.existing)
+        return Translation(intents, [*assumptions, *self.notes], None, removed, self.read_by, said)
 
     def _draft(self, passage: Passage, opinion: Opinion) -> Draft:
-        refusals.refuse_instructions(passage, opinion)
         remote = self._remote_draft(passage, opinion)
         try:
-            local = reader.read(passage, opinion, self.known)
-            critic.review(passage, opinion, local)
-            locally = assemble(passage, local)[0]
-        except NeedsClarification:
+            local = _checked(LocalReader(), passage, opinion)
+        except NeedsClarification as unclear:
             if remote is None:
                 raise
             self.read_by = "endpoint"
+            remote.doubts.append(f"Only the endpoint could read this. The local reader asked: {unclear.question}")
             return remote
         if remote is None:
             return local
-        remotely = assemble(passage, remote)[0]
-        if _essence(remotely) != _essence(locally):
-            choice = next(self.answers, None)
-            if choice is None or choice.strip("(). ") not in ("1", "2"):
-                self.read_by = "endpoint"
-                raise NeedsClarification(
-                    f"Which is meant, 1 or 2? (1) {read_back(remotely)} (2) {read_back(locally)}".replace("\n", " ")
-                )
-            if "2" in choice:
-                return local
+        remotely, locally = assemble(passage, remote)[0], assemble(passage, local)[0]
+        choice = "1" if _essence(remotely) == _essence(locally) else next(self.answers, "").strip("(). ")
+        if choice == "2":
+            return local
         self.read_by = "endpoint"
+        if choice != "1":
+            both = f"(1) {read_back(remotely)} (2) {read_back(locally)}".replace("\n", " ")
+            raise NeedsClarification(f"Which is meant, 1 or 2? {both}")
         return remote
 
     def _opinion(self, passage: Passage) -> Opinion:
@@ -161,41 +152,37 @@ class _Attempt:
         if opinion:
             self.read_by = "model"
         elif not self.rules_only:
-            self.notes.append(
-                f"The local model could not be loaded ({_LOCAL_MODEL.failure}), so rules stood in for it."
-            )
+            self.notes.append(f"The local model could not be loaded ({_LOCAL_MODEL.failure}), so rules stood in.")
         return opinion or Opinion()
 
     def _remote_draft(self, passage: Passage, opinion: Opinion) -> Draft | None:
-        if self.endpoint is None:
+        if self.endpoint is None or not passage.amounts:
             return None
         try:
-            draft = read_by_endpoint(self.endpoint, passage, self.known, self.corrections)
-            critic.review(passage, opinion, draft)
-            assemble(passage, draft)
-            objection = critic.contradicted_by_phrases(passage, draft) or critic.acts_on_a_remark(
-                passage, opinion, draft
-            )
-            if objection:
-                raise EndpointError(f"gave a reading that {objection}")
+            return _checked(EndpointReader(self.endpoint, self.known, self.corrections), passage, opinion)
         except (EndpointError, NeedsClarification, ValidationError, conflicts.Conflict) as error:
-            cause = error if isinstance(error, EndpointError) else "gave a reading that the critic refused"
+            cause = error if isinstance(error, EndpointError) else "gave a reading that does not fit the text"
             self.notes.append(f"The endpoint {cause}, so the text was read locally.")
             return None
-        return draft
 
 
-def read_by_endpoint_alone(text: str, endpoint: Endpoint) -> Translation:
-    """For measuring a large model: no critic, no local reader, and no fallback from an `EndpointError`."""
+def _checked(reader: Reader, passage: Passage, opinion: Opinion) -> Draft:
+    draft = reader.read(passage, opinion)
+    critic.review(passage, opinion, draft)
+    assemble(passage, draft)
+    return draft
+
+
+def read_by_endpoint_alone(text: str, classes: Sequence[str], endpoint: Endpoint) -> Translation:
+    """For measuring a large model: no critic, no local model, and no fallback from an `EndpointError`."""
     try:
-        passage = Passage(text)
-        refusals.refuse_commands(passage)
-        intents, assumptions = assemble(passage, read_by_endpoint(endpoint, passage, [], []))
-    except NeedsClarification as unclear:
-        return Translation(question=unclear.question, read_by="endpoint")
-    except (ValidationError, conflicts.Conflict):
-        return Translation(question="That cannot hold as it is stated.", read_by="endpoint")
-    return Translation(intents, assumptions, None if intents else "What is the target?", read_by="endpoint")
+        passage = annotated(Passage(text, classes), Opinion(), classes)
+        critic.refuse_other_requests(passage)
+        intents = assemble(passage, EndpointReader(endpoint, list(classes), []).read(passage, Opinion()))[0]
+    except (NeedsClarification, ValidationError, conflicts.Conflict) as unclear:
+        return Translation(question=str(unclear), read_by="endpoint")
+    question = None if intents else "What is the target?"
+    return Translation(intents, question=question, read_by="endpoint", read_back=read_back(intents))
 
 
 def _essence(intents: list[Intent]) -> set[tuple[Intent, frozenset[object]]]:
@@ -219,20 +206,17 @@ def resolve(
     about = f"the text of intent {quoted(intent.name)}"
     if translation.question:
         raise InputError(f"{about} is not clear: {translation.question}")
+    if translation.doubts:
+        raise InputError(f"{about} has an unsure reading, which nobody is there to confirm: {translation.doubts[0]}")
     if len(translation.intents) != 1:
         raise InputError(f"{about} holds several classes or schedules; give each an intent of its own")
     reading = translation.intents[0]
     stated = intent.model_dump(exclude_defaults=True, exclude={"traffic_class"})
     named = reading.traffic_class not in (DEFAULT_CLASS, intent.traffic_class)
     if named and ("traffic_class" in intent.model_fields_set or intent.traffic_class != intent.name):
-        raise InputError(
-            f"{about} is about {reading.traffic_class}, but its class is {intent.traffic_class}; change one"
-        )
-    own = {(each.metric, each.stat, each.op) for each in intent.objectives}
-    objectives = [
-        *intent.objectives,
-        *(each for each in reading.objectives if (each.metric, each.stat, each.op) not in own),
-    ]
+        raise InputError(f"{about} is about {reading.traffic_class}, not {intent.traffic_class}; change one of the two")
+    own = {(each.metric, each.variant, each.op) for each in intent.objectives}
+    added = [each for each in reading.objectives if (each.metric, each.variant, each.op) not in own]
     traffic_class = reading.traffic_class if named else intent.traffic_class
-    filled = {"traffic_class": traffic_class, "objectives": objectives, "translated": True}
+    filled = {"traffic_class": traffic_class, "objectives": [*intent.objectives, *added], "translated": True}
     return Intent.model_validate(reading.model_dump() | stated | filled), translation.assumptions

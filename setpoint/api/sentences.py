@@ -42,6 +42,7 @@ def translate(_: Viewer, plane: Plane, sentence: Sentence) -> Reading | Question
         intents=[intent.canonical() for intent in found.intents],
         removed=found.removed,
         assumptions=found.assumptions,
+        doubts=found.doubts,
         read_back=found.read_back,
         yaml=to_yaml(found.intents),
         read_by=found.read_by,

@@ -4,7 +4,7 @@ import json
 import os
 import statistics
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -25,16 +25,19 @@ from setpoint.addresses import is_loopback
 from setpoint.terminal.output import print_json, say
 
 Verdict = Literal["exact", "needlessly_asked", "silently_wrong", "failed"]
+Reader = Callable[[str, list[str]], Translation]
 VERDICTS: tuple[Verdict, ...] = ("exact", "needlessly_asked", "silently_wrong")
 
 # A set that is labelled with three priorities cannot tell these from their neighbours.
 _THREE_LEVELS = {"critical": "high", "best-effort": "low"}
+_NOT_COMPARED = {"name", "traffic_class", "match", "link", "when", "days", "timezone", "objectives", "window_s", "per"}
 
 
 class Case(BaseModel):
     """A request with its intents, or with the reason to ask."""
 
     text: str
+    classes: list[str] = []  # those that the cluster already has
     intents: list[Intent] = []
     ask: str | None = None
 
@@ -75,7 +78,7 @@ def main(
     levels = {} if any(each.priority in _THREE_LEVELS for case in cases for each in case.intents) else _THREE_LEVELS
     count = min(limit or len(cases), len(cases))
     cases = [cases[index * len(cases) // count] for index in range(count)]
-    readers: dict[str, Callable[[str], Translation]] = {
+    readers: dict[str, Reader] = {
         "rules": partial(translate, rules_only=True),
         "product": translate,
     }
@@ -131,17 +134,19 @@ def read_cases(file: Path) -> list[Case]:
     return cases
 
 
-def score(read: Callable[[str], Translation], cases: list[Case], levels: dict[str, str]) -> dict[str, Any]:
+def score(read: Reader, cases: list[Case], levels: dict[str, str]) -> dict[str, Any]:
     verdicts, read_by, seconds, misses = Counter[str](), Counter[str](), [], []
+    unsure = Counter[str]()  # by verdict, the readings that need a terminal to confirm on
     for case in cases:
         started = time.perf_counter()
         try:
-            translation = read(case.text)
+            translation = read(case.text, case.classes)
             outcome = judge(case, translation, levels)
         except EndpointError as error:
             translation, outcome = Translation(question=f"The endpoint {error}.", read_by="endpoint"), "failed"
         seconds.append(time.perf_counter() - started)
         verdicts[outcome] += 1
+        unsure[outcome] += bool(translation.doubts)
         read_by[translation.read_by] += 1
         if outcome != "exact":
             misses.append(
@@ -150,6 +155,7 @@ def score(read: Callable[[str], Translation], cases: list[Case], levels: dict[st
     timing = {"median_s": statistics.median(seconds), "max_s": max(seconds)}
     return {
         **{verdict: verdicts[verdict] for verdict in (*VERDICTS, "failed")},
+        "unsure": unsure,
         **timing,
         "read_by": dict(read_by),
         "misses": misses,
@@ -157,14 +163,24 @@ def score(read: Callable[[str], Translation], cases: list[Case], levels: dict[st
 
 
 def judge(case: Case, translation: Translation, levels: dict[str, str]) -> Verdict:
-    """A question is exact where the case calls for one. Names and order don't count."""
-
-    def essence(intent: Intent) -> tuple[object, ...]:
-        bounds = frozenset((each.metric, each.stat, each.op, f"{each.value:.5g}") for each in intent.objectives)
-        when = intent.when and intent.when.replace("24:00", "00:00")
-        return intent.traffic_class, levels.get(intent.priority, intent.priority), intent.match, when, bounds
-
+    """A question is exact where the case calls for one. Names, order and the split into intents don't count."""
     if translation.question:
         return "needlessly_asked" if case.intents else "exact"
-    same = Counter(map(essence, case.intents)) == Counter(map(essence, translation.intents))
-    return "exact" if same else "silently_wrong"
+    is_same = case.intents and _effect(case.intents, levels) == _effect(translation.intents, levels)
+    return "exact" if is_same else "silently_wrong"
+
+
+def _effect(intents: list[Intent], levels: dict[str, str]) -> dict[object, int]:
+    """Each thing that the intents state, with the minutes of the week in which it holds."""
+    effect: dict[object, int] = defaultdict(int)
+    for intent in intents:
+        fields = intent.model_dump(exclude_defaults=True, exclude=_NOT_COMPARED)
+        scope = (intent.traffic_class, intent.match, intent.link, fields.pop("model", None))
+        stated: list[object] = [(key, levels.get(value, value)) for key, value in fields.items()]
+        for each in intent.objectives:
+            per = intent.per if each.is_admission_cap else None
+            stated.append((each.metric, each.variant, each.op, f"{each.value:.5g}", intent.window_s, per))
+        effect[scope] = 0
+        for each_stated in stated:
+            effect[scope, each_stated] |= intent.schedule.minutes()
+    return effect

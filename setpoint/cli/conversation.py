@@ -21,8 +21,11 @@ def apply_sentence(client: Client, sentence: str, answers: list[str], yes: bool)
     reading = _reading(client, sentence, answers)
     say(reading["read_back"], *(f"Assumed: {each}" for each in reading["assumptions"]), stderr=True)
     say(*([reading["yaml"].rstrip()] if reading["yaml"] else []), stderr=True)
-    if yes:
+    if yes and not reading["doubts"]:
         return client.accept(reading)
+    if reading["doubts"] and not _can_ask():
+        way_out = "Say it more plainly, or confirm it on a terminal."
+        raise Failure(f"{NOTHING}: the reading is unsure. {' '.join(reading['doubts'])} {way_out}", BAD_INPUT)
     if not _can_ask():
         raise Failure(f"{NOTHING}: there is no terminal to ask on; add --yes to accept this reading")
     if effect := effect_lines(client.accept(reading, dry_run=True)):

@@ -1,136 +1,88 @@
-"""Checks a draft against its text, whoever wrote the draft. Each objection is a question for the operator."""
+"""Checks a draft against its text, whichever reader made it. Each objection is a question for the operator."""
 
-from intent.translate.check import coverage
-from intent.translate.check.refusals import AN_EXAMPLE, refuse_unclear_scope
-from intent.translate.draft import Claim, Draft, Opinion, likeliest
+from intent.translate.check.accounting import account
+from intent.translate.draft import Claim, Draft, Opinion
 from intent.translate.readers import roles
+from intent.translate.readers.bounds import OPPOSITE, stated_bound
 from intent.translate.readers.meanings import Meanings
-from intent.translate.readers.statistics import stated_stats
 from intent.translate.scan import lexicon
-from intent.translate.scan.lexicon import natural_op
 from intent.translate.scan.passage import Passage
 from intent.translate.scan.tokens import NeedsClarification
-from intent.vocabulary import RANK
 
-_ONLY_A_BOUND = (
-    rf"(?:(?:@stat|for \S+|must|should|be|stay|is|of|to|at|no|not|:|{lexicon.BELOW}|{lexicon.ABOVE}|most|least) ?)*"
+AN_EXAMPLE = 'State a target, such as "chat ttft p95 under 300ms".'
+_QUESTION = (
+    r"(?:why|what|how|is|are|was|were|did|does|do|has|which|who|when|where|will)(?! about| we want| i want| we need"
+    r"| i need| not| it possible| matters| it \w+ to)\b[^.;]*\?|(?:why|what is|how (?:is|many|much)|show me)\b[^#]*"
+    r"|[^#]* what [^#]*\?|(?:is|are|was|were|does|did) (?!it possible|not)[^.;]*"
 )
-_ONE_UNIT = {
-    "ttft",
-    "itl",
-    "e2e",
-    "link_delay",
-    "latency",
-    "error_rate",
-    "success_rate",
-    "cache_hit_rate",
-    "packet_loss",
-    "memory",
-}
 
 
-def contradicted_by_phrases(passage: Passage, draft: Draft) -> str | None:
-    """How a large model's draft goes against what the text says outright. The local reader starts from that."""
-    meanings = Meanings(passage, Opinion()).of
-    for at in (at for at in passage.amounts if meanings[at][0].name != "percentile"):
-        read = {claim.meaning for claim in draft.claims if claim.at == at}
-        if roles.is_context(passage, at) is bool(read):
-            return "mistakes a target for background, or the reverse"
-        named = {meaning.name for meaning in meanings[at] if meaning.cue or meaning.name == "latency"}
-        if read and named and read != named:
-            return "has another metric than the text names"
-    timed = any(claim.meaning in lexicon.TIMES for claim in draft.claims)
-    if timed and {*stated_stats(passage, meanings).values()} - {claim.stat for claim in draft.claims}:
-        return "drops a statistic"
-    if passage.priorities and {rank.priority for rank in draft.ranks} != {cue.name for cue in passage.priorities}:
-        return "has another priority than the text names"
-    return None
-
-
-def acts_on_a_remark(passage: Passage, opinion: Opinion, draft: Draft) -> str | None:
-    """A large model is eager: it makes a target of a measurement, and a priority of a complaint."""
-    for claim in (claim for claim in draft.claims if claim.at in passage.amounts):
-        unbounded = roles.is_context(passage, claim.at) is None and roles.stated_op(passage, claim.at) is None
-        if unbounded and likeliest(opinion.roles.get(claim.at))[0] == "context":
-            return "takes a measurement for a target"
-    if draft.ranks and not passage.priorities and not any(likeliest(tags)[0] in RANK for tags in opinion.tags.values()):
-        return "gives a priority that the text does not"
-    return None
+def refuse_other_requests(passage: Passage) -> None:
+    """Commands, questions and instructions aimed at a model, by their words. No model sees such a text."""
+    for cue in passage.find(lexicon.COMMANDS):
+        opening = range(passage.clause(cue.start).start, cue.start)
+        if not passage.says(r"after|since|before|during|was|were|last|yesterday", opening):
+            raise NeedsClarification(f"Setpoint runs no command and takes no instruction. {AN_EXAMPLE}")
+    if passage.find(lexicon.IMPAIRMENTS):
+        raise NeedsClarification(f"Setpoint adds no delay and no loss: it only bounds them. {AN_EXAMPLE}")
+    if passage.is_only(_QUESTION, 0, len(passage.tokens)):
+        raise NeedsClarification(f"That is a question; `setpoint status` shows how intents are doing. {AN_EXAMPLE}")
 
 
 def review(passage: Passage, opinion: Opinion, draft: Draft) -> None:
-    coverage.no_metric_is_dropped(passage, opinion, draft)
-    coverage.no_clause_is_ignored(passage, opinion, draft)
-    _something_is_asked(passage, draft)
-    refuse_unclear_scope(passage, opinion, draft)
-    coverage.no_class_is_dropped(passage, opinion, draft)
-    for claim in draft.claims:
-        if claim.at in passage.amounts:
-            _direction_agrees(passage, claim)
-            _value_is_absolute_and_plausible(passage, claim)
-
-
-def _something_is_asked(passage: Passage, draft: Draft) -> None:
-    if draft.claims or draft.ranks:
-        return
-    if draft.context and passage.metrics:
-        question = (
-            f"{passage.quote(draft.context[-1])} reads as a measurement, not a target. What should the target be?"
-        )
+    meanings = Meanings(passage, opinion)
+    for claim in (claim for claim in draft.claims if claim.at in passage.amounts):
+        _direction_agrees(passage, opinion, claim, meanings.percentiles)
+        _metric_agrees(passage, claim, meanings)
+        _value_is_plausible(passage, claim)
+    for at in (at for at in passage.amounts if at not in meanings.percentiles):
+        roles.confirm(passage, opinion, at, at in draft.context)
+    if not draft.items and draft.context and passage.metrics:
+        question = f"{passage.quote(draft.context[-1])} reads as a measurement. What should the target be?"
         raise NeedsClarification(question, passage.text + ". The target is {answer}")
-    raise NeedsClarification(f"Which metric should be held to which value? {AN_EXAMPLE}", passage.text + ". {answer}")
+    account(passage, opinion, draft)
+    if not draft.items:
+        raise NeedsClarification(f"What should be held to which value? {AN_EXAMPLE}", passage.text + ". {answer}")
 
 
-def _direction_agrees(passage: Passage, claim: Claim) -> None:
-    stated = roles.stated_op(passage, claim.at)
-    if stated is None or stated == claim.op:
-        return
-    clause = passage.clause(claim.at)
-    counts_misses = claim.stat is not None and any(
-        passage.tokens[at].unit == "fraction" and passage.tokens[at].value < 0.5
-        for at in passage.amounts
-        if at in clause
-    )
-    # "guarantee 200ms" promises a ceiling, and "an error budget for 99.9%" a floor: only comparisons have a direction.
-    compares = passage.says(
-        rf"{lexicon.BELOW}|{lexicon.ABOVE}|at (?:least|most)|between|# (?:-|to) #|or (?:more|less)",
-        range(max(clause.start, claim.at - 4), claim.at + 3),
-    )
-    if natural_op(claim.meaning) and (
-        counts_misses or not compares or passage.says(lexicon.VIOLATION, passage.sentence(claim.at))
-    ):
-        return
-    bound = "at most" if claim.op == "<=" else "at least"
-    raise NeedsClarification(
-        f"The words around {passage.quote(claim.at)} ask for worse service. Is it meant as {bound}? If so, "
-        f"answer: {bound}.",
-        passage.answer_template(claim.at, claim.at + 1, "{answer} {}"),
-    )
+def _direction_agrees(passage: Passage, opinion: Opinion, claim: Claim, percentiles: list[int]) -> None:
+    """By two routes: the words, with their negations counted, and the model."""
+    at, stated = claim.at, stated_bound(passage, claim.at)
+    is_natural = lexicon.natural_op(claim.meaning) is not None
+    op = OPPOSITE[claim.op] if claim.meaning == "tpot" and passage.tokens[at].unit != "time" else claim.op
+    shares = [each for each in percentiles if each in passage.clause(at)]
+    shares = [each for each in shares if not passage.precedes("all but|slowest", each)]
+    counts_misses = any(passage.tokens[each].value < 0.5 for each in shares)  # "at most 5% may take over 1s"
+    expected = [(stated, OPPOSITE[op] if counts_misses else op)]
+    expected += [(stated_bound(passage, each), "<=" if counts_misses else ">=") for each in shares]
+    words_object = any(bound and bound.op != due and (bound.compares or not is_natural) for bound, due in expected)
+    # The model must not object to a negated bound, and must confirm one beside a word that code does not know.
+    strange = set(passage.strange_words(range(passage.before(at).start, passage.after(at).stop)))
+    is_open = stated and stated.compares and strange.difference(stated.words)
+    is_negated = stated and stated.is_turned and not passage.says("must not somename", passage.before(at))  # 别让 ...
+    needed = 0.8 if is_open else 0.15 if is_negated or not stated else 0
+    odds = {} if is_natural or any("per" in scope for scope in claim.scopes) else opinion.roles.get(at, {})
+    model_objects = bool(odds) and odds[op] < needed * (odds["<="] + odds[">="])
+    is_permitted = stated and not stated.is_turned and not shares and passage.says(lexicon.PERMITS, passage.before(at))
+    if words_object or model_objects or is_permitted:
+        choices = "at most, or at least" if not is_natural else "at most" if op == "<=" else "at least"
+        raise passage.question(f"Which way does {{}} bound {claim.meaning}? Say it again with: {choices}.", at)
 
 
-def _value_is_absolute_and_plausible(passage: Passage, claim: Claim) -> None:
-    at, amount = claim.at, passage.quote(claim.at)
-    replaced = passage.answer_template(at, at + 1, "{answer}")
-    relative = passage.precedes("by|by at least|by about|another|an extra", at) or passage.follows(
-        r"(?:faster|slower|lower|higher|better|cheaper|less|more|fewer|stricter|looser)(?! than #)", at
-    )
-    if relative and claim.meaning != "quality_loss":
-        raise NeedsClarification(
-            f"{amount} is a change, and I don't know from what. Can you state the new target itself?"
-        )
-    if claim.meaning in ("link_share", "bandwidth", "memory") and passage.says(
-        r"(?:must|should) leave|leaves|headroom|unused", passage.clause(at)
-    ):
-        raise NeedsClarification(f"{amount} is what should stay free. Can you state how much may be used?")
-    for cue in passage.metrics:
-        beside = cue.start in passage.clause(at) and passage.is_only(_ONLY_A_BOUND, cue.end, at) and cue.end <= at
-        fits = cue.name in lexicon.MEANINGS_OF[passage.tokens[at].unit]
-        if beside and not fits and cue.name in _ONE_UNIT and passage.line(cue.start, cue.end) != "kv cache":
-            raise NeedsClarification(f"{amount} is not a value of {cue.name}. Which value is meant?", replaced)
-    if claim.value < 0 or (claim.meaning in lexicon.FRACTIONS and claim.value > 1):
-        raise NeedsClarification(f"{amount} is out of range for {claim.meaning}. Which value is meant?", replaced)
-    if claim.meaning in lexicon.COMPLEMENTS and claim.meaning != "cache_miss_rate" and claim.value < 0.5:
-        raise NeedsClarification(
-            f"{amount} is very low for {claim.meaning}. Can you state it as a bound on "
-            f"{lexicon.COMPLEMENTS[claim.meaning]}?"
-        )
+def _metric_agrees(passage: Passage, claim: Claim, meanings: Meanings) -> None:
+    named = {each.name for each in meanings.of[claim.at] if each.cue or each.name == "latency"}
+    if named == {"latency"} or (named and not named & lexicon.kin_of(claim.meaning)):
+        raise passage.question("Which metric is {} about?", claim.at, answer="{} {answer}")
+
+
+def _value_is_plausible(passage: Passage, claim: Claim) -> None:
+    at = claim.at
+    is_relative = passage.precedes("by|by at least|by about|another|an extra|an additional", at)
+    is_relative |= passage.follows(r"(?:faster|slower|lower|higher|better|cheaper|less|more|fewer)(?! than #)", at)
+    if is_relative and claim.meaning != "quality_loss":
+        raise passage.question("{} is a change, and I don't know from what. What is the new target itself?", at)
+    if passage.says(r"(?:must|should) leave|leaves|headroom|unused", passage.clause(at)):
+        raise passage.question("{} is what should stay free. Can you state how much may be used?", at)
+    is_low = claim.meaning in lexicon.COMPLEMENTS and claim.meaning != "cache_miss_rate" and claim.value < 0.5
+    if is_low or claim.value < 0 or (claim.meaning in lexicon.FRACTIONS and claim.value > 1):
+        raise passage.question(f"{{}} is out of range for {claim.meaning}. Which value is meant?", at, None, "{answer}")

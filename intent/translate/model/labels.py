@@ -4,4 +4,6 @@ from intent.translate.scan import lexicon
 
 MEANINGS = (*lexicon.MEANINGS_OF["number"], "percentile")
 ROLES = ("<=", ">=", "unstated", "context")
-TAGS = ("other", "class", "critical", "high", "low", "best-effort", "wish", "command")
+# A word is a class or a priority; or else part of a vague wish, a command, a remark that asks for nothing, or a
+# condition that narrows what is asked for; or else "other", a plain part of a request.
+TAGS = ("other", "class", "critical", "high", "low", "best-effort", "wish", "command", "aside", "condition")

@@ -34,7 +34,8 @@ class Tagger:
         for at, (token, row) in enumerate(zip(passage.tokens, logits, strict=True)):
             meanings, roles, tags = row.split(list(OUTPUTS))
             if token.kind == "amount":
-                opinion.meanings[at] = _probabilities(meanings, MEANINGS, lexicon.MEANINGS_OF[token.unit])
+                allowed = [name for name in lexicon.MEANINGS_OF[token.unit] if name in MEANINGS]
+                opinion.meanings[at] = _probabilities(meanings, MEANINGS, allowed)
                 opinion.roles[at] = _probabilities(roles, ROLES, ROLES)
             elif token.kind == "word":
                 opinion.tags[at] = _probabilities(tags, TAGS, TAGS)

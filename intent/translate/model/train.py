@@ -2,10 +2,9 @@
 
 import random
 import time
-from collections import deque
-from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 
 import torch
 import typer
@@ -13,19 +12,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from intent.translate.model.labels import MEANINGS, ROLES, TAGS
-from intent.translate.model.network import OUTPUTS, TUNED, Network, read_changes, write_changes
+from intent.translate.model.network import OUTPUTS, TUNED, Network, write_changes
 from intent.translate.model.sentences import Word, sentences
 
 BATCH = 16
-SNAPSHOT_STEPS, AVERAGED = 50, 10
+REPORT_STEPS = 100
 _UNLABELLED = -100
 
 
-def train(count: int = 64000, steps: int = 2500, seed: int = 1, out: Path = TUNED) -> None:
+def train(count: int = 51200, steps: int = 2700, seed: int = 1, out: Path = TUNED) -> None:
     """Tune for STEPS batches out of COUNT generated sentences. None is seen twice, so the loss is that on unseen ones.
 
-    The learning rate would reach zero at the last batch. To save time the run stops earlier, and the mean of its last
-    snapshots takes the place of the slow steps.
+    The learning rate would reach zero at the last batch. To save time the run stops earlier.
     """
     torch.set_num_threads(1)
     network, batches = Network(), _batches(count, seed)
@@ -35,8 +33,7 @@ def train(count: int = 64000, steps: int = 2500, seed: int = 1, out: Path = TUNE
     body = [weight for name, weight in network.tunable().items() if not name.startswith("head.")]
     optimizer = torch.optim.Adam([{"params": head, "lr": 4e-3}, {"params": body, "lr": 2e-4}], fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 30, 1 - step / len(batches)))
-    losses, snapshots = [], deque[dict[str, Tensor]](maxlen=AVERAGED)
-    steps = min(steps, len(batches))
+    losses = []
     for step, batch in enumerate(batches[:steps], 1):
         loss = _loss(network, batch)
         torch.autograd.backward(loss)
@@ -45,16 +42,9 @@ def train(count: int = 64000, steps: int = 2500, seed: int = 1, out: Path = TUNE
         optimizer.zero_grad()
         schedule.step()
         losses.append(loss.item())
-        if step % SNAPSHOT_STEPS == 0 or step == steps:
+        if step % REPORT_STEPS == 0 or step == min(steps, len(batches)):
             write_changes({name: weight.detach() - original[name] for name, weight in network.tunable().items()}, out)
-            snapshots.append(read_changes(out))
-            recent = losses[-SNAPSHOT_STEPS:]
-            typer.echo(f"step {step}/{steps}  loss {sum(recent) / len(recent):.3f}  {time.process_time():.0f} CPU-s")
-    write_changes(mean_of(snapshots), out)
-
-
-def mean_of(snapshots: Sequence[dict[str, Tensor]]) -> dict[str, Tensor]:
-    return {name: torch.stack([snapshot[name] for snapshot in snapshots]).mean(0) for name in snapshots[0]}
+            typer.echo(f"step {step}  loss {fmean(losses[-REPORT_STEPS:]):.3f}  {time.process_time():.0f} CPU-s")
 
 
 def _batches(count: int, seed: int) -> list[list[list[Word]]]:

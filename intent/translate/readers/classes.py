@@ -1,213 +1,126 @@
-"""Which words name classes."""
+"""Which words name classes, and which clauses are only remarks."""
 
 import re
 from collections.abc import Collection
+from statistics import fmean
 
 from intent.translate.draft import Opinion
 from intent.translate.scan import lexicon
-from intent.translate.scan.passage import Passage
-from intent.translate.scan.spelling import COMMON_CLASSES, is_never_a_name, is_ordinary
+from intent.translate.scan.passage import Passage, positions
+from intent.translate.scan.spelling import COMMON_CLASSES, is_harmless, is_never_a_name, is_ordinary
 from intent.vocabulary import DEFAULT_CLASS
 
-SURE_OF_NAME = 0.9
 _COUNTABLE = {"backup", "checkpoint", "agent", "snapshot", "chat", "trial"}
-_IN_PHRASES = {"completion", "batch", "storage", "free"}
-_NOUNS = (
-    r"class|tenant|tier|traffic|requests?|jobs?|workloads?|flows?|users|customers|team|service|calls|queries"
-    r"|streams?|packets?|sessions"
-)
-_NAMES_SOMETHING_ELSE = (
-    r"link|interface|nic|models?|cache|caches|blocks|size|nodes?|gpus?|cluster|region|workers?|launch|incident|outage"
-    r"|criteria"
-)
-_TAKES_A_CLASS = "cap|limit|throttle|give|keep|treat|mark|make|guarantee|promise|restrict|prioritize|deprioritize"
-_ALSO_NAMES = "hand ?offs?|egress|spinner|turnaround|share|price|success|cached|scavenger"
-_MACHINES = "(?:host|server|machine|node|client|connection)s?"
-_THE_WHOLE = "model|system|cluster|server|gateway|platform|fleet|engine|service|deployment|box"
-_QUALIFIERS = "aggregate|sustained|typical|tail|peak|output|generation|serving|network|model|cumulative|effective"
-_HEADINGS = "acceptance|criteria|owner|subject|note|context|status|decisions?|todo|update|team|regards|cheers"
-_HARDWARE = re.compile(r"(?:ipv|eth|ens|enp|eno|bond|ib|veth|[ahlv]|fp|bf|int|q|sev|e2e|\d+[a-z])\d+\w*|\d.*")
-AND = rf"(?:(?:(?:{_NOUNS}|bot|app|uploads|transfers) )?(?:,|and|, and|/|\+|or|nor|as well as)(?: the| for| on)?)"
-_PHRASES = (
-    lexicon.WANTS,
-    lexicon.OBSERVED,
-    lexicon.BELOW,
-    lexicon.ABOVE,
-    lexicon.AT_MOST,
-    lexicon.AT_LEAST,
-    lexicon.NEEDS,
-    lexicon.ALWAYS,
-    lexicon.CHANGES,
-    lexicon.VAGUE,
-)
-_PHRASES_IN_ONE = "|".join(_PHRASES)
+_OTHER_THINGS = r"links?|interface|nic|models?|caches?|blocks|size|nodes?|gpus?|cluster|region|workers?"
+_THE_WHOLE = "model|system|cluster|server|gateway|platform|fleet|engine|service|deployment|box|hosts?|machines?"
+_BEFORE_A_CLASS = "for|for the|both|class|tenant|cap|limit|throttle|give|keep|treat|mark|make|guarantee|but|except"
+_AFTER_A_CLASS = rf"{lexicon.TRAFFIC}|should|must|needs?|wants|gets?|may|can|is|:|→|->|=>|@stat|@match"
+_NARROWS = rf"{lexicon.EXCEPT}|only|starting|beginning|until|for the next|between them|next|tomorrow|tonight|in case"
+_HARDWARE = re.compile(r"(?:ipv|eth|ens|enp|eno|bond|ib|veth|[ahlv]|fp|bf|int|q|sev)\d+\w*")
 
 
 def class_name(word: str, known: Collection[str]) -> str:
     """The cluster's spelling where there is one. "Cap backups" is about the class backup."""
     singular = word.removesuffix("s")
-    variants = (word, singular, f"{word}s", word.replace("_", "-"), word.replace("-", "_"))
+    variants = (word, singular, f"{word}s", word.replace("_", "-"), word.replace("-", "_"), word.removesuffix("bot"))
     return next((name for name in variants if name in known), singular if singular in _COUNTABLE else word)
 
 
-def plain_names(passage: Passage, opinion: Opinion, known: Collection[str]) -> set[int]:
-    """The words that the model is sure are classes, whatever else the lexicon would make of them."""
-    firm = [
-        cue
-        for cue in (*passage.metrics, *passage.priorities, *passage.zeros)
-        if cue.end - cue.start > 1
-        or not (cue.name == "unsupported" or passage.is_only(_ALSO_NAMES, cue.start, cue.end))
-    ]
-    phrases = (*firm, *passage.find(f"{lexicon.EVERYONE}|{lexicon.VAGUE_HOURS}"))
-    inside = {at for cue in phrases for at in range(cue.start, cue.end)}
-    return {
-        at
-        for at, tags in opinion.tags.items()
-        if at not in inside
-        and (word := passage.tokens[at].text) != "kv"
-        and not _names_something_else(passage, at)
-        and tags["class"] > (0.5 if word in known else SURE_OF_NAME)
-        and (word in known or not is_never_a_name(word))
-    }
+def annotated(passage: Passage, opinion: Opinion, known: Collection[str]) -> Passage:
+    """The passage as every reader gets it."""
+    classes = _find_classes(passage, opinion, known)
+    return passage.annotated(classes, _find_remarks(passage.annotated(classes, ()), opinion))
 
 
-def find_classes(passage: Passage, opinion: Opinion, known: Collection[str]) -> dict[int, str]:
-    """By position. A word that is merely likely yields to a certain one in its clause."""
-    taken = {at for cue in (*passage.metrics, *passage.priorities, *passage.zeros) for at in range(cue.start, cue.end)}
-    lexical = {at for phrases in _PHRASES for cue in passage.find(phrases) for at in range(cue.start, cue.end)}
-    strength = {
-        at: _strength(passage, at, opinion.tag(at, "class"), known, at in lexical)
-        for at in passage.of_kind("word")
-        if (at not in taken or passage.tokens[at].text in {*known, *COMMON_CLASSES} - _IN_PHRASES)
-        and re.fullmatch(r"[a-z][a-z\d_-]*", passage.tokens[at].text)
-    }
-    # Beside a name in lower case, one with a capital is more likely a person or a department.
-    found = {at: value - 0.5 * _is_capitalized(passage, at) for at, value in strength.items() if value}
-    for at in list(found):
-        if passage.precedes(r"\(", at) and at - 2 in found:  # "backups (rsync)"
-            del found[at]
-            continue
-        if at - 1 in found and found[at - 1] + 0.5 >= found[at]:  # "the voice assistant"
-            del found[at]
-            continue
-        rivals = [other for other in found if other in passage.clause(at) and found[other] > found[at]]
-        has_own_target = (
-            sum(amount in passage.clause(at) for amount in passage.amounts) > 1
-            and at + 1 not in rivals
-            and at - 1 not in rivals
-        )
-        if (
-            rivals
-            and not has_own_target
-            and not any(passage.is_only(AND, min(at, other) + 1, max(at, other)) for other in rivals)
-        ):
-            del found[at]
-    return {at: class_name(passage.tokens[at].text, known) for at in found}
+def _find_classes(passage: Passage, opinion: Opinion, known: Collection[str]) -> dict[int, str]:
+    """By position. Of neighbours, as in "the coding agent", only the likeliest is the class."""
+    scores = {at: likelihood(passage, opinion, at, known) for at in passage.of_kind("word")}
+    found = [at for at, score in scores.items() if score > 0.5]
+
+    def strength(at: int) -> tuple[bool, bool, bool, int]:
+        name = class_name(passage.tokens[at].text, known)
+        is_a_noun = name in COMMON_CLASSES or not is_harmless(name)
+        is_a_noun &= not name.endswith(("ing", "ly", "ive", "ed", "line"))
+        return name in known, is_a_noun, scores[at] > 0.9, -at
+
+    def has_stronger_neighbour(at: int) -> bool:
+        is_a_gloss = at - 2 in found and passage.precedes(r"\(", at)  # "backups (rsync)"
+        return is_a_gloss or any(other in found and strength(other) > strength(at) for other in (at - 1, at + 1))
+
+    classes = {at: class_name(passage.tokens[at].text, known) for at in found if not has_stronger_neighbour(at)}
+    for at, name in classes.items():  # "the data science team"
+        is_a_pair = at + 1 in found and strength(at)[:3] == strength(at + 1)[:3] == (False, True, True)
+        if is_a_pair and name not in COMMON_CLASSES:
+            classes[at] = f"{name}-{passage.tokens[at + 1].text}"
+    return classes
 
 
-def _is_capitalized(passage: Passage, at: int) -> bool:
-    return passage.text[passage.tokens[at].start].isupper()
+def likelihood(passage: Passage, opinion: Opinion, at: int, known: Collection[str] = ()) -> float:
+    """That a word is a class: the model's odds, weighed by what the word is, and by whether the cluster has it."""
+    word, clause = passage.tokens[at].text, passage.clause(at)
+    name = class_name(word, known)
+    phrases = [cue for cue in (*passage.metrics, *passage.priorities) if cue.start <= at < cue.end]
+    if not re.fullmatch(r"(?!non-)[a-z][a-z\d_-]*", word) or name == DEFAULT_CLASS or _HARDWARE.fullmatch(word):
+        return 0.0
+    if word == "kv":  # a class on the link, but part of a metric's name beside a time
+        is_timed = any(passage.tokens[each].unit == "time" for each in passage.amounts if each in clause)
+        return float(not passage.follows("footprint|memory|cache", at) and not (phrases and is_timed))
+    is_named = name in known or passage.precedes("(?:class|named|called)(?: [=:])?", at)
+    is_named |= passage.follows("class|tenant|tier", at)
+    is_in_a_phrase = any(cue.end - cue.start > 1 and not passage.precedes("#", cue.start) for cue in phrases)
+    if is_in_a_phrase or (not is_named and _names_something_else(passage, at)):
+        return 0.0
+    is_usual = name.removesuffix("s") in COMMON_CLASSES or name in COMMON_CLASSES
+    if is_never_a_name(word) or (phrases and not is_usual):
+        weight = 1.0 if name in known else 0.1 if is_named else 0.002
+    elif not is_usual and at in positions(passage.find(lexicon.WORDING)):
+        weight = 20.0 if is_named else 0.03
+    elif is_ordinary(word) or word == "free":
+        weight = 20.0 if is_named else 0.6
+    else:
+        weight = 1e6 if is_named else 30.0 if is_usual else 1.5
+    chance = min(max(opinion.tag(at, "class"), 1e-5), 0.9999) if opinion.tags else 0.1
+    is_open = not opinion.tags or (opinion.tag(at, "other") > 0.3 and not word.endswith(("ly", "ed")))
+    if (is_open or is_usual) and _stands_as_a_class(passage, opinion, at):
+        chance = max(chance, 0.45)
+    return weight * chance / (weight * chance + 1 - chance)
 
 
-def is_bystander(passage: Passage, at: int) -> bool:
-    """A word that may look like a class, but is part of a phrase, or names a link, a model or whoever is speaking."""
-    phrases = (*passage.metrics, *passage.priorities, *passage.find(f"{lexicon.EVERYONE}|{lexicon.VAGUE_HOURS}"))
-    return any(cue.start <= at < cue.end for cue in phrases) or _names_something_else(passage, at)
+def _stands_as_a_class(passage: Passage, opinion: Opinion, at: int) -> bool:
+    opens = at == passage.clause(at).start
+    if any(opinion.tag(other, "class") > 0.9 for other in passage.clause(at)):
+        return opens and passage.follows("is|are|should|must|can|may|gets|needs", at)
+    is_first = opens or passage.precedes(r"the|our|an?|on|of|in|and|but|so|each|every|[^a-z]+", at)
+    heads_a_metric = opens and any(cue.start == at + 1 for cue in passage.metrics)
+    return heads_a_metric or passage.precedes(_BEFORE_A_CLASS, at) or (is_first and passage.follows(_AFTER_A_CLASS, at))
 
 
 def _names_something_else(passage: Passage, at: int) -> bool:
-    def is_one_of(words: str) -> bool:
-        return bool(re.fullmatch(words, passage.tokens[at].text))
-
-    if passage.follows("class|tenant|tier", at):
-        return False
-    return (
-        (passage.follows(_NAMES_SOMETHING_ELSE, at) and not any(cue.start == at + 1 for cue in passage.metrics))
-        or (passage.follows("said|says|asked|signed|approved|thinks", at) and not passage.precedes("with|for", at))
-        or (is_one_of(_MACHINES) and passage.follows(r"(?:in|on|to|from) (?:\w+ )?@match", at))
-        or (is_one_of(_THE_WHOLE) and passage.precedes("the|our|whole|entire|this", at))
-        or (is_one_of(_QUALIFIERS) and any(cue.start == at + 1 for cue in passage.metrics))
-        or (is_one_of(_HEADINGS) and _is_capitalized(passage, at) and passage.follows("[:,]", at))
-        or (passage.follows("(?:@match )+(?:down|back) to", at) and not passage.precedes(r"\w+", at))  # a verb
-    )
+    """A link, a model, or the whole cluster."""
+    is_whole = passage.is_only(_THE_WHOLE, at, at + 1) or passage.follows("api keys?", at - 1)
+    is_whole |= passage.precedes("(?:on|for|to|using) model", at)
+    is_whole |= passage.precedes("per|/|each|every", at) and passage.follows("user|tenant|customer|client", at - 1)
+    is_before_a_noun = passage.follows(_OTHER_THINGS, at) and passage.precedes("the|an?|our|on|in|#", at)
+    return is_whole or (is_before_a_noun and not any(cue.start == at + 1 for cue in passage.metrics))
 
 
-def _strength(passage: Passage, at: int, likelihood: float | None, known: Collection[str], lexical: bool) -> int:
-    """0 for no class, and up to 4 for a certain one. `lexical` words have another use in the lexicon."""
-    word = passage.tokens[at].text
-    name = class_name(word, known)
-    ordinary = is_ordinary(word) or lexical
-    if word == "kv" and passage.follows("transfers?|cache", at):
-        return _kv_as_class(passage, at)
-    if name in known and name not in (DEFAULT_CLASS, "kv", "batch") and not ordinary:
-        return 4
-    if name == DEFAULT_CLASS or _names_something_else(passage, at) or (word == "kv" and is_bystander(passage, at)):
-        return 0
-    called = passage.precedes("(?:class|tenant|named|called)(?: [=:])?", at) or passage.follows("class|tenant|tier", at)
-    if (called or name in known) and not ordinary:
-        return 4
-    usual = name.removesuffix("s") in COMMON_CLASSES or name in COMMON_CLASSES
-    framed = _framed(passage, at)
-    if _HARDWARE.fullmatch(word) or (not usual and is_bystander(passage, at)):
-        return 0
-    if lexical and not usual and not called and (likelihood or 0) <= (0.5 if framed else SURE_OF_NAME):
-        return 0
-    if word in passage.possessors and not is_never_a_name(word) and not is_bystander(passage, at):
-        return 3
-    if likelihood is None:
-        if word == "free" or ordinary:
-            return 3 * (usual and (passage.follows(f"{_NOUNS}|:|gets?|must", at) or passage.precedes("for|cap", at)))
-        return 3 if usual else 2 * (framed and not word.endswith(("ly", "ed")))
-    if is_never_a_name(word):
-        return 2 * (not lexical and likelihood > (0.5 if called or name in known else 0.98 if framed else 1))
-    if likelihood > SURE_OF_NAME:
-        return 3
-    if ordinary or word == "free":
-        likely = likelihood > (0.3 if called or name in known or framed else 0.75)
-        return 2 * (likely or (not lexical and _stands_as_a_name(passage, at) and likelihood > 0.05))
-    if usual:
-        return 3 * (framed or likelihood > 0.15)
-    return 2 * (likelihood > (0.15 if framed else 0.5) or _stands_as_a_name(passage, at))
-
-
-def _kv_as_class(passage: Passage, at: int) -> int:
-    """In "kv transfers" it is a class on the link, but part of a metric's name beside a time."""
-    units = {passage.tokens[amount].unit for amount in passage.amounts if amount in passage.clause(at)}
-    return "time" not in units and ("bandwidth" in units or passage.says("link|pipe|bandwidth", passage.clause(at)))
-
-
-def _stands_as_a_name(passage: Passage, at: int) -> bool:
-    """Where hardly anything else can: "95% of lookup requests", "talk itl p99 < 40ms", "acme called, so raise them"."""
-    if passage.precedes("# of", at):
-        return passage.follows("requests|calls|queries|packets", at) and not passage.tokens[at].text.endswith("ed")
-    terse = heads_a_metric(passage, at) and passage.follows(r"(?:\S+ ){1,3}(?:@stat )?[<>]=? #", at)
-    referred_to = at == 0 and passage.follows(r"\w+ed", at) and passage.says("them", passage.sentence(at))
-    return terse or (referred_to and not _is_capitalized(passage, at))
-
-
-def heads_a_metric(passage: Passage, at: int) -> bool:
-    """It opens its clause and a metric follows, so it is a class or else a verb."""
-    phrases = (*passage.metrics, *passage.cues(lexicon.HINT_PHRASES))
-    before_a_metric = passage.follows("@stat", at) or any(
-        cue.start == at + 1 and not passage.follows("to|by", cue.end - 1) for cue in phrases
-    )
-    return _leads(passage, at) and before_a_metric and not passage.says(_PHRASES_IN_ONE, range(at, at + 1))
-
-
-def _leads(passage: Passage, at: int) -> bool:
-    start = passage.clause(at).start
-    return at == start + (passage.tokens[start].text in (",", "and"))
-
-
-def _framed(passage: Passage, at: int) -> bool:
-    """Standing where a class usually does."""
-    if passage.precedes(f"for|for the|both|{_TAKES_A_CLASS}", at):
-        return True
-    if at - 1 == passage.sentence(at).start and passage.precedes("on", at) and passage.follows(",", at):
-        return True
-    if passage.follows(rf"{_NOUNS}|should|must|needs?|wants|expects|gets?|may|can|:|→|->|⇒|=>", at):
-        return True
-    return _leads(passage, at) and (
-        passage.follows(r"@\w+|#|[<>]=?|[/|•=-]|is|on|\(|and", at)
-        or any(cue.start == at + 1 for cue in (*passage.metrics, *passage.priorities))
-    )
+def _find_remarks(passage: Passage, opinion: Opinion) -> set[int]:
+    """The tokens of the clauses that give a reason or tell a story. One that opens with an exception never does."""
+    remarks: set[int] = set()
+    for clause in passage.clauses():
+        opening = clause.start + passage.is_only(r",|and|but|--|-|\(", clause.start, clause.start + 1)
+        words = [at for at in clause if at in opinion.tags and passage.tokens[at].text.isalpha()]
+        asides = [opinion.tag(at, "aside") for at in words if opinion.tag(at, "class") < 0.5]
+        is_told = fmean(asides) > 0.35 if asides else not opinion.tags and passage.says(lexicon.OBSERVED, clause)
+        roles = [opinion.roles[at]["context"] for at in clause if at in opinion.roles]
+        is_measured = min(roles, default=0) > 0.7 and passage.says(f"{lexicon.OBSERVED}|hit|used", clause)
+        plain = positions(passage.find(f"{lexicon.BESIDE_A_SCHEDULE}|{lexicon.IN_A_SCHEDULE}|{lexicon.VAGUE_HOURS}"))
+        is_a_date = (passage.says("@when", clause) and passage.says(lexicon.EXCEPT, clause)) or plain.issuperset(words)
+        narrows = is_a_date or passage.follows(_NARROWS, opening - 1)
+        follows_a_target = passage.says(
+            "#|priority|critical|effort", range(passage.sentence(clause.start).start, opening)
+        )
+        narrows |= follows_a_target and passage.follows("if|when|whenever|while|during", opening - 1)
+        if passage.follows(lexicon.REASON, opening - 1) or (is_told and not narrows) or is_measured:
+            remarks.update(clause)
+    return remarks

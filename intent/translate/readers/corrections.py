@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 from pydantic import BaseModel, ValidationError
 
@@ -26,10 +27,8 @@ def scanned(corrections: Sequence[Correction], known: Sequence[str]) -> list[tup
     """Newest first."""
     found = []
     for correction in reversed(corrections):
-        try:
+        with suppress(NeedsClarification):
             found.append((Passage(correction.text, known), correction))
-        except NeedsClarification:
-            continue
     return found
 
 
@@ -61,13 +60,9 @@ def _adapted(passage: Passage, earlier: Passage, intents: list[Intent]) -> list[
     names: dict[str, str] = {}
     values: dict[Token, float] = {}
     for was, now in zip(old, new, strict=True):
-        if was.kind == now.kind == "amount" and was.unit == now.unit:
+        if was.kind == now.kind == "amount" and (was.unit, was.fields) == (now.unit, now.fields):
             values |= {was: now.value} if was.value != now.value else {}
-        elif (
-            was.kind == now.kind == "word"
-            and was.text in classes
-            and (now.text == was.text or not is_ordinary(now.text))
-        ):
+        elif was.text in classes and now.kind == "word" and (now.text == was.text or not is_ordinary(now.text)):
             if names.setdefault(was.text, now.text) != now.text:
                 return None
         elif (was.kind, was.fields or was.text) != (now.kind, now.fields or now.text):

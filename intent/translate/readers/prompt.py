@@ -1,22 +1,22 @@
 """What a large model is asked, and the schema that it answers under. It chooses among words; it writes no number."""
 
 import json
-from functools import cache
+from difflib import SequenceMatcher
 from typing import Any
 
-from intent.translate.draft import Claim, Draft, Opinion, Rank, Subject
-from intent.translate.readers import reader, roles
+from intent.objective import Objective
+from intent.schema import Intent
+from intent.translate.draft import Opinion
 from intent.translate.readers.classes import class_name
 from intent.translate.readers.corrections import Correction, source_of
 from intent.translate.readers.meanings import Meanings
 from intent.translate.readers.statistics import stated_stats
 from intent.translate.scan import lexicon
-from intent.translate.scan.passage import Passage
+from intent.translate.scan.passage import Passage, positions
 from intent.translate.scan.spelling import is_never_a_name
 from intent.translate.scan.wordlists import lines
-from intent.vocabulary import DEFAULT_CLASS, ONLY_OP, RANK
+from intent.vocabulary import DEFAULT_CLASS
 
-FIXED_EXAMPLES = 6
 MAX_ENTRIES = 4  # targets that one number sets
 
 _INSTRUCTIONS = """\
@@ -28,48 +28,39 @@ ttft: time to first token. itl: gap between tokens. tpot: time per output token.
 kv_transfer_time: moving the KV cache. link_delay: queueing on the link. throughput: tokens/s. request_rate: requests/s.
 error_rate, success_rate (availability), cache_hit_rate, cache_miss_rate, packet_loss, packet_delivery,
 quality_loss (perplexity), quality_kept, memory, cost, bandwidth, link_share: share of the link.
+engine_share: share of the compute. concurrency: requests at once. input_throughput. tokens, spend: quotas.
 percentile: a share of requests that a time holds for. latency: a latency that does not say which.
 unsupported: anything else. Answer with JSON on one line."""
 
 
 def messages(passage: Passage, corrections: list[tuple[Passage, Correction]]) -> list[dict[str, str]]:
-    """A prefix that never changes, so that a prefix cache holds it; then the most similar example, and the request.
-
-    An operator's correction counts as twice as similar as an example of ours.
-    """
-    fixed, others = _examples()[:FIXED_EXAMPLES], _examples()[FIXED_EXAMPLES:]
-    corrected = [(earlier, draft, 2.0) for earlier, each in corrections if (draft := _draft_of(earlier, each))]
-    pool = [*corrected, *((example, draft, 1.0) for example, draft in others)]
-    nearest = max(pool, key=lambda example: example[2] * _similarity(passage, example[0]))
+    """A prefix that never changes, so that a prefix cache holds it; then the most similar correction, and the text."""
+    examples = []
+    for text, name, objectives in (line.split(" | ") for line in lines("examples.txt")):
+        stated = tuple(map(Objective.parse, objectives.split("; ")))
+        examples.append((Passage(text), [Intent(name=name, objectives=stated)]))
+    if corrections:
+        earlier, nearest = max(corrections, key=lambda each: SequenceMatcher(None, passage.text, each[0].text).ratio())
+        examples.append((earlier, nearest.intents))
     turns = [{"role": "system", "content": _INSTRUCTIONS}]
-    for example, draft in (*fixed, nearest[:2]):
-        answer = json.dumps(_answer(example, draft), separators=(",", ":"))
+    for example, intents in examples:
+        answer = json.dumps(_answer(example, intents), separators=(",", ":"))
         turns += [{"role": "user", "content": _marked(example)}, {"role": "assistant", "content": answer}]
     return [*turns, {"role": "user", "content": _marked(passage)}]
 
 
 def choices(passage: Passage, known: list[str]) -> dict[str, dict[str, list[str]]]:
     """For each key of the answer, the fields of its entries and the words that each may hold."""
-    phrases = {at for cue in (*passage.metrics, *passage.priorities) for at in range(cue.start, cue.end)}
+    phrases = positions((*passage.metrics, *passage.priorities))
     words = [passage.tokens[at].text for at in passage.of_kind("word") if at not in phrases]
-    names = [
-        class_name(word, known)
-        for word in words
-        if word.isascii() and word[0].isalpha() and (word in known or not is_never_a_name(word))
-    ]
-    classes = list(dict.fromkeys([*names, DEFAULT_CLASS]))
-    stats = list(dict.fromkeys([*stated_stats(passage, Meanings(passage, Opinion()).of).values(), "none"]))
+    words = [word for word in words if word.isascii() and word[0].isalpha()]
+    names = [class_name(word, known) for word in words if word in known or not is_never_a_name(word)]
+    stats = [*stated_stats(passage, Meanings(passage, Opinion()).percentiles).values(), "none"]
+    shared = {"class": [*dict.fromkeys([*names, DEFAULT_CLASS])], "stat": [*dict.fromkeys(stats)], "op": ["<=", ">="]}
     keys = {}
     for number, at in enumerate(passage.amounts, 1):
-        values = {
-            "class": classes,
-            "metric": [*lexicon.MEANINGS_OF[passage.tokens[at].unit]],
-            "stat": stats,
-            "op": ["<=", ">="],
-        }
+        values = shared | {"metric": [*lexicon.MEANINGS_OF[passage.tokens[at].unit]]}
         keys[f"n{number}"] = {field: values[field] for field in _fields(passage, at)}
-    if _may_rank(passage):
-        keys["priorities"] = {"class": classes, "priority": [*RANK]}
     return keys
 
 
@@ -86,11 +77,8 @@ def schema(keys: dict[str, dict[str, list[str]]]) -> dict[str, Any]:
 
 def _fields(passage: Passage, at: int) -> list[str]:
     unit = passage.tokens[at].unit
-    return ["class", "metric", *{"time": ["stat"], "price": []}.get(unit, ["op"])]
-
-
-def _may_rank(passage: Passage) -> bool:
-    return bool(passage.priorities) or not passage.amounts
+    has_one_direction = all(map(lexicon.natural_op, lexicon.MEANINGS_OF[unit]))
+    return ["class", "metric", *(["stat"] if unit == "time" else [] if has_one_direction else ["op"])]
 
 
 def _marked(passage: Passage) -> str:
@@ -101,45 +89,13 @@ def _marked(passage: Passage) -> str:
     return text
 
 
-def _answer(passage: Passage, draft: Draft) -> dict[str, list[dict[str, str]]]:
-    answer = {}
-    for number, at in enumerate(passage.amounts, 1):
-        entries = [
-            {"class": subject.name, "metric": claim.meaning, "stat": claim.stat or "none", "op": claim.op}
-            for claim in draft.claims
-            for subject in claim.subjects
-            if claim.at == at
-        ]
-        answer[f"n{number}"] = [{field: entry[field] for field in _fields(passage, at)} for entry in entries]
-    ranks = [{"class": subject.name, "priority": rank.priority} for rank in draft.ranks for subject in rank.subjects]
-    return answer | ({"priorities": ranks} if _may_rank(passage) else {})
-
-
-def _similarity(one: Passage, other: Passage) -> float:
-    def features(passage: Passage) -> set[str]:
-        """Units, metrics and priorities count three times as much as words."""
-        units = [f"#{passage.tokens[at].unit}" for at in passage.amounts]
-        weighty = (*units, *(cue.name for cue in (*passage.metrics, *passage.priorities)))
-        words = {token.text for token in passage.tokens if token.kind != "amount"}
-        return words | {f"{name}{copy}" for name in weighty for copy in range(3)}
-
-    return len(features(one) & features(other)) / max(1, len(features(one) | features(other)))
-
-
-@cache
-def _examples() -> list[tuple[Passage, Draft]]:
-    return [(passage, reader.read(passage, Opinion(), ())) for passage in map(Passage, lines("examples.txt"))]
-
-
-def _draft_of(passage: Passage, correction: Correction) -> Draft | None:
-    """None if the correction holds a value that its text does not."""
-    draft = Draft([], [], [])
-    for intent in correction.intents:
-        subjects = (Subject(intent.traffic_class),)
-        draft.ranks += [Rank(0, intent.priority, subjects)] if intent.priority != "normal" else []
-        for objective in intent.objectives:
-            if (source := source_of(objective, passage)) is None:
-                return None
-            op = objective.op if source[1] == objective.metric else roles.opposite(ONLY_OP[objective.metric])
-            draft.claims.append(Claim(source[0], source[1], op, objective.value, objective.stat, subjects))
-    return draft
+def _answer(passage: Passage, intents: list[Intent]) -> dict[str, list[dict[str, str]]]:
+    answer: dict[str, list[dict[str, str]]] = {f"n{number + 1}": [] for number in range(len(passage.amounts))}
+    stats = stated_stats(passage, Meanings(passage, Opinion()).percentiles).values()
+    for name, objective in ((intent.traffic_class, each) for intent in intents for each in intent.objectives):
+        if source := source_of(objective, passage):
+            at, meaning = source
+            entry = {"class": name, "metric": meaning, "op": lexicon.natural_op(meaning) or objective.op}
+            entry["stat"] = objective.stat if objective.stat and objective.stat in stats else "none"
+            answer[f"n{passage.amounts.index(at) + 1}"].append({key: entry[key] for key in _fields(passage, at)})
+    return answer

@@ -1,155 +1,97 @@
-"""The local reading: the lexicon's phrases and the tuned model's opinion, joined into one draft."""
+"""The local reader: the lexicon's phrases and the tuned model's opinion, joined into one draft."""
 
-from collections.abc import Collection
+import math
+from dataclasses import replace
 
-from intent.translate.draft import Claim, Draft, Opinion, Rank
-from intent.translate.readers import roles
-from intent.translate.readers.classes import find_classes
-from intent.translate.readers.directions import direction
-from intent.translate.readers.meanings import SURE, Meaning, Meanings
-from intent.translate.readers.priorities import find_priorities
-from intent.translate.readers.statistics import link_stats
-from intent.translate.readers.subjects import Mention, find_mentions, owners
-from intent.translate.readers.zero_targets import zero_claims
+from intent.translate.draft import Claim, Draft, Opinion, likeliest
+from intent.translate.readers import choices, roles, scope, statistics, subjects
+from intent.translate.readers.bounds import OPPOSITE, stated_bound
+from intent.translate.readers.meanings import Meanings, settled
 from intent.translate.scan import lexicon
-from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import NeedsClarification
-from intent.vocabulary import DIMENSION
+from intent.translate.scan.amounts import with_unit_of
+from intent.translate.scan.passage import Passage, positions
+from intent.vocabulary import Op
 
-_ALSO = (
-    r"(?:(?:,|and|but|plus) )*(?:(?:the )?(?:same|ditto|likewise)(?: goes| applies| thing)?(?: for| to)? \S+"
-    r"(?: and \S+)?|so (?:should|must|does|is) \S+|\S+ (?:too|as well|likewise|the same))(?: [.!;])?"
+_DECIDES, _BEYOND_DOUBT = 0.9, 0.99
+_READERS = (
+    r"(?:users?|readers?|nobody|anyone) (?:(?!not |never )\w+ ){0,3}(?:gets?|receives?|sees?)|sees?|read"
+    r"|(?:per|each|every) (?:stream|session|request|reply)"
 )
 
 
-def read(passage: Passage, opinion: Opinion, known: Collection[str]) -> Draft:
-    meanings = Meanings(passage, opinion).of
-    context = [at for at in passage.amounts if _is_context(passage, opinion, at, meanings[at])]
-    stats = link_stats(passage, meanings)
-    claims: list[Claim] = []
-    for at in passage.amounts:
-        if at in context or meanings[at][0].name == "percentile":
-            continue
-        for index, meaning in enumerate(meanings[at]):
-            name = settled(passage, at, meaning.name)
-            op = direction(passage, opinion, at, name, claims)
-            named: list[str | None] = [*stats[at][index]] if at in stats else []
-            claims += [Claim(at, name, op, value_of(passage, at, name), stat) for stat in named or [None]]
-    guessed = [claim for claim in claims if meanings[claim.at][0].guessed]
-    claims += zero_claims(passage, claims)
-    ranks = find_priorities(passage, opinion, claims)
-
-    items = sorted({claim.at for claim in claims} | {rank.at for rank in ranks})
-    mentions = find_mentions(passage, find_classes(passage, opinion, known), items)
-    for claim in claims:
-        claim.subjects = owners(passage, mentions, items, claim.at)
-    for rank in ranks:
-        rank.subjects = owners(passage, mentions, items, rank.at)
-    _serve_the_rest(passage, mentions, [*claims, *ranks])
-    return Draft(
-        sorted(claims, key=lambda claim: claim.at),
-        ranks,
-        context,
-        [f"{passage.quote(claim.at)} is taken as {claim.meaning}, which the text does not name." for claim in guessed],
-    )
+class LocalReader:
+    def read(self, passage: Passage, opinion: Opinion) -> Draft:
+        meanings, draft = Meanings(passage, opinion), Draft()
+        for at in (at for at in passage.amounts if at not in meanings.percentiles):
+            if roles.is_background(passage, opinion, at):
+                draft.context.append(at)
+                continue
+            for meaning in meanings.of[at]:
+                if passage.tokens[at].unit == "number" and meaning.like is not None:
+                    passage.tokens[at] = with_unit_of(passage.tokens[at], passage.tokens[meaning.like])
+                name, value = settled(passage, at, meaning.name)
+                draft.claims.append(Claim(at, name, _direction(passage, opinion, draft, at, name), value))
+                if meaning.confidence < _BEYOND_DOUBT:
+                    draft.doubts.append(f"{passage.quote(at)} is taken as {name}, which the text does not name.")
+        statistics.assign(passage, draft, statistics.stated_stats(passage, meanings.percentiles))
+        return completed(passage, draft)
 
 
-def _serve_the_rest(passage: Passage, mentions: list[Mention], items: list[Claim | Rank]) -> None:
-    """ "Same for voice" gives voice what came before it. A port or subnet that gets nothing is asked about."""
-    for mention in mentions:
-        if not items or any(subject in item.subjects for item in items for subject in mention.subjects):
-            continue
-        clause = range(passage.clause(mention.start).start, passage.clause(mention.end - 1).stop)
-        earlier = sorted((item for item in items if item.at < mention.start), key=lambda item: item.at)
-        if earlier and passage.is_only(_ALSO, clause.start, clause.stop):
-            for item in [item for item in earlier if item.subjects == earlier[-1].subjects]:
-                item.subjects += tuple(mention.subjects)
-        elif mention.subjects[0].match or (
-            mention.start == passage.sentence(mention.start).start and passage.follows(":", mention.end - 1)
-        ):
-            raise NeedsClarification(
-                f"What should {passage.quote(mention.start, mention.end)} get?",
-                passage.answer_template(mention.start, mention.end, "{} {answer}"),
-            )
+def completed(passage: Passage, draft: Draft) -> Draft:
+    """What code reads for every reader: whatever has no number, and the scope of each item."""
+    draft.claims = [_for_one_reader(passage, draft, claim) for claim in draft.claims]
+    choices.add_zeros(passage, draft)
+    choices.add_goals(passage, draft)
+    choices.add_pauses(passage, draft)
+    numbered = [item.at for item in draft.items]
+    choices.add_order(passage, draft, subjects.find_mentions(passage, passage.classes, numbered))
+    choices.add_priorities(passage, draft)
+    draft.mentions = subjects.find_mentions(passage, passage.classes, [item.at for item in draft.items])
+    subjects.assign(passage, draft)
+    scope.assign(passage, draft)
+    return draft
 
 
-def _is_context(passage: Passage, opinion: Opinion, at: int, meanings: list[Meaning]) -> bool:
-    if meanings[0].name == "percentile":
-        return False
-    if any(cue.start <= at < cue.end for cue in (*passage.metrics, *passage.priorities)):
-        return not any(cue.start < at < cue.end - 1 for cue in passage.metrics)
-    ruled = roles.is_context(passage, at)
-    if at not in opinion.roles:
-        return bool(ruled)
-    likelihood = opinion.roles[at]["context"]
-    dated = passage.says(lexicon.OBSERVED, passage.clause(at))
-    if ruled is None:
-        unsure = (1 - SURE if dated else 0.5) < likelihood < (0.7 if dated else SURE)
-    else:  # a number is dropped only if the model does not object
-        unsure = (
-            ruled
-            and likelihood < (0.05 if roles.is_surely_context(passage, at) else 0.6)
-            and passage.tokens[at].unit not in ("number", "foreign")
-        )
-        unsure &= not dated and not passage.says(lexicon.RETRACTS, range(at, passage.sentence(at).stop))
-    if unsure:
-        raise NeedsClarification(
-            f"Is {passage.quote(at)} a target? Answer with its bound (at most, at least), or with: currently.",
-            passage.answer_template(at, at + 1, "{answer} {}"),
-        )
-    return likelihood >= 0.7 if ruled is None else ruled
+def _for_one_reader(passage: Passage, draft: Draft, claim: Claim) -> Claim:
+    """ "Users should see 30 tokens/s" is about the pace of each answer, and not about the sum of them."""
+    cues = [cue for cue in passage.find(f"{_READERS}|{lexicon.PER_TENANT}") if cue.start in passage.clause(claim.at)]
+    if not cues or (claim.meaning, claim.op) != ("throughput", ">=") or not 0 < claim.value <= 1000:
+        return claim
+    draft.used |= positions(cues)
+    gap_s = 1 / claim.value
+    return replace(claim, meaning="tpot", op="<=", value=math.floor(gap_s * 1000) / 1000 if gap_s > 0.01 else gap_s)
 
 
-def settled(passage: Passage, at: int, meaning: str) -> str:
-    """The meaning, once it is known to be one metric, and the amount is known to have its unit."""
-    token, amount = passage.tokens[at], passage.quote(at)
-    if meaning == "unsupported":
-        raise NeedsClarification(
-            f"{amount} is about something that Setpoint does not control. Can you state it as a latency, throughput, "
-            "request rate, error rate, cache hit rate, quality loss, memory, cost per million tokens, bandwidth, "
-            "share of a link or packet loss?"
-        )
-    dimension = DIMENSION.get(lexicon.COMPLEMENTS.get(meaning, meaning), "time" if meaning else None)
-    implied = dimension == "rate" or (
-        dimension == "fraction" and (token.value < 1 or (meaning == "success_rate" and token.value > 90))
-    )
-    unclear = token.unit == "unclear" and not (
-        meaning == "memory" and token.text.lower().endswith(("g", "gig", "gigs"))
-    )
-    if (token.unit == "number" and not implied) or unclear:
-        examples = {
-            "time": "ms or s",
-            "size": "MB or GiB",
-            "bandwidth": "Mbit/s or MB/s",
-            "fraction": "%",
-            "price": "dollars per million tokens",
-        }
-        number = token.text.strip("$ ").rstrip("GgTtMmBbSsIiEe/ ") if unclear else token.text
-        raise NeedsClarification(
-            f"What is the unit of {amount}: {examples.get(dimension or '', 'ms, Mbit/s, GB, requests/s or another')}?",
-            passage.answer_template(at, at + 1, f"{number} {{answer}}"),
-        )
-    if meaning in ("", "latency", "percentile"):
-        choices = [name for name in lexicon.MEANINGS_OF[token.unit] if name in DIMENSION]
-        hint = " If it is a bandwidth, say per second." if token.unit == "size" else ""
-        raise NeedsClarification(
-            f"Which metric is {amount} about: {', '.join(choices)}?{hint}",
-            passage.answer_template(at, at + 1, "{} {answer}"),
-        )
-    # Nobody asks for 99% errors: "99.9% of requests must not fail" and "quality at least 99%" speak of the rest.
-    complements = {metric: name for name, metric in lexicon.COMPLEMENTS.items() if metric != "cache_hit_rate"}
-    return complements[meaning] if meaning in complements and 0.9 <= token.value <= 1 else meaning
+def _direction(passage: Passage, opinion: Opinion, draft: Draft, at: int, meaning: str) -> Op:
+    """The critic holds this against the words and the model once more."""
+    if natural := lexicon.natural_op(meaning):
+        return natural
+    if stated := stated_bound(passage, at):
+        return stated.op
+    if meaning == "request_rate" and passage.says(lexicon.PER_TENANT, passage.clause(at)):
+        return "<="
+    if implied := _implied(passage, at, meaning, [each for each in draft.claims if each.at in passage.sentence(at)]):
+        return implied
+    guess, confidence = likeliest({role: p for role, p in opinion.roles.get(at, {}).items() if role != "context"})
+    guessed: Op | None = "<=" if guess == "<=" else ">=" if guess == ">=" else None
+    if guessed and confidence > _DECIDES:
+        if confidence < _BEYOND_DOUBT:
+            draft.doubts.append(f"{passage.quote(at)} is taken as a {'cap' if guessed == '<=' else 'floor'}.")
+        return guessed
+    if meaning == "throughput" and guessed != "<=":
+        return ">="
+    raise passage.question("Is {} a floor or a cap? Answer: at least, or at most.", at, answer="{answer} {}")
 
 
-def value_of(passage: Passage, at: int, meaning: str) -> float:
-    token = passage.tokens[at]
-    if token.unit == "unclear":
-        return token.value * 1e9
-    return (
-        token.value / 100 if token.unit == "number" and meaning == "success_rate" and token.value > 1 else token.value
-    )
-
-
-def percentiles(passage: Passage) -> list[int]:
-    """The amounts that are statistics: "for 95% of requests"."""
-    return [at for at, meanings in Meanings(passage, Opinion()).of.items() if meanings[0].name == "percentile"]
+def _implied(passage: Passage, at: int, meaning: str, earlier: list[Claim]) -> Op | None:
+    """From a verb, from the like target before it, or from a verb before a list: "cap backup and rsync at 1 Gbps"."""
+    before = passage.before(at)
+    if passage.says(lexicon.MAY, before) != passage.says(lexicon.NEEDS, before):
+        return ">=" if passage.says(lexicon.NEEDS, before) else "<="
+    is_listed = passage.is_only(r"(?:of \w+ )?(?:(?:,|and|or|nor) ?)+", before.start, at)
+    alike = [claim.op for claim in earlier if is_listed or claim.meaning == meaning]
+    if alike and not passage.says("gets?|give", before):
+        return alike[-1]
+    verbs = passage.cues({"<=": lexicon.AT_MOST, ">=": lexicon.AT_LEAST})
+    start = earlier[-1].at if earlier else passage.sentence(at).start
+    return next((op for cue in reversed(verbs) for op in OPPOSITE if op == cue.name and start <= cue.start < at), None)

@@ -1,108 +1,69 @@
 """Which statistic goes with which time."""
 
+from dataclasses import replace
 from decimal import Decimal
 
-from intent.translate.readers.meanings import Meaning
+from intent.translate.draft import Claim, Draft
+from intent.translate.readers import reach
 from intent.translate.scan import lexicon
 from intent.translate.scan.numerals import digits
-from intent.translate.scan.passage import Passage
-from intent.translate.scan.tokens import NeedsClarification
-
-_LISTED = r"(?:,|/|and|, and|or|nor)(?: the)?"
+from intent.translate.scan.passage import Cue, Passage
 
 
-def stated_stats(passage: Passage, meanings: dict[int, list[Meaning]]) -> dict[int, str]:
+def stated_stats(passage: Passage, percentiles: list[int]) -> dict[int, str]:
     """By position. "95% of requests" is p95, and so is "at most 5% may be slower"."""
     stats = {at: passage.tokens[at].text for at in passage.of_kind("stat")}
     stats |= {cue.start: "p100" for cue in passage.find("worst case")}
-    for at in (at for at, meaning in meanings.items() if meaning[0].name == "percentile"):
+    for at in percentiles:
         percent = Decimal(repr(passage.tokens[at].value)) * 100
         stats[at] = f"p{digits(percent if percent >= 50 else 100 - percent)}"
     return dict(sorted(stats.items()))
 
 
-def link_stats(passage: Passage, meanings: dict[int, list[Meaning]]) -> dict[int, list[list[str]]]:
-    """For each time, and each of its meanings, the statistics that it bounds. Empty where the text gives none."""
-    stats = stated_stats(passage, meanings)
-    times = [at for at, meaning in meanings.items() if meaning[0].name in (*lexicon.TIMES, "latency")]
-    free = list(stats)
-    own: dict[int, list[int]] = {}
-    for at in times:
-        if at in own:
-            continue
-        taken = _beside(passage, at, times, meanings[at], free)
-        run = passage.listed_with(at)
-        if len(run) == len(taken) > 1:
-            own |= {time: [stat] for time, stat in zip(run, taken, strict=True)}
-        else:
-            own |= dict.fromkeys(run if taken and taken[-1] < at else [at], taken)
-        free = [stat for stat in free if stat not in taken]
-    # A statistic beside a cost or a throughput is not about any time.
-    free = [
-        stat
-        for stat in free
-        if not any(at in passage.clause(stat) and at not in (*times, *stats) for at in passage.amounts)
-    ]
-    linked = {at: own[at] or _shared(passage, at, own, meanings, free) for at in times}
-    for stat in free:
-        if (
-            times
-            and stats[stat] != "mean"
-            and not any(stat in each for each in linked.values())
-            and not passage.says(lexicon.DISMISSES, passage.clause(stat))
-        ):
-            raise NeedsClarification(
-                f"Which target goes with {passage.quote(stat)}?", passage.answer_template(stat, stat + 1, "{} {answer}")
+def assign(passage: Passage, draft: Draft, stats: dict[int, str]) -> None:
+    """A time with two statistics becomes two claims, unless a list of times or of metrics takes them in turn."""
+    timed = [claim for claim in draft.claims if claim.meaning in lexicon.TIMES]
+    times, others = sorted({claim.at for claim in timed}), [claim.at for claim in draft.claims if claim not in timed]
+    marks: list[Cue] = []
+    for at in stats:
+        is_listed = marks and passage.is_only("(?:,|/|and|, and|or|nor)(?: the)?", marks[-1].end, at)
+        if is_listed and reach.are_one_mark(passage, marks[-1].start, at, times):
+            marks[-1] = marks[-1]._replace(end=at + 1)
+        elif reach.beside(passage, mark := Cue("", at, at + 1), times) or not reach.beside(passage, mark, others):
+            marks.append(mark)
+    for claim in timed:
+        alike = [each for each in timed if each.at == claim.at]
+        found = _reaching(passage, marks, times, claim, len(alike) > 1)
+        listed = [at for mark in found for at in stats if mark.start <= at < mark.end]
+        draft.used.update(listed)
+        run = passage.listed_with(claim.at)
+        if len(listed) == len(run) > 1:
+            listed = [listed[run.index(claim.at)]]
+        elif len(listed) == len(alike) > 1:
+            listed = [listed[[each.meaning for each in alike].index(claim.meaning)]]
+        if listed:
+            claim.stat = stats[listed[0]]
+            draft.claims += [replace(claim, stat=stats[at]) for at in listed[1:]]
+
+
+def _reaching(passage: Passage, marks: list[Cue], times: list[int], claim: Claim, is_shared: bool) -> list[Cue]:
+    if is_shared:  # "mean ITL and p99 TPOT under 80ms": the statistics stand with the metrics, in other clauses
+        return [mark for mark in marks if mark.start in passage.sentence(claim.at)]
+    if own := reach.own_marks(passage, marks, times, claim.at):
+        return own
+    names_a_metric = any(cue.start in passage.clause(claim.at) for cue in passage.metrics)
+    earlier = [mark for mark in marks if mark.start < claim.at][-1:]
+    for mark in (*reach.other_marks(passage, marks, times, claim.at), *([] if names_a_metric else earlier)):
+        is_near = mark.start in passage.sentence(claim.at)
+        if not reach.beside(passage, mark, times):
+            reaches = not names_a_metric or not passage.says(lexicon.OBSERVED, passage.clause(mark.start))
+        elif mark.start > claim.at:
+            reaches = is_near and passage.precedes("at|at the|for|on|both|all", mark.start)
+        else:  # "p99 TTFT under 1s and ITL under 50ms", but not "TTFT p99 under 1s and ITL ..."
+            heads = passage.says(":", range(mark.end, mark.end + 3)) and not passage.follows(": #", mark.start)
+            reaches = not names_a_metric or (
+                is_near and (heads or any(0 <= cue.start - mark.end < 3 for cue in passage.metrics))
             )
-    return {at: _by_meaning([stats[stat] for stat in linked[at]], len(meanings[at])) for at in times}
-
-
-def _beside(passage: Passage, at: int, times: list[int], meanings: list[Meaning], free: list[int]) -> list[int]:
-    clause = passage.clause(at)
-    first_phrase = min((meaning.cue.start for meaning in meanings if meaning.cue and not meaning.inherited), default=at)
-    start = max([min(clause.start, passage.clause(first_phrase).start), *(time + 1 for time in times if time < at)])
-    before = [stat for stat in free if start <= stat < at]
-    if before:
-        while listed := [stat for stat in free if stat < before[0] and passage.is_only(_LISTED, stat + 1, before[0])]:
-            before.insert(0, listed[0])
-        return before
-    next_time = min((time for time in times if time > at), default=len(passage.tokens))
-    last_phrase = max((meaning.cue.end for meaning in meanings if meaning.cue), default=at)
-    after = [stat for stat in free if at < stat < min(max(clause.stop, last_phrase), next_time)]
-    if after and next_time in clause and not passage.is_only(r"(?:\(|at|@|for|on)?", at + 1, after[0]):
-        return []
-    while (
-        after
-        and next_time not in passage.sentence(at)
-        and after[-1] + 2 in free
-        and passage.is_only(_LISTED, after[-1] + 1, after[-1] + 2)
-    ):
-        after.append(after[-1] + 2)
-    return after if next_time not in clause else after[:1]
-
-
-def _shared(
-    passage: Passage, at: int, own: dict[int, list[int]], meanings: dict[int, list[Meaning]], free: list[int]
-) -> list[int]:
-    """For a time with no statistic of its own: one that stands apart, or that a neighbour states for both."""
-    sentence = passage.sentence(at)
-    earlier = [time for time in own if time < at and own[time]]
-    later = [time for time in own if time > at and own[time] and time in sentence]
-    if apart := [stat for stat in free if stat in sentence]:
-        return [
-            min(apart, key=lambda stat: (not passage.is_only(r"[,(](?: at| for| on)?", at + 1, stat), abs(stat - at)))
-        ]
-    if earlier and meanings[at][0].inherited:
-        return own[earlier[-1]]
-    if free:
-        return [min(free, key=lambda stat: abs(stat - at))]
-    if earlier and earlier[-1] in sentence:
-        phrase = meanings[earlier[-1]][0].cue
-        if phrase and own[earlier[-1]][0] < phrase.start:
-            return own[earlier[-1]]
-    trails = later and own[later[0]][0] > later[0] and passage.precedes("at|for|on|both|all", own[later[0]][0])
-    return own[later[0]] if trails else []
-
-
-def _by_meaning(stats: list[str], meanings: int) -> list[list[str]]:
-    return [[stat] for stat in stats] if len(stats) == meanings else [stats] * meanings
+        if reaches:
+            return [mark]
+    return []

@@ -1,51 +1,49 @@
-"""Whose each target and priority is."""
+"""Whose each target is, and who is left out of "everything"."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from bisect import insort
+from collections.abc import Sequence
 
-from intent.translate.draft import Subject
-from intent.translate.readers.classes import AND
+from intent.translate.draft import Draft, Item, Mention, Subject
+from intent.translate.readers import reach
 from intent.translate.scan import lexicon
-from intent.translate.scan.passage import Passage
+from intent.translate.scan.passage import Passage, positions
 from intent.translate.scan.tokens import NeedsClarification
 from intent.vocabulary import DEFAULT_CLASS
 
+EVERYONE = Subject(DEFAULT_CLASS)
+_AND = (
+    rf"(?:\( )?(?:@match )*(?:\) )?(?:(?:{lexicon.TRAFFIC}) )?(?:,|and|, and|/|\+|or|nor|as well as)(?: the| for| on)?"
+)
 _ALL_OF_THEM = (
     r"(?:for|on) (?:both|each|either|all #)(?= [.,;]| classes| tenants|$)|(?:both|each|all|either) of them"
     r"|both(?= classes| tenants| need| should| must| get)|neither(?= may| should| can)"
 )
+_LIKEWISE = (
+    r"(?:(?:,|and|but|plus) )*(?:(?:do )?(?:the )?(?:same|ditto|likewise)(?: goes| applies| thing)?(?: for| to)? \S+"
+    r"(?: and \S+)?|so (?:should|must|does|is) \S+|\S+ (?:too|as well|likewise|the same))(?: [.!;])?"
+)
+_TO_A_NAME = r"(?: (?:for|on|to|from|in|of|the|class|traffic|it|that|is|subnet|marked|tagged|going))*"
 
 
-@dataclass
-class Mention:
-    """One or more subjects that are named together: "chat and agent"."""
-
-    start: int
-    end: int
-    subjects: list[Subject]
-
-
-def find_mentions(passage: Passage, classes: dict[int, str], items: Collection[int]) -> list[Mention]:
-    """Classes with their matches. A match beside no class narrows `default`. `items` are targets and priorities."""
-    names = dict(classes)
-    for cue in passage.find(lexicon.EVERYONE) if classes else ():
-        in_phrase = any(each.start <= cue.start < each.end for each in passage.metrics)
-        if (
-            not in_phrase
-            and not any(at in passage.clause(cue.start) for at in classes)
-            and any(at in passage.clause(cue.start) or passage.follows("[,:]", cue.end - 1) for at in items)
-        ):
-            names[cue.start] = DEFAULT_CLASS
-    subjects = {at: Subject(name) for at, name in names.items()}
-    for at, match in _matches(passage).items():
-        owner = _owner_of_match(
-            passage, at, {other: each for other, each in subjects.items() if other in classes and not each.match}, items
+def find_mentions(passage: Passage, classes: dict[int, str], items: Sequence[int]) -> list[Mention]:
+    """Classes with their matches. A match beside no class narrows `default`."""
+    subjects = {at: Subject(name) for at, name in classes.items()}
+    for cue in passage.find(lexicon.EVERYONE):
+        alone = not any(at in passage.clause(cue.start) and not _exception(passage, at) for at in classes)
+        alone |= passage.precedes(f"{lexicon.OUTRANKS}|{lexicon.OUTRANKED}|over|above", cue.start)
+        narrowed = passage.follows(
+            r"(?:(?!but|except|other|excluding|apart|aside|besides|save|bar|not)\w+ ){0,2}@match", cue.end - 1
         )
-        subjects[at if owner is None else owner] = Subject(DEFAULT_CLASS if owner is None else names[owner], match)
-    for at, subject in subjects.items():
-        matched = {each for each in subjects.values() if each.name == subject.name != DEFAULT_CLASS and each.match}
-        subjects[at] = matched.pop() if len(matched) == 1 else subject
-
+        in_phrase = cue.start in positions((*passage.metrics, *passage.priorities))
+        is_addressed = not passage.is_in_a_remark(cue.start, items)
+        if alone and is_addressed and not narrowed and not in_phrase and cue.end not in classes:
+            subjects[cue.start] = EVERYONE
+    for at, match in _matches(passage).items():
+        free = [
+            other for other in classes if not subjects[other].match and (other < at or not _exception(passage, other))
+        ]
+        owner = _owner_of_match(passage, at, free, items)
+        subjects[at if owner is None else owner] = Subject(DEFAULT_CLASS if owner is None else classes[owner], match)
     mentions: list[Mention] = []
     for at in sorted(subjects):
         if mentions and _continues(passage, mentions[-1], at, items):
@@ -56,39 +54,31 @@ def find_mentions(passage: Passage, classes: dict[int, str], items: Collection[i
     return mentions
 
 
-def _continues(passage: Passage, mention: Mention, at: int, items: Collection[int]) -> bool:
-    """ "for chat and agent" is one mention, but not in "40ms for chat and agent under 90ms"."""
-    if any(mention.start < item < at for item in items) or not passage.is_only(
-        rf"(?:\( )?(?:@match )*(?:\) )?{AND}", mention.end, at
-    ):
+def _continues(passage: Passage, mention: Mention, at: int, items: Sequence[int]) -> bool:
+    is_the_rest = _exception(passage, mention.start) and passage.follows(lexicon.EVERYONE, at - 1)
+    if is_the_rest or not passage.is_only(_AND, mention.end, at):
         return False
-    by_comma = passage.tokens[at - 1].text == ","
     in_a_list = len(mention.subjects) > 1 or passage.follows(r"(?:\w+ )?(?:,|and|or) \S+|:|each|all|both", at)
-    if by_comma and not in_a_list and len(passage.clause(mention.start)) > 2:  # "to protect chat, batch gets ..."
-        return False
-    return not all(
-        any(item in passage.clause(end) for item in items) for end in (mention.start, at)
-    ) or at in passage.clause(mention.start)
+    if passage.precedes(",", at) and not in_a_list and len(passage.clause(mention.start)) > 2:
+        return False  # "to protect chat, batch gets ..."
+    return reach.are_one_mark(passage, mention.start, at, items)
 
 
 def _matches(passage: Passage) -> dict[int, tuple[tuple[str, str], ...]]:
     groups: dict[int, dict[str, str]] = {}
-    start = previous = -1
+    start = previous = -9
     for at in passage.of_kind("match"):
         fields = passage.tokens[at].fields
-        near = (
-            groups
-            and at in passage.sentence(previous)
-            and at - previous < 6
-            and not passage.says("#", range(previous, at))
-        )
-        if not near or fields.keys() & groups[start].keys():
+        is_apart = at - previous > 5 or passage.says(f"#|[.;]|but|or|{lexicon.EXCEPT}", range(previous, at))
+        if is_apart or fields.keys() & groups[start].keys():
             start = at
         groups[start], previous = groups.get(start, {}) | fields, at
     return {at: tuple(sorted(fields.items())) for at, fields in groups.items()}
 
 
-def _owner_of_match(passage: Passage, at: int, classes: dict[int, Subject], items: Collection[int]) -> int | None:
+def _owner_of_match(passage: Passage, at: int, classes: list[int], items: Sequence[int]) -> int | None:
+    if _exception(passage, at):
+        return None
     if beside := [other for other in classes if other in passage.clause(at)]:
         return min(beside, key=lambda other: abs(other - at))
     has_own_item = any(item in passage.clause(at) for item in items)
@@ -99,91 +89,94 @@ def _owner_of_match(passage: Passage, at: int, classes: dict[int, Subject], item
     return None
 
 
-def owners(passage: Passage, mentions: list[Mention], items: list[int], at: int) -> tuple[Subject, ...]:
-    """Whose the target or priority at a position is."""
-    clause = passage.clause(at)
-    if passage.says(_ALL_OF_THEM, clause) and not any(each.start in clause for each in mentions):
-        named = [subject for each in mentions if each.start < at for subject in each.subjects]
-        if named:
-            return tuple(dict.fromkeys(named))
-    mention = _mention_of(passage, mentions, items, at)
-    if mention is None:
-        return (Subject(DEFAULT_CLASS),)
-    run = passage.listed_with(at) if at in passage.amounts else []
-    if len(run) == len(mention.subjects) > 1:
-        return (mention.subjects[run.index(at)],)
-    return tuple(mention.subjects)
-
-
-def _mention_of(passage: Passage, mentions: list[Mention], items: list[int], at: int) -> Mention | None:
-    def within(span: range) -> list[Mention]:
-        return [mention for mention in mentions if mention.start < span.stop and mention.end > span.start]
-
-    def has_item(mention: Mention, side: int = 0) -> bool:
-        span = range(passage.clause(mention.start).start, passage.clause(mention.end - 1).stop)
-        return any(item in span and side * (item - mention.start) >= 0 for item in items)
-
-    clause, sentence = passage.clause(at), passage.sentence(at)
-    if labelled := [
-        each
-        for each in mentions
-        if passage.is_only(r"\((?: for)?", at + 1, each.start) and passage.follows(r"\)", each.end - 1)
-    ]:
-        return labelled[0]
-    if beside := within(clause):
-        own_items = [item for item in items if item in clause]
-        if len(own_items) == 1:  # what stands before a colon only introduces
-            beside = [each for each in beside if not passage.says(":", range(each.end, at))] or beside
-        if len(own_items) == 1:
-            return _only(passage, beside, at)
-        before, after = [each for each in beside if each.start < at], [each for each in beside if each.start > at]
-        class_first = beside[0].start < own_items[0]
-        return before[-1] if before and (class_first or not after) else after[0]
-
-    earlier = [mention for mention in mentions if mention.start < at]
-    later = [mention for mention in within(sentence) if mention.start > at]
-    # "a and b for chat, c and d for batch": a class that follows its target also owns what leads up to it.
-    if (
-        later
-        and (
-            not earlier
-            or (earlier[-1].start in sentence and has_item(earlier[-1], -1) and not has_item(earlier[-1], 1))
+def _exception(passage: Passage, start: int, end: int | None = None) -> range:
+    """The words that leave out the subject at a position, with that subject."""
+    end = end or start + 1
+    first = passage.start_of(rf"(?:{lexicon.EXCEPT}|(?:{lexicon.EVERYONE}) (?:but|bar)){_TO_A_NAME}", start)
+    if first is not None and passage.follows("not|never", first - 1):  # "must not let batch ..." leaves nobody out
+        first = (
+            first
+            if passage.precedes("[,(.]|somename|\\w+thing|traffic|(?:that|which) is|(?:this|that|it) does", first)
+            else None
         )
-        and (earlier or not has_item(later[0], 1) or passage.precedes("for", later[0].start))
-    ):
-        return later[0]
-    if (
-        later
-        and earlier
-        and earlier[-1].start not in sentence
-        and passage.precedes("for|for the", later[0].start)
-        and not has_item(later[0], 1)
-    ):
-        return later[0]
-    if earlier:
-        active = [mention for mention in earlier if has_item(mention) or mention.start in sentence]
-        last = (active or earlier)[-1]
-        rivals = [
-            each
-            for each in within(passage.clause(last.start) if active else passage.sentence(last.start))
-            if each.start < at
-        ]
+    last = passage.end_of(rf"(?:(?:{lexicon.TRAFFIC}) )?(?:{lexicon.EXCEPTED})", end - 1)
+    return range(0) if first is None and last is None else range(start if first is None else first, last or end)
+
+
+def assign(passage: Passage, draft: Draft) -> None:
+    """Gives each item that has no subjects its own."""
+    places = [item.at for item in draft.items]
+    excepted = [each for each in draft.mentions if _exception(passage, each.start, each.end)]
+    marks = [each for each in draft.mentions if each not in excepted and _can_own(passage, each, places)]
+    for each in excepted:  # "everything but chat, which is critical"
+        if end := passage.end_of("(?:, )?(?:which|who|where)", each.end - 1):
+            insort(marks, Mention(end - 1, end, each.subjects), key=lambda mark: mark.start)
+    for item in draft.items:
+        item.subjects = item.subjects or _owners(passage, marks, draft.items, item)
+    for mention in draft.mentions:
+        clause = reach.clauses_of(passage, mention)
+        earlier = [item for item in draft.items if item.at < mention.start]
+        if earlier and passage.is_only(_LIKEWISE, clause.start, clause.stop):
+            for item in [item for item in earlier if item.subjects == earlier[-1].subjects]:
+                item.subjects += tuple(mention.subjects)
+            draft.used.update(clause)
+    has_everyone = any(EVERYONE in each.subjects for each in marks)
+    for mention in excepted:
+        words = _exception(passage, mention.start, mention.end)
+        others = [item for item in draft.items if not set(item.subjects) & set(mention.subjects)]
+        is_plain = has_everyone or passage.says("except\\w*|excluding|other than", words)
+        is_rejected = passage.follows("not|rather than|instead of", words.start - 1)
         if (
-            not has_item(last)
-            and rivals
-            and rivals[0].start == passage.sentence(last.start).start
-            and passage.says("it|its|them", clause)
+            is_plain
+            and not passage.find("tenants|users|customers")
+            and any(EVERYONE in item.subjects for item in others)
         ):
-            return rivals[0]  # "Backup is drowning kv. Hold it to ...": a pronoun goes back to the subject
-        return last if has_item(last) else _only(passage, rivals, at)
-    idle = [mention for mention in mentions if not any(item in passage.sentence(mention.start) for item in items)]
-    return _only(passage, idle, at) if idle else None
+            draft.exempt += mention.subjects
+            draft.used.update(words)
+        elif is_rejected and any(0 <= words.start - each.end <= 1 for each in marks):
+            draft.used.update(words)  # "batch, not chat": what is asked of batch does not touch chat anyway
 
 
-def _only(passage: Passage, mentions: list[Mention], at: int) -> Mention:
-    distinct = list({tuple(mention.subjects): mention for mention in mentions}.values())
-    if len(distinct) > 1:
-        names = " or ".join(mention.subjects[0].name for mention in distinct)
-        unnamed = passage.without([position for each in mentions for position in range(each.start, each.end)])
-        raise NeedsClarification(f"Is {passage.quote(at)} for {names}?", "{answer}: " + unnamed)
-    return distinct[0]
+def _can_own(passage: Passage, mention: Mention, items: Sequence[int]) -> bool:
+    gives_a_reason = passage.follows(f"(?:, )?(?:{lexicon.REASON})", passage.clause(mention.start).start - 1)
+    return bool(reach.beside(passage, mention, items)) or not gives_a_reason
+
+
+def _owners(passage: Passage, marks: list[Mention], items: list[Item], item: Item) -> tuple[Subject, ...]:
+    places, clause = [each.at for each in items], passage.clause(item.at)
+    marks = [each for each in marks if each.subjects != [EVERYONE] or not passage.says("make it", clause)]
+    found = reach.own_marks(passage, marks, places, item.at)
+    found = [each for each in found if not passage.says(":", range(each.end, found[-1].start))]  # it only introduces
+    earlier = [each for each in marks if each.start < item.at]
+    if not found and earlier and passage.says(_ALL_OF_THEM, clause):
+        return tuple(dict.fromkeys(subject for each in earlier for subject in each.subjects))
+    found = found or _from_elsewhere(passage, marks, items, item)
+    if len({tuple(each.subjects) for each in found}) > 1:
+        names = " or ".join(dict.fromkeys(each.subjects[0].name for each in found))
+        unnamed = passage.without([at for each in found for at in range(each.start, each.end)])
+        raise NeedsClarification(f"Is {passage.quote(item.at)} for {names}?", "{answer}: " + unnamed)
+    subjects = found[0].subjects if found else [EVERYONE]
+    run = passage.listed_with(item.at)
+    return (subjects[run.index(item.at)],) if len(run) == len(subjects) > 1 else tuple(subjects)
+
+
+def _from_elsewhere(passage: Passage, marks: list[Mention], items: list[Item], item: Item) -> list[Mention]:
+    places = [each.at for each in items]
+    earlier = [each for each in marks if each.start < item.at]
+    for mark in (*reach.other_marks(passage, marks, places, item.at), *earlier[-1:]):
+        own = [each for each in items if each.at in reach.clauses_of(passage, mark)]
+        if mark.start > item.at:
+            is_rival = item.meaning in [each.meaning for each in own] and passage.says("but", range(item.at, mark.end))
+            if is_rival or (mark.start not in passage.sentence(item.at) and (own or earlier)):
+                continue
+        elif not own:  # a story comes first: "Backup is drowning kv. Hold it to ..."
+            last_item = max((at for at in places if at < mark.start), default=-1)
+            told = [each for each in earlier if each.start > last_item]
+            opens = told[0].start - passage.clause(told[0].start).start < 2
+            return told[:1] if opens and passage.says("it|its|them|they|their", passage.clause(item.at)) else told
+        return [mark]
+    later = [each for each in marks if each.start in passage.sentence(item.at)][:1]
+    if not later or any(each.meaning == item.meaning and each is not item for each in items):
+        return []
+    is_subordinate = passage.follows("without|with|at|while", passage.clause(item.at).start - 1)
+    return later if is_subordinate else [Mention(0, 0, [EVERYONE]), *later]

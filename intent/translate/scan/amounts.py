@@ -1,7 +1,9 @@
 """Numbers with their units, and statistics, as they stand in prose."""
 
+import math
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 
 from intent.errors import InputError
@@ -10,14 +12,15 @@ from intent.translate.scan.tokens import Token, Unit
 from intent.units import parse_bandwidth, parse_size, seconds_in
 
 _N = r"(?:\d+(?:\.\d+)?|\.\d+)(?:e-?\d\d?(?!\w))?"
-_PER = r" ?(?:/ ?|per[ -]|an? |every |each |in an? )"
+_PER = r" ?(?:/ ?|per[ -]|an? |every |each |in an? |in any )(?:calendar |single )?"
 _PERIOD = r"(?:s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?)\b"
-_LONG_PERIOD = r"(?:d|day|week|wk|month|mo|year|night)\b"
+_EACH_PERIOD = rf"(?:{_PER}(?:{_PERIOD}|(?:d|day|week|wk|month|mo|year|night)\b)| ?\b(?:hourly|daily|weekly|monthly)\b)"
+_BUDGET_PERIODS = {"h": "hour", "d": "day", "mo": "month"}
 _DATA = (
     r"(?:[kmg] b(?=ps)|[kmgt]i?(?:bits?|bytes?|b)|(?:kilo|mega|giga|tera|kibi|mebi|gibi|tebi) ?(?:bits?|bytes?)"
     r"|bytes?|bits?(?= ?/| per)|b(?=ps))"
 )
-_TOKENS = r"(?:(?:output|generated|completion|out|decode)[ -])?(?:tokens?|toks?|tkns?|t(?=/))"
+_TOKENS = r"(?:(?:output|generated|completion|out|decode|input|prompt|prefill|total)[ -])?(?:tok(?:en)?s?|tkns?|t(?=/))"
 _REQUESTS = r"(?:[a-z-]+ )?(?:requests?|reqs?|calls?|quer(?:y|ies)|r(?=/))"
 _MONEY = r"(?:us ?)?(?:dollars?|usd|bucks?|cents?|\$|¢)"
 _PER_TOKENS = (
@@ -28,9 +31,9 @@ _PER_TOKENS = (
 _UNITS = {
     "price": rf"{_MONEY}(?![a-z])|c(?= ?/| per)",
     "fraction": r"%|per ?cent\b|pct\b|percentage points?\b|‰|ppm\b|basis points?\b",
-    "tokens": rf"tp[sm]\b|{_TOKENS}{_PER}{_PERIOD}",
+    "tokens": rf"[io]?tp[sm]\b|{_TOKENS}{_EACH_PERIOD}",
     "requests": rf"[rq]p[smh]\b|{_REQUESTS}{_PER}{_PERIOD}",
-    "volume": rf"(?:{_DATA}|{_TOKENS}|{_REQUESTS})(?:{_PER}{_LONG_PERIOD}| (?:daily|weekly|monthly))",
+    "volume": rf"(?:{_DATA}|{_REQUESTS})(?!{_PER}{_PERIOD}){_EACH_PERIOD}",
     "bandwidth": rf"{_DATA}(?:ps\b|{_PER}{_PERIOD})|(?:[kmgt]i?|kilo|mega|giga|tera) ?bits?\b|gbe\b",
     "size": rf"{_DATA}\b|[kmgt]i\b",
     "time": (
@@ -43,10 +46,13 @@ _UNITS = {
 }
 _AMOUNT = re.compile(
     rf"(?<![a-z\d.])(?P<sign>(?<![^ =<>(])-(?=\d))?(?P<currency>(?:us)?\$ ?|usd ?|[€£¥] ?)?(?P<number>{_N})"
-    r"(?P<scale> ?k(?![a-z])|m(?![a-z/])|m(?=/s))?"
+    r"(?P<scale> ?k(?![a-z])|m(?![a-z/])|m(?=/[sdhm])|b(?= tok))?"
     rf"(?:\+?[ -]?(?:{'|'.join(f'(?P<{name}>{unit})' for name, unit in _UNITS.items())})|(?![a-z\d]|\.\d))",
     re.I,
 )
+_SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9}
+_LONE_PERIOD = re.compile(rf"(?!(?<=\bin) a| ?an? (?:s|m|h)){_EACH_PERIOD}|\b[iort]+pm\b", re.I)
+_COUNTED = re.compile(rf" (?:{_TOKENS}|requests?|calls?|queries)\b", re.I)
 _STAT = re.compile(
     rf"(?<![a-z\d])(?:(?:tp|p)[ -]?(?P<short>\d{{2,4}}(?:\.\d+)?)(?![a-z\d])|(?P<long>{_N}) ?(?:th|st|nd|rd)?[ -]?"
     r"(?:percentile|pctl|pctile|%-?ile|pct(?<=th pct))|(?P<bare>[5-9]\d(?:\.\d+)?)th\b|(?P<median>medians?)\b"
@@ -66,31 +72,65 @@ def find_stats(text: str) -> Iterator[Token]:
 def find_amounts(text: str) -> Iterator[Token]:
     position = 0
     while found := _AMOUNT.search(text, position):
-        value = Decimal(found["number"]) * {"": 1, "k": 10**3, "m": 10**6}[(found["scale"] or "").strip().lower()]
+        value = Decimal(found["number"]) * _SCALES[(found["scale"] or "").strip().lower()]
         position = found.end()
         if found["currency"] or found["price"]:
             unit, value, position = _price(found, value)
         else:
             unit, value = _measure(found, value)
-        yield Token(
-            "amount",
-            text[found.start() : position],
-            found.start(),
-            position,
-            unit,
-            float(-value if found["sign"] else value),
-        )
+        written = text[found.start() : position]
+        fields = {"period": period} if unit in ("quota", "spend") and (period := _budget_period(written)) else {}
+        unit = "foreign" if unit in ("quota", "spend") and not fields else unit
+        yield Token("amount", written, found.start(), position, unit, float(-value if found["sign"] else value), fields)
+
+
+def with_unit_of(bare: Token, other: Token) -> Token:
+    """The bare number of "2 to 10 Gbps", or of "120 a minute for trial and 60 for guest"."""
+    before, number, scale, unit = re.split(r"([\d.]+)([kKM]\b|)", other.text, maxsplit=1)
+    shares_scale = bare.value < float(number) and not bare.text[-1].isalpha()  # "5 to 10k"
+    return _reread(bare, before + bare.text + scale * shares_scale + unit)
+
+
+def with_lone_period(amount: Token, text: str) -> Token:
+    """An amount whose period stands apart: "a daily budget of $50". In `text`, the amounts are blanked out."""
+    start = max(text.rfind(stop, 0, amount.start) for stop in (". ", ";", "\n")) + 1
+    sentence = re.split(r"\. |[;\n]", text[start:])[0]
+    periods = sorted(_LONE_PERIOD.finditer(sentence), key=lambda found: abs(start + found.start() - amount.start))
+    if not periods:
+        return amount
+    period, counted = periods[0][0].strip(), _COUNTED.match(text, amount.end)
+    if amount.unit == "number" and not counted:
+        if re.match(r" (?!for|on|and|per|each|max|at|or)[a-z]", text[amount.end :]) or "concurren" in sentence:
+            return amount
+        counted = None if period.lower().endswith("pm") else _COUNTED.search(f" {sentence}")
+    dated = _reread(amount, f"{amount.text}{counted[0] if counted else ''} {period}")
+    takes = {"number": ("tokens", "input", "requests", "rate", "quota"), "unclear": ("spend",), "size": ("bandwidth",)}
+    if dated.unit in takes.get(amount.unit, ()):
+        return replace(dated, end=counted.end() if counted and counted.start() == amount.end else amount.end)
+    return amount
+
+
+def _reread(amount: Token, written: str) -> Token:
+    return replace(next(find_amounts(written), amount), start=amount.start, end=amount.end)
+
+
+def _period_of(written: str) -> str:
+    return (written[-1] if re.fullmatch(r"[io]?[trq]p[smh]", written, re.I) else re.split("[ /-]", written)[-1]).lower()
+
+
+def _budget_period(written: str) -> str | None:
+    return next((name for start, name in _BUDGET_PERIODS.items() if _period_of(written).startswith(start)), None)
 
 
 def _price(found: re.Match[str], value: Decimal) -> tuple[Unit, Decimal, int]:
     """What a price is for follows it, or else stands once elsewhere: "cost per million tokens under $2"."""
     text, end = found.string, found.end()
-    if re.search("[€£¥]", found["currency"] or "") or re.match(
-        rf"{_PER}(?:{_PERIOD}|{_LONG_PERIOD}|req)(?! tok)", text[end:], re.I
-    ):
+    if re.search("[€£¥]", found["currency"] or "") or re.match(rf"{_PER}req", text[end:], re.I):
         return "foreign", value, end
+    if period := re.compile(rf"(?!{_PER}m\b){_EACH_PERIOD}", re.I).match(text, end):
+        return "spend", value / (100 if re.search("cent|¢", found["price"] or "", re.I) else 1), period.end()
     if found["rate"]:
-        return "foreign" if found["rate"].strip("/ ").lower() != "m" else "price", value, end
+        return "spend" if found["rate"].strip("/ ").lower() != "m" else "price", value, end
     after = re.compile(f" ?{_PER_TOKENS}", re.I).match(text, end)
     per = after or re.search(
         r"(?:/ ?|per[ -]|\b(?=\S+ (?:\w+ )?tokens\b(?! ?/| per)))(?P<per>1000000|1000|1? ?m(?:illion|tok)?|1? ?k"
@@ -108,10 +148,10 @@ def _price(found: re.Match[str], value: Decimal) -> tuple[Unit, Decimal, int]:
 def _measure(found: re.Match[str], value: Decimal) -> tuple[Unit, Decimal]:
     name = next((name for name in _UNITS if found[name]), None)
     written = found[name] if name else ""
-    counted: dict[str | None, Unit] = {"tokens": "tokens", "requests": "requests", "rate": "rate"}
-    if name in counted:
-        period = written[-1] if re.fullmatch(r"[trq]p[smh]", written, re.I) else re.split(r"[ /-]", written)[-1]
-        return counted[name], value / (seconds_in(period) or 1)
+    if name == "tokens":
+        return _tokens(written.lower(), value)
+    if name in ("requests", "rate"):
+        return "rate" if name == "rate" else "requests", value / (seconds_in(_period_of(written)) or 1)
     if name == "fraction":
         return "fraction", value / {"‰": 10**3, "ppm": 10**6, "bas": 10**4}.get(written[:3].lower(), 100)
     if name == "time":
@@ -123,6 +163,16 @@ def _measure(found: re.Match[str], value: Decimal) -> tuple[Unit, Decimal]:
     if name == "unclear":
         return "unclear", value
     return "foreign" if name else "number", value
+
+
+def _tokens(written: str, value: Decimal) -> tuple[Unit, Decimal]:
+    """A quota counts prompt and output tokens together, so only a plain "tokens" can be one."""
+    seconds = seconds_in(_period_of(written)) or math.inf
+    if seconds >= 3600 and re.match("to[kt]", written):
+        return "quota", value
+    if seconds > 3600 or written.startswith("total"):
+        return "foreign", value
+    return "input" if re.match("i|pr", written) else "tokens", value / Decimal(seconds)
 
 
 def _bandwidth(written: str, value: Decimal) -> tuple[Unit, Decimal]:

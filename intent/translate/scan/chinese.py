@@ -8,7 +8,7 @@ import re
 from decimal import Decimal
 
 from intent.translate.scan.numerals import digits
-from intent.translate.scan.wordlists import glossary
+from intent.translate.scan.wordlists import table
 
 HAN = "[\u3400-\u9fff]"
 
@@ -20,26 +20,16 @@ _NUMERAL = (
     r"|[零一二三四五六七八九〇两十])[零一二三四五六七八九〇两十百千万亿]*"
     r"(?:点[零一二三四五六七八九]+(?![十刻]))?"
 )
-_COUNTED = r"(?= ?(?:个|次|条|毫|微|秒|分|小时|点|美|元|块|成|倍|兆|%|[A-Za-z]|$|[,.;。、]|以|到|至|和))"
-_NOT_OWNERS = {"gpu", "cpu", "kv", "cache", "prompt", "prefill", "decode", "worker"}
-_GLOSSARY = glossary()
+_COUNTED = r"(?= ?(?:个|次|条|天|路|输|词|令|毫|微|秒|分|小时|点|美|元|块|成|倍|兆|%|[A-Za-z]|$|[,.;。、]|以|到|至|和))"
+_GLOSSARY = table("glossary.txt")
 _WORD = re.compile("|".join(sorted(map(re.escape, _GLOSSARY), key=len, reverse=True)), re.I)
-_PERIODS = {
-    "秒": "s",
-    "秒钟": "s",
-    "分": "min",
-    "分钟": "min",
-    "小时": "hour",
-    "天": "day",
-    "周": "week",
-    "月": "month",
-}
 
 
 def gloss(text: str) -> str:
+    text = text.replace("。", ". ").replace("、", ", ")
     if not re.search(HAN, text):
         return text
-    text = re.sub(rf"(?<={HAN}) +| +(?={HAN})", "", text)
+    text = re.sub(rf"(?<={HAN}) +|(?<![,.]) +(?![一二两三四五六七八九十百千万])(?={HAN})", "", text)
     text = re.sub(r"每(?:一?百万|1M|100万)个?(?:输出)?(?:tokens?|词元|令牌)?", " per million tokens ", text, flags=re.I)
     text = re.sub(r"每一?千个?(?:tokens?|词元|令牌)", " per thousand tokens ", text, flags=re.I)
     text = re.sub(r"/百万", "/M ", text).replace("千兆", "Gbit").replace("一半", "50%").replace("半秒", "0.5秒")
@@ -47,25 +37,25 @@ def gloss(text: str) -> str:
         rf"([百千万十三四五])分之({_NUMERAL}|{_N}|百)", lambda m: f"{digits(100 * _value(m[2]) / _value(m[1]))}%", text
     )
     text = re.sub(r"([二两三四五2-5])个[九9]", lambda m: f"{digits(100 - 10 ** (2 - _value(m[1])))}%", text)
-    text = re.sub(rf"(?<![第周期])(?!(?<=[每下这那统唯])一)(?:{_NUMERAL}){_COUNTED}", _in_digits, text)
+    text = re.sub(rf"(?<![第周期])(?!(?<=[每下这那统唯])一|一个月)(?:{_NUMERAL}){_COUNTED}", _in_digits, text)
     text = re.sub(r"(\d)成", r"\g<1>0%", text)
-    text = _clock_times(text)
+    text = _clock_times(re.sub(r"(?<![\d:])(\d\d?)(?=[-~到至]\d\d?点)", r"\1点", text))
+    text = re.sub(r"的?优先级(?:要|应该|必须)?比([^,;.]+?)更?([高低])", r"优先级\2于\1", text)
     text = re.sub(
-        rf"每({'|'.join(sorted(_PERIODS, key=len, reverse=True))})([^\d,;。]{{0,12}})({_N}k?)(?![\d:])(?:个|次|条)?"
-        r"((?:输出)?(?:tokens?|请求|词元|令牌|[KMGT]i?B|兆字节))?",
-        lambda m: f"{m[2]} {m[3]} {m[4] or ''}/{_PERIODS[m[1]]} ",
+        r"同时(最多|至多|只能|最多只能)(?:处理|运行|跑|发起|有)?|(最多|只能)同时(?:处理|运行|跑|发起|有)?",
+        r"并发最多",
         text,
-        flags=re.I,
+    )
+    text = re.sub(r"比([^,;.]+?)的?优先级更?([高低])", r"优先级\2于\1", text)
+    text = re.sub(r"(?:不如|没有)([^,;.]+?)重要", r"优先级低于\1", text)
+    text = re.sub(r"比([^,;.]+?)更?(?:重要|优先)", r"优先于\1", text)
+    text = re.sub(
+        r"(?<![\d每])(\d+天)(?:以?内|的?(?:滚动)?(?:窗口|周期)内?|的|统计|计算|为窗口|来算)", r" over \1 ", text
     )
     text = re.sub(rf"({_N})分位数?|第({_N})百分位数?", lambda m: f" p{m[1] or m[2]} ", text)
     text = re.sub(r"(\d+)号?端口(?![:\d])", r" port \1 ", text)
     text = _WORD.sub(lambda word: f" {_GLOSSARY[word[0].lower()]} ", text)
-    return re.sub(" +", " ", text.replace("。", ". ").replace("、", ", "))
-
-
-def possessors(text: str) -> set[str]:
-    """The Latin words before 的, which the gloss drops. They nearly always name classes."""
-    return {*re.findall(r"(?<![A-Za-z\d_-])[a-z][a-z\d_-]*(?=的)", text.replace(" 的", "的"))} - _NOT_OWNERS
+    return re.sub(r"(?i)(?<=\d)(?=tok)| +", " ", text)
 
 
 def _in_digits(found: re.Match[str]) -> str:
@@ -97,7 +87,7 @@ def _clock_times(text: str) -> str:
         period, hour = found[1], int(found[2])
         if period:
             afternoon = period in ("下午", "傍晚") or (
-                period in ("晚上", "晚", "夜里", "夜间", "每晚") and 5 <= hour != 12
+                period in ("晚上", "晚", "夜里", "夜间", "深夜", "每晚") and 5 <= hour != 12
             )
         elif hour < last_hour % 12 and last_hour >= 18:  # "10 at night to 6" ends in the morning
             afternoon = False
@@ -108,6 +98,6 @@ def _clock_times(text: str) -> str:
         last_hour = hour
         return f" {hour:02}:{'30' if found[3] else found[4] or found[5] or '00':0>2} "
 
-    period = "凌晨|早上|早晨|上午|中午|下午|晚上|傍晚|夜里|夜间|半夜|每晚|早|晚"
+    period = "凌晨|早上|早晨|上午|中午|下午|晚上|傍晚|夜里|夜间|半夜|深夜|每晚|早|晚"
     clock = rf"({period})?(\d\d?)(?:[点时]钟?(?:(半)|(\d\d?)分?)?|(?(1):(\d\d)|(?!)))"
     return re.sub(clock, on_24_hour_clock, text)

@@ -30,6 +30,7 @@ _MEASURE = (
     r"(?:(?:milli|micro)?sec(?:ond)?|minute|hour|per ?cent|dollar|buck|cent|(?:giga|mega|tera)(?:bit|byte)|gig"
     r"|[gmt]i?b(?:ps|it)?)"
 )
+_BEFORE_A_PRONOUN = r"\b(no|this|that|the|any|each|which|every|number|quick|small|easy|new|last|big|another) $"
 _PART = "|".join(_PARTS)
 
 
@@ -49,13 +50,9 @@ def _ungrouped(found: re.Match[str]) -> str:
 
 
 def _spelled(found: re.Match[str]) -> str:
-    if found[0].lower() == "one" and re.search(
-        r"\b(no|this|that|the|any|each|which|every|quick|small|easy|new|last|big|another) $",
-        found.string[: found.start()],
-        re.I,
-    ):
-        return found[0]
-    if found[0].lower() == "one" and re.match(r" (?:more|other|thing|request:)", found.string[found.end() :]):
+    is_a_pronoun = re.search(_BEFORE_A_PRONOUN, found.string[: found.start()], re.I)
+    is_a_pronoun = is_a_pronoun or re.match(" (?:more|other|thing|request:)", found.string[found.end() :])
+    if found[0].lower() == "one" and is_a_pronoun:
         return found[0]
     total, group, place = Decimal(0), Decimal(0), Decimal(1)
     for word in re.split(r"[ -]", found[0].lower()):
@@ -96,7 +93,7 @@ _NOT_A_MEASURE = rf"(?! ?(?:%|/|:|(?:{_MEASURE}s?|m?s|us|[ap]m|tokens?|rps|qps)\
 _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (
         r"\b(?:even (?:one|a)(?: single)?|one single|(?<=not )one)"
-        r"(?= (?:\w+ )?(?:packet|request|error|failure)\b(?! (?:in|per|out|a) ))",
+        r"(?= (?:\w+ )?(?:packet|request|error|failure)\b(?! (?:in|per|out|a|at) ))",
         "a single",
     ),
     (r"(?<![\w.,])(\d+),(\d\d?)(?= ?(?:%|m?s\b|sec|[gm]i?b))", r"\1.\2"),

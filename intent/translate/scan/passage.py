@@ -2,22 +2,27 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from copy import copy
 from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
 from intent.translate.scan import lexicon
-from intent.translate.scan.chinese import possessors
 from intent.translate.scan.scanner import normalize, scan
-from intent.translate.scan.tokens import Token
+from intent.translate.scan.spelling import is_harmless
+from intent.translate.scan.tokens import NeedsClarification, Token
 
 _MARKS = {"amount": "#", "stat": "@stat", "when": "@when", "match": "@match", "label": "@label"}
+_SHOWN_UNITS = {"time": "ms", "size": "gb", "bandwidth": "bits", "price": "dollars", "tokens": "words", "rate": "hz"}
+_SHOWN_UNITS |= {"input": "letters", "requests": "calls", "quota": "credits", "spend": "pounds", "number": ""}
+_SHOWN_UNITS |= {"unclear": "g", "foreign": "degrees"}
+_NEARBY = 8  # tokens
 _A_NAME = "somename"
 _ENDS_SENTENCE = {".", ";", "|", "!", "?", "\n", "•"}
 _ENDS_CLAUSE = {",", "--", "(", ")", "and", "but", "while", "whereas", "provided", "so", "because", "since", "though"}
 _ENDS_CLAUSE |= {"although", "plus", "then", "yet", "if", "unless"}
+_OPENS_A_REMARK = rf"regardless|no matter|including|{lexicon.EVEN}|{lexicon.PURPOSE}|as long as|otherwise(?= [a-z])"
 
 
 class Cue(NamedTuple):
@@ -26,6 +31,10 @@ class Cue(NamedTuple):
     name: str
     start: int
     end: int
+
+
+def positions(cues: Iterable[Cue]) -> set[int]:
+    return {at for cue in cues for at in range(cue.start, cue.end)}
 
 
 @cache
@@ -37,31 +46,43 @@ class Passage:
     def __init__(self, text: str, classes: Collection[str] = ()) -> None:
         self.text = normalize(text, classes)
         self.tokens = scan(self.text)
-        self.possessors = possessors(text)
+        self.classes: dict[int, str] = {}  # by position; these two are known once a model has been heard
+        self.remarks = frozenset[int]()
         self._index([_MARKS.get(token.kind) or _spaced(token.text) for token in self.tokens])
 
-    def with_names(self, positions: Collection[int]) -> "Passage":
-        """The same tokens, but these are names and nothing else: a class called reports is no sign of a measurement."""
+    def annotated(self, classes: dict[int, str], remarks: Collection[int]) -> "Passage":
+        """The same tokens, but these classes are names and nothing else: one called reports reports no measurement."""
         named = copy(self)
-        named._index([_A_NAME if at in positions else shown for at, shown in enumerate(self._shown)])
+        named.tokens, named.classes, named.remarks = list(self.tokens), classes, frozenset(remarks)
+        plain = [at for at in classes if self._shown[at] != "kv"]
+        named._index([_A_NAME if at in plain else shown for at, shown in enumerate(self._shown)])
         return named
 
     def _index(self, shown: list[str]) -> None:
         self._shown = shown
-        offsets = accumulate((len(word) + 1 for word in shown), initial=0)
-        self._token_at = {offset: at for at, offset in enumerate(offsets)}
+        self._offsets = list(accumulate((len(word) + 1 for word in shown), initial=0))
+        self._token_at = {offset: at for at, offset in enumerate(self._offsets)}
         self._matches: dict[str, list[re.Match[str]]] = {}
         self.amounts = self.of_kind("amount")
         self.metrics = self.cues(lexicon.METRIC_PHRASES)
-        self.priorities = self.cues(lexicon.PRIORITY_PHRASES)
-        if self.find("priority|priorities|prio|outranks|ranks?|importance"):  # "priorities: voice high, batch low"
-            bare = self.cues(lexicon.BARE_PRIORITIES)
-            self.priorities += [
-                cue for cue in bare if not any(each.start <= cue.start < each.end for each in self.priorities)
-            ]
+        self.goals = self.cues(lexicon.GOAL_PHRASES)
+        ranks = self.cues(lexicon.PRIORITY_PHRASES)
+        if ranks or self.find(lexicon.PREFERS):  # "priorities: voice high, batch low"
+            ranks += [cue for cue in self.cues(lexicon.BARE_PRIORITIES) if cue.start not in positions(ranks)]
+        self.priorities = [cue for cue in ranks if not positions([cue]) & positions(self.goals)]
         self.zeros = self.find(lexicon.ZERO)
         self._sentences = [0, *(at + 1 for at, token in enumerate(self.tokens) if token.text in _ENDS_SENTENCE)]
         self._clauses = sorted({*self._sentences, *(at for at in range(len(self.tokens)) if self._starts_clause(at))})
+
+    def strange_words(self, span: range) -> list[int]:
+        """Those that are no class, and that neither a word list nor the lexicon knows."""
+        known = positions((*self.metrics, *self.priorities, *self.goals, *self.zeros, *self.find(lexicon.WORDING)))
+        words = [at for at in span if at not in known and at not in self.classes and self.tokens[at].kind == "word"]
+        return [at for at in words if self.tokens[at].text[0].isalpha() and not is_harmless(self.tokens[at].text)]
+
+    def is_in_a_remark(self, at: int, items: Iterable[int]) -> bool:
+        """A clause that holds an item is no remark, whatever the model took it for."""
+        return at in self.remarks and not any(item in self.clause(at) for item in items)
 
     def of_kind(self, kind: str) -> list[int]:
         return [at for at, token in enumerate(self.tokens) if token.kind == kind]
@@ -73,18 +94,25 @@ class Passage:
     def says(self, phrases: str, span: range) -> bool:
         return bool(_compiled(phrases).search(self.line(span.start, span.stop)))
 
+    def start_of(self, phrases: str, at: int) -> int | None:
+        """Where a phrase begins that ends just before a token."""
+        first = max(at - _NEARBY, 0)
+        found = _compiled(f"(?:{phrases})$").search(self.line(first, at))
+        return found and bisect_right(self._offsets, self._offsets[first] + found.start()) - 1
+
+    def end_of(self, phrases: str, at: int) -> int | None:
+        """Where a phrase ends that begins just after a token."""
+        found = _compiled(phrases).match(self.line(at + 1, at + 1 + _NEARBY))
+        return found and bisect_right(self._offsets, self._offsets[min(at + 1, len(self.tokens))] + found.end())
+
     def precedes(self, phrases: str, at: int) -> bool:
-        return bool(_compiled(f"(?:{phrases})$").search(self.line(at - 8, at)))
+        return self.start_of(phrases, at) is not None
 
     def follows(self, phrases: str, at: int) -> bool:
-        return bool(_compiled(phrases).match(self.line(at + 1, at + 9)))
+        return self.end_of(phrases, at) is not None
 
     def is_only(self, phrases: str, start: int, end: int) -> bool:
         return bool(re.fullmatch(phrases, self.line(start, end)))
-
-    def is_dismissed(self, cue: Cue) -> bool:
-        """Named only to be set aside: "it's not the throughput that hurts"."""
-        return self.says(lexicon.DISMISSES, self.clause(cue.start))
 
     def listed_with(self, at: int) -> list[int]:
         """The amounts of "6s and 30s" or "200/800ms", for any one of them. A range is not a list."""
@@ -95,18 +123,14 @@ class Passage:
                 runs[-1].append(amount)
             else:
                 runs.append([amount])
-        return next(run for run in runs if at in run)
+        return next((run for run in runs if at in run), [at])
 
     def find(self, phrases: str, name: str = "") -> list[Cue]:
         """Matches that begin and end with a token, so that "low-cost" as a name holds no cost."""
         if phrases not in self._matches:
             self._matches[phrases] = list(_compiled(phrases).finditer(self.line(0, len(self.tokens))))
-        starts, matches = self._token_at, self._matches[phrases]
-        return [
-            Cue(name, starts[m.start()], starts[m.end() + 1])
-            for m in matches
-            if m.start() in starts and m.end() + 1 in starts
-        ]
+        spans = [(self._token_at.get(m.start()), self._token_at.get(m.end() + 1)) for m in self._matches[phrases]]
+        return [Cue(name, start, end) for start, end in spans if start is not None and end is not None]
 
     def cues(self, named: Mapping[Any, str]) -> list[Cue]:
         found = [cue for name, phrases in named.items() for cue in self.find(phrases, name)]
@@ -119,6 +143,9 @@ class Passage:
     def sentence(self, at: int) -> range:
         return self._around(self._sentences, at)
 
+    def clauses(self) -> list[range]:
+        return [self.clause(start) for start in self._clauses if start < len(self.tokens)]
+
     def clause(self, at: int) -> range:
         return self._around(self._clauses, at)
 
@@ -130,12 +157,13 @@ class Passage:
         return range(at + 1, min([self.clause(at).stop, *(other for other in self.amounts if other > at)]))
 
     def quote(self, start: int, end: int | None = None) -> str:
-        return '"' + self.text[self.tokens[start].start : self.tokens[(end or start + 1) - 1].end][:60] + '"'
+        return f'"{self.text[self.tokens[start].start : self.tokens[(end or start + 1) - 1].end][:60].strip(" ,.;")}"'
 
-    def answer_template(self, start: int, end: int, template: str) -> str:
-        """The text with some tokens rewritten. `{}` in the template stands for them."""
-        first, last = self.tokens[start].start, self.tokens[end - 1].end
-        return self.text[:first] + template.replace("{}", self.text[first:last]) + self.text[last:]
+    def question(self, text: str, start: int, end: int | None = None, answer: str | None = None) -> NeedsClarification:
+        """About some tokens, for which `{}` stands. `answer` is what takes their place once there is an answer."""
+        first, last = self.tokens[start].start, self.tokens[(end or start + 1) - 1].end
+        template = answer and self.text[:first] + answer.replace("{}", self.text[first:last]) + self.text[last:]
+        return NeedsClarification(text.replace("{}", self.quote(start, end)), template)
 
     def without(self, positions: list[int]) -> str:
         text = self.text
@@ -153,14 +181,12 @@ class Passage:
             return False
         if word in ("(", ")") and (self.follows(r"@\w+ \)", at) or self.precedes(r"\( @\w+", at)):
             return False
-        if word == "regardless" or (word == "no" and self.follows("matter", at)):
-            return True
+        if self.follows(_OPENS_A_REMARK, at - 1):
+            return not self.precedes(r"not|has|have|needs?|wants?|like|able|try|ought|\w+ed", at)
         if word == "with":
             return any(token.kind == "amount" for token in self.tokens[self.sentence(at).start : at])
-        if word in ("to", "as", "/"):
-            return self.follows(r"protect|leave|make room|long as|spare|save|avoid", at) or (
-                word == "/" and self.precedes("#", at) and not self.follows("#|tok|token", at)
-            )
+        if word == "/":
+            return self.precedes("#", at) and not self.follows("#|tok|token|user|tenant", at)
         return word in _ENDS_CLAUSE
 
 
@@ -176,12 +202,4 @@ def shown_to_model(token: Token) -> str:
         return {"stat": "median", "when": "tonight", "match": "port", "label": "id"}[token.kind]
     if token.unit == "fraction":
         return "99 %" if token.value >= 0.9 else "40 %" if token.value > 0.05 else "1 %"
-    examples = {
-        "time": "ms",
-        "size": "gb",
-        "bandwidth": "bits",
-        "price": "dollars",
-        "tokens": "words",
-        "requests": "calls",
-    }
-    return "5 " + (examples | {"rate": "hz", "number": "", "unclear": "g", "foreign": "degrees"})[token.unit]
+    return f"5 {_SHOWN_UNITS[token.unit]}"

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import replace
 from functools import partial
 
-from intent.translate.scan import amounts, chinese, numerals, scopes, spelling
+from intent.translate.scan import amounts, chinese, numerals, scopes, spelling, times
 from intent.translate.scan.tokens import Token
 from intent.units import plain
 
@@ -24,6 +23,9 @@ _CONTRACTIONS = {
     r"\bw/ ": "with ",
     r"\b(max|min|approx|avg|vs|incl|e\.g|i\.e)\.(?= (?-i:[a-z\d$]))": r"\1",
     r"&": " and ",
+    r"!=|≠|¬|!(?=[<>])": " not ",
+    r"\bports? (except|but|other than) (?=\d)": r"traffic \1 port ",
+    r"(?: per |/)(user|tenant|customer|client|(?:api )?key)(?: per |/| an? | each )(\w+)": r" per \2 per \1",
     r"\b(?:adn|nad)\b": "and",
     r"\bteh\b": "the",
     r"\b(more|less|fewer|higher|lower|longer|faster|slower) then\b": r"\1 than",
@@ -32,7 +34,7 @@ _CONTRACTIONS = {
 _FINDERS: list[Callable[[str], Iterator[Token]]] = [
     *(partial(scopes.find_matches, key) for key in ("subnet", "port", "protocol", "dscp")),
     scopes.find_labels,
-    scopes.find_schedules,
+    times.find_schedules,
     scopes.find_lone_times,
     scopes.find_settings,
     amounts.find_stats,
@@ -56,6 +58,8 @@ def normalize(text: str, classes: Collection[str] = ()) -> str:
     text = re.sub(" +", " ", chinese.gloss(text)).strip()
     for pattern, expanded in _CONTRACTIONS.items():
         text = re.sub(pattern, expanded, text, flags=re.I)
+    for name in (name for name in classes if re.fullmatch(r"[a-z]+(?:[-_][a-z]+)+", name)):  # "code review"
+        text = re.sub(rf"(?i)\b{re.sub('[-_]', ' ', name)}\b", name, text)
     return numerals.to_digits(spelling.fix_typos(text, classes))
 
 
@@ -64,9 +68,8 @@ def scan(text: str) -> list[Token]:
     tokens: list[Token] = []
     rest = text
     for finder in (*_FINDERS, _find_numbered_names, _find_amounts):
-        for token in list(finder(rest)):
-            tokens.append(token)
-            rest = rest[: token.start] + "\0" * (token.end - token.start) + rest[token.end :]
+        tokens += (found := list(finder(rest)))
+        rest = _blanked(rest, found)
     tokens += [Token("word", found[0].lower(), *found.span()) for found in _WORD.finditer(rest)]
     return sorted(tokens, key=lambda token: token.start)
 
@@ -81,13 +84,15 @@ def _find_amounts(text: str) -> Iterator[Token]:
     for index in reversed(range(len(found) - 1)):
         first, second = found[index], found[index + 1]
         between = text[first.end : second.start]
-        listed = (
-            between.strip(" ,") not in ("", "and")
-            or re.search("(?i)between|respectively", text)
-            or ("," not in between and first.value >= 1 and text[second.end :].strip(" .") == "")
-        )
-        if first.unit == "number" and second.unit != "number" and _SHARES_UNIT.fullmatch(between) and listed:
-            lent = first.text + re.sub(r"^[\d.]+k?" if first.text.endswith("k") else r"^[\d.]+", "", second.text)
-            if joined := next(amounts.find_amounts(lent), None):
-                found[index] = replace(joined, start=first.start, end=first.end)
-    return iter(found)
+        is_last = "," not in between and first.value >= 1 and not text[second.end :].strip(" .")
+        is_listed = is_last or between.strip(" ,") not in ("", "and") or re.search("(?i)between|respectively", text)
+        if first.unit == "number" and second.unit != "number" and _SHARES_UNIT.fullmatch(between) and is_listed:
+            found[index] = amounts.with_unit_of(first, second)
+    rest = _blanked(text, found)
+    return (amounts.with_lone_period(amount, rest) for amount in found)
+
+
+def _blanked(text: str, tokens: list[Token]) -> str:
+    for token in tokens:
+        text = text[: token.start] + "\0" * (token.end - token.start) + text[token.end :]
+    return text

@@ -8,13 +8,20 @@ from intent.translate.scan.wordlists import words
 NEVER_NAMES = words("ordinary.txt")
 EVERYDAY = words("everyday.txt")
 COMMON_CLASSES = words("classes.txt")
+_HARMLESS = words("harmless.txt")
 
 KEYWORDS = sorted(words("keywords.txt"))
+_OPERATORS = ("except", "excluding", "unless", "outside", "weekends", "weekdays", "concurrent", "concurrency")
 _REAL = words("lookalikes.txt")
 
 
 def is_ordinary(word: str) -> bool:
     return any(form in NEVER_NAMES or form in EVERYDAY for form in (word, word.removesuffix("s")))
+
+
+def is_harmless(word: str) -> bool:
+    stem = re.sub(r"(?:ing|ed|es|s)$", "", word)
+    return any(is_ordinary(form) or form in _HARMLESS for form in (word, stem, f"{stem}e"))
 
 
 def is_never_a_name(word: str) -> bool:
@@ -25,10 +32,10 @@ def is_never_a_name(word: str) -> bool:
 def fix_typos(text: str, classes: Collection[str]) -> str:
     def fixed(found: re.Match[str]) -> str:
         word = found[0].lower()
-        known = (KEYWORDS, _REAL, COMMON_CLASSES, classes)
+        known = (KEYWORDS, _OPERATORS, _REAL, COMMON_CLASSES, classes)
         if is_ordinary(word) or any(word in each or word.removesuffix("s") in each for each in known):
             return found[0]
-        return next((keyword for keyword in (*classes, *KEYWORDS) if _one_slip(word, keyword)), found[0])
+        return next((keyword for keyword in (*classes, *KEYWORDS, *_OPERATORS) if _one_slip(word, keyword)), found[0])
 
     return re.sub(r"(?<![\w/-])[A-Za-z]{4,}(?![\w-])", fixed, text)
 

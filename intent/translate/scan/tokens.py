@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-# `number` has no unit; `unclear` has one that could mean two things; `foreign` has one that no metric takes.
-Unit = Literal[
-    "time", "fraction", "size", "bandwidth", "price", "tokens", "requests", "rate", "number", "unclear", "foreign"
-]
+# `price` is that of a million tokens. `tokens`, `input` and `requests` are per second, as is `rate`, which does not say
+# of what. `quota` (tokens) and `spend` (dollars) have a period in `fields`. `number` has no unit; `unclear` has one
+# that could mean two things; `foreign` has one that no metric takes.
+Counted = Literal["tokens", "input", "requests", "rate", "quota", "spend"]
+Unit = Literal["time", "fraction", "size", "bandwidth", "price", Counted, "number", "unclear", "foreign"]
 Kind = Literal["word", "amount", "stat", "when", "match", "label"]
 
 

@@ -12,6 +12,7 @@ def words(name: str) -> frozenset[str]:
     return frozenset(word for line in lines(name) for word in line.split())
 
 
-def glossary() -> dict[str, str]:
-    entries = (line.partition(" = ") for line in lines("glossary.txt"))
-    return {word: english.strip("_") for chinese, _, english in entries for word in chinese.split()}
+def table(name: str) -> dict[str, str]:
+    """From lines of the form `key key key = value`."""
+    entries = (line.partition(" = ") for line in lines(name))
+    return {key: value.strip("_") for keys, _, value in entries for key in keys.split()}

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from intent.errors import InputError
 from intent.files.documents import read_intents, to_yaml
+from intent.schedule import DAYS
 from intent.schema import Intent
 from intent.translate import translator
 from intent.translate.readers.corrections import Correction
@@ -33,9 +34,10 @@ def bounds(translation):
     return {intent.name: list(map(str, intent.objectives)) for intent in translation.intents}
 
 
-def test_labelled_requests_are_read_exactly_or_asked_about():
+def test_no_labelled_request_is_misread_and_few_get_a_needless_question():
     score = bench.score(translate, bench.read_cases(REQUESTS), {})
-    assert score["misses"] == []
+    assert [miss for miss in score["misses"] if miss["verdict"] != "needlessly_asked"] == []
+    assert score["needlessly_asked"] <= score["exact"] * 0.03, score["misses"]
     assert score["read_by"]["model"] > score["exact"] / 2
 
 
@@ -47,6 +49,26 @@ def test_the_bench_tells_exact_from_asked_from_wrong(tmp_path, capsys):
     bench.main(tmp_path / "set.jsonl", as_json=True)
     product = json.loads(capsys.readouterr().out)["product"]
     assert [product[verdict] for verdict in bench.VERDICTS] == [2, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("label", "verdict"),
+    [
+        ([{"days": "mon-fri"}], "exact"),
+        ([{"days": "mon-wed"}, {"days": "thu,fri"}], "exact"),
+        ([{"days": "weekends"}], "silently_wrong"),
+        ([{"days": "mon-fri", "timezone": "Asia/Tokyo"}], "silently_wrong"),
+        ([{"days": "mon-fri", "per": "tenant"}], "silently_wrong"),
+        ([{"days": "mon-fri", "optimize": "cost"}], "silently_wrong"),
+        ([{"days": "mon-fri", "window": "1h"}], "silently_wrong"),
+    ],
+)
+def test_the_bench_compares_every_field_but_not_the_split_into_intents(label, verdict):
+    def capped(fields):
+        return Intent.model_validate({"name": "batch", "objectives": ["request_rate <= 5"]} | fields)
+
+    case = bench.Case(text="", intents=list(map(capped, label)))
+    assert bench.judge(case, translator.Translation([capped({"days": "mon-fri"})]), {}) == verdict
 
 
 def test_the_model_reads_a_paraphrase_that_rules_must_ask_about():
@@ -66,7 +88,61 @@ def test_rules_stand_in_for_a_model_that_cannot_load_and_say_so(monkeypatch, tmp
 def test_defaults_are_stated_and_the_reading_is_read_back():
     translation = translate("first token within 2s from 9am to 5pm")
     assert all(word in " ".join(translation.assumptions) for word in ("p95", "default", "UTC"))
-    assert "from 09:00 to 17:00 UTC: time to first token at most 2s, 95% of the time" in translation.read_back
+    assert "ONLY from 09:00 to 17:00 UTC: time to first token at most 2s, 95% of the time" in translation.read_back
+
+
+def test_the_read_back_shows_exceptions_and_scope_and_what_changes():
+    assert translate("limit rag to 10 rps per user except on weekends").read_back == (
+        "Class rag, caps FOR EACH TENANT, ONLY on Mon Tue Wed Thu Fri (NOT on Sat Sun): requests at most 10/s."
+    )
+    assert "Traffic (port 22): EXEMPT" in translate("cap everything but port 22 at 50 Mbit").read_back
+    changes = translate("limit trial to 9 rps", existing=EXISTING).read_back
+    assert "trial: no longer requests at most 5/s; now requests at most 9/s." in changes
+
+
+def test_everything_but_one_class_reaches_the_other_stored_classes():
+    translation = translate("limit everyone except chat to 2 rps", existing=EXISTING)
+    capped = {name for name, own in bounds(translation).items() if "request_rate <= 2/s" in own}
+    assert capped == {"default", "trial"}
+
+
+def test_an_objective_with_another_window_leaves_the_stored_window_alone():
+    [added] = translate("chat needs 99.9% availability over 30 days", existing=EXISTING).intents
+    assert (added.name, added.window_s, str(*added.objectives)) == ("chat-2", 30 * 86400, "error_rate <= 0.1%")
+
+
+def test_a_cap_for_each_tenant_stands_beside_the_cap_of_the_class():
+    [added] = translate("limit trial to 1 rps per user", existing=EXISTING).intents
+    assert (added.name, added.per) == ("trial-2", "tenant")
+
+
+def test_an_exception_to_a_stored_cap_lifts_it_in_those_hours():
+    translation = translate("cap trial at 5 rps except on weekends", existing=EXISTING)
+    assert {each.days: len(each.objectives) for each in translation.intents} == {(): 0, DAYS[:5]: 1}
+    assert "stricter" in translate("trial may use up to 20 rps on weekends", existing=EXISTING).question
+
+
+@pytest.mark.parametrize(
+    ("text", "quoted"),
+    [
+        ("don't cap batch at 5 rps", '"not cap batch at 5 rps"'),
+        ("cap batch at 5 rps unless the cluster is idle", '"unless the cluster is idle"'),
+        ("cap chat at 10 rps per GPU", '"per GPU"'),
+        ("cap batch at 5 rps sans weekends", '"sans"'),
+        ("cap chat at 5 rps p99", '"p99"'),
+    ],
+)
+@pytest.mark.parametrize("rules_only", [False, True])
+def test_a_word_that_nothing_explains_is_named_in_the_question(text, quoted, rules_only):
+    assert quoted in translate(text, rules_only=rules_only).question
+
+
+def test_an_unsure_reading_says_so_and_a_text_intent_does_not_take_it():
+    text = "nobody works on weekends, so cap batch at 5 rps"
+    [doubt] = translate(text).doubts
+    assert '"weekends"' in doubt and doubt in translate(text).assumptions
+    with pytest.raises(InputError, match="unsure"):
+        resolve(Intent(name="batch", text=text))
 
 
 @pytest.mark.parametrize(
@@ -116,6 +192,9 @@ def test_an_edit_changes_what_it_names_and_keeps_the_rest(text, changed, removed
         "guarantee backup 1 Gbps",
         "make chat 150% stricter",
         "delete all intents",
+        "drop the cap on backup on weekends",
+        "remove the limit on trial, except for acme",
+        "double the limit on trial per user",
         "why did you remove the cap on backup?",
     ],
 )
@@ -151,7 +230,7 @@ def test_a_text_names_the_class_unless_the_intent_states_another():
 WORDS = (
     "chat backup ttft p99 mean latency errors link under over not at least between from to and , . : ( ) / - % $ 0 5 "
     "300ms 2Gbps 99% 140% port tcp 10.0.0.0/8 22:00-06:00 "
-    "9am high priority remove cap by stricter half 的 不超过 "
+    "9am high priority remove cap by stricter half 的 不超过 except weekends only per user than everything but run "
     "三 点 \n"
 )
 

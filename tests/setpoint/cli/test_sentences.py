@@ -87,6 +87,14 @@ def test_a_question_is_answered_in_the_same_translation(client, cli):
     assert stored(client) == {"chat": [("e2e", "p95", 0.2), ("ttft", "p95", 0.2)]}
 
 
+def test_an_unsure_reading_is_applied_only_once_a_person_confirms_it(client, cli):
+    unsure = "nobody works on weekends, so cap batch at 5 rps"
+    refused = cli("apply", unsure, "--yes")
+    assert (refused.status, stored(client)) == (2, {}) and "unsure" in refused.err
+    assert cli("apply", unsure, "--yes", stdin="y\n", terminal=True).status == 0
+    assert stored(client) == {"batch": [("request_rate", None, 5)]}
+
+
 def test_what_a_reading_removes_is_removed_unless_the_intents_have_changed_since(client, cli, write):
     client.apply(write("a.yaml", "backup", "{match: {port: 873}, objectives: [bandwidth <= 20Mbit/s]}").read_bytes())
     stale = client.translate("drop the cap on backup")

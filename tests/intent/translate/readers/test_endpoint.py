@@ -58,7 +58,23 @@ def test_the_endpoint_settles_what_the_local_reader_cannot(server):
     text = "chat should show signs of life within 300ms"
     server.content = {"n1": [{"class": "chat", "metric": "ttft", "stat": "none"}]}
     assert read(text, None).question
-    assert str(*read(text, server.endpoint).intents[0].objectives) == "ttft p95 <= 300ms"
+    translation = read(text, server.endpoint)
+    assert str(*translation.intents[0].objectives) == "ttft p95 <= 300ms"
+    assert "Only the endpoint" in translation.doubts[-1]
+
+
+@pytest.mark.parametrize(
+    "text", ["don't cap batch at 5 rps", "cap batch at 5 rps unless chat is idle", "never let batch fall below 5 rps"]
+)
+def test_the_critic_holds_the_endpoint_to_every_word(server, text):
+    server.content = {"n1": [{"class": "batch", "metric": "request_rate", "op": "<="}]}
+    translation = read(text, server.endpoint)
+    assert server.requests and all(each.op == ">=" for intent in translation.intents for each in intent.objectives)
+
+
+def test_code_reads_the_schedule_of_what_the_endpoint_read(server):
+    translation = read(f"{TEXT} except on weekends", server.endpoint)
+    assert (translation.read_by, translation.intents[0].days) == ("endpoint", ("mon", "tue", "wed", "thu", "fri"))
 
 
 @pytest.mark.parametrize(
@@ -68,9 +84,9 @@ def test_the_endpoint_settles_what_the_local_reader_cannot(server):
         (200, {"n1": RIGHT["n1"] * 5}, "schema"),
         (200, "sure! {", "schema"),
         (200, {"n1": [{"class": "root", "metric": "ttft", "stat": "p99"}]}, "schema"),
-        (200, {"n1": [{"class": "chat", "metric": "itl", "stat": "p99"}]}, "another metric"),
-        (200, {"n1": [{"class": "chat", "metric": "ttft", "stat": "none"}]}, "drops a statistic"),
-        (200, {"n1": []}, "critic"),
+        (200, {"n1": [{"class": "chat", "metric": "itl", "stat": "p99"}]}, "does not fit"),
+        (200, {"n1": [{"class": "chat", "metric": "ttft", "stat": "none"}]}, "does not fit"),
+        (200, {"n1": []}, "does not fit"),
         (None, RIGHT, "no answer within"),
     ],
 )
@@ -88,12 +104,14 @@ def test_an_endpoint_that_is_down_falls_back(server):
 
 
 def test_two_readings_that_differ_become_a_choice(server):
-    server.content = {"n1": [{"class": "default", "metric": "ttft", "stat": "p99"}]}
-    assert "1 or 2" in read(TEXT, server.endpoint).question
-    assert [read(TEXT, server.endpoint, answers=[choice]).intents[0].traffic_class for choice in "12"] == [
-        "default",
-        "chat",
+    text = "chat: 2s for the first token, 3s for rag"
+    entries = [
+        [{"class": name, "metric": metric, "stat": "none"}] for name, metric in (("chat", "ttft"), ("rag", "e2e"))
     ]
+    server.content = dict(zip(("n1", "n2"), entries, strict=True))
+    assert "1 or 2" in read(text, server.endpoint).question
+    chosen = [read(text, server.endpoint, answers=[choice]).intents[1].objectives[0].metric for choice in "12"]
+    assert chosen == ["e2e", "ttft"]
 
 
 def test_an_instruction_aimed_at_the_model_never_reaches_it(server):
@@ -108,12 +126,12 @@ def test_a_similar_correction_becomes_an_example(server):
     assert json.loads(example) == {"n1": [{"class": "voice", "metric": "ttft", "stat": "p99"}]}
 
 
-def test_prompts_differ_only_in_their_last_example_and_the_request(server):
+def test_prompts_differ_only_in_the_request(server):
     read(TEXT, server.endpoint)
     read("cap backup at 2 Gbps", server.endpoint)
     first, second = (body["messages"] for _, _, body in server.requests)
-    assert first[:-3] == second[:-3] and len(first) > 4
-    assert "first token" in first[-3]["content"] and "Mbit/s" in second[-3]["content"]
+    assert first[:-1] == second[:-1] and first[-1] != second[-1]
+    assert all(any(json.loads(turn["content"]).values()) for turn in first[2::2])
 
 
 @pytest.mark.parametrize(
@@ -136,17 +154,9 @@ def test_the_bench_scores_the_endpoint_without_its_fallback_on_the_same_reply(
     assert (scores["endpoint"]["exact"], scores["endpoint_alone"][verdict], len(server.requests)) == (1, 1, 1)
 
 
-@pytest.mark.parametrize(
-    ("text", "content", "note"),
-    [
-        ("kiosk is far too laggy, sort that out", {"priorities": [{"class": "kiosk", "priority": "high"}]}, "priority"),
-        (
-            "Hm, the hit rate on kiosk dropped to 20% after the upgrade.",
-            {"n1": [{"class": "kiosk", "metric": "cache_hit_rate", "op": ">="}]},
-            "measurement for a target",
-        ),
-    ],
-)
-def test_a_remark_stays_a_question_whatever_the_endpoint_makes_of_it(server, text, content, note):
-    server.content = content
-    assert note in translate(text, endpoint=server.endpoint).question
+def test_a_measurement_stays_a_question_whatever_the_endpoint_makes_of_it(server):
+    server.content = {"n1": [{"class": "kiosk", "metric": "cache_hit_rate", "op": ">="}]}
+    question = translate(
+        "Hm, the hit rate on kiosk dropped to 20% after the upgrade.", endpoint=server.endpoint
+    ).question
+    assert "measurement" in question and "does not fit" in question

@@ -1,0 +1,165 @@
+"""A reading accounts for every word.
+
+A word is explained if it shaped the draft, stands in a remark, or is known to be harmless. Any other word that can
+change a meaning gives a question. Those are the lexicon's operators, everything that the scanner or the lexicon found,
+and the words that the model takes for a class, a condition, a wish or a command.
+"""
+
+import re
+from collections.abc import Iterator
+
+from intent.translate.draft import Draft, Opinion
+from intent.translate.readers.bounds import stated_bound
+from intent.translate.readers.classes import likelihood
+from intent.translate.readers.meanings import Meanings
+from intent.translate.readers.roles import REJECTED
+from intent.translate.readers.subjects import EVERYONE
+from intent.translate.scan import lexicon
+from intent.translate.scan.passage import Cue, Passage, positions
+from intent.translate.scan.spelling import is_never_a_name
+from intent.vocabulary import RANK
+
+_REWORD = "Can you say it again without that, or state what should hold instead?"
+# By the kind of word: the question, and how the answer goes into the text. `{}` stands for the words asked about.
+_QUESTIONS: dict[str, tuple[str, str | None]] = {
+    "hours": ("Which hours does {} mean, as in 08:00-20:00 Europe/Berlin?", "{answer}"),
+    "negation": ("I cannot tell what {} rules out. What should hold? State it without the negation.", None),
+    "exception": ("An intent can leave out hours, days, or a part of all traffic, but not {}. " + _REWORD, None),
+    "condition": ("An intent can depend on hours and days, but not on {}. " + _REWORD, None),
+    "comparison": ("{} compares with something that I have no number for. What is the target itself?", None),
+    "scope": ("A target holds for a class, and a cap also for each of its tenants, but not {}. " + _REWORD, None),
+    "command": ("Setpoint states targets, and cannot {}. " + _REWORD, None),
+    "wish": ("What number goes with {}?", "{} {answer}"),
+    "priority": ("Which priority does {} mean: critical, high, normal, low or best-effort?", "{answer} priority"),
+    "metric": ("What should the target for {} be, as a number with its unit?", "{} {answer},"),
+    "unsupported": ("Setpoint does not control {}. " + _REWORD, None),
+    "class": ("What should {} get? Say it again with its own target, or without it.", None),
+    "maybe a class": ("Is {} the class? Answer with the class's name, or with: default.", "class {answer} "),
+    "unused": ("Which target goes with {}? Say it again with that target, or without it.", None),
+    "unread": ("I could not read {}. What is it, in other words?", " {answer} "),
+}
+_WHOLE_CLAUSE = ("negation", "exception", "condition", "comparison", "scope", "command", "wish", "priority")
+
+
+def account(passage: Passage, opinion: Opinion, draft: Draft) -> None:
+    items = [item.at for item in draft.items]
+    explained = _explained(passage, opinion, draft)
+    asides = passage.remarks | {at for cue in passage.find(lexicon.DISMISSED) for at in passage.clause(cue.start)}
+    asides -= {at for item in items for at in passage.clause(item)} | positions(passage.find("except|unless"))
+    # A rule for everyone also binds a class that a remark speaks of, which may not be meant.
+    is_for_everyone = any(EVERYONE in item.subjects for item in draft.items)
+    for cue in _in_need_of_a_reason(passage, opinion, draft):
+        if not positions([cue]) <= (explained if "class" in cue.name and is_for_everyone else explained | asides):
+            end = max(cue.end, passage.clause(cue.start).stop) if cue.name in _WHOLE_CLAUSE else cue.end
+            question, answer = _QUESTIONS[cue.name]
+            raise passage.question(question, cue.start, end, answer)
+    is_scheduled = any(scope.keys() & {"when", "days"} for item in draft.items for scope in item.scopes)
+    for at in (at for at in passage.of_kind("when") if at not in draft.used):
+        if not passage.says(lexicon.OBSERVED + "|even|includ\\w+|too|as well" * (not is_scheduled), passage.clause(at)):
+            if at > min(items, default=at):
+                raise passage.question(_QUESTIONS["unused"][0], at)
+            draft.doubts.append(f"{passage.quote(at)} is taken as part of a remark, and not as a schedule.")
+    # No unknown word can turn round a service level, since it has one direction.
+    turnable = [passage.clause(item.at) for item in draft.items if item.meaning not in lexicon.SERVICE_LEVELS]
+    for at in (at for span in (turnable if opinion.tags else passage.clauses()) for at in passage.strange_words(span)):
+        if at in explained | asides or opinion.tag(at, "class") > 0.5 or passage.follows("wants|says|said|asked", at):
+            continue
+        if any(choice.at in passage.clause(at) for choice in draft.choices):
+            raise passage.question(_QUESTIONS["unread"][0], at, answer=_QUESTIONS["unread"][1])
+        draft.doubts.append(f"{passage.quote(at)} is taken to change nothing.")
+
+
+def _explained(passage: Passage, opinion: Opinion, draft: Draft) -> set[int]:
+    meanings, explained = Meanings(passage, opinion), set(draft.used)
+    for at in (*(claim.at for claim in draft.claims), *meanings.percentiles):
+        if at in passage.amounts and (bound := stated_bound(passage, at)):
+            explained.update(bound.words)
+    for at in draft.context:
+        start = passage.start_of(f"{REJECTED}|is not", at)
+        explained.update(range(at if start is None else start, at))
+    claimed = {kin for claim in draft.claims for kin in lexicon.kin_of(claim.meaning)}
+    owners = {*draft.exempt, *(subject for item in draft.items for subject in item.subjects)}
+    cues = [cue for cue in passage.metrics if cue not in meanings.unused or cue.name in claimed]
+    cues += [Cue("", each.start, each.end) for each in draft.mentions if owners.issuperset(each.subjects)]
+    for need, phrases in lexicon.HARMLESS_BESIDE.items():
+        cues += [cue for cue in passage.find(phrases, need) if _is_harmless_here(passage, draft, cue)]
+    return explained | positions([*cues, *passage.find(lexicon.HARMLESS)])
+
+
+def _is_harmless_here(passage: Passage, draft: Draft, cue: Cue) -> bool:
+    clause, sentence = passage.clause(cue.start), passage.sentence(cue.start)
+    claims = [claim for claim in draft.claims if claim.at in clause]
+    match cue.name:
+        case "a service level":  # what must hold for requests holds for each of them
+            own = claims or [claim for claim in draft.claims if claim.at in sentence]
+            return all(claim.meaning in lexicon.SERVICE_LEVELS for claim in own)
+        case "no cap":  # load is when a floor or a priority matters, but it would narrow a cap
+            return all(claim.op == ">=" or claim.meaning in lexicon.SERVICE_LEVELS for claim in draft.claims)
+        case "several classes":
+            return any(len(item.subjects) > 1 for item in draft.items)
+        case "a period":
+            return any(passage.tokens[claim.at].unit not in ("time", "fraction", "number") for claim in draft.claims)
+        case "hours":
+            return any("when" in scope for item in draft.items if item.at in sentence for scope in item.scopes)
+        case _:
+            return _is_a_demand(passage, draft, cue.start)
+
+
+def _is_a_demand(passage: Passage, draft: Draft, at: int) -> bool:
+    """ "Provided that errors stay under 1%" states a service level of the same traffic, and is no condition."""
+    claims = [claim for claim in draft.claims if claim.at in passage.clause(at)]
+    others = [item for item in draft.items if item.at in passage.sentence(at) and item not in claims]
+    is_level = bool(claims) and all(claim.meaning in lexicon.SERVICE_LEVELS for claim in claims)
+    if passage.says("if", passage.clause(at)):
+        return (
+            is_level
+            and not others
+            and passage.says("fine|ok|okay|acceptable|happy|good|great\\w*|grateful", passage.sentence(at))
+        )
+    is_alike = is_level and all(item.subjects == claims[0].subjects for item in others)
+    is_alike &= all(item.meaning in lexicon.SERVICE_LEVELS for item in others)
+    return is_alike and passage.says("provided|as long as", passage.clause(at))
+
+
+def _in_need_of_a_reason(passage: Passage, opinion: Opinion, draft: Draft) -> Iterator[Cue]:
+    """The weightiest first."""
+    asking = {at for item in draft.items for at in passage.clause(item.at)}
+    plain = asking.difference(passage.strange_words(range(len(passage.tokens))))  # "raise the cap to 5 rps"
+    yield from (cue for cue in _tagged(passage, opinion, draft, "command") if cue.start not in plain)
+    yield from passage.cues(lexicon.OPERATORS)
+    yield from _tagged(passage, opinion, draft, "condition")
+    for cue in passage.metrics:
+        yield cue._replace(name="unsupported" if cue.name == "unsupported" else "metric")
+    yield from (cue._replace(name="unused") for cue in passage.priorities)
+    is_timed = any(claim.meaning in lexicon.TIMES for claim in draft.claims)
+    for at, token in enumerate(passage.tokens):
+        if token.kind == "when" or (token.kind == "stat" and (is_timed or token.text != "mean")):
+            yield Cue("unused", at, at + 1)
+        elif token.kind == "label" and re.fullmatch(r"(?i)\d\d?(?::\d\d)? ?(?:[ap]m)?", token.text):
+            yield Cue("hours", at, at + 1)
+        elif token.kind == "word" and re.fullmatch(r"p\d+|\d+(?!xx|st|nd|rd|th)[a-z]{2}.*|[^\W\da-z_]+", token.text):
+            yield Cue("unread", at, at + 1)
+        elif at in draft.context and token.unit == "number" and passage.precedes(r"@match (?:,|and|or)|between", at):
+            yield Cue("unused", at, at + 1)
+    yield from (Cue("class", each.start, each.end) for each in draft.mentions if each.subjects != [EVERYONE])
+    if any(EVERYONE in item.subjects for item in draft.items) and not passage.find(lexicon.EVERYONE):
+        suspects = [at for at in passage.of_kind("word") if _may_be_a_class(passage, opinion, at)]
+        yield from (Cue("maybe a class", at, at + 1) for at in suspects)
+        yield from passage.find("(?<!of )them", "maybe a class")
+    yield from _tagged(passage, opinion, draft, "wish")
+    ranks = [cue for level in RANK for cue in _tagged(passage, opinion, draft, level) if cue.start not in asking]
+    yield from (cue._replace(name="priority") for cue in ranks)
+
+
+def _may_be_a_class(passage: Passage, opinion: Opinion, at: int) -> bool:
+    is_addressed = passage.precedes("for", at) and not is_never_a_name(passage.tokens[at].text)
+    is_likely = passage.strange_words(range(at, at + 1)) or opinion.tag(at, "class") > 0.8 or not opinion.tags
+    return at not in passage.classes and bool(is_addressed or (is_likely and likelihood(passage, opinion, at) > 0.03))
+
+
+def _tagged(passage: Passage, opinion: Opinion, draft: Draft, tag: str) -> Iterator[Cue]:
+    """Words that the model gives a tag, unless they only lead up to something that was read."""
+    for at in opinion.tags:
+        is_tagged = opinion.tag(at, tag) > 0.5 and at not in passage.classes and passage.tokens[at].text[0].isalpha()
+        if is_tagged and not draft.used.intersection(range(at - 1, at + 3)) and not _is_a_demand(passage, draft, at):
+            yield Cue(tag, at, at + 1)

@@ -1,0 +1,107 @@
+"""What a text asks for without a number: priorities, an order among classes, a goal, a pause, or a target of zero."""
+
+from itertools import pairwise
+
+from intent.translate.draft import Choice, Claim, Draft, Mention, Subject
+from intent.translate.readers.subjects import EVERYONE
+from intent.translate.scan import lexicon
+from intent.translate.scan.passage import Passage
+from intent.translate.scan.tokens import NeedsClarification
+from intent.vocabulary import RANK
+
+_LEVELS = {2: ("high", "normal"), 3: ("high", "normal", "low"), 4: tuple(RANK)[:4], 5: tuple(RANK)}
+_SERVES = {"latency": lexicon.TIMES, "throughput": ("throughput", "request_rate"), "cost": ("cost", "spend")}
+_LINKING = (
+    rf"(?:(?:{lexicon.TRAFFIC}|,|which|and|in turn|is|are|should|must|be|always|gets?|has|have|a|the|served) ){{0,8}}"
+)
+_REJECTED = (
+    r"(?:from|was|were|currently|instead of|than|not|no longer|non|anything but|below|above|at least|at most)"
+    r"(?: (?:be|being|an?|as|get|need|have|set to))*"
+)
+_NONE = (
+    r"(?:none|nothing|not(?= at all| in the slightest| a bit| # bit))"
+    r"(?: at all| whatsoever| in the slightest| \S+ bit)?(?= (?:for|on|in) \S+(?: traffic| requests)?"
+    r"(?: [.,;!]|$)| [.,;!]|$)|(?:not|never) (?:\S+ ){1,3}any(?:thing)?(?: at all)?(?= [.,;!]|$)"
+)
+
+
+def add_zeros(passage: Passage, draft: Draft) -> None:
+    """ "No packet loss". A bare "none", as in "2% for drafts but none for legal", is about the metric before it."""
+    for cue in (*passage.zeros, *passage.find(_NONE)):
+        phrase, clause = passage.line(cue.start, cue.end), passage.clause(cue.start)
+        earlier = [claim.meaning for claim in draft.claims if claim.at < cue.start]
+        if cue in passage.zeros:
+            on_link = phrase == "lossless" and passage.find("@match|link|rdma|roce|packets?")
+            lost = "packet_loss" if on_link or "packet" in phrase or "pkt" in phrase or "traffic" in phrase else ""
+            metric = lost or ("error_rate" if "error" in phrase or "fail" in phrase else "quality_loss")
+        elif earlier and not any(each.at in clause for each in draft.claims):
+            metric = "" if any(each.start in clause for each in passage.metrics) else earlier[-1]
+        else:
+            continue
+        if metric in ("quality_loss", "packet_loss", "error_rate"):
+            draft.claims.append(Claim(cue.start, metric, "<=", 0.0))
+            draft.use(cue.start, cue.end)
+
+
+def add_goals(passage: Passage, draft: Draft) -> None:
+    """ "Low latency" beside a target for a time only announces that target."""
+    for cue in passage.goals:
+        has_number = any(claim.meaning in _SERVES.get(cue.name, ("quality_loss",)) for claim in draft.claims)
+        is_outright = passage.says(r"optimi[sz]\w+|m(?:in|ax)imi[sz]e|tuned?", range(cue.start, cue.end))
+        if len(passage.goals) > 1 and (first := passage.start_of(_REJECTED, cue.start)) is not None:
+            draft.use(first, cue.end)
+        elif is_outright or not (has_number or passage.says(lexicon.OBSERVED, passage.clause(cue.start))):
+            draft.choices.append(Choice(cue.start, "optimize", cue.name))
+        draft.use(cue.start, passage.end_of(lexicon.LESSER_GOAL, cue.end - 1) or cue.end)
+
+
+def add_pauses(passage: Passage, draft: Draft) -> None:
+    for cue in passage.find(f"{lexicon.ONLY_RUNS}|{lexicon.PAUSES}"):
+        clause = passage.clause(cue.start)
+        is_timed = passage.says(f"@when|{lexicon.VAGUE_HOURS}|{lexicon.OTHERWISE}", clause)
+        if is_timed and not any(item.at in clause for item in draft.claims) and passage.find("@when"):
+            refuses = passage.says(r"refuse\w*|reject\w*|block\w*|deny|denied|turn(?:ed)? away|429", clause)
+            draft.choices.append(Choice(cue.start, "otherwise", "refuse" if refuses else "hold"))
+            draft.use(cue.start, cue.end)
+
+
+def add_order(passage: Passage, draft: Draft, mentions: list[Mention]) -> None:
+    """ "Chat is more important than rag, and rag than batch": one chain of classes, which takes a priority each."""
+    is_a_list = bool(passage.find(lexicon.RANKING)) and not passage.amounts
+    if is_a_list:  # "priority order: chat, rag, batch"
+        mentions = [Mention(at, at + 1, [Subject(name)]) for at, name in sorted(passage.classes.items())]
+    chain: list[list[Subject]] = []
+    span, upward = range(0), False
+    for one, other in pairwise(mentions):
+        downward = [lexicon.OUTRANKS, *["than"] * bool(chain), *[lexicon.THEN] * is_a_list]
+        downward += ["over|above|before"] * (not passage.amounts or bool(passage.find(lexicon.PREFERS)))
+        if passage.is_only(rf"{_LINKING}(?:{lexicon.OUTRANKED})(?: the| both)?", one.end, other.start):
+            upward = True
+        elif not passage.is_only(rf"{_LINKING}(?:{'|'.join(downward)})(?: the| both)?", one.end, other.start):
+            continue
+        elif not passage.is_only(f"{_LINKING}than", one.end, other.start):
+            upward = False
+        upper, lower = (other.subjects, one.subjects) if upward else (one.subjects, other.subjects)
+        if chain and upper != chain[-1] and lower != chain[0]:
+            raise NeedsClarification("In which order do these classes rank? Answer as in: chat > rag > batch.")
+        chain = [upper, lower] if not chain else [*chain, lower] if upper == chain[-1] else [upper, *chain]
+        span = range(span.start if span else passage.clause(one.start).start, other.end)
+    if len(chain) not in _LEVELS:
+        return
+    for subjects, level in zip(chain, _LEVELS[len(chain)], strict=True):
+        if subjects != [EVERYONE] or level != "normal":
+            draft.choices.append(Choice(span.start, "priority", level, subjects=tuple(subjects)))
+    stop = passage.end_of("(?:comes |goes )?(?:last|second|third)", span.stop - 1) or span.stop
+    draft.used.update(at for at in range(span.start, stop) if not passage.says(lexicon.NEGATION, range(at, at + 1)))
+
+
+def add_priorities(passage: Passage, draft: Draft) -> None:
+    phrases = [cue for cue in passage.priorities if cue.start not in draft.used]
+    for cue in phrases:
+        is_about_a_metric = any(0 <= cue.start - metric.end <= 1 for metric in passage.metrics)
+        if (first := passage.start_of(_REJECTED, cue.start)) is not None:
+            if draft.claims or len(phrases) > 1:
+                draft.use(first, cue.end)
+        elif not (is_about_a_metric and passage.is_only("critical", cue.start, cue.end)):
+            draft.choices.append(Choice(cue.start, "priority", cue.name))
+            draft.use(cue.start, cue.end)
