@@ -25,7 +25,7 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "gemma3_text": _SMALL
     | {"num_attention_heads": 2, "num_key_value_heads": 1, "sliding_window": 24, "sliding_window_pattern": 2},
     "smollm3": _SMALL | {"num_attention_heads": 3, "num_key_value_heads": 1, "no_rope_layers": [1, 0]},
-    "phi3": _SMALL | {"num_attention_heads": 3, "partial_rotary_factor": 0.75, "sliding_window": 24},
+    "phi3": _SMALL | {"num_attention_heads": 2, "partial_rotary_factor": 0.75, "sliding_window": 24},
     # Every token takes all experts, since bf16 may rightly break a near tie between two of them the other way.
     "qwen3_moe": _SMALL
     | {"num_attention_heads": 3, "num_key_value_heads": 1, "moe_intermediate_size": 128}

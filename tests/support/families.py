@@ -29,7 +29,7 @@ CASES = {
     "mistral": ("mistral", {"sliding_window": 5, "head_dim": 32}),
     "mixtral": ("mixtral", {"num_local_experts": 4}),
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 5}),
-    "phi-3": ("phi3", {"sliding_window": 20}),
+    "phi-3": ("phi3", {"sliding_window": 20, "hidden_size": 192, "num_attention_heads": 2}),
     "phi-4-mini": ("phi3", PHI | {"tie_word_embeddings": True}),
     "qwen2": ("qwen2", {"use_sliding_window": True, "sliding_window": 20, "max_window_layers": 1}),
     "qwen3": ("qwen3", {"head_dim": 32, "rope_scaling": {"rope_type": "yarn", **YARN}}),

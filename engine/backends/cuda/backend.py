@@ -60,8 +60,8 @@ class CudaBackend:
         return formats
 
     def check(self, architecture: Architecture, formats: Formats) -> None:
-        if architecture.head_dim not in (16, 32, 64, 128, 256):
-            raise ModelError(f"the GPU kernels need heads of 16, 32, 64, 128 or 256, not {architecture.head_dim}")
+        if architecture.head_dim not in (16, 32, 64, 96, 128, 256):
+            raise ModelError(f"the GPU kernels need heads of 16, 32, 64, 96, 128 or 256, not {architecture.head_dim}")
         qkv = (architecture.heads + 2 * architecture.kv_heads) * architecture.head_dim
         widths = *architecture.matrix_widths, qkv
         prefill = formats.prefill_weights or formats.weights, formats.prefill_activations

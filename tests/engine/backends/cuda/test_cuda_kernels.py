@@ -110,7 +110,12 @@ def attention_error(backend, group, dim, window, kv_format, sizes, first_block=1
 
 @pytest.mark.parametrize(
     ("group", "dim", "window", "kv_format"),
-    [(3, 64, 0, "full"), (7, 128, 20, "int8"), *[(1, 256, 20, "full"), (4, 128, 0, "int8"), (2, 256, 0, "int8")] * GPU],
+    [
+        (3, 64, 0, "full"),
+        (7, 128, 20, "int8"),
+        (1, 96, 0, "int8"),
+        *[(1, 256, 20, "full"), (4, 128, 0, "int8"), (2, 256, 0, "int8")] * GPU,
+    ],
 )
 def test_attention_matches_the_reference_on_a_mixed_batch(backend, group, dim, window, kv_format):
     sizes = [(0, 1), (16, 1), (66, 1), (0, 20), (15, 2)]

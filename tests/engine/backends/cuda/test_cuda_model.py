@@ -35,7 +35,7 @@ def test_logits_match_the_reference_through_padded_batches(backend, family, form
     assert check.passed, check
 
 
-@pytest.mark.parametrize("case", ["mistral", "smollm3", "phi-4-mini", "mixtral"])
+@pytest.mark.parametrize("case", ["mistral", "smollm3", "phi-3", "phi-4-mini", "mixtral"])
 @torch.no_grad()
 def test_logits_equal_transformers(backend, case, tmp_path):
     """Few tokens and heads, since the interpreter pays for each."""
