@@ -105,7 +105,7 @@ class Meanings:
         times = [each for each in passage.amounts if passage.tokens[each].unit == "time"]
         if any(each in passage.clause(at) for each in times):
             return not passage.says("loss|drops?|cache|hits?|link|bandwidth", range(at - 2, at + 3))
-        is_a_share = passage.follows(r"of (?:\S+ ){0,3}(?:requests|calls|queries|users|jobs|packets|time|cases)", at)
+        is_a_share = passage.follows(r"of (?:\S+ ){0,3}(?:requests|calls|queries|users|jobs|packets|times?|cases)", at)
         is_a_share &= guess not in (*lexicon.COMPLEMENTS, *lexicon.COMPLEMENTS.values()) or passage.precedes("for", at)
         return (is_a_share or guess == "percentile") and any(each in passage.sentence(at) for each in times)
 

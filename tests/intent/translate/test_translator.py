@@ -17,6 +17,7 @@ from intent.translate.translator import resolve, translate
 from setpoint.bench import translate as bench
 
 REQUESTS = Path(__file__).with_name("requests.jsonl")
+EXAMPLE = Path(__file__).parents[3] / "examples/intents.yaml"
 EXISTING = [
     Intent(name="chat", priority="high", objectives=["ttft p99 <= 500ms", "throughput >= 100"]),
     Intent(
@@ -83,6 +84,12 @@ def test_rules_stand_in_for_a_model_that_cannot_load_and_say_so(monkeypatch, tmp
     translation = translate("chat ttft p99 under 1s")
     assert bounds(translation) == {"chat": ["ttft p99 <= 1s"]}
     assert "could not be loaded" in translation.assumptions[-1]
+
+
+def test_rules_alone_read_the_example_file_without_a_doubt():
+    [text] = [each.text for each in read_intents(EXAMPLE.read_bytes(), "f") if each.text]
+    translation = translate(text, rules_only=True)
+    assert (bounds(translation), translation.doubts) == ({"agent": ["ttft p90 <= 2s"]}, [])
 
 
 def test_defaults_are_stated_and_the_reading_is_read_back():
