@@ -89,7 +89,7 @@ def test_a_tenants_budget_binds_it_alone_and_lifts_at_local_midnight():
 def test_requests_at_once_and_many_choices_pass_a_budget_by_at_most_one_answer():
     door, ends = Door(budget(1000)), []
     assert not door.serves(output=100, n=128)
-    assert "this request needs 12,710 tokens of the 1,000 tokens left" in str(door.refusal)
+    assert "this request alone may need 12,710 tokens" in str(door.refusal)
     with pytest.raises(RequestError, match="may lift as they end"):
         for tenant in range(100):
             ends.append(door.begin(str(tenant), output=100))
