@@ -50,6 +50,11 @@ class Enforcers:
     def __init__(self, sockets: Mapping[str, Path]) -> None:
         self._enforcers = {target: Enforcer(socket) for target, socket in sockets.items()}
 
+    def retarget(self, sockets: Mapping[str, Path]) -> None:
+        """The cluster has changed."""
+        known = {each.socket: each for each in self._enforcers.values()}
+        self._enforcers = {target: known.get(socket) or Enforcer(socket) for target, socket in sockets.items()}
+
     def attempt(self, current: Configuration, desired: Configuration, expires_s: float) -> None:
         """Put `desired` on a lease everywhere. If one target fails, the others go back to `current`."""
         before = current.targets()

@@ -6,6 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 DRAIN_S = 20  # after SIGTERM, the gateway and a worker give open requests this long
+ALTERNATE = "+"  # ends the names of a worker's second set of files, with which it can run beside its predecessor
+RETIRE_S = 600  # after a change of the cluster, requests that had begun get this long on the old workers
 
 
 class Sampling(Struct, frozen=True):

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
+from intent.cluster.difference import Difference
 from intent.status import Series
 from planner.api.batches import BatchStatus
 from planner.api.overview import AccessRole, Event, Link, Worker
@@ -118,6 +119,23 @@ class AuditEntry(ResponseBody):
     subject: str
     before: dict[str, Any] | None = None
     after: dict[str, Any] | None = None
+
+
+class ClusterApplied(ResponseBody):
+    revision: int | None = Field(None, description="Null after a dry run, and if nothing changed.")
+    changes: list[Difference]
+
+
+class Revision(ResponseBody):
+    id: int
+    at: datetime
+    by: str | None = Field(description="Null for the file that `serve` was given.")
+    changes: list[Difference]
+    spec: dict[str, Any] = Field(description="In base units, and without what cannot change live, such as keys.")
+
+
+class RevisionPage(ResponseBody):
+    revisions: list[Revision]
 
 
 class AuditPage(ResponseBody):

@@ -24,6 +24,7 @@ from planner.control.rounds import Rounds
 from planner.model.notes import site_notes
 from planner.model.site import Site
 from planner.record.record import Record
+from setpoint.access.allowlist import Allowlist
 from setpoint.access.credentials import Credentials
 from setpoint.access.endpoints import configured_endpoint
 from setpoint.access.exposure import Exposure, InferenceKeys
@@ -31,7 +32,9 @@ from setpoint.access.secrets import from_environment, kept_secret
 from setpoint.addresses import is_loopback_host, own_url
 from setpoint.api import connections, limits
 from setpoint.api.app import create_app
-from setpoint.control.advisor import advisor_for
+from setpoint.control.advisor import PlannerModel
+from setpoint.control.cluster_changes import ClusterChanges
+from setpoint.control.cluster_history import ClusterHistory
 from setpoint.control.plane import ControlPlane, SystemClock
 from setpoint.control.translation import Translator
 from setpoint.control.webhooks import Webhooks
@@ -43,7 +46,7 @@ from setpoint.storage.state import DATABASE_FILE, TOKEN_FILE, owning
 from setpoint.storage.store import Store
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_PRIVATE = Exposure()
+_PRIVATE, _NOTHING_MORE = Exposure(), Allowlist()
 log = logging.getLogger(__name__)
 
 
@@ -55,12 +58,14 @@ class RunningServer:
     site: Site
 
 
-def serve(cluster: Cluster, state: Path, host: str, port: int, inference_port: int, exposure: Exposure) -> None:
+def serve(
+    cluster: Cluster, state: Path, host: str, port: int, inference_port: int, exposure: Exposure, allowlist: Allowlist
+) -> None:
     """Until a signal says to stop."""
     logs.configure("control", logging.WARNING)
     logging.getLogger("setpoint").setLevel(logging.INFO)
     try:
-        with stop_on_signals(), running(cluster, state, host, port, inference_port, exposure) as server:
+        with stop_on_signals(), running(cluster, state, host, port, inference_port, exposure, allowlist) as server:
             if not exposure.certificate and not all(map(is_loopback_host, (host, exposure.inference_host or host))):
                 log.warning("tokens, keys and prompts cross the network in the clear; see --tls-cert")
             for note in site_notes(server.site):
@@ -92,7 +97,13 @@ def stop_on_signals() -> Iterator[None]:
 
 @contextmanager
 def running(
-    cluster: Cluster, state: Path, host: str, port: int, inference_port: int, exposure: Exposure = _PRIVATE
+    cluster: Cluster,
+    state: Path,
+    host: str,
+    port: int,
+    inference_port: int,
+    exposure: Exposure = _PRIVATE,
+    allowlist: Allowlist = _NOTHING_MORE,
 ) -> Iterator[RunningServer]:
     """Whatever can be refused is refused before any model loads."""
     state, inference_host, certificate = state.absolute(), exposure.inference_host or host, exposure.certificate
@@ -100,25 +111,32 @@ def running(
         stack.enter_context(owning(state))
         token = _admin_token(state)
         store = stack.enter_context(closing(Store(state / DATABASE_FILE)))
+        history = ClusterHistory(store, cluster, allowlist, state)
+        cluster = history.at_start()
         keys = InferenceKeys(cluster, state, inference_host, exposure.open_inference)
         credentials = Credentials(store, token, keys.publishing)
         listener = stack.enter_context(_bound(host, port))
         translator = Translator(CorrectionStore(store), configured_endpoint(cluster.planner))
         webhooks = stack.enter_context(closing(Webhooks(cluster.webhooks, partial(store.record, "webhook"))))
         processes = stack.enter_context(
-            ProcessManager(cluster, state, inference_host, inference_port, keys.path, certificate)
+            ProcessManager(
+                cluster, state, inference_host, inference_port, keys.path, certificate, history.allowlist.variables
+            )
         )
         for source in cluster.sources.values():
             log.info("loading %s; the first start also measures its formats, for about a minute", source)
         site = processes.start()
-        advisor = stack.enter_context(closing(advisor_for(processes, site, state)))
+        advisor = stack.enter_context(closing(PlannerModel(processes, site, state)))
+        history.note_start()
         clock = SystemClock()
         record = Record(clock, StoredRecord(store.database), machine.boot())
-        controller = Controller(site, store, Enforcers(processes.sockets), Rounds(advisor), clock, record)
+        enforcers = Enforcers(processes.sockets)
+        controller = Controller(site, store, enforcers, Rounds(advisor), clock, record)
         plane = ControlPlane(controller, store, processes, translator, webhooks)
         plane.start()
         stack.callback(plane.stop)
-        stack.enter_context(_answering(plane, credentials, listener, certificate))
+        changes = ClusterChanges(plane, processes, enforcers, history, advisor)
+        stack.enter_context(_answering(plane, changes, credentials, listener, certificate))
         yield RunningServer(
             own_url(host, listener.getsockname()[1], certificate is not None), processes.inference_url, token, site
         )
@@ -146,9 +164,13 @@ def _bound(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def _answering(
-    plane: ControlPlane, credentials: Credentials, listener: socket.socket, certificate: Certificate | None
+    plane: ControlPlane,
+    changes: ClusterChanges,
+    credentials: Credentials,
+    listener: socket.socket,
+    certificate: Certificate | None,
 ) -> Iterator[None]:
-    app = create_app(plane, credentials, lambda: server.should_exit)
+    app = create_app(plane, changes, credentials, lambda: server.should_exit)
     chain, key = certificate or (None, None)
     config = uvicorn.Config(
         app,

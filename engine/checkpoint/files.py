@@ -1,5 +1,6 @@
 """Finds a model's files, and downloads them from the hub if need be."""
 
+import os
 from collections.abc import Iterator
 from http import HTTPStatus
 from itertools import chain
@@ -35,12 +36,17 @@ def fetch(model: str) -> Path:
     if path.is_file() and (path.suffix == ".gguf" or _begins_as_gguf(path)):
         return path
     if not path.is_dir():
-        if path.exists() or model.startswith(("/", ".", "~")) or path.suffix == ".gguf":
+        if is_path(model):
             raise ModelError(f"model {model!r} is neither a folder nor a GGUF file")
         path = _from_hub(model)
     if missing := _missing(path):
         raise ModelError(f"model {model!r} lacks {', '.join(missing)}")
     return path
+
+
+def is_path(model: str) -> bool:
+    """Whether `fetch` takes it for a path, and not for a hub name."""
+    return model.startswith(("/", ".", "~")) or Path(model).suffix == ".gguf" or os.path.exists(Path(model))
 
 
 def weight_files(path: Path) -> list[Path]:

@@ -15,34 +15,21 @@ from typing import NoReturn
 import msgspec
 import uvloop
 
-from engine.checkpoint import ModelError, fetch
-from engine.checkpoint.files import is_encoder
+from engine.checkpoint import ModelError
 from engine.gateway.admission.keys import KeyStore
 from engine.gateway.admission.ledger import Ledger
 from engine.gateway.batches.store import BatchStore
 from engine.gateway.dialects.response_store import ResponseStore
-from engine.gateway.inputs.encoder import EncoderInputs
-from engine.gateway.inputs.processor import InputProcessor
 from engine.gateway.measure.access_log import AccessLog
 from engine.gateway.measure.recorder import Recorder
-from engine.gateway.model import ModelSetup
+from engine.gateway.model_changes import ModelChanges, read_option
 from engine.gateway.server import serving
 from engine.gateway.service import Gateway
-from engine.gateway.upstreams.embedded.connection import EmbeddedWorker
-from engine.gateway.upstreams.external.server import Address
 from engine.ipc import handover
 from engine.ipc.ports import ListenError, listen
 from engine.ipc.tls import Certificate
 from engine.process import capabilities, heap, logs
 from engine.reports import Cursor
-
-
-class _ModelOption(msgspec.Struct, forbid_unknown_fields=True):
-    name: str
-    source: str = ""  # of the tokenizer, if it has embedded workers
-    aliases: list[str] = []
-    workers: list[str] = []  # their sockets for requests
-    external: list[Address] = []
 
 
 def main() -> None:
@@ -55,7 +42,7 @@ def main() -> None:
     except ListenError as error:
         _give_up(str(error))
     try:
-        models = [_setup(each) for each in options.model]
+        models = [each.setup(each.load_processor(), {}) for each in options.model]
         tls = Certificate(options.tls_cert, options.tls_key).serving() if options.tls_cert else None
     except (ModelError, ValueError) as error:
         _give_up(str(error))
@@ -69,7 +56,7 @@ def main() -> None:
     heap.trim()
     gc.freeze()  # or every full collection walks all the modules, while every stream waits
     try:
-        uvloop.run(_run(gateway, listener, options.control, tls, batches))
+        uvloop.run(_run(gateway, listener, options.control, tls, batches, ModelChanges(gateway, options.model)))
     except OSError as error:
         _give_up(f"can't listen at {options.control}: {error}")
     if options.last_report and gateway.has_reported:  # or an earlier gateway's counts would be overwritten unread
@@ -77,30 +64,26 @@ def main() -> None:
             options.last_report.write_bytes(msgspec.msgpack.encode(gateway.report(after=Cursor())))
 
 
-def _setup(option: _ModelOption) -> ModelSetup:
-    processor: InputProcessor | EncoderInputs | None = None
-    if option.workers:
-        path = fetch(option.source)
-        processor = EncoderInputs(path) if is_encoder(path) else InputProcessor.load(path)
-    workers = [EmbeddedWorker(Path(each)) for each in option.workers]
-    addresses = [(each, os.environ.get(each.api_key_env or "", "").strip()) for each in option.external]
-    return ModelSetup(option.name, processor, workers, addresses, option.aliases)
-
-
 async def _run(
-    gateway: Gateway, listener: socket.socket, control: Path, tls: ssl.SSLContext | None, batches: BatchStore | None
+    gateway: Gateway,
+    listener: socket.socket,
+    control: Path,
+    tls: ssl.SSLContext | None,
+    batches: BatchStore | None,
+    changes: ModelChanges,
 ) -> None:
     stop = asyncio.Event()
     for number in signal.SIGTERM, signal.SIGINT:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with serving(gateway, listener, control, tls, batches):
+    async with serving(gateway, listener, control, tls, batches, changes):
         await stop.wait()
 
 
 def _options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="engine.gateway", description=__doc__)
-    model = msgspec.json.Decoder(_ModelOption).decode
-    parser.add_argument("--model", type=model, action="append", required=True, metavar="JSON", help="with its workers")
+    parser = argparse.ArgumentParser(prog="engine.gateway", description=__doc__, fromfile_prefix_chars="@")
+    parser.add_argument(
+        "--model", type=read_option, action="append", required=True, metavar="JSON", help="with its workers"
+    )
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
     parser.add_argument("--keys", type=Path, help="the file of the keys' digests; without it none is needed")

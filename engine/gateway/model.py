@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -65,11 +66,28 @@ class ServedModel:
         self.pool = Pool(setup.name, setup.aliases, self.embedded, knobs)
         self.pool.addresses = setup.addresses
         self.recorder: Recorder | None = None
-        self._processor = setup.processor
+        self.processor = setup.processor
         self._open: set[Generation | Embedding] = set()
         self._threads = FairThreads("tokenize")
         self._counting_thread = ThreadPoolExecutor(1, "count")  # apart, so that no generation waits for /tokenize
-        self._open_counts = 0
+        self._open_counts = self._open_requests = 0
+
+    def succeed(self, former: "ServedModel") -> None:
+        """Keeps what the routers know of the caches of workers that stay."""
+        self.created, self.pool.has_keys = former.created, former.pool.has_keys
+        self.pool.secret, self.embedded.secret = former.pool.secret, former.embedded.secret
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        self._open_requests += 1
+        try:
+            yield
+        finally:
+            self._open_requests -= 1
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._open_requests or self._open_counts)
 
     @property
     def has_workers(self) -> bool:
@@ -113,28 +131,29 @@ class ServedModel:
             return await self._own_prompt_tokens(path, body)
         proxied = ProxiedRequest(path, body, None, self.pool.secret)
         servers = await self.pool.resolve(body.get("model"))
-        if self._processor and servers.embedded and not proxied.has_media:
+        if self.processor and servers.embedded and not proxied.has_media:
             return await self._own_prompt_tokens(path, body)
         return await self.pool.tokenize(proxied, servers)
 
     async def _own_prompt_tokens(self, path: str, body: dict[str, Any]) -> list[int]:
-        if self._processor is None:
+        if self.processor is None:
             raise self.embedded.no_worker()
         parsed = read_body(encode(body), BODY_TYPES[path])
         if body.get("chat_template"):
             raise unsupported("chat_template", "render the prompt yourself, and send it as prompt")
-        return await asyncio.get_running_loop().run_in_executor(
-            self._counting_thread, self._processor.prompt_of, parsed
-        )
+        return await asyncio.get_running_loop().run_in_executor(self._counting_thread, self.processor.prompt_of, parsed)
 
     def fail(self, error: RequestError) -> None:
         """End every open request."""
-        for generation in self._open:
-            generation.fail(error)
+        self.fail_embedded(error)
         self.pool.fail(error)
 
+    def fail_embedded(self, error: RequestError) -> None:
+        for generation in self._open:
+            generation.fail(error)
+
     def _prepare_embedded(self, request: ClientRequest) -> Serve:
-        processor, path = self._processor, request.exchange.path
+        processor, path = self.processor, request.exchange.path
         if len(request.data) > limits.BODY_BYTES:  # the port takes more, for another model's external workers
             raise RequestError(413, "invalid", f"the body is over the limit of {limits.BODY_BYTES} bytes")
         if isinstance(processor, EncoderInputs) and path == EMBEDDINGS:
@@ -161,12 +180,12 @@ class ServedModel:
 
     async def _serve_embedded(self, request: ClientRequest, body: AnyBody, pacer: Pacer) -> None:
         context_tokens = self.embedded.context_tokens()
-        if not isinstance(self._processor, InputProcessor) or context_tokens is None:
+        if not isinstance(self.processor, InputProcessor) or context_tokens is None:
             raise self.embedded.no_worker()
         tokenized = await self._run(
-            request, partial(self._processor.process, body, context_tokens), needs_compiling(body)
+            request, partial(self.processor.process, body, context_tokens), needs_compiling(body)
         )
-        vocabulary = self._processor.vocabulary
+        vocabulary = self.processor.vocabulary
         generation = Generation(tokenized, vocabulary, request.tracker, pacer)
         self._open.add(generation)
         try:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
 from engine.gateway.admission.keys import Principal
 from engine.gateway.errors import RequestError
+from engine.gateway.fleet import Fleet
 from engine.gateway.model import ModelSetup, ServedModel
 from engine.knobs import GatewayKnobs
 
@@ -14,9 +15,22 @@ class ModelTable:
     """The first model is the default."""
 
     def __init__(self, setups: Sequence[ModelSetup], knobs: Callable[[], GatewayKnobs]) -> None:
-        self._models = [ServedModel(setup, knobs) for setup in setups]
-        self._by_name = {name: model for model in self._models for name in (model.name, *model.aliases)}
-        self.default = self._models[0]
+        self.fleet = Fleet()
+        self._models: Sequence[ServedModel] = []
+        self.set([ServedModel(setup, knobs) for setup in setups])
+
+    def set(self, models: Sequence[ServedModel]) -> None:
+        """A request that has its model already keeps it."""
+        models[0].recorder = self._models[0].recorder if self._models else None
+        for model in models[1:]:
+            model.recorder = None
+        self._models = models
+        self._by_name = {name: model for model in models for name in (model.name, *model.aliases)}
+        self.default = models[0]
+
+    @property
+    def max_body_bytes(self) -> int:
+        return max(model.max_body_bytes for model in self)
 
     def __iter__(self) -> Iterator[ServedModel]:
         return iter(self._models)
@@ -31,12 +45,13 @@ class ModelTable:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with contextlib.AsyncExitStack() as stack:
+        try:
             for model in self:
-                for worker in model.embedded.workers:
-                    stack.callback(asyncio.create_task(worker.keep_connected()).cancel)
-                await stack.enter_async_context(model.pool.running())
+                await self.fleet.add(model)
             yield
+        finally:
+            while self.fleet.models:
+                await self.fleet.remove(self.fleet.models[-1])
 
     def open_to(self, principal: Principal | None) -> list[ServedModel]:
         return [model for model in self if not (principal and principal.models) or model.name in principal.models]

@@ -17,7 +17,7 @@ from engine.gateway.service import Gateway
 
 
 def application(gateway: Gateway) -> web.Application:
-    app = web.Application(client_max_size=max(model.max_body_bytes for model in gateway.models))
+    app = web.Application(client_max_size=gateway.models.max_body_bytes)
     middleware.install(app, gateway.access_log)
     app.add_routes(
         [
@@ -35,7 +35,7 @@ def application(gateway: Gateway) -> web.Application:
 
 
 async def _serve(gateway: Gateway, request: web.Request) -> web.StreamResponse:
-    arrived_at, channel = gateway.arrivals.of(request), HttpChannel(request)
+    arrived_at, channel = gateway.arrivals.of(request), HttpChannel(request, gateway.models.max_body_bytes)
     context, principal = middleware.current_request.get(), gateway.authenticate(request)
     context.exchange = Exchange(context.id, request.path, request.headers, principal, arrived_at, channel)
     try:

@@ -17,6 +17,7 @@ from engine.gateway.api.connections import BoundedServer
 from engine.gateway.batches.routes import BatchRoutes
 from engine.gateway.batches.runner import BatchRunner
 from engine.gateway.batches.store import BatchStore
+from engine.gateway.model_changes import ModelChanges
 from engine.gateway.routes import application
 from engine.gateway.service import DRAIN_POLL_S, Gateway
 from engine.ipc import handover, wire
@@ -37,6 +38,7 @@ async def serving(
     control: Path,
     tls: ssl.SSLContext | None = None,
     batches: BatchStore | None = None,
+    changes: ModelChanges | None = None,
 ) -> AsyncIterator[None]:
     """Serve inside the block, and drain on leaving it. Without `batches`, it has no routes for files and jobs."""
     app, jobs = application(gateway), batches and BatchRunner(gateway, batches)
@@ -46,12 +48,15 @@ async def serving(
         "configure": gateway.configure,
         "report": gateway.report,
     }
+    if changes:
+        methods |= changes.methods()
     if jobs:
         app.add_routes(BatchRoutes(gateway, jobs.store).table())
         methods |= {"jobs": jobs.reports, "cancel_job": jobs.cancel}
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(listener)
         stack.enter_context(handover.offering(control.with_suffix(handover.SUFFIX), listener))
+        await stack.enter_async_context(gateway.models.running())
         calls = await wire.serve(control, methods)
         stack.callback(control.unlink, missing_ok=True)
         stack.callback(calls.close)
@@ -60,7 +65,6 @@ async def serving(
         for chore in gateway.arrivals.watch, *chores:
             stack.callback(asyncio.create_task(chore()).cancel)
         await stack.enter_async_context(gateway.access_log.writing())
-        await stack.enter_async_context(gateway.models.running())
         app_runner = web.AppRunner(app)
         await app_runner.setup()
         stack.push_async_callback(app_runner.cleanup)

@@ -77,7 +77,7 @@ class Gateway:
         """Of a request that `serve` does not answer. It counts against the sender's share of memory and connections."""
         caller = self.caller(self.authenticate(request), request.headers)
         with self.admission.receiving(caller) as reserve:
-            yield await http.receive(request, reserve)
+            yield await http.receive(request, reserve, self.models.max_body_bytes)
 
     async def serve(self, exchange: Exchange) -> None:
         """Raises a RequestError only while nothing has been sent, and ConnectionError if the client has gone."""
@@ -119,7 +119,8 @@ class Gateway:
                 outcome = "hung_up"  # unless an error says otherwise; a completed request has closed its tracker
                 if self.draining:
                     raise _shutting_down()
-                with admission.admit(caller._replace(tenant=tracker.tenant), tracker, prompts, sequences) as pacer:
+                admitted = admission.admit(caller._replace(tenant=tracker.tenant), tracker, prompts, sequences)
+                with model.in_use(), admitted as pacer:
                     salt, priority = principal.tenant if principal else None, admission.priority(caller)
                     serve = await model.prepare(ClientRequest(exchange, data, salt, tracker, priority))
                     await serve(pacer)
@@ -166,7 +167,7 @@ class Gateway:
         deadline = time.monotonic() + DRAIN_S - spent_s
         while self.admission.open_requests and time.monotonic() < deadline:
             await asyncio.sleep(DRAIN_POLL_S)
-        for model in self.models:
+        for model in {*self.models, *self.models.fleet.models}:
             model.fail(_shutting_down())
 
 

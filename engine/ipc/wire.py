@@ -28,6 +28,10 @@ class CallError(Exception):
     """The other process could not be reached, or refused the call."""
 
 
+class CallRefused(CallError):
+    """The other process was reached, and the call failed there."""
+
+
 class _Request(msgspec.Struct):
     method: str
     params: dict[str, Any]
@@ -118,7 +122,7 @@ def call(path: Path, method: str, returns: type[T], timeout_s: float = 5, **para
     except (OSError, msgspec.DecodeError) as error:
         raise CallError(f"{path.stem} does not answer: {error}") from error
     if reply.error is not None:
-        raise CallError(f"{path.stem}: {reply.error}")
+        raise CallRefused(f"{path.stem}: {reply.error}")
     try:
         return msgspec.msgpack.decode(reply.result, type=returns)
     except msgspec.DecodeError as error:

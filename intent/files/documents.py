@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -86,6 +87,16 @@ def read_cluster(data: bytes, source: str, check_pin: Callable[[dict[str, Any]],
             except ValueError as error:
                 raise InputError(str(error), line=fields["pin"].line) from None
         return cluster
+
+
+def is_cluster(data: bytes) -> bool:
+    """Whether the file's first document says that it is a Cluster."""
+    with suppress(InputError):
+        for document in documents_of(data)[:1]:
+            top = document.value if isinstance(document.value, dict) else {}
+            kinds = (str(node.value) for key, node in top.items() if normalized_key(key) == "kind")
+            return any(plain(kind).strip().lower() == "cluster" for kind in kinds)
+    return False
 
 
 def to_yaml(intents: Iterable[Intent]) -> str:

@@ -135,7 +135,7 @@ class Link(BaseModel):
 class Event(BaseModel):
     id: int
     at: datetime
-    kind: str  # intent, plan, planner, link, process, outage or webhook
+    kind: str  # intent, plan, planner, cluster, link, process, outage or webhook
     message: str
 
 

@@ -141,6 +141,20 @@ class Controller:
             self._set_desired(desired, "intent", " ".join(f"{verb} {', '.join(names)}." for verb, names in done))
             self._judge()
 
+    def change_cluster(self, desired: Desired, new: Collection[str], why: str) -> None:
+        """`desired` is from `Desired.on_site`. The targets in `new` have been added or replaced."""
+        kept, site = desired.configuration.targets().keys() - new, desired.site
+        self._membership.keep_only(kept)
+        self.assurance.metrics.keep_only(
+            {name for name in site.workers if worker_target(name) in kept},
+            {link.name for link in site.cluster.links if link_target(link.name) in kept},
+        )
+        self._start_over("operator")
+        self._replicas.delay_scale_down(self._clock.monotonic())
+        self._rollout.set_desired(desired, "operator", why, cause="the cluster changed")
+        self._evidence.changed(self._clock.monotonic())
+        self._judge()
+
     def observation(self) -> Observation:
         return Observation(self.assurance, self.desired, self._records, self._clock)
 

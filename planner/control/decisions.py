@@ -32,7 +32,8 @@ def plan_to_undo(records: Records, desired: Desired, plan: Plan | None) -> tuple
     if plan is None:
         raise Refusal("the planner has made no plan that could be rolled back")
     if plan.proposed_by == "stated":
-        raise Refusal(f"plan {plan.id} is what was stated outright; change or delete the intent instead")
+        way_out = "change or delete the intent instead, or use `setpoint cluster rollback`"
+        raise Refusal(f"plan {plan.id} is what was stated outright; {way_out}")
     if not plan.stands:
         raise Refusal(f"plan {plan.id} is {plan.fate} already")
     try:

@@ -44,6 +44,12 @@ class Membership:
         unexplained = {target for target in self.unresponsive if target not in self._lost}
         return bool(unexplained) and GATEWAY not in unexplained
 
+    def keep_only(self, targets: Collection[str]) -> None:
+        """The others are gone, or are new processes of which nothing is known yet."""
+        self.stopped_spares = self.stopped_spares.intersection(targets)
+        self.starting = self.starting.intersection(targets)
+        self._silent_since = {target: at for target, at in self._silent_since.items() if target in targets}
+
     def observe(self, now: float, reports: Reports, confirmed: Desired, in_force: Desired) -> Site:
         heard = {*map(worker_target, reports.workers), *map(link_target, reports.links), reports.gateway and GATEWAY}
         silent = [target for target in confirmed.configuration.targets() if target not in heard]

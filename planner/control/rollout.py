@@ -76,11 +76,11 @@ class Rollout:
             case Reverifying():
                 self.enter(Watching())
 
-    def set_desired(self, desired: Desired, trigger: Trigger, why: str) -> None:
-        """What is stated needs no probation. A plan that was made for the old intents is withdrawn."""
+    def set_desired(self, desired: Desired, trigger: Trigger, why: str, cause: str = "the intents changed") -> None:
+        """What is stated needs no probation. A plan that was made for the old state is withdrawn for `cause`."""
         changes = self.desired.changes_to(desired)
         self._keep(desired)
-        self.withdraw("the intents changed")
+        self.withdraw(cause)
         if not changes:
             self._records.save(self.saved)
             return

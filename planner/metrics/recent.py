@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -103,6 +103,14 @@ class Metrics:
                 seconds.popleft()
             if not seconds:
                 del self._seconds[name]
+
+    def keep_only(self, workers: Collection[str], links: Collection[str]) -> None:
+        """What any other worker or link has reported says nothing of one that may come under its name."""
+        for name in self._workers.keys() - workers:
+            del self._workers[name]
+        for name in self._links.keys() - links:
+            del self._links[name]
+        self.link_notes = {name: notes for name, notes in self.link_notes.items() if name in links}
 
     def in_flight(self, name: str) -> list[InFlight]:
         return self._in_flight.get(name, [])

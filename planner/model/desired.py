@@ -10,6 +10,7 @@ from enforcers.link.commands import tc_commands
 from engine.knobs import JOB_CLASSES
 from engine.scheduler.step_time import StepTime, fit
 from intent import conflicts
+from intent.cluster.schema import Cluster
 from intent.errors import InputError
 from intent.files.documents import MAX_INTENTS
 from intent.schema import Intent
@@ -95,8 +96,7 @@ class Desired:
         """Raises InputError if the intents cannot hold together, on this cluster."""
         stored = {name: each for name, each in self.stored.items() if name not in deleted}
         for intent in intents:
-            self.site.cluster.require_models(filter(None, [intent.model]), f'intent "{intent.name}"')
-            check_priced(self.site.cluster, intent)
+            _require_fit(self.site.cluster, intent)
             known = stored.get(intent.name)
             if known is None or known.intent != intent:
                 stored[intent.name] = StoredIntent(intent, known.generation + 1 if known else 1)
@@ -108,6 +108,22 @@ class Desired:
             kv_ports = len(self.site.kv_ports) + len(self.site.cluster.external_kv_ports)
             link_critic.check(self.site.cluster.links, everything, kv_ports)
         return replace(self, stored=stored).scheduled_at(moment)
+
+    def require_fit(self, cluster: Cluster) -> None:
+        """Raises InputError if the stored intents could not hold on that cluster."""
+        intents = [each.intent for each in self.stored.values()]
+        for intent in intents:
+            _require_fit(cluster, intent)
+        kv_ports = sum(cluster.kv_address_of(each) is not None for each in cluster.embedded)
+        link_critic.check(cluster.links, intents, kv_ports + len(cluster.external_kv_ports))
+
+    def on_site(self, site: Site, moment: datetime) -> "Desired":
+        """For another cluster. A worker with another model loses its tuning. Raises InputError."""
+        self.require_fit(site.cluster)
+        models = {name: info.model for name, info in self.site.workers.items()}
+        untuned = {worker_target(name) for name, info in site.workers.items() if models.get(name) != info.model}
+        tuning = {target: values for target, values in self.tuning.items() if target not in untuned}
+        return replace(self, site=site, tuning=tuning).scheduled_at(moment)
 
     def with_changes(self, changes: Iterable[Change]) -> "Desired":
         """Raises ValueError if the changes may not be made."""
@@ -142,3 +158,8 @@ class Desired:
             if link_target(link.name) in touched
             for command in tc_commands(link.interface, self.configuration.links[link.name], link.netns, link.ingress)
         ]
+
+
+def _require_fit(cluster: Cluster, intent: Intent) -> None:
+    cluster.require_models(filter(None, [intent.model]), f'intent "{intent.name}"')
+    check_priced(cluster, intent)

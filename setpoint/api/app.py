@@ -10,9 +10,23 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 
 from intent.files.json_schema import intent_schema
 from setpoint.access.credentials import Credentials
-from setpoint.api import access, atlas, batches, export, intents, plans, problems, record, sentences, tools, watching
+from setpoint.api import (
+    access,
+    atlas,
+    batches,
+    cluster,
+    export,
+    intents,
+    plans,
+    problems,
+    record,
+    sentences,
+    tools,
+    watching,
+)
 from setpoint.api.guard import Guard
 from setpoint.api.metrics import ControlMetrics
+from setpoint.control.cluster_changes import ClusterChanges
 from setpoint.control.plane import ControlPlane
 
 _PROBLEM = {
@@ -30,7 +44,9 @@ class _App(FastAPI):
         return document
 
 
-def create_app(plane: ControlPlane, credentials: Credentials, stopping: Callable[[], bool]) -> FastAPI:
+def create_app(
+    plane: ControlPlane, cluster_changes: ClusterChanges, credentials: Credentials, stopping: Callable[[], bool]
+) -> FastAPI:
     app = _App(
         title="Setpoint",
         version=version("setpoint"),
@@ -41,7 +57,8 @@ def create_app(plane: ControlPlane, credentials: Credentials, stopping: Callable
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.plane, app.state.credentials, app.state.stopping = plane, credentials, stopping
-    for routes in (intents, sentences, plans, watching, atlas, export, record, batches, tools, access):
+    app.state.cluster_changes = cluster_changes
+    for routes in (intents, sentences, plans, watching, atlas, export, record, batches, cluster, tools, access):
         app.include_router(routes.router)
     app.add_middleware(Guard, credentials=credentials)
     problems.install(app)

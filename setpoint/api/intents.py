@@ -26,7 +26,7 @@ async def _body(request: Request) -> bytes:
     return await request.body()
 
 
-def _takes(schema: object, required: bool) -> dict[str, object]:
+def takes(schema: object, required: bool) -> dict[str, object]:
     """The body is read by the reader of files, whatever its Content-Type, so FastAPI does not know of it."""
     content = {kind: {"schema": schema} for kind in ("application/json", YAML)}
     return {"requestBody": {"required": required, "content": content}}
@@ -59,7 +59,7 @@ def list_intents(
     return status.model_copy(update={"intents": intents[:limit]})
 
 
-@router.post("/intents", openapi_extra=_takes(_DOCUMENTS, required=False))
+@router.post("/intents", openapi_extra=takes(_DOCUMENTS, required=False))
 def apply_intents(
     by: Editor,
     plane: Plane,
@@ -85,7 +85,7 @@ def get_intent(_: Viewer, plane: Plane, name: str, response: Response) -> Intent
     raise no_intent(name)
 
 
-@router.put("/intents/{name}", openapi_extra=_takes(_DOCUMENT, required=True))
+@router.put("/intents/{name}", openapi_extra=takes(_DOCUMENT, required=True))
 def put_intent(
     by: Editor,
     plane: Plane,

@@ -34,6 +34,7 @@ COMMANDS = {
     **dict.fromkeys(("whoami", "token", "key", "audit"), "access"),
     **dict.fromkeys(("replay", "capacity"), "traces"),
     **dict.fromkeys(("backup", "restore"), "backups"),
+    "cluster": "cluster",
     "batch": "batches",
     "atlas": "atlas",
     "report": "report",

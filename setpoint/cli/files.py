@@ -58,6 +58,15 @@ def intents_of(files: list[File]) -> list["Intent"]:
     return intents
 
 
+def holds_cluster(file: File) -> bool:
+    """Most files are told apart without loading the parser. One that cannot be parsed counts as intents."""
+    if b"cluster" not in file.data.replace(b"\0", b"").lower():
+        return False
+    from intent.files.documents import is_cluster
+
+    return is_cluster(file.data)
+
+
 def as_one(files: list[File]) -> File:
     """One document to send, so that the server stores all of the files or none."""
     if len(files) == 1:

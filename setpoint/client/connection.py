@@ -16,6 +16,7 @@ DEFAULT_URL = "http://127.0.0.1:8700"
 CONNECT_TIMEOUT_S = 5.0
 READ_TIMEOUT_S = 10.0
 CHANGE_TIMEOUT_S = 300.0  # a first translation may have to download its model
+CLUSTER_TIMEOUT_S = 3600.0  # models are downloaded and loaded, and workers drain
 SILENT_STREAM_S = 60.0  # a live stream of events sends a comment every 15 s
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -90,8 +91,8 @@ class Transport:
         except ValidationError as error:
             raise self.unexpected_answer() from error
 
-    def send(self, method: str, path: str, **request: Any) -> httpx.Response:
-        timeout = httpx.Timeout(READ_TIMEOUT_S if method == "GET" else CHANGE_TIMEOUT_S, connect=CONNECT_TIMEOUT_S)
+    def send(self, method: str, path: str, change_s: float = CHANGE_TIMEOUT_S, **request: Any) -> httpx.Response:
+        timeout = httpx.Timeout(READ_TIMEOUT_S if method == "GET" else change_s, connect=CONNECT_TIMEOUT_S)
         with self._as_api_errors():
             return self._accepted(self._http.request(method, path, timeout=timeout, **request))
 

@@ -20,7 +20,7 @@ from planner.api.results import Applied, Manifest
 from planner.api.tools import Given, PlannerTool, Returned
 from planner.model.plan import Plan
 from setpoint import schemas as models
-from setpoint.client.connection import DEFAULT_URL, ApiError, Transport
+from setpoint.client.connection import CLUSTER_TIMEOUT_S, DEFAULT_URL, ApiError, Transport
 
 __all__ = ["DEFAULT_URL", "ApiError", "Client"]
 
@@ -73,6 +73,21 @@ class Client:
 
     def delete(self, name: str) -> Applied:
         return self._ask(Applied, "DELETE", f"/intents/{_segment(name)}")
+
+    def apply_cluster(
+        self, document: bytes | str, source: str = "input", dry_run: bool = False
+    ) -> models.ClusterApplied:
+        """Change the running cluster, whole or not at all. Returns once the workers that are replaced have drained."""
+        request = {"params": {"source": source, "dry_run": dry_run}, "content": document, "headers": _headers(None)}
+        return self._ask(models.ClusterApplied, "PUT", "/cluster", change_s=CLUSTER_TIMEOUT_S, **request)
+
+    def cluster_revisions(self, limit: int = 100, before: int | None = None) -> list[models.Revision]:
+        return self._ask(models.RevisionPage, "GET", "/cluster/revisions", params=_page(limit, before)).revisions
+
+    def rollback_cluster(self, revision: int | None = None, dry_run: bool = False) -> models.ClusterApplied:
+        """Put that revision in force again; by default the one before the latest."""
+        params = {"dry_run": dry_run} | ({} if revision is None else {"to": revision})
+        return self._ask(models.ClusterApplied, "POST", "/cluster/rollback", change_s=CLUSTER_TIMEOUT_S, params=params)
 
     def translate(self, text: str, answers: Sequence[str] = ()) -> dict[str, Any]:
         """A reading to pass to `accept`, or a `question`. To answer, give the same text with every answer so far."""

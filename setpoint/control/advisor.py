@@ -64,12 +64,37 @@ class OwnEngine:
             self._processes.stop()
 
 
+class PlannerModel:
+    """The advisor that suits the cluster as it is now."""
+
+    def __init__(self, processes: ProcessManager, site: Site, state: Path) -> None:
+        self._processes, self._state = processes, state
+        self._advisor, self._choice = advisor_for(processes, site, state), _choice(site)
+
+    def ask(self, messages: Sequence[Message], schema: dict[str, Any], timeout_s: float) -> str:
+        return self._advisor.ask(messages, schema, timeout_s)
+
+    def follow(self, site: Site) -> None:
+        if _choice(site) != self._choice:
+            self._advisor.close()
+            self._advisor, self._choice = advisor_for(self._processes, site, self._state), _choice(site)
+
+    def close(self) -> None:
+        self._advisor.close()
+
+
+def _choice(site: Site) -> tuple[str | None, bool]:
+    """The planner's model, and whether the cluster serves it."""
+    model = site.cluster.planner.model or _own_generator(site)
+    return model, bool(site.workers) and model in site.pools
+
+
 def advisor_for(processes: ProcessManager, site: Site, state: Path) -> Endpoint | OwnEngine:
-    spec, model = processes.cluster.planner, processes.cluster.planner.model or _own_generator(site)
+    spec, (model, is_served) = processes.cluster.planner, _choice(site)
     sweep(state / PLANNER_FOLDER)  # a killed control plane's: it serves no client, and may never be asked again
     if endpoint := configured_endpoint(spec):
         return endpoint
-    if model and site.workers and model in site.pools:
+    if model and is_served:
         verify = processes.certificate.pinned() if processes.certificate else True
         return Endpoint(f"{processes.inference_url}/v1", model, processes.planner_key, verify=verify)
     return OwnEngine(model or DEFAULT_MODEL, state / PLANNER_FOLDER)

@@ -79,7 +79,7 @@ class ControlPlane:
         self.tools = Toolbox(
             self.controller, store, SystemClock(), lambda each: translator.read(each, self.classes())[0]
         )
-        self._lock = threading.Lock()
+        self._lock, self._ticking = threading.Lock(), threading.Lock()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="control")
         self._ticked_at = time.monotonic()
@@ -102,6 +102,13 @@ class ControlPlane:
     def controller(self) -> Iterator[Controller]:
         with self._lock:
             yield self._controller
+
+    @contextmanager
+    def between_ticks(self) -> Iterator[Controller]:
+        """For a change of the cluster, so that no report of the old one reaches the controller afterwards."""
+        with self._ticking, self.controller() as controller:
+            yield controller
+            self._survey()
 
     @contextmanager
     def deciding(self) -> Iterator[Controller]:
@@ -228,7 +235,8 @@ class ControlPlane:
             try:
                 if time.monotonic() >= next_tick:
                     next_tick = time.monotonic() + TICK_S
-                    self._tick()
+                    with self._ticking:
+                        self._tick()
                 with self.controller() as controller:
                     controller.collect()
             except Exception:  # serving goes on, and the next tick tries again

@@ -17,8 +17,9 @@ from setpoint.processes.run_folder import PLANNER_FOLDER, remove_socket_folder, 
 from setpoint.processes.running import end, find_running, is_running, options_of
 
 RECORD_SUFFIX = ".launch"
+MODELS_SUFFIX = ".models"  # the gateway's further arguments, which change while it runs
 PLACED_SUFFIX = ".placed"  # there while Ray may run processes for this folder
-_FILES = (".sock", ".requests", ".partial", handover.SUFFIX, MEMORY_SUFFIX, PLACED_SUFFIX, RECORD_SUFFIX)
+_FILES = (".sock", ".requests", ".partial", MODELS_SUFFIX, handover.SUFFIX, MEMORY_SUFFIX, PLACED_SUFFIX, RECORD_SUFFIX)
 # By the file which shows that a process holds something outside itself: the program that releases it, and what is held.
 _RELEASERS = {
     MEMORY_SUFFIX: ("enforcers.link.agent", "is still shaped"),

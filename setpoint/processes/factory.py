@@ -4,12 +4,13 @@ import hashlib
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from enforcers.config import GATEWAY, link_target, worker_target
 from engine.ipc.tls import Certificate
+from engine.messages import ALTERNATE
 from intent.cluster.links import LinkSpec
 from intent.cluster.models import ModelSpec
 from intent.cluster.schema import Cluster
@@ -17,7 +18,7 @@ from intent.cluster.workers import WorkerSpec
 from setpoint.access.secrets import from_environment, kept_secret
 from setpoint.processes import machine
 from setpoint.processes.child import Child
-from setpoint.processes.cleanup import RECORD_SUFFIX
+from setpoint.processes.cleanup import MODELS_SUFFIX, RECORD_SUFFIX
 from setpoint.processes.namespaces import in_netns
 from setpoint.processes.run_folder import socket_folder
 from setpoint.storage.state import (
@@ -46,10 +47,14 @@ class GatewayListener(NamedTuple):
 
 
 class ProcessFactory:
-    """Builds the `Child` objects for one machine, whose files go under `state`. It starts nothing."""
+    """Builds the `Child` objects for one machine, whose files go under `state`. It starts nothing.
 
-    def __init__(self, cluster: Cluster, state: Path) -> None:
-        self._cluster, self._state = cluster, state
+    The workers in `alternates` use their second set of sockets and files. A worker that replaces one of the same name
+    takes whichever set is free.
+    """
+
+    def __init__(self, cluster: Cluster, state: Path, alternates: Collection[str] = ()) -> None:
+        self._cluster, self._state, self._alternates = cluster, state, alternates
         self.folder = socket_folder(state)
 
     def agent(self, link: LinkSpec) -> Child:
@@ -65,6 +70,7 @@ class ProcessFactory:
 
     def placed_worker(self, worker: WorkerSpec, model: str, kv_address: str | None, kv_key: str) -> Child:
         target, pool = worker_target(worker.name), self._cluster.model_of(worker).name
+        disk_tiers = (self._cluster.disk_tier_path or self._state / "kv").expanduser().absolute()
         options = {
             "name": worker.name,
             "model": model,
@@ -74,7 +80,7 @@ class ProcessFactory:
             "requests": self.path(target, ".requests"),
             "kv-listen": kv_address,
             "device-tier-bytes": worker.device_tier_bytes,
-            "disk-tier": (self._cluster.disk_tier_path or self._state / "kv").expanduser().absolute() / worker.name,
+            "disk-tier": disk_tiers / (worker.name + self._mark(target)),
             "knobs": json.dumps(self._cluster.pin),
             "quality-text": self._cluster.quality_text,
         }
@@ -91,7 +97,8 @@ class ProcessFactory:
         folder, share = self._state / NEIGHBOURS_FOLDER, 1 / len(self._cluster.embedded)
         return {"neighbours": folder, "pool": pool, "cores": machine.cores(), "memory-share": share}
 
-    def gateway(self, paths: Mapping[str, Path], listener: GatewayListener, planner_key: str) -> Child:
+    def gateway(self, listener: GatewayListener, planner_key: str, key_variables: Iterable[str] = ()) -> Child:
+        """It reads its models from a file. `key_variables` are those that external workers may come to name."""
         chain, key = listener.certificate or (None, None)
         options: dict[str, object] = {
             "host": listener.host,
@@ -106,14 +113,18 @@ class ProcessFactory:
             "access-log": self._state / "logs" / "access.log",
             "responses": self._state / RESPONSES_FOLDER,
         }
-        models = [f"--model={json.dumps(self._model(each, paths.get(each.name)))}" for each in self._cluster.served]
-        child = self.child(GATEWAY, "engine.gateway", [*_options(options), *models])
+        child = self.child(GATEWAY, "engine.gateway", [*_options(options), f"@{self.path(GATEWAY, MODELS_SUFFIX)}"])
         child.env = {"SETPOINT_PLANNER_KEY": planner_key} | self._external_keys()
+        child.env = {**child.env, **{name: from_environment(name, "a worker's key") for name in key_variables}}
         child.argv = [*child.argv, *(f"--cors-origin={origin}" for origin in self._cluster.cors_origins)]
         if trace := self._cluster.record_trace:
             child.argv = [*child.argv, f"--record-trace={trace.expanduser().absolute()}"]
             child.env = {**child.env, "SETPOINT_TRACE_KEY": kept_secret(self._state / "trace-key")}
         return child
+
+    def models(self, paths: Mapping[str, Path]) -> list[str]:
+        """Each in the JSON that the gateway reads."""
+        return [json.dumps(self._model(each, paths.get(each.name))) for each in self._cluster.served]
 
     def _model(self, model: ModelSpec, path: Path | None) -> dict[str, object]:
         pool = self._cluster.pool(model.name)
@@ -122,7 +133,7 @@ class ProcessFactory:
             "source": str(path or ""),
             "aliases": model.aliases,
             "workers": [str(self.path(worker_target(each.name), ".requests")) for each in pool.embedded],
-            "external": [self._address(each) for each in pool.external],
+            "external": [self.address(each) for each in pool.external],
         }
 
     def _external_keys(self) -> dict[str, str]:
@@ -133,7 +144,7 @@ class ProcessFactory:
             if each.api_key_env
         }
 
-    def _address(self, worker: WorkerSpec) -> dict[str, object]:
+    def address(self, worker: WorkerSpec) -> dict[str, object]:
         """Names the key's variable and not the key, which must not be on a command line."""
         stated = worker.model_dump(include={"name", "engine", "url", "api_key_env", "max_running", "token_budget"})
         model, overflow = self._cluster.model_of(worker), worker.overflow
@@ -148,10 +159,19 @@ class ProcessFactory:
     def child(self, target: str, module: str, arguments: list[str]) -> Child:
         control, record = self.path(target, ".sock"), self.path(target, RECORD_SUFFIX)
         argv = [sys.executable, "-P", "-m", module, f"--control={control}", *arguments]
-        return Child(target, argv, {}, [control], record, self._state / "logs" / f"{record.stem}.log")
+        return Child(
+            target + self._mark(target), argv, {}, [control], record, self._state / "logs" / f"{record.stem}.log"
+        )
 
     def path(self, target: str, suffix: str) -> Path:
-        return socket_path(self.folder, target, suffix)
+        return socket_path(self.folder, target, self._mark(target) + suffix)
+
+    def _mark(self, target: str) -> str:
+        return ALTERNATE * (target in self._alternates)
+
+
+def by_target(children: Iterable[Child]) -> dict[str, Child]:
+    return {child.name.removesuffix(ALTERNATE): child for child in children}
 
 
 def socket_path(folder: Path, target: str, suffix: str) -> Path:

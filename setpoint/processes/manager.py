@@ -1,9 +1,11 @@
 """Decides which processes a cluster needs now, has the supervisor run them, and collects their reports."""
 
 import logging
+import threading
 import time
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self, TypeVar
@@ -12,7 +14,9 @@ import httpx
 
 from enforcers.config import GATEWAY, link_target, worker_target
 from engine.checkpoint import ModelError, fetch
+from engine.ipc import wire
 from engine.ipc.tls import Certificate
+from engine.messages import ALTERNATE
 from engine.reports import Cursor
 from intent.cluster.schema import Cluster
 from intent.errors import InputError
@@ -22,16 +26,20 @@ from setpoint.access.secrets import kept_secret
 from setpoint.addresses import own_url
 from setpoint.processes import cleanup, machine
 from setpoint.processes.child import Child
+from setpoint.processes.cleanup import MODELS_SUFFIX
 from setpoint.processes.discovery import Placement, discover, nodes_by_worker, stoppable_targets, stopped_targets
-from setpoint.processes.factory import GatewayListener, ProcessFactory
+from setpoint.processes.factory import GatewayListener, by_target, socket_path
 from setpoint.processes.factory import StartError as StartError
 from setpoint.processes.inference_port import InferencePort
+from setpoint.processes.layout import ProcessLayout
 from setpoint.processes.memory import require_room
 from setpoint.processes.polling import ReportPoller
 from setpoint.processes.ray.runtime import RayRuntime
+from setpoint.processes.run_folder import socket_folder
 from setpoint.processes.running import find_running
 from setpoint.processes.runtime import LocalRuntime, Runtime
 from setpoint.processes.supervisor import ProcessStatus, Supervisor
+from setpoint.storage.atomic import atomic_write
 from setpoint.storage.state import LAST_REPORT_FILE
 
 _EVENTS_KEPT = 256
@@ -48,11 +56,14 @@ class ProcessManager:
         port: int,
         keys: Path | None = None,
         certificate: Certificate | None = None,
+        key_variables: Collection[str] = (),
     ) -> None:
         self.cluster, self._state, self._host, self.port = cluster, state, host, port
         self._listener, self.certificate = GatewayListener(host, port, keys, certificate), certificate
-        self._factory = ProcessFactory(cluster, state)
-        self._run = self._factory.folder
+        self._run, self._key_variables = socket_folder(state), key_variables
+        self._models_file = socket_path(self._run, GATEWAY, MODELS_SUFFIX)
+        self.layout = ProcessLayout(cluster, state, {}, self._alternates_in_use())
+        self._factory = self.layout.factory
         self._inference_port = InferencePort(host, port, self.sockets[GATEWAY])
         self.planner_key = kept_secret(state / "planner-key")
         self._children: dict[str, Child] = {}
@@ -64,6 +75,18 @@ class ProcessManager:
             self._runtime = RayRuntime(cluster, state, self._factory, self._events.append)
         self._poller: ReportPoller | None = None
         self._busy: set[str] = set()
+        self._needed: set[str] = set()  # of the workers that the planner may stop
+        self._overrides: Mapping[str, Child | None] = {}
+        self._lock = threading.RLock()  # a change of the cluster comes from another thread than the reports
+
+    def _published(self) -> bytes:
+        return self._models_file.read_bytes() if self._models_file.exists() else b""
+
+    def _alternates_in_use(self) -> frozenset[str]:
+        """By the gateway that an earlier control plane left."""
+        published = self._published().decode(errors="replace") if self.cluster.runtime == "local" else ""
+        targets = (worker_target(each.name) for each in self.cluster.workers)
+        return frozenset(each for each in targets if f"/{socket_path(self._run, each, ALTERNATE).name}." in published)
 
     def __enter__(self) -> Self:
         return self
@@ -94,10 +117,13 @@ class ProcessManager:
     def start(self, stopping: Callable[[], bool] = lambda: False) -> Site:
         """Returns once every model is loaded and measured. Call `stop` whether it succeeds or not."""
         self._inference_port.open()
-        paths = self._model_paths()
-        children = [*self._runtime.children(paths), self._factory.gateway(paths, self._listener, self.planner_key)]
-        self._children = {child.name: child for child in children}
-        self._children[GATEWAY].listener = self._inference_port.listener
+        self.layout = replace(self.layout, paths=self._model_paths())
+        gateway = self._factory.gateway(self._listener, self.planner_key, self._key_variables)
+        gateway.listener = self._inference_port.listener
+        self._children = by_target([*self._runtime.children(self.layout.paths), gateway])
+        if self._published() != _arguments(self.layout):
+            with self.publishing(self.layout):
+                gateway.record.unlink(missing_ok=True)  # so that a gateway with other models is not adopted
         self._clear_unwanted()
         _wait_for(self._start_required, stopping)
         self.cluster, adopted = _wait_for(self._survey, stopping)
@@ -105,6 +131,34 @@ class ProcessManager:
         self._supervisor.fail_fast = False
         self._poller = ReportPoller(self.cluster, self.sockets, self._state / LAST_REPORT_FILE)
         return site
+
+    def publishing(self, layout: ProcessLayout) -> AbstractContextManager[object]:
+        """If the block succeeds, any gateway that starts from then on has these models."""
+        return atomic_write(self._models_file, _arguments(layout))
+
+    def override(self, children: Mapping[str, Child | None]) -> dict[str, ProcessStatus]:
+        """Run these too, by name, and leave out those that are None, until the next call. Returns statuses by name."""
+        with self._lock:
+            self._overrides = dict(children)
+            return self._run_wanted()
+
+    def adopt(self, layout: ProcessLayout) -> None:
+        """Supervise and poll another cluster. Workers that it lacks run on, until the next `override`."""
+        with self._lock:
+            staged = {target for target, child in layout.children.items() if self._overrides.get(child.name)}
+            kept = {child.name for child in layout.children.values()}
+            self._overrides = {name: child for name, child in self._wanted().items() if name not in kept}
+            self._needed |= staged
+            self.layout, self.cluster, self._factory = layout, layout.cluster, layout.factory
+            self._children = layout.children | {GATEWAY: self._children[GATEWAY]}
+            self._runtime = LocalRuntime(self.cluster, self._factory)
+        if self._poller:
+            self._poller.close()
+        self._poller = ReportPoller(self.cluster, self.sockets, self._state / LAST_REPORT_FILE)
+
+    @property
+    def is_ending_any(self) -> bool:
+        return self._supervisor.is_ending_any
 
     def _model_paths(self) -> dict[str, Path]:
         """Downloads each model that embedded workers load, and refuses several that would not fit together."""
@@ -123,13 +177,22 @@ class ProcessManager:
 
     def _supervise(self, workers: Collection[str]) -> dict[str, ProcessStatus]:
         """Run this machine's processes, but of the workers that the planner may stop only `workers`."""
-        stoppable = stoppable_targets(self.cluster)
-        idle = stoppable - set(map(worker_target, workers))
-        statuses = self._supervisor.reconcile(child for name, child in self._children.items() if name not in idle)
+        with self._lock:
+            self._needed, stoppable = set(map(worker_target, workers)), stoppable_targets(self.cluster)
+            by_name = self._run_wanted()
+        statuses = {target: by_name[child.name] for target, child in self._children.items() if child.name in by_name}
         for name, status in statuses.items():
             if self._supervisor.fail_fast and status.failure and name not in stoppable:
                 raise StartError(f"{name} did not start: {status.failure} (see {self._children[name].log})")
         return statuses
+
+    def _wanted(self) -> dict[str, Child]:
+        idle = stoppable_targets(self.cluster) - self._needed
+        own = {child.name: child for target, child in self._children.items() if target not in idle}
+        return {name: child for name, child in {**own, **self._overrides}.items() if child}
+
+    def _run_wanted(self) -> dict[str, ProcessStatus]:
+        return self._supervisor.reconcile(self._wanted().values())
 
     def _reconcile(self, workers: Collection[str]) -> Placement:
         return self._runtime.place(workers, self._supervise(workers))
@@ -148,6 +211,8 @@ class ProcessManager:
         placement = self._reconcile(
             [each.name for each in self.cluster.embedded if worker_target(each.name) not in stopped]
         )
+        with suppress(wire.CallError):  # an adopted gateway may have been left in the middle of a change
+            wire.call(self.sockets[GATEWAY], "switch", object, models=self.layout.models)
         site = discover(self.cluster, self.sockets, stopped, adopted, placement)
         away = sum(worker_target(each.name) in {*stopped, *placement.absent} for each in self.cluster.embedded)
         if site is None or not _is_healthy(self.inference_url, away):
@@ -186,6 +251,10 @@ class ProcessManager:
         loads = ((name, load) for name, report in reports.workers.items() for load in report.classes.values())
         self._busy = {name for name, load in loads if load.running or load.waiting}
         return replace(reports, nodes=nodes_by_worker(self.cluster, placement), absent=placement.absent)
+
+
+def _arguments(layout: ProcessLayout) -> bytes:
+    return "".join(f"--model={model}\n" for model in layout.models).encode()
 
 
 def _wait_for(condition: Callable[[], T | None], stopping: Callable[[], bool]) -> T:

@@ -69,6 +69,12 @@ class Supervisor:
             current = {name: watch.status for name, watch in self._watches.items() if not watch.cancelled.is_set()}
         return {name: current.get(name, ProcessStatus()) for name in children}
 
+    @property
+    def is_ending_any(self) -> bool:
+        """Whether a process that `reconcile` no longer wants is still there."""
+        with self._lock:
+            return any(watch.cancelled.is_set() for watch in self._watches.values())
+
     def stop(self, first: Collection[str] = ()) -> None:
         """Stop every process and wait for that. Those in `first` have ended before the others are asked to."""
         watches = self._close()

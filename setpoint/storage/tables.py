@@ -9,6 +9,7 @@ EVENTS_KEPT = 10_000
 PLANS_KEPT = 10_000
 AUDIT_ENTRIES_KEPT = 100_000
 READINGS_KEPT = 10_000
+REVISIONS_KEPT = 100
 
 
 class IntentRow(SQLModel, table=True):
@@ -96,6 +97,15 @@ class GapRow(SQLModel, table=True):
 class BookmarkRow(SQLModel, table=True):
     __tablename__ = "bookmark"
     id: int = Field(default=1, primary_key=True)
+    body: dict[str, Any] = Field(sa_type=JSON)
+
+
+class RevisionRow(SQLModel, table=True):
+    """A cluster that has been in force."""
+
+    __tablename__ = "revision"
+    id: int | None = Field(default=None, primary_key=True)
+    file_digest: str  # of the cluster that `serve` had been given
     body: dict[str, Any] = Field(sa_type=JSON)
 
 

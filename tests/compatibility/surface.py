@@ -48,7 +48,7 @@ def _command(name, command):
 
 
 def _control_port():
-    document = create_app(MagicMock(), MagicMock(), bool).openapi()
+    document = create_app(MagicMock(), MagicMock(), MagicMock(), bool).openapi()
     schemas = document["components"]["schemas"] | {"IntentDocument": {}}  # which the YAML's facts cover
     for path, operations in document["paths"].items():
         for method, operation in operations.items():

@@ -24,12 +24,13 @@ class ClientChannel(Protocol):
 class HttpChannel:
     """The headers go out with the first bytes of the answer, so an error before then still gets its own status."""
 
-    def __init__(self, request: web.Request) -> None:
+    def __init__(self, request: web.Request, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
         self._request = request
         self.response = web.StreamResponse()
 
     async def receive(self, reserve: Callable[[int], None]) -> bytes:
-        return await http.receive(self._request, reserve)
+        return await http.receive(self._request, reserve, self._max_bytes)
 
     async def send_whole(self, data: bytes) -> None:
         self.response.headers.update({"Content-Type": "application/json", "Content-Length": str(len(data))})

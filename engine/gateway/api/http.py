@@ -35,12 +35,12 @@ def event(data: bytes) -> bytes:
     return b"data: %b\n\n" % data
 
 
-async def receive(request: web.Request, reserve: Callable[[int], None]) -> bytes:
+async def receive(request: web.Request, reserve: Callable[[int], None], max_bytes: int) -> bytes:
     """`reserve` is told how large the body has become before that memory is taken, and may raise a RequestError."""
 
     def make_room(size_bytes: int) -> None:
-        if size_bytes > request.client_max_size:
-            raise RequestError(413, "invalid", f"the body is over the limit of {request.client_max_size} bytes")
+        if size_bytes > max_bytes:
+            raise RequestError(413, "invalid", f"the body is over the limit of {max_bytes} bytes")
         reserve(size_bytes)
 
     make_room(request.content_length or 0)

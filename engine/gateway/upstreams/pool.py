@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from pathlib import Path
+from collections.abc import Awaitable, Callable, Sequence
 
 import aiohttp
 
@@ -19,14 +18,12 @@ from engine.gateway.upstreams.backlog import Backlog, Waiter
 from engine.gateway.upstreams.embedded.pool import EmbeddedPool
 from engine.gateway.upstreams.external import slices
 from engine.gateway.upstreams.external.catalog import Catalog, ModelServers
-from engine.gateway.upstreams.external.control import ControlHandler
 from engine.gateway.upstreams.external.relay import Relay
 from engine.gateway.upstreams.external.request import ProxiedRequest
 from engine.gateway.upstreams.external.server import Address
 from engine.gateway.upstreams.external.worker import ExternalWorker
 from engine.gateway.upstreams.prefixes import MOST_INDEXED, PrefixIndex
 from engine.gateway.upstreams.routing import Router, estimate_first_token_s, waits_for
-from engine.ipc import wire
 from engine.knobs import PLANNER_CLASS, GatewayKnobs
 
 MOST_TRIES = 3
@@ -71,27 +68,13 @@ class Pool:
         self, cluster_model: str, aliases: Sequence[str], embedded: EmbeddedPool, knobs: Callable[[], GatewayKnobs]
     ) -> None:
         self.addresses: Sequence[tuple[Address, str | None]] = ()  # each with its key
-        self.workers: list[ExternalWorker] = []
+        self.workers: list[ExternalWorker] = []  # one for each address, once the fleet has connected them
         self.secret = secrets.token_bytes()
         self._cluster_model, self._aliases = cluster_model, aliases
         self._embedded, self._embedded_upstream = embedded, _EmbeddedUpstream(embedded)
         self._knobs, self._router = knobs, Router(lambda: knobs().routing)
-        self._has_keys = False
+        self.has_keys = False
         self._backlog = Backlog()
-
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with contextlib.AsyncExitStack() as stack:
-            for address, key in self.addresses:
-                worker, control = ExternalWorker(address, key, self._cluster_model), Path(address.control)
-                stack.push_async_callback(worker.server.close)
-                handler = ControlHandler(worker, lambda: self._has_keys, self.catalog)
-                calls = await wire.serve(control, handler.methods())
-                stack.callback(control.unlink, missing_ok=True)
-                stack.callback(calls.close)
-                stack.callback(asyncio.create_task(worker.monitor.run()).cancel)
-                self.workers.append(worker)
-            yield
 
     @property
     def ready(self) -> list[ExternalWorker]:
@@ -148,7 +131,7 @@ class Pool:
     ) -> None:
         """`embedded` serves it on the embedded workers, if they can. It is tried again only before its first token."""
         proxied.waits_for = waits_for(tracker.traffic_class, self._knobs())
-        self._has_keys |= proxied.salt is not None and tracker.traffic_class != PLANNER_CLASS
+        self.has_keys |= proxied.salt is not None and tracker.traffic_class != PLANNER_CLASS
         failed: dict[_AnyUpstream, RequestError] = {}
         should_record = False  # `embedded` records its own requests
         try:

@@ -1,4 +1,4 @@
-"""Commands that change a server's intents, or show what a change would do."""
+"""Commands that change a server's intents or its cluster, or show what a change would do."""
 
 from typing import Annotated
 
@@ -6,8 +6,9 @@ import typer
 
 from intent.errors import InputError
 from planner.api.results import Applied
+from setpoint.cli.commands.cluster import report_cluster
 from setpoint.cli.conversation import apply_sentence
-from setpoint.cli.files import as_one, read_files
+from setpoint.cli.files import File, as_one, holds_cluster, read_files
 from setpoint.client.rest import Client
 from setpoint.terminal.options import Answers, Files, Json, Name, Text
 from setpoint.terminal.output import print_json, say, warn, working
@@ -22,11 +23,9 @@ def plan(client: Client, files: Files = None, prune: Prune = False, as_json: Jso
     Examples:
       setpoint plan -f chat.yaml
       setpoint plan -f intents/ --prune
+      setpoint plan -f cluster.yaml
     """
-    file = as_one(read_files(files))
-    with working("Planning"):
-        applied = client.apply(*file, dry_run=True, prune=prune)
-    _report(applied, as_json, dry_run=True)
+    _send(client, as_one(read_files(files)), prune, as_json, dry_run=True)
 
 
 def apply(
@@ -38,7 +37,7 @@ def apply(
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Apply a sentence without asking.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Store intents, from files or from a sentence.
+    """Store intents, from files or from a sentence, or change the cluster.
 
     Everything is stored or nothing is, and applying again changes nothing. A sentence is read back first, and you can
     correct the reading in your editor.
@@ -46,6 +45,7 @@ def apply(
     Examples:
       setpoint apply -f chat.yaml -f more-intents/
       setpoint apply -f intents/ --prune
+      setpoint apply -f cluster.yaml
       setpoint apply "Chat should start answering within 800 ms"
     """
     if bool(text) == bool(files):
@@ -56,12 +56,9 @@ def apply(
     if sentence == "-" or sentence.lower().endswith((".yaml", ".yml", ".json")):
         raise InputError(f"that looks like a file; write `setpoint apply -f {sentence}`")
     if files:
-        file = as_one(read_files(files))
-        with working("Applying"):
-            applied = client.apply(*file, prune=prune)
+        _send(client, as_one(read_files(files)), prune, as_json, dry_run=False)
     else:
-        applied = apply_sentence(client, sentence, answers or [], yes)
-    _report(applied, as_json)
+        _report(apply_sentence(client, sentence, answers or [], yes), as_json)
 
 
 def delete(client: Client, name: Name, as_json: Json = False) -> None:
@@ -71,6 +68,20 @@ def delete(client: Client, name: Name, as_json: Json = False) -> None:
       setpoint delete backup
     """
     _report(client.delete(name), as_json)
+
+
+def _send(client: Client, file: File, prune: bool, as_json: bool, dry_run: bool) -> None:
+    activity = "Planning" if dry_run else "Applying"
+    if not holds_cluster(file):
+        with working(activity):
+            applied = client.apply(*file, dry_run=dry_run, prune=prune)
+        _report(applied, as_json, dry_run)
+    elif prune:
+        raise InputError("--prune goes with intents; a cluster file always removes what it lacks")
+    else:
+        with working(activity):
+            changed = client.apply_cluster(*file, dry_run=dry_run)
+        report_cluster(changed, as_json)
 
 
 def _report(applied: Applied, as_json: bool, dry_run: bool = False) -> None:

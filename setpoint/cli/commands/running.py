@@ -59,6 +59,12 @@ def serve(
         Path | None, typer.Option(metavar="FILE", help="Serve TLS on both ports, with this chain.")
     ] = None,
     tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")] = None,
+    allow_env: Annotated[
+        list[str] | None, typer.Option(metavar="VARIABLE=URL", help="An applied cluster may send this key there.")
+    ] = None,
+    allow_folder: Annotated[
+        list[Path] | None, typer.Option(metavar="FOLDER", help="An applied cluster may name paths in this folder.")
+    ] = None,
     log_format: Annotated[
         Literal["text", "json"],
         typer.Option(envvar="SETPOINT_LOG_FORMAT", case_sensitive=False, help="Of every process."),
@@ -84,10 +90,13 @@ def serve(
     certificate = _certificate(tls_cert, tls_key)
     os.environ[FORMAT_VARIABLE] = log_format  # the processes that it starts inherit this
 
+    from setpoint.access.allowlist import Allowlist
     from setpoint.access.exposure import Exposure
     from setpoint.serve import serve as run
 
-    run(cluster, state_dir(state), host, port, inference_port, Exposure(inference_host, certificate, open_inference))
+    exposure = Exposure(inference_host, certificate, open_inference)
+    allowlist = Allowlist.of_options(allow_env or (), allow_folder or ())
+    run(cluster, state_dir(state), host, port, inference_port, exposure, allowlist)
 
 
 def tui(

@@ -20,7 +20,8 @@ LEAST_ROLE = {
     "operator": """POST /intents, PUT /intents/{name}, DELETE /intents/{name}, POST /corrections,
         DELETE /corrections/{id}, POST /plans/{plan_id}/approve, POST /plans/{plan_id}/reject,
         POST /plans/{plan_id}/rollback, POST /planner/{action}, POST /tools/propose, POST /batches/{batch_id}/cancel""",
-    "admin": "GET /tokens, POST /tokens, DELETE /tokens/{name}, GET /keys, POST /keys, DELETE /keys/{name}, GET /audit",
+    "admin": """GET /tokens, POST /tokens, DELETE /tokens/{name}, GET /keys, POST /keys, DELETE /keys/{name},
+        GET /audit, PUT /cluster, GET /cluster/revisions, POST /cluster/rollback""",
 }
 _numbers = itertools.count()
 

@@ -12,7 +12,7 @@ from engine.gateway.upstreams.prefixes import PrefixIndex
 from engine.gateway.upstreams.routing import QueuedWork, TokenizedPrompt, estimate_first_token_s
 from engine.ipc import wire
 from engine.knobs import BLOCK_TOKENS
-from engine.messages import Abort, Command, Output, RepeatedPrompts, RoutingStats, Submit
+from engine.messages import ALTERNATE, Abort, Command, Output, RepeatedPrompts, RoutingStats, Submit
 from engine.reports import WorkerInfo
 
 _RECONNECT_S = 0.1
@@ -34,9 +34,9 @@ class EmbeddedWorker:
     """Sends commands, and hands each output to whoever submitted its request."""
 
     def __init__(self, path: Path) -> None:
-        self.name = path.stem.removeprefix("worker-")
+        self.name = path.stem.removeprefix("worker-").removesuffix(ALTERNATE)
         self.info: WorkerInfo | None = None  # None while it is not connected
-        self._path = path
+        self.path = path
         self._writer: asyncio.StreamWriter | None = None
         self._listeners: dict[str, Listener] = {}
         self._prompts = RepeatedPrompts()
@@ -84,7 +84,7 @@ class EmbeddedWorker:
     async def keep_connected(self) -> None:
         while True:
             try:
-                reader, self._writer = await wire.connect(self._path)
+                reader, self._writer = await wire.connect(self.path)
                 self._prompts = RepeatedPrompts()
                 watching = asyncio.create_task(self._watch(self._writer))
                 try:

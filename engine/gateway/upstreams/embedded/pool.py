@@ -57,7 +57,7 @@ class EmbeddedPool:
         self._knobs = knobs
         self._decode_router = Router(lambda: knobs().routing)
         self._prefill_router = Router(lambda: knobs().routing)
-        self._secret = secrets.token_bytes()
+        self.secret = secrets.token_bytes()
         self._last_hashed: tuple[list[int], list[int]] = [], []  # a prompt, and its block ids
 
     def context_tokens(self) -> int | None:
@@ -108,7 +108,7 @@ class EmbeddedPool:
         if self._knobs().routing != "prefix" or len(self.workers) < 2:
             return []
         if submit.prompt is not self._last_hashed[0]:  # the choices of one request share their prompt
-            self._last_hashed = submit.prompt, block_ids(self._secret, submit.tenant, submit.prompt[:-1])
+            self._last_hashed = submit.prompt, block_ids(self.secret, submit.tenant, submit.prompt[:-1])
         return self._last_hashed[1]
 
     def _by_prefix(self, workers: list[EmbeddedWorker], prompt: TokenizedPrompt) -> Assignment:

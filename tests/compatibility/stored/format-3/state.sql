@@ -112,6 +112,12 @@ CREATE TABLE reading (
 	PRIMARY KEY (written)
 );
 INSERT INTO "reading" VALUES('f6cba94d8b0a333c9160ffc7b6e69ba598d5b9aad49cf70312215f4b9ecf8fd3','{"name": "agents", "traffic_class": "agents", "priority": "normal", "match": null, "link": null, "when": null, "timezone": "UTC", "days": [], "objectives": [{"metric": "ttft", "stat": "p90", "op": "<=", "value": 2.0}], "window_s": 60.0, "optimize": "throughput", "text": "Agent requests should see a first token within two seconds, nine times in ten.", "translated": true}');
+CREATE TABLE revision (
+	id INTEGER NOT NULL, 
+	file_digest VARCHAR NOT NULL, 
+	body JSON NOT NULL, 
+	PRIMARY KEY (id)
+);
 CREATE TABLE rollup (
 	id INTEGER NOT NULL, 
 	span INTEGER NOT NULL, 
