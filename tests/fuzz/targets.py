@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from engine.kv.transfer.channel import Channel
+from engine.kv.transfer.channel import TransferChannel
 from engine.kv.transfer.inbox import Inbox
 from engine.kv.transfer.protocol import Answer, Done, TransferLimits, TransferOffer, Want
 from engine.kv.transfer.receiver import Receiver, ReceiverSpec
@@ -159,7 +159,7 @@ async def _serve_connection(messages):
 
 
 async def _send(address, messages):
-    with closing(Channel(socket.socket(), 60)) as channel:
+    with closing(TransferChannel(socket.socket(), 60)) as channel:
         await channel.connect(address)
         await channel.handshake(b"secret", as_sender=True)
         for message in messages:
