@@ -12,6 +12,7 @@ import httpx
 
 from setpoint.bench.support.documents import numbered_intents
 from setpoint.bench.support.parts import ONLY_PARTS, PartResult, require_success, run_parts
+from setpoint.bench.support.scheduling import scheduling_share
 from setpoint.bench.support.servers import Server, setpoint_server
 from setpoint.serve import stop_on_signals
 from setpoint.terminal.options import Json
@@ -23,7 +24,7 @@ MOST_GROWTH = 15
 NOISE_BYTES = 2**20  # an allocator's step; a smaller growth counts as this much
 WATCHED_S = 10
 EVENTS = 50
-ScalePart = StrEnum("ScalePart", ["intents", "queue", "streams", "classes", "body"])
+ScalePart = StrEnum("ScalePart", ["intents", "queue", "streams", "classes", "body", "tenants"])
 
 
 class Cost(NamedTuple):
@@ -39,6 +40,7 @@ def main(part: Annotated[list[ScalePart] | None, ONLY_PARTS] = None, as_json: Js
         "streams": lambda: _compare(_streams, 25, with_worker=False),
         "classes": lambda: _compare(_classes, 1000, with_worker=False),
         "body": lambda: _compare(_body, 400_000, with_worker=True),
+        "tenants": scheduling_share,
     }
     with stop_on_signals():
         run_parts(parts, as_json, part)
