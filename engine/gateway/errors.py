@@ -3,6 +3,7 @@
 import logging
 import traceback
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Literal
 
 from msgspec.json import encode
@@ -55,7 +56,8 @@ class UpstreamError(RequestError):
     """An external server's own error, for the client as it came."""
 
     def __init__(self, status: int, data: bytes, headers: Mapping[str, str], is_invalid: bool = False) -> None:
-        outcome: RequestOutcome = "shed" if status == 429 else "invalid" if status < 500 or is_invalid else "failed"
+        is_invalid |= status < 500 or status == HTTPStatus.NOT_IMPLEMENTED
+        outcome: RequestOutcome = "shed" if status == 429 else "invalid" if is_invalid else "failed"
         super().__init__(status, outcome, "the server refused the request")
         self._data = data
         self.headers = {name: headers[name] for name in ("Content-Type", "Retry-After") if name in headers}

@@ -56,11 +56,14 @@ class ModelTable:
     def open_to(self, principal: Principal | None) -> list[ServedModel]:
         return [model for model in self if not (principal and principal.models) or model.name in principal.models]
 
-    async def resolve(self, name: object, principal: Principal | None) -> ServedModel:
-        """Raises a 404 for a name that none of several models has, and a 403 for a model that the key may not use."""
+    async def resolve(self, name: object, principal: Principal | None, by_name: bool = False) -> ServedModel:
+        """Raises a 404 for a name that none of several models has, and a 403 for a model that the key may not use.
+
+        A sole model answers to any name, unless the request was written when there were several: `by_name`.
+        """
         allowed = self.open_to(principal)
         model: ServedModel | None = self.default
-        if self.has_several and isinstance(name, str) and name:
+        if (self.has_several or by_name) and isinstance(name, str) and name:
             model = self._by_name.get(name) or await _with_adapter(allowed, name)
         if model is None:
             message = f"there is no model {str(name)[:200]!r}; use {_names(allowed)}"
@@ -68,6 +71,11 @@ class ModelTable:
         if model not in allowed:
             message = f"this API key may not use the model {model.name}; it may use {_names(allowed)}"
             raise RequestError(403, "invalid", message, code="model_not_found", param="model")
+        if principal and principal.models:
+            await model.pool.refresh(name)
+            if not model.pool.catalog().is_own(name):
+                message = f"this API key may not use the model {str(name)[:200]!r}; it may use {_names(allowed)}"
+                raise RequestError(403, "invalid", message, code="model_not_found", param="model")
         return model
 
 

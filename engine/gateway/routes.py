@@ -56,8 +56,14 @@ async def _tokenize(gateway: Gateway, request: web.Request) -> web.Response:
 
 
 async def _list_models(gateway: Gateway, request: web.Request) -> web.Response:
-    models = [model for model in gateway.models.open_to(gateway.authenticate(request)) if model.has_workers]
-    cards = [_model_card(each, *listed) for each in models for listed in each.pool.catalog().parents().items()]
+    principal = gateway.authenticate(request)
+    catalogs = {model: model.pool.catalog() for model in gateway.models.open_to(principal) if model.has_workers}
+    cards = [
+        _model_card(model, name, parent)
+        for model, catalog in catalogs.items()
+        for name, parent in catalog.parents().items()
+        if not (principal and principal.models) or catalog.is_own(name)
+    ]
     return json_response({"object": "list", "data": cards})
 
 

@@ -113,7 +113,7 @@ class Gateway:
             with admission.receiving(caller) as reserve:
                 data = await exchange.channel.receive(reserve)
                 name, user, prompts, sequences = read_envelope(data)
-                model = await self.models.resolve(name, principal)
+                model = await self.models.resolve(name, principal, exchange.names_its_model)
                 tracker.choose_model(model.name, self.models.has_several)
                 tracker.tenant = caller.tenant or tenant_name(user)
                 outcome = "hung_up"  # unless an error says otherwise; a completed request has closed its tracker

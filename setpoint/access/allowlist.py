@@ -63,7 +63,9 @@ def _keys(cluster: Cluster) -> Iterator[tuple[str, str, str]]:
 
 def _paths(cluster: Cluster) -> Iterator[tuple[str, str | Path]]:
     """Each with what names it."""
-    yield from ((f"model {name}", source) for name, source in cluster.sources.items() if is_path(source))
+    for model in cluster.served:  # the planner may load one that no worker does
+        if model.source and is_path(model.source):
+            yield f"model {model.name}", model.source
     for key, path in (("qualityText", cluster.quality_text), ("diskTierPath", cluster.disk_tier_path)):
         if path:
             yield key, path

@@ -106,11 +106,12 @@ def reader(tmp_path_factory):
 @pytest.mark.parametrize("name", RUN)
 def test_a_pages_examples_run(reader, name):
     page = ROOT / name
-    with Client(reader.server.url, TOKEN) as client:  # an intent that is met without traffic, for `wait`
-        client.apply(document("chat", "{priority: high}"), prune=True)
     lines = [line for line in shell_lines(page) if re.match("setpoint|curl|for ", line) and not NOT_RUN.match(line)]
     assert lines or blocks(page, "python")
     for line in lines:
+        if line == lines[0] or line.startswith("setpoint get"):  # an intent that is met without traffic, for `wait`
+            with Client(reader.server.url, TOKEN) as client:
+                client.apply(document("chat", "{priority: high}"), prune=True)
         keyboard, terminal = pty.openpty()
         with open(keyboard, "wb", buffering=0) as typed, open(terminal) as stdin:
             typed.write(b"y\n")

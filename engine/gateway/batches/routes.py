@@ -136,6 +136,7 @@ class BatchRoutes:
             expires_at=now + window_s,
             output_kept_s=asked.output_expires_after.seconds if asked.output_expires_after else limits.STORED_S,
             metadata=asked.metadata,
+            names_its_models=gateway.models.has_several,
             output=ResultFile(new_id("file-")),
             failures=ResultFile(new_id("file-")),
         )

@@ -101,7 +101,7 @@ class JobRun:
         row, job = self.queue.popleft(), self.job
         channel = MemoryChannel(row.body)
         exchange = Exchange(new_request_id(), job.endpoint, job.headers, self.principal, time.monotonic(), channel)
-        exchange.served_as = self.served_as
+        exchange.served_as, exchange.names_its_model = self.served_as, self.job.names_its_models
         self.in_flight[row] = exchange, asyncio.create_task(self._send(row, exchange, channel))
 
     async def stop(self) -> None:

@@ -133,6 +133,7 @@ async def test_the_agents_sdk_calls_a_tool_and_answers(real, monkeypatch, stream
     monkeypatch.setenv("OPENAI_BASE_URL", f"{real.url}/v1")
     monkeypatch.setenv("OPENAI_API_KEY", "none")
     agents.set_tracing_disabled(True)
+    monkeypatch.setattr("agents.models.openai_provider._http_client", None)  # it is bound to an earlier test's loop
     asked = []
 
     @agents.function_tool

@@ -127,8 +127,8 @@ async def test_models_and_unknown_routes(rig):
     assert [model.id for model in (await rig.openai.models.list()).data] == ["smol"]
     assert (await rig.openai.models.retrieve("org/name")).id == "smol"
     with pytest.raises(openai.NotFoundError) as caught:
-        await rig.openai.embeddings.create(model="m", input="x")
-    assert "/v1/embeddings" in caught.value.body["message"]
+        await rig.openai.moderations.create(model="m", input="x")
+    assert "/v1/moderations" in caught.value.body["message"]
 
 
 async def test_with_no_workers_it_is_healthy_and_serves_nothing(start):

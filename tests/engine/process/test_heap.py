@@ -6,7 +6,7 @@ import pytest
 
 BURST = """
 import threading, psutil
-from engine import heap
+from engine.process import heap
 heap.share()
 b"x" * int(20e6)  # once freed, this makes glibc serve smaller buffers from the heap, as a loaded model has
 def burst():

@@ -17,4 +17,7 @@ def test_weights_that_are_not_numbers_are_named_as_the_cause(tmp_path, monkeypat
     save_file(tensors, file)
     (text := tmp_path / "text").write_text("some words " * 13)
     with pytest.raises(ModelError, match="not finite; its weights may be damaged"):
-        load(Namespace(model=str(tmp_path), device="cpu", threads=1, knobs="{}", quality_text=text), None)
+        load(
+            Namespace(model=str(tmp_path), device="cpu", threads=1, knobs="{}", quality_text=text, neighbours=None),
+            None,
+        )

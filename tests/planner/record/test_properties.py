@@ -71,6 +71,7 @@ def test_the_status_equals_a_plain_list_whatever_happens(tmp_path, seed):
     objectives = "error_rate <= 2%", f"ttft p95 <= {TARGET_S}s"
     stated = {"class": "chat", "priority": "high"}
     world.controller.amend([intent(name, *objectives, window=f"{s}s", **stated) for name, (s, _) in WINDOWS.items()])
+    world.controller.amend([intent("default", "quality_loss <= 2%")])  # so that the planner has something to choose
     world.periodic["chat"], states = (0.7, 30, 8), set()
     for second in range(240):
         if chance.random() < 0.12:

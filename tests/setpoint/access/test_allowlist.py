@@ -34,3 +34,8 @@ def test_a_path_must_lead_into_an_allowed_folder_and_not_into_the_state(tmp_path
 
 def test_a_hub_name_needs_no_folder(tmp_path):
     assert Allowlist().check(Cluster(model="org/model"), tmp_path) is None
+
+
+def test_a_model_that_no_worker_loads_needs_an_allowed_folder_too(tmp_path):
+    with pytest.raises(InputError, match="in no allowed folder"):
+        Allowlist.of_options([], []).check(Cluster(workers=[], model=str(tmp_path / "a.gguf")), tmp_path / "state")

@@ -37,6 +37,14 @@ class Catalog:
     def is_unlisted(self, name: object) -> bool:
         return self._is_other(name) and not self._servers_of_other(name)
 
+    def is_own(self, name: object) -> bool:
+        """Whether the name means the cluster's model or one of its adapters, and not what some server has besides."""
+        if not self._is_other(name) or self.is_unlisted(name):
+            return True
+        parents = self.parents()
+        is_renamed = name not in parents and name in self._default.values()
+        return is_renamed or self._cluster_model in (parents.get(name), parents.get(name.rpartition(":")[2]))
+
     def servers_of(self, name: object) -> ModelServers:
         """An unlisted name means the cluster's model if that is known to be the only one, and else raises."""
         if not self._is_other(name):

@@ -191,3 +191,14 @@ async def test_a_job_that_would_miss_its_window_rises(jobs, monkeypatch):
     assert job.id.startswith(report.id) and len(job.id) - len(report.id) >= 32  # an operator cannot fetch its results
     answer(jobs.worker, jobs.worker.submits[1])
     await until(lambda: jobs.worker.submits[-1].traffic_class == "setpoint-batch-late")
+
+
+async def test_no_other_model_answers_the_rows_for_one_that_was_removed(jobs, monkeypatch):
+    jobs.rig.says("Yes")
+    await jobs.rig.configure(nightly={"closed": "hold"})
+    with monkeypatch.context() as patch:
+        patch.setattr("engine.gateway.model_table.ModelTable.has_several", True)
+        job = await jobs.create([row | {"model": "removed"} for row in prompts(2)], traffic_class="nightly")
+    await jobs.rig.configure(nightly={})
+    assert (await jobs.ended(job)).request_counts.failed == 2
+    assert not jobs.worker.submits

@@ -5,6 +5,8 @@ import asyncio
 import pytest
 
 from enforcers.config import Configuration
+from engine.gateway.admission.keys import Principal
+from engine.gateway.errors import RequestError, UpstreamError
 from engine.gateway.model import ModelSetup
 from engine.gateway.service import Gateway
 from engine.servers.kinds import ExternalKnobs
@@ -160,3 +162,18 @@ async def test_an_idle_llama_server_is_not_asked_for_the_metrics_that_would_keep
     await until(lambda: llama.scrapes > 1)
     finish.set()
     await request
+
+
+async def test_a_key_for_the_clusters_model_reaches_no_other_that_a_server_has(two_models):
+    rig, *_ = await two_models("one")
+    models, limited = rig.gateway.models, Principal("default", "tenant", models=("one",))
+    for name in ("one", "adapter", None):
+        assert await models.resolve(name, limited) is models.default
+    for name in ("two", "second"):
+        with pytest.raises(RequestError, match="may not use the model"):
+            await models.resolve(name, limited)
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(400, "invalid"), (501, "invalid"), (500, "failed"), (429, "shed")])
+def test_a_route_that_a_server_lacks_is_the_clients_mistake(status, outcome):
+    assert UpstreamError(status, b"", {}).outcome == outcome
