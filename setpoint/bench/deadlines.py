@@ -157,7 +157,8 @@ def _arrivals(name: str, rate: float, seed: int) -> Iterator[TimedPrompt]:
 
 
 def _latencies_s(results: Sequence[Result], metric: str) -> list[float]:
-    """A failure is a miss."""
+    """A failure is a miss. A token that is part of a character sends no chunk, so such an answer shows no gaps."""
     if metric == "ttft":
         return [result.ttft_s if result.ok and result.ttft_s else math.inf for result in results]
-    return [later - earlier for result in results for earlier, later in pairwise(result.chunks_s)]
+    whole = [result for result in results if len(result.chunks_s) >= result.output_tokens]
+    return [later - earlier for result in whole for earlier, later in pairwise(result.chunks_s)]

@@ -258,7 +258,7 @@ def test_a_schedule_takes_effect_without_traffic(tmp_path):
         limits.append(world.configuration.gateway.of("batch").max_request_rate)
         world.run(61)
     assert limits == [None, 2, None]
-    assert [plan.trigger for plan in world.store.plans(9)] == ["schedule", "schedule"]
+    assert [plan.trigger for plan in world.store.plans(9)] == ["intent", "schedule", "schedule"]
 
 
 def test_a_contradiction_is_refused_and_changes_nothing(tmp_path):
