@@ -18,7 +18,8 @@ PROMPT_TOKENS, OUTPUT_TOKENS = 32, 16
 WARM_STEPS, STEPS = 70, 300
 MOST_SHARE = 0.05
 _CLASSES = {"chat": ClassKnobs(ttft_s=60, itl_s=0.05), "batch": ClassKnobs(priority=0)}
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def scheduling_share() -> PartResult:
