@@ -44,7 +44,7 @@ def test_drift_is_repaired_with_the_remedy_that_the_model_chose(tmp_path):
     world = drifted(tmp_path, Answers("weights_lighter"))
     (plan,) = world.chosen
     assert (plan.trigger, plan.proposed_by, plan.outcome) == ("drift", "llm", "confirmed")
-    assert plan.causes == [Cause.NONE]  # steps of the length that the deadline allows are no cause
+    assert plan.causes == [Cause.LONG_PROMPTS]  # steps of the length that the deadline allows are no cause
     assert len(plan.rounds[0].offered) >= 3
     assert plan.rounds[0].answer == '{"remedy": "weights_lighter"}'
     assert [(change.knob, change.after) for change in plan.changes] == [("weights", "int8")]

@@ -43,7 +43,7 @@ def port(tmp_path, request, monkeypatch):
 
         other = credentials.issue("token", "other", "viewer").secret
         plane = SimpleNamespace(store=store, healthy=True)
-        with _answering(plane, credentials, listener, None), stack:
+        with _answering(plane, None, credentials, listener, None), stack:
             yield SimpleNamespace(url=url, plane=plane, store=store, raw=raw, status=status, other=other)
 
 
