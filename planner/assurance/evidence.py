@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from enforcers.config import Configuration, TargetKind
-from engine.reports import GatewayReport, StepSample, WorkerReport
+from engine.reports import GatewayReport, InFlight, StepSample, WorkerReport
 from intent.objective import Objective
 from intent.schema import Intent
 from intent.vocabulary import LINK_METRICS
@@ -35,6 +35,7 @@ RECOVERY_S = 10.0  # after a rollback, for its pause and for the backlog that th
 OUTLIER = 2.0  # beyond this multiple of its target, even one request is cause enough
 DEVIATIONS = 3  # beyond so many, a minute's misses are no chance
 SETTLING_TICKS = 5
+UNRECALLED_S = 20.0  # at most, for which prompts that were sent before a change hold up an external server
 
 
 def counts_from(plan: Plan, applied_at: float) -> float:
@@ -84,6 +85,7 @@ class Evidence:
         self._changes: deque[float] = deque(maxlen=CHANGES_KEPT)
         self._restored: set[Goal] = set()
         self._faulty_at = self._recovered_at = -math.inf
+        self._restated_at = self._drained_at = -math.inf
         self._absent: set[str] = set()
         self._prompting: dict[str, tuple[float, float]] = {}  # by class, since when and until when, with no long pause
         self._settling_plan: int | None = None
@@ -102,6 +104,17 @@ class Evidence:
         """The gateway or a worker is back. No setting would have spared the misses of its absence."""
         self.changed(at)
         self._recovered_at = at
+
+    def restated(self, at: float) -> None:
+        """The intents have changed, on a cluster with external workers."""
+        self._restated_at = at
+
+    def note_in_flight(self, in_flight: Iterable[InFlight]) -> None:
+        """Once a tick. Whole prompts that an external server already has cannot be taken back for a new deadline, and
+        no setting would have spared the requests that wait behind them."""
+        earlier = (each for each in in_flight if each.arrived_at < self._restated_at)
+        if self._metrics.now < self._restated_at + UNRECALLED_S and any(each.last_token_at is None for each in earlier):
+            self._drained_at = self._metrics.now
 
     def note_faults(self, faulty: Collection[str], lost: Collection[str]) -> None:
         """Once a tick, with the targets that do not answer. The planner does without those that are `lost`."""
@@ -207,8 +220,8 @@ class Evidence:
         note = unseen(site, metrics, intent, objective, STALE_S)
         if note and objective.metric not in LINK_METRICS:
             return MetricReading(note=note)
-        samples = _Since(site, metrics, max(start, self._recovered_at), by_outcome)
-        reading = read(site, samples, intent, objective, metrics, arrived_from)
+        samples = _Since(site, metrics, max(start, self._recovered_at, self._drained_at), by_outcome)
+        reading = read(site, samples, intent, objective, metrics, max(arrived_from, self._drained_at))
         return MetricReading(note=note) if note and reading.value is None else reading
 
     def planning_readings(

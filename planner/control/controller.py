@@ -205,6 +205,7 @@ class Controller:
     def _observe(self, reports: Reports) -> None:
         for gap in self.assurance.observe(self._clock.monotonic(), reports, self.desired):
             self._records.record("outage", f"{CAUSES[gap.cause]}: {gap.end - gap.start:.1f} s")
+        self._evidence.note_in_flight(reports.gateway.in_flight if reports.gateway else ())
         site = self._membership.observe(self._clock.monotonic(), reports, self.desired, self.in_force)
         if site != self.desired.site:
             self._set_site(site)
@@ -271,6 +272,8 @@ class Controller:
     def _set_desired(self, desired: Desired, trigger: Trigger, why: str) -> None:
         self._start_over(trigger)
         self._rollout.set_desired(desired, trigger, why)
+        if desired.site.cluster.external:
+            self._evidence.restated(self._clock.monotonic())
 
     def _start_over(self, trigger: Trigger) -> None:
         self._rollout.cancel_planning()

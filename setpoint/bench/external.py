@@ -26,6 +26,7 @@ from setpoint.traffic.load import Result, closed_loop, open_loop, open_session
 from setpoint.traffic.prompts import TimedPrompt
 
 _WORD_TOKENS = range(1000, 2000)  # lower ones may be answered with half a character, on which llama-server fails
+_DRAIN_S = 15.0  # after the intent, before measuring begins
 _ADVICE_S = 120.0  # for which the flood goes on, if no advice comes
 Figures = dict[str, Any]
 
@@ -143,14 +144,16 @@ async def _alone(url: str, load: _Load) -> _Alone:
 
 
 async def _behind(server: Server, load: _Load, target_s: float) -> Figures:
-    """Only the intent is given, under the flood. Every request from then on counts."""
+    """Only the intent is given, under the flood. The prompts that the server then has cannot be taken back."""
     await _until_ready(server)
     results, (applied_at, outcome) = await asyncio.gather(
-        _flood(server.url, load, flood.RAMP_S + flood.APPLYING_S + load.seconds),
-        asyncio.to_thread(flood.apply_and_watch, server, target_s, time.monotonic() + flood.RAMP_S, load.seconds),
+        _flood(server.url, load, flood.RAMP_S + flood.APPLYING_S + _DRAIN_S + load.seconds),
+        asyncio.to_thread(
+            flood.apply_and_watch, server, target_s, time.monotonic() + flood.RAMP_S, _DRAIN_S + load.seconds
+        ),
     )
     with server.client() as client:
-        return {**results.figures(applied_at, load.seconds), **outcome, "advice": _advice(client)}
+        return {**results.figures(applied_at + _DRAIN_S, load.seconds), **outcome, "advice": _advice(client)}
 
 
 async def _until_ready(server: Server) -> None:

@@ -178,3 +178,18 @@ def test_misses_that_begin_after_a_rollback_lead_to_a_new_plan(tmp_path):
     world.run(45)
     assert world.chosen[1].trigger == "drift"
     assert "chat ttft p95" in world.chosen[1].predicted
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_wait_behind_prompts_that_an_external_server_already_had_is_no_evidence(tmp_path, is_external):
+    world = World(tmp_path, planner={"mode": "frozen"})
+    world.controller.amend([chat(), intent("batch", priority="critical")])
+    world.periodic["chat"], world.closed["batch"] = (0.5, 60, 2), (4, 1500, 2)
+    world.run(1)
+    evidence, desired = world.controller.assurance.evidence, world.controller.desired
+    if is_external:
+        evidence.restated(world.time)
+    world.closed = {}
+    world.run(24)
+    assert world.status("chat").state == "violated"
+    assert (evidence.reading(desired.site, desired.goals[0]).value < 1) is is_external
