@@ -16,23 +16,23 @@ _NO_SCHEDULE = r"after|before|by|from|since|past|beyond|starting|through|but(?= 
 _JOINED = rf"(?:(?:{_FILLER}|{lexicon.EXCEPT}|{lexicon.EXCEPTED}|,|/|and|or|nor|but|only)(?: |$))*"
 
 
-class Period(NamedTuple):
+class WeeklyHours(NamedTuple):
     """A span of the day, or the whole of it, on some days."""
 
     days: tuple[str, ...] = DAYS
     when: str = ""
 
 
-class Schedule(NamedTuple):
+class ScheduleSpan(NamedTuple):
     """A phrase, with the words that turn it round, and the periods in which it holds."""
 
     start: int
     end: int
-    periods: list[Period]
+    periods: list[WeeklyHours]
     is_exception: bool
 
 
-def find_schedules(passage: Passage, items: Sequence[int]) -> list[Schedule]:
+def find_schedules(passage: Passage, items: Sequence[int]) -> list[ScheduleSpan]:
     groups: list[list[int]] = []
     for at in passage.of_kind("when"):
         if passage.is_in_a_remark(at, items) or not passage.tokens[at].fields.keys() & {"when", "days"}:
@@ -46,7 +46,7 @@ def find_schedules(passage: Passage, items: Sequence[int]) -> list[Schedule]:
     return [_schedule(passage, group, items) for group in groups]
 
 
-def _schedule(passage: Passage, group: list[int], items: Sequence[int]) -> Schedule:
+def _schedule(passage: Passage, group: list[int], items: Sequence[int]) -> ScheduleSpan:
     terms: list[tuple[bool, dict[str, list[str]]]] = []  # each is days and spans that hold together, or are left out
     start, end, last_key, is_open = group[0], group[-1] + 1, "", False
     for previous, at in zip([group[0], *group], group, strict=False):
@@ -70,7 +70,7 @@ def _schedule(passage: Passage, group: list[int], items: Sequence[int]) -> Sched
     kept, dropped = (
         [period for left_out, term in terms if left_out == side for period in _periods(term)] for side in (False, True)
     )
-    return Schedule(start, end, without(kept or [Period()], dropped), not kept)
+    return ScheduleSpan(start, end, without(kept or [WeeklyHours()], dropped), not kept)
 
 
 def _other_words(passage: Passage, start: int, end: int, items: Sequence[int]) -> list[int]:
@@ -83,14 +83,14 @@ def _other_words(passage: Passage, start: int, end: int, items: Sequence[int]) -
     return [at for at in clause if at not in known and passage.is_only("(?!somename)[a-z ]+", at, at + 1)]
 
 
-def _periods(term: dict[str, list[str]]) -> list[Period]:
+def _periods(term: dict[str, list[str]]) -> list[WeeklyHours]:
     try:
-        return [Period(parse_days(term.get("days", DAYS)), when) for when in term.get("when", [""])]
+        return [WeeklyHours(parse_days(term.get("days", DAYS)), when) for when in term.get("when", [""])]
     except InputError as error:
         raise NeedsClarification(f"Which days are meant? {error.cause}.") from None
 
 
-def without(kept: list[Period], dropped: list[Period]) -> list[Period]:
+def without(kept: list[WeeklyHours], dropped: list[WeeklyHours]) -> list[WeeklyHours]:
     for each in dropped:
         kept = [rest for period in kept for rest in _difference(period, each) if rest.days]
     if not kept:
@@ -98,8 +98,8 @@ def without(kept: list[Period], dropped: list[Period]) -> list[Period]:
     return kept
 
 
-def _difference(period: Period, dropped: Period) -> Iterator[Period]:
-    yield Period(tuple(day for day in period.days if day not in dropped.days), period.when)
+def _difference(period: WeeklyHours, dropped: WeeklyHours) -> Iterator[WeeklyHours]:
+    yield WeeklyHours(tuple(day for day in period.days if day not in dropped.days), period.when)
     days = tuple(day for day in period.days if day in dropped.days)
     if not dropped.when or not days:
         return
@@ -108,7 +108,7 @@ def _difference(period: Period, dropped: Period) -> Iterator[Period]:
     rest = sorted(spans(_minutes(period.when) & ~_minutes(dropped.when)))
     if days == DAYS and len(rest) > 1 and (rest[0][0], rest[-1][1]) == (0, _DAY_MINUTES):
         rest = [*rest[1:-1], (rest[-1][0], rest[0][1])]
-    yield from (Period(days, "-".join(f"{minute // 60:02}:{minute % 60:02}" for minute in span)) for span in rest)
+    yield from (WeeklyHours(days, "-".join(f"{minute // 60:02}:{minute % 60:02}" for minute in span)) for span in rest)
 
 
 def _minutes(when: str) -> int:

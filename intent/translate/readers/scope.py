@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from intent.schedule import DAYS
 from intent.translate.draft import Claim, Draft, Item
 from intent.translate.readers import reach
-from intent.translate.readers.schedules import Period, Schedule, find_schedules, without
+from intent.translate.readers.schedules import ScheduleSpan, WeeklyHours, find_schedules, without
 from intent.translate.scan import lexicon
 from intent.translate.scan.passage import Cue, Passage
 from intent.translate.scan.tokens import NeedsClarification
@@ -27,10 +27,10 @@ def assign(passage: Passage, draft: Draft) -> None:
             if mark and (key != "window" or _is_judged_over(passage, mark, draft, item)):
                 fields[key] = mark.name
                 draft.use(mark.start, mark.end)
-        item.scopes = [fields | _as_fields(period) for period in own or [Period()]]
+        item.scopes = [fields | _as_fields(period) for period in own or [WeeklyHours()]]
 
 
-def _as_fields(period: Period) -> dict[str, str]:
+def _as_fields(period: WeeklyHours) -> dict[str, str]:
     fields = {"when": period.when, "days": "" if period.days == DAYS else ",".join(period.days)}
     return {key: value for key, value in fields.items() if value}
 
@@ -71,11 +71,11 @@ def _are_rivals(one: Item, other: Item) -> bool:
     return one is not other and is_alike and one.meaning != "otherwise"
 
 
-def _periods(passage: Passage, draft: Draft) -> list[list[Period]]:
+def _periods(passage: Passage, draft: Draft) -> list[list[WeeklyHours]]:
     """For each item. "5 rps, but 20 on weekends" gives the first the rest of the week."""
     items = draft.items
     marks = _for_pauses(passage, find_schedules(passage, [item.at for item in items]), items)
-    found: list[list[Period]] = []
+    found: list[list[WeeklyHours]] = []
     for item in items:
         mark = _reaching(passage, marks, items, item)
         if mark is None and item.meaning == "otherwise":
@@ -87,7 +87,7 @@ def _periods(passage: Passage, draft: Draft) -> list[list[Period]]:
         draft.use(mark.start, mark.end)
         # In "5 rps, except on weekends when it gets 20", the exception is the other item's.
         turned = mark.is_exception and any(each.at < mark.start < item.at and _are_rivals(each, item) for each in items)
-        found.append(without([Period()], mark.periods) if turned else mark.periods)
+        found.append(without([WeeklyHours()], mark.periods) if turned else mark.periods)
     stated = list(zip(items, found, strict=True))
     for index, item in enumerate(items):
         clause = passage.clause(item.at)
@@ -97,7 +97,7 @@ def _periods(passage: Passage, draft: Draft) -> list[list[Period]]:
         if others and item.meaning != "otherwise" and not found[index]:
             is_explicit = passage.says(f"{lexicon.EXCEPT}|{lexicon.VAGUE_HOURS}", passage.sentence(item.at))
             if rest or is_explicit or not all(_is_stricter(each, item) for each, _ in others):
-                found[index] = without([Period()], [period for _, own in others for period in own])
+                found[index] = without([WeeklyHours()], [period for _, own in others for period in own])
         if found[index] and rest:
             draft.use(rest[0].start, rest[0].end)
     return found
@@ -107,13 +107,13 @@ def _is_stricter(one: Item, other: Item) -> bool:
     return isinstance(one, Claim) and isinstance(other, Claim) and (one.value < other.value) == (one.op == "<=")
 
 
-def _for_pauses(passage: Passage, marks: list[Schedule], items: list[Item]) -> list[Schedule]:
+def _for_pauses(passage: Passage, marks: list[ScheduleSpan], items: list[Item]) -> list[ScheduleSpan]:
     """ "Must not run from 9 to 5" names the hours outside the intent's schedule."""
     for item in items:
         pauses = item.meaning == "otherwise" and passage.follows(lexicon.PAUSES, item.at - 1)
         pauses &= not passage.says(lexicon.OTHERWISE, passage.clause(item.at))
         if pauses and (mark := _reaching(passage, marks, items, item)) and mark.start != item.at:
-            marks[marks.index(mark)] = mark._replace(periods=without([Period()], mark.periods), is_exception=False)
+            marks[marks.index(mark)] = mark._replace(periods=without([WeeklyHours()], mark.periods), is_exception=False)
     return marks
 
 
