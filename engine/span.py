@@ -13,6 +13,11 @@ class Span(NamedTuple):
     logits: int  # for how many of its last tokens logits are wanted
 
 
+def attended_pairs(tokens: int, cached: int = 0) -> int:
+    """Pairs of a new token and a position that it attends to, for so many tokens after `cached` others."""
+    return tokens * (2 * cached + tokens + 1) // 2
+
+
 def holds_prefill(spans: Sequence[Span]) -> bool:
     """Decoding, with or without a draft, wants the logits of every token; only a prompt has tokens that need none."""
     return any(len(span.tokens) > span.logits for span in spans)

@@ -7,7 +7,7 @@ from engine.knobs import BLOCK_TOKENS
 from engine.kv.keys import blocks_for
 from engine.model.model import Model
 from engine.reports import StepSample
-from engine.span import Span
+from engine.span import Span, attended_pairs
 
 Anchor = list[tuple[int, int]]  # each sequence's cached and new tokens
 
@@ -67,7 +67,7 @@ def _time(model: Model, anchor: Anchor) -> StepSample:
         start = clock()
         model.step(spans).argmax(-1).tolist()
         times.append(clock() - start)
-    attended = sum(new * cached + new * (new + 1) // 2 for cached, new in anchor)
+    attended = sum(attended_pairs(new, cached) for cached, new in anchor)
     return StepSample(len(anchor), sum(new for _, new in anchor), attended, min(times))
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from engine.kv.moves import Move
 from engine.scheduler.sequence import Sequence
-from engine.span import Span
+from engine.span import Span, attended_pairs
 
 
 class Step(NamedTuple):
@@ -24,7 +24,7 @@ class Step(NamedTuple):
     @property
     def attended(self) -> int:
         """Pairs of a new token and a position that it attends to."""
-        return sum(len(span.tokens) * (2 * span.cached + len(span.tokens) + 1) // 2 for span in self.spans)
+        return sum(attended_pairs(len(span.tokens), span.cached) for span in self.spans)
 
 
 def drafts(span: Span) -> list[int]:

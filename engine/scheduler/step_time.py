@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from engine.reports import StepSample
+from engine.span import attended_pairs
 
 _MIN_LIVE_STEPS = 5
 _KNEES = (4, 16, 64, 256)  # a step is bound by memory up to some size, and by arithmetic beyond it
@@ -32,7 +33,7 @@ class StepTime:
 
     def prefill_s(self, tokens: int, cached: int = 0) -> float:
         """One prompt, alone, in one step."""
-        return self.seconds(1, tokens, tokens * cached + tokens * (tokens + 1) // 2)
+        return self.seconds(1, tokens, attended_pairs(tokens, cached))
 
     @property
     def doubles_at(self) -> float:

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_right
 
 from engine.scheduler.deadlines import Deadlines
+from engine.span import attended_pairs
 
 _EFFICIENT_STEP = 8  # times the least step; a step this long loses little to its fixed cost
 
@@ -39,7 +40,7 @@ class TimeBudget:
     def add(self, tokens: int, cached: int) -> None:
         self._sequences += 1
         self._tokens += tokens
-        self._attended += _attended(tokens, cached)
+        self._attended += attended_pairs(tokens, cached)
 
     def fitting(self, most: int, cached: int, longest_s: float) -> int:
         """How many tokens of one more sequence keep the step within `longest_s`."""
@@ -52,9 +53,5 @@ class TimeBudget:
         return min((self._deadlines.arrival_limit_s(priority, but), *limits_s))
 
     def _seconds(self, tokens: int, cached: int) -> float:
-        size = self._sequences + bool(tokens), self._tokens + tokens, self._attended + _attended(tokens, cached)
+        size = self._sequences + bool(tokens), self._tokens + tokens, self._attended + attended_pairs(tokens, cached)
         return self._deadlines.predictor.safe_slowdown * self._model.seconds(*size)
-
-
-def _attended(tokens: int, cached: int) -> int:
-    return tokens * (2 * cached + tokens + 1) // 2

@@ -16,6 +16,7 @@ from engine.gateway.upstreams.external.answers import AnswerStyle
 from engine.gateway.upstreams.external.events import Json, TokenCounts, read_events, says_something, usage_of
 from engine.gateway.upstreams.external.server import ServerClient, ServerFault
 from engine.reports import StepSample
+from engine.span import attended_pairs
 
 BUDGET_S = 15.0
 _PROMPT_WORDS = (4, 16, 64, 256, 1024)
@@ -170,7 +171,7 @@ async def _prefill(server: ServerClient, model: str, found: ProbeResult, words: 
     tries = [await _send(server, {"model": model, "prompt": _prompt(words), "max_tokens": 1}) for _ in range(2)]
     seconds, _, usage = min(tries)
     tokens = max(usage.prompt_tokens - (usage.cached_tokens or 0), 1)
-    found.steps.append(StepSample(1, tokens, tokens * (tokens + 1) // 2, seconds))
+    found.steps.append(StepSample(1, tokens, attended_pairs(tokens), seconds))
     return seconds
 
 

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Hashable
 
 from engine.reports import StepSample
+from engine.span import attended_pairs
 
 MOST_STEPS = 512
 _TOGETHER_S = 0.005
@@ -35,7 +36,7 @@ class StepEstimator:
             self._close()
         self._sequences.add(sequence)
         self._tokens += computed
-        self._attended += computed * (2 * before + computed + 1) // 2
+        self._attended += attended_pairs(computed, before)
         self._last = now
 
     def take(self) -> list[StepSample]:
