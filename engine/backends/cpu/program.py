@@ -41,6 +41,7 @@ class Program:
         self._calls: list[structs.CallStruct] = []
         self._pointed_at: list[object] = []
         self._last_projections: list[structs.ProjectArgs] = []  # with no other operation after them
+        self._previous = structs.ProjectArgs()  # the latest projection
 
     def new(self, width: int) -> Tensor:
         tensor = torch.empty(0, width)
@@ -72,9 +73,11 @@ class Program:
     def add(self, operation: str, arguments: ctypes.Structure, *keep_alive: object) -> None:
         self._pointed_at += [arguments, *keep_alive]
         self._calls.append(self._kernels.call(operation, arguments))
-        self._last_projections = (
-            [*self._last_projections, arguments] if isinstance(arguments, structs.ProjectArgs) else []
-        )
+        if not isinstance(arguments, structs.ProjectArgs):
+            self._last_projections = []
+            return
+        self._previous.next, self._previous = arguments.weight, arguments
+        self._last_projections.append(arguments)
 
     def drop_unwanted_rows(self) -> None:
         """At the head. No row feeds another in a projection, so the last ones need only the rows that want logits."""

@@ -46,6 +46,7 @@ class ProjectArgs(Structure):
         ("norm", NormStruct),
         ("bias", c_void_p),
         *_each(c_int32, "x residual out activation rounding is_head wanted_only"),
+        ("next", WeightStruct),
     )
 
 

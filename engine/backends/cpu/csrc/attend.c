@@ -7,6 +7,7 @@
 #include "cache.h"
 
 #define BUNDLE 6
+#define TOKENS_AHEAD 4  // how far ahead the KV write prefetches
 #define EACH_QUERY UNROLLED for (int q = 0; q < count; q++)
 #define EACH_LINE UNROLLED for (int line = 0; line < lines; line++)
 
@@ -54,6 +55,11 @@ static void rotate(const struct job *job, float *restrict to, const float *x, st
     for (int d = 0; d < half; d++) to[d + half] = x[d + half] * cos[d] + x[d] * sin[d];
 }
 
+// A head's rows lie far apart, and another core may have written them, so no prefetcher of the processor finds them.
+INLINE void prefetch_head(const struct job *job, const float *head) {
+    for (int d = 0; d < job->step->cache->head_dim; d += CACHE_LINE / sizeof(float)) __builtin_prefetch(head + d);
+}
+
 // A token is written by the bundle that holds its first query.
 static void write_bundle(const void *argument, int item, void *scratch) {
     const struct job *job = argument;
@@ -65,6 +71,10 @@ static void write_bundle(const void *argument, int item, void *scratch) {
         int row = span->first_row + token, position = span->cached + token, cell = position % BLOCK_TOKENS;
         uint8_t *block = block_at(cache, job->step->blocks[span->first_block + position / BLOCK_TOKENS]);
         const float *value = head_at(job, row, cache->heads + cache->kv_heads + head);
+        if (token + TOKENS_AHEAD < span->rows) {
+            prefetch_head(job, head_at(job, row + TOKENS_AHEAD, cache->heads + head));
+            prefetch_head(job, head_at(job, row + TOKENS_AHEAD, cache->heads + cache->kv_heads + head));
+        }
         rotate(job, scratch, head_at(job, row, cache->heads + head), job->op->k_norm, position + span->dropped);
         write_cell(cache, block, find_kv_tile(cache, layer, KEYS, head), KEYS, cell, scratch);
         write_cell(cache, block, find_kv_tile(cache, layer, VALUES, head), VALUES, cell, value);
@@ -226,11 +236,19 @@ static void attend_bundle(const void *argument, int item, void *scratch) {
     };
     c.width = ceil_div(c.end, 16) * 16;
 
+    float *outs[BUNDLE];
     for (int q = 0; q < count; q++) {
-        const float *query = head_at(job, span->first_row + tokens[q], heads[q]);
+        size_t row = span->first_row + tokens[q];
+        const float *query = head_at(job, row, heads[q]);
         rotate(job, c.queries + q * c.padded_dim, query, op->q_norm, span->cached + span->dropped + tokens[q]);
+        outs[q] = matrix_at(job->step, op->out) + (row * cache->heads + heads[q]) * cache->head_dim;
+        prefetch_head(job, outs[q]);
     }
     score_bundle(count, &c);
+    for (int next = bundle->first + count; next < min(bundle->first + 2 * count, span->rows * job->group); next++) {
+        int head = bundle->kv_head * job->group + next % job->group;
+        prefetch_head(job, head_at(job, span->first_row + next / job->group, head));
+    }
     float totals[BUNDLE];
     for (int q = 0; q < count; q++) {
         int position = span->cached + tokens[q];
@@ -238,10 +256,8 @@ static void attend_bundle(const void *argument, int item, void *scratch) {
     }
     mix_bundle(count, &c);
     for (int q = 0; q < count; q++) {
-        size_t row = span->first_row + tokens[q];
-        float *out = matrix_at(job->step, op->out) + (row * cache->heads + heads[q]) * cache->head_dim;
         float share = 1 / totals[q];
-        for (int d = 0; d < cache->head_dim; d++) out[d] = c.mixed[q * c.padded_dim + d] * share;
+        for (int d = 0; d < cache->head_dim; d++) outs[q][d] = c.mixed[q * c.padded_dim + d] * share;
     }
 }
 

@@ -58,6 +58,7 @@ struct project {
     int32_t rounding;    // of the activations, where the weight's format has a kernel for that
     int32_t is_head;      // it writes the logits
     int32_t wanted_only;  // it leaves out the rows that want no logits
+    struct weight next;   // of the projection that follows, if any
 };
 
 struct experts {

@@ -117,22 +117,18 @@ static void quantize_panel(const struct weight *w, int panel, float *from) {
         f32x8 output_scale = widest / 127.0f;
         store(output_scales(w, panel) + 8 * half, output_scale);
         struct cursor to = open_panel(w, panel);
-        for (int b = 0; b < blocks; b++, next_block(&to))
+        for (int b = 0; b < blocks; b++, next_slice(&to))
             quantize_block(w->format, from + b * BLOCK * PANEL, output_scale, half, to);
     }
 }
 
 static void copy_panel(const struct weight *w, int panel, const u32x8 *from) {
     struct cursor to = open_panel(w, panel);
-    for (int b = 0; b < block_count(w); b++, next_block(&to))
-        for (int run = 0; run < STRIPES; run++, from += 2 * RUN) {
-            u32x8 *words = (u32x8 *)(to.run + run * to.to_next_run);
+    for (int slice = 0; slice < slice_count(w); slice++, next_slice(&to))
+        for (int input = 0; input < FLOAT_SLICE; input += 2, from += 4) {
+            u32x8 *words = (u32x8 *)find_floats(w->format, to, input);
             if (w->format == FP32) memcpy(words, from, run_bytes(FP32));
-            else
-                for (int i = 0; i < RUN; i++) {
-                    const u32x8 *first = from + i / 2 * 4 + i % 2;
-                    words[i] = ROUND_TO_BF16(first[0]) | ROUND_TO_BF16(first[2]) << 16;
-                }
+            else for (int i = 0; i < 2; i++) words[i] = ROUND_TO_BF16(from[i]) | ROUND_TO_BF16(from[i + 2]) << 16;
         }
 }
 
@@ -144,7 +140,7 @@ static void pack_panel(const void *argument, int panel, void *scratch) {
 }
 
 EXPORT size_t packed_bytes(const struct weight *w) {
-    return STRIPES * stripe_bytes(w) + (is_quantized(w->format) ? panel_count(w) * scale_bytes(w) : 0);
+    return STRIPES * stripe_bytes(w) + (is_quantized(w->format) ? strip_count(w) * scale_bytes(w) : 0);
 }
 
 EXPORT int pack(struct pool *pool, const struct weight *w, const void *rows, int rows_are_bf16) {
@@ -170,7 +166,7 @@ INLINE void copy_rounded(int format, const struct rounded *job, int panel, int h
         output_scales(w, panel)[lane] = job->scales[rows[i]];
     }
     struct cursor to = open_panel(w, panel);
-    for (int b = 0; b < blocks; b++, next_block(&to)) {
+    for (int b = 0; b < blocks; b++, next_slice(&to)) {
         u32x8 words[6] = {0};
         for (int i = 0; i < 8; i++) {
             for (int word = 0; word < bits; word++) words[word][i] = job->words[(rows[i] * blocks + b) * bits + word];
@@ -198,7 +194,7 @@ EXPORT void pack_rounded(struct pool *pool, const struct weight *w, const uint32
 }
 
 INLINE void unpack_blocks(int format, int blocks, struct cursor at, float *restrict to) {
-    for (int b = 0; b < blocks; b++, next_block(&at), to += BLOCK * PANEL) {
+    for (int b = 0; b < blocks; b++, next_slice(&at), to += BLOCK * PANEL) {
         // A copy that the stores can't alias, so that the scales are converted once.
         uint8_t scales[GROUP_SCALE_BYTES + 2 * CACHE_LINE];
         struct cursor block = at;

@@ -1,5 +1,5 @@
 // A pool made for cores that other processes use too. There is no barrier: a job is over when its items are done, so
-// a helper that is descheduled holds up only the one item that it has claimed. Nobody spins for long.
+// a helper that is descheduled holds up only the few items that it has claimed. Nobody spins for long.
 #include "pool.h"
 
 #include <pthread.h>
@@ -11,6 +11,10 @@
 
 // Longer than the gaps within a forward pass, and about what going to sleep and waking up would cost.
 #define SPIN_NS 60000
+#define MOST_PREFETCHED_BYTES (256 << 10)  // by a thread that waits; it fits an L2 cache
+#define PREFETCHED_AT_ONCE (2 * CACHE_LINE)  // in each stream
+#define INTO_L2 2
+#define MOST_CLAIMED 16
 
 struct buffer {
     void *data;
@@ -31,6 +35,8 @@ struct member {
     struct buffer scratch;
     struct pool *pool;
     pthread_t thread;
+    const uint8_t *fetching;  // the `upcoming` that it has prefetched some of
+    size_t fetched;           // bytes in each stream
 };
 
 struct pool {
@@ -38,6 +44,8 @@ struct pool {
     _Alignas(CACHE_LINE) atomic_int items_left;
     task run;
     const void *job;
+    _Alignas(CACHE_LINE) const uint8_t *_Atomic upcoming;
+    atomic_size_t stream_bytes;
     _Alignas(CACHE_LINE) int threads;
     atomic_int closing;
     struct buffer shared;
@@ -71,7 +79,28 @@ static void advance(struct signal *signal) {
     pthread_cond_broadcast(&signal->changed);
 }
 
-static void wait_past(struct signal *signal, unsigned seen) {
+void announce_reading(struct pool *pool, const void *memory, size_t stream_bytes) {
+    atomic_store_explicit(&pool->stream_bytes, stream_bytes, memory_order_relaxed);
+    atomic_store_explicit(&pool->upcoming, memory, memory_order_release);
+}
+
+// A little more of this member's share. Returns 0 if it has enough. A prefetch of a stale address is harmless.
+static int prefetch_upcoming(struct member *self) {
+    struct pool *pool = self->pool;
+    const uint8_t *memory = pool->upcoming;
+    size_t stream_bytes = pool->stream_bytes, share = stream_bytes / pool->threads;
+    if (memory != self->fetching) self->fetching = memory, self->fetched = 0;
+    if (self->fetched >= share || self->fetched >= MOST_PREFETCHED_BYTES / STREAMS) return 0;
+    const uint8_t *from = memory + (self - pool->members) * share + self->fetched;
+    UNROLLED for (int at = 0; at < PREFETCHED_AT_ONCE; at += CACHE_LINE)
+        UNROLLED for (int stream = 0; stream < STREAMS; stream++)
+            __builtin_prefetch(from + stream * stream_bytes + at, 0, INTO_L2);
+    self->fetched += PREFETCHED_AT_ONCE;
+    return 1;
+}
+
+static void wait_past(struct member *self, struct signal *signal, unsigned seen) {
+    while (signal->value == seen && prefetch_upcoming(self)) continue;
     for (int64_t deadline = now_ns() + SPIN_NS; now_ns() < deadline; relax())
         if (signal->value != seen) return;
     pthread_mutex_lock(&signal->lock);
@@ -81,20 +110,29 @@ static void wait_past(struct signal *signal, unsigned seen) {
     pthread_mutex_unlock(&signal->lock);
 }
 
-// The next item of a share, or -1 when it is used up.
-static int claim(struct member *owner) {
-    uint64_t share = owner->share;
-    while ((uint32_t)share < share >> 32)
-        if (atomic_compare_exchange_weak(&owner->share, &share, share + 1)) return (uint32_t)share;
-    return -1;
+struct range {
+    int first, end;
+};
+
+// Some of a share's items, or none when it is used up. Its owner takes them from the front, so that its stream through
+// memory stays whole, and others from the back. A claim waits for all earlier loads and stores, so it takes several
+// items while plenty are left.
+static struct range claim(struct member *owner, int is_owner) {
+    for (uint64_t share = owner->share;;) {
+        int first = (uint32_t)share, end = share >> 32, count = min(MOST_CLAIMED, ceil_div(end - first, 4));
+        uint64_t rest = is_owner ? share + count : share - ((uint64_t)count << 32);
+        if (!count || atomic_compare_exchange_weak(&owner->share, &share, rest))
+            return is_owner ? (struct range){first, first + count} : (struct range){end - count, end};
+    }
 }
 
 static void work(struct pool *pool, int self) {
     int done = 0;
     // The job is read only after a claim: from then on it can't be replaced until this thread has reported.
     for (int i = 0; i < pool->threads; i++)
-        for (int item; (item = claim(&pool->members[(self + i) % pool->threads])) >= 0; done++)
-            pool->run(pool->job, item, pool->members[self].scratch.data);
+        for (struct range own; own = claim(&pool->members[(self + i) % pool->threads], !i), own.first < own.end;)
+            for (int item = own.first; item < own.end; item++, done++)
+                pool->run(pool->job, item, pool->members[self].scratch.data);
     if (done && atomic_fetch_sub(&pool->items_left, done) == done) advance(&pool->finished);
 }
 
@@ -105,7 +143,7 @@ static void *help(void *argument) {
         unsigned seen = pool->posted.value;
         if (pool->closing) return NULL;
         work(pool, self - pool->members);
-        wait_past(&pool->posted, seen);
+        wait_past(self, &pool->posted, seen);
     }
 }
 
@@ -122,7 +160,7 @@ void parallel_for(struct pool *pool, int items, task run, const void *job) {
         pool->members[i].share = (items * (i + 1) / pool->threads) << 32 | items * i / pool->threads;
     advance(&pool->posted);
     work(pool, 0);
-    wait_past(&pool->finished, finished);
+    wait_past(pool->members, &pool->finished, finished);
 }
 
 static void *grow(struct buffer *buffer, size_t bytes) {
@@ -148,6 +186,7 @@ EXPORT struct pool *pool_open(int threads) {
     init_signal(&pool->posted);
     init_signal(&pool->finished);
     pool->threads = threads;
+    pool->members[0].pool = pool;
     for (int i = 1; i < threads; i++) {
         struct member *member = &pool->members[i];
         // A helper that can't be started keeps a null `pool`; the others take over its share of every job.

@@ -14,3 +14,8 @@ void parallel_for(struct pool *pool, int items, task run, const void *job);
 // Both grow memory that is kept between calls, and return 0 or NULL when there is none to be had.
 int reserve_thread_scratch(struct pool *pool, size_t bytes);
 void *shared_scratch(struct pool *pool, size_t bytes);
+
+// A later job will read STREAMS streams that lie end to end, each from its first item to its last. Until then, a thread
+// that has to wait prefetches its share of them, so that memory does not rest between jobs.
+#define STREAMS 4
+void announce_reading(struct pool *pool, const void *memory, size_t stream_bytes);

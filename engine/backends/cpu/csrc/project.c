@@ -8,8 +8,10 @@
 #define BAND_BYTES (TILE_PANELS * 256 << 10)
 #define LEAST_BAND_ROWS (TILE_PANELS * 72)  // enough arithmetic to hide streaming the weights once more
 #define FEW_ROWS 4  // so few that a product only waits for memory
-#define NEAR_BYTES 256  // how far ahead of itself such a product prefetches
+#define NEAR_BYTES (TILE_PANELS * 256)  // how far ahead of itself such a product prefetches
 #define ROWS_PREPARED_AT_ONCE 4
+
+_Static_assert(STRIPES == STREAMS, "the pool prefetches a matrix stripe by stripe");
 
 void prepare_row(const struct product *job, int row, const float *x) {
     const struct weight *w = &job->op->weight;
@@ -94,12 +96,12 @@ INLINE void finish_rows(int gated, const struct product *job, const struct finis
     }
 }
 
-// The tiles of a panel share out fetching the next one, so that memory streams evenly under all of the arithmetic.
-// With few rows, the processor's own prefetchers do better if the tile doesn't run far ahead of them.
-INLINE struct cursor plan_prefetch(const struct weight *w, int panel, int rows, int tiles) {
-    struct cursor ahead = open_panel(w, panel + 1);
+// The tiles of a strip share out fetching the next one, in `steps` in all, so that memory streams evenly under the
+// arithmetic. With few rows, the processor's own prefetchers do better if the tile doesn't run far ahead of them.
+INLINE struct cursor plan_prefetch(const struct weight *w, int panel, int rows, int steps) {
+    struct cursor ahead = open_panel(w, panel + TILE_PANELS);
     if (rows <= FEW_ROWS) ahead.run = open_panel(w, panel).run + NEAR_BYTES;
-    else ahead.to_next_block = ceil_div(ahead.to_next_block, tiles);
+    else ahead.to_next_slice = ceil_div(ahead.to_next_slice * slice_count(w), steps);
     return ahead;
 }
 
@@ -110,21 +112,23 @@ void multiply_strip(const void *argument, int item, void *scratch) {
     int tiles = job->rounding == TO_INT8 ? ceil_div(rows, INTEGER_TILE_ROWS) : ceil_div(rows, FLOAT_TILE_ROWS);
     int unpacks = !job->rounding && is_quantized(w->format) && rows > DEQUANTIZING_TILE_ROWS;
     if (w->format == CODED) unpacks = rows > 1 || !is_in_order(w);
-    tile_kernel kernel = tile_kernels[job->rounding][unpacks ? FP32 : w->format];
-    struct tile tile = {.row_bytes = job->row_bytes, .blocks = block_count(w)};
+    int format = unpacks ? FP32 : w->format;
+    tile_kernel kernel = tile_kernels[job->rounding][format];
+    struct tile tile = {.row_bytes = job->row_bytes, .slices = block_count(w) * slices_in_block(format)};
     int panels[TILE_PANELS];
     EACH_PANEL {
         // The last strip may lack a panel, and then does the one before twice.
-        panels[p] = item % job->strips + p * job->strips;
-        if (p && panels[p] >= panel_count(w)) panels[p] = panels[p - 1];
+        panels[p] = min(item % job->strips * TILE_PANELS + p, panel_count(w) - 1);
         tile.panels[p] = open_panel(w, panels[p]);
-        tile.ahead[p] = plan_prefetch(w, panels[p], rows, tiles);
         if (!unpacks) continue;
         void *unpacked = (uint8_t *)scratch + p * unpacked_bytes(w);
         unpack_panel(w, panels[p], unpacked);
         tile.panels[p] = open_unpacked(unpacked);
-        if (w->format == CODED) tile.ahead[p] = tile.panels[p];  // the decoder prefetches for itself
     }
+    // The decoder prefetches for itself.
+    if (w->format == CODED) tile.ahead = (struct cursor){scratch};
+    else tile.ahead = plan_prefetch(w, panels[0], rows, tiles * tile.slices);
+    if (is_quantized(w->format)) EACH_PANEL __builtin_prefetch(output_scales(w, panels[0] + TILE_PANELS + p));
     struct finish finish;
     plan_finish(&finish, job, panels);
     // Tiles of nearly equal height: a last one of a single row would wait on its own sums.
@@ -134,7 +138,7 @@ void multiply_strip(const void *argument, int item, void *scratch) {
         tile.x = job->prepared + row * job->row_bytes;
         if (kernel) kernel(&tile, sums);
         else EACH_PANEL multiply_coded(w, panels[p], (const float *)tile.x, sums[0] + p * PARTS);
-        EACH_PANEL tile.ahead[p].run += tile.ahead[p].to_next_block * tile.blocks;
+        tile.ahead.run += tile.ahead.to_next_slice * tile.slices;
         if (w->gated) finish_rows(1, job, &finish, row, tile.rows, sums);
         else finish_rows(0, job, &finish, row, tile.rows, sums);
     }
@@ -147,7 +151,7 @@ struct product plan_product(const struct step *step, const struct project *op, i
         .step = step,
         .op = op,
         .rows = rows,
-        .strips = ceil_div(panel_count(w), TILE_PANELS),
+        .strips = strip_count(w),
         .rounding = tile_kernels[op->rounding][w->format] ? op->rounding : UNROUNDED,
         .out = out,
     };
@@ -165,6 +169,7 @@ EXPORT int project(const struct step *step, const struct project *op) {
     job.prepared = shared_scratch(step->pool, job.rows * job.row_bytes);
     if (!job.prepared || !reserve_thread_scratch(step->pool, product_scratch_bytes(&op->weight))) return OUT_OF_MEMORY;
     parallel_for(step->pool, ceil_div(job.rows, ROWS_PREPARED_AT_ONCE), prepare_rows, &job);
+    announce_reading(step->pool, op->next.data, op->next.format == CODED ? 0 : stripe_bytes(&op->next));
     parallel_for(step->pool, product_items(&job), multiply_strip, &job);
     return OK;
 }

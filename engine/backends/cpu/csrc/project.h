@@ -8,8 +8,7 @@ struct product {
     const struct step *step;
     const struct project *op;
     int rows, band_rows;
-    int strips;  // strip i is the panels i, i + strips and so on, which a tile multiplies together
-    int rounding;
+    int strips, rounding;
     uint8_t *prepared;  // the rows, as `prepare_row` leaves them
     size_t row_bytes;
     float *out;

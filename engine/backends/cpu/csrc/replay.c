@@ -33,10 +33,9 @@ static void embed_row(const void *argument, int row, void *scratch) {
         for (int k = 0; k < width; k++) values[k] = values[k * PANEL + lane];
     } else {
         struct cursor at = open_panel(table, panel);
-        for (int k = 0; k < width; k++) {
-            const uint8_t *run = at.run + k / BLOCK * at.to_next_block + k % BLOCK / RUN * at.to_next_run;
-            values[k] = load_floats(table->format, run, k % RUN, lane / LANES)[lane % LANES];
-        }
+        for (int first = 0; first < width; first += FLOAT_SLICE, next_slice(&at))
+            for (int k = 0; k < FLOAT_SLICE; k++)
+                values[first + k] = load_floats(table->format, at, k, lane / LANES)[lane % LANES];
     }
     for (int k = 0; k < table->inputs; k++) out[k] = values[k] * op->scale;
     memset(matrix_at(job->step, op->residual) + (size_t)row * table->inputs, 0, table->inputs * sizeof(float));

@@ -3,7 +3,6 @@
 #include "pool.h"
 
 #define ITEM_BYTES (1 << 20)
-#define STREAMS 4
 #define ITEM_ROUNDS 20000
 #define CHAINS (LANES == 8 ? 12 : 16)  // enough to hide any instruction's latency
 

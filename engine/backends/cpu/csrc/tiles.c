@@ -1,43 +1,36 @@
 #include "tiles.h"
 
 #define EACH_ROW UNROLLED for (int r = 0; r < rows; r++)
-#define EACH_BLOCK(t) for (int block = 0; block < (t).blocks; block++, advance(&(t)))
+#define EACH_SLICE(t) ROLLED for (int slice = 0; slice < (t).slices; slice++, advance(&(t)))
 
 INLINE void advance(struct tile *t) {
-    EACH_PANEL next_block(&t->panels[p]), next_block(&t->ahead[p]);
+    EACH_PANEL next_slice(&t->panels[p]);
+    next_slice(&t->ahead);
 }
 
-INLINE void prefetch_run(int format, const struct tile *t, int run) {
-    EACH_PANEL {
-        const uint8_t *start = t->ahead[p].run + run * t->ahead[0].to_next_run;
-        __builtin_prefetch(start);
-        UNROLLED for (size_t at = CACHE_LINE; at < run_bytes(format); at += CACHE_LINE)
-            if (at < t->ahead[0].to_next_block) __builtin_prefetch(start + at);
-    }
-}
-
-INLINE void prefetch_block(int format, const struct tile *t) {
-    UNROLLED for (int run = 0; run < STRIPES; run++) prefetch_run(format, t, run);
-    EACH_PANEL UNROLLED for (size_t at = 0; at < block_side_bytes(format); at += CACHE_LINE)
-        __builtin_prefetch(t->ahead[p].group_scales + at);
-}
-
-INLINE const uint8_t *run_of(const struct tile *t, int vector, int run) {
-    return t->panels[vector / PARTS].run + run * t->panels[0].to_next_run;
+INLINE void prefetch_slice(int format, const struct tile *t) {
+    UNROLLED for (size_t at = 0; at < TILE_PANELS * run_bytes(format); at += CACHE_LINE)
+        if (!at || at < t->ahead.to_next_slice)
+            UNROLLED for (int run = 0; run < STRIPES; run++)
+                __builtin_prefetch(t->ahead.run + run * t->ahead.to_next_run + at);
+    if (is_quantized(format))
+        UNROLLED for (size_t at = 0; at < TILE_PANELS * block_side_bytes(format); at += CACHE_LINE)
+            __builtin_prefetch(t->ahead.group_scales + at);
 }
 
 INLINE void float_tile(int format, int rows, struct tile t, f32v (*out)[TILE_VECTORS]) {
     f32v sums[FLOAT_TILE_ROWS][TILE_VECTORS] = {0};
-    EACH_BLOCK(t) ROLLED for (int run = 0; run < STRIPES; run++, t.x += RUN * sizeof(float)) {
-        prefetch_run(format, &t, run);
-        UNROLLED for (int k = 0; k < RUN; k++) {
+    EACH_SLICE(t) {
+        prefetch_slice(format, &t);
+        UNROLLED for (int k = 0; k < FLOAT_SLICE; k++) {
             f32v w[TILE_VECTORS];
-            EACH_VECTOR w[v] = load_floats(format, run_of(&t, v, run), k, v % PARTS);
+            EACH_VECTOR w[v] = load_floats(format, t.panels[v / PARTS], k, v % PARTS);
             EACH_ROW {
                 float value = ((const float *)(t.x + r * t.row_bytes))[k];
                 EACH_VECTOR sums[r][v] = add_product(sums[r][v], value, w[v]);
             }
         }
+        t.x += FLOAT_SLICE * sizeof(float);
     }
     EACH_ROW EACH_VECTOR out[r][v] = sums[r][v];
 }
@@ -45,16 +38,17 @@ INLINE void float_tile(int format, int rows, struct tile t, f32v (*out)[TILE_VEC
 #ifdef WITH_BF16
 INLINE void bf16_tile(int format, int rows, struct tile t, f32v (*out)[TILE_VECTORS]) {
     f32v sums[FLOAT_TILE_ROWS][TILE_VECTORS] = {0};
-    EACH_BLOCK(t) ROLLED for (int run = 0; run < STRIPES; run++, t.x += RUN * sizeof(uint16_t)) {
-        prefetch_run(format, &t, run);
-        UNROLLED for (int pair = 0; pair < RUN / 2; pair++) {
+    EACH_SLICE(t) {
+        prefetch_slice(format, &t);
+        UNROLLED for (int k = 0; k < FLOAT_SLICE; k += 2) {
             u32v w[TILE_VECTORS];
-            EACH_VECTOR w[v] = load_words(run_of(&t, v, run) + pair * CACHE_LINE, v % PARTS);
+            EACH_VECTOR w[v] = load_words(find_floats(format, t.panels[v / PARTS], k), v % PARTS);
             EACH_ROW {
-                u32v values = splat_word(t.x + r * t.row_bytes + 4 * pair);
+                u32v values = splat_word(t.x + r * t.row_bytes + k * sizeof(uint16_t));
                 EACH_VECTOR sums[r][v] = add_bf16_products(sums[r][v], w[v], values);
             }
         }
+        t.x += FLOAT_SLICE * sizeof(uint16_t);
     }
     EACH_ROW EACH_VECTOR out[r][v] = sums[r][v];
 }
@@ -63,8 +57,8 @@ INLINE void bf16_tile(int format, int rows, struct tile t, f32v (*out)[TILE_VECT
 // For so few rows that unpacking the panels into memory first would cost more than the product.
 INLINE void dequantizing_tile(int format, int rows, struct tile t, f32v (*out)[TILE_VECTORS]) {
     f32v sums[DEQUANTIZING_TILE_ROWS][TILE_VECTORS] = {0};
-    EACH_BLOCK(t) {
-        prefetch_block(format, &t);
+    EACH_SLICE(t) {
+        prefetch_slice(format, &t);
         ROLLED for (int quad = 0; quad < QUADS; quad++, t.x += 4 * sizeof(float))
             UNROLLED for (int byte = 0; byte < 4; byte++) EACH_VECTOR {
                 f32v w = dequantize(format, t.panels[v / PARTS], quad, byte, v % PARTS);
@@ -116,8 +110,8 @@ INLINE void multiply_block(int format, const struct tile *t, int first, f32v (*t
 
 INLINE void dot_tile(int format, struct tile t, f32v (*out)[TILE_VECTORS]) {
     memset(out, 0, t.rows * sizeof *out);
-    EACH_BLOCK(t) {
-        prefetch_block(format, &t);
+    EACH_SLICE(t) {
+        prefetch_slice(format, &t);
         UNROLLED for (int first = 0; first < TILE_VECTORS; first += DOT_VECTORS) multiply_block(format, &t, first, out);
         t.x += sizeof(struct block);
     }
@@ -132,8 +126,8 @@ INLINE void dot_tile(int format, struct tile t, f32v (*out)[TILE_VECTORS]) {
 // GROUP_LENGTH.
 INLINE void integer_tile(int format, int rows, struct tile t, f32v (*out)[TILE_VECTORS]) {
     f32v totals[INTEGER_TILE_ROWS][PARTS] = {0};
-    EACH_BLOCK(t) {
-        prefetch_block(format, &t);
+    EACH_SLICE(t) {
+        prefetch_slice(format, &t);
         const struct block *x[INTEGER_TILE_ROWS];
         u16v sums[INTEGER_TILE_ROWS][PARTS];
         EACH_ROW x[r] = (const struct block *)(t.x + r * t.row_bytes);

@@ -13,9 +13,9 @@ struct tile {
     struct cursor panels[TILE_PANELS];  // of one matrix
     const uint8_t *x;                   // whole blocks of activations, row after row
     size_t row_bytes;
-    int rows, blocks;
-    // While it computes, a tile asks for memory that will be needed later, as if it were reading thinner panels there.
-    struct cursor ahead[TILE_PANELS];
+    int rows, slices;
+    // While it computes, a tile asks for memory that will be needed later, as if it were reading a thinner strip there.
+    struct cursor ahead;
 };
 
 // Each sums a row in the order of its inputs, whatever the number of rows: a result never depends on its neighbours.

@@ -1,9 +1,13 @@
 // How a matrix lies in memory: in panels of 16 outputs. A vector lane is one output, so nothing is summed across lanes.
 // A panel of a gated matrix holds 8 gates and their 8 values.
 //
-// A panel's inputs come in blocks of 32, padded with zeros, and a block in 4 runs of 8 inputs. The matrix has 4
-// stripes, and stripe i holds run i of every block of every panel. Walking the panels therefore reads 4 long streams
-// at once, which a core's prefetchers fetch a third faster than one.
+// A panel's inputs come in blocks of 32, padded with zeros. They are stored in slices: a whole block if the matrix is
+// quantized, and 8 inputs if it holds floats. A slice is cut into 4 runs, and the matrix's stripe i holds run i of every
+// slice. Walking the panels therefore reads 4 long streams at once, which a core's prefetchers can fetch a third faster
+// than one. An inner loop takes a whole slice at a time, so that each of its loads stays in one stripe. A load that hops
+// between stripes makes the processor prefetch beyond the last one, which wastes up to a third of the bandwidth.
+//
+// A strip is the TILE_PANELS neighbouring panels that a tile multiplies together. Their runs take turns in each stripe.
 //
 // A run is made of lines: 16 words, one for each output. So vectors of any width can read it.
 //
@@ -14,7 +18,7 @@
 //   int6   as int4. The top two bits of four quads share a line, and a block's two such lines follow its groups' bytes
 //
 // In a quantized block, the first two inputs of every quad form one group of 16 weights and the last two another. After
-// the stripes come each panel's scales: a float for each output, then a signed byte for each block, output and group.
+// the stripes come each strip's scales: a float for each output, then a signed byte for each block, output and group.
 // A weight's value is (stored - offset) * its group's byte * its output's float.
 //
 // Before they are quantized, each 32 inputs of weights and of activations alike are turned by a Hadamard transform.
@@ -31,7 +35,7 @@ enum format { FP32, BF16, INT8, INT4, INT6, CODED, FORMATS };  // CODED has a la
 #define PANEL 16
 #define BLOCK 32
 #define STRIPES 4
-#define RUN (BLOCK / STRIPES)
+#define FLOAT_SLICE 8
 #define QUADS (BLOCK / 4)
 #define OUTPUT_SCALE_BYTES (PANEL * sizeof(float))
 #define GROUP_SCALE_BYTES (2 * PANEL)
@@ -47,47 +51,55 @@ struct weight {
     int32_t outputs, inputs;  // a gated matrix has twice `outputs` rows
 };
 
-// A place in a panel, at the start of a block.
+// A place in a panel, at the start of a slice.
 struct cursor {
     uint8_t *run, *group_scales;
-    size_t to_next_run, to_next_block, side_bytes;
+    size_t to_next_run, to_next_slice, to_next_scales;
 };
 
 INLINE int is_quantized(int format) { return format == INT8 || format == INT4 || format == INT6; }
 INLINE int offset_of(int format) { return format == INT8 ? 128 : format == INT6 ? 32 : 8; }
-INLINE size_t run_bytes(int format) { return RUN * PANEL * sizeof(float) >> min(format, INT4); }
+INLINE int slices_in_block(int format) { return is_quantized(format) ? 1 : BLOCK / FLOAT_SLICE; }
+INLINE size_t run_bytes(int format) { return format == FP32 || format == INT8 ? 2 * CACHE_LINE : CACHE_LINE; }
 // What a block keeps outside the stripes.
 INLINE size_t block_side_bytes(int format) { return GROUP_SCALE_BYTES + (format == INT6 ? 2 * CACHE_LINE : 0); }
 INLINE int block_count(const struct weight *w) { return ceil_div(w->inputs, BLOCK); }
 INLINE int panel_outputs(const struct weight *w) { return w->gated ? PANEL / 2 : PANEL; }
 INLINE int panel_count(const struct weight *w) { return ceil_div(w->outputs * (w->gated ? 2 : 1), PANEL); }
-INLINE size_t stripe_bytes(const struct weight *w) { return run_bytes(w->format) * block_count(w) * panel_count(w); }
+INLINE int strip_count(const struct weight *w) { return ceil_div(panel_count(w), TILE_PANELS); }
+INLINE int slice_count(const struct weight *w) { return block_count(w) * slices_in_block(w->format); }
 
+INLINE size_t stripe_bytes(const struct weight *w) {
+    return TILE_PANELS * run_bytes(w->format) * slice_count(w) * strip_count(w);
+}
+
+// Of a strip.
 INLINE size_t scale_bytes(const struct weight *w) {
-    return OUTPUT_SCALE_BYTES + block_count(w) * block_side_bytes(w->format);
+    return TILE_PANELS * (OUTPUT_SCALE_BYTES + block_count(w) * block_side_bytes(w->format));
 }
 
 INLINE float *output_scales(const struct weight *w, int panel) {
-    return (float *)(w->data + STRIPES * stripe_bytes(w) + panel * scale_bytes(w));
+    uint8_t *strip = w->data + STRIPES * stripe_bytes(w) + panel / TILE_PANELS * scale_bytes(w);
+    return (float *)strip + panel % TILE_PANELS * PANEL;
 }
 
 INLINE struct cursor open_panel(const struct weight *w, int panel) {
-    size_t run = run_bytes(w->format);
-    uint8_t *group_scales = is_quantized(w->format) ? (uint8_t *)(output_scales(w, panel) + PANEL) : w->data;
-    uint8_t *first = w->data + run * block_count(w) * panel;
-    return (struct cursor){first, group_scales, stripe_bytes(w), run, block_side_bytes(w->format)};
+    size_t run = run_bytes(w->format), side = block_side_bytes(w->format), place = panel % TILE_PANELS;
+    uint8_t *first = w->data + run * (slice_count(w) * (panel - place) + place), *sides = w->data;
+    if (is_quantized(w->format)) sides = (uint8_t *)(output_scales(w, panel - place) + TILE_PANELS * PANEL);
+    return (struct cursor){first, sides + place * side, stripe_bytes(w), TILE_PANELS * run, TILE_PANELS * side};
 }
 
 // An unpacked panel is [input][16] floats in one piece.
-INLINE size_t unpacked_bytes(const struct weight *w) { return block_count(w) * STRIPES * run_bytes(FP32); }
+INLINE size_t unpacked_bytes(const struct weight *w) { return (size_t)block_count(w) * BLOCK * CACHE_LINE; }
 
 INLINE struct cursor open_unpacked(void *panel) {
     return (struct cursor){panel, panel, run_bytes(FP32), STRIPES * run_bytes(FP32)};
 }
 
-INLINE void next_block(struct cursor *at) {
-    at->run += at->to_next_block;
-    at->group_scales += at->side_bytes;
+INLINE void next_slice(struct cursor *at) {
+    at->run += at->to_next_slice;
+    at->group_scales += at->to_next_scales;
 }
 
 INLINE void butterfly(f32x8 *a, f32x8 *b) {
@@ -96,10 +108,15 @@ INLINE void butterfly(f32x8 *a, f32x8 *b) {
     *a = sum;
 }
 
+// The line that holds an input of a slice of floats.
+INLINE uint8_t *find_floats(int format, struct cursor at, int input) {
+    return at.run + input / 2 * at.to_next_run + (format == FP32 ? input % 2 * CACHE_LINE : 0);
+}
+
 // `part` picks a vector's worth of a panel's outputs, here and below.
-INLINE f32v load_floats(int format, const uint8_t *run, int input, int part) {
-    if (format == FP32) return (f32v)load_words(run + input * CACHE_LINE, part);
-    u32v words = load_words(run + input / 2 * CACHE_LINE, part);
+INLINE f32v load_floats(int format, struct cursor at, int input, int part) {
+    u32v words = load_words(find_floats(format, at, input), part);
+    if (format == FP32) return (f32v)words;
     if (input % 2) return (f32v)(words & 0xffff0000);
     return (f32v)(words << 16);
 }
