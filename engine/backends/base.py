@@ -95,6 +95,9 @@ class KvCache(Protocol):
         `turns` has each layer's angles, as fp32 [layers, rope_dim] in the order [cos | sin].
         """
 
+    def prefault(self, ids: Sequence[int]) -> bool:
+        """Give memory to the first of these blocks that has none yet, and say whether there was one. No KV changes."""
+
     def converted(self, kv_format: KVFormat) -> "KvCache":
         """The same blocks and content in another format. This cache is not used afterwards."""
 

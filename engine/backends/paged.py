@@ -76,6 +76,10 @@ class PagedCache:
             kv, self.scales[:, :, blocks, :, cells] = to_int8(kv)
         self.data[:, :, blocks, :, cells] = kv.to(self.data.dtype)
 
+    def prefault(self, ids: Sequence[int]) -> bool:
+        """Beside a step in plain torch, page faults are not worth sparing."""
+        return False
+
     def converted(self, kv_format: KVFormat) -> "PagedCache":
         new = PagedCache(self.architecture, self.blocks, kv_format, self.dtype, self.device)
         # Blocks that were never written stay untouched, so that they still take no memory on the host.

@@ -73,6 +73,10 @@ class BlockCache:
     def blocks_in_use(self) -> list[int]:
         return sorted(set(range(1, self.capacity + 1)).difference(self._empty))
 
+    def next_empty(self, count: int) -> list[int]:
+        """Up to `count` empty blocks, in the order in which they would be allocated, within the device tier."""
+        return list(islice(reversed(self._empty), max(0, min(count, self.free - len(self.idle)))))
+
     def take_moves(self) -> list[Move]:
         moves, self.moves = self.moves, []
         return moves

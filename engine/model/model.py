@@ -240,6 +240,10 @@ class Model:
             raise ValueError(f"expected {len(ids)} blocks of {self.block_bytes} bytes, got {tuple(data.shape)}")
         self._cache.write(blocks_of_all_loops(ids, self._loops), data.contiguous().view(-1, self._cache.block_bytes))
 
+    def prefault(self, ids: Sequence[int]) -> bool:
+        """As `KvCache.prefault`."""
+        return self._cache.prefault(blocks_of_all_loops(ids, self._loops))
+
     def _new_cache(self, blocks: int) -> KvCache:
         cache: KvCache = self.backend.new_cache(self.architecture, blocks * self._loops, self.formats.kv_format)
         return cache

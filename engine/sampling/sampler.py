@@ -87,7 +87,7 @@ def sample(step: Step, logits: Tensor, grammars: dict[str, Grammar]) -> SamplerO
         index = upload(torch.tensor(random), logits)
         tokens[index] = draw(logits[index], [samplings[row] for row in random], [positions[row] for row in random])
 
-    read_back = _start_read_back(_table(logits, tokens, scored, scores))
+    read_back = _start_read_back(logits, tokens, scored, scores)
 
     def collect() -> list[SpanResult]:
         results = iter(read_back())
@@ -143,8 +143,14 @@ def _table(logits: Tensor, tokens: Tensor, scored: list[int], scores: Tensor | N
     return table
 
 
-def _start_read_back(table: Tensor) -> Callable[[], list[list[float]]]:
-    """What it returns waits for this copy alone, and not for a step that was launched after it."""
+def _start_read_back(
+    logits: Tensor, tokens: Tensor, scored: list[int], scores: Tensor | None
+) -> Callable[[], list[list[float]]]:
+    """What it returns gives the rows of `_table`. It waits for them alone, and not for a later step."""
+    if logits.is_cpu and scores is None:  # calls into torch are slow after a step, which leaves the caches cold
+        values = logits.numpy()
+        return [[token, values.item(row, token)] for row, token in enumerate(tokens.tolist())].copy
+    table = _table(logits, tokens, scored, scores)
     if table.is_cpu:
         return table.tolist
     copy, stream = table.to("cpu", non_blocking=True), torch.cuda.current_stream(table.device)

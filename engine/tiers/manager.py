@@ -21,6 +21,8 @@ from engine.tiers.pinned import PinnedHostStore
 from engine.tiers.prefetch import DiskPrefetcher
 from engine.tiers.promoter import Promoter
 
+PREFAULTED_TOKENS = 1024
+
 
 def block_sizes(model: Model, knobs: WorkerKnobs) -> tuple[int, int]:
     """A block's bytes on the device and on the host. The model must already be in the formats of `knobs`."""
@@ -114,6 +116,10 @@ class TierManager:
     def promote(self) -> None:
         """Call it before each step, and every `PROMOTE_EVERY_S` while there is no work."""
         self.promoter.advance(time.perf_counter())
+
+    def prefault(self) -> bool:
+        """Spares the next prompt some of the page faults of new KV. Call it while idle, until it returns False."""
+        return self._model.prefault(self._cache.next_empty(PREFAULTED_TOKENS // BLOCK_TOKENS))
 
     def before_step(self) -> None:
         self.promote()

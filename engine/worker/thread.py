@@ -25,6 +25,7 @@ from engine.worker.neighbours import Neighbours
 MAX_FAILED_STEPS = 10  # in a row. After some faults a GPU fails every step, until its process ends
 _GIVE_WAY_S = 0.005  # then it looks again
 _IDLE_WORK_S = 0.02  # the longest that idle work runs beside another worker's requests
+_PREFAULT_EVERY_S = 0.001  # one block at a time, so that a request need not wait
 Emit = Callable[[list[Output], list[Prefilled]], None]
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ class EngineThread:
             self._machine.set_busy(False)
             if self._neighbours:
                 self._neighbours.rest()
-            waits_s = [wait_s for wait_s in (self._tend_idle_work(), self._promote()) if wait_s]
+            waits_s = [wait_s for wait_s in (self._tend_idle_work(), self._promote(), self._prefault()) if wait_s]
             return self._next_posted(min(waits_s, default=None))
         return self._next_posted(_GIVE_WAY_S) if is_giving_way and not self._intake else None
 
@@ -92,6 +93,10 @@ class EngineThread:
             return None
         self.engine.tiers.promote()
         return PROMOTE_EVERY_S
+
+    def _prefault(self) -> float | None:
+        """Returns when to look again, if ever."""
+        return _PREFAULT_EVERY_S if isinstance(self.engine, Engine) and self.engine.tiers.prefault() else None
 
     def _next_posted(self, timeout_s: float | None) -> Callable[[], object] | None:
         with suppress(Empty):

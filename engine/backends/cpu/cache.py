@@ -1,5 +1,6 @@
-"""The KV cache of the C kernels. A block is one stretch of memory, untouched until a sequence writes it."""
+"""The KV cache of the C kernels. A block is one stretch of memory, which costs nothing until it is touched."""
 
+import mmap
 from collections.abc import Sequence
 
 import torch
@@ -24,6 +25,7 @@ class CpuCache:
         self._cells = shape.layers * 2 * shape.kv_heads * BLOCK_TOKENS
         self.block_bytes = self._cells * (shape.head_dim + 4 if self._int8 else shape.head_dim * 4)
         self._memory = pages(blocks * self.block_bytes).view(blocks, self.block_bytes)
+        self._prefaulted: set[int] = set()
         self.struct = structs.CacheStruct(
             data=self._memory.data_ptr(),
             block_bytes=self.block_bytes,
@@ -60,6 +62,13 @@ class CpuCache:
 
     def copy(self, sources: Sequence[int], targets: Sequence[int], turns: Tensor) -> None:
         self._kernels.copy_cells(self.struct, sources, targets, turns.contiguous(), self.architecture.first_rotated)
+
+    def prefault(self, ids: Sequence[int]) -> bool:
+        block = next((each for each in ids if each not in self._prefaulted), None)
+        if block is not None:
+            self._memory[block, :: mmap.PAGESIZE].bitwise_or_(0)
+            self._prefaulted.add(block)
+        return block is not None
 
     def converted(self, kv_format: KVFormat) -> "CpuCache":
         new = CpuCache(self._kernels, self.architecture, self.blocks, kv_format)

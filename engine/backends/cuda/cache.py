@@ -49,6 +49,10 @@ class SlabCache:
             for first in range(0, len(sources), _COPIED_AT_ONCE):
                 slab.copy(source[first : first + _COPIED_AT_ONCE], target[first : first + _COPIED_AT_ONCE], own)
 
+    def prefault(self, ids: Sequence[int]) -> bool:
+        """A card's blocks have their memory from the start."""
+        return False
+
     def converted(self, kv_format: KVFormat) -> "SlabCache":
         self.layers.clear()  # these views would keep the old slabs alive
         for index in range(len(self._slabs)):
