@@ -54,14 +54,14 @@ struct finish {
     int count[TILE_PANELS];
 };
 
-INLINE void plan_finish(struct finish *finish, const struct product *job, const int panels[TILE_PANELS]) {
+INLINE void plan_finish(struct finish *finish, const struct product *job, int panel) {
     const struct weight *w = &job->op->weight;
     EACH_VECTOR finish->scale[v] = splat_v(1), finish->bias[v] = splat_v(0);
     EACH_PANEL {
-        int first = panels[p] * panel_outputs(w);
+        int first = min((panel + p) * panel_outputs(w), w->outputs);
         finish->out[p] = job->out + first;
         finish->count[p] = min(panel_outputs(w), w->outputs - first);
-        if (is_quantized(w->format)) memcpy(finish->scale + p * PARTS, output_scales(w, panels[p]), OUTPUT_SCALE_BYTES);
+        if (is_quantized(w->format)) memcpy(finish->scale + p * PARTS, output_scales(w, panel + p), OUTPUT_SCALE_BYTES);
         if (job->op->bias) memcpy(finish->bias + p * PARTS, job->op->bias + first, finish->count[p] * sizeof(float));
     }
 }
@@ -115,22 +115,18 @@ void multiply_strip(const void *argument, int item, void *scratch) {
     int format = unpacks ? FP32 : w->format;
     tile_kernel kernel = tile_kernels[job->rounding][format];
     struct tile tile = {.row_bytes = job->row_bytes, .slices = block_count(w) * slices_in_block(format)};
+    // The last strip may lack a panel. Zeros or the panel before it then stand in, and their sums are not stored.
     int panels[TILE_PANELS];
-    EACH_PANEL {
-        // The last strip may lack a panel, and then does the one before twice.
-        panels[p] = min(item % job->strips * TILE_PANELS + p, panel_count(w) - 1);
-        tile.panels[p] = open_panel(w, panels[p]);
-        if (!unpacks) continue;
-        void *unpacked = (uint8_t *)scratch + p * unpacked_bytes(w);
-        unpack_panel(w, panels[p], unpacked);
-        tile.panels[p] = open_unpacked(unpacked);
-    }
+    EACH_PANEL panels[p] = min(item % job->strips * TILE_PANELS + p, panel_count(w) - 1);
+    tile.strip = unpacks ? open_unpacked(scratch) : open_panel(w, panels[0]);
+    tile.to_next_panel = unpacks ? unpacked_bytes(w) : run_bytes(FP32);
+    if (unpacks) EACH_PANEL unpack_panel(w, panels[p], (float *)((uint8_t *)scratch + p * tile.to_next_panel));
     // The decoder prefetches for itself.
     if (w->format == CODED) tile.ahead = (struct cursor){scratch};
     else tile.ahead = plan_prefetch(w, panels[0], rows, tiles * tile.slices);
     if (is_quantized(w->format)) EACH_PANEL __builtin_prefetch(output_scales(w, panels[0] + TILE_PANELS + p));
     struct finish finish;
-    plan_finish(&finish, job, panels);
+    plan_finish(&finish, job, panels[0]);
     // Tiles of nearly equal height: a last one of a single row would wait on its own sums.
     for (int t = 0, least = rows / tiles, taller = rows % tiles; t < tiles; t++, row += tile.rows) {
         f32v sums[MOST_TILE_ROWS][TILE_VECTORS] __attribute__((aligned(CACHE_LINE)));

@@ -4,8 +4,40 @@
 #define EACH_SLICE(t) ROLLED for (int slice = 0; slice < (t).slices; slice++, advance(&(t)))
 
 INLINE void advance(struct tile *t) {
-    EACH_PANEL next_slice(&t->panels[p]);
+    next_slice(&t->strip);
     next_slice(&t->ahead);
+}
+
+INLINE struct cursor panel_of(int format, const struct tile *t, int vector) {
+    struct cursor at = t->strip;
+    at.run += vector / PARTS * (format == FP32 ? t->to_next_panel : run_bytes(format));
+    at.group_scales += vector / PARTS * block_side_bytes(format);
+    return at;
+}
+
+// One address serves three rows, since an address for each would not leave enough registers.
+struct rows {
+    const uint8_t *thirds[(FLOAT_TILE_ROWS + 2) / 3];
+    size_t bytes;
+};
+
+#define EACH_THIRD UNROLLED for (int i = 0; 3 * i < rows; i++)
+
+INLINE struct rows open_rows(int rows, const struct tile *t) {
+    struct rows x = {.bytes = t->row_bytes};
+    EACH_THIRD x.thirds[i] = t->x + 3 * i * x.bytes;
+    return x;
+}
+
+INLINE const uint8_t *row_of(const struct rows *x, int row) { return x->thirds[row / 3] + row % 3 * x->bytes; }
+
+// The empty assembly keeps the compiler from giving each row an address after all.
+INLINE void skip_inputs(int rows, struct rows *x, size_t bytes) {
+    EACH_THIRD {
+        x->thirds[i] += bytes;
+        __asm__("" : "+r"(x->thirds[i]));
+    }
+    __asm__ volatile("" : "+r"(x->bytes));
 }
 
 INLINE void prefetch_slice(int format, const struct tile *t) {
@@ -20,17 +52,18 @@ INLINE void prefetch_slice(int format, const struct tile *t) {
 
 INLINE void float_tile(int format, int rows, struct tile t, f32v (*out)[TILE_VECTORS]) {
     f32v sums[FLOAT_TILE_ROWS][TILE_VECTORS] = {0};
+    struct rows x = open_rows(rows, &t);
     EACH_SLICE(t) {
         prefetch_slice(format, &t);
         UNROLLED for (int k = 0; k < FLOAT_SLICE; k++) {
             f32v w[TILE_VECTORS];
-            EACH_VECTOR w[v] = load_floats(format, t.panels[v / PARTS], k, v % PARTS);
+            EACH_VECTOR w[v] = load_floats(format, panel_of(format, &t, v), k, v % PARTS);
             EACH_ROW {
-                float value = ((const float *)(t.x + r * t.row_bytes))[k];
+                float value = ((const float *)row_of(&x, r))[k];
                 EACH_VECTOR sums[r][v] = add_product(sums[r][v], value, w[v]);
             }
         }
-        t.x += FLOAT_SLICE * sizeof(float);
+        skip_inputs(rows, &x, FLOAT_SLICE * sizeof(float));
     }
     EACH_ROW EACH_VECTOR out[r][v] = sums[r][v];
 }
@@ -38,17 +71,18 @@ INLINE void float_tile(int format, int rows, struct tile t, f32v (*out)[TILE_VEC
 #ifdef WITH_BF16
 INLINE void bf16_tile(int format, int rows, struct tile t, f32v (*out)[TILE_VECTORS]) {
     f32v sums[FLOAT_TILE_ROWS][TILE_VECTORS] = {0};
+    struct rows x = open_rows(rows, &t);
     EACH_SLICE(t) {
         prefetch_slice(format, &t);
         UNROLLED for (int k = 0; k < FLOAT_SLICE; k += 2) {
             u32v w[TILE_VECTORS];
-            EACH_VECTOR w[v] = load_words(find_floats(format, t.panels[v / PARTS], k), v % PARTS);
+            EACH_VECTOR w[v] = load_words(find_floats(format, panel_of(format, &t, v), k), v % PARTS);
             EACH_ROW {
-                u32v values = splat_word(t.x + r * t.row_bytes + k * sizeof(uint16_t));
+                u32v values = splat_word(row_of(&x, r) + k * sizeof(uint16_t));
                 EACH_VECTOR sums[r][v] = add_bf16_products(sums[r][v], w[v], values);
             }
         }
-        t.x += FLOAT_SLICE * sizeof(uint16_t);
+        skip_inputs(rows, &x, FLOAT_SLICE * sizeof(uint16_t));
     }
     EACH_ROW EACH_VECTOR out[r][v] = sums[r][v];
 }
@@ -61,7 +95,7 @@ INLINE void dequantizing_tile(int format, int rows, struct tile t, f32v (*out)[T
         prefetch_slice(format, &t);
         ROLLED for (int quad = 0; quad < QUADS; quad++, t.x += 4 * sizeof(float))
             UNROLLED for (int byte = 0; byte < 4; byte++) EACH_VECTOR {
-                f32v w = dequantize(format, t.panels[v / PARTS], quad, byte, v % PARTS);
+                f32v w = dequantize(format, panel_of(format, &t, v), quad, byte, v % PARTS);
                 EACH_ROW {
                     float value = ((const float *)(t.x + r * t.row_bytes))[byte];
                     sums[r][v] = add_product(sums[r][v], value, w);
@@ -86,7 +120,7 @@ INLINE void multiply_block(int format, const struct tile *t, int first, f32v (*t
     u32v w[DOT_VECTORS][2][QUADS / 2];
     i16v scales[DOT_VECTORS];
     EACH_HELD {
-        struct cursor at = t->panels[(first + v) / PARTS];
+        struct cursor at = panel_of(format, t, first + v);
         int part = (first + v) % PARTS;
         scales[v] = load_group_scales(at, part);
         UNROLLED for (int i = 0; i < QUADS / 2; i++) {
@@ -134,14 +168,14 @@ INLINE void integer_tile(int format, int rows, struct tile t, f32v (*out)[TILE_V
         EACH_ROW EACH_PART sums[r][part] = (u16v)splat_word(x[r]->start);
         UNROLLED for (int quad = 0; quad < QUADS; quad++) {
             u16v w[PARTS];
-            EACH_PART w[part] = load_quad(format, t.panels[0], quad, part);
+            EACH_PART w[part] = load_quad(format, t.strip, quad, part);
             EACH_ROW {
                 u16v values = (u16v)splat_word(x[r]->values + 4 * quad);
                 EACH_PART sums[r][part] = add_byte_products(sums[r][part], w[part], values);
             }
         }
         EACH_ROW EACH_PART {
-            i32v product = dot_halves((i16v)sums[r][part], load_group_scales(t.panels[0], part));
+            i32v product = dot_halves((i16v)sums[r][part], load_group_scales(t.strip, part));
             totals[r][part] = add_block(totals[r][part], product, x[r]);
         }
         t.x += sizeof(struct block);

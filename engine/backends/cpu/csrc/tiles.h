@@ -10,8 +10,9 @@
 #define EACH_VECTOR UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
 
 struct tile {
-    struct cursor panels[TILE_PANELS];  // of one matrix
-    const uint8_t *x;                   // whole blocks of activations, row after row
+    struct cursor strip;   // its first panel
+    size_t to_next_panel;  // of FP32 alone, which may be unpacked; the other formats' is a constant
+    const uint8_t *x;      // whole blocks of activations, row after row
     size_t row_bytes;
     int rows, slices;
     // While it computes, a tile asks for memory that will be needed later, as if it were reading a thinner strip there.

@@ -2,10 +2,10 @@
 // A panel of a gated matrix holds 8 gates and their 8 values.
 //
 // A panel's inputs come in blocks of 32, padded with zeros. They are stored in slices: a whole block if the matrix is
-// quantized, and 8 inputs if it holds floats. A slice is cut into 4 runs, and the matrix's stripe i holds run i of every
-// slice. Walking the panels therefore reads 4 long streams at once, which a core's prefetchers can fetch a third faster
-// than one. An inner loop takes a whole slice at a time, so that each of its loads stays in one stripe. A load that hops
-// between stripes makes the processor prefetch beyond the last one, which wastes up to a third of the bandwidth.
+// quantized, and 8 inputs if it holds floats. A slice is cut into 4 runs, and the matrix's stripe i holds run i of
+// every slice. Walking the panels therefore reads 4 long streams at once, which a core's prefetchers can fetch a third
+// faster than one. An inner loop takes a whole slice at a time, so that each of its loads stays in one stripe. A load
+// that hops between stripes makes the processor prefetch beyond the last one, which can waste a third of the bandwidth.
 //
 // A strip is the TILE_PANELS neighbouring panels that a tile multiplies together. Their runs take turns in each stripe.
 //
