@@ -149,7 +149,8 @@ def _start_read_back(
     """What it returns gives the rows of `_table`. It waits for them alone, and not for a later step."""
     if logits.is_cpu and scores is None:  # calls into torch are slow after a step, which leaves the caches cold
         values = logits.numpy()
-        return [[token, values.item(row, token)] for row, token in enumerate(tokens.tolist())].copy
+        rows = [[token, values.item(row, token)] for row, token in enumerate(tokens.tolist())]
+        return lambda: rows
     table = _table(logits, tokens, scored, scores)
     if table.is_cpu:
         return table.tolist

@@ -76,7 +76,8 @@ class Program:
         if not isinstance(arguments, structs.ProjectArgs):
             self._last_projections = []
             return
-        self._previous.next, self._previous = arguments.weight, arguments
+        self._previous.next = arguments.weight
+        self._previous = arguments
         self._last_projections.append(arguments)
 
     def drop_unwanted_rows(self) -> None:

@@ -47,3 +47,15 @@ def test_a_key_depends_on_every_earlier_token_the_tenant_and_the_formats():
         return KeyChain(tenant, formats).keys([first, *range(1, 48)], 2, 3)[0]
 
     assert len({last_key(), last_key(), last_key(tenant="u"), last_key(formats="g"), last_key(first=1)}) == 4
+
+
+def test_the_next_empty_blocks_are_those_that_fit_into_the_tier_beside_held_and_cached_ones():
+    cache = BlockCache(1 + 20, 100)
+    cache.resize(1000, 0)
+    use(cache, [b"a", b"b", b"c"])
+    cache.allocate(2)
+    assert len(cache.next_empty(4)) == 4
+    assert cache.next_empty(20) == cache.allocate(10 - 3 - 2)
+    assert cache.next_empty(20) == []
+    cache.resize(200, 0)
+    assert cache.next_empty(20) == []

@@ -129,10 +129,14 @@ static struct range claim(struct member *owner, int is_owner) {
 static void work(struct pool *pool, int self) {
     int done = 0;
     // The job is read only after a claim: from then on it can't be replaced until this thread has reported.
-    for (int i = 0; i < pool->threads; i++)
-        for (struct range own; own = claim(&pool->members[(self + i) % pool->threads], !i), own.first < own.end;)
-            for (int item = own.first; item < own.end; item++, done++)
+    for (int i = 0; i < pool->threads; i++) {
+        struct range items;
+        do {
+            items = claim(&pool->members[(self + i) % pool->threads], i == 0);
+            for (int item = items.first; item < items.end; item++, done++)
                 pool->run(pool->job, item, pool->members[self].scratch.data);
+        } while (items.first < items.end);
+    }
     if (done && atomic_fetch_sub(&pool->items_left, done) == done) advance(&pool->finished);
 }
 

@@ -96,12 +96,12 @@ INLINE void finish_rows(int gated, const struct product *job, const struct finis
     }
 }
 
-// The tiles of a strip share out fetching the next one, in `steps` in all, so that memory streams evenly under the
-// arithmetic. With few rows, the processor's own prefetchers do better if the tile doesn't run far ahead of them.
-INLINE struct cursor plan_prefetch(const struct weight *w, int panel, int rows, int steps) {
+// The tiles of a strip share out fetching the next one over their `slices` in all, so that memory streams evenly under
+// the arithmetic. With few rows, the processor's own prefetchers do better if the tile doesn't run far ahead of them.
+INLINE struct cursor plan_prefetch(const struct weight *w, int panel, int rows, int slices) {
     struct cursor ahead = open_panel(w, panel + TILE_PANELS);
     if (rows <= FEW_ROWS) ahead.run = open_panel(w, panel).run + NEAR_BYTES;
-    else ahead.to_next_slice = ceil_div(ahead.to_next_slice * slice_count(w), steps);
+    else ahead.to_next_slice = ceil_div(ahead.to_next_slice * slice_count(w), slices);
     return ahead;
 }
 
@@ -115,7 +115,7 @@ void multiply_strip(const void *argument, int item, void *scratch) {
     int format = unpacks ? FP32 : w->format;
     tile_kernel kernel = tile_kernels[job->rounding][format];
     struct tile tile = {.row_bytes = job->row_bytes, .slices = block_count(w) * slices_in_block(format)};
-    // The last strip may lack a panel. Zeros or the panel before it then stand in, and their sums are not stored.
+    // The last strip may lack a panel. Padding or the panel before it then stands in, and its sums are not stored.
     int panels[TILE_PANELS];
     EACH_PANEL panels[p] = min(item % job->strips * TILE_PANELS + p, panel_count(w) - 1);
     tile.strip = unpacks ? open_unpacked(scratch) : open_panel(w, panels[0]);

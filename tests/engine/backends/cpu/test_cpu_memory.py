@@ -14,6 +14,7 @@ from engine.model.model import Model
 from engine.model.synthetic import RandomTensors
 from engine.span import Span
 from engine.worker.thread import EngineThread
+from tests.support.looped import CONFIG as LOOPED
 from tests.support.waiting import eventually
 
 MB = 2**20
@@ -83,6 +84,13 @@ def test_a_worker_prefaults_while_it_is_idle():
         eventually(lambda: resident() - before > 58 * MB)
     finally:
         thread.post(partial(setattr, engine, "failed_steps", 10**6))  # it ends once it takes its model for broken
+
+
+def test_a_looped_models_block_is_prefaulted_for_every_loop():
+    architecture = from_config(LOOPED)
+    model = Model(architecture, RandomTensors(architecture), CpuBackend(1))
+    model.set_cache(4)
+    assert len(list(iter(lambda: model.prefault([1]), False))) == LOOPED["total_ut_steps"] > 1
 
 
 def test_prefaulting_changes_no_kv(model):
