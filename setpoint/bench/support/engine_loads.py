@@ -4,18 +4,25 @@ import asyncio
 import json
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import aiohttp
 
 from setpoint.bench.support.servers import Server, foreign_cpu_s
 from setpoint.terminal.output import Failure, say
 
+T = TypeVar("T")
 _PAUSE_S = 0.3
 _MOST_PAUSES = 30  # before one turn
 _IDLE_CORES = 0.1
+_MOST_TRIES = 3  # of one load in one round
+
+
+class CutCharacter(Failure):
+    """llama-server answers with an error when its output ends in the middle of a character."""
 
 
 class Load(NamedTuple):
@@ -47,6 +54,12 @@ SHORT = LoadSet(
 class Turns(NamedTuple):
     rates: dict[tuple[Load, str], list[float]]  # tokens a second in each round, by the server's name
     foreign_cores: float  # taken during turns by anything but the client and the server whose turn it was
+
+
+class _Turn(NamedTuple):
+    rate: float
+    seconds: float
+    foreign_s: float
 
 
 class Stream(NamedTuple):
@@ -82,23 +95,41 @@ def take_turns(
     def prompts_for(load: Load) -> list[list[int]]:
         return [text[: load.prompt_tokens] for text in islice(texts, load.clients)]
 
+    def warm_up(server: Server, load: Load) -> None:
+        asyncio.run(_send(server.url, model, load, prompts_for(load)))
+
+    def each_in_turn(load: Load, number: int) -> dict[str, _Turn]:
+        prompts, turns = prompts_for(load), {}
+        for name in sorted(servers, reverse=number % 2 == 1):
+            pause_until_idle(list(servers.values()))
+            foreign_before_s, started = foreign_cpu_s(servers[name]), time.monotonic()
+            rate = asyncio.run(tokens_per_s(servers[name].url, model, load, prompts))
+            turns[name] = _Turn(rate, time.monotonic() - started, foreign_cpu_s(servers[name]) - foreign_before_s)
+        return turns
+
     say("warming up", stderr=True)
     for load in schedule.warm_up:
         for server in servers.values():
-            asyncio.run(_send(server.url, model, load, prompts_for(load)))
+            _with_whole_characters(partial(warm_up, server, load))
     rates: dict[tuple[Load, str], list[float]] = {(load, name): [] for load in schedule.loads for name in servers}
     foreign_s = turns_s = 0.0
     for number in range(rounds):
         say(f"round {number + 1} of {rounds}", stderr=True)
         for load in schedule.loads:
-            prompts = prompts_for(load)
-            for name in sorted(servers, reverse=number % 2 == 1):
-                pause_until_idle(list(servers.values()))
-                foreign_before_s, started = foreign_cpu_s(servers[name]), time.monotonic()
-                rates[load, name].append(asyncio.run(tokens_per_s(servers[name].url, model, load, prompts)))
-                turns_s += time.monotonic() - started
-                foreign_s += foreign_cpu_s(servers[name]) - foreign_before_s
+            for name, turn in _with_whole_characters(partial(each_in_turn, load, number)).items():
+                rates[load, name].append(turn.rate)
+                turns_s += turn.seconds
+                foreign_s += turn.foreign_s
     return Turns(rates, max(0, foreign_s) / turns_s)
+
+
+def _with_whole_characters(send_new_prompts: Callable[[], T]) -> T:
+    for _ in range(_MOST_TRIES - 1):
+        try:
+            return send_new_prompts()
+        except CutCharacter:
+            say("the peer's answer ended within a character, so the load is repeated with new prompts", stderr=True)
+    return send_new_prompts()
 
 
 def pause_until_idle(servers: Sequence[Server]) -> None:
@@ -131,7 +162,9 @@ async def _complete(session: aiohttp.ClientSession, model: str, prompt: list[int
     sent, events = time.perf_counter(), []
     async with session.post("/v1/completions", json=body) as response:
         if not response.ok:
-            raise Failure(f"{response.url} answered {response.status}: {(await response.text())[:200]}")
+            text = await response.text()
+            kind = CutCharacter if "Failed to parse input" in text else Failure
+            raise kind(f"{response.url} answered {response.status}: {text[:200]}")
         async for line in response.content:
             if line.startswith(b"data: {"):
                 events.append((time.perf_counter(), line))

@@ -1,5 +1,6 @@
 """The arithmetic and the guards of `setpoint bench engine`. Running it takes a peer and minutes."""
 
+import asyncio
 import json
 from types import SimpleNamespace
 
@@ -11,14 +12,17 @@ from engine.backends.cpu.roofline import CpuRoofline
 from engine.checkpoint.architecture import from_config
 from intent.errors import InputError
 from setpoint.bench.engine import Contest, Setup, against_llama, against_vllm, ceiling, main, summary
+from setpoint.bench.support import engine_loads
 from setpoint.bench.support.engine_loads import (
     FULL,
     LOADS,
     Load,
+    LoadSet,
     Stream,
     Turns,
     decode_rate,
     pause_until_idle,
+    take_turns,
     tokens_per_s,
 )
 from setpoint.bench.support.servers import llama_server
@@ -81,6 +85,30 @@ async def test_a_server_that_did_less_work_is_not_timed(shortcut):
     async with TestServer(app) as server:
         with pytest.raises(Failure, match="did other work"):
             await tokens_per_s(str(server.make_url("")), "model", Load("decode", 1, 3, 2), [[1, 2, 3]])
+
+
+@pytest.mark.parametrize(("error", "is_repeated"), [("Failed to parse input at pos 0", True), ("out of memory", False)])
+async def test_a_turn_is_repeated_for_all_only_if_the_peer_cut_a_character(monkeypatch, error, is_repeated):
+    asked = []
+
+    async def answer(request):
+        asked.append((await request.json())["prompt"])
+        if len(asked) == 2:
+            return web.Response(status=500, text=error)
+        return web.Response(text=f"data: {json.dumps({'usage': {'prompt_tokens': 1, 'completion_tokens': 1}})}\n\n")
+
+    monkeypatch.setattr(engine_loads, "pause_until_idle", lambda _: None)
+    app, load = web.Application(), Load("prefill", 1, 1, 1)
+    app.router.add_post("/v1/completions", answer)
+    async with TestServer(app) as server:
+        both = dict.fromkeys(("ours", "peer"), SimpleNamespace(url=str(server.make_url("")), cpu_s=lambda: 0))
+        run = asyncio.to_thread(take_turns, both, "model", LoadSet((), (load,)), iter([[1], [2]]), 1)
+        if is_repeated:
+            assert [len(rates) for rates in (await run).rates.values()] == [1, 1]
+            assert asked == [[1], [1], [2], [2]]
+        else:
+            with pytest.raises(Failure, match=error):
+                await run
 
 
 def test_a_missing_peer_is_explained(tmp_path):
