@@ -121,14 +121,20 @@ def _compare(setup: Setup, llama_server: Path | None, gguf: Path | None, vllm_se
     prompts = unique_prompts(load_tokenizer(fetch(setup.model)).encode(read_text(None)).ids, setup.shape.vocab)
     measured: list[tuple[Contest, Turns]] = []
     memory = None
+
+    def raise_roofline() -> None:
+        """On a shared host, the speed of memory changes by half within minutes."""
+        nonlocal roofline
+        roofline = CpuRoofline(*map(max, roofline, measure_roofline(setup.threads)))
+
     for contest in contests:
         say(f"starting Setpoint in {contest.weights}, and {contest.peer}", stderr=True)
         with _setpoint(setup, contest) as ours, contest.start_peer() as peer:
-            turns = take_turns({OURS: ours, contest.peer: peer}, setup.model, setup.schedule, prompts, setup.rounds)
+            both = {OURS: ours, contest.peer: peer}
+            turns = take_turns(both, setup.model, setup.schedule, prompts, setup.rounds, raise_roofline)
             measured.append((contest, turns))
             if contest.peer == LLAMA:
                 memory = _memory(ours, peer)
-    roofline = CpuRoofline(*map(max, roofline, measure_roofline(setup.threads)))
     return {
         "model": setup.model,
         "kernels": best_instruction_set().name,

@@ -88,7 +88,12 @@ def unique_prompts(text: list[int], vocab: int) -> Iterator[list[int]]:
 
 
 def take_turns(
-    servers: dict[str, Server], model: str, schedule: LoadSet, texts: Iterator[list[int]], rounds: int
+    servers: dict[str, Server],
+    model: str,
+    schedule: LoadSet,
+    texts: Iterator[list[int]],
+    rounds: int,
+    after_round: Callable[[], object] = lambda: None,
 ) -> Turns:
     """All get the same prompts, one after the other, and they swap places each round."""
 
@@ -120,6 +125,7 @@ def take_turns(
                 rates[load, name].append(turn.rate)
                 turns_s += turn.seconds
                 foreign_s += turn.foreign_s
+        after_round()
     return Turns(rates, max(0, foreign_s) / turns_s)
 
 
