@@ -11,8 +11,6 @@
 #define NEAR_BYTES (TILE_PANELS * 256)  // how far ahead of itself such a product prefetches
 #define ROWS_PREPARED_AT_ONCE 4
 
-_Static_assert(STRIPES == STREAMS, "the pool prefetches a matrix stripe by stripe");
-
 void prepare_row(const struct product *job, int row, const float *x) {
     const struct weight *w = &job->op->weight;
     void *to = job->prepared + row * job->row_bytes;

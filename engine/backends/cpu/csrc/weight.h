@@ -25,6 +25,7 @@
 // That leaves their product as it is, and spreads an outlier over its block, whose step can then be finer.
 #pragma once
 
+#include "pool.h"
 #include "vector.h"
 
 enum format { FP32, BF16, INT8, INT4, INT6, CODED, FORMATS };  // CODED has a layout of its own: see coded.h
@@ -34,7 +35,7 @@ enum format { FP32, BF16, INT8, INT4, INT6, CODED, FORMATS };  // CODED has a la
 
 #define PANEL 16
 #define BLOCK 32
-#define STRIPES 4
+#define STRIPES STREAMS  // the pool prefetches a matrix stripe by stripe
 #define FLOAT_SLICE 8
 #define QUADS (BLOCK / 4)
 #define OUTPUT_SCALE_BYTES (PANEL * sizeof(float))
